@@ -1,0 +1,179 @@
+//! Declarations of scalars and buffers.
+
+use super::Checker;
+use super::value::{Int, Value};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::ir::{Buffer, Expr, ExprKind, Id, Scalar, Space, StmtKind, View};
+use crate::source::Span;
+use crate::sym::{Atom, Sym};
+use crate::syntax::ast::{self, Declaration, Declarator, Name};
+use crate::types::Type;
+
+/// Whether a name for `expr` is better replaced by it: an integer constant, or a short test on
+/// indices, from which facts and thread subsets follow.
+fn is_transparent(expr: &Expr) -> bool {
+    let (mut size, mut reads) = (0, false);
+    expr.walk(&mut |part| {
+        size += 1;
+        reads |= matches!(part.kind, ExprKind::Scalar(_) | ExprKind::Load(_));
+    });
+    expr.integer().is_some() || (expr.ty == Type::Bool && !reads && size <= 32)
+}
+
+impl Checker<'_> {
+    pub(super) fn declaration(&mut self, declaration: &Declaration) -> Result<()> {
+        for item in &declaration.items {
+            let result = self.define(&item.name, |checker| match &declaration.ty.shape {
+                Some(shape) => checker.declare_buffer(declaration, shape, item),
+                None => checker.declare_scalar(declaration, item),
+            });
+            self.report(result);
+        }
+        Ok(())
+    }
+
+    /// Evaluates `value` now, under an immutable name that the generated code keeps.
+    pub(super) fn named(&mut self, name: &str, value: Value, span: Span) -> Value {
+        match value {
+            Value::Int(int)
+                if int.sym.constant().is_none() && !matches!(int.sym.as_atom(), Some(Atom::Var(_))) =>
+            {
+                let var = self.tables.ranges.define(name, &int.sym);
+                self.emit(StmtKind::Let(var, int.sym.into()), span);
+                Value::Int(Int { sym: var.into(), ..int })
+            }
+            Value::Scalar(expr) if !is_transparent(&expr) => Value::Scalar(self.snapshot(name, expr, span)),
+            Value::Mutable(id) => Value::Scalar(self.snapshot(name, self.read(id), span)),
+            other => other,
+        }
+    }
+
+    pub(super) fn snapshot(&mut self, name: &str, value: Expr, span: Span) -> Expr {
+        let id = self.tables.scalars.add(Scalar { name: name.to_string(), ty: value.ty, is_mutable: false });
+        self.emit(StmtKind::Declare(id, value), span);
+        self.read(id)
+    }
+
+    fn declare_scalar(&mut self, declaration: &Declaration, item: &Declarator) -> Result<Value> {
+        let (ty, Name { text: name, span }) = (declaration.ty.element, &item.name);
+        if declaration.space.is_some() || item.slots.is_some() {
+            return Err(Diagnostic::new(*span, format!("`{name}` needs a shape to be a buffer"))
+                .help(format!("write `{ty} [1] {name}`")));
+        }
+        let is_mutable = declaration.is_mutable || declaration.ty.is_sized_name;
+        let value = match &item.value {
+            Some(source) => (self.value(source)?, source.span),
+            None if is_mutable => (Value::Int(Sym::default().into()), *span),
+            None => {
+                return Err(Diagnostic::new(*span, format!("`{name}` is immutable, so it needs a value"))
+                    .help("give it one, or declare it `mutable`"));
+            }
+        };
+        match value {
+            (value @ Value::Int(_), _) if ty == Type::S32 && !is_mutable => {
+                Ok(self.named(name, value, *span))
+            }
+            (value, source) => {
+                let value = self.to_scalar(value, source)?.to(ty);
+                let id = self.tables.scalars.add(Scalar { name: name.clone(), ty, is_mutable });
+                self.emit(StmtKind::Declare(id, value), *span);
+                Ok(if is_mutable { Value::Mutable(id) } else { Value::Scalar(self.read(id)) })
+            }
+        }
+    }
+
+    fn declare_buffer(
+        &mut self,
+        declaration: &Declaration,
+        shape: &[ast::Expr],
+        item: &Declarator,
+    ) -> Result<Value> {
+        let (element, span) = (declaration.ty.element, item.name.span);
+        if declaration.is_mutable {
+            return Err(Diagnostic::new(span, "`mutable` is for scalars: a buffer can always be written"));
+        }
+        let shape = self.syms(shape)?;
+        let space = declaration.space.unwrap_or(Space::Global);
+        let id = self.new_buffer(&item.name, element, shape, space, declaration.ty.span)?;
+        if let Some(slots) = &item.slots {
+            if space == Space::Global {
+                return Err(Diagnostic::unsupported(slots.span, "an array of global buffers"));
+            }
+            let count = self.int(slots)?.sym;
+            self.tables.buffers[id].slots = self.fixed(&count, "the length of an array", slots.span)?;
+        }
+        if let Some(source) = &item.value {
+            let value = self.scalar(source)?;
+            let is_zero = value.integer() == Some(0)
+                || matches!(value.kind, ExprKind::Float(constant) if constant.to_bits() == 0);
+            match space {
+                // These start out zeroed.
+                Space::Global | Space::Local if is_zero => {}
+                Space::Global => {
+                    return Err(Diagnostic::unsupported(
+                        source.span,
+                        "filling a global buffer with anything but zero",
+                    ));
+                }
+                _ => self.emit(StmtKind::Fill(id, value.to(element)), span),
+            }
+        }
+        Ok(if item.slots.is_some() { Value::Array(id) } else { Value::View(self.whole(id, span)) })
+    }
+
+    pub(super) fn whole(&self, id: Id<Buffer>, span: Span) -> View {
+        View::whole(id, 0.into(), &self.tables.buffers[id].shape, span)
+    }
+
+    /// `span` is where the shape comes from.
+    pub(super) fn new_buffer(
+        &mut self,
+        name: &Name,
+        element: Type,
+        mut shape: Vec<Sym>,
+        space: Space,
+        span: Span,
+    ) -> Result<Id<Buffer>> {
+        let misplaced = |message: &str, help: &str| -> Result<Id<Buffer>> {
+            Err(Diagnostic::new(name.span, message).help(help))
+        };
+        match (space, &self.nest) {
+            _ if shape.is_empty() => return Err(Diagnostic::new(span, "a shape needs at least one extent")),
+            (Space::Global, Some(_)) => {
+                return misplaced(
+                    "a global buffer cannot be allocated inside `parallel`",
+                    "write `shared` or `local`, or move it out",
+                );
+            }
+            (Space::Global, None) => shape.iter().try_for_each(|extent| self.require_extent(extent, span))?,
+            (_, None) => {
+                return misplaced(
+                    "`shared` and `local` buffers exist only inside `parallel`",
+                    "move it into one",
+                );
+            }
+            (_, Some(_)) => {
+                for extent in &mut shape {
+                    *extent = self.fixed(extent, "the extent of a `shared` or `local` buffer", span)?.into();
+                }
+            }
+        }
+        shape.iter().try_fold(Sym::from(element.bytes()), |size, extent| self.tame(size * extent, span))?;
+        let buffer = Buffer {
+            name: name.text.clone(),
+            element,
+            shape,
+            space,
+            slots: 1,
+            is_written: false,
+            swizzle: None,
+            owner: None,
+            span: name.span,
+        };
+        let id = self.tables.buffers.add(buffer);
+        if space == Space::Local {
+            self.emit(StmtKind::DeclareLocal(id), name.span);
+        }
+        Ok(id)
+    }
+}

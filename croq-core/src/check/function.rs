@@ -1,0 +1,162 @@
+//! A whole `__co__` function: its parameters, its body and its result.
+
+use super::Checker;
+use super::value::Value;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::ir::{Buffer, Function, Id, Param, Requirement, Scalar, Space};
+use crate::plan::Relation;
+use crate::source::{Sources, Span};
+use crate::sym::{Origin, Sym};
+use crate::syntax::ast::{self, ExprKind, Name, ResultType, StmtKind};
+use crate::types::Type;
+
+pub(crate) fn check(
+    function: &ast::Function,
+    sources: &Sources,
+) -> std::result::Result<Function, Vec<Diagnostic>> {
+    let mut checker = Checker::new(sources);
+    let params = checker.params(&function.params).map_err(|error| vec![error])?;
+    let (body, returned) = match function.body.split_last() {
+        Some((ast::Stmt { kind: StmtKind::Return(value), .. }, body)) => (body, value.as_ref()),
+        _ => (&function.body[..], None),
+    };
+    let mut result = None;
+    let outcome =
+        checker.stmts(body).and_then(|()| checker.result(function, returned, &params)).map(|id| result = id);
+    checker.report(outcome);
+    if checker.errors.is_empty() {
+        checker.check_events();
+        checker.check_mma_values();
+    }
+    if !checker.errors.is_empty() {
+        return Err(checker.errors);
+    }
+    let Checker { requirements, launches, tables, .. } = checker;
+    Ok(Function { name: function.name.text.clone(), params, result, requirements, launches, tables })
+}
+
+impl Checker<'_> {
+    /// Scalars and new extent names come first, so that any shape may use any of them.
+    fn params(&mut self, params: &[ast::Param]) -> Result<Vec<Param>> {
+        let scalars: Vec<Option<Param>> = params
+            .iter()
+            .map(|param| param.ty.shape.is_none().then(|| self.scalar_param(param)).transpose())
+            .collect::<Result<_>>()?;
+        for extent in params.iter().flat_map(|param| param.ty.shape.iter().flatten()) {
+            if let ExprKind::Name(text) = &extent.kind
+                && self.find(text).is_none()
+            {
+                let var =
+                    self.tables.ranges.declare(text, Origin::Host, &0.into(), &i128::from(i64::MAX).into());
+                self.bind(
+                    &Name { text: text.clone(), span: extent.span },
+                    Value::Int(Sym::from(var).into()),
+                )?;
+            }
+        }
+        params
+            .iter()
+            .zip(scalars)
+            .map(|(param, scalar)| scalar.map_or_else(|| self.tensor_param(param), Ok))
+            .collect()
+    }
+
+    fn scalar_param(&mut self, param: &ast::Param) -> Result<Param> {
+        let (name, ty) = (&param.name, param.ty.element);
+        if ty == Type::S32 {
+            let (least, greatest) = ty.limits();
+            let var = self.tables.ranges.declare(&name.text, Origin::Host, &least.into(), &greatest.into());
+            return self.bind(name, Value::Int(Sym::from(var).into())).map(|()| Param::Index(var));
+        }
+        let id = self.tables.scalars.add(Scalar { name: name.text.clone(), ty, is_mutable: false });
+        self.bind(name, Value::Scalar(self.read(id))).map(|()| Param::Scalar(id))
+    }
+
+    fn tensor_param(&mut self, param: &ast::Param) -> Result<Param> {
+        let shape = self.syms(param.ty.shape.as_deref().unwrap_or_default())?;
+        let id = self.new_buffer(&param.name, param.ty.element, shape, Space::Global, param.ty.span)?;
+        self.tables.buffers[id].is_written = param.is_reference;
+        self.bind(&param.name, Value::View(self.whole(id, param.name.span))).map(|()| Param::Tensor(id))
+    }
+
+    fn result(
+        &mut self,
+        function: &ast::Function,
+        returned: Option<&ast::Expr>,
+        params: &[Param],
+    ) -> Result<Option<Id<Buffer>>> {
+        let name = &function.name;
+        let returned = match (&function.result, returned) {
+            (ResultType::Given(ty), _) if ty.shape.is_none() => {
+                return Err(Diagnostic::unsupported(ty.span, "a scalar result")
+                    .help(format!("return a `{} [1]`", ty.element)));
+            }
+            (ResultType::Given(ty), None) => {
+                return Err(Diagnostic::new(
+                    ty.span,
+                    format!("`{}` must end in a `return` of this", name.text),
+                ));
+            }
+            (ResultType::Void, Some(value)) => {
+                return Err(Diagnostic::new(
+                    value.span,
+                    format!("`{}` is declared `void`, but returns this", name.text),
+                )
+                .help("declare it `auto`"));
+            }
+            (_, None) => return Ok(None),
+            (_, Some(value)) => value,
+        };
+        let view = self.view(returned)?;
+        let buffer = &self.tables.buffers[view.buffer];
+        let is_param = params.iter().any(|param| matches!(param, Param::Tensor(id) if *id == view.buffer));
+        if is_param || view.shape() != buffer.shape || view.axes.iter().any(|axis| !axis.start.is(0)) {
+            return Err(Diagnostic::unsupported(
+                view.span,
+                "returning anything but a whole buffer that the function declares",
+            )
+            .help("the caller sees what is written to an argument without a `return`"));
+        }
+        if let ResultType::Given(ty) = &function.result {
+            if ty.element != buffer.element {
+                let message = format!(
+                    "{} holds `{}`, but `{}` returns `{}`",
+                    self.quote(view.span),
+                    buffer.element,
+                    name.text,
+                    ty.element
+                );
+                return Err(Diagnostic::new(view.span, message));
+            }
+            let declared = self.syms(ty.shape.as_deref().unwrap_or_default())?;
+            let message = format!(
+                "{}, but `{}` returns {}",
+                self.with_shape(&view),
+                name.text,
+                self.tables.ranges.show_shape(&declared)
+            );
+            self.require_shapes(&view.shape(), Relation::Equal, &declared, &message, view.span)?;
+        }
+        Ok(Some(view.buffer))
+    }
+
+    /// Requires equal ranks, and `relation` axis by axis.
+    pub(super) fn require_shapes(
+        &mut self,
+        a: &[Sym],
+        relation: Relation,
+        b: &[Sym],
+        message: &str,
+        span: Span,
+    ) -> Result<()> {
+        if a.len() != b.len() {
+            return Err(Diagnostic::new(span, message));
+        }
+        for (a, b) in a.iter().zip(b) {
+            let values =
+                if a.constant().is_some() && b.constant().is_some() { "" } else { " ({0} against {1})" };
+            self.require(Requirement::new(a, relation, b, format!("{message}{values}"), span))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,124 @@
+//! Conditions that a program relies on. Each is proved, or checked on entry, or guarded on the
+//! device, in that order of preference.
+
+use super::Checker;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::ir::{BinaryOp, Expr, Requirement, StmtKind};
+use crate::plan::{Relation, fill_in};
+use crate::source::Span;
+use crate::sym::{Ranges, Sym};
+
+impl Requirement {
+    /// `message` may use `{0}` and `{1}` for the values of the two sides.
+    pub fn new(
+        left: impl Into<Sym>,
+        relation: Relation,
+        right: impl Into<Sym>,
+        message: String,
+        span: Span,
+    ) -> Requirement {
+        Requirement { left: left.into(), relation, right: right.into(), message, span }
+    }
+
+    pub fn test(&self) -> Expr {
+        let op = match self.relation {
+            Relation::Equal => BinaryOp::Equal,
+            Relation::Different => BinaryOp::NotEqual,
+            Relation::AtMost => BinaryOp::LessEqual,
+        };
+        Expr::test(self.left.clone(), op, self.right.clone())
+    }
+
+    /// Whether it holds, if that is the same for all arguments.
+    fn decide(&self, ranges: &Ranges) -> Option<bool> {
+        let (a, b) = (&self.left, &self.right);
+        let holds = match self.relation {
+            Relation::Equal => ranges.proves_equal(a, b),
+            Relation::Different => ranges.proves_different(a, b),
+            Relation::AtMost => ranges.proves_at_most(a, b),
+        };
+        let fails = || -> bool {
+            match self.relation {
+                Relation::Equal => ranges.proves_different(a, b),
+                Relation::Different => ranges.proves_equal(a, b),
+                Relation::AtMost => ranges.proves_less(b, a),
+            }
+        };
+        (holds || fails()).then_some(holds)
+    }
+}
+
+impl Checker<'_> {
+    /// Whether `requirement` is proved. It is an error if it is disproved.
+    fn proves(&self, requirement: &Requirement) -> Result<bool> {
+        let ranges = &self.tables.ranges;
+        match requirement.decide(ranges) {
+            Some(false) if !self.path.is_dead => {
+                let sides = [&requirement.left, &requirement.right].map(|side| ranges.show(side));
+                Err(Diagnostic::new(requirement.span, fill_in(&requirement.message, [&sides[0], &sides[1]])))
+            }
+            decided => Ok(decided == Some(true)),
+        }
+    }
+
+    /// Checks `requirement` on entry if the host can, and says whether it does.
+    fn on_entry(&mut self, requirement: &Requirement) -> bool {
+        let ranges = &mut self.tables.ranges;
+        let is_host =
+            !self.path.is_dead && ranges.is_host(&requirement.left) && ranges.is_host(&requirement.right);
+        if is_host {
+            requirement.test().assume(true, ranges);
+            self.requirements.push(requirement.clone());
+        }
+        is_host
+    }
+
+    fn guard(&mut self, test: Expr, requirement: Requirement) {
+        let Requirement { left, right, message, span, .. } = requirement;
+        self.emit_effect(StmtKind::Check { test, message, values: [left, right] }, span);
+    }
+
+    /// A rule about shapes. The statement that it is about must stay in bounds even if it fails.
+    pub(super) fn require(&mut self, requirement: Requirement) -> Result<()> {
+        if !self.proves(&requirement)? && !self.on_entry(&requirement) {
+            self.guard(requirement.test(), requirement);
+        }
+        Ok(())
+    }
+
+    /// `divisor`, or a stand-in that is 1 where that is zero.
+    pub(super) fn nonzero(&mut self, divisor: &Sym, span: Span) -> Result<Sym> {
+        let message = format!("division by zero: {} is 0", self.quote(span));
+        let requirement = Requirement::new(divisor, Relation::Different, 0, message, span);
+        if self.proves(&requirement)? || (!self.path.is_conditional && self.on_entry(&requirement)) {
+            return Ok(divisor.clone());
+        }
+        if self.nest.is_none() {
+            return Err(Diagnostic::unsupported(
+                span,
+                "outside `parallel`, a conditional division by what may be zero",
+            ));
+        }
+        let (test, ranges) = (requirement.test(), &self.tables.ranges);
+        let size = ranges.max(&ranges.max(divisor, &-divisor), &1.into());
+        let least = if ranges.proves_nonnegative(divisor) { 1.into() } else { -&size };
+        self.guard(test.clone(), requirement);
+        let value = Expr::select(test, divisor.clone().into(), Sym::from(1).into());
+        Ok(self.opaque("divisor", value, [least, size], span))
+    }
+
+    /// `slot`, or a stand-in that is 0 where that is outside an array of `slots`.
+    pub(super) fn slot_in_range(&mut self, slot: &Sym, slots: u32, array: &str, span: Span) -> Result<Sym> {
+        let message =
+            |slot: &str| -> String { format!("slot {slot} is out of bounds: `{array}` has {slots}") };
+        let above = Requirement::new(0, Relation::AtMost, slot, message("{1}"), span);
+        let below = Requirement::new(slot, Relation::AtMost, slots - 1, message("{0}"), span);
+        if self.proves(&above)? & self.proves(&below)? {
+            return Ok(slot.clone());
+        }
+        let test = Expr::test(above.test(), BinaryOp::And, below.test());
+        self.guard(test.clone(), below);
+        let value = Expr::select(test, slot.clone().into(), Sym::default().into());
+        Ok(self.opaque("slot", value, [0.into(), (slots - 1).into()], span))
+    }
+}

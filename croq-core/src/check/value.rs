@@ -1,0 +1,230 @@
+//! What a name or an expression stands for while checking.
+
+use super::Checker;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::ir::{
+    Accumulator, BinaryOp, Buffer, Event, EventRef, Expr, ExprKind, Fragment, Id, Scalar, StmtKind, View,
+};
+use crate::source::Span;
+use crate::sym::{Origin, Sym};
+use crate::syntax::ast;
+use crate::types::Type;
+
+/// No tensor has this many elements. Clamping 64-bit indices to it leaves room to multiply them.
+const INDEX_LIMIT: i128 = 1 << 40;
+
+#[derive(Clone)]
+pub(super) enum Value {
+    Int(Int),
+    /// Any number that is not an exact function of indices and extents.
+    Scalar(Expr),
+    Mutable(Id<Scalar>),
+    Tuple(Vec<Int>),
+    View(View),
+    /// `tiles` before its `[s]`.
+    Array(Id<Buffer>),
+    /// With the event that stands for it, if it is asynchronous.
+    Future(View, Option<Id<Event>>),
+    Ring(Id<Event>),
+    Event(EventRef),
+    Accumulator(Id<Accumulator>),
+    Fragment(Id<Fragment>),
+    /// A name whose definition has an error.
+    Poison,
+}
+
+#[derive(Clone)]
+pub(super) struct Int {
+    pub sym: Sym,
+    /// `#i`, if it is an index.
+    pub bound: Option<Box<Int>>,
+    /// The arguments of the `cdiv` that it is, which `chunkat` needs even where they fold.
+    pub cdiv: Option<[Sym; 2]>,
+}
+
+impl From<Sym> for Int {
+    fn from(sym: Sym) -> Int {
+        Int { sym, bound: None, cdiv: None }
+    }
+}
+
+impl From<Expr> for Value {
+    fn from(expr: Expr) -> Value {
+        match expr.kind {
+            ExprKind::Index(sym) => Value::Int(sym.into()),
+            _ => Value::Scalar(expr),
+        }
+    }
+}
+
+impl Value {
+    fn describe(&self) -> String {
+        let text = match self {
+            Value::Scalar(expr) => return format!("of type `{}`", expr.ty),
+            Value::Int(_) => "an integer",
+            Value::Mutable(_) => "a mutable scalar",
+            Value::Tuple(_) => "a tuple",
+            Value::View(_) => "a tensor",
+            Value::Array(_) => "an array of buffers",
+            Value::Future(..) => "a future",
+            Value::Ring(_) => "a ring of events",
+            Value::Event(_) => "an event",
+            Value::Accumulator(_) => "an accumulator",
+            Value::Fragment(_) | Value::Poison => "an MMA operand",
+        };
+        text.to_string()
+    }
+}
+
+impl Checker<'_> {
+    pub(super) fn mismatch(&self, wanted: &str, found: &Value, span: Span) -> Diagnostic {
+        let error = Diagnostic::new(
+            span,
+            format!("expected {wanted}, but {} is {}", self.quote(span), found.describe()),
+        );
+        match found {
+            Value::Array(_) | Value::Ring(_) => error.help("pick one of them with `[slot]`"),
+            Value::View(_) if wanted == "a number" => error.help("read an element with `.at(..)`"),
+            _ => error,
+        }
+    }
+
+    pub(super) fn to_scalar(&self, value: Value, span: Span) -> Result<Expr> {
+        match value {
+            Value::Int(int) => Ok(int.sym.into()),
+            Value::Scalar(expr) => Ok(expr),
+            Value::Mutable(id) => Ok(self.read(id)),
+            other => Err(self.mismatch("a number", &other, span)),
+        }
+    }
+
+    pub(super) fn read(&self, id: Id<Scalar>) -> Expr {
+        Expr { kind: ExprKind::Scalar(id), ty: self.tables.scalars[id].ty }
+    }
+
+    pub(super) fn scalar(&mut self, expr: &ast::Expr) -> Result<Expr> {
+        let value = self.value(expr)?;
+        self.to_scalar(value, expr.span)
+    }
+
+    /// An integer as a symbol. One that comes from data is evaluated here, into a new variable.
+    pub(super) fn int_of(&mut self, value: Value, span: Span) -> Result<Int> {
+        if let Value::Int(int) = value {
+            return Ok(int);
+        }
+        let expr = self.to_scalar(value, span)?;
+        if expr.ty.is_float() {
+            return Err(self
+                .mismatch("an integer", &Value::Scalar(expr), span)
+                .help("convert it with `__to<s32>(..)`"));
+        }
+        if let Some(constant) = expr.integer().filter(|&constant| i64::try_from(constant).is_ok()) {
+            return Ok(Sym::from(constant).into());
+        }
+        if self.nest.is_none() {
+            return Err(Diagnostic::new(
+                span,
+                "outside `parallel`, an extent must be arithmetic on extents and `int` arguments",
+            ));
+        }
+        let name = match expr.kind {
+            ExprKind::Scalar(id) => format!("{}_index", self.tables.scalars[id].name),
+            _ => "index".to_string(),
+        };
+        let (low, high) = limits(&expr);
+        let ty = expr.ty;
+        let value = match expr.kind {
+            _ if high > INDEX_LIMIT => {
+                Expr { kind: ExprKind::Call("clamp_index", vec![expr]), ty: Type::S64 }
+            }
+            ExprKind::Scalar(_) | ExprKind::Load(_) | ExprKind::Convert(_) => expr,
+            // An `s32` operation on 64-bit indices is 64 bits wide, and the limits assume it is not.
+            _ => Expr { kind: ExprKind::Convert(expr.into()), ty },
+        };
+        Ok(self
+            .opaque(&name, value, [low.max(-INDEX_LIMIT).into(), high.min(INDEX_LIMIT).into()], span)
+            .into())
+    }
+
+    /// A new variable for `value`, of which proofs know the inclusive `bounds` and nothing else.
+    pub(super) fn opaque(&mut self, name: &str, value: Expr, bounds: [Sym; 2], span: Span) -> Sym {
+        let var = self.tables.ranges.declare(name, Origin::Opaque, &bounds[0], &bounds[1]);
+        let value = self.if_evaluated(value);
+        self.emit(StmtKind::Let(var, value), span);
+        var.into()
+    }
+
+    /// `value`, made safe to evaluate ahead of the `&&`, `||` or `?:` that guards it.
+    pub(super) fn if_evaluated(&self, value: Expr) -> Expr {
+        match self.path.short_circuit.clone() {
+            Some(test) => {
+                let zero = Expr::from(Sym::default()).to(value.ty);
+                Expr::select(test, value, zero)
+            }
+            None => value,
+        }
+    }
+
+    pub(super) fn int(&mut self, expr: &ast::Expr) -> Result<Int> {
+        let value = self.value(expr)?;
+        self.int_of(value, expr.span)
+    }
+
+    /// Integers, with tuples among them spliced in.
+    pub(super) fn ints(&mut self, exprs: &[ast::Expr]) -> Result<Vec<Int>> {
+        let mut ints = Vec::new();
+        for expr in exprs {
+            match self.value(expr)? {
+                Value::Tuple(tuple) => ints.extend(tuple),
+                value => ints.push(self.int_of(value, expr.span)?),
+            }
+            if ints.len() > super::views::MAX_RANK {
+                return Err(Diagnostic::new(
+                    expr.span,
+                    format!("a shape or tuple has at most {} axes", super::views::MAX_RANK),
+                ));
+            }
+        }
+        Ok(ints)
+    }
+
+    pub(super) fn syms(&mut self, exprs: &[ast::Expr]) -> Result<Vec<Sym>> {
+        Ok(self.ints(exprs)?.into_iter().map(|int| int.sym).collect())
+    }
+
+    /// A positive size that must be known now. `what` names its use.
+    pub(super) fn fixed(&self, sym: &Sym, what: &str, span: Span) -> Result<u32> {
+        let shown = self.tables.ranges.show(sym);
+        let Some(value) = self.tables.ranges.expand(sym).constant() else {
+            return Err(Diagnostic::new(
+                span,
+                format!("{what} must be known at compile time, but it is `{shown}`"),
+            )
+            .help("use a number or a `#define`"));
+        };
+        let fitting = u32::try_from(value).ok().filter(|value| (1..=1 << 24).contains(value));
+        fitting.ok_or_else(|| {
+            Diagnostic::new(span, format!("{what} must be between 1 and 2^24, but it is {value}"))
+        })
+    }
+
+    /// Refuses a value that has outgrown exact arithmetic.
+    pub(super) fn tame(&self, sym: Sym, span: Span) -> Result<Sym> {
+        if sym.is_tame() && self.tables.ranges.expand(&sym).is_tame() {
+            return Ok(sym);
+        }
+        Err(Diagnostic::new(span, "this integer overflows 64 bits, or has too many terms")
+            .help("for arithmetic that wraps, convert first: `__to<u32>(..)`"))
+    }
+}
+
+/// The least and greatest value of an integer expression.
+fn limits(expr: &Expr) -> (i128, i128) {
+    let (low, high) = expr.ty.limits();
+    let ExprKind::Binary(op, operands) = &expr.kind else { return (low, high) };
+    match (op, operands[1].integer().filter(|constant| (1..=high).contains(constant))) {
+        (BinaryOp::Remainder, Some(divisor)) => (low.max(1 - divisor), divisor - 1),
+        (BinaryOp::BitAnd, Some(mask)) => (0, mask),
+        _ => (low, high),
+    }
+}

@@ -1,0 +1,205 @@
+//! `.at`, `.chunkat`, `.subspan` and `.view`: all of them windows of a [`View`].
+
+use super::Checker;
+use super::value::{Int, Value};
+use crate::diagnostic::{Diagnostic, Result, counted};
+use crate::ir::{Expr, ExprKind, Requirement, View};
+use crate::plan::Relation;
+use crate::source::Span;
+use crate::sym::Sym;
+use crate::syntax::ast::{self, ExprKind as Syntax};
+
+/// The runtime has shape types up to this rank.
+pub(super) const MAX_RANK: usize = 8;
+
+/// The receiver and arguments of `expr`, if it calls `method`.
+fn method_call<'e>(expr: &'e ast::Expr, method: &str) -> Option<(&'e ast::Expr, &'e [ast::Expr])> {
+    let Syntax::Call(callee, args) = &expr.kind else { return None };
+    let Syntax::Member(receiver, name) = &callee.kind else { return None };
+    (name.text == method).then_some((receiver, args))
+}
+
+impl Checker<'_> {
+    pub(super) fn to_view(&self, value: Value, span: Span) -> Result<View> {
+        match value {
+            Value::Future(_, Some(event)) if self.uses.is_pending(event) => {
+                Err(Diagnostic::new(span, format!("{} may still be in flight here", self.quote(span)))
+                    .help("`wait` for it first"))
+            }
+            Value::View(view) | Value::Future(view, _) => Ok(View { span, ..view }),
+            other => Err(self.mismatch("a tensor", &other, span)),
+        }
+    }
+
+    pub(super) fn view(&mut self, expr: &ast::Expr) -> Result<View> {
+        let value = self.value(expr)?;
+        self.to_view(value, expr.span)
+    }
+
+    /// `` `x.subspan(4, 8)` has shape [4, 8] ``
+    pub(super) fn with_shape(&self, view: &View) -> String {
+        format!("{} has shape {}", self.quote(view.span), self.tables.ranges.show_shape(&view.shape()))
+    }
+
+    pub(super) fn method(
+        &mut self,
+        receiver: &ast::Expr,
+        method: &ast::Name,
+        args: &[ast::Expr],
+        span: Span,
+    ) -> Result<Value> {
+        let view = match method.text.as_str() {
+            "at" => {
+                let (tiling, steps) = method_call(receiver, "step")
+                    .map_or((receiver, None), |(tiling, steps)| (tiling, Some(steps)));
+                let Some((parent, extents)) = method_call(tiling, "subspan") else {
+                    return self.at(receiver, args, span);
+                };
+                let parent = self.view(parent)?;
+                let extents = self.extents(&parent, extents, tiling.span)?;
+                let steps = steps.map(|steps| self.per_axis(&parent, steps, receiver.span)).transpose()?;
+                let tiles = self.per_axis(&parent, args, span)?;
+                let offsets: Vec<Sym> = tiles
+                    .iter()
+                    .zip(steps.as_ref().unwrap_or(&extents))
+                    .map(|(tile, step)| tile * step)
+                    .collect();
+                self.window(&parent, &offsets, &extents, span)?
+            }
+            "from" => {
+                let (parent, extents) = method_call(receiver, "view")
+                    .ok_or_else(|| Diagnostic::new(method.span, "`.from(..)` must follow `.view(..)`"))?;
+                let parent = self.view(parent)?;
+                let (extents, offsets) =
+                    (self.extents(&parent, extents, receiver.span)?, self.per_axis(&parent, args, span)?);
+                self.window(&parent, &offsets, &extents, span)?
+            }
+            "subspan" | "view" => {
+                let parent = self.view(receiver)?;
+                let extents = self.extents(&parent, args, span)?;
+                self.window(&parent, &vec![Sym::default(); extents.len()], &extents, span)?
+            }
+            "chunkat" => {
+                let parent = self.view(receiver)?;
+                self.chunk(&parent, args, span)?
+            }
+            "step" => {
+                return Err(Diagnostic::new(
+                    method.span,
+                    "`.step(..)` stands between `.subspan(..)` and `.at(..)`",
+                ));
+            }
+            other => return Err(Diagnostic::unsupported(method.span, format_args!("`.{other}(..)`"))),
+        };
+        Ok(Value::View(view))
+    }
+
+    fn window(&self, parent: &View, offsets: &[Sym], extents: &[Sym], span: Span) -> Result<View> {
+        let view = View { span, ..parent.window(offsets, extents, &self.tables.ranges) };
+        for axis in &view.axes {
+            self.tame(axis.start.clone(), span)?;
+        }
+        self.tame(view.offset(), span).map(|_| view)
+    }
+
+    fn check_rank(&self, view: &View, given: usize, span: Span) -> Result<()> {
+        if given == view.axes.len() {
+            return Ok(());
+        }
+        let wanted = counted(view.axes.len(), "value", "values");
+        Err(Diagnostic::new(span, format!("{}, so this takes {wanted}, not {given}", self.with_shape(view))))
+    }
+
+    fn per_axis(&mut self, view: &View, args: &[ast::Expr], span: Span) -> Result<Vec<Sym>> {
+        let values = self.syms(args)?;
+        self.check_rank(view, values.len(), span).map(|()| values)
+    }
+
+    fn extents(&mut self, parent: &View, args: &[ast::Expr], span: Span) -> Result<Vec<Sym>> {
+        let extents = self.per_axis(parent, args, span)?;
+        extents.iter().try_for_each(|extent| self.require_extent(extent, span))?;
+        Ok(extents)
+    }
+
+    pub(super) fn require_extent(&mut self, extent: &Sym, span: Span) -> Result<()> {
+        let message = format!("an extent cannot be negative, but {} has one of {{1}}", self.quote(span));
+        self.require(Requirement::new(0, Relation::AtMost, extent, message, span))
+    }
+
+    /// `.at` on anything but a tiling: an element, or a generation of a ring.
+    fn at(&mut self, receiver: &ast::Expr, args: &[ast::Expr], span: Span) -> Result<Value> {
+        let parent = match self.value(receiver)? {
+            Value::Ring(event) => return self.generation(event, args, span),
+            Value::Event(single)
+                if matches!(receiver.kind, Syntax::Name(_))
+                    && self.tables.events[single.event].slots == 1 =>
+            {
+                return self.generation(single.event, args, span);
+            }
+            other => self.to_view(other, receiver.span)?,
+        };
+        if self.nest.is_none() {
+            return Err(Diagnostic::unsupported(span, "access to an element outside `parallel`"));
+        }
+        let indices = self.per_axis(&parent, args, span)?;
+        let ranges = &self.tables.ranges;
+        for (index, axis) in indices.iter().zip(&parent.axes).filter(|_| !self.path.is_dead) {
+            let is_outside =
+                ranges.proves_less(index, &0.into()) || ranges.proves_at_most(&axis.extent, index);
+            // Where both are proved, the facts contradict each other and the code never runs.
+            if is_outside && !(ranges.proves_nonnegative(index) && ranges.proves_less(index, &axis.extent)) {
+                return Err(Diagnostic::new(
+                    span,
+                    format!("index {} is out of bounds: {}", ranges.show(index), self.with_shape(&parent)),
+                ));
+            }
+        }
+        let element = self.window(&parent, &indices, &vec![1.into(); indices.len()], span)?;
+        Ok(Value::Scalar(Expr {
+            ty: self.tables.buffers[element.buffer].element,
+            kind: ExprKind::Load(element.into()),
+        }))
+    }
+
+    fn chunk(&mut self, parent: &View, args: &[ast::Expr], span: Span) -> Result<View> {
+        let mut indices: Vec<Option<(Int, Span)>> = Vec::new();
+        for arg in args {
+            match &arg.kind {
+                Syntax::Name(name) if name == "_" => indices.push(None),
+                _ => indices.extend(
+                    self.ints(std::slice::from_ref(arg))?.into_iter().map(|index| Some((index, arg.span))),
+                ),
+            }
+        }
+        self.check_rank(parent, indices.len(), span)?;
+        let (mut offsets, mut extents) = (Vec::new(), parent.shape());
+        for (index, extent) in indices.into_iter().zip(&mut extents) {
+            if let Some((index, span)) = &index {
+                let count = self.bound(index, *span)?;
+                *extent = self.chunk_extent(parent, extent, &count, *span)?;
+            }
+            offsets.push(index.map_or_else(Sym::default, |(index, _)| index.sym * &*extent));
+        }
+        self.window(parent, &offsets, &extents, span)
+    }
+
+    /// The size of each of `count` chunks of `extent`.
+    fn chunk_extent(&mut self, parent: &View, extent: &Sym, count: &Int, span: Span) -> Result<Sym> {
+        if let Some([whole, tile]) = &count.cdiv
+            && self.tables.ranges.proves_equal(whole, extent)
+        {
+            return Ok(tile.clone());
+        }
+        let divisor = self.nonzero(&count.sym, span)?;
+        let ranges = &self.tables.ranges;
+        let (size, left_over) = ranges.divide(extent, &divisor);
+        let message = format!(
+            "{}, and {} does not split into {} equal chunks ({{0}} left over); use `subspan` for tiles with a ragged edge",
+            self.with_shape(parent),
+            ranges.show(extent),
+            ranges.show(&count.sym),
+        );
+        self.require(Requirement::new(left_over, Relation::Equal, 0, message, span))?;
+        Ok(size)
+    }
+}

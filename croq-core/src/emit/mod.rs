@@ -1,0 +1,118 @@
+//! Prints a [`Unit`] as CUDA C++ that includes nothing.
+
+mod instructions;
+
+use crate::code::{Code, Kernel, Line, Section, Unit};
+
+/// Lines longer than this are broken where that is easy.
+const WIDTH: usize = 110;
+/// Binds tighter than any binary operator.
+const UNARY: u8 = 11;
+const POSTFIX: u8 = 12;
+
+/// The line that ends the prelude.
+pub const KERNELS_MARKER: &str = "// Kernels\n";
+
+fn section(section: Section) -> &'static str {
+    match section {
+        Section::NarrowFloats => include_str!("prelude/narrow_floats.cuh"),
+        Section::Guards => include_str!("prelude/guards.cuh"),
+        Section::Copies => include_str!("prelude/copies.cuh"),
+        Section::Events => include_str!("prelude/events.cuh"),
+        Section::Tma => include_str!("prelude/tma.cuh"),
+        Section::Mma => include_str!("prelude/mma.cuh"),
+        Section::Wgmma => include_str!("prelude/wgmma.cuh"),
+    }
+}
+
+pub(crate) fn emit(unit: &Unit) -> String {
+    let mut parts = vec![include_str!("prelude/core.cuh").to_string()];
+    parts.extend(unit.sections.iter().map(|each| section(*each).to_string()));
+    parts.extend(unit.instructions.iter().map(instructions::wrapper));
+    parts.push(KERNELS_MARKER.to_string());
+    parts.extend(unit.kernels.iter().map(kernel));
+    parts.join("\n")
+}
+
+fn kernel(kernel: &Kernel) -> String {
+    let params: Vec<String> = kernel.params.iter().map(|(ty, name)| format!("{ty} {name}")).collect();
+    let mut out = format!("extern \"C\" __global__ void __launch_bounds__({})\n", kernel.threads);
+    out += &wrapped("", &kernel.name, &params, " {");
+    lines(&kernel.body, "  ", &mut out);
+    out + "}\n"
+}
+
+/// `head(items)tail`, with an item to a line if it is too long for one.
+fn wrapped(indent: &str, head: &str, items: &[String], tail: &str) -> String {
+    let line = format!("{indent}{head}({}){tail}\n", items.join(", "));
+    if line.len() <= WIDTH {
+        return line;
+    }
+    format!("{indent}{head}(\n{indent}    {}){tail}\n", items.join(&format!(",\n{indent}    ")))
+}
+
+fn lines(body: &[Line], indent: &str, out: &mut String) {
+    let inner = format!("{indent}  ");
+    let block = |header: String, body: &[Line], out: &mut String| {
+        *out += &format!("{indent}{header}{{\n");
+        lines(body, &inner, out);
+    };
+    for line in body {
+        match line {
+            Line::Define { ty, name, suffix, value } => {
+                let value = value.as_ref().map(|value| format!(" = {}", code(value, 0))).unwrap_or_default();
+                *out += &format!("{indent}{ty} {name}{suffix}{value};\n");
+            }
+            Line::Assign(target, value) => {
+                *out += &format!("{indent}{} = {};\n", code(target, 0), code(value, 0))
+            }
+            Line::Do(Code::Call(function, args)) => *out += &wrapped(indent, function, &arguments(args), ";"),
+            Line::Do(other) => *out += &format!("{indent}{};\n", code(other, 0)),
+            Line::If(test, then, otherwise) => {
+                block(format!("if ({}) ", code(test, 0)), then, out);
+                if !otherwise.is_empty() {
+                    block("} else ".to_string(), otherwise, out);
+                }
+            }
+            Line::For { name, bound, is_unrolled, body } => {
+                if *is_unrolled {
+                    *out += &format!("{indent}#pragma unroll\n");
+                }
+                block(format!("for (index_t {name} = 0; {name} < {}; ++{name}) ", code(bound, 8)), body, out);
+            }
+            Line::Block(body) => block(String::new(), body, out),
+        }
+        if matches!(line, Line::If(..) | Line::For { .. } | Line::Block(_)) {
+            *out += &format!("{indent}}}\n");
+        }
+    }
+}
+
+fn arguments(args: &[Code]) -> Vec<String> {
+    args.iter().map(|arg| code(arg, 0)).collect()
+}
+
+/// In parentheses if it binds less tightly than `least`.
+fn code(expr: &Code, least: u8) -> String {
+    let (precedence, text) = match expr {
+        Code::Name(text) | Code::Literal(text) => (POSTFIX, text.clone()),
+        Code::Call(function, args) => (POSTFIX, format!("{function}({})", arguments(args).join(", "))),
+        Code::Method(receiver, method, args) => {
+            (POSTFIX, format!("{}.{method}({})", code(receiver, POSTFIX), arguments(args).join(", ")))
+        }
+        Code::Subscript(operands) => {
+            (POSTFIX, format!("{}[{}]", code(&operands[0], POSTFIX), code(&operands[1], 0)))
+        }
+        Code::Unary(op, operand) => (UNARY, format!("{}{}", op.symbol(), code(operand, POSTFIX))),
+        Code::Binary(op, operands) => {
+            // Few readers know how the operators on bits rank, so their operands say it outright.
+            let own = op.c_precedence();
+            let [left, right] = if op.is_bitwise() || op.is_shift() { [UNARY; 2] } else { [own, own + 1] };
+            (own, format!("{} {} {}", code(&operands[0], left), op.symbol(), code(&operands[1], right)))
+        }
+        Code::Select(operands) => {
+            (0, format!("{} ? {} : {}", code(&operands[0], 1), code(&operands[1], 1), code(&operands[2], 0)))
+        }
+    };
+    if precedence < least { format!("({text})") } else { text }
+}

@@ -1,0 +1,36 @@
+namespace croq {
+#ifndef CROQ_CPU
+// An mbarrier. A phase is complete when its arrivals and its expected bytes have all come.
+struct Event { u64 state; };
+
+template <int SLOTS> CROQ_INLINE void init_events(Event* events, u32 arrivals) {
+  for (int slot = 0; slot < SLOTS; ++slot)
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(events + slot)), "r"(arrivals) : "memory");
+#if __CUDA_ARCH__ >= 900
+  // TMA signals events through the async proxy.
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
+CROQ_INLINE void arrive(Event* event) {
+  asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(shared_address(event)) : "memory");
+}
+
+// Returns once the phase of this parity is complete.
+CROQ_INLINE void wait(Event* event, u32 parity) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("{ .reg .pred done; AGAIN: mbarrier.try_wait.parity.shared.b64 done, [%0], %1; @!done bra AGAIN; }"
+               ::"r"(shared_address(event)), "r"(parity) : "memory");
+#else
+  asm volatile("{ .reg .pred done; AGAIN: mbarrier.test_wait.parity.shared.b64 done, [%0], %1; @!done bra AGAIN; }"
+               ::"r"(shared_address(event)), "r"(parity) : "memory");
+#endif
+}
+#endif
+
+// The parity that this thread waits for next on `slot`, from a word with one bit for each.
+CROQ_INLINE u32 next_phase(u32& phases, index_t slot) {
+  phases ^= 1u << slot;
+  return ~phases >> slot & 1;
+}
+}  // namespace croq

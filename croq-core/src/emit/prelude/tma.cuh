@@ -1,0 +1,49 @@
+namespace croq {
+#ifndef CROQ_CPU
+struct alignas(64) TensorMap { u64 opaque[16]; };
+
+CROQ_INLINE void expect_bytes(Event* event, u32 bytes) {
+  asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;" ::"r"(shared_address(event)), "r"(bytes)
+               : "memory");
+}
+
+#define CROQ_TMA(RANK, COORDINATES, ...)                                                                     \
+  CROQ_INLINE void load_box(const TensorMap& map, void* to, Event* event, const s32 (&at)[RANK]) {           \
+    asm volatile("cp.async.bulk.tensor." #RANK "d.shared::cluster.global.mbarrier::complete_tx::bytes"       \
+                 " [%1], [%0, {" COORDINATES "}], [%2];"                                                     \
+                 ::"l"(&map), "r"(shared_address(to)), "r"(shared_address(event)), __VA_ARGS__ : "memory");  \
+  }                                                                                                          \
+  CROQ_INLINE void store_box(const TensorMap& map, const void* from, const s32 (&at)[RANK]) {                \
+    asm volatile("cp.async.bulk.tensor." #RANK "d.global.shared::cta.bulk_group [%0, {" COORDINATES "}], [%1];" \
+                 ::"l"(&map), "r"(shared_address(from)), "n"(0), __VA_ARGS__ : "memory");                    \
+  }
+CROQ_TMA(1, "%3", "r"(at[0]))
+CROQ_TMA(2, "%3, %4", "r"(at[0]), "r"(at[1]))
+CROQ_TMA(3, "%3, %4, %5", "r"(at[0]), "r"(at[1]), "r"(at[2]))
+CROQ_TMA(4, "%3, %4, %5, %6", "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]))
+CROQ_TMA(5, "%3, %4, %5, %6, %7", "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]))
+
+CROQ_INLINE void tma_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+CROQ_INLINE void tma_store_wait_read() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+CROQ_INLINE void tma_store_wait() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
+
+// TMA and WGMMA go through the async proxy, which sees ordinary writes only after one of these.
+CROQ_INLINE void fence_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+CROQ_INLINE void fence_global() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
+#endif
+
+// A coordinate past 32 bits must stay outside the tensor, not wrap into it.
+CROQ_INLINE s32 coordinate(index_t at) {
+  return sizeof(index_t) == 4 ? s32(at) : s32(min<s64>(max<s64>(at, -0x7fffff00), 0x7fffff00));
+}
+
+// Coordinates run from the innermost axis outwards.
+template <class... At> CROQ_INLINE void tma_load(const TensorMap& map, void* to, Event* event, At... at) {
+  const s32 coordinates[] = {coordinate(at)...};
+  load_box(map, to, event, coordinates);
+}
+template <class... At> CROQ_INLINE void tma_store(const TensorMap& map, const void* from, At... at) {
+  const s32 coordinates[] = {coordinate(at)...};
+  store_box(map, from, coordinates);
+}
+}  // namespace croq

@@ -1,0 +1,52 @@
+namespace croq {
+#ifndef CROQ_CPU
+// Keeps the compiler from moving a use of the register across this point.
+CROQ_INLINE void pin(f32& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+CROQ_INLINE void pin(u32& sums) { asm volatile("" : "+r"(sums)::"memory"); }
+template <class T, int N> CROQ_INLINE void pin(T (&registers)[N]) {
+#pragma unroll
+  for (T& each : registers) pin(each);
+}
+
+template <class... A> CROQ_INLINE void wgmma_begin(A&... accumulators) {
+  (pin(accumulators.registers), ...);
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+template <class... A> CROQ_INLINE void wgmma_finish(A&... accumulators) {
+  asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
+  (pin(accumulators.registers), ...);
+}
+
+// The reverse of `load_matrices`.
+CROQ_INLINE void store_matrices(void* row, u32 a, u32 b, u32 c, u32 d) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+               ::"r"(shared_address(row)), "r"(a), "r"(b), "r"(c), "r"(d) : "memory");
+}
+#endif
+
+// Rounds two sums into one register.
+template <class T> CROQ_INLINE u32 pack(f32 low, f32 high) {
+#ifdef __CUDA_ARCH__
+  u32 pair;
+  if constexpr (T::BIAS == f16::BIAS) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+#else
+  return join(T(low), T(high));
+#endif
+}
+
+// Stores a warp's 16x16 piece of a tile, from each thread's eight sums that start at `i`.
+template <class T, class A> CROQ_INLINE void store_matrices(T* row, const A& sums, index_t i) {
+  store_matrices(row, pack<T>(sums[i], sums[i + 1]), pack<T>(sums[i + 2], sums[i + 3]),
+                 pack<T>(sums[i + 4], sums[i + 5]), pack<T>(sums[i + 6], sums[i + 7]));
+}
+
+// Describes the operand that starts `chunks` of 16 bytes into a shared buffer: its address, the bytes
+// between panels, the bytes between groups of eight rows, and its swizzle.
+template <int SWIZZLE, int PANEL_BYTES> CROQ_INLINE u64 descriptor(const void* buffer, index_t chunks) {
+  const u32 low = ((shared_address(buffer) & 0x3ffff) >> 4 | PANEL_BYTES >> 4 << 16) + u32(chunks);
+  const u32 high = 8 * SWIZZLE >> 4 | (SWIZZLE == 128 ? 1u : SWIZZLE == 64 ? 2u : 3u) << 30;
+  return u64(high) << 32 | low;
+}
+}  // namespace croq

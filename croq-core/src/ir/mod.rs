@@ -1,0 +1,395 @@
+//! The checked program: names resolved, shapes agreed, every tile a [`View`]. The checker builds
+//! it, and the passes fill in who runs each statement and add the synchronisation.
+
+mod arena;
+mod expr;
+mod threads;
+mod view;
+
+pub(crate) use arena::{Arena, Id};
+pub(crate) use expr::{Expr, ExprKind};
+pub(crate) use threads::{MAX_THREADS, Threads};
+pub(crate) use view::{Axis, View};
+
+use crate::plan::Relation;
+use crate::source::Span;
+use crate::sym::{Ranges, Sym, Var};
+pub(crate) use crate::syntax::ast::{BinaryOp, Level, Space, UnaryOp};
+use crate::types::Type;
+
+pub(crate) struct Function {
+    pub name: String,
+    pub params: Vec<Param>,
+    pub result: Option<Id<Buffer>>,
+    pub requirements: Vec<Requirement>,
+    pub launches: Vec<Launch>,
+    pub tables: Tables,
+}
+
+/// Everything that statements refer to by handle.
+#[derive(Default)]
+pub(crate) struct Tables {
+    pub ranges: Ranges,
+    pub scalars: Arena<Scalar>,
+    pub buffers: Arena<Buffer>,
+    pub events: Arena<Event>,
+    pub accumulators: Arena<Accumulator>,
+    pub fragments: Arena<Fragment>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Param {
+    Tensor(Id<Buffer>),
+    Index(Var),
+    Scalar(Id<Scalar>),
+}
+
+/// A condition on host values, checked on entry.
+#[derive(Clone)]
+pub(crate) struct Requirement {
+    pub left: Sym,
+    pub relation: Relation,
+    pub right: Sym,
+    pub message: String,
+    pub span: Span,
+}
+
+/// One outermost `parallel`.
+pub(crate) struct Launch {
+    /// Block indices with their bounds, the fastest first.
+    pub grid: Vec<(Var, Sym)>,
+    pub threads: u32,
+    pub requirements: Vec<Requirement>,
+    pub body: Vec<Stmt>,
+    pub span: Span,
+}
+
+pub(crate) struct Scalar {
+    pub name: String,
+    pub ty: Type,
+    pub is_mutable: bool,
+}
+
+pub(crate) struct Buffer {
+    pub name: String,
+    pub element: Type,
+    pub shape: Vec<Sym>,
+    pub space: Space,
+    /// The length of an array of buffers, and 1 for a plain one.
+    pub slots: u32,
+    pub is_written: bool,
+    /// The swizzle in bytes that a statement asks for; 0 is none.
+    pub swizzle: Option<u32>,
+    /// For the destination of `=> shared`: each instance of this level has its own.
+    pub owner: Option<Level>,
+    pub span: Span,
+}
+
+pub(crate) struct Event {
+    pub name: String,
+    pub slots: u32,
+    pub is_ready: bool,
+    /// For the event behind a TMA future: each instance of this level has its own.
+    pub owner: Option<Level>,
+    /// The arrivals that complete a phase, for each slot or each owner.
+    pub arrivals: Vec<u32>,
+    pub span: Span,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct EventRef {
+    pub event: Id<Event>,
+    /// Always in range.
+    pub slot: Sym,
+    /// How often the ring has wrapped, for `.at(n)`. Otherwise each waiter keeps count.
+    pub lap: Option<Sym>,
+}
+
+pub(crate) struct Accumulator {
+    pub name: String,
+    /// Given by a suffix, or else by the first multiply.
+    pub element: Option<Type>,
+    /// Given by the first multiply.
+    pub tile: Option<MmaTile>,
+    pub span: Span,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct MmaTile {
+    pub rows: u32,
+    pub columns: u32,
+    /// Who holds one tile: a warp for `mma.sync`, a warpgroup for WGMMA.
+    pub holder: Level,
+}
+
+/// An operand of `mma.sync` in registers.
+pub(crate) struct Fragment {
+    pub name: String,
+    pub element: Type,
+    pub shape: [u32; 2],
+    /// Given by the first multiply.
+    pub role: Option<OperandRole>,
+    pub span: Span,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct OperandRole {
+    pub is_b: bool,
+    /// K is its first axis.
+    pub is_transposed: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Stmt {
+    pub kind: StmtKind,
+    pub crew: Crew,
+    pub span: Span,
+}
+
+/// Who runs a statement.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Crew {
+    /// The threads that can reach it.
+    pub active: Threads,
+    /// The widest level whose active threads all reach it together.
+    pub uniform: Level,
+    /// Those of the active threads that carry it out.
+    pub workers: Threads,
+    /// The active threads in one instance of this level share one execution of it.
+    pub team: Level,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum StmtKind {
+    Block(Vec<Stmt>),
+    Let(Var, Expr),
+    Declare(Id<Scalar>, Expr),
+    Assign(Id<Scalar>, Expr),
+    /// Records a fault unless the test holds. The two values fill `{0}` and `{1}` in the message.
+    Check {
+        test: Expr,
+        message: String,
+        values: [Sym; 2],
+    },
+    Store(View, Expr),
+    DeclareLocal(Id<Buffer>),
+    /// Sets every element of every slot.
+    Fill(Id<Buffer>, Expr),
+    If {
+        test: Expr,
+        kind: Branch,
+        then: Vec<Stmt>,
+        otherwise: Vec<Stmt>,
+    },
+    Loop {
+        var: Var,
+        bound: Sym,
+        body: Vec<Stmt>,
+    },
+    /// A level inside a block, which occupies its first `threads` threads.
+    Parallel {
+        level: Level,
+        vars: Vec<Var>,
+        threads: u32,
+        body: Vec<Stmt>,
+    },
+    /// Covers the destination; where the source has no element, it writes zero.
+    Copy {
+        source: View,
+        destination: View,
+    },
+    /// Starts a load whose bytes count towards the current phase of an event.
+    TmaLoad {
+        source: View,
+        destination: View,
+        event: EventRef,
+    },
+    /// Starts a store, which [`Sync::StoreWait`] completes.
+    TmaStore {
+        source: View,
+        destination: View,
+    },
+    /// With the view that has been written by then, if the event stands for a future.
+    Wait(EventRef, Option<View>),
+    Trigger(EventRef),
+    DeclareAccumulator(Id<Accumulator>),
+    MmaFill(Id<Accumulator>, Expr),
+    MmaLoad(Id<Fragment>, View),
+    MmaSync {
+        accumulator: Id<Accumulator>,
+        operands: [Id<Fragment>; 2],
+    },
+    Wgmma {
+        accumulator: Id<Accumulator>,
+        operands: [View; 2],
+        transposed: [bool; 2],
+    },
+    MmaStore(Id<Accumulator>, View),
+    /// `mma.commit`: no WGMMA is in flight past it.
+    MmaCommit,
+    /// WGMMAs on these accumulators, issued back to back and complete at its end.
+    WgmmaGroup(Vec<Id<Accumulator>>, Vec<Stmt>),
+    Sync(Sync),
+    /// What a [`Sync::Barrier`] becomes.
+    Barrier(Barrier),
+    /// Waits for this thread's part of the copies from global to shared memory before it.
+    CopyWait,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Barrier {
+    Block,
+    /// These lanes of each warp.
+    Warp(u32),
+    /// Instance `n` of `level` meets at hardware barrier `base + n`.
+    Named {
+        level: Level,
+        base: i32,
+        threads: u32,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Branch {
+    If,
+    InThreads,
+    InThreadsAsync,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sync {
+    /// The active threads in each instance of the level meet.
+    Barrier(Level),
+    /// Makes this thread's ordinary writes to a space visible to TMA and WGMMA.
+    ProxyFence(Space),
+    /// Waits until this thread's TMA stores are done with their side in this space.
+    StoreWait(Space),
+}
+
+impl Stmt {
+    pub fn new(kind: StmtKind, span: Span) -> Stmt {
+        let nobody = Threads::default();
+        Stmt {
+            kind,
+            crew: Crew { active: nobody, uniform: Level::Block, workers: nobody, team: Level::Thread },
+            span,
+        }
+    }
+
+    /// A statement to stand next to this one, for all the threads that reach it.
+    pub fn sibling(&self, kind: StmtKind) -> Stmt {
+        Stmt {
+            kind,
+            crew: Crew { workers: self.crew.active, team: Level::Thread, ..self.crew },
+            span: self.span,
+        }
+    }
+
+    pub fn bodies(&self) -> Vec<&[Stmt]> {
+        use StmtKind::*;
+        match &self.kind {
+            Block(body) | Loop { body, .. } | Parallel { body, .. } | WgmmaGroup(_, body) => vec![body],
+            If { then, otherwise, .. } => vec![then, otherwise],
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn bodies_mut(&mut self) -> Vec<&mut Vec<Stmt>> {
+        use StmtKind::*;
+        match &mut self.kind {
+            Block(body) | Loop { body, .. } | Parallel { body, .. } | WgmmaGroup(_, body) => vec![body],
+            If { then, otherwise, .. } => vec![then, otherwise],
+            _ => Vec::new(),
+        }
+    }
+
+    /// The scalar value that it computes, not counting its bodies.
+    pub fn expr(&self) -> Option<&Expr> {
+        use StmtKind::*;
+        match &self.kind {
+            Let(_, expr)
+            | Declare(_, expr)
+            | Assign(_, expr)
+            | Store(_, expr)
+            | Fill(_, expr)
+            | MmaFill(_, expr) => Some(expr),
+            Check { test, .. } | If { test, .. } => Some(test),
+            _ => None,
+        }
+    }
+
+    /// The views that it reads, not counting its bodies.
+    pub fn reads(&self) -> Vec<&View> {
+        use StmtKind::*;
+        match &self.kind {
+            Copy { source, .. } | TmaLoad { source, .. } | TmaStore { source, .. } | MmaLoad(_, source) => {
+                vec![source]
+            }
+            Wgmma { operands, .. } => operands.iter().collect(),
+            _ => self.expr().map(Expr::loads).unwrap_or_default(),
+        }
+    }
+
+    /// The view that it writes, not counting its bodies.
+    pub fn write(&self) -> Option<&View> {
+        use StmtKind::*;
+        match &self.kind {
+            Copy { destination, .. } | TmaLoad { destination, .. } | TmaStore { destination, .. } => {
+                Some(destination)
+            }
+            Store(view, _) | MmaStore(_, view) => Some(view),
+            _ => None,
+        }
+    }
+
+    pub fn written_buffer(&self) -> Option<Id<Buffer>> {
+        if let StmtKind::Fill(buffer, _) = self.kind {
+            Some(buffer)
+        } else {
+            self.write().map(|view| view.buffer)
+        }
+    }
+
+    /// The buffers that it reads or writes, not counting its bodies.
+    pub fn buffers(&self) -> impl Iterator<Item = Id<Buffer>> {
+        self.reads().into_iter().map(|view| view.buffer).chain(self.written_buffer())
+    }
+
+    pub fn event(&self) -> Option<&EventRef> {
+        match &self.kind {
+            StmtKind::TmaLoad { event, .. } | StmtKind::Wait(event, _) | StmtKind::Trigger(event) => {
+                Some(event)
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Every statement of `body` and of the bodies inside it, in source order.
+pub(crate) fn flatten(body: &[Stmt]) -> Vec<&Stmt> {
+    fn visit<'a>(body: &'a [Stmt], all: &mut Vec<&'a Stmt>) {
+        for stmt in body {
+            all.push(stmt);
+            stmt.bodies().into_iter().for_each(|body| visit(body, all));
+        }
+    }
+    let mut all = Vec::new();
+    visit(body, &mut all);
+    all
+}
+
+/// Replaces each statement that [`flatten`] lists by those that `replace` gives for it.
+pub(crate) fn rewrite(body: &mut Vec<Stmt>, replace: &mut dyn FnMut(Stmt) -> Vec<Stmt>) {
+    for mut stmt in std::mem::take(body) {
+        stmt.bodies_mut().into_iter().for_each(|inner| rewrite(inner, replace));
+        body.extend(replace(stmt));
+    }
+}
+
+/// Visits the statements that [`flatten`] lists.
+pub(crate) fn walk_mut(body: &mut [Stmt], visit: &mut dyn FnMut(&mut Stmt)) {
+    for stmt in body {
+        visit(stmt);
+        stmt.bodies_mut().into_iter().for_each(|body| walk_mut(body, visit));
+    }
+}

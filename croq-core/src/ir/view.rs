@@ -1,0 +1,101 @@
+//! The one representation of every tile, chunk, window and element.
+
+use super::{Buffer, Id};
+use crate::source::Span;
+use crate::sym::{Ranges, Sym};
+
+/// A box inside a buffer. Its element `i` lies at `Σ (start + i) * stride`.
+#[derive(Clone, Debug)]
+pub(crate) struct View {
+    pub buffer: Id<Buffer>,
+    /// Which buffer of an array such as `tiles[4]`; always in range.
+    pub slot: Sym,
+    pub axes: Vec<Axis>,
+    /// Where the statement in hand names it.
+    pub span: Span,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Axis {
+    /// The coordinate in the buffer of the view's index 0.
+    pub start: Sym,
+    pub extent: Sym,
+    pub stride: Sym,
+    /// A coordinate exists only if it is inside all of these half-open ranges. The first is the
+    /// buffer's own; the others are those of enclosing views that this one may stick out of.
+    pub edges: Vec<[Sym; 2]>,
+}
+
+impl View {
+    /// All of a row-major buffer.
+    pub fn whole(buffer: Id<Buffer>, slot: Sym, shape: &[Sym], span: Span) -> View {
+        let axis = |(index, extent): (usize, &Sym)| -> Axis {
+            let stride = Sym::product(&shape[index + 1..]);
+            Axis { start: 0.into(), extent: extent.clone(), stride, edges: vec![[0.into(), extent.clone()]] }
+        };
+        View { buffer, slot, axes: shape.iter().enumerate().map(axis).collect(), span }
+    }
+
+    pub fn shape(&self) -> Vec<Sym> {
+        self.axes.iter().map(|axis| axis.extent.clone()).collect()
+    }
+
+    /// The box of `extents` at `offsets`. What sticks out of `self` does not exist in it.
+    pub fn window(&self, offsets: &[Sym], extents: &[Sym], ranges: &Ranges) -> View {
+        let mut view = self.clone();
+        for ((axis, offset), extent) in view.axes.iter_mut().zip(offsets).zip(extents) {
+            let own = [axis.start.clone(), &axis.start + &axis.extent];
+            let is_inside = || -> bool {
+                ranges.proves_nonnegative(offset) && ranges.proves_at_most(&(offset + extent), &axis.extent)
+            };
+            if !axis.edges.contains(&own) && !is_inside() {
+                axis.edges.push(own);
+            }
+            axis.start = &axis.start + offset;
+            axis.extent = extent.clone();
+        }
+        view
+    }
+
+    /// The element at `indices`, as a view with every extent 1.
+    pub fn element(&self, indices: &[Sym], ranges: &Ranges) -> View {
+        self.window(indices, &vec![1.into(); indices.len()], ranges)
+    }
+
+    /// Where its first element lies in its slot, counted in elements.
+    pub fn offset(&self) -> Sym {
+        self.axes.iter().fold(Sym::default(), |sum, axis| sum + &axis.start * &axis.stride).rejoined()
+    }
+
+    /// Whether all of it is proved to exist.
+    pub fn is_inside(&self, ranges: &Ranges) -> bool {
+        self.axes.iter().all(|axis| axis.risks(ranges).is_empty())
+    }
+
+    /// Every value that decides which elements it covers.
+    pub fn syms(&self) -> impl Iterator<Item = &Sym> {
+        fn of_axis(axis: &Axis) -> impl Iterator<Item = &Sym> {
+            [&axis.start, &axis.extent, &axis.stride].into_iter().chain(axis.edges.iter().flatten())
+        }
+        self.axes.iter().flat_map(of_axis).chain([&self.slot])
+    }
+}
+
+/// An edge that a view is not proved to stay within.
+pub(crate) struct Risk<'a> {
+    pub edge: &'a [Sym; 2],
+    pub may_start_before: bool,
+    pub may_end_after: bool,
+}
+
+impl Axis {
+    pub fn risks(&self, ranges: &Ranges) -> Vec<Risk<'_>> {
+        let end = &self.start + &self.extent;
+        let risks = self.edges.iter().map(|edge| Risk {
+            edge,
+            may_start_before: !ranges.proves_at_most(&edge[0], &self.start),
+            may_end_after: !ranges.proves_at_most(&end, &edge[1]),
+        });
+        risks.filter(|risk| risk.may_start_before || risk.may_end_after).collect()
+    }
+}

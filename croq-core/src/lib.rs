@@ -1,0 +1,95 @@
+//! The Croqtile compiler: source in; CUDA text, a launch plan and diagnostics out.
+//!
+//! This is an internal crate of `croqtile`, with no stable interface of its own.
+//!
+//! Invariant: it never touches Rust tokens, a driver, a file or the environment.
+
+mod check;
+mod code;
+mod diagnostic;
+mod emit;
+mod ir;
+mod lower;
+mod passes;
+pub mod plan;
+mod source;
+mod sym;
+mod syntax;
+mod types;
+
+pub use diagnostic::Diagnostic;
+pub use emit::KERNELS_MARKER;
+pub use source::{Source, Sources, Span};
+pub use syntax::is_directive;
+
+/// How to read a source.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Macros given from outside, as by `-D`. They win over a `#define` of the same name.
+    pub defines: Vec<(String, String)>,
+    /// Pass over whatever is not a `__co__` function, as host C++, instead of reporting it.
+    pub skips_host_code: bool,
+}
+
+/// Supplies the files that `#include "…"` names.
+pub trait Headers {
+    /// The header `name`, as included from the source called `from`, or why it cannot be read.
+    /// One file must always get the same [`Source::name`].
+    fn read(&mut self, name: &str, from: &str) -> Result<Source, String>;
+}
+
+/// One compiled `__co__` function.
+#[derive(Clone, Debug)]
+pub struct Function {
+    /// The lines of its doc comment.
+    pub doc: Vec<String>,
+    /// Its `pub` or `pub(..)`, or nothing.
+    pub visibility: String,
+    /// Its name in the source.
+    pub span: Span,
+    /// Its kernels, with the prelude that they need.
+    pub cuda: String,
+    /// What it does on the host.
+    pub plan: plan::Plan,
+}
+
+/// What became of a source.
+#[derive(Clone, Debug)]
+pub struct Compilation {
+    /// The texts that spans point into.
+    pub sources: Sources,
+    /// The functions that have no errors.
+    pub functions: Vec<Function>,
+    /// The errors of the others.
+    pub errors: Vec<Diagnostic>,
+}
+
+/// Compiles every `__co__` function in `source`.
+pub fn compile(source: Source, options: &Options, headers: &mut dyn Headers) -> Compilation {
+    let (mut sources, mut functions, mut errors) = (Sources::default(), Vec::<Function>::new(), Vec::new());
+    sources.add(source);
+    let parsed = match syntax::preprocess::preprocess(&mut sources, options, headers) {
+        Ok(tokens) => syntax::parse::functions(tokens, options.skips_host_code, &mut errors),
+        Err(error) => return Compilation { sources, functions, errors: vec![error] },
+    };
+    let mut names = std::collections::HashSet::new();
+    for function in parsed {
+        if !names.insert(function.name.text.clone()) {
+            errors.push(Diagnostic::new(
+                function.name.span,
+                format!("there is already a function `{}`", function.name.text),
+            ));
+            continue;
+        }
+        let lowered = check::check(&function, &sources)
+            .and_then(|checked| lower::lower(checked, &sources).map_err(|error| vec![error]));
+        match lowered {
+            Ok((plan, unit)) => {
+                let syntax::ast::Function { doc, visibility, name, .. } = function;
+                functions.push(Function { doc, visibility, span: name.span, cuda: emit::emit(&unit), plan });
+            }
+            Err(own) => errors.extend(own),
+        }
+    }
+    Compilation { sources, functions, errors }
+}

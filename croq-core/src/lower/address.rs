@@ -1,0 +1,153 @@
+//! Where a view lies in memory, and whether it exists there.
+
+use super::{Entity, Lowerer};
+use crate::code::Code;
+use crate::ir::{Axis, BinaryOp, Space, View};
+use crate::sym::Sym;
+
+impl Lowerer<'_> {
+    pub(super) fn space(&self, view: &View) -> Space {
+        self.tables.buffers[view.buffer].space
+    }
+
+    /// The swizzle of its buffer in bytes, or 0.
+    pub(super) fn swizzle(&self, view: &View) -> u32 {
+        self.layout.buffers.get(&view.buffer).map_or(0, |placement| placement.swizzle)
+    }
+
+    pub(super) fn element_bytes(&self, view: &View) -> u32 {
+        self.tables.buffers[view.buffer].element.bytes()
+    }
+
+    /// The elements before the first of `view`, were chunks not permuted within their rows.
+    pub(super) fn unswizzled_offset(&self, view: &View) -> Sym {
+        let (buffer, ranges) = (&self.tables.buffers[view.buffer], &self.tables.ranges);
+        let Some(placement) = self.layout.buffers.get(&view.buffer) else {
+            return &view.slot * Sym::product(&buffer.shape) + view.offset();
+        };
+        let owner = buffer.owner.map(|level| self.instance(level)).unwrap_or_default();
+        let slot_start = (owner * buffer.slots + &view.slot) * placement.pitch;
+        let (row_length, [width, rows]) = (&buffer.shape[buffer.shape.len() - 1], placement.panel);
+        if row_length.is(width.into()) {
+            return slot_start + view.offset();
+        }
+        let (row, column) = ranges.divide(&view.offset(), row_length);
+        let (panel, column) = ranges.divide(&column, &width.into());
+        slot_start + (panel * rows + row) * width + column
+    }
+
+    fn offset(&mut self, view: &View) -> Option<Code> {
+        let (offset, swizzle) = (self.unswizzled_offset(view), self.swizzle(view));
+        if swizzle == 0 {
+            return (!offset.is(0)).then(|| self.index(&offset));
+        }
+        // The pattern repeats every eight rows. Whole repeats stay outside, where they fold.
+        let period = Sym::from(8 * swizzle / self.element_bytes(view));
+        let (repeats, within) = offset.split(&period);
+        let function = format!("swizzle<{swizzle}, {}>", self.tables.buffers[view.buffer].element);
+        let parts = [
+            (!repeats.is(0)).then(|| self.index(&(repeats * period))),
+            (!within.is(0)).then(|| Code::prelude(function, [self.index(&within)])),
+        ];
+        Code::chain(BinaryOp::Add, parts.into_iter().flatten())
+    }
+
+    /// The first element of `view`, unguarded.
+    pub(super) fn element(&mut self, view: &View) -> Code {
+        let offset = self.offset(view).unwrap_or(Code::literal(0));
+        self.name(Entity::Buffer(view.buffer)).at(offset)
+    }
+
+    /// A pointer to the first element of `view`.
+    pub(super) fn pointer(&mut self, view: &View) -> Code {
+        let offset = self.offset(view);
+        self.advance(view, offset)
+    }
+
+    /// The address that TMA takes for `view`. It applies the swizzle itself.
+    pub(super) fn tile_pointer(&mut self, view: &View) -> Code {
+        let offset = Some(self.unswizzled_offset(view))
+            .filter(|offset| !offset.is(0))
+            .map(|offset| self.index(&offset));
+        self.advance(view, offset)
+    }
+
+    fn advance(&self, view: &View, offset: Option<Code>) -> Code {
+        offset
+            .into_iter()
+            .fold(self.name(Entity::Buffer(view.buffer)), |base, offset| base.binary(BinaryOp::Add, offset))
+    }
+
+    /// The test, unless none is needed, that `element` exists. Failing it records a fault.
+    pub(super) fn guard(&mut self, element: &View) -> Option<Code> {
+        let mut tests = Vec::new();
+        for (number, axis) in element.axes.iter().enumerate() {
+            // The innermost view first: that is the one whose extent the source shows.
+            for risk in axis.risks(&self.tables.ranges).into_iter().rev() {
+                let [low, high] = risk.edge;
+                let message = format!(
+                    "index {{0}} is out of bounds for extent {{1}}, on axis {number} of `{}`",
+                    self.sources.excerpt(element.span)
+                );
+                let mut args = self.guard_site(&message, element.span);
+                args.extend([self.index(&(&axis.start - low)), self.index(&(high - low))]);
+                tests.push(Code::prelude("in_bounds", args));
+            }
+        }
+        Code::chain(BinaryOp::And, tests)
+    }
+
+    /// The test, unless none is needed, that the first element along each of `axes` exists.
+    pub(super) fn exists(&mut self, axes: &[Axis]) -> Option<Code> {
+        let mut tests = Vec::new();
+        for axis in axes {
+            for risk in axis.risks(&self.tables.ranges) {
+                let sides = [
+                    (risk.may_start_before, BinaryOp::GreaterEqual, &risk.edge[0]),
+                    (risk.may_end_after, BinaryOp::Less, &risk.edge[1]),
+                ];
+                for (_, op, edge) in sides.into_iter().filter(|side| side.0) {
+                    tests.push(self.index(&axis.start).binary(op, self.index(edge)));
+                }
+            }
+        }
+        Code::chain(BinaryOp::And, tests)
+    }
+
+    /// The element, or zero where it does not exist.
+    pub(super) fn element_or_zero(&mut self, element: &View) -> Code {
+        let (test, zero) =
+            (self.exists(&element.axes), self.zero(self.tables.buffers[element.buffer].element));
+        self.element(element).provided(test, zero)
+    }
+
+    /// Whether each row of `view` can be handled in runs of `length` neighbouring elements, of
+    /// which those that exist come first.
+    pub(super) fn has_runs(&self, view: &View, length: u32) -> bool {
+        let (ranges, last) = (&self.tables.ranges, &view.axes[view.axes.len() - 1]);
+        self.space(view) != Space::Local
+            && (self.swizzle(view) == 0 || ranges.proves_multiple(&last.start, length))
+            && last.risks(ranges).iter().all(|risk| !risk.may_start_before)
+    }
+
+    /// The `length` elements of `view` from `at` along its last axis.
+    pub(super) fn run(&self, view: &View, at: &[Sym], length: u32) -> View {
+        let mut extents = vec![Sym::from(1); at.len()];
+        extents[at.len() - 1] = length.into();
+        view.window(at, &extents, &self.tables.ranges)
+    }
+
+    /// How many elements of `run` exist. It may give more than its length, or less than zero.
+    pub(super) fn run_room(&mut self, run: &View) -> Code {
+        let (last, rows) = run.axes.split_last().expect("a view has an axis");
+        let ranges = &self.tables.ranges;
+        let rooms = last
+            .risks(ranges)
+            .into_iter()
+            .filter(|risk| risk.may_end_after)
+            .map(|risk| &risk.edge[1] - &last.start);
+        let room = rooms.reduce(|a, b| ranges.min(&a, &b)).unwrap_or_else(|| last.extent.clone());
+        let row_exists = self.exists(rows);
+        self.index(&room).provided(row_exists, Code::literal(0))
+    }
+}

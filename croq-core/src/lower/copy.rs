@@ -1,0 +1,116 @@
+//! Copies and fills that a team of threads shares.
+
+use super::Lowerer;
+use crate::code::{Code, Line, Section};
+use crate::diagnostic::Result;
+use crate::ir::{BinaryOp, Buffer, Crew, Expr, Id, Level, Space, View};
+use crate::sym::{Origin, Sym};
+
+/// The widest access of one thread.
+const VECTOR_BYTES: u32 = 16;
+const MAX_UNROLLED_STEPS: i128 = 32;
+
+impl Lowerer<'_> {
+    /// Spreads the points of a grid over the team, neighbours on neighbouring threads.
+    fn spread(
+        &mut self,
+        grid: &[Sym],
+        crew: &Crew,
+        lower: impl FnOnce(&mut Self, Vec<Sym>) -> Result<()>,
+    ) -> Result<()> {
+        let team = crew.workers.groups(crew.team).next().unwrap_or_default();
+        let (size, total) = (Sym::from(team.count()), Sym::product(grid));
+        let position = self.position(crew.team) - team.first() % crew.team.threads();
+        let steps = self.tables.ranges.cdiv(&total, &size);
+        let step = self.tables.ranges.counter("step", Origin::Loop, &steps);
+        let is_unrolled = steps.constant().is_some_and(|steps| steps <= MAX_UNROLLED_STEPS);
+        self.count(step, &steps, is_unrolled, |this| {
+            let is_alone = crew.team == Level::Thread || size.is(1);
+            let rank = if is_alone { Sym::default() } else { this.define_rank(&position, &size) };
+            let mut item = if steps.is(1) { rank } else { &size * step + rank };
+            let is_partial = !this.tables.ranges.proves_less(&item, &total);
+            let test = is_partial.then(|| this.index(&item).binary(BinaryOp::Less, this.index(&total)));
+            this.when(test, |this| {
+                this.tables.ranges.assume(&(&total - &item - 1));
+                let mut point = vec![Sym::default(); grid.len()];
+                for (axis, extent) in grid.iter().enumerate().rev() {
+                    let (outer, own) = if axis == 0 {
+                        (Sym::default(), item)
+                    } else {
+                        this.tables.ranges.divide(&item, extent)
+                    };
+                    point[axis] = this.define_counter(&format!("i{axis}"), &own, extent);
+                    item = outer;
+                }
+                lower(this, point)
+            })
+        })
+    }
+
+    fn define_rank(&mut self, position: &Sym, size: &Sym) -> Sym {
+        if self.tables.ranges.proves_nonnegative(position) && self.tables.ranges.proves_less(position, size) {
+            return position.clone();
+        }
+        self.define_counter("rank", position, size)
+    }
+
+    pub(super) fn copy(&mut self, source: &View, destination: &View, crew: &Crew) -> Result<()> {
+        let mut grid = destination.shape();
+        if grid.iter().any(|extent| extent.is(0)) {
+            return Ok(());
+        }
+        let last = grid.len() - 1;
+        let suits = |length: &u32| -> bool {
+            grid[last].constant().is_none_or(|row| row % i128::from(*length) == 0)
+                && self.has_runs(source, *length)
+                && self.has_runs(destination, *length)
+        };
+        let widest = VECTOR_BYTES / self.element_bytes(source);
+        let length = [widest, widest / 2, widest / 4]
+            .into_iter()
+            .filter(|&length| length > 1)
+            .find(suits)
+            .unwrap_or(1);
+        grid[last] = self.tables.ranges.cdiv(&grid[last], &length.into());
+        self.require(Section::Copies);
+        self.spread(&grid, crew, |this, mut point| {
+            point[last] = &point[last] * length;
+            let (from, to) = (this.run(source, &point, length), this.run(destination, &point, length));
+            if length == 1 {
+                let value = this.element_or_zero(&from);
+                return this.store_if_exists(&to, value);
+            }
+            let is_fetch = [this.space(&from), this.space(&to)] == [Space::Global, Space::Shared];
+            let args = [this.pointer(&to), this.run_room(&to), this.pointer(&from), this.run_room(&from)];
+            this.call(format_args!("{}<{length}>", if is_fetch { "fetch" } else { "copy" }), args);
+            Ok(())
+        })
+    }
+
+    pub(super) fn store_if_exists(&mut self, element: &View, value: Code) -> Result<()> {
+        let test = self.exists(&element.axes);
+        self.when(test, |this| {
+            let target = this.element(element);
+            this.lines.push(Line::Assign(target, value));
+            Ok(())
+        })
+    }
+
+    /// The order of the elements does not matter, so this takes a slot as flat whatever its layout.
+    pub(super) fn fill(&mut self, id: Id<Buffer>, value: &Expr, crew: &Crew) -> Result<()> {
+        let buffer = &self.tables.buffers[id];
+        let pitch = self
+            .layout
+            .buffers
+            .get(&id)
+            .map_or_else(|| Sym::product(&buffer.shape), |placement| placement.pitch.into());
+        self.spread(&[pitch * buffer.slots], crew, |this, point| {
+            let line = Line::Assign(
+                this.name(super::Entity::Buffer(id)).at(this.index(&point[0])),
+                this.expr(value),
+            );
+            this.lines.push(line);
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,154 @@
+//! Indices and scalar expressions.
+
+use super::{Entity, Lowerer};
+use crate::code::{Code, Section};
+use crate::ir::{BinaryOp, Expr, ExprKind};
+use crate::sym::{Atom, Op, Origin, Sym, Term};
+use crate::types::Type;
+
+impl Lowerer<'_> {
+    pub(super) fn index(&mut self, sym: &Sym) -> Code {
+        self.peak.note(&self.tables.ranges, sym);
+        self.sum(sym)
+    }
+
+    fn sum(&self, sym: &Sym) -> Code {
+        // Offsets read best, and cost least, as `(row * 64 + i) * N + j`.
+        let is_stride = |atom: &&Atom| -> bool {
+            matches!(atom, Atom::Var(var) if *self.tables.ranges.origin(*var) == Origin::Host)
+                && sym.terms().iter().filter(|term| term.factors.contains(atom)).count() > 1
+        };
+        let (mut total, mut rest) = (None, sym.clone());
+        if let Some(stride) = sym.atoms().filter(is_stride).max() {
+            let row;
+            (row, rest) = sym.split(&stride.clone().into());
+            total = Some(self.sum(&row).binary(BinaryOp::Multiply, self.atom(stride)));
+        }
+        for term in rest.reading_order() {
+            let (product, is_negative) = (self.product(term), term.coefficient < 0);
+            total = Some(match total {
+                Some(total) => {
+                    total.binary(if is_negative { BinaryOp::Subtract } else { BinaryOp::Add }, product)
+                }
+                None if is_negative => Code::Unary(crate::ir::UnaryOp::Negate, product.into()),
+                None => product,
+            });
+        }
+        total.unwrap_or(Code::literal(0))
+    }
+
+    /// `term` without its sign.
+    fn product(&self, term: &Term) -> Code {
+        let size = term.coefficient.unsigned_abs();
+        let mut atoms: Vec<&Atom> = term.factors.iter().collect();
+        atoms.sort_by_key(|atom| self.tables.ranges.is_host(&(*atom).clone().into()));
+        let factors =
+            atoms.into_iter().map(|atom| self.atom(atom)).chain((size != 1).then(|| Code::literal(size)));
+        Code::chain(BinaryOp::Multiply, factors).unwrap_or(Code::literal(1))
+    }
+
+    fn atom(&self, atom: &Atom) -> Code {
+        let (op, [a, b]) = match atom {
+            Atom::Var(var) => return self.name(Entity::Var(*var)),
+            Atom::Op(op, operands) => (op, [self.sum(&operands[0]), self.sum(&operands[1])]),
+        };
+        match op {
+            Op::Div => a.binary(BinaryOp::Divide, b),
+            Op::Mod => a.binary(BinaryOp::Remainder, b),
+            Op::Min => Code::prelude("min<index_t>", [a, b]),
+            Op::Max => Code::prelude("max<index_t>", [a, b]),
+        }
+    }
+
+    pub(super) fn type_name(&mut self, ty: Type) -> &'static str {
+        if ty.is_narrow_float() {
+            self.require(Section::NarrowFloats);
+        }
+        ty.name()
+    }
+
+    pub(super) fn zero(&mut self, ty: Type) -> Code {
+        Code::Call(self.type_name(ty).to_string(), Vec::new())
+    }
+
+    pub(super) fn convert(&mut self, value: Code, from: Type, to: Type) -> Code {
+        let name = self.type_name(to);
+        if from.is_float() && !to.is_float() && to != Type::Bool {
+            return Code::prelude(format_args!("saturate<{name}>"), [value]);
+        }
+        Code::Call(name.to_string(), vec![value])
+    }
+
+    pub(super) fn expr(&mut self, expr: &Expr) -> Code {
+        let value = match &expr.kind {
+            ExprKind::Index(sym) => return self.index(sym),
+            ExprKind::Int(value) => return integer(*value, expr.ty),
+            ExprKind::Float(value) => return float(*value, expr.ty),
+            ExprKind::Scalar(id) => return self.name(Entity::Scalar(*id)),
+            ExprKind::Load(element) => {
+                let (test, zero) = (self.guard(element), self.zero(expr.ty));
+                return self.element(element).provided(test, zero);
+            }
+            ExprKind::Convert(operand) => {
+                let value = self.expr(operand);
+                return self.convert(value, operand.ty, expr.ty);
+            }
+            ExprKind::Select(operands) => {
+                let [test, yes, no] = &**operands;
+                return Code::Select(
+                    [self.expr(test), self.expr_if(test, true, yes), self.expr_if(test, false, no)].into(),
+                );
+            }
+            ExprKind::Call(function, args) => {
+                let ty = self.type_name(args[0].ty);
+                return Code::prelude(
+                    format_args!("{function}<{ty}>"),
+                    args.iter().map(|arg| self.expr(arg)).collect::<Vec<Code>>(),
+                );
+            }
+            ExprKind::Unary(op, operand) => Code::Unary(*op, self.expr(operand).into()),
+            ExprKind::Binary(op, operands) => {
+                let [left, right] = &**operands;
+                let right = if op.is_logical() {
+                    self.expr_if(left, *op == BinaryOp::And, right)
+                } else {
+                    self.expr(right)
+                };
+                self.expr(left).binary(*op, right)
+            }
+        };
+        if expr.ty.is_narrow_float() { self.convert(value, Type::F32, expr.ty) } else { value }
+    }
+
+    /// An operand that is evaluated only if `test` is `truth`.
+    fn expr_if(&mut self, test: &Expr, truth: bool, operand: &Expr) -> Code {
+        let mark = self.tables.ranges.mark();
+        test.assume(truth, &mut self.tables.ranges);
+        let code = self.expr(operand);
+        self.tables.ranges.forget(mark);
+        code
+    }
+}
+
+fn integer(value: i128, ty: Type) -> Code {
+    match ty {
+        Type::Bool => Code::literal(value != 0),
+        Type::U32 => Code::literal(format_args!("{value}u")),
+        Type::U64 => Code::literal(format_args!("{value}ull")),
+        _ => Code::Call(ty.name().to_string(), vec![Code::literal(value)]),
+    }
+}
+
+fn float(value: f64, ty: Type) -> Code {
+    let (size, suffix) = if ty == Type::F32 {
+        (format!("{:?}", value.abs() as f32), "f")
+    } else {
+        (format!("{:?}", value.abs()), "")
+    };
+    let size = if size == "inf" {
+        Code::prelude(format_args!("infinity<{ty}>"), [])
+    } else {
+        Code::Literal(size + suffix)
+    };
+    if value.is_sign_negative() { Code::Unary(crate::ir::UnaryOp::Negate, size.into()) } else { size }
+}

@@ -1,0 +1,148 @@
+//! The host's part of a function, as a plan.
+
+use std::collections::BTreeMap;
+
+use super::{Output, kernel};
+use crate::code::Unit;
+use crate::diagnostic::Result;
+use crate::ir::{Function, Param, Requirement, Space, Tables};
+use crate::passes;
+use crate::plan::{self, Formula, Plan, Step, Target};
+use crate::source::Sources;
+use crate::sym::{Atom, Op, Ranges, Sym, Var};
+use crate::types::Type;
+
+/// The oldest GPUs that current releases of NVRTC compile for.
+const OLDEST_CAPABILITY: u32 = 75;
+
+pub(crate) fn lower(function: Function, sources: &Sources) -> Result<(Plan, Unit)> {
+    let Function { name, params, result, requirements, launches, mut tables } = function;
+    let plan = Plan {
+        name,
+        target: Target { least: OLDEST_CAPABILITY, is_exact: false, reason: "croqtile".to_string() },
+        values: Vec::new(),
+        params: Vec::new(),
+        tensors: Vec::new(),
+        result: None,
+        requirements: Vec::new(),
+        launches: Vec::new(),
+        guards: Vec::new(),
+    };
+    let mut output =
+        Output { plan, unit: Unit::default(), values: BTreeMap::new(), tensors: BTreeMap::new() };
+    output.bind_values(&params, &tables);
+    output.describe_arguments(&params, &tables);
+    output.plan.result = result.map(|id| output.tensors[&id]);
+    output.plan.requirements = output.requirements(&requirements, &tables.ranges, sources);
+    for mut launch in launches {
+        let layout = passes::run(&mut launch, &mut tables)?;
+        kernel::lower(&launch, layout, &params, &mut tables, &mut output, sources)?;
+    }
+    Ok((output.plan, output.unit))
+}
+
+impl Output {
+    /// An `int` argument supplies itself, and the first axis that has an extent's name supplies that.
+    fn bind_values(&mut self, params: &[Param], tables: &Tables) {
+        let mut suppliers: Vec<(Var, usize, Option<usize>)> = Vec::new();
+        for (index, param) in params.iter().enumerate() {
+            match *param {
+                Param::Index(var) => suppliers.push((var, index, None)),
+                Param::Tensor(id) => {
+                    for (axis, extent) in tables.buffers[id].shape.iter().enumerate() {
+                        if let Some(Atom::Var(var)) = extent.as_atom() {
+                            suppliers.push((*var, index, Some(axis)));
+                        }
+                    }
+                }
+                Param::Scalar(_) => {}
+            }
+        }
+        suppliers.sort_by_key(|(var, _, axis)| (*var, axis.is_some()));
+        suppliers.dedup_by_key(|(var, _, _)| *var);
+        for (var, param, axis) in suppliers {
+            self.values.insert(var, self.plan.values.len());
+            self.plan.values.push(plan::Value { name: tables.ranges.name(var).to_string(), param, axis });
+        }
+    }
+
+    fn describe_arguments(&mut self, params: &[Param], tables: &Tables) {
+        // Parameters are declared first, so they come first here too.
+        for (id, buffer) in tables.buffers.iter().filter(|(_, buffer)| buffer.space == Space::Global) {
+            self.tensors.insert(id, self.plan.tensors.len());
+            let shape = buffer.shape.iter().map(|extent| self.formula(extent, &tables.ranges)).collect();
+            let shape_text = tables.ranges.show_shape(&buffer.shape);
+            self.plan.tensors.push(plan::Tensor {
+                name: buffer.name.clone(),
+                element: buffer.element,
+                shape,
+                shape_text,
+                is_mutable: buffer.is_written,
+            });
+        }
+        let describe = |param: &Param| -> plan::Param {
+            match *param {
+                Param::Tensor(id) => plan::Param::Tensor(self.tensors[&id]),
+                Param::Index(var) => plan::Param::Scalar(tables.ranges.name(var).to_string(), Type::S32),
+                Param::Scalar(id) => {
+                    plan::Param::Scalar(tables.scalars[id].name.clone(), tables.scalars[id].ty)
+                }
+            }
+        };
+        self.plan.params = params.iter().map(describe).collect();
+    }
+
+    pub(super) fn requirements(
+        &self,
+        requirements: &[Requirement],
+        ranges: &Ranges,
+        sources: &Sources,
+    ) -> Vec<plan::Requirement> {
+        let planned = |requirement: &Requirement| -> plan::Requirement {
+            let sides = [&requirement.left, &requirement.right].map(|side| self.formula(side, ranges));
+            plan::Requirement {
+                sides,
+                relation: requirement.relation,
+                message: format!("{}: {}", sources.place(requirement.span), requirement.message),
+            }
+        };
+        requirements.iter().map(planned).collect()
+    }
+
+    /// `sym` must be one that the host knows.
+    pub(super) fn formula(&self, sym: &Sym, ranges: &Ranges) -> Formula {
+        let mut steps = Vec::new();
+        self.push_steps(&ranges.expand(sym), &mut steps);
+        Formula(steps)
+    }
+
+    fn push_steps(&self, sym: &Sym, steps: &mut Vec<Step>) {
+        if sym.is(0) {
+            steps.push(Step::Constant(0));
+        }
+        for (position, term) in sym.terms().iter().enumerate() {
+            let is_scaled = term.coefficient != 1 || term.factors.is_empty();
+            match i64::try_from(term.coefficient) {
+                Ok(coefficient) => steps.extend(is_scaled.then_some(Step::Constant(coefficient))),
+                // This overflows when it is evaluated, as it should.
+                Err(_) => steps.extend([Step::Constant(i64::MAX), Step::Constant(2), Step::Multiply]),
+            }
+            for (position, atom) in term.factors.iter().enumerate() {
+                match atom {
+                    Atom::Var(var) => steps.push(Step::Value(self.values[var])),
+                    Atom::Op(op, operands) => {
+                        operands.iter().for_each(|operand| self.push_steps(operand, steps));
+                        steps.push(match op {
+                            Op::Div => Step::Divide,
+                            Op::Mod => Step::Remainder,
+                            Op::Min => Step::Min,
+                            Op::Max => Step::Max,
+                        });
+                    }
+                }
+                steps.extend((is_scaled || position > 0).then_some(Step::Multiply));
+            }
+            steps.extend((position > 0).then_some(Step::Add));
+        }
+    }
+}

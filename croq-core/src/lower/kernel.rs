@@ -1,0 +1,192 @@
+//! One launch as a `__global__` function: its parameters and what runs before its statements.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::names::Names;
+use super::prune::prune;
+use super::{Entity, Lowerer, Output};
+use crate::code::{Code, Kernel, Line, Section};
+use crate::diagnostic::Result;
+use crate::ir::{BinaryOp, Launch, Param, Space, Tables, flatten};
+use crate::passes::Layout;
+use crate::plan::{self, Arg};
+use crate::source::Sources;
+use crate::sym::{Origin, Peak, Sym, Var};
+
+pub(super) fn lower(
+    launch: &Launch,
+    layout: Layout,
+    params: &[Param],
+    tables: &mut Tables,
+    output: &mut Output,
+    sources: &Sources,
+) -> Result<()> {
+    let mut special = |name: &str, stride: u32, count: u32| -> Var {
+        tables.ranges.counter(name, Origin::Thread { stride, count }, &count.into())
+    };
+    let own = [
+        special("thread", 1, launch.threads),
+        special("warp", 32, launch.threads.div_ceil(32)),
+        special("lane", 1, 32),
+    ];
+    let [thread, warp, lane] = own.map(Sym::from);
+    let (names, peak) = (Names::new(), Peak::default());
+    let mut lowerer = Lowerer {
+        sources,
+        tables,
+        layout,
+        output,
+        names,
+        params: Vec::new(),
+        lines: Vec::new(),
+        peak,
+        thread,
+        warp,
+        lane,
+    };
+    let mut body = lowerer.scoped(|this| {
+        launch
+            .requirements
+            .iter()
+            .for_each(|requirement| requirement.test().assume(true, &mut this.tables.ranges));
+        this.declare_params(params);
+        this.define_thread(own, launch.threads);
+        this.define_block(&launch.grid);
+        this.define_shared()?;
+        this.stmts(&launch.body)
+    })?;
+    let mut used = HashSet::new();
+    prune(&mut body, &mut used);
+    lowerer.finish(launch, body, &used);
+    Ok(())
+}
+
+impl Lowerer<'_> {
+    fn declare_param(&mut self, arg: Arg, entity: Entity, ty: String, wanted: &str) {
+        let name = self.names.bind(entity, wanted);
+        self.params.push((arg, ty, name));
+    }
+
+    fn declare_params(&mut self, params: &[Param]) {
+        for (id, index) in self.output.tensors.clone() {
+            let (element, buffer) =
+                (self.type_name(self.tables.buffers[id].element), &self.tables.buffers[id]);
+            // The borrow checker keeps a tensor that is written from being any other argument.
+            let ty = if buffer.is_written {
+                format!("{element}*")
+            } else {
+                format!("const {element}* __restrict__")
+            };
+            self.declare_param(Arg::Tensor(index), Entity::Buffer(id), ty, &buffer.name.clone());
+        }
+        for (var, index) in self.output.values.clone() {
+            let name = self.tables.ranges.name(var).to_string();
+            self.declare_param(Arg::Value(index), Entity::Var(var), "index_t".to_string(), &name);
+        }
+        for (index, param) in params.iter().enumerate() {
+            if let Param::Scalar(id) = *param {
+                let (ty, name) =
+                    (self.type_name(self.tables.scalars[id].ty), self.tables.scalars[id].name.clone());
+                self.declare_param(Arg::Scalar(index), Entity::Scalar(id), ty.to_string(), &name);
+            }
+        }
+        self.declare_param(Arg::Faults, Entity::Faults, "croq::Faults".to_string(), "faults");
+    }
+
+    fn define_thread(&mut self, [thread, warp, lane]: [Var; 3], threads: u32) {
+        self.define_var(thread, Code::literal("threadIdx.x"));
+        let split = |op: BinaryOp| -> Code { self.name(Entity::Var(thread)).binary(op, Code::literal(32)) };
+        let values = [
+            if threads % 32 == 0 { Code::prelude("warp_index", []) } else { split(BinaryOp::Divide) },
+            split(BinaryOp::Remainder),
+        ];
+        [warp, lane].into_iter().zip(values).for_each(|(var, value)| self.define_var(var, value));
+    }
+
+    fn define_block(&mut self, grid: &[(Var, Sym)]) {
+        let bounds: Vec<Code> =
+            grid.iter().map(|(_, bound)| self.index(&self.tables.ranges.expand(bound))).collect();
+        for (axis, (var, bound)) in grid.iter().enumerate() {
+            let value = if grid.len() == 1 {
+                Code::literal("blockIdx.x")
+            } else {
+                Code::prelude(format_args!("block_index<{axis}>"), &bounds[..2])
+            };
+            self.define_var(*var, value);
+            self.tables.ranges.assume(&(bound - 1));
+        }
+    }
+
+    fn define_shared(&mut self) -> Result<()> {
+        for (id, placement) in self.layout.buffers.clone() {
+            let (element, name) =
+                (self.type_name(self.tables.buffers[id].element), self.tables.buffers[id].name.clone());
+            let pointer =
+                Code::prelude(format_args!("shared_at<{element}>"), [Code::literal(placement.offset)]);
+            self.define(Entity::Buffer(id), &name, format!("{element}* const"), pointer);
+        }
+        let mut setup = Vec::new();
+        for (id, offset) in self.layout.events.clone() {
+            self.require(Section::Events);
+            let event = &self.tables.events[id];
+            let (name, arrivals, phases) =
+                (event.name.clone(), event.arrivals.clone(), if event.is_ready { "~0u" } else { "0" });
+            self.define(
+                Entity::Event(id),
+                &name,
+                "croq::Event* const",
+                Code::prelude("shared_at<croq::Event>", [Code::literal(offset)]),
+            );
+            self.define(Entity::Phases(id), &format!("{name}_phases"), "u32", Code::literal(phases));
+            let mut first = 0;
+            for alike in arrivals.chunk_by(|a, b| a == b) {
+                let slots = self.name(Entity::Event(id));
+                let slots =
+                    if first == 0 { slots } else { slots.binary(BinaryOp::Add, Code::literal(first)) };
+                setup.push(Line::Do(Code::prelude(
+                    format_args!("init_events<{}>", alike.len()),
+                    [slots, Code::literal(alike[0])],
+                )));
+                first += alike.len();
+            }
+        }
+        if !setup.is_empty() {
+            let is_first = self.index(&self.thread.clone()).binary(BinaryOp::Equal, Code::literal(0));
+            self.lines.extend([
+                Line::If(is_first, setup, Vec::new()),
+                Line::Do(Code::Call("__syncthreads".to_string(), Vec::new())),
+            ]);
+        }
+        Ok(())
+    }
+
+    /// Adds the kernel to the text and its launch to the plan.
+    fn finish(mut self, launch: &Launch, body: Vec<Line>, used: &HashSet<String>) {
+        self.params.retain(|(_, _, name)| used.contains(name));
+        self.params.sort_by_key(|(arg, _, _)| !matches!(arg, Arg::TensorMap(_)));
+        let (ranges, output) = (&self.tables.ranges, self.output);
+        let name = match output.plan.launches.len() {
+            0 => format!("{}_kernel", output.plan.name),
+            earlier => format!("{}_kernel_{}", output.plan.name, earlier + 1),
+        };
+        let written = flatten(&launch.body).into_iter().filter_map(|stmt| stmt.written_buffer());
+        let outputs: BTreeSet<usize> = written
+            .filter(|&id| self.tables.buffers[id].space == Space::Global)
+            .map(|id| output.tensors[&id])
+            .collect();
+        let planned = plan::Launch {
+            entry: name.clone(),
+            grid: launch.grid.iter().map(|(_, bound)| output.formula(bound, ranges)).collect(),
+            threads: launch.threads,
+            shared_bytes: self.layout.shared_bytes,
+            local_bytes: self.layout.local_bytes,
+            peak: output.formula(&self.peak.formula(), ranges),
+            outputs: outputs.into_iter().collect(),
+            requirements: output.requirements(&launch.requirements, ranges, self.sources),
+            args: self.params.iter().map(|(arg, _, _)| arg.clone()).collect(),
+        };
+        output.plan.launches.push(planned);
+        let params = self.params.into_iter().map(|(_, ty, name)| (ty, name)).collect();
+        output.unit.kernels.push(Kernel { name, threads: launch.threads, params, body });
+    }
+}

@@ -1,0 +1,260 @@
+//! `mma.sync` and WGMMA.
+//!
+//! Both keep an accumulator as 16x8 pieces, one warp each: a lane has two neighbouring columns of
+//! row `lane / 4`, then the same of the row 8 below. A WGMMA's 64 rows are four warps' pieces.
+//! A fragment is one register per 8x8 block, ordered by row of M or N, then along K.
+
+use super::{Entity, Lowerer};
+use crate::code::{Code, Instruction, Line, Section};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::ir::{Accumulator, BinaryOp, Fragment, Id, Level, MmaTile, OperandRole, Space, View};
+use crate::sym::Sym;
+use crate::types::Type;
+
+/// K of one instruction.
+const DEPTH: u32 = 16;
+
+/// `[outer, k]` as a view's coordinates, or the reverse.
+fn oriented<T>([outer, k]: [T; 2], is_transposed: bool) -> [T; 2] {
+    if is_transposed { [k, outer] } else { [outer, k] }
+}
+
+impl Lowerer<'_> {
+    pub(super) fn accumulator(&self, id: Id<Accumulator>) -> (Type, MmaTile) {
+        let accumulator = &self.tables.accumulators[id];
+        accumulator.element.zip(accumulator.tile).expect("the checker gave it a type and a shape")
+    }
+
+    /// Its extents along M or N and along K, and how it is used.
+    fn fragment(&self, id: Id<Fragment>) -> ([u32; 2], OperandRole) {
+        let fragment = &self.tables.fragments[id];
+        let role = fragment.role.expect("the checker gave it a role");
+        (oriented(fragment.shape, role.is_transposed), role)
+    }
+
+    pub(super) fn declare_accumulator(&mut self, id: Id<Accumulator>) {
+        self.require(Section::NarrowFloats);
+        self.require(Section::Mma);
+        let (element, tile) = self.accumulator(id);
+        let name = self.names.bind(Entity::Accumulator(id), &self.tables.accumulators[id].name);
+        let ty =
+            format!("croq::Accumulator<{element}, {}>", tile.rows * tile.columns / tile.holder.threads());
+        self.lines.push(Line::Define { ty, name, suffix: String::new(), value: None });
+    }
+
+    /// The registers of an accumulator from its element `first`.
+    fn registers(&mut self, id: Id<Accumulator>, first: &Sym) -> Code {
+        Code::Method(self.name(Entity::Accumulator(id)).into(), "from", vec![self.index(first)])
+    }
+
+    /// Whether `ldmatrix` and `stmatrix` can reach `view`: they move aligned rows of eight.
+    fn has_matrices(&self, view: &View) -> bool {
+        let ranges = &self.tables.ranges;
+        self.space(view) == Space::Shared
+            && self.element_bytes(view) == 2
+            && view.is_inside(ranges)
+            && ranges.proves_multiple(&view.axes[0].stride, 8)
+            && ranges.proves_multiple(&view.axes[1].start, 8)
+    }
+
+    pub(super) fn mma_load(&mut self, id: Id<Fragment>, view: &View) -> Result<()> {
+        let ([outer, depth], role) = self.fragment(id);
+        let (rows, pitch) = (outer / 8, depth / 8);
+        let name = self.names.bind(Entity::Fragment(id), &self.tables.fragments[id].name);
+        self.lines.push(Line::Define {
+            ty: "u32".to_string(),
+            name,
+            suffix: format!("[{}]", rows * pitch),
+            value: None,
+        });
+        let register = |this: &mut Self, row: &Sym, k: &Sym| -> Code {
+            this.name(Entity::Fragment(id)).at(this.index(&(row * pitch + k)))
+        };
+        if !self.has_matrices(view) {
+            let (group, pair) = self.tables.ranges.divide(&self.lane, &4.into());
+            return self.repeat("row", rows, |this, row| {
+                this.repeat("k", pitch, |this, k| {
+                    let halves = [0, 1].map(|half| {
+                        let at = oriented([&row * 8 + &group, &k * 8 + &pair * 2 + half], role.is_transposed);
+                        this.element_or_zero(&view.element(&at, &this.tables.ranges))
+                    });
+                    let line = Line::Assign(register(this, &row, &k), Code::prelude("join", halves));
+                    this.lines.push(line);
+                    Ok(())
+                })
+            });
+        }
+        // One instruction loads two rows of blocks if it can, in the order that the MMA takes them.
+        let height: u32 = if rows % 2 == 0 { 2 } else { 1 };
+        let place = |this: &Self, block: &Sym| -> (Sym, Sym) {
+            let (major, minor) = this.tables.ranges.divide(block, &2.into());
+            if role.is_b || height == 1 { (major, minor) } else { (minor, major) }
+        };
+        let (block, line) =
+            self.tables.ranges.divide(&self.tables.ranges.rem(&self.lane, &(16 * height).into()), &8.into());
+        self.repeat("row", rows / height, |this, row| {
+            this.repeat("k", pitch / 2, |this, k| {
+                let (row, k, (own_row, own_k)) = (row * height, k * 2, place(this, &block));
+                let [first, second] = oriented([(&row + own_row) * 8, (&k + own_k) * 8], role.is_transposed);
+                let mut args =
+                    vec![this.pointer(&view.element(&[first + line, second], &this.tables.ranges))];
+                for block in 0..2 * height {
+                    let (down, along) = place(this, &block.into());
+                    args.push(register(this, &(&row + down), &(&k + along)));
+                }
+                this.call(format_args!("load_matrices<{}>", role.is_transposed), args);
+                Ok(())
+            })
+        })
+    }
+
+    fn instruction(&mut self, instruction: Instruction, args: impl Into<Vec<Code>>) {
+        self.output.unit.instructions.insert(instruction);
+        self.call(instruction.name(), args);
+    }
+
+    pub(super) fn mma_sync(&mut self, id: Id<Accumulator>, [a, b]: [Id<Fragment>; 2]) -> Result<()> {
+        let ((sum, tile), ([_, depth], _)) = (self.accumulator(id), self.fragment(a));
+        let instruction = Instruction {
+            holder: tile.holder,
+            columns: 8,
+            sum,
+            operand: self.tables.fragments[a].element,
+            transposed: [false; 2],
+        };
+        self.repeat("k", depth / DEPTH, |this, k| {
+            this.repeat("m", tile.rows / 16, |this, m| {
+                this.repeat("n", tile.columns / 8, |this, n| {
+                    let mut args = vec![this.registers(id, &((&m * (tile.columns / 8) + &n) * 4))];
+                    // The eight rows of each operand register, two registers along K from there.
+                    for (fragment, row) in [(a, &m * 2), (a, &m * 2 + 1), (b, n)] {
+                        args.push(
+                            this.name(Entity::Fragment(fragment))
+                                .binary(BinaryOp::Add, this.index(&(row * (depth / 8) + &k * 2))),
+                        );
+                    }
+                    this.instruction(instruction, args);
+                    Ok(())
+                })
+            })
+        })
+    }
+
+    pub(super) fn wgmma(
+        &mut self,
+        id: Id<Accumulator>,
+        operands: &[View; 2],
+        transposed: [bool; 2],
+    ) -> Result<()> {
+        self.require(Section::Wgmma);
+        let (sum, tile) = self.accumulator(id);
+        let operand = self.tables.buffers[operands[0].buffer].element;
+        let instruction =
+            Instruction { holder: tile.holder, columns: tile.columns, sum, operand, transposed };
+        let depth = self
+            .tables
+            .ranges
+            .expand(&operands[0].axes[usize::from(!transposed[0])].extent)
+            .constant()
+            .unwrap_or(0) as u32;
+        self.repeat("k", depth / DEPTH, |this, k| {
+            this.repeat("m", tile.rows / 64, |this, m| {
+                let a = this.descriptor(&operands[0], [&m * 64, &k * DEPTH], transposed[0])?;
+                let b = this.descriptor(&operands[1], [0.into(), &k * DEPTH], transposed[1])?;
+                let sums = this.registers(id, &(m * (tile.columns / 2)));
+                this.instruction(instruction, [sums, a, b]);
+                Ok(())
+            })
+        })
+    }
+
+    /// How WGMMA finds the part of `view` that starts at `[outer, k]`.
+    fn descriptor(&mut self, view: &View, at: [Sym; 2], is_transposed: bool) -> Result<Code> {
+        self.require_inside(view, "WGMMA")?;
+        let (placement, ranges) = (self.layout.buffers[&view.buffer], &self.tables.ranges);
+        let [width, rows] = placement.panel;
+        if placement.swizzle == 0 || rows % 8 != 0 {
+            return Err(Diagnostic::new(
+                view.span,
+                format!(
+                    "WGMMA reads swizzled tiles, and `{}` cannot be swizzled",
+                    self.tables.buffers[view.buffer].name
+                ),
+            )
+            .help("give it a multiple of 8 rows and of 16 columns, and no `.swiz<0>`"));
+        }
+        let column_step = if is_transposed { width } else { DEPTH };
+        if !ranges.proves_multiple(&view.axes[0].start, 8)
+            || !ranges.proves_multiple(&view.axes[1].start, column_step)
+        {
+            return Err(Diagnostic::new(
+                view.span,
+                format!(
+                    "WGMMA needs this tile to start on a multiple of 8 rows and of {column_step} columns"
+                ),
+            ));
+        }
+        let corner = view.element(&oriented(at, is_transposed), ranges);
+        // One instruction spans several panels only along M or N, so only when it is transposed.
+        let panel_bytes = if is_transposed { rows * placement.swizzle } else { 16 };
+        let chunks = ranges.div(&self.unswizzled_offset(&corner), &(16 / self.element_bytes(view)).into());
+        let args = [self.name(Entity::Buffer(view.buffer)), self.index(&chunks)];
+        Ok(Code::prelude(format_args!("descriptor<{}, {panel_bytes}>", placement.swizzle), args))
+    }
+
+    pub(super) fn mma_store(&mut self, id: Id<Accumulator>, view: &View) -> Result<()> {
+        let (tile, element) = (self.accumulator(id).1, self.tables.buffers[view.buffer].element);
+        let (ranges, height) = (&self.tables.ranges, tile.holder.threads() / 2);
+        let warp_row = ranges.rem(&self.warp, &(height / 16).into()) * 16;
+        let value = |this: &mut Self, index: Sym| -> Code {
+            this.name(Entity::Accumulator(id)).at(this.index(&index))
+        };
+        // `stmatrix` came with WGMMA.
+        if tile.holder == Level::Warpgroup
+            && tile.columns % 16 == 0
+            && element.is_float()
+            && self.has_matrices(view)
+        {
+            let (half, row) = ranges.divide(&self.lane, &16.into());
+            return self.repeat("m", tile.rows / height, |this, m| {
+                this.repeat("n", tile.columns / 16, |this, n| {
+                    let corner = view
+                        .element(&[&m * height + warp_row + row, &n * 16 + half * 8], &this.tables.ranges);
+                    let args = [
+                        this.pointer(&corner),
+                        this.name(Entity::Accumulator(id)),
+                        this.index(&(m * (tile.columns / 2) + n * 8)),
+                    ];
+                    this.call("store_matrices", args);
+                    Ok(())
+                })
+            });
+        }
+        let ((row, pair), has_pairs) = (ranges.divide(&self.lane, &4.into()), self.has_runs(view, 2));
+        self.repeat("m", tile.rows / height, |this, m| {
+            this.repeat("n", tile.columns / 8, |this, n| {
+                this.repeat("lower", 2, |this, lower| {
+                    let (row, column) = (&m * height + warp_row + &lower * 8 + row, &n * 8 + pair * 2);
+                    let first = m * (tile.columns / 2) + n * 4 + lower * 2;
+                    let values = [0, 1].map(|offset| {
+                        let sum = value(this, &first + offset);
+                        if element == Type::F32 { sum } else { this.convert(sum, Type::F32, element) }
+                    });
+                    if has_pairs {
+                        let run = this.run(view, &[row, column], 2);
+                        let args: Vec<Code> =
+                            [this.pointer(&run), this.run_room(&run)].into_iter().chain(values).collect();
+                        this.call("store_pair", args);
+                        return Ok(());
+                    }
+                    values.into_iter().zip(0..).try_for_each(|(value, offset): (Code, u32)| {
+                        this.store_if_exists(
+                            &view.element(&[row.clone(), &column + offset], &this.tables.ranges),
+                            value,
+                        )
+                    })
+                })
+            })
+        })
+    }
+}

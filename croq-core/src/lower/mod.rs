@@ -1,0 +1,221 @@
+//! IR to C++ and to the launch plan. Copies and MMAs become loops over prelude calls, views become
+//! addresses, and every bound that is not proved becomes a clip or a guard.
+
+mod address;
+mod copy;
+mod expr;
+mod host;
+mod kernel;
+mod mma;
+mod names;
+mod prune;
+mod stmt;
+mod tma;
+
+use std::collections::BTreeMap;
+
+pub(crate) use host::lower;
+use names::Names;
+
+use crate::code::{Code, Line, Section, Unit};
+use crate::diagnostic::Result;
+use crate::ir::{Accumulator, BinaryOp, Buffer, Event, Fragment, Id, Level, Scalar, Tables, Threads};
+use crate::passes::Layout;
+use crate::plan::{Arg, Plan, Target};
+use crate::source::{Sources, Span};
+use crate::sym::{Origin, Peak, Sym, Var};
+
+/// Anything that has a name in the generated kernel.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Entity {
+    Var(Var),
+    Scalar(Id<Scalar>),
+    Buffer(Id<Buffer>),
+    Event(Id<Event>),
+    /// A thread's count of the phases of an event.
+    Phases(Id<Event>),
+    Accumulator(Id<Accumulator>),
+    Fragment(Id<Fragment>),
+    Faults,
+}
+
+/// What the launches of one function add to.
+struct Output {
+    plan: Plan,
+    unit: Unit,
+    /// The index in the plan of each host variable, and of each global buffer.
+    values: BTreeMap<Var, usize>,
+    tensors: BTreeMap<Id<Buffer>, usize>,
+}
+
+/// The state of lowering one launch.
+struct Lowerer<'a> {
+    sources: &'a Sources,
+    tables: &'a mut Tables,
+    layout: Layout,
+    output: &'a mut Output,
+    names: Names<Entity>,
+    /// The parameters that the kernel may use, with their types and names.
+    params: Vec<(Arg, String, String)>,
+    /// The block being written.
+    lines: Vec<Line>,
+    peak: Peak,
+    /// The index of this thread in its block, of its warp, and of its lane in that.
+    thread: Sym,
+    warp: Sym,
+    lane: Sym,
+}
+
+impl Lowerer<'_> {
+    fn name(&self, entity: Entity) -> Code {
+        Code::Name(self.names.get(entity).to_string())
+    }
+
+    fn call(&mut self, function: impl std::fmt::Display, args: impl Into<Vec<Code>>) {
+        self.lines.push(Line::Do(Code::prelude(function, args)));
+    }
+
+    fn define(&mut self, entity: Entity, wanted: &str, ty: impl Into<String>, value: Code) {
+        let name = self.names.bind(entity, wanted);
+        self.lines.push(Line::Define { ty: ty.into(), name, suffix: String::new(), value: Some(value) });
+    }
+
+    fn define_var(&mut self, var: Var, value: Code) {
+        let wanted = self.tables.ranges.name(var).to_string();
+        self.define(Entity::Var(var), &wanted, "const index_t", value);
+    }
+
+    /// A name for `value` that proofs know only as counting from 0 to below `bound`.
+    fn define_counter(&mut self, name: &str, value: &Sym, bound: &Sym) -> Sym {
+        if value.constant().is_some() || matches!(value.as_atom(), Some(crate::sym::Atom::Var(_))) {
+            return value.clone();
+        }
+        let (var, value) = (self.tables.ranges.counter(name, Origin::Loop, bound), self.index(value));
+        self.define_var(var, value);
+        var.into()
+    }
+
+    /// Runs `lower` with its own names and facts, and returns the lines that it writes.
+    fn scoped(&mut self, lower: impl FnOnce(&mut Self) -> Result<()>) -> Result<Vec<Line>> {
+        let (outer, names, facts) =
+            (std::mem::take(&mut self.lines), self.names.mark(), self.tables.ranges.mark());
+        lower(self)?;
+        self.names.release(names);
+        self.tables.ranges.forget(facts);
+        Ok(std::mem::replace(&mut self.lines, outer))
+    }
+
+    /// Writes what `lower` does under `test`, if there is one.
+    fn when(&mut self, test: Option<Code>, lower: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let Some(test) = test else { return lower(self) };
+        let body = self.scoped(lower)?;
+        self.lines.push(Line::If(test, body, Vec::new()));
+        Ok(())
+    }
+
+    /// A loop over `var`, whose `bound` is positive inside.
+    fn count(
+        &mut self,
+        var: Var,
+        bound: &Sym,
+        is_unrolled: bool,
+        lower: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let (limit, mut name) = (self.index(bound), String::new());
+        let body = self.scoped(|this| {
+            name = this.names.bind(Entity::Var(var), this.tables.ranges.name(var));
+            this.tables.ranges.assume(&(bound - 1));
+            lower(this)
+        })?;
+        self.lines.push(Line::For { name, bound: limit, is_unrolled, body });
+        Ok(())
+    }
+
+    /// An unrolled loop, as registers need for their subscripts to be constant.
+    fn repeat(
+        &mut self,
+        name: &str,
+        times: u32,
+        lower: impl FnOnce(&mut Self, Sym) -> Result<()>,
+    ) -> Result<()> {
+        if times == 1 {
+            return lower(self, Sym::default());
+        }
+        let var = self.tables.ranges.counter(name, Origin::Loop, &times.into());
+        self.count(var, &times.into(), true, |this| lower(this, var.into()))
+    }
+
+    /// Which instance of `level` this thread is in.
+    fn instance(&self, level: Level) -> Sym {
+        match level {
+            Level::Thread => self.thread.clone(),
+            _ => self.tables.ranges.div(&self.warp, &(level.threads() / 32).into()),
+        }
+    }
+
+    /// This thread's position in its instance of `level`.
+    fn position(&self, level: Level) -> Sym {
+        if level == Level::Warp {
+            self.lane.clone()
+        } else {
+            self.tables.ranges.rem(&self.thread, &level.threads().into())
+        }
+    }
+
+    /// The test that picks `chosen` out of `active`, unless they are the same.
+    fn among(&mut self, chosen: Threads, active: Threads) -> Option<Code> {
+        if chosen == active {
+            return None;
+        }
+        let pattern =
+            |level: Level| -> Threads { chosen.iter().map(|thread| thread % level.threads()).collect() };
+        let repeats = |level: &Level| -> bool {
+            let pattern = pattern(*level);
+            active.iter().all(|thread| chosen.contains(thread) == pattern.contains(thread % level.threads()))
+        };
+        let level = [Level::Warp, Level::Warpgroup].into_iter().find(repeats).unwrap_or(Level::Block);
+        let position = self.index(&self.position(level));
+        let compare =
+            |op: BinaryOp, value: u32| -> Code { position.clone().binary(op, Code::literal(value)) };
+        let test = |run: std::ops::Range<u32>| -> Code {
+            match (run.start, run.len()) {
+                (start, 1) => compare(BinaryOp::Equal, start),
+                (0, _) => compare(BinaryOp::Less, run.end),
+                (start, _) => compare(BinaryOp::GreaterEqual, start)
+                    .binary(BinaryOp::And, compare(BinaryOp::Less, run.end)),
+            }
+        };
+        Some(
+            Code::chain(BinaryOp::Or, pattern(level).runs().into_iter().map(test))
+                .unwrap_or(Code::literal(false)),
+        )
+    }
+
+    /// Includes a section of the prelude, and narrows the target to the GPUs that can run it.
+    fn require(&mut self, section: Section) {
+        self.output.unit.sections.insert(section);
+        let (least, reason) = match section {
+            Section::NarrowFloats | Section::Guards | Section::Copies => return,
+            Section::Events => (80, "events"),
+            Section::Mma => (80, "`mma`"),
+            Section::Tma => (90, "TMA"),
+            Section::Wgmma => (90, "WGMMA"),
+        };
+        let (target, is_exact) = (&mut self.output.plan.target, section == Section::Wgmma);
+        if (least, is_exact) > (target.least, target.is_exact) {
+            *target = Target { least, is_exact, reason: reason.to_string() };
+        }
+    }
+
+    /// The first arguments of a guard that reports `message` at `span`.
+    fn guard_site(&mut self, message: &str, span: Span) -> Vec<Code> {
+        self.require(Section::Guards);
+        let (guards, message) =
+            (&mut self.output.plan.guards, format!("{}: {message}", self.sources.place(span)));
+        if guards.last() != Some(&message) {
+            guards.push(message);
+        }
+        let site = Code::literal(guards.len() - 1);
+        vec![self.name(Entity::Faults), site]
+    }
+}

@@ -1,0 +1,50 @@
+//! Drops the definitions that nothing uses.
+
+use std::collections::HashSet;
+
+use crate::code::{Code, Line};
+
+/// Prunes `lines`, and leaves in `used` the names that they need from outside.
+pub(super) fn prune(lines: &mut Vec<Line>, used: &mut HashSet<String>) {
+    for mut line in std::mem::take(lines).into_iter().rev() {
+        let codes: Vec<&Code> = match &mut line {
+            Line::Define { name, value, .. } => {
+                if !used.remove(name) && !value.iter().any(has_guard) {
+                    continue;
+                }
+                value.iter().collect()
+            }
+            Line::Assign(target, value) => vec![target, value],
+            Line::Do(code) => vec![code],
+            Line::If(test, then, otherwise) => {
+                prune(then, used);
+                prune(otherwise, used);
+                vec![test]
+            }
+            Line::For { name, bound, body, .. } => {
+                prune(body, used);
+                used.remove(name);
+                vec![bound]
+            }
+            Line::Block(body) => {
+                prune(body, used);
+                Vec::new()
+            }
+        };
+        for code in codes {
+            code.walk(&mut |part| {
+                if let Code::Name(name) = part {
+                    used.insert(name.clone());
+                }
+            });
+        }
+        lines.push(line);
+    }
+    lines.reverse();
+}
+
+fn has_guard(code: &Code) -> bool {
+    let mut found = false;
+    code.walk(&mut |part| found |= matches!(part, Code::Call(function, _) if function == "croq::in_bounds"));
+    found
+}

@@ -1,0 +1,204 @@
+//! Statements: control flow, scalars and synchronisation, and the dispatch to the rest.
+
+use super::{Entity, Lowerer};
+use crate::code::{Code, Line, Section};
+use crate::diagnostic::Result;
+use crate::ir::{Barrier, BinaryOp, Buffer, EventRef, Id, Space, Stmt, StmtKind, Sync, UnaryOp, flatten};
+use crate::sym::{Origin, Sym, Var};
+use crate::types::Type;
+
+/// Loops up to this long are unrolled if they subscript registers.
+const MAX_UNROLLED: i128 = 64;
+
+impl Lowerer<'_> {
+    pub(super) fn stmts(&mut self, body: &[Stmt]) -> Result<()> {
+        body.iter().try_for_each(|stmt| {
+            let test = self.among(stmt.crew.workers, stmt.crew.active);
+            match &stmt.kind {
+                // The test opens a scope already.
+                StmtKind::Block(body) if test.is_some() => self.when(test, |this| this.stmts(body)),
+                _ => self.when(test, |this| this.stmt(stmt)),
+            }
+        })
+    }
+
+    fn stmt(&mut self, stmt: &Stmt) -> Result<()> {
+        match &stmt.kind {
+            StmtKind::Block(body) => {
+                let body = self.scoped(|this| this.stmts(body))?;
+                self.lines.push(Line::Block(body));
+            }
+            StmtKind::Let(var, value) => {
+                let value = self.expr(value);
+                self.define_var(*var, value);
+            }
+            StmtKind::Declare(id, value) => {
+                let (ty, value, scalar) =
+                    (self.type_name(value.ty), self.expr(value), &self.tables.scalars[*id]);
+                let ty = if scalar.is_mutable { ty.to_string() } else { format!("const {ty}") };
+                self.define(Entity::Scalar(*id), &scalar.name.clone(), ty, value);
+            }
+            StmtKind::Assign(id, value) => {
+                let value = self.expr(value);
+                self.lines.push(Line::Assign(self.name(Entity::Scalar(*id)), value));
+            }
+            StmtKind::Check { test, message, values } => {
+                let mut args = self.guard_site(message, stmt.span);
+                args.extend(values.iter().map(|value| self.index(value)));
+                let failed = Code::Unary(UnaryOp::Not, self.expr(test).into());
+                self.lines.push(Line::If(failed, vec![Line::Do(Code::prelude("fault", args))], Vec::new()));
+            }
+            StmtKind::Store(element, value) => {
+                let test = self.guard(element);
+                self.when(test, |this| {
+                    let line = Line::Assign(this.element(element), this.expr(value));
+                    this.lines.push(line);
+                    Ok(())
+                })?;
+            }
+            StmtKind::DeclareLocal(id) => self.declare_local(*id),
+            StmtKind::Fill(id, value) => self.fill(*id, value, &stmt.crew)?,
+            StmtKind::If { test, then, otherwise, .. } => {
+                let [then, otherwise] = [(then, true), (otherwise, false)].map(|(arm, truth)| {
+                    self.scoped(|this| {
+                        test.assume(truth, &mut this.tables.ranges);
+                        this.stmts(arm)
+                    })
+                });
+                let line = Line::If(self.expr(test), then?, otherwise?);
+                self.lines.push(line);
+            }
+            StmtKind::Loop { var, bound, body } => {
+                let is_short = bound.constant().is_some_and(|times| times <= MAX_UNROLLED);
+                self.count(*var, bound, is_short && self.is_innermost_on_registers(body), |this| {
+                    this.stmts(body)
+                })?;
+            }
+            StmtKind::Parallel { vars, threads, body, .. } => {
+                vars.iter().for_each(|var| self.define_thread_index(*var, *threads));
+                self.stmts(body)?;
+            }
+            StmtKind::Copy { source, destination } => self.copy(source, destination, &stmt.crew)?,
+            StmtKind::CopyWait => self.call("fetch_wait", []),
+            StmtKind::TmaLoad { source, destination, event } => self.tma(source, destination, Some(event))?,
+            StmtKind::TmaStore { source, destination } => self.tma(destination, source, None)?,
+            StmtKind::Wait(event, _) => self.wait(event),
+            StmtKind::Trigger(event) => {
+                let event = self.event(event);
+                self.call("arrive", [event]);
+            }
+            StmtKind::DeclareAccumulator(id) => self.declare_accumulator(*id),
+            StmtKind::MmaFill(id, value) => {
+                let value = self.expr(&value.clone().to(Type::F32));
+                self.lines.push(Line::Do(Code::Method(
+                    self.name(Entity::Accumulator(*id)).into(),
+                    "fill",
+                    vec![value],
+                )));
+            }
+            StmtKind::MmaLoad(id, view) => self.mma_load(*id, view)?,
+            StmtKind::MmaSync { accumulator, operands } => self.mma_sync(*accumulator, *operands)?,
+            StmtKind::Wgmma { accumulator, operands, transposed } => {
+                self.wgmma(*accumulator, operands, *transposed)?
+            }
+            StmtKind::MmaStore(id, view) => self.mma_store(*id, view)?,
+            // It has ended the group of WGMMAs before it.
+            StmtKind::MmaCommit => {}
+            StmtKind::WgmmaGroup(accumulators, body) => {
+                let names: Vec<Code> =
+                    accumulators.iter().map(|id| self.name(Entity::Accumulator(*id))).collect();
+                self.call("wgmma_begin", names.clone());
+                self.stmts(body)?;
+                self.call("wgmma_finish", names);
+            }
+            StmtKind::Sync(sync) => self.sync(*sync),
+            StmtKind::Barrier(barrier) => self.barrier(*barrier),
+        }
+        Ok(())
+    }
+
+    /// A register array must be subscripted by constants, and WGMMAs must be issued back to back.
+    fn is_innermost_on_registers(&self, body: &[Stmt]) -> bool {
+        body.iter().any(|stmt| matches!(stmt.kind, StmtKind::Wgmma { .. }))
+            || (flatten(body).iter().all(|stmt| !matches!(stmt.kind, StmtKind::Loop { .. }))
+                && flatten(body)
+                    .iter()
+                    .flat_map(|stmt| stmt.buffers())
+                    .any(|id| self.tables.buffers[id].space == Space::Local))
+    }
+
+    fn declare_local(&mut self, id: Id<Buffer>) {
+        let (ty, buffer) =
+            (self.type_name(self.tables.buffers[id].element).to_string(), &self.tables.buffers[id]);
+        let (name, suffix) = (
+            self.names.bind(Entity::Buffer(id), &buffer.name),
+            format!("[{}]", buffer.elements() * u64::from(buffer.slots)),
+        );
+        self.lines.push(Line::Define { ty, name, suffix, value: Some(Code::literal("{}")) });
+    }
+
+    fn define_thread_index(&mut self, var: Var, threads: u32) {
+        let ranges = &self.tables.ranges;
+        let Origin::Thread { stride, count } = *ranges.origin(var) else { return };
+        // Through the warp's index, the C++ compiler knows that all its lanes agree.
+        let index = if stride % 32 == 0 {
+            ranges.div(&self.warp, &(stride / 32).into())
+        } else {
+            ranges.div(&self.thread, &stride.into())
+        };
+        let value =
+            self.index(&if stride * count < threads { ranges.rem(&index, &count.into()) } else { index });
+        self.define_var(var, value);
+    }
+
+    /// A pointer to the event's barrier.
+    pub(super) fn event(&mut self, event: &EventRef) -> Code {
+        let slot = self.tables.events[event.event]
+            .owner
+            .map_or_else(|| event.slot.clone(), |owner| self.instance(owner));
+        let first = self.name(Entity::Event(event.event));
+        if slot.is(0) { first } else { first.binary(BinaryOp::Add, self.index(&slot)) }
+    }
+
+    fn wait(&mut self, event: &EventRef) {
+        let parity = match &event.lap {
+            // A fresh barrier acts as if the phase before its first were complete.
+            Some(lap) => self
+                .index(&(lap + i32::from(self.tables.events[event.event].is_ready)))
+                .binary(BinaryOp::BitAnd, Code::literal(1)),
+            None => {
+                Code::prelude("next_phase", [self.name(Entity::Phases(event.event)), self.index(&event.slot)])
+            }
+        };
+        let barrier = self.event(event);
+        self.call("wait", [barrier, parity]);
+    }
+
+    fn sync(&mut self, sync: Sync) {
+        self.require(Section::Events);
+        self.require(Section::Tma);
+        let function = match sync {
+            Sync::ProxyFence(Space::Shared) => "fence_shared",
+            Sync::ProxyFence(_) => "fence_global",
+            Sync::StoreWait(Space::Shared) => "tma_store_wait_read",
+            Sync::StoreWait(_) => "tma_store_wait",
+            Sync::Barrier(_) => unreachable!("each barrier has been given its hardware"),
+        };
+        self.call(function, []);
+    }
+
+    fn barrier(&mut self, barrier: Barrier) {
+        let call = match barrier {
+            Barrier::Block => Code::Call("__syncthreads".to_string(), Vec::new()),
+            Barrier::Warp(u32::MAX) => Code::Call("__syncwarp".to_string(), Vec::new()),
+            Barrier::Warp(mask) => {
+                Code::Call("__syncwarp".to_string(), vec![Code::literal(format_args!("{mask:#x}u"))])
+            }
+            Barrier::Named { level, base, threads } => {
+                let id: Sym = self.instance(level) + base;
+                Code::prelude("sync_named", [self.index(&id), Code::literal(threads)])
+            }
+        };
+        self.lines.push(Line::Do(call));
+    }
+}

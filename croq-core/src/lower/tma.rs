@@ -1,0 +1,191 @@
+//! TMA: the tensor map of a copy, and the instructions that cover its tile.
+
+use super::Lowerer;
+use crate::code::{Code, Section};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::ir::{BinaryOp, EventRef, View};
+use crate::plan::{Arg, TensorMap};
+use crate::sym::Sym;
+
+const MAX_RANK: usize = 5;
+/// The most elements that one instruction moves along an axis.
+const MAX_BOX: u32 = 256;
+
+impl Lowerer<'_> {
+    /// A load if it has an event to signal, and a store otherwise.
+    pub(super) fn tma(&mut self, global: &View, shared: &View, event: Option<&EventRef>) -> Result<()> {
+        self.require(Section::Events);
+        self.require(Section::Tma);
+        let shape = self.tma_shape(global, shared)?;
+        let tile = self.tma_box(shared, &shape)?;
+        let map = self.tensor_map(global, &tile, self.swizzle(shared), event.is_none())?;
+        let event = event.map(|event| self.event(event));
+        if let Some(event) = &event {
+            let bytes = shape.iter().product::<u32>() * self.element_bytes(shared);
+            self.call("expect_bytes", [event.clone(), Code::literal(bytes)]);
+        }
+        let counts: Vec<u32> = shape.iter().zip(&tile).map(|(extent, tile)| extent / tile).collect();
+        // The hardware clips a store at the far edges only.
+        let mut tests = Vec::new();
+        for axis in global.axes.iter().filter(|_| event.is_none()) {
+            if !self.tables.ranges.proves_nonnegative(&axis.start) {
+                let mut args = self.guard_site(
+                    "a TMA store cannot start at {0}, before the edge of its tensor",
+                    global.span,
+                );
+                args.push(self.index(&axis.start));
+                tests.push(Code::prelude("not_negative", args));
+            }
+        }
+        self.when(Code::chain(BinaryOp::And, tests), |this| {
+            this.repeat("piece", counts.iter().product(), |this, mut piece| {
+                let mut at = vec![Sym::default(); shape.len()];
+                for axis in (0..shape.len()).rev() {
+                    let own;
+                    (piece, own) = this.tables.ranges.divide(&piece, &counts[axis].into());
+                    at[axis] = own * tile[axis];
+                }
+                let mut args = vec![map, this.tma_address(&shared.element(&at, &this.tables.ranges))?];
+                args.extend(event.clone());
+                args.extend(
+                    global.axes.iter().zip(&at).rev().map(|(axis, at)| this.index(&(&axis.start + at))),
+                );
+                this.call(if event.is_some() { "tma_load" } else { "tma_store" }, args);
+                Ok(())
+            })
+        })?;
+        if event.is_none() {
+            self.call("tma_store_commit", []);
+        }
+        Ok(())
+    }
+
+    fn tma_shape(&self, global: &View, shared: &View) -> Result<Vec<u32>> {
+        let ranges = &self.tables.ranges;
+        let fixed = |extent: &Sym| -> Option<u32> {
+            u32::try_from(ranges.expand(extent).constant()?).ok().filter(|&extent| extent > 0)
+        };
+        let shape = shared.shape().iter().map(fixed).collect::<Option<Vec<u32>>>();
+        let Some(shape) = shape.filter(|shape| shape.len() <= MAX_RANK) else {
+            let message = format!(
+                "a TMA tile has up to {MAX_RANK} positive extents, known at compile time, but this is {}",
+                ranges.show_shape(&shared.shape())
+            );
+            return Err(Diagnostic::new(shared.span, message).help("use `dma.copy`"));
+        };
+        self.require_inside(shared, "TMA")?;
+        let (first, step) = (&global.axes[shape.len() - 1].start, 16 / self.element_bytes(global));
+        if !ranges.proves_multiple(first, step) {
+            let message = format!(
+                "a TMA tile starts a multiple of 16 bytes into a row, but column {} is not known to",
+                ranges.show(first)
+            );
+            return Err(Diagnostic::new(global.span, message)
+                .help(format!("start at a multiple of {step} elements, or use `dma.copy`")));
+        }
+        Ok(shape)
+    }
+
+    /// For hardware that cannot clip in shared memory.
+    pub(super) fn require_inside(&self, view: &View, engine: &str) -> Result<()> {
+        if view.is_inside(&self.tables.ranges) {
+            return Ok(());
+        }
+        let buffer = &self.tables.buffers[view.buffer];
+        let shape = self.tables.ranges.show_shape(&buffer.shape);
+        Err(Diagnostic::new(view.span, format!("{engine} cannot clip in shared memory, and this tile may stick out of `{}`, of shape {shape}", buffer.name))
+            .help("size the buffer for whole tiles, or bound the tile's index with an `if`"))
+    }
+
+    /// The largest box that divides the tile and is contiguous in shared memory.
+    fn tma_box(&self, shared: &View, shape: &[u32]) -> Result<Vec<u32>> {
+        let (buffer, last) = (&self.tables.buffers[shared.buffer], shape.len() - 1);
+        let (width, bytes) = (self.layout.buffers[&shared.buffer].panel[0], buffer.element.bytes());
+        let is_swizzled = self.swizzle(shared) != 0;
+        let mut tile = vec![1; shape.len()];
+        let mut inner_bytes = bytes;
+        for axis in (0..=last).rev() {
+            let suits = |&length: &u32| -> bool {
+                let is_aligned =
+                    length == shape[axis] || (length * inner_bytes) % self.tma_alignment(shared) == 0;
+                shape[axis] % length == 0
+                    && if axis == last && is_swizzled { length == width } else { is_aligned }
+            };
+            tile[axis] = (1..=MAX_BOX).rev().find(suits).unwrap_or(1);
+            inner_bytes *= tile[axis];
+            let whole = if axis == last { width.into() } else { buffer.shape[axis].clone() };
+            if !whole.is(tile[axis].into()) {
+                break;
+            }
+        }
+        if (tile[last] * bytes) % 16 != 0 {
+            let unit = self.swizzle(shared).max(if shape[last] > MAX_BOX { 128 } else { 16 });
+            return Err(Diagnostic::new(
+                shared.span,
+                format!(
+                    "TMA needs the rows of this tile to be a multiple of {unit} bytes, but they have {}",
+                    shape[last] * bytes
+                ),
+            ));
+        }
+        Ok(tile)
+    }
+
+    fn tma_alignment(&self, shared: &View) -> u32 {
+        (8 * self.swizzle(shared)).max(128)
+    }
+
+    fn tma_address(&mut self, corner: &View) -> Result<Code> {
+        let alignment = self.tma_alignment(corner);
+        if !self
+            .tables
+            .ranges
+            .proves_multiple(&self.unswizzled_offset(corner), alignment / self.element_bytes(corner))
+        {
+            return Err(Diagnostic::new(
+                corner.span,
+                format!(
+                    "TMA needs each contiguous part of this tile to start on a multiple of {alignment} bytes"
+                ),
+            )
+            .help("copy whole rows of the shared buffer, in multiples of 8, or use `dma.copy`"));
+        }
+        Ok(self.tile_pointer(corner))
+    }
+
+    /// The kernel parameter that holds the map, which the host encodes.
+    fn tensor_map(&mut self, global: &View, tile: &[u32], swizzle: u32, is_store: bool) -> Result<Code> {
+        let ranges = &self.tables.ranges;
+        let (mut extents, mut strides) = (Vec::new(), Vec::new());
+        for axis in &global.axes {
+            let mut extent = axis.edges[0][1].clone();
+            for risk in axis.risks(ranges) {
+                if (risk.may_start_before && !risk.edge[0].is(0))
+                    || (risk.may_end_after && !ranges.is_host(&risk.edge[1]))
+                {
+                    return Err(Diagnostic::new(global.span, "this tile may stick out of a view whose edge the host does not know, so TMA cannot clip it")
+                        .help("take the tile from the tensor itself, or use `dma.copy`"));
+                }
+                if risk.may_end_after && risk.edge[1] != extent {
+                    extent = ranges.min(&extent, &risk.edge[1]);
+                }
+            }
+            extents.push(self.output.formula(&extent, ranges));
+            strides.push(self.output.formula(&axis.stride, ranges));
+        }
+        let map = Arg::TensorMap(TensorMap {
+            tensor: self.output.tensors[&global.buffer],
+            extents,
+            strides,
+            tile: tile.to_vec(),
+            swizzle,
+            is_store,
+        });
+        if let Some((_, _, name)) = self.params.iter().find(|(arg, _, _)| *arg == map) {
+            return Ok(Code::Name(name.clone()));
+        }
+        let name = self.names.fresh(&format!("{}_map", self.tables.buffers[global.buffer].name));
+        self.params.push((map, "const __grid_constant__ croq::TensorMap".to_string(), name.clone()));
+        Ok(Code::Name(name))
+    }
+}

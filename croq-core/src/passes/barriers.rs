@@ -1,0 +1,263 @@
+//! Inserts the barriers, proxy fences and store waits that the program's reads and writes need.
+//!
+//! Each statement is summarised, innermost first, by the accesses exposed at its two ends. Two
+//! accesses are ordered in the innermost block of statements that holds both, so a barrier is never
+//! placed where only some of its threads come. A loop's body is also ordered against itself.
+
+use super::hazards::{Access, Hazards, Need, Passed};
+use crate::ir::{
+    Branch, Crew, Expr, ExprKind, Launch, Level, Scalar, Space, Stmt, StmtKind, Sync, Tables, Threads,
+    flatten,
+};
+use crate::sym::{Sym, Var};
+
+#[derive(Default)]
+struct Summary {
+    /// Accesses that earlier statements may conflict with.
+    head: Vec<Access>,
+    /// Accesses that later statements may conflict with.
+    tail: Vec<Access>,
+    /// Synchronisations that are sure to run.
+    syncs: Vec<Passed>,
+    /// It holds a warp-specialised branch, which may not end until a later one has begun.
+    has_role: bool,
+}
+
+/// How two accesses stand to each other in the innermost block that holds both.
+#[derive(Clone, Copy)]
+struct Reach<'a> {
+    /// The loop, with its bound, of which they are in different iterations.
+    carrier: Option<(Var, &'a Sym)>,
+    /// No barrier between them can be wider.
+    uniform: Level,
+}
+
+struct Placer<'a> {
+    hazards: Hazards<'a>,
+    /// The loops around the statements in hand.
+    loops: Vec<Var>,
+}
+
+pub(super) fn insert(launch: &mut Launch, tables: &mut Tables) {
+    let everyone = Threads::range(0..launch.threads);
+    split_stores(&mut launch.body, everyone, &[], tables);
+    let mut placer = Placer { hazards: Hazards::new(&launch.body, everyone, tables), loops: Vec::new() };
+    placer.body(&mut launch.body, None);
+    // A block's shared memory is gone once it exits.
+    if flatten(&launch.body).iter().any(|stmt| matches!(stmt.kind, StmtKind::TmaStore { .. })) {
+        let wait = launch.body[0].sibling(StmtKind::Sync(Sync::StoreWait(Space::Shared)));
+        launch.body.push(wait);
+    }
+}
+
+/// Makes two statements of a store that overwrites what other threads read in it, as
+/// `x.at(t) = x.at(63 - t)` does, so that a barrier can stand between them.
+fn split_stores(body: &mut Vec<Stmt>, everyone: Threads, loops: &[Var], tables: &mut Tables) {
+    for mut stmt in std::mem::take(body) {
+        let inner_loops = if let StmtKind::Loop { var, .. } = stmt.kind {
+            [loops, &[var]].concat()
+        } else {
+            loops.to_vec()
+        };
+        stmt.bodies_mut().into_iter().for_each(|inner| split_stores(inner, everyone, &inner_loops, tables));
+        if overwrites_own_reads(&stmt, everyone, loops, tables)
+            && let StmtKind::Store(_, value) = &mut stmt.kind
+        {
+            let id =
+                tables.scalars.add(Scalar { name: "value".to_string(), ty: value.ty, is_mutable: false });
+            let value = std::mem::replace(value, Expr { kind: ExprKind::Scalar(id), ty: value.ty });
+            body.push(stmt.sibling(StmtKind::Declare(id, value)));
+        }
+        body.push(stmt);
+    }
+}
+
+fn overwrites_own_reads(store: &Stmt, everyone: Threads, loops: &[Var], tables: &Tables) -> bool {
+    let StmtKind::Store(target, _) = &store.kind else { return false };
+    // Threads that update one element at once race whatever is done here.
+    if store.reads().iter().all(|read| read.buffer != target.buffer || read.syms().eq(target.syms())) {
+        return false;
+    }
+    let hazards = Hazards::new(std::slice::from_ref(store), everyone, tables);
+    hazards.write(store).is_some_and(|write| {
+        hazards
+            .reads(store)
+            .iter()
+            .any(|read| !hazards.need(read, &write, loops, None, store.crew.uniform).0.is_empty())
+    })
+}
+
+impl Placer<'_> {
+    /// Orders the statements of `body`, and if it is a loop's, each iteration with the next.
+    fn body(&mut self, body: &mut Vec<Stmt>, of_loop: Option<(Var, &Sym)>) -> Summary {
+        self.loops.extend(of_loop.map(|(var, _)| var));
+        let mut summaries: Vec<Summary> = body.iter_mut().map(|stmt| self.summarise(stmt)).collect();
+        let mut summary = self.order(body, &mut summaries, None);
+        if let Some((var, bound)) = of_loop {
+            self.loops.pop();
+            let length = flatten(body).len();
+            if let Some(first) = body.first().filter(|_| !bound.is(1)) {
+                let reach = Reach { carrier: Some((var, bound)), uniform: first.crew.uniform };
+                self.order(body, &mut summaries, Some((summary.tail.clone(), reach)));
+            }
+            if flatten(body).len() > length {
+                self.loops.push(var);
+                summary = self.order(body, &mut summaries, None);
+                self.loops.pop();
+            }
+        }
+        summary
+    }
+
+    fn summarise(&mut self, stmt: &mut Stmt) -> Summary {
+        let [head, tail] = self.hazards.ends(stmt);
+        let active = stmt.crew.active;
+        match &mut stmt.kind {
+            StmtKind::Sync(sync) => Summary { syncs: vec![(*sync, active)], ..Summary::default() },
+            StmtKind::Block(body) | StmtKind::Parallel { body, .. } => self.body(body, None),
+            StmtKind::Loop { var, bound, body } => {
+                let ranges = &self.hazards.tables.ranges;
+                let (bound, always_runs) = (ranges.expand(bound), ranges.interval(bound).0 > 0);
+                let summary = self.body(body, Some((*var, &bound)));
+                Summary { syncs: if always_runs { summary.syncs } else { Vec::new() }, ..summary }
+            }
+            StmtKind::If { kind, then, otherwise, .. } => {
+                let mut whole = Summary { head, tail, ..Summary::default() };
+                for arm in [then, otherwise].into_iter().filter(|arm| !arm.is_empty()) {
+                    let mut summary = self.body(arm, None);
+                    let threads = arm[0].crew.active;
+                    let signals = || -> bool {
+                        flatten(arm)
+                            .iter()
+                            .filter_map(|stmt| stmt.event())
+                            .any(|event| self.hazards.tables.events[event.event].owner.is_none())
+                    };
+                    if threads != active && (*kind == Branch::InThreadsAsync || signals()) {
+                        summary
+                            .tail
+                            .iter_mut()
+                            .for_each(|access| access.role = access.role.or(Some(threads)));
+                        summary.has_role = true;
+                    }
+                    whole.head.extend(summary.head);
+                    whole.tail.extend(summary.tail);
+                    whole.has_role |= summary.has_role;
+                }
+                whole
+            }
+            _ => Summary { head, tail, ..Summary::default() },
+        }
+    }
+
+    /// What is missing between `pending` and `later` and can be supplied by `crew`, with the first
+    /// position that is after all the accesses that need it.
+    fn missing(
+        &self,
+        pending: &[(Access, usize)],
+        later: &[Access],
+        reach: Reach<'_>,
+        crew: &Crew,
+    ) -> (Vec<Sync>, usize) {
+        let (mut missing, mut earliest) = (Vec::new(), 0);
+        for (earlier, position) in
+            pending.iter().filter(|(earlier, _)| earlier.workers.is_within(crew.active))
+        {
+            for later in later {
+                let Need(steps) =
+                    self.hazards.need(earlier, later, &self.loops, reach.carrier, reach.uniform);
+                if steps
+                    .last()
+                    .is_some_and(|last| !matches!(last, Sync::Barrier(level) if *level > crew.uniform))
+                {
+                    earliest = earliest.max(*position);
+                    missing.extend(steps);
+                }
+            }
+        }
+        (missing, earliest)
+    }
+
+    /// Orders the inside of `stmt` against `pending`, as far as its own threads can. A TMA store
+    /// then overlaps with everything before the access that has to wait for it.
+    fn sink(&mut self, stmt: &mut Stmt, pending: &[(Access, usize)], reach: Reach<'_>) {
+        for body in stmt.bodies_mut().into_iter().filter(|body| !body.is_empty()) {
+            let mut summaries: Vec<Summary> = body.iter_mut().map(|stmt| self.summarise(stmt)).collect();
+            self.order(
+                body,
+                &mut summaries,
+                Some((pending.iter().map(|(access, _)| access.clone()).collect(), reach)),
+            );
+        }
+    }
+
+    /// Inserts what is missing between the statements of `body`, or, given accesses from before it,
+    /// between those and them.
+    fn order(
+        &mut self,
+        body: &mut Vec<Stmt>,
+        summaries: &mut Vec<Summary>,
+        incoming: Option<(Vec<Access>, Reach<'_>)>,
+    ) -> Summary {
+        let (incoming, outer_reach) = incoming.unzip();
+        // Each with the first position that is after it.
+        let mut pending: Vec<(Access, usize)> =
+            incoming.into_iter().flatten().map(|access| (access, 0)).collect();
+        let mut whole = Summary::default();
+        let mut at = 0;
+        while at < body.len() {
+            let crew = body[at].crew;
+            let reach = outer_reach.unwrap_or(Reach { carrier: None, uniform: crew.uniform });
+            let (mut missing, mut earliest) = self.missing(&pending, &summaries[at].head, reach, &crew);
+            let is_entered_once =
+                matches!(body[at].kind, StmtKind::Block(_) | StmtKind::Parallel { .. } | StmtKind::If { .. });
+            if is_entered_once && missing.iter().any(|sync| matches!(sync, Sync::StoreWait(_))) {
+                self.sink(&mut body[at], &pending, reach);
+                summaries[at] = self.summarise(&mut body[at]);
+                (missing, earliest) = self.missing(&pending, &summaries[at].head, reach, &crew);
+            }
+            // As late as possible, but not between two roles: the first may wait for the second.
+            let place = (earliest..at).find(|&index| summaries[index].has_role).unwrap_or(at);
+            for (offset, sync) in merged(&missing).into_iter().enumerate() {
+                let passed = [(sync, crew.active)];
+                body.insert(place + offset, body[at].sibling(StmtKind::Sync(sync)));
+                summaries.insert(place + offset, Summary { syncs: passed.to_vec(), ..Summary::default() });
+                for (access, position) in &mut pending {
+                    if *position <= place { access.pass(&passed) } else { *position += 1 }
+                }
+                whole.syncs.extend(passed);
+                at += 1;
+            }
+            let own = &summaries[at];
+            for mut access in own.head.iter().cloned() {
+                access.pass_earlier(&whole.syncs);
+                whole.head.extend(Some(access).filter(|access| !self.hazards.is_settled(access)));
+            }
+            pending.iter_mut().for_each(|(access, _)| access.pass(&own.syncs));
+            pending.retain(|(access, _)| !self.hazards.is_settled(access));
+            at += 1;
+            pending
+                .extend(own.tail.iter().filter(|_| outer_reach.is_none()).map(|access| (access.clone(), at)));
+            whole.syncs.extend(&own.syncs);
+            whole.has_role |= own.has_role;
+        }
+        Summary { tail: pending.into_iter().map(|(access, _)| access).collect(), ..whole }
+    }
+}
+
+/// The fewest steps that meet all of `missing`: waits, then fences, then one barrier.
+fn merged(missing: &[Sync]) -> Vec<Sync> {
+    let first_of = |choices: &[Sync]| -> Option<Sync> {
+        choices.iter().copied().find(|choice| missing.contains(choice))
+    };
+    let barrier = missing
+        .iter()
+        .filter_map(|sync| if let Sync::Barrier(level) = sync { Some(*level) } else { None })
+        .max();
+    let steps = [
+        first_of(&[Sync::StoreWait(Space::Global), Sync::StoreWait(Space::Shared)]),
+        first_of(&[Sync::ProxyFence(Space::Global)]),
+        first_of(&[Sync::ProxyFence(Space::Shared)]),
+        barrier.map(Sync::Barrier),
+    ];
+    steps.into_iter().flatten().collect()
+}

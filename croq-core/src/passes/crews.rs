@@ -1,0 +1,221 @@
+//! Decides who runs each statement.
+//!
+//! Conditions on thread indices are evaluated here, thread by thread, so every statement knows the
+//! exact set that can reach it. A copy is shared by the widest team that agrees on its operands,
+//! and a store between two levels is done by one thread for each instance of the outer one.
+
+use std::collections::BTreeSet;
+
+use super::variance::{Cuts, Variance, value_in};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::ir::{
+    Branch, Buffer, Crew, Expr, Id, Launch, Level, Space, Stmt, StmtKind, Sync, Tables, Threads,
+};
+
+#[derive(Clone, Copy)]
+struct Context {
+    active: Threads,
+    /// Where the active threads may part ways, by conditions that are not known now.
+    control: Cuts,
+    /// The innermost parallel level.
+    instance: Level,
+}
+
+struct Crews<'a> {
+    tables: &'a mut Tables,
+    variance: Variance,
+    /// The buffers that earlier statements write.
+    written: BTreeSet<Id<Buffer>>,
+}
+
+pub(super) fn assign(launch: &mut Launch, tables: &mut Tables) -> Result<()> {
+    let context = Context {
+        active: Threads::range(0..launch.threads),
+        control: Cuts::default(),
+        instance: Level::Block,
+    };
+    let mut crews = Crews { tables, variance: Variance::default(), written: BTreeSet::new() };
+    // An assignment late in a loop can make an earlier read of the scalar vary.
+    loop {
+        crews.written.clear();
+        crews.body(&mut launch.body, context)?;
+        if !std::mem::take(&mut crews.variance.has_grown) {
+            return Ok(());
+        }
+    }
+}
+
+/// Whether each instance of `level` has the same run of threads, so one formula ranks them all.
+fn is_regular(active: Threads, level: Level) -> bool {
+    let shape = |group: Threads| -> (u32, u32) { (group.first() % level.threads(), group.count()) };
+    let first = active.groups(level).next().map(shape);
+    level == Level::Thread
+        || active.groups(level).all(|group| group.is_contiguous() && Some(shape(group)) == first)
+}
+
+impl Crews<'_> {
+    fn body(&mut self, body: &mut Vec<Stmt>, context: Context) -> Result<()> {
+        if context.active.is_empty() {
+            body.clear();
+        }
+        let crew = Crew {
+            active: context.active,
+            uniform: context.control.level(context.active),
+            workers: context.active,
+            team: Level::Thread,
+        };
+        for stmt in body {
+            stmt.crew = crew;
+            self.staff(stmt, context)?;
+            self.descend(stmt, context)?;
+        }
+        Ok(())
+    }
+
+    /// The widest level whose active threads run `stmt` together and with the same operands.
+    fn agreement(&self, stmt: &Stmt, context: Context) -> Level {
+        let views = stmt.reads().into_iter().chain(stmt.write());
+        let cuts =
+            views.fold(context.control, |cuts, view| cuts.join(self.variance.of_view(view, self.tables)));
+        let slot = stmt.event().map(|event| self.variance.of_sym(&event.slot, &self.tables.ranges));
+        cuts.join(slot.unwrap_or_default()).level(context.active)
+    }
+
+    /// Sets the workers and the team of a statement that has effects.
+    fn staff(&mut self, stmt: &mut Stmt, context: Context) -> Result<()> {
+        let active = context.active;
+        if stmt.written_buffer().is_some_and(|buffer| self.tables.buffers[buffer].space == Space::Local) {
+            return Ok(());
+        }
+        let reads_local =
+            stmt.reads().iter().any(|view| self.tables.buffers[view.buffer].space == Space::Local);
+        let (workers, team) = match &stmt.kind {
+            StmtKind::Store(..) => (active.leaders(context.instance), Level::Thread),
+            StmtKind::Copy { .. } if reads_local => (active.leaders(context.instance), Level::Thread),
+            StmtKind::Copy { .. } | StmtKind::Fill(..) => {
+                let agreed = self.agreement(stmt, context);
+                let regular =
+                    Level::ALL.into_iter().rfind(|&level| level <= agreed && is_regular(active, level));
+                (active, regular.unwrap_or(Level::Thread))
+            }
+            StmtKind::TmaLoad { .. } | StmtKind::TmaStore { .. } => {
+                let team = self.agreement(stmt, context);
+                (active.leaders(team), team)
+            }
+            StmtKind::Trigger(event) | StmtKind::Wait(event, _) => {
+                (active, self.variance.of_sym(&event.slot, &self.tables.ranges).level(active))
+            }
+            StmtKind::MmaLoad(..) | StmtKind::MmaSync { .. } => {
+                self.collective(stmt, Level::Warp, active, context)?
+            }
+            StmtKind::Wgmma { .. } => self.collective(stmt, Level::Warpgroup, active, context)?,
+            StmtKind::MmaStore(accumulator, _) => {
+                let holder =
+                    self.tables.accumulators[*accumulator].tile.expect("the checker gave it a shape").holder;
+                let first = active.groups(holder).next().filter(|_| context.instance > holder);
+                self.collective(stmt, holder, first.unwrap_or(active), context)?
+            }
+            StmtKind::Sync(Sync::Barrier(_)) if stmt.crew.uniform != Level::Block => {
+                return Err(Diagnostic::new(
+                    stmt.span,
+                    "some threads of the block may not reach this barrier",
+                )
+                .help("move it out of the condition or loop that differs between threads"));
+            }
+            _ => return Ok(()),
+        };
+        (stmt.crew.workers, stmt.crew.team) = (workers, team);
+        // The buffer and the event that a copy brings with it exist once for each of its teams.
+        if let Some(id) = stmt.written_buffer().filter(|id| self.written.insert(*id)) {
+            let buffer = &mut self.tables.buffers[id];
+            buffer.owner = buffer.owner.map(|owner| owner.min(team));
+        }
+        if let StmtKind::TmaLoad { event, .. } = &stmt.kind {
+            let event = &mut self.tables.events[event.event];
+            event.owner = event.owner.map(|owner| owner.min(team));
+        }
+        Ok(())
+    }
+
+    /// An MMA statement, which all the threads of a warp or warpgroup execute as one.
+    fn collective(
+        &self,
+        stmt: &Stmt,
+        holder: Level,
+        workers: Threads,
+        context: Context,
+    ) -> Result<(Threads, Level)> {
+        if workers.is_whole(holder) && self.agreement(stmt, context) >= holder {
+            return Ok((workers, holder));
+        }
+        Err(Diagnostic::new(
+            stmt.span,
+            format!(
+                "all {} threads of a `{}` must run this together, on the same tiles",
+                holder.threads(),
+                holder.name()
+            ),
+        )
+        .help("neither its operands nor the conditions around it may depend on a `thread` index"))
+    }
+
+    fn descend(&mut self, stmt: &mut Stmt, context: Context) -> Result<()> {
+        let value = stmt.expr().map(|expr| self.variance.of_expr(expr, self.tables)).unwrap_or_default();
+        match &mut stmt.kind {
+            StmtKind::Let(var, _) => self.variance.set_var(*var, value),
+            StmtKind::Declare(scalar, _) => self.variance.widen_scalar(*scalar, value),
+            StmtKind::Assign(scalar, _) => self
+                .variance
+                .widen_scalar(*scalar, value.join(context.control).join(Cuts::around(context.active))),
+            StmtKind::Block(body) => self.body(body, context)?,
+            StmtKind::Loop { bound, body, .. } => {
+                let control = context.control.join(self.variance.of_sym(bound, &self.tables.ranges));
+                self.body(body, Context { control, ..context })?;
+            }
+            StmtKind::Parallel { level, threads, body, .. } => {
+                stmt.crew.workers = context.active & Threads::range(0..*threads);
+                self.body(body, Context { active: stmt.crew.workers, instance: *level, ..context })?;
+            }
+            StmtKind::If { test, kind, then, otherwise } => {
+                let (passing, unknown) = self.split(test, context.active);
+                let cuts = unknown.unwrap_or_default();
+                if *kind == Branch::InThreadsAsync
+                    && passing == context.active
+                    && cuts.level(passing) != Level::Block
+                {
+                    return Err(Diagnostic::new(
+                        stmt.span,
+                        "the threads of an `inthreads.async` must be known at compile time",
+                    )
+                    .help("compare the indices of inner levels with constants"));
+                }
+                self.body(then, Context { active: passing, control: context.control.join(cuts), ..context })?;
+                let failing = match unknown {
+                    None => Context { active: context.active - passing, ..context },
+                    Some(_) => Context { control: context.control.join(value), ..context },
+                };
+                self.body(otherwise, failing)?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The threads that pass the parts of `test` known now, and how the other parts vary, if any.
+    fn split(&self, test: &Expr, mut passing: Threads) -> (Threads, Option<Cuts>) {
+        let mut unknown: Option<Cuts> = None;
+        for part in test.conjuncts() {
+            let verdict = |thread: u32| -> Option<Option<u32>> {
+                part.evaluate(&|var| value_in(thread, var, &self.tables.ranges))
+                    .map(|value| (value != 0).then_some(thread))
+            };
+            match passing.iter().map(verdict).collect::<Option<Vec<Option<u32>>>>() {
+                Some(verdicts) => passing = verdicts.into_iter().flatten().collect(),
+                None => {
+                    unknown = Some(unknown.unwrap_or_default().join(self.variance.of_expr(part, self.tables)))
+                }
+            }
+        }
+        (passing, unknown)
+    }
+}

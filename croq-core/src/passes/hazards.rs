@@ -1,0 +1,233 @@
+//! Accesses to shared and global memory, and what must stand between two of them.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::ownership::{Meeting, Region};
+use crate::ir::{Buffer, Id, Level, Space, Stmt, StmtKind, Sync, Tables, Threads, View, flatten};
+use crate::sym::{Sym, Var};
+
+/// An access remembers this many synchronisations. Forgetting one can only add a barrier.
+const MEMORY: usize = 16;
+
+/// A synchronisation with the threads that execute it.
+pub(super) type Passed = (Sync, Threads);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Read,
+    Write,
+    /// A `trigger`: other threads may do anything to the buffer next, and the event orders them.
+    Release,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Engine {
+    Thread,
+    /// TMA or WGMMA, complete by the time that the next access comes.
+    Async,
+    /// A TMA store, which runs on until it is waited for.
+    InFlight,
+}
+
+#[derive(Clone)]
+pub(super) struct Access {
+    buffer: Id<Buffer>,
+    kind: Kind,
+    engine: Engine,
+    /// `None` is all of the buffer.
+    region: Option<Rc<Region>>,
+    pub workers: Threads,
+    active: Threads,
+    /// The threads of the warp-specialised branch that it is in. Events order it with the others.
+    pub role: Option<Threads>,
+    /// What lies between it and the edge of the statements that have been summarised.
+    pub passed: Vec<Passed>,
+}
+
+impl Access {
+    pub fn pass(&mut self, syncs: &[Passed]) {
+        let room = MEMORY.saturating_sub(self.passed.len());
+        self.passed.extend(syncs.iter().take(room));
+    }
+
+    pub fn pass_earlier(&mut self, syncs: &[Passed]) {
+        let room = MEMORY.saturating_sub(self.passed.len());
+        self.passed.splice(..0, syncs[syncs.len().saturating_sub(room)..].iter().copied());
+    }
+}
+
+/// What has to happen between two accesses, in this order.
+#[derive(Default)]
+pub(super) struct Need(pub Vec<Sync>);
+
+impl Need {
+    /// Drops the steps that `passed` takes, for the threads of an earlier and a later access.
+    fn after<'a>(
+        mut self,
+        passed: impl Iterator<Item = &'a Passed>,
+        earlier: Threads,
+        later: Threads,
+    ) -> Need {
+        for (sync, threads) in passed {
+            let is_met = match (self.0.first(), sync) {
+                (Some(Sync::Barrier(wanted)), Sync::Barrier(level)) => {
+                    level >= wanted && later.is_within(*threads)
+                }
+                (Some(Sync::StoreWait(_)), Sync::StoreWait(Space::Global)) => true,
+                (wanted, _) => wanted == Some(sync),
+            };
+            if is_met && earlier.is_within(*threads) {
+                self.0.remove(0);
+            }
+        }
+        self
+    }
+}
+
+#[derive(Default)]
+struct Usage {
+    is_written: bool,
+    /// TMA or WGMMA touches it.
+    is_async: bool,
+    threads: Threads,
+}
+
+pub(super) struct Hazards<'a> {
+    pub tables: &'a Tables,
+    usage: BTreeMap<Id<Buffer>, Usage>,
+    everyone: Threads,
+}
+
+fn engine(stmt: &Stmt) -> Engine {
+    match stmt.kind {
+        StmtKind::TmaStore { .. } => Engine::InFlight,
+        StmtKind::TmaLoad { .. } | StmtKind::Wgmma { .. } | StmtKind::Wait(..) => Engine::Async,
+        _ => Engine::Thread,
+    }
+}
+
+impl<'a> Hazards<'a> {
+    pub fn new(body: &[Stmt], everyone: Threads, tables: &'a Tables) -> Hazards<'a> {
+        let mut usage: BTreeMap<Id<Buffer>, Usage> = BTreeMap::new();
+        for stmt in flatten(body) {
+            for buffer in stmt.buffers() {
+                let usage = usage.entry(buffer).or_default();
+                usage.is_written |= stmt.written_buffer() == Some(buffer);
+                usage.is_async |= engine(stmt) != Engine::Thread;
+                usage.threads = usage.threads | stmt.crew.workers;
+            }
+        }
+        usage.retain(|buffer, usage| usage.is_written && tables.buffers[*buffer].space != Space::Local);
+        Hazards { tables, usage, everyone }
+    }
+
+    fn access(&self, stmt: &Stmt, buffer: Id<Buffer>, view: Option<&View>, kind: Kind) -> Option<Access> {
+        self.usage.contains_key(&buffer).then(|| Access {
+            buffer,
+            kind,
+            engine: engine(stmt),
+            region: view.map(|view| Rc::new(Region::of(view, &self.tables.ranges))),
+            workers: stmt.crew.workers,
+            active: stmt.crew.active,
+            role: None,
+            passed: Vec::new(),
+        })
+    }
+
+    pub fn reads(&self, stmt: &Stmt) -> Vec<Access> {
+        stmt.reads()
+            .into_iter()
+            .filter_map(|view| self.access(stmt, view.buffer, Some(view), Kind::Read))
+            .collect()
+    }
+
+    pub fn write(&self, stmt: &Stmt) -> Option<Access> {
+        self.access(stmt, stmt.written_buffer()?, stmt.write(), Kind::Write)
+    }
+
+    /// The accesses of `stmt` itself that must follow earlier ones, and those that later ones must follow.
+    pub fn ends(&self, stmt: &Stmt) -> [Vec<Access>; 2] {
+        let own: Vec<Access> = self.reads(stmt).into_iter().chain(self.write(stmt)).collect();
+        match &stmt.kind {
+            // Its event orders it with whatever comes later.
+            StmtKind::TmaLoad { .. } => [own, Vec::new()],
+            StmtKind::Wait(event, Some(landed)) => {
+                let mut write = self.access(stmt, landed.buffer, Some(landed), Kind::Write);
+                let waiters = self.tables.events[event.event].owner.unwrap_or(Level::Block);
+                write.iter_mut().for_each(|write| write.pass(&[(Sync::Barrier(waiters), stmt.crew.active)]));
+                [Vec::new(), write.into_iter().collect()]
+            }
+            StmtKind::Trigger(event) if self.tables.events[event.event].owner.is_none() => {
+                let buffers = self.usage.iter().filter(|(_, usage)| usage.is_async);
+                [
+                    buffers
+                        .filter_map(|(buffer, _)| self.access(stmt, *buffer, None, Kind::Release))
+                        .collect(),
+                    Vec::new(),
+                ]
+            }
+            _ => [own.clone(), own],
+        }
+    }
+
+    /// Whether a block barrier has left nothing for `access` to conflict with on its far side.
+    pub fn is_settled(&self, access: &Access) -> bool {
+        !self.usage[&access.buffer].is_async
+            && access.passed.contains(&(Sync::Barrier(Level::Block), self.everyone))
+    }
+
+    /// What is still missing between two accesses.
+    ///
+    /// `loops` have the same index in both, and `carrier` is a loop, with its bound, of which
+    /// `later` is in a later iteration. No barrier can be wider than `uniform`.
+    pub fn need(
+        &self,
+        earlier: &Access,
+        later: &Access,
+        loops: &[Var],
+        carrier: Option<(Var, &Sym)>,
+        uniform: Level,
+    ) -> Need {
+        let is_other_role = earlier.role.is_some_and(|role| !role.meets(later.active));
+        if earlier.buffer != later.buffer
+            || (earlier.kind, later.kind) == (Kind::Read, Kind::Read)
+            || is_other_role
+        {
+            return Need::default();
+        }
+        let (buffer, usage) = (&self.tables.buffers[earlier.buffer], &self.usage[&earlier.buffer]);
+        let threads = earlier.workers | later.workers;
+        let is_release = later.kind == Kind::Release;
+        if is_release && (!earlier.workers.meets(later.active) || usage.threads.is_within(later.active)) {
+            return Need::default();
+        }
+        let scope = match (&earlier.region, &later.region) {
+            _ if is_release || threads.count() == 1 => Level::Thread,
+            (Some(first), Some(second)) => {
+                let meeting = Meeting { regions: [first, second], ranges: &self.tables.ranges, loops };
+                if meeting.is_apart()
+                    || carrier.is_some_and(|(var, bound)| meeting.is_owned_by([var, var], bound))
+                {
+                    return Need::default();
+                }
+                meeting.scope(threads)
+            }
+            _ => Level::Block,
+        };
+        let scope = scope.min(uniform).min(buffer.owner.unwrap_or(Level::Block));
+        // TMA and WGMMA go through the async proxy, which sees ordinary writes only after a fence.
+        let crosses_proxies = (earlier.kind, earlier.engine) == (Kind::Write, Engine::Thread)
+            && (is_release || later.engine != Engine::Thread);
+        let steps = [
+            (earlier.engine == Engine::InFlight).then_some(Sync::StoreWait(buffer.space)),
+            crosses_proxies.then_some(Sync::ProxyFence(buffer.space)),
+            (scope > Level::Thread).then_some(Sync::Barrier(scope)),
+        ];
+        Need(steps.into_iter().flatten().collect()).after(
+            earlier.passed.iter().chain(&later.passed),
+            earlier.workers,
+            later.workers,
+        )
+    }
+}

@@ -1,0 +1,150 @@
+//! Lays out shared memory: each buffer's swizzle, and where buffers and events lie.
+//!
+//! A swizzled buffer is cut into panels as wide as the swizzle. A panel holds its columns of every
+//! row, and within each eight rows the hardware permutes 16-byte chunks. TMA writes that layout,
+//! WGMMA reads it, and it spares `ldmatrix` and `stmatrix` their bank conflicts.
+
+use std::collections::BTreeMap;
+
+use crate::diagnostic::{Diagnostic, Result};
+use crate::ir::{Buffer, Event, Id, Launch, Space, Stmt, StmtKind, Tables, View, flatten};
+use crate::sym::Sym;
+
+/// The most that a block can have on any GPU.
+const MAX_SHARED_BYTES: u64 = 227 * 1024;
+const MAX_LOCAL_BYTES: u64 = 256 * 1024;
+
+#[derive(Default)]
+pub(crate) struct Layout {
+    pub buffers: BTreeMap<Id<Buffer>, Placement>,
+    /// The byte at which each event's slots start.
+    pub events: BTreeMap<Id<Event>, u32>,
+    pub shared_bytes: u32,
+    pub local_bytes: u32,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Placement {
+    /// In bytes, from the start of shared memory.
+    pub offset: u32,
+    /// In bytes; 0 is none.
+    pub swizzle: u32,
+    /// The elements from one slot to the next.
+    pub pitch: u32,
+    /// The elements in a row of one panel, and the rows in a slot.
+    pub panel: [u32; 2],
+}
+
+impl Buffer {
+    /// The elements in one slot of a `shared` or `local` buffer.
+    pub fn elements(&self) -> u64 {
+        Sym::product(&self.shape).constant().map_or(u64::MAX, |count| count as u64)
+    }
+}
+
+pub(super) fn place(launch: &Launch, tables: &Tables) -> Result<Layout> {
+    let stmts = flatten(&launch.body);
+    let mut users: BTreeMap<Id<Buffer>, Vec<&Stmt>> = BTreeMap::new();
+    let mut layout = Layout::default();
+    let mut local_bytes: u64 = 0;
+    for stmt in &stmts {
+        stmt.buffers()
+            .filter(|&id| tables.buffers[id].space == Space::Shared)
+            .for_each(|id| users.entry(id).or_default().push(stmt));
+        if let StmtKind::DeclareLocal(id) = stmt.kind {
+            let buffer = &tables.buffers[id];
+            local_bytes = local_bytes.saturating_add(
+                buffer.elements().saturating_mul(u64::from(buffer.slots * buffer.element.bytes())),
+            );
+            if local_bytes > MAX_LOCAL_BYTES {
+                return Err(Diagnostic::new(
+                    buffer.span,
+                    format!(
+                        "this brings a thread's `local` buffers to {local_bytes} bytes, and the limit is {MAX_LOCAL_BYTES}"
+                    ),
+                ));
+            }
+        }
+    }
+    let mut order: Vec<(Id<Buffer>, u32, u64)> = users
+        .iter()
+        .map(|(&id, users)| {
+            let swizzle = tables.buffers[id].swizzle.unwrap_or_else(|| choose_swizzle(id, users, tables));
+            let has_tma = users
+                .iter()
+                .any(|stmt| matches!(stmt.kind, StmtKind::TmaLoad { .. } | StmtKind::TmaStore { .. }));
+            (id, swizzle, u64::from(8 * swizzle).max(if has_tma { 128 } else { 16 }))
+        })
+        .collect();
+    // The most aligned go first, which leaves no gaps.
+    order.sort_by_key(|(_, _, alignment)| std::cmp::Reverse(*alignment));
+    let (mut end, mut sizes): (u64, Vec<String>) = (0, Vec::new());
+    for (id, swizzle, alignment) in order {
+        let buffer = &tables.buffers[id];
+        let element = buffer.element.bytes();
+        let pitch = (buffer.elements() * u64::from(element)).next_multiple_of(alignment);
+        let owners = buffer.owner.map_or(1, |owner| launch.threads.div_ceil(owner.threads()));
+        let bytes = pitch.saturating_mul(u64::from(buffer.slots) * u64::from(owners));
+        let row = buffer.shape.last().and_then(Sym::constant).unwrap_or(1) as u32;
+        let panel =
+            [if swizzle == 0 { row } else { swizzle / element }, (buffer.elements() / u64::from(row)) as u32];
+        layout.buffers.insert(
+            id,
+            Placement { offset: end as u32, swizzle, pitch: (pitch / u64::from(element)) as u32, panel },
+        );
+        sizes.push(format!(
+            "`{}` takes {bytes}{}",
+            buffer.name,
+            if owners > 1 { format!(" in {owners} copies") } else { String::new() }
+        ));
+        end = end.saturating_add(bytes);
+    }
+    for event in stmts
+        .iter()
+        .filter_map(|stmt| stmt.event())
+        .map(|event| event.event)
+        .collect::<std::collections::BTreeSet<Id<Event>>>()
+    {
+        layout.events.insert(event, end as u32);
+        end = end.saturating_add(8 * tables.events[event].arrivals.len() as u64);
+    }
+    if end > MAX_SHARED_BYTES {
+        let message = format!(
+            "a block needs {end} bytes of shared memory, and no GPU has more than {MAX_SHARED_BYTES}: {}",
+            sizes.join(", ")
+        );
+        return Err(Diagnostic::new(launch.span, message).help("use smaller tiles or fewer stages"));
+    }
+    Ok(Layout { shared_bytes: end as u32, local_bytes: local_bytes as u32, ..layout })
+}
+
+/// The widest swizzle that suits every use of a buffer that feeds or drains an MMA.
+fn choose_swizzle(id: Id<Buffer>, users: &[&Stmt], tables: &Tables) -> u32 {
+    let (buffer, ranges) = (&tables.buffers[id], &tables.ranges);
+    let is_mma = |stmt: &&Stmt| -> bool {
+        matches!(stmt.kind, StmtKind::Wgmma { .. } | StmtKind::MmaLoad(..) | StmtKind::MmaStore(..))
+    };
+    if !users.iter().any(is_mma) {
+        return 0;
+    }
+    let suits = |swizzle: &u32| -> bool {
+        let columns = swizzle / buffer.element.bytes();
+        let starts_a_panel = |view: &View| -> bool {
+            view.buffer != id
+                || (ranges.proves_multiple(&view.axes[1].start, columns)
+                    && ranges.proves_multiple(&view.axes[0].start, 8))
+        };
+        ranges.proves_multiple(&buffer.shape[0], 8)
+            && ranges.proves_multiple(&buffer.shape[1], columns)
+            && users.iter().all(|stmt| match &stmt.kind {
+                StmtKind::TmaLoad { destination: view, .. } | StmtKind::TmaStore { source: view, .. } => {
+                    starts_a_panel(view) && ranges.proves_multiple(&view.axes[1].extent, columns)
+                }
+                StmtKind::Wgmma { operands, transposed, .. } => {
+                    (0..2).all(|side| !transposed[side] || starts_a_panel(&operands[side]))
+                }
+                _ => true,
+            })
+    };
+    [128, 64, 32].into_iter().find(suits).unwrap_or(0)
+}

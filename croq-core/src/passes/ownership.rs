@@ -1,0 +1,130 @@
+//! When two accesses to one buffer cannot touch the same element.
+//!
+//! An index *owns* an axis if its value can be read back from any coordinate that it reaches, as
+//! `t` can from `base + 4 * t + (0..4)`. If it owns an axis in the same way in both accesses, then
+//! they only meet where that index is equal: in one thread, one warp or one loop iteration.
+
+use crate::ir::{Level, Threads, View};
+use crate::sym::{Origin, Ranges, Sym, Term, Var};
+
+/// The start and extent of an access along its slot and each of its axes, with names expanded.
+pub(super) struct Region(Vec<[Sym; 2]>);
+
+impl Region {
+    pub fn of(view: &View, ranges: &Ranges) -> Region {
+        let axes = view.axes.iter().map(|axis| [ranges.expand(&axis.start), ranges.expand(&axis.extent)]);
+        Region(axes.chain([[ranges.expand(&view.slot), 1.into()]]).collect())
+    }
+}
+
+/// Two accesses, seen from the block of statements that holds both.
+pub(super) struct Meeting<'a> {
+    pub regions: [&'a Region; 2],
+    pub ranges: &'a Ranges,
+    /// The loops whose index is the same for both.
+    pub loops: &'a [Var],
+}
+
+impl Meeting<'_> {
+    /// Whether `term` has one value for both accesses, whichever threads make them.
+    fn is_fixed(&self, term: &Term) -> bool {
+        let mut varies = |var: Var| -> bool {
+            !matches!(self.ranges.origin(var), Origin::Host | Origin::Block) && !self.loops.contains(&var)
+        };
+        !term.factors.iter().any(|atom| atom.mentions(&mut varies))
+    }
+
+    fn axes(&self) -> impl Iterator<Item = [&[Sym; 2]; 2]> {
+        self.regions[0].0.iter().zip(&self.regions[1].0).map(|(a, b)| [a, b])
+    }
+
+    /// Whether one lies wholly before the other on some axis.
+    pub fn is_apart(&self) -> bool {
+        let precedes = |first: &[Sym; 2], second: &[Sym; 2]| -> bool {
+            let (end, end_varying) = (&first[0] + &first[1]).partition(|term| self.is_fixed(term));
+            let (start, start_varying) = second[0].partition(|term| self.is_fixed(term));
+            let slack =
+                self.ranges.interval(&start_varying).0.saturating_sub(self.ranges.interval(&end_varying).1);
+            self.ranges.interval(&(start - end)).0.saturating_add(slack) >= 0
+        };
+        self.axes().any(|[a, b]| precedes(a, b) || precedes(b, a))
+    }
+
+    /// Whether both reach an element only with equal values of `vars`, which are below `count` apart.
+    pub fn is_owned_by(&self, vars: [Var; 2], count: &Sym) -> bool {
+        self.axes().any(|axes| {
+            [false, true].into_iter().any(|absorbs| {
+                let [a, b] = [0, 1].map(|side| self.pattern(axes[side], vars[side], count, absorbs));
+                a.is_some() && a == b
+            })
+        })
+    }
+
+    /// `(step, base)` if the coordinates are `base + step * var + (0..step)`, up to multiples of
+    /// `step * count`. With `absorbs`, fixed offsets smaller than the step count as part of the range.
+    fn pattern(
+        &self,
+        [start, extent]: &[Sym; 2],
+        var: Var,
+        count: &Sym,
+        absorbs: bool,
+    ) -> Option<(Sym, Sym)> {
+        let (step, rest) = start.split(&var.into());
+        let is_usable = matches!(step.terms(), [step] if self.is_fixed(step))
+            && count.terms().iter().all(|term| self.is_fixed(term));
+        if !is_usable {
+            return None;
+        }
+        let rest = rest.split(&(&step * count)).1;
+        let (base, low) = rest.partition(|term| {
+            self.is_fixed(term) && (!absorbs || Sym::from(term.clone()).split(&step).1.is(0))
+        });
+        (self.ranges.proves_nonnegative(&low) && self.ranges.proves_at_most(&(low + extent), &step))
+            .then_some((step, base))
+    }
+
+    /// The narrowest level whose instances keep to their own elements, among `threads`.
+    pub fn scope(&self, threads: Threads) -> Level {
+        let is_within_one = |size: u32| -> bool { threads.first() / size == (threads.end() - 1) / size };
+        let enclosing =
+            Level::ALL.into_iter().find(|level| is_within_one(level.threads())).unwrap_or(Level::Block);
+        let [first, second] = self.regions.map(|region| self.thread_vars(region));
+        // Only threads in one aligned run of this many can meet. Each owning index shortens the run.
+        let mut run = enclosing.threads();
+        for &(stride, count, var) in first.iter().rev() {
+            let tells_apart =
+                stride < run && ((stride * count) % run == 0 || stride * count >= threads.end());
+            let values = if stride * count >= threads.end() {
+                (threads.end() - 1) / stride - threads.first() / stride + 1
+            } else {
+                count
+            };
+            let mut twins = second.iter().filter(|twin| (twin.0, twin.1) == (stride, count));
+            if tells_apart && twins.any(|twin| self.is_owned_by([var, twin.2], &values.into())) {
+                run = stride;
+            }
+        }
+        if threads.iter().zip(threads.iter().skip(1)).all(|(a, b)| a / run != b / run) {
+            return Level::Thread;
+        }
+        Level::ALL
+            .into_iter()
+            .find(|level| level.threads() % run == 0)
+            .map_or(enclosing, |level| level.min(enclosing))
+    }
+
+    /// Stride, count and variable of each thread index in `region`, by ascending stride.
+    fn thread_vars(&self, region: &Region) -> Vec<(u32, u32, Var)> {
+        let mut vars = Vec::new();
+        for [start, _] in &region.0 {
+            start.each_var(|var| {
+                if let Origin::Thread { stride, count } = self.ranges.origin(var) {
+                    vars.push((*stride, *count, var));
+                }
+            });
+        }
+        vars.sort();
+        vars.dedup();
+        vars
+    }
+}

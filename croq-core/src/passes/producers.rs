@@ -1,0 +1,59 @@
+//! Leaves a producer to one thread.
+//!
+//! One thread issues a TMA load. Where a branch does nothing else but compute scalars, wait and
+//! trigger, its other threads would only spin on the same events, so they skip it.
+
+use crate::ir::{Branch, Crew, Event, Id, Launch, Level, Stmt, StmtKind, Threads, flatten, walk_mut};
+
+pub(super) fn narrow(launch: &mut Launch) {
+    let all = event_uses(&launch.body);
+    walk_mut(&mut launch.body, &mut |stmt| {
+        let StmtKind::If { kind: Branch::InThreadsAsync, then, .. } = &mut stmt.kind else { return };
+        if !is_producer(then, &all) {
+            return;
+        }
+        let (crew, span) = (then[0].crew, stmt.span);
+        let leader = crew.active.leaders(Level::Block);
+        walk_mut(then, &mut |inner| inner.crew = Crew { active: leader, workers: leader, ..inner.crew });
+        *then = vec![Stmt {
+            kind: StmtKind::Block(std::mem::take(then)),
+            crew: Crew { workers: leader, ..crew },
+            span,
+        }];
+    });
+}
+
+fn event_uses(body: &[Stmt]) -> Vec<(Id<Event>, Threads)> {
+    flatten(body).into_iter().filter_map(|stmt| Some((stmt.event()?.event, stmt.crew.active))).collect()
+}
+
+fn is_producer(body: &[Stmt], all_uses: &[(Id<Event>, Threads)]) -> bool {
+    let stmts = flatten(body);
+    let Some(active) = body.first().map(|first| first.crew.active) else { return false };
+    let is_solo = |stmt: &&Stmt| -> bool {
+        let has_no_other_effect = match &stmt.kind {
+            StmtKind::Let(..)
+            | StmtKind::Declare(..)
+            | StmtKind::Block(_)
+            | StmtKind::If { .. }
+            | StmtKind::Loop { .. } => true,
+            StmtKind::Assign(scalar, _) => {
+                stmts.iter().any(|other| matches!(other.kind, StmtKind::Declare(own, _) if own == *scalar))
+            }
+            StmtKind::TmaLoad { .. } | StmtKind::Wait(..) | StmtKind::Trigger(_) => {
+                stmt.crew.team == Level::Block
+            }
+            StmtKind::Check { test, .. } => test.loads().is_empty(),
+            _ => false,
+        };
+        has_no_other_effect && stmt.crew.active == active && stmt.crew.uniform == Level::Block
+    };
+    // The threads that drop out stop counting phases, so they must not use these events elsewhere.
+    let own_uses = event_uses(body);
+    let is_shared = |(event, threads): &&(Id<Event>, Threads)| -> bool {
+        threads.meets(active) && own_uses.iter().any(|(own, _)| own == event)
+    };
+    stmts.iter().all(is_solo)
+        && stmts.iter().any(|stmt| matches!(stmt.kind, StmtKind::TmaLoad { .. }))
+        && all_uses.iter().filter(is_shared).count() == own_uses.len()
+}

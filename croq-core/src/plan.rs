@@ -1,0 +1,215 @@
+//! The launch plan: what a `__co__` function does on the host, as data for the runtime.
+
+use serde::{Deserialize, Serialize};
+
+pub use crate::types::Type;
+
+/// Everything needed to run one `__co__` function, apart from its CUDA text.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    /// The function's name.
+    pub name: String,
+    /// The GPUs that can run it.
+    pub target: Target,
+    /// The integers that formulas read: named extents and `int` arguments.
+    pub values: Vec<Value>,
+    /// The arguments, in source order.
+    pub params: Vec<Param>,
+    /// Tensor arguments in source order, then the tensors that a call allocates and zeroes.
+    pub tensors: Vec<Tensor>,
+    /// The tensor that is returned.
+    pub result: Option<usize>,
+    /// Checked before anything runs.
+    pub requirements: Vec<Requirement>,
+    /// Run in order.
+    pub launches: Vec<Launch>,
+    /// What each guard in the device code reports, with `{0}` and `{1}` for its two values.
+    pub guards: Vec<String>,
+}
+
+impl Plan {
+    /// The form that a macro embeds. Only the same version of this crate reads it.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        postcard::to_allocvec(self).expect("a plan is plain data")
+    }
+
+    /// The reverse of [`Plan::to_bytes`].
+    pub fn from_bytes(bytes: &[u8]) -> Option<Plan> {
+        postcard::from_bytes(bytes).ok()
+    }
+}
+
+/// The compute capabilities that have every instruction in a function, as 90 for 9.0.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Target {
+    /// The oldest.
+    pub least: u32,
+    /// No newer one has them either.
+    pub is_exact: bool,
+    /// The feature that sets the limit.
+    pub reason: String,
+}
+
+impl Target {
+    /// Whether a GPU of this compute capability qualifies.
+    pub fn accepts(&self, capability: u32) -> bool {
+        capability == self.least || (capability > self.least && !self.is_exact)
+    }
+}
+
+/// An integer that the host knows.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Value {
+    /// Its name in the source.
+    pub name: String,
+    /// The argument that supplies it.
+    pub param: usize,
+    /// Its axis, if that argument is a tensor.
+    pub axis: Option<usize>,
+}
+
+/// One argument of the function.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Param {
+    /// An index into [`Plan::tensors`].
+    Tensor(usize),
+    /// A name and a type.
+    Scalar(String, Type),
+}
+
+/// A row-major tensor in device memory.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tensor {
+    /// Its name in the source.
+    pub name: String,
+    /// The type of its elements.
+    pub element: Type,
+    /// Its extents.
+    pub shape: Vec<Formula>,
+    /// Its extents as the source spells them.
+    pub shape_text: String,
+    /// It is written, or declared with `&`.
+    pub is_mutable: bool,
+}
+
+/// How the two sides of a [`Requirement`] compare.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum Relation {
+    Equal,
+    Different,
+    AtMost,
+}
+
+/// A condition on the arguments.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Requirement {
+    /// The two sides.
+    pub sides: [Formula; 2],
+    /// How they must compare.
+    pub relation: Relation,
+    /// The error otherwise, with `{0}` and `{1}` for the values of the sides.
+    pub message: String,
+}
+
+/// One kernel launch.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
+    /// The `__global__` function.
+    pub entry: String,
+    /// Blocks along up to three axes.
+    pub grid: Vec<Formula>,
+    /// Threads in a block.
+    pub threads: u32,
+    /// Dynamic shared memory of a block.
+    pub shared_bytes: u32,
+    /// The `local` buffers of a thread.
+    pub local_bytes: u32,
+    /// Bounds all of its index arithmetic. Past 32 bits, the text needs `CROQ_WIDE` defined.
+    pub peak: Formula,
+    /// The tensors that it writes. If all are empty, it is skipped.
+    pub outputs: Vec<usize>,
+    /// Checked before anything runs, unless it is skipped.
+    pub requirements: Vec<Requirement>,
+    /// The kernel's parameters.
+    pub args: Vec<Arg>,
+}
+
+/// One parameter of a kernel.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Arg {
+    /// The address of an entry of [`Plan::tensors`].
+    Tensor(usize),
+    /// A descriptor for TMA.
+    TensorMap(TensorMap),
+    /// An entry of [`Plan::values`], as an `index_t`.
+    Value(usize),
+    /// An entry of [`Plan::params`], as it was passed.
+    Scalar(usize),
+    /// Where guards record a fault.
+    Faults,
+}
+
+/// How TMA sees a tensor. Axes run from outermost to innermost, and count elements.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TensorMap {
+    /// An entry of [`Plan::tensors`].
+    pub tensor: usize,
+    /// Loads past these give zero, and stores are dropped.
+    pub extents: Vec<Formula>,
+    /// The last is 1.
+    pub strides: Vec<Formula>,
+    /// What one instruction moves.
+    pub tile: Vec<u32>,
+    /// In bytes; 0 is none.
+    pub swizzle: u32,
+    /// It is stored through, rather than loaded from.
+    pub is_store: bool,
+}
+
+/// An integer that the host computes from [`Plan::values`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Formula(pub Vec<Step>);
+
+/// One step of a [`Formula`], which runs on a stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum Step {
+    Constant(i64),
+    Value(usize),
+    Add,
+    Multiply,
+    Divide,
+    Remainder,
+    Min,
+    Max,
+}
+
+impl Formula {
+    /// Its value, or `None` on overflow. Dividing by zero gives 0: a requirement or a guard
+    /// reports that wherever the result matters.
+    pub fn evaluate(&self, values: &[i64]) -> Option<i64> {
+        fn take(steps: &mut &[Step], values: &[i64]) -> Option<i64> {
+            let (step, rest) = steps.split_last()?;
+            *steps = rest;
+            let op: fn(i64, i64) -> Option<i64> = match *step {
+                Step::Constant(constant) => return Some(constant),
+                Step::Value(index) => return values.get(index).copied(),
+                Step::Add => i64::checked_add,
+                Step::Multiply => i64::checked_mul,
+                Step::Divide => |a, b| if b == 0 { Some(0) } else { a.checked_div(b) },
+                Step::Remainder => |a, b| Some(a.checked_rem(b).unwrap_or(0)),
+                Step::Min => |a, b| Some(a.min(b)),
+                Step::Max => |a, b| Some(a.max(b)),
+            };
+            let right = take(steps, values)?;
+            op(take(steps, values)?, right)
+        }
+        take(&mut &self.0[..], values)
+    }
+}
+
+/// Puts two values into the `{0}` and `{1}` of a requirement's or a guard's message.
+pub fn fill_in(message: &str, values: [&dyn std::fmt::Display; 2]) -> String {
+    message.replace("{0}", &values[0].to_string()).replace("{1}", &values[1].to_string())
+}

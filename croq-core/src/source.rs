@@ -1,0 +1,84 @@
+//! Source texts, and positions in them.
+
+/// A range of bytes in one [`Source`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Span {
+    /// Index of the source in [`Sources`]. The main one is 0.
+    pub file: usize,
+    /// Offset of the first byte.
+    pub start: usize,
+    /// Offset just past the last byte.
+    pub end: usize,
+}
+
+impl Span {
+    /// From the start of `self` to the end of `last`, where both are in one text.
+    pub(crate) fn to(self, last: Span) -> Span {
+        if self.file == last.file && self.start <= last.end { Span { end: last.end, ..self } } else { self }
+    }
+}
+
+/// One text to compile.
+#[derive(Clone, Debug)]
+pub struct Source {
+    /// What messages call it, usually a path.
+    pub name: String,
+    /// The text itself.
+    pub text: String,
+    line_starts: Vec<usize>,
+    line_numbers: Vec<usize>,
+}
+
+impl Source {
+    /// A text whose lines count from 1.
+    pub fn new(name: impl Into<String>, text: impl Into<String>) -> Source {
+        let text: String = text.into();
+        let breaks = text.match_indices('\n').map(|(at, _)| at + 1);
+        let line_starts = std::iter::once(0).chain(breaks).collect();
+        Source { name: name.into(), text, line_starts, line_numbers: vec![1] }
+    }
+
+    /// Numbers the lines as the file that embeds this text does. Lines past the list count on.
+    pub fn numbered(mut self, line_numbers: Vec<usize>) -> Source {
+        if !line_numbers.is_empty() {
+            self.line_numbers = line_numbers;
+        }
+        self
+    }
+
+    /// The number and text of the line that holds `offset`, and the bytes before it on that line.
+    pub(crate) fn line_at(&self, offset: usize) -> (usize, &str, usize) {
+        let index = self.line_starts.partition_point(|&start| start <= offset) - 1;
+        let listed = index.min(self.line_numbers.len() - 1);
+        let start = self.line_starts[index];
+        let text = self.text[start..].lines().next().unwrap_or("");
+        (self.line_numbers[listed] + index - listed, text, (offset - start).min(text.len()))
+    }
+}
+
+/// Every text that one compilation read.
+#[derive(Clone, Debug, Default)]
+pub struct Sources(Vec<Source>);
+
+impl Sources {
+    pub(crate) fn add(&mut self, source: Source) -> usize {
+        self.0.push(source);
+        self.0.len() - 1
+    }
+
+    pub(crate) fn get(&self, file: usize) -> &Source {
+        &self.0[file]
+    }
+
+    /// The text under `span`, on one line.
+    pub(crate) fn excerpt(&self, span: Span) -> String {
+        let text = &self.0[span.file].text[span.start..span.end];
+        text.split_whitespace().collect::<Vec<&str>>().join(" ")
+    }
+
+    /// `file:line`, for messages at run time.
+    pub(crate) fn place(&self, span: Span) -> String {
+        let source = self.get(span.file);
+        format!("{}:{}", source.name, source.line_at(span.start).0)
+    }
+}

@@ -1,0 +1,99 @@
+//! Division, remainder, minimum and maximum, simplified by what the ranges prove.
+
+use super::{Atom, Op, Ranges, Sym, Term, gcd};
+
+impl Ranges {
+    /// `a / b`. The caller sees to it that `b` is not zero.
+    pub fn div(&self, a: &Sym, b: &Sym) -> Sym {
+        self.divide(a, b).0
+    }
+
+    /// `a % b`. The caller sees to it that `b` is not zero.
+    pub fn rem(&self, a: &Sym, b: &Sym) -> Sym {
+        self.divide(a, b).1
+    }
+
+    pub fn cdiv(&self, a: &Sym, b: &Sym) -> Sym {
+        self.div(&(a + b - 1), b)
+    }
+
+    pub fn min(&self, a: &Sym, b: &Sym) -> Sym {
+        self.extreme(Op::Min, a, b)
+    }
+
+    pub fn max(&self, a: &Sym, b: &Sym) -> Sym {
+        self.extreme(Op::Max, a, b)
+    }
+
+    fn extreme(&self, op: Op, a: &Sym, b: &Sym) -> Sym {
+        match [(a, b), (b, a)].into_iter().find(|(low, high)| self.proves_at_most(low, high)) {
+            Some((low, _)) if op == Op::Min => low.clone(),
+            Some((_, high)) => high.clone(),
+            None => Sym::raw(op, a.max(b).clone(), a.min(b).clone()),
+        }
+    }
+
+    /// Quotient and remainder.
+    pub fn divide(&self, a: &Sym, b: &Sym) -> (Sym, Sym) {
+        let plain = |a: &Sym| -> (Sym, Sym) {
+            (Sym::raw(Op::Div, a.clone(), b.clone()), Sym::raw(Op::Mod, a.clone(), b.clone()))
+        };
+        let (whole, rest) = a.split(b);
+        if rest.is(0) {
+            return (whole, rest);
+        }
+        // Truncation only distributes over a sum whose parts have one sign.
+        if !self.proves_nonnegative(a) || !self.proves_nonnegative(&rest) || !self.proves_nonnegative(b) {
+            return plain(a);
+        }
+        if self.proves_less(&rest, b) {
+            return (whole, rest);
+        }
+        let (quotient, remainder) =
+            b.constant().and_then(|b| self.divide_by_constant(&rest, b)).unwrap_or_else(|| plain(&rest));
+        (whole + quotient, remainder)
+    }
+
+    /// For `a >= 0` and `b >= 0`, where there is a simpler form than the plain one.
+    fn divide_by_constant(&self, a: &Sym, b: i128) -> Option<(Sym, Sym)> {
+        if let Some(Atom::Op(op, operands)) = a.as_atom() {
+            let [x, inner] = &**operands;
+            let inner = inner.constant().filter(|&inner| inner > 0 && b > 0)?;
+            let raw = |op: Op, a: &Sym, b: i128| -> Sym { Sym::raw(op, a.clone(), b.into()) };
+            return match op {
+                Op::Div => Some((raw(Op::Div, x, inner.checked_mul(b)?), raw(Op::Mod, a, b))),
+                Op::Mod if inner % b == 0 => Some((raw(Op::Div, a, b), raw(Op::Mod, x, b))),
+                _ => None,
+            };
+        }
+        // `(8 * x + r) / 64` is `x / 8` when `r` is below 8.
+        let mut steps: Vec<i128> = a.terms().iter().map(|term| gcd(term.coefficient, b)).collect();
+        steps.retain(|&step| 1 < step && step < b);
+        steps.sort_by(|a, b| b.cmp(a));
+        steps.dedup();
+        steps.into_iter().find_map(|step| {
+            let (x, small) = a.split(&step.into());
+            (self.proves_nonnegative(&small) && self.proves_less(&small, &step.into())).then(|| {
+                let (quotient, remainder) = self.divide(&x, &(b / step).into());
+                (quotient, remainder * step + small)
+            })
+        })
+    }
+}
+
+impl Sym {
+    /// Turns `x / d * d + x % d` back into `x`, as splitting and flattening an index leaves it.
+    pub fn rejoined(&self) -> Sym {
+        let joined = self.terms().iter().find_map(|term| {
+            let [Atom::Op(Op::Mod, operands)] = &term.factors[..] else { return None };
+            let quotient = Sym::from(Atom::Op(Op::Div, operands.clone())) * &operands[1] * term.coefficient;
+            let is_there = |wanted: &Term| -> bool { self.terms().contains(wanted) };
+            quotient
+                .terms()
+                .iter()
+                .all(is_there)
+                .then(|| self - quotient - term.clone() + &operands[0] * term.coefficient)
+        });
+        joined.map_or_else(|| self.clone(), |joined| joined.rejoined())
+    }
+}

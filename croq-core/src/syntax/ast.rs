@@ -1,0 +1,360 @@
+//! The syntax tree of `__co__` functions.
+
+use crate::source::Span;
+use crate::types::Type;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Name {
+    pub text: String,
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub(crate) struct Function {
+    pub doc: Vec<String>,
+    /// As Rust spells it; empty if none was written.
+    pub visibility: String,
+    pub result: ResultType,
+    pub name: Name,
+    pub params: Vec<Param>,
+    pub body: Vec<Stmt>,
+}
+
+#[derive(Debug)]
+pub(crate) enum ResultType {
+    Void,
+    Auto,
+    Given(TypeSpec),
+}
+
+/// `f32`, or `f32 [M, 8]`.
+#[derive(Debug)]
+pub(crate) struct TypeSpec {
+    pub element: Type,
+    pub shape: Option<Vec<Expr>>,
+    /// `s32` and `f32` declare mutable scalars, `int` and `float` immutable ones.
+    pub is_sized_name: bool,
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub(crate) struct Param {
+    pub ty: TypeSpec,
+    pub is_reference: bool,
+    pub name: Name,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Space {
+    Global,
+    Shared,
+    Local,
+}
+
+/// From innermost to outermost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Level {
+    Thread,
+    Warp,
+    Warpgroup,
+    Block,
+}
+
+impl Level {
+    pub const ALL: [Level; 4] = [Level::Thread, Level::Warp, Level::Warpgroup, Level::Block];
+
+    pub fn name(self) -> &'static str {
+        ["thread", "group", "group-4", "block"][self as usize]
+    }
+
+    /// The threads in one instance; for a block, the most it can have.
+    pub fn threads(self) -> u32 {
+        [1, 32, 128, 1024][self as usize]
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Stmt {
+    pub kind: StmtKind,
+    /// The whole of a simple statement, and the header of one that has a body.
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub(crate) enum StmtKind {
+    Block(Vec<Stmt>),
+    Declare(Declaration),
+    Events(Vec<EventDeclarator>),
+    /// `target = value` or `target op= value`. With a new name as its target, it declares.
+    Assign {
+        target: Expr,
+        op: Option<BinaryOp>,
+        value: Expr,
+    },
+    /// `n++` and its kin.
+    Step(Expr),
+    Parallel(Parallel),
+    Foreach {
+        indices: Indices,
+        body: Vec<Stmt>,
+    },
+    If {
+        test: Expr,
+        then: Vec<Stmt>,
+        otherwise: Vec<Stmt>,
+    },
+    InThreads {
+        test: Expr,
+        is_async: bool,
+        body: Vec<Stmt>,
+    },
+    Return(Option<Expr>),
+    Copy(Box<Copy>),
+    Mma(Mma),
+    Wait(Vec<Expr>),
+    Trigger {
+        events: Vec<Expr>,
+        after: Vec<Name>,
+    },
+    SyncShared,
+}
+
+#[derive(Debug)]
+pub(crate) struct Declaration {
+    pub space: Option<Space>,
+    pub is_mutable: bool,
+    pub ty: TypeSpec,
+    pub items: Vec<Declarator>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Declarator {
+    pub name: Name,
+    /// The `4` of `tiles[4]`.
+    pub slots: Option<Expr>,
+    pub value: Option<Expr>,
+}
+
+#[derive(Debug)]
+pub(crate) struct EventDeclarator {
+    pub name: Name,
+    pub slots: Option<Expr>,
+    pub is_ready: bool,
+}
+
+/// `t = {i, j} by [4, 8]`, in any of its shorter forms.
+#[derive(Debug)]
+pub(crate) struct Indices {
+    /// A name for all the axes together.
+    pub whole: Option<Name>,
+    pub parts: Vec<Name>,
+    pub bounds: Expr,
+}
+
+#[derive(Debug)]
+pub(crate) struct Parallel {
+    pub indices: Indices,
+    pub level: Option<(Level, Span)>,
+    pub is_async: bool,
+    pub body: Vec<Stmt>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Copy {
+    pub future: Option<Name>,
+    pub is_tma: bool,
+    pub is_async: bool,
+    /// The `full[s]` of `.async<full[s]>`.
+    pub event: Option<Expr>,
+    pub swizzle: Option<Expr>,
+    pub zero_fills: bool,
+    pub source: Expr,
+    pub destination: Destination,
+}
+
+#[derive(Debug)]
+pub(crate) enum Destination {
+    View(Expr),
+    New(Space, Span),
+}
+
+#[derive(Debug)]
+pub(crate) enum Mma {
+    /// `c = mma.fill.f32 0`
+    Declare {
+        name: Name,
+        element: Option<Type>,
+        value: Expr,
+    },
+    /// `mma.fill c, 0`
+    Refill {
+        accumulator: Name,
+        value: Expr,
+    },
+    Load {
+        name: Name,
+        swizzle: Option<Expr>,
+        view: Expr,
+    },
+    /// An operand is transposed if its suffix is `col`: K is then its first axis.
+    Multiply {
+        accumulator: Name,
+        operands: [Expr; 2],
+        transposed: [bool; 2],
+    },
+    Store {
+        accumulator: Name,
+        view: Expr,
+    },
+    Commit,
+}
+
+#[derive(Debug)]
+pub(crate) struct Expr {
+    pub kind: ExprKind,
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub(crate) enum ExprKind {
+    /// With the type that a suffix gives it.
+    Int(i128, Option<Type>),
+    Float(f64, Type),
+    Bool(bool),
+    Name(String),
+    /// `#i`
+    Bound(Name),
+    /// `i # j`
+    Compose(Box<Expr>, Box<Expr>),
+    /// `|x.span|`
+    Count(Box<Expr>),
+    /// `[a, b]` or `{a, b}`
+    Tuple(Vec<Expr>),
+    Unary(UnaryOp, Box<Expr>),
+    Binary(BinaryOp, Box<Expr>, Box<Expr>),
+    Select(Box<Expr>, Box<Expr>, Box<Expr>),
+    /// `++n`, `n--` and so on.
+    Step {
+        target: Box<Expr>,
+        op: BinaryOp,
+        is_postfix: bool,
+    },
+    /// `__to<f16>(e)`
+    Convert(Type, Box<Expr>),
+    Member(Box<Expr>, Name),
+    Call(Box<Expr>, Vec<Expr>),
+    Subscript(Box<Expr>, Box<Expr>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum UnaryOp {
+    Negate,
+    Not,
+    Complement,
+}
+
+impl UnaryOp {
+    pub fn symbol(self) -> &'static str {
+        ["-", "!", "~"][self as usize]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum BinaryOp {
+    Or,
+    And,
+    BitOr,
+    BitXor,
+    BitAnd,
+    Equal,
+    NotEqual,
+    Less,
+    LessEqual,
+    Greater,
+    GreaterEqual,
+    ShiftLeft,
+    ShiftRight,
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Remainder,
+}
+
+/// Each operator with its symbol and its precedence in C, in the order of [`BinaryOp`].
+const OPERATORS: [(BinaryOp, &str, u8); 18] = [
+    (BinaryOp::Or, "||", 1),
+    (BinaryOp::And, "&&", 2),
+    (BinaryOp::BitOr, "|", 3),
+    (BinaryOp::BitXor, "^", 4),
+    (BinaryOp::BitAnd, "&", 5),
+    (BinaryOp::Equal, "==", 6),
+    (BinaryOp::NotEqual, "!=", 6),
+    (BinaryOp::Less, "<", 7),
+    (BinaryOp::LessEqual, "<=", 7),
+    (BinaryOp::Greater, ">", 7),
+    (BinaryOp::GreaterEqual, ">=", 7),
+    (BinaryOp::ShiftLeft, "<<", 8),
+    (BinaryOp::ShiftRight, ">>", 8),
+    (BinaryOp::Add, "+", 9),
+    (BinaryOp::Subtract, "-", 9),
+    (BinaryOp::Multiply, "*", 10),
+    (BinaryOp::Divide, "/", 10),
+    (BinaryOp::Remainder, "%", 10),
+];
+
+impl BinaryOp {
+    pub fn from_symbol(symbol: &str) -> Option<BinaryOp> {
+        OPERATORS.iter().find(|entry| entry.1 == symbol).map(|entry| entry.0)
+    }
+
+    pub fn symbol(self) -> &'static str {
+        OPERATORS[self as usize].1
+    }
+
+    pub fn c_precedence(self) -> u8 {
+        OPERATORS[self as usize].2
+    }
+
+    pub fn is_logical(self) -> bool {
+        matches!(self.c_precedence(), 1 | 2)
+    }
+
+    pub fn is_bitwise(self) -> bool {
+        matches!(self.c_precedence(), 3..=5)
+    }
+
+    pub fn is_comparison(self) -> bool {
+        matches!(self.c_precedence(), 6 | 7)
+    }
+
+    pub fn is_shift(self) -> bool {
+        self.c_precedence() == 8
+    }
+
+    /// The exact result on integers, if there is one.
+    pub fn fold(self, a: i128, b: i128) -> Option<i128> {
+        use BinaryOp::*;
+        let shift = u32::try_from(b).ok().filter(|&bits| bits < 64);
+        match self {
+            Or => Some(i128::from(a != 0 || b != 0)),
+            And => Some(i128::from(a != 0 && b != 0)),
+            BitOr => Some(a | b),
+            BitXor => Some(a ^ b),
+            BitAnd => Some(a & b),
+            Equal => Some(i128::from(a == b)),
+            NotEqual => Some(i128::from(a != b)),
+            Less => Some(i128::from(a < b)),
+            LessEqual => Some(i128::from(a <= b)),
+            Greater => Some(i128::from(a > b)),
+            GreaterEqual => Some(i128::from(a >= b)),
+            ShiftLeft => a.checked_mul(1 << shift?),
+            ShiftRight => Some(a >> shift?),
+            Add => a.checked_add(b),
+            Subtract => a.checked_sub(b),
+            Multiply => a.checked_mul(b),
+            Divide => a.checked_div(b),
+            Remainder => a.checked_rem(b),
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Macro definitions and their expansion.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use super::lex::{Kind, Token, lex};
+use crate::diagnostic::{Diagnostic, Result, counted};
+use crate::source::Span;
+
+const MAX_DEPTH: usize = 128;
+const MAX_EXPANDED_TOKENS: usize = 1 << 20;
+
+struct Macro {
+    /// `None` for an object-like macro. `...` is the last parameter, named `__VA_ARGS__`.
+    params: Option<Vec<Rc<str>>>,
+    body: Vec<Token>,
+}
+
+#[derive(Default)]
+pub(super) struct Macros {
+    table: HashMap<Rc<str>, Rc<Macro>>,
+    /// The macros being expanded, which do not expand again inside themselves.
+    open: Vec<Rc<str>>,
+    depth: usize,
+    expanded_tokens: usize,
+}
+
+impl Macros {
+    pub fn is_defined(&self, name: &str) -> bool {
+        self.table.contains_key(name)
+    }
+
+    pub fn undefine(&mut self, name: &str) {
+        self.table.remove(name);
+    }
+
+    pub fn define_object(&mut self, name: &str, body: Vec<Token>) {
+        self.table.insert(name.into(), Rc::new(Macro { params: None, body }));
+    }
+
+    /// Takes what follows `#define name`.
+    pub fn define(&mut self, name: &Token, rest: &[Token]) -> Result<()> {
+        if !rest.first().is_some_and(|open| open.is("(") && open.span.start == name.span.end) {
+            self.define_object(&name.text, rest.to_vec());
+            return Ok(());
+        }
+        let (lists, length) = arguments(name, rest)?;
+        let param = |list: &&[Token]| -> Result<Rc<str>> {
+            match list {
+                [param] if param.kind == Kind::Name => Ok(param.text.clone()),
+                [param] if param.is("...") => Ok("__VA_ARGS__".into()),
+                _ => Err(Diagnostic::new(name.span, "a macro's parameters must be names")),
+            }
+        };
+        let params = Some(lists.iter().map(param).collect::<Result<Vec<Rc<str>>>>()?);
+        self.table.insert(name.text.clone(), Rc::new(Macro { params, body: rest[length..].to_vec() }));
+        Ok(())
+    }
+
+    /// Appends `tokens` to `out` with macros expanded. A macro's text takes the span of its use.
+    pub fn expand(&mut self, mut tokens: &[Token], out: &mut Vec<Token>) -> Result<()> {
+        while let [token, rest @ ..] = tokens {
+            tokens = rest;
+            let expands = token.kind == Kind::Name && !self.open.contains(&token.text);
+            let found = if expands { self.table.get(&token.text).cloned() } else { None };
+            let is_call = rest.first().is_some_and(|next| next.is("("));
+            let Some(found) = found.filter(|found| found.params.is_none() || is_call) else {
+                out.push(token.clone());
+                continue;
+            };
+            if self.depth == MAX_DEPTH {
+                return Err(Diagnostic::new(token.span, format!("macros nest more than {MAX_DEPTH} deep")));
+            }
+            self.depth += 1;
+            let mut lists = Vec::new();
+            let mut span = token.span;
+            if found.params.is_some() {
+                let length;
+                (lists, length) = arguments(token, rest)?;
+                span = span.to(rest[length - 1].span);
+                tokens = &rest[length..];
+            }
+            let body = self.substitute(token, span, &found, &lists)?;
+            self.open.push(token.text.clone());
+            self.expand(&body, out)?;
+            self.open.pop();
+            self.depth -= 1;
+        }
+        Ok(())
+    }
+
+    fn substitute(
+        &mut self,
+        name: &Token,
+        span: Span,
+        found: &Macro,
+        lists: &[&[Token]],
+    ) -> Result<Vec<Token>> {
+        let params = found.params.as_deref().unwrap_or_default();
+        let is_variadic = params.last().is_some_and(|last| **last == *"__VA_ARGS__");
+        let named = params.len() - usize::from(is_variadic);
+        if lists.len().max(1) < named || (lists.len() > named && !is_variadic) {
+            let takes = counted(named, "argument", "arguments");
+            return Err(Diagnostic::new(
+                span,
+                format!("macro `{}` takes {takes}, not {}", name.text, lists.len()),
+            ));
+        }
+        let comma = [Token { kind: Kind::Punct, text: ",".into(), span, starts_line: false }];
+        let mut body: Vec<Token> = Vec::new();
+        for (at, token) in found.body.iter().enumerate().filter(|(_, token)| !token.is("##")) {
+            let pastes_left = at > 0 && found.body[at - 1].is("##");
+            let pastes_right = found.body.get(at + 1).is_some_and(|next| next.is("##"));
+            let start = body.len();
+            match params.iter().position(|param| token.is(param)) {
+                None => body.push(Token { span, ..token.clone() }),
+                Some(index) => {
+                    let taken = if index < named { 1 } else { usize::MAX };
+                    let lists: Vec<&[Token]> = lists.iter().skip(index).take(taken).copied().collect();
+                    let argument = lists.join(&comma[..]);
+                    if pastes_left || pastes_right {
+                        body.extend(argument);
+                    } else {
+                        self.expand(&argument, &mut body)?;
+                    }
+                }
+            }
+            self.expanded_tokens += body.len() - start;
+            if self.expanded_tokens > MAX_EXPANDED_TOKENS {
+                return Err(Diagnostic::new(
+                    span,
+                    format!("macros expand to more than {MAX_EXPANDED_TOKENS} tokens"),
+                ));
+            }
+            if pastes_left && start > 0 && start < body.len() {
+                let pasted = lex(&format!("{}{}", body[start - 1].text, body[start].text), span.file);
+                body.splice(start - 1..=start, pasted.into_iter().map(|token| Token { span, ..token }));
+            }
+        }
+        Ok(body)
+    }
+}
+
+/// Splits the parenthesised list that `tokens` starts with, and counts the tokens that it takes.
+fn arguments<'a>(name: &Token, tokens: &'a [Token]) -> Result<(Vec<&'a [Token]>, usize)> {
+    let mut lists = Vec::new();
+    let (mut depth, mut start) = (0, 1);
+    for (at, token) in tokens.iter().enumerate() {
+        depth += i32::from(token.is("(")) - i32::from(token.is(")"));
+        if (depth == 0 && at > 1) || (depth == 1 && token.is(",")) {
+            lists.push(&tokens[start..at]);
+            start = at + 1;
+        }
+        if depth == 0 {
+            return Ok((lists, at + 1));
+        }
+    }
+    Err(Diagnostic::new(name.span, format!("the `(` after macro `{}` is never closed", name.text)))
+}

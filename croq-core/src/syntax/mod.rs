@@ -1,0 +1,10 @@
+//! Text to syntax tree: lex, preprocess, parse.
+
+pub(crate) mod ast;
+mod condition;
+mod lex;
+mod macros;
+pub(crate) mod parse;
+pub(crate) mod preprocess;
+
+pub use preprocess::is_directive;

@@ -1,0 +1,185 @@
+//! Expressions.
+
+use super::Parser;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::source::Span;
+use crate::syntax::ast::{BinaryOp, Expr, ExprKind, UnaryOp};
+use crate::syntax::lex::{Kind, Token};
+use crate::types::Type;
+
+/// Unlike C's, Croqtile's three bitwise operators share one level, above `*` and even `!`.
+const BITWISE: u8 = 11;
+const COMPOSE: u8 = 12;
+const TIGHTEST: u8 = 13;
+
+impl Parser {
+    pub(super) fn expr(&mut self) -> Result<Expr> {
+        self.nested(|parser| {
+            let test = parser.binary(0)?;
+            if !parser.eat("?") {
+                return Ok(test);
+            }
+            let yes = parser.expr()?;
+            parser.expect(":")?;
+            let no = parser.expr()?;
+            Ok(parser.node(test.span, ExprKind::Select(test.into(), yes.into(), no.into())))
+        })
+    }
+
+    /// An expression through the token that closes it.
+    pub(super) fn expr_until(&mut self, close: &'static str) -> Result<Expr> {
+        let outer = self.closer.replace(close);
+        let expr = self.expr()?;
+        self.closer = outer;
+        self.expect(close)?;
+        Ok(expr)
+    }
+
+    fn node(&self, start: Span, kind: ExprKind) -> Expr {
+        Expr { kind, span: self.since(start) }
+    }
+
+    /// The operator at the cursor with its precedence. `#` has no [`BinaryOp`].
+    fn operator(&self) -> Option<(Option<BinaryOp>, u8)> {
+        let token = self.peek();
+        if token.kind != Kind::Punct || self.closer.is_some_and(|closer| token.is(closer)) {
+            return None;
+        }
+        if token.is("#") {
+            return Some((None, COMPOSE));
+        }
+        let op = BinaryOp::from_symbol(&token.text)?;
+        Some((Some(op), if op.is_bitwise() && !self.has_c_precedence { BITWISE } else { op.c_precedence() }))
+    }
+
+    fn binary(&mut self, least: u8) -> Result<Expr> {
+        self.nested(|parser| {
+            let mut left = parser.prefixed()?;
+            while let Some((op, precedence)) = parser.operator().filter(|(_, found)| *found >= least) {
+                parser.deepen()?;
+                let symbol = parser.bump();
+                if op.is_none() && ["+", "-", "*", "/", "%"].iter().any(|next| parser.peek().is(next)) {
+                    let next = parser.bump();
+                    return Err(Diagnostic::unsupported(
+                        parser.since(symbol.span),
+                        format_args!("`#{}`", next.text),
+                    ));
+                }
+                let (start, right) = (left.span, parser.binary(precedence + 1)?.into());
+                let kind = match op {
+                    Some(op) => ExprKind::Binary(op, left.into(), right),
+                    None => ExprKind::Compose(left.into(), right),
+                };
+                left = parser.node(start, kind);
+            }
+            Ok(left)
+        })
+    }
+
+    fn step_op(&mut self) -> Option<BinaryOp> {
+        [("++", BinaryOp::Add), ("--", BinaryOp::Subtract)]
+            .into_iter()
+            .find(|(text, _)| self.eat(text))
+            .map(|(_, op)| op)
+    }
+
+    fn prefixed(&mut self) -> Result<Expr> {
+        let start = self.peek().span;
+        if let Some(op) = self.step_op() {
+            let target = self.binary(TIGHTEST)?.into();
+            return Ok(self.node(start, ExprKind::Step { target, op, is_postfix: false }));
+        }
+        let Some(op) =
+            [UnaryOp::Negate, UnaryOp::Not, UnaryOp::Complement].into_iter().find(|op| self.eat(op.symbol()))
+        else {
+            return self.postfixed();
+        };
+        let least = match op {
+            UnaryOp::Not => BITWISE,
+            UnaryOp::Negate => COMPOSE,
+            UnaryOp::Complement => TIGHTEST,
+        };
+        let operand = self.binary(least)?.into();
+        Ok(self.node(start, ExprKind::Unary(op, operand)))
+    }
+
+    fn postfixed(&mut self) -> Result<Expr> {
+        let mut expr = self.primary()?;
+        while !matches!(expr.kind, ExprKind::Int(..) | ExprKind::Float(..) | ExprKind::Tuple(_)) {
+            let start = expr.span;
+            let kind = if self.eat(".") {
+                ExprKind::Member(expr.into(), self.name()?)
+            } else if self.eat("(") {
+                ExprKind::Call(expr.into(), self.list(")", Parser::expr)?)
+            } else if self.eat("[") {
+                ExprKind::Subscript(expr.into(), self.expr_until("]")?.into())
+            } else if let Some(op) = self.step_op() {
+                ExprKind::Step { target: expr.into(), op, is_postfix: true }
+            } else {
+                break;
+            };
+            self.deepen()?;
+            expr = self.node(start, kind);
+        }
+        Ok(expr)
+    }
+
+    fn primary(&mut self) -> Result<Expr> {
+        let start = self.peek().span;
+        let kind = if self.peek().kind == Kind::Number {
+            number(&self.bump())?
+        } else if self.eat("(") {
+            self.expr_until(")")?.kind
+        } else if self.eat("[") {
+            ExprKind::Tuple(self.list("]", Parser::expr)?)
+        } else if self.eat("{") {
+            ExprKind::Tuple(self.list("}", Parser::expr)?)
+        } else if self.eat("#") {
+            ExprKind::Bound(self.name()?)
+        } else if self.eat("|") {
+            ExprKind::Count(self.expr_until("|")?.into())
+        } else if self.eat("__to") {
+            self.expect("<")?;
+            let ty = self.element_type()?;
+            self.expect(">")?;
+            self.expect("(")?;
+            ExprKind::Convert(ty, self.expr_until(")")?.into())
+        } else if self.peek().is("true") || self.peek().is("false") {
+            ExprKind::Bool(self.bump().is("true"))
+        } else if self.peek().is("?") || self.peek().is("call") {
+            return Err(Diagnostic::unsupported(start, format_args!("`{}`", self.peek().text)));
+        } else if self.peek().kind == Kind::Name {
+            ExprKind::Name(self.name()?.text)
+        } else {
+            return Err(self.expected("an expression"));
+        };
+        Ok(self.node(start, kind))
+    }
+}
+
+fn number(token: &Token) -> Result<ExprKind> {
+    let invalid =
+        || -> Diagnostic { Diagnostic::new(token.span, format!("`{}` is not a valid number", token.text)) };
+    let text = token.text.replace(['\'', '_'], "").to_ascii_lowercase();
+    let (radix, digits) = match text.split_at_checked(2) {
+        Some(("0x", digits)) => (16, digits),
+        Some(("0b", digits)) => (2, digits),
+        _ if text.contains(['.', 'e', 'f']) => {
+            let (digits, ty) =
+                text.strip_suffix('f').map_or((&*text, Type::F64), |digits| (digits, Type::F32));
+            return Ok(ExprKind::Float(digits.parse().map_err(|_| invalid())?, ty));
+        }
+        _ if text.starts_with('0') => (8, &*text),
+        _ => (10, &*text),
+    };
+    let (digits, suffix) = digits.split_at(digits.trim_end_matches(['u', 'l']).len());
+    let value = i128::from(u64::from_str_radix(digits, radix).map_err(|_| invalid())?);
+    let ty = match suffix {
+        "" if value <= i128::from(i64::MAX) => None,
+        "u" if value <= i128::from(u32::MAX) => Some(Type::U32),
+        "l" | "ll" => Some(Type::S64),
+        "" | "u" | "ul" | "ull" | "lu" | "llu" => Some(Type::U64),
+        _ => return Err(invalid()),
+    };
+    Ok(ExprKind::Int(value, ty))
+}

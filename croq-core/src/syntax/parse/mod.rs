@@ -1,0 +1,148 @@
+//! Tokens to syntax tree, by recursive descent. This file holds the cursor.
+
+mod expr;
+mod item;
+mod operation;
+mod stmt;
+
+use super::ast::{Expr, Function, Name};
+use super::lex::{Kind, Token};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::source::Span;
+
+/// Bounds the depth of the tree, and so the stack that every later pass needs.
+const MAX_NESTING: usize = 200;
+
+/// The `__co__` functions among `tokens`. A function with a syntax error is reported and skipped.
+pub(crate) fn functions(
+    tokens: Vec<Token>,
+    skips_host_code: bool,
+    errors: &mut Vec<Diagnostic>,
+) -> Vec<Function> {
+    Parser::new(tokens, Span::default()).items(skips_host_code, errors)
+}
+
+/// The expression of an `#if`, in which operators bind as they do in C.
+pub(super) fn condition(tokens: Vec<Token>, directive: Span) -> Result<Expr> {
+    let mut parser = Parser::new(tokens, directive);
+    parser.has_c_precedence = true;
+    let expr = parser.expr()?;
+    if parser.peek().kind == Kind::End { Ok(expr) } else { Err(parser.expected("the end of the line")) }
+}
+
+struct Parser {
+    /// Without doc comments, and closed by an end token.
+    tokens: Vec<Token>,
+    /// Each doc comment, with the index of the token that follows it.
+    docs: Vec<(usize, String)>,
+    at: usize,
+    nesting: usize,
+    has_c_precedence: bool,
+    /// A token that ends the expression instead of being an operator: the `>` of `<..>`, say.
+    closer: Option<&'static str>,
+}
+
+impl Parser {
+    fn new(all: Vec<Token>, if_empty: Span) -> Parser {
+        let (mut tokens, mut docs) = (Vec::new(), Vec::new());
+        for token in all {
+            match token.kind {
+                Kind::Doc => docs.push((tokens.len(), token.text.to_string())),
+                _ => tokens.push(token),
+            }
+        }
+        tokens.push(Token::end(tokens.last().map_or(if_empty, |last| last.span)));
+        Parser { tokens, docs, at: 0, nesting: 0, has_c_precedence: false, closer: None }
+    }
+
+    fn peek(&self) -> &Token {
+        self.ahead(0)
+    }
+
+    fn ahead(&self, distance: usize) -> &Token {
+        &self.tokens[(self.at + distance).min(self.tokens.len() - 1)]
+    }
+
+    fn bump(&mut self) -> Token {
+        let token = self.peek().clone();
+        self.at = (self.at + 1).min(self.tokens.len() - 1);
+        token
+    }
+
+    fn eat(&mut self, text: &str) -> bool {
+        let is_there = self.peek().is(text);
+        self.at += usize::from(is_there);
+        is_there
+    }
+
+    fn expect(&mut self, text: &str) -> Result<()> {
+        if self.eat(text) { Ok(()) } else { Err(self.expected(&format!("`{text}`"))) }
+    }
+
+    /// From `start` through the token consumed last.
+    fn since(&self, start: Span) -> Span {
+        start.to(self.tokens[self.at.saturating_sub(1)].span)
+    }
+
+    fn expected(&self, what: &str) -> Diagnostic {
+        let token = self.peek();
+        let message = match (token.kind, &*token.text) {
+            (Kind::End, _) => format!("expected {what}, but the text ends here"),
+            (Kind::Invalid, "/*") => "this comment is never closed".to_string(),
+            (Kind::Invalid, "\"" | "'" | "R\"") => "this quote is never closed".to_string(),
+            (Kind::Invalid, text) => {
+                let code = text.chars().next().map_or(0, u32::from);
+                format!("the character `{text}` (U+{code:04X}) has no meaning in Croqtile")
+            }
+            (Kind::Directive, text) => return Diagnostic::unsupported(token.span, format_args!("`{text}`")),
+            (_, text) => format!("expected {what}, found `{text}`"),
+        };
+        Diagnostic::new(token.span, message)
+    }
+
+    fn name(&mut self) -> Result<Name> {
+        if self.peek().kind != Kind::Name {
+            return Err(self.expected("a name"));
+        }
+        let token = self.bump();
+        Ok(Name { text: token.text.to_string(), span: token.span })
+    }
+
+    /// One or more items with commas between them.
+    fn separated<T>(&mut self, item: impl Fn(&mut Parser) -> Result<T>) -> Result<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.eat(",") {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    /// Any number of items, through the closing bracket.
+    fn list<T>(&mut self, close: &str, item: impl Fn(&mut Parser) -> Result<T>) -> Result<Vec<T>> {
+        let outer = self.closer.take();
+        let items = if self.peek().is(close) { Vec::new() } else { self.separated(item)? };
+        self.closer = outer;
+        self.expect(close)?;
+        Ok(items)
+    }
+
+    /// Accounts for one more level of the tree, until the enclosing [`Parser::nested`] returns.
+    fn deepen(&mut self) -> Result<()> {
+        self.nesting += 1;
+        if self.nesting > MAX_NESTING {
+            return Err(Diagnostic::new(
+                self.peek().span,
+                format!("this nests more than {MAX_NESTING} deep"),
+            )
+            .help("give a part of it a name"));
+        }
+        Ok(())
+    }
+
+    fn nested<T>(&mut self, parse: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
+        let outer = self.nesting;
+        let parsed = self.deepen().and_then(|()| parse(self));
+        self.nesting = outer;
+        parsed
+    }
+}

@@ -1,0 +1,130 @@
+//! The statements that drive hardware: copies, MMAs, events and barriers.
+
+use super::Parser;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::syntax::ast::{Copy, Destination, Expr, Mma, Name, StmtKind};
+
+impl Parser {
+    /// Parses one of these statements, if one starts here.
+    pub(super) fn operation(&mut self) -> Result<Option<StmtKind>> {
+        if self.eat("wait") {
+            return Ok(Some(StmtKind::Wait(self.separated(Parser::expr)?)));
+        }
+        if self.eat("trigger") {
+            self.no_modifier("trigger")?;
+            let events = self.separated(Parser::expr)?;
+            let after = if self.eat("after") { self.separated(Parser::name)? } else { Vec::new() };
+            return Ok(Some(StmtKind::Trigger { events, after }));
+        }
+        let skipped = if self.ahead(1).is("=") { 2 } else { 0 };
+        let is_engine = ["dma", "tma", "mma", "sync"].iter().any(|engine| self.ahead(skipped).is(engine));
+        if !is_engine || !self.ahead(skipped + 1).is(".") {
+            return Ok(None);
+        }
+        let result = if skipped > 0 { Some(self.name()?) } else { None };
+        self.at += skipped / 2;
+        let engine = self.name()?;
+        self.bump();
+        let verb = self.name()?;
+        let whole = Name { text: format!("{}.{}", engine.text, verb.text), span: engine.span.to(verb.span) };
+        Ok(Some(match (whole.text.as_str(), result) {
+            ("dma.copy" | "tma.copy" | "tma.load", future) => {
+                StmtKind::Copy(self.copy(future, &whole)?.into())
+            }
+            ("sync.shared", None) => StmtKind::SyncShared,
+            (_, result) => StmtKind::Mma(self.mma(result, &whole)?),
+        }))
+    }
+
+    fn no_modifier(&mut self, operation: &str) -> Result<()> {
+        if !self.eat(".") {
+            return Ok(());
+        }
+        let modifier = self.name()?;
+        Err(Diagnostic::unsupported(modifier.span, format_args!("`.{}` on `{operation}`", modifier.text)))
+    }
+
+    fn modifier(&mut self, name: &str) -> bool {
+        let is_there = self.peek().is(".") && self.ahead(1).is(name);
+        self.at += 2 * usize::from(is_there);
+        is_there
+    }
+
+    fn swizzle(&mut self) -> Result<Option<Expr>> {
+        if !self.modifier("swiz") && !self.modifier("swizzle") {
+            return Ok(None);
+        }
+        self.expect("<")?;
+        self.expr_until(">").map(Some)
+    }
+
+    fn copy(&mut self, future: Option<Name>, operation: &Name) -> Result<Copy> {
+        let is_async = self.modifier("async");
+        let event = if is_async && self.eat("<") { Some(self.expr_until(">")?) } else { None };
+        let zero_fills = self.modifier("zfill");
+        let swizzle = self.swizzle()?;
+        let zero_fills = zero_fills || self.modifier("zfill");
+        if self.modifier("async") {
+            return Err(Diagnostic::new(self.since(operation.span), "`.async` must be the first modifier"));
+        }
+        self.no_modifier(&operation.text)?;
+        let source = self.expr()?;
+        self.expect("=>")?;
+        let start = self.peek().span;
+        let destination = match self.space() {
+            Some(space) => Destination::New(space, start),
+            None => Destination::View(self.expr()?),
+        };
+        if self.peek().is("after") {
+            return Err(Diagnostic::unsupported(self.peek().span, "`after` on a copy"));
+        }
+        let is_tma = operation.text.starts_with("tma");
+        Ok(Copy { future, is_tma, is_async, event, swizzle, zero_fills, source, destination })
+    }
+
+    /// The `c,` that most MMA statements start with.
+    fn accumulator(&mut self, operation: &Name) -> Result<Name> {
+        self.no_modifier(&operation.text)?;
+        let name = self.name()?;
+        self.expect(",")?;
+        Ok(name)
+    }
+
+    fn mma(&mut self, result: Option<Name>, operation: &Name) -> Result<Mma> {
+        Ok(match (operation.text.as_str(), result) {
+            ("mma.fill", Some(name)) => {
+                let element = if self.eat(".") { Some(self.element_type()?) } else { None };
+                Mma::Declare { name, element, value: self.expr()? }
+            }
+            ("mma.fill", None) => {
+                Mma::Refill { accumulator: self.accumulator(operation)?, value: self.expr()? }
+            }
+            ("mma.load", Some(name)) => {
+                let swizzle = self.swizzle()?;
+                self.no_modifier("mma.load")?;
+                Mma::Load { name, swizzle, view: self.expr()? }
+            }
+            ("mma.load", None) => {
+                return Err(Diagnostic::new(operation.span, "`mma.load` needs a name")
+                    .help("write `a = mma.load view;`"));
+            }
+            ("mma.row" | "mma.col", None) => {
+                let transposed = [operation.text == "mma.col", self.modifier("col")];
+                if !transposed[1] && !self.modifier("row") {
+                    return Err(self.expected("`.row` or `.col`"));
+                }
+                let (accumulator, a) = (self.accumulator(operation)?, self.expr()?);
+                self.expect(",")?;
+                Mma::Multiply { accumulator, operands: [a, self.expr()?], transposed }
+            }
+            ("mma.store", None) => {
+                Mma::Store { accumulator: self.accumulator(operation)?, view: self.expr()? }
+            }
+            ("mma.commit", None) => Mma::Commit,
+            (text, None) => return Err(Diagnostic::unsupported(operation.span, format_args!("`{text}`"))),
+            (text, Some(_)) => {
+                return Err(Diagnostic::unsupported(operation.span, format_args!("`{text}` with a result")));
+            }
+        })
+    }
+}

@@ -1,0 +1,203 @@
+//! Directives: conditions, definitions and includes.
+
+use std::collections::HashSet;
+
+use super::condition;
+use super::lex::{Kind, Token, lex};
+use super::macros::Macros;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::source::{Source, Sources, Span};
+use crate::{Headers, Options};
+
+const MAX_INCLUDE_DEPTH: usize = 64;
+const MAX_INCLUDES: usize = 4096;
+
+/// Headers of the C++ host API, which a kernel never needs.
+const HOST_HEADERS: [&str; 2] = ["choreo.h", "croq.h"];
+
+/// Whether `#name` at the start of a line is a directive, rather than the bound of an index.
+pub fn is_directive(name: &str) -> bool {
+    ["define", "undef", "if", "ifdef", "ifndef", "elif", "else", "endif", "error", "include", "pragma"]
+        .contains(&name)
+}
+
+/// One `#if` whose `#endif` is still to come.
+struct Conditional {
+    span: Span,
+    is_live: bool,
+    /// An arm has been taken, or the whole conditional is inside a skipped one.
+    is_settled: bool,
+    has_else: bool,
+}
+
+struct Preprocessor<'a> {
+    sources: &'a mut Sources,
+    headers: &'a mut dyn Headers,
+    options: &'a Options,
+    macros: Macros,
+    included_once: HashSet<String>,
+    includes: usize,
+    out: Vec<Token>,
+}
+
+/// The tokens of source 0, and of what it includes.
+pub(crate) fn preprocess(
+    sources: &mut Sources,
+    options: &Options,
+    headers: &mut dyn Headers,
+) -> Result<Vec<Token>> {
+    let mut macros = Macros::default();
+    for (name, value) in &options.defines {
+        macros.define_object(name, lex(value, 0));
+    }
+    let included_once = HashSet::new();
+    let mut state =
+        Preprocessor { sources, headers, options, macros, included_once, includes: 0, out: Vec::new() };
+    state.file(0, 0)?;
+    Ok(state.out)
+}
+
+fn starts_directive(tokens: &[Token]) -> bool {
+    matches!(tokens, [hash, name, ..]
+        if hash.is("#") && hash.starts_line && !name.starts_line && is_directive(&name.text))
+}
+
+impl Preprocessor<'_> {
+    fn file(&mut self, file: usize, depth: usize) -> Result<()> {
+        let tokens = lex(&self.sources.get(file).text, file);
+        let mut open: Vec<Conditional> = Vec::new();
+        let mut rest = &tokens[..];
+        while !rest.is_empty() {
+            let is_live = open.last().is_none_or(|last| last.is_live);
+            let is_directive = starts_directive(rest);
+            let ends = |at: &usize| -> bool {
+                if is_directive { rest[*at].starts_line } else { starts_directive(&rest[*at..]) }
+            };
+            let run;
+            (run, rest) = rest.split_at((1..rest.len()).find(ends).unwrap_or(rest.len()));
+            if is_directive {
+                let span = run[0].span.to(run[run.len() - 1].span);
+                let operands: Vec<Token> =
+                    run[2..].iter().filter(|token| token.kind != Kind::Doc).cloned().collect();
+                if !self.conditional(&run[1].text, &operands, span, &mut open)? && is_live {
+                    self.directive(&run[1].text, &operands, span, depth)?;
+                }
+            } else if is_live {
+                self.macros.expand(run, &mut self.out)?;
+            }
+        }
+        open.pop().map_or(Ok(()), |last| Err(Diagnostic::new(last.span, "this conditional has no `#endif`")))
+    }
+
+    /// Handles the `#if` family, and says whether `name` is one of it.
+    fn conditional(
+        &mut self,
+        name: &str,
+        operands: &[Token],
+        span: Span,
+        open: &mut Vec<Conditional>,
+    ) -> Result<bool> {
+        if matches!(name, "if" | "ifdef" | "ifndef") {
+            let is_settled = open.last().is_some_and(|outer| !outer.is_live);
+            open.push(Conditional { span, is_live: false, is_settled, has_else: false });
+        } else if !matches!(name, "elif" | "else" | "endif") {
+            return Ok(false);
+        }
+        let last =
+            open.last_mut().ok_or_else(|| Diagnostic::new(span, format!("`#{name}` without `#if`")))?;
+        if let ("else" | "endif", [extra, ..]) = (name, operands) {
+            return Err(Diagnostic::new(extra.span, format!("`#{name}` must stand alone on its line")));
+        }
+        if name == "endif" {
+            open.pop();
+            return Ok(true);
+        }
+        if last.has_else {
+            return Err(Diagnostic::new(span, format!("`#{name}` after `#else`")));
+        }
+        last.has_else = name == "else";
+        last.is_live = !last.is_settled
+            && match name {
+                "else" => true,
+                "if" | "elif" => self.condition(operands, span)?,
+                _ => self.macros.is_defined(&only_name(operands, span)?.text) == (name == "ifdef"),
+            };
+        last.is_settled |= last.is_live;
+        Ok(true)
+    }
+
+    fn condition(&mut self, mut operands: &[Token], span: Span) -> Result<bool> {
+        let mut resolved = Vec::new();
+        while let [first, rest @ ..] = operands {
+            operands = rest;
+            if !first.is("defined") {
+                resolved.push(first.clone());
+                continue;
+            }
+            let name;
+            (name, operands) = match rest {
+                [open, name, close, rest @ ..] if open.is("(") && close.is(")") => (name, rest),
+                [name, rest @ ..] if name.kind == Kind::Name => (name, rest),
+                _ => return Err(Diagnostic::new(first.span, "`defined` needs the name of a macro")),
+            };
+            let text = if self.macros.is_defined(&name.text) { "1" } else { "0" };
+            resolved.push(Token { kind: Kind::Number, text: text.into(), ..first.clone() });
+        }
+        let mut expanded = Vec::new();
+        self.macros.expand(&resolved, &mut expanded)?;
+        condition::holds(expanded, span)
+    }
+
+    fn directive(&mut self, name: &str, operands: &[Token], span: Span, depth: usize) -> Result<()> {
+        match (name, operands) {
+            ("define", _) => {
+                let name = only_name(operands.get(..1).unwrap_or_default(), span)?;
+                // A value given from outside wins, so that the file's own is a default.
+                if !self.options.defines.iter().any(|(given, _)| name.is(given)) {
+                    self.macros.define(name, &operands[1..])?;
+                }
+            }
+            ("undef", _) => self.macros.undefine(&only_name(operands, span)?.text),
+            ("error", _) => return Err(Diagnostic::new(span, self.sources.excerpt(span))),
+            ("pragma", [once]) if once.is("once") => {
+                self.included_once.insert(self.sources.get(span.file).name.clone());
+            }
+            ("include", [path]) if path.kind == Kind::Text => self.include(path, depth)?,
+            // System headers and other pragmas belong to host code. The parser leaves them out
+            // with it, or reports them where there is none.
+            _ => {
+                let text = self.sources.excerpt(span).into();
+                self.out.push(Token { kind: Kind::Directive, text, span, starts_line: true });
+            }
+        }
+        Ok(())
+    }
+
+    fn include(&mut self, path: &Token, depth: usize) -> Result<()> {
+        let name = path.text.trim_matches('"');
+        if HOST_HEADERS.contains(&name) {
+            return Ok(());
+        }
+        self.includes += 1;
+        if depth == MAX_INCLUDE_DEPTH || self.includes > MAX_INCLUDES {
+            let message =
+                format!("includes nest more than {MAX_INCLUDE_DEPTH} deep, or number over {MAX_INCLUDES}");
+            return Err(Diagnostic::new(path.span, message)
+                .help("put `#pragma once` in a header that includes itself"));
+        }
+        let header: Source = (self.headers.read(name, &self.sources.get(path.span.file).name))
+            .map_err(|reason| Diagnostic::new(path.span, reason))?;
+        if self.included_once.contains(&header.name) {
+            return Ok(());
+        }
+        let file = self.sources.add(header);
+        self.file(file, depth + 1)
+    }
+}
+
+fn only_name(operands: &[Token], directive: Span) -> Result<&Token> {
+    match operands {
+        [name] if name.kind == Kind::Name => Ok(name),
+        _ => Err(Diagnostic::new(directive, "this directive needs the name of one macro")),
+    }
+}
