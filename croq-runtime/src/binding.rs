@@ -1,0 +1,205 @@
+//! Binds a call's arguments to its plan, and checks them.
+
+use croq_core::plan::{Formula, Param, Plan, Relation, Requirement, Step, Type, fill_in};
+
+use crate::device::Device;
+use crate::element::{Element, bytes_of};
+use crate::error::{Error, Result};
+use crate::tensor::{AsView, AsViewMut, Storage};
+
+/// One argument of a call.
+pub struct Argument<'a>(Kind<'a>);
+
+enum Kind<'a> {
+    Tensor { storage: &'a Storage, is_mutable: bool },
+    Scalar(Type, [u8; 8]),
+}
+
+impl<'a> Argument<'a> {
+    /// A tensor to read.
+    pub fn tensor<T: 'a, S: 'a>(tensor: &'a impl AsView<T, S>) -> Argument<'a> {
+        Argument(Kind::Tensor { storage: tensor.as_view().storage(), is_mutable: false })
+    }
+
+    /// A tensor to write.
+    pub fn tensor_mut<T: 'a, S: 'a>(tensor: &'a mut impl AsViewMut<T, S>) -> Argument<'a> {
+        Argument(Kind::Tensor { storage: tensor.as_view_mut().storage(), is_mutable: true })
+    }
+
+    /// A number.
+    pub fn scalar<T: Element>(value: T) -> Argument<'a> {
+        let mut bytes = [0; 8];
+        bytes[..size_of::<T>()].copy_from_slice(bytes_of(&[value]));
+        Argument(Kind::Scalar(T::TYPE, bytes))
+    }
+
+    fn storage(&self) -> Option<&'a Storage> {
+        if let Kind::Tensor { storage, .. } = self.0 { Some(storage) } else { None }
+    }
+
+    fn suits(&self, param: &Param, plan: &Plan) -> bool {
+        match (&self.0, param) {
+            (Kind::Scalar(ty, _), Param::Scalar(_, wanted)) => ty == wanted,
+            (Kind::Tensor { storage, is_mutable }, Param::Tensor(index)) => {
+                let wanted = &plan.tensors[*index];
+                (storage.element, storage.dims.len(), *is_mutable)
+                    == (wanted.element, wanted.shape.len(), wanted.is_mutable)
+            }
+            _ => false,
+        }
+    }
+}
+
+/// A call whose arguments have passed the function's checks.
+pub(crate) struct Binding<'a> {
+    pub plan: &'static Plan,
+    pub device: Device,
+    pub values: Vec<i64>,
+    args: &'a [Argument<'a>],
+    /// The tensors that the call allocates, which follow the arguments in the plan.
+    pub own: Vec<Storage>,
+}
+
+impl<'a> Binding<'a> {
+    pub fn new(plan: &'static Plan, args: &'a [Argument<'a>]) -> Result<Binding<'a>> {
+        if args.len() != plan.params.len()
+            || !args.iter().zip(&plan.params).all(|(arg, param)| arg.suits(param, plan))
+        {
+            return Err(Error::argument("the arguments do not have the types of its parameters"));
+        }
+        let value = |value: &croq_core::plan::Value| -> i64 {
+            match args[value.param].0 {
+                Kind::Tensor { storage, .. } => storage.dims[value.axis.unwrap_or(0)] as i64,
+                Kind::Scalar(_, [a, b, c, d, ..]) => i32::from_ne_bytes([a, b, c, d]).into(),
+            }
+        };
+        let binding = Binding {
+            plan,
+            device: device_of(plan, args)?,
+            values: plan.values.iter().map(value).collect(),
+            args,
+            own: Vec::new(),
+        };
+        binding.check_shapes()?;
+        binding.check(&plan.requirements)?;
+        Ok(binding)
+    }
+
+    pub fn evaluate(&self, formula: &Formula) -> Result<i64> {
+        formula.evaluate(&self.values).ok_or_else(|| {
+            Error::argument(format!("its index arithmetic overflows 64 bits{}", self.known_values()))
+        })
+    }
+
+    /// `, with M = 3, K = 5`.
+    fn known_values(&self) -> String {
+        let each = self
+            .plan
+            .values
+            .iter()
+            .zip(&self.values)
+            .map(|(value, known)| format!("{} = {known}", value.name));
+        if self.values.is_empty() {
+            String::new()
+        } else {
+            format!(", with {}", each.collect::<Vec<String>>().join(", "))
+        }
+    }
+
+    fn check_shapes(&self) -> Result<()> {
+        for (storage, tensor) in self.args.iter().filter_map(Argument::storage).zip(&self.plan.tensors) {
+            for (&actual, formula) in storage.dims.iter().zip(&tensor.shape) {
+                let wanted = self.evaluate(formula)?;
+                if wanted == actual as i64 {
+                    continue;
+                }
+                let (name, dims) = (&tensor.name, &storage.dims);
+                return Err(Error::argument(match formula.0[..] {
+                    [Step::Value(index)] => {
+                        let value = &self.plan.values[index];
+                        let other = match (&self.plan.params[value.param], self.args[value.param].storage()) {
+                            (Param::Tensor(other), Some(storage)) => format!(
+                                "in `{}`, of shape {:?}",
+                                self.plan.tensors[*other].name, storage.dims
+                            ),
+                            _ => "as an argument".to_string(),
+                        };
+                        format!(
+                            "`{}` is {wanted} {other}, but {actual} in `{name}`, of shape {dims:?}",
+                            value.name
+                        )
+                    }
+                    _ => format!(
+                        "`{name}` has shape {dims:?}, but must have shape {}{}",
+                        tensor.shape_text,
+                        self.known_values()
+                    ),
+                }));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn check(&self, requirements: &[Requirement]) -> Result<()> {
+        for Requirement { sides, relation, message } in requirements {
+            let (left, right) = (self.evaluate(&sides[0])?, self.evaluate(&sides[1])?);
+            let holds = match relation {
+                Relation::Equal => left == right,
+                Relation::Different => left != right,
+                Relation::AtMost => left <= right,
+            };
+            if !holds {
+                return Err(Error::argument(fill_in(message, [&left, &right]) + &self.known_values()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Allocates the tensors that the function declares.
+    pub fn allocate(&mut self) -> Result<()> {
+        for tensor in &self.plan.tensors[self.args.iter().filter_map(Argument::storage).count()..] {
+            let dims = tensor
+                .shape
+                .iter()
+                .map(|extent| Ok(self.evaluate(extent)? as usize))
+                .collect::<Result<Vec<usize>>>()?;
+            self.own.push(Storage::zeroed(&self.device, tensor.element, dims)?);
+        }
+        Ok(())
+    }
+
+    /// An entry of the plan's tensors.
+    pub fn tensor(&self, index: usize) -> &Storage {
+        self.args
+            .iter()
+            .filter_map(Argument::storage)
+            .chain(&self.own)
+            .nth(index)
+            .expect("every tensor is bound or allocated")
+    }
+
+    pub fn scalar(&self, param: usize) -> [u8; 8] {
+        if let Kind::Scalar(_, bytes) = self.args[param].0 { bytes } else { [0; 8] }
+    }
+
+    pub fn into_result(mut self) -> Option<Storage> {
+        let from_end = self.plan.tensors.len() - self.plan.result?;
+        Some(self.own.swap_remove(self.own.len() - from_end))
+    }
+}
+
+/// The device of the first tensor that is written, or else read, since waiting for that one is
+/// what reports the call's faults.
+fn device_of(plan: &Plan, args: &[Argument<'_>]) -> Result<Device> {
+    let tensors = || -> _ { args.iter().filter_map(Argument::storage).zip(&plan.tensors) };
+    let Some((chosen, chosen_tensor)) = tensors().min_by_key(|(_, tensor)| !tensor.is_mutable) else {
+        return Device::auto();
+    };
+    match tensors().find(|(storage, _)| !storage.device.shares_memory_with(&chosen.device)) {
+        None => Ok(chosen.device.clone()),
+        Some((storage, tensor)) => Err(Error::argument(format!(
+            "`{}` is on {}, but `{}` is on {}; put all its tensors on one device",
+            tensor.name, storage.device, chosen_tensor.name, chosen.device
+        ))),
+    }
+}

@@ -1,0 +1,100 @@
+//! The host's C++ compiler.
+
+use std::io;
+use std::process::{Command, Stdio};
+
+use libloading::Library;
+use once_cell::sync::OnceCell;
+use tempfile::TempDir;
+
+use crate::cache::{self, Compiled};
+use crate::error::{Error, ErrorKind, Result};
+use crate::settings;
+
+const FLAGS: &str = "-std=c++17 -O2 -w -shared -fPIC -fvisibility=hidden -fno-exceptions -fno-strict-aliasing -fwrapv -ffp-contract=off";
+
+struct Compiler {
+    /// The program, with any arguments that `CXX` gives it.
+    words: Vec<String>,
+    version: String,
+}
+
+impl Compiler {
+    fn find() -> Result<&'static Compiler> {
+        static FOUND: OnceCell<Compiler> = OnceCell::new();
+        FOUND.get_or_try_init(|| {
+            let named = settings::text("CXX");
+            let names = named.as_deref().map_or(vec!["c++", "g++", "clang++"], |named| vec![named]);
+            names.iter().find_map(|name| Compiler::probe(name)).ok_or_else(|| {
+                let cause = named.as_ref().map_or("none of c++, g++ and clang++ is on PATH".to_string(), |named| format!("CXX, `{named}`, does not run"));
+                Error::setup(format!("running on the CPU needs a C++ compiler, but {cause}; install g++ or clang++, or set CXX to one"))
+            })
+        })
+    }
+
+    fn probe(name: &str) -> Option<Compiler> {
+        let is_one_path = std::path::Path::new(name).is_file();
+        let words = if is_one_path {
+            vec![name.to_string()]
+        } else {
+            name.split_whitespace().map(String::from).collect()
+        };
+        let mut compiler = Compiler { words, version: String::new() };
+        let output =
+            compiler.command().arg("--version").output().ok().filter(|output| output.status.success())?;
+        compiler.version = String::from_utf8_lossy(&output.stdout).into_owned();
+        Some(compiler)
+    }
+
+    fn command(&self) -> Command {
+        let mut command = Command::new(&self.words[0]);
+        command.args(&self.words[1..]).stdin(Stdio::null());
+        command
+    }
+
+    fn compile(&self, source: &str, folder: &TempDir) -> Result<Compiled> {
+        let (input, library) = (folder.path().join("kernel.cpp"), folder.path().join("built"));
+        std::fs::write(&input, source).map_err(no_scratch)?;
+        let output = self.command().args(FLAGS.split(' ')).arg(&input).arg("-o").arg(&library).output();
+        let output = output.map_err(|error| {
+            Error::setup(format!("cannot run the C++ compiler `{}`: {error}", self.words[0]))
+        })?;
+        let log = String::from_utf8_lossy(&output.stderr).into_owned();
+        if !output.status.success() {
+            let message = format!(
+                "the C++ compiler `{}` failed ({}); it must support C++17, and CXX can name another\n{log}",
+                self.words[0], output.status
+            );
+            return Err(Error::new(ErrorKind::Compile, message));
+        }
+        Ok(Compiled { code: std::fs::read(library).map_err(no_scratch)?, log })
+    }
+}
+
+fn no_scratch(error: io::Error) -> Error {
+    Error::setup(format!(
+        "cannot write a compiled kernel to disk: {error}; set CROQ_CACHE_DIR to a writable folder"
+    ))
+}
+
+/// Compiles `source`, or finds it in the cache, and loads it.
+pub(super) fn build(source: &str) -> Result<Library> {
+    let compiler = Compiler::find()?;
+    // The cache comes first, because the system's temporary folder often forbids running code.
+    let folder = cache::folder()
+        .and_then(|cache| TempDir::new_in(cache).ok())
+        .map_or_else(TempDir::new, Ok)
+        .map_err(no_scratch)?;
+    let inputs = [std::env::consts::ARCH, &compiler.words.join(" "), &compiler.version, FLAGS, source];
+    let compiled = cache::cached(&inputs, || compiler.compile(source, &folder))?;
+    // A private copy, which nothing can replace between its checksum and its loading.
+    let path = folder.path().join(libloading::library_filename("kernel"));
+    std::fs::write(&path, compiled.code).map_err(no_scratch)?;
+    // SAFETY: it is the generated text and the model, which run nothing on loading.
+    unsafe { Library::new(&path) }.map_err(|error| {
+        let reason = std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
+        Error::setup(format!(
+            "cannot load a compiled kernel: {reason}; set CROQ_CACHE_DIR to a folder that code may run from"
+        ))
+    })
+}

@@ -1,0 +1,147 @@
+//! The synchronisation hardware of one block: who is blocked on what, and who may run next.
+
+use std::collections::{BTreeMap, VecDeque};
+
+/// What a thread asks of the hardware. `model.hpp` numbers them in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Request {
+    Barrier {
+        id: u32,
+        threads: u32,
+    },
+    SyncWarp {
+        mask: u32,
+    },
+    /// Events are known by their shared address.
+    InitEvent {
+        event: u32,
+        arrivals: u32,
+    },
+    Arrive {
+        event: u32,
+    },
+    /// Bytes now expected, or if negative, delivered.
+    Expect {
+        event: u32,
+        bytes: i32,
+    },
+    Wait {
+        event: u32,
+        parity: u32,
+    },
+}
+
+/// An mbarrier.
+struct Event {
+    arrivals: u32,
+    missing_arrivals: u32,
+    missing_bytes: i64,
+    /// Of the phase in progress.
+    parity: u32,
+    waiters: Vec<u32>,
+}
+
+#[derive(Default)]
+pub(super) struct Machine {
+    /// Threads that can run, the next one first.
+    pub runnable: VecDeque<u32>,
+    barriers: BTreeMap<u32, Vec<u32>>,
+    /// For each warp, the masks being met on and the lanes that have come.
+    warps: [Vec<(u32, Vec<u32>)>; 32],
+    events: BTreeMap<u32, Event>,
+}
+
+impl Machine {
+    /// Carries out a request. Unless it blocks, its thread is the next to run: one that runs as far
+    /// ahead as it can shows a missing barrier best.
+    pub fn handle(&mut self, thread: u32, request: Request) -> Result<(), String> {
+        match request {
+            Request::Barrier { id, threads } => {
+                let waiting = self.barriers.entry(id).or_default();
+                waiting.push(thread);
+                if waiting.len() == threads as usize {
+                    self.runnable.extend(waiting.drain(..));
+                }
+                return Ok(());
+            }
+            Request::SyncWarp { mask } => return self.sync_warp(thread, mask),
+            Request::InitEvent { event, arrivals } => {
+                self.events.insert(
+                    event,
+                    Event {
+                        arrivals,
+                        missing_arrivals: arrivals,
+                        missing_bytes: 0,
+                        parity: 0,
+                        waiters: Vec::new(),
+                    },
+                );
+            }
+            Request::Arrive { event } => self.signal(event, 1, 0)?,
+            Request::Expect { event, bytes } => self.signal(event, 0, bytes)?,
+            Request::Wait { event, parity } => {
+                let event = self.event(event)?;
+                if event.parity == parity {
+                    event.waiters.push(thread);
+                    return Ok(());
+                }
+            }
+        }
+        self.runnable.push_front(thread);
+        Ok(())
+    }
+
+    fn sync_warp(&mut self, thread: u32, mask: u32) -> Result<(), String> {
+        if mask >> (thread % 32) & 1 == 0 {
+            return Err(format!("thread {thread} is not in the mask {mask:#x} of its warp barrier"));
+        }
+        let meetings = &mut self.warps[thread as usize / 32];
+        let at = meetings.iter().position(|(own, _)| *own == mask).unwrap_or_else(|| {
+            meetings.push((mask, Vec::with_capacity(32)));
+            meetings.len() - 1
+        });
+        let lanes = &mut meetings[at].1;
+        lanes.push(thread);
+        if lanes.len() == mask.count_ones() as usize {
+            while let Some(lane) = lanes.pop() {
+                self.runnable.push_front(lane);
+            }
+        }
+        Ok(())
+    }
+
+    fn event(&mut self, address: u32) -> Result<&mut Event, String> {
+        self.events.get_mut(&address).ok_or_else(|| "an event is used before it is set up".to_string())
+    }
+
+    fn signal(&mut self, address: u32, arrivals: u32, bytes: i32) -> Result<(), String> {
+        let event = self.event(address)?;
+        event.missing_arrivals = event
+            .missing_arrivals
+            .checked_sub(arrivals)
+            .ok_or("an event is triggered again before its loads are complete")?;
+        event.missing_bytes += i64::from(bytes);
+        if event.missing_arrivals == 0 && event.missing_bytes == 0 {
+            (event.missing_arrivals, event.parity) = (event.arrivals, event.parity ^ 1);
+            let waiters = std::mem::take(&mut event.waiters);
+            self.runnable.extend(waiters);
+        }
+        Ok(())
+    }
+
+    /// Who waits for what, once nobody can run. Empty if every thread has finished.
+    pub fn blocked(&self) -> Vec<String> {
+        let at_events = self.events.values().map(|event| (&event.waiters, "for an event"));
+        let at_barriers = self.barriers.values().map(|waiting| (waiting, "at a barrier"));
+        let in_warps = self.warps.iter().flatten().map(|(_, lanes)| (lanes, "for the rest of a warp"));
+        let describe = |(threads, reason): (&Vec<u32>, &str)| -> Option<String> {
+            let (first, last) = (threads.iter().min()?, threads.iter().max()?);
+            Some(if first == last {
+                format!("thread {first} waits {reason}")
+            } else {
+                format!("threads {first} to {last} wait {reason}")
+            })
+        };
+        at_events.chain(at_barriers).chain(in_warps).filter_map(describe).collect()
+    }
+}

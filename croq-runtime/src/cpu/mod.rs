@@ -1,0 +1,127 @@
+//! The CPU back end. It builds the generated text against a model of the GPU and runs it: blocks
+//! spread over the cores, and the threads of a block take turns as fibers.
+//!
+//! Synchronisation is modelled here in Rust. Whatever loops over elements is in `model.hpp`,
+//! because that is optimised even when this crate is not.
+
+mod block;
+mod compiler;
+mod machine;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use croq_core::plan::Plan;
+use libloading::Library;
+use once_cell::sync::Lazy;
+
+use block::{Entry, Runner, Schedule};
+
+use crate::binding::Binding;
+use crate::error::{Error, ErrorKind, Result};
+use crate::function::Ready;
+use crate::settings;
+
+pub(crate) fn cores() -> usize {
+    static CORES: Lazy<usize> = Lazy::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
+}
+
+/// A function's kernels, one for each launch of its plan.
+pub(crate) struct Module {
+    entries: Vec<Entry>,
+    _library: Library,
+}
+
+impl Module {
+    pub fn build(text: &str, plan: &Plan, is_wide: bool, dump_stem: &str) -> Result<Module> {
+        let mut source = format!(
+            "{}{}{text}",
+            if is_wide { "#define CROQ_WIDE\n" } else { "" },
+            include_str!("model.hpp")
+        );
+        for (index, launch) in plan.launches.iter().enumerate() {
+            source += &format!("CROQ_ENTRY(croq_entry_{index}, {})\n", launch.entry);
+        }
+        settings::dump(&format!("{dump_stem}.cpp"), &source)?;
+        let library = compiler::build(&source)?;
+        let entry = |index: usize| -> Result<Entry> {
+            // SAFETY: `CROQ_ENTRY` gives it this type, and the module keeps the library loaded.
+            let symbol = unsafe { library.get::<Entry>(format!("croq_entry_{index}")) };
+            symbol.map(|symbol| *symbol).map_err(|error| {
+                Error::new(ErrorKind::Compile, format!("the compiled kernel has no entry point: {error}"))
+            })
+        };
+        Ok(Module { entries: (0..plan.launches.len()).map(entry).collect::<Result<_>>()?, _library: library })
+    }
+
+    /// # Safety
+    ///
+    /// The module was built for the plan and index width that `ready` was prepared for, its
+    /// parameters point to live memory, and nothing else uses what it writes.
+    pub unsafe fn run(&self, ready: &Ready<'_>) -> Result<()> {
+        let (blocks, next) = (block::count(ready), AtomicU64::new(0));
+        let work = || -> Result<()> {
+            // SAFETY: by the caller's promise.
+            let mut runner = unsafe { Runner::new(self.entries[ready.index], ready, Schedule::Ascending) };
+            let mut taken = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+                .take_while(|&block| block < blocks);
+            taken
+                .try_for_each(|block| runner.run(block))
+                .inspect_err(|_| next.store(blocks, Ordering::Relaxed))
+        };
+        std::thread::scope(|scope| {
+            // A helper that cannot be started leaves its share to the others.
+            let spawn = |_| -> Option<_> { std::thread::Builder::new().spawn_scoped(scope, work).ok() };
+            let helpers: Vec<_> = (1..blocks.min(cores() as u64)).filter_map(spawn).collect();
+            let own = work();
+            helpers
+                .into_iter()
+                .map(|helper| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .fold(own, Result::and)
+        })
+    }
+
+    /// Runs the launch under both schedules, from the same inputs, and compares what it writes.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Module::run`], and `ready` was prepared from `binding`.
+    pub unsafe fn run_checked(&self, ready: &Ready<'_>, binding: &Binding<'_>) -> Result<()> {
+        let outputs = &ready.launch.outputs;
+        let bytes_of = |tensor: &usize| -> *mut [u8] {
+            let memory = &binding.tensor(*tensor).memory;
+            std::ptr::slice_from_raw_parts_mut(memory.address() as *mut u8, memory.bytes())
+        };
+        // SAFETY: by the caller's promise the outputs are ours alone, and no kernel runs meanwhile.
+        let snapshot = || -> Vec<Vec<u8>> {
+            outputs.iter().map(|tensor| unsafe { &*bytes_of(tensor) }.to_vec()).collect()
+        };
+        let (blocks, inputs) = (block::count(ready), snapshot());
+        let mut results = Vec::new();
+        for schedule in [Schedule::Descending, Schedule::Ascending] {
+            // SAFETY: as above.
+            let mut runner = unsafe {
+                outputs
+                    .iter()
+                    .zip(&inputs)
+                    .for_each(|(tensor, input)| (*bytes_of(tensor)).copy_from_slice(input));
+                Runner::new(self.entries[ready.index], ready, schedule)
+            };
+            (0..blocks).try_for_each(|turn| runner.run(schedule.pick(turn, blocks)))?;
+            results.push(snapshot());
+        }
+        for ((tensor, first), second) in
+            outputs.iter().zip(&results[0]).zip(&results[1]).filter(|((_, first), second)| first != second)
+        {
+            if let Some(byte) = first.iter().zip(second).position(|(a, b)| a != b) {
+                let tensor = &binding.plan.tensors[*tensor];
+                let (element, name) = (byte / tensor.element.bytes() as usize, &tensor.name);
+                let message = format!(
+                    "element {element} of `{name}` differs between two runs: there is a race, or a read of uninitialised shared memory"
+                );
+                return Err(Error::new(ErrorKind::Fault, message));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,312 @@
+// A GPU as generated text sees it: what the prelude leaves out when CROQ_CPU is defined.
+//
+// Swizzles, descriptors and fragment layouts are the hardware's, so a wrong index is wrong on both.
+// Asynchronous work is done as late as the rules allow, in the wait that covers it, so a missing
+// wait shows. TMA loads are done as early as they allow, so a buffer released too soon shows.
+
+#define CROQ_CPU
+#define __global__
+#define __device__
+#define __forceinline__ inline __attribute__((always_inline))
+#define __grid_constant__
+#define __launch_bounds__(...)
+#define threadIdx (croq::model::self->place.thread)
+#define blockIdx (croq::model::self->place.block)
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef int s32;
+typedef unsigned int u32;
+typedef long long s64;
+typedef unsigned long long u64;
+
+namespace croq::model {
+struct Index { u32 x, y, z; };
+
+// Two sets of 32 bytes a lane. They take turns, so that one warp barrier serves each exchange.
+struct Exchange { u32 words[2][32][8]; };
+
+// Filled in by the runtime.
+struct Place {
+  void (*request)(const void* channel, u32 kind, u64 first, u32 second);
+  const void* channel;
+  u8* shared;
+  Exchange* exchange;
+  Index thread, block;
+  u32 threads, shared_bytes;
+};
+enum Request : u32 { BARRIER, SYNC_WARP, INIT_EVENT, ARRIVE, EXPECT, WAIT, FAIL };
+
+// Operations that a thread has started and not yet waited for.
+struct Queue {
+  struct Operation {
+    void (*run)(const void* arguments);
+    alignas(8) u8 arguments[40];
+  };
+  Operation* operations = nullptr;
+  u32 length = 0, capacity = 0;
+
+  template <class F> void push(F work);
+  void finish() {
+    for (u32 i = 0; i < length; ++i) operations[i].run(operations[i].arguments);
+    length = 0;
+  }
+};
+
+struct Thread {
+  Place place;
+  Queue fetches, stores, multiplies;
+  u32 exchanges = 0;
+};
+static thread_local Thread* self;
+
+static void request(Request kind, u64 first, u32 second = 0) {
+  Thread* const thread = self;
+  thread->place.request(thread->place.channel, kind, first, second);
+  self = thread;
+}
+static void require(bool holds, const char* otherwise) {
+  if (!holds) request(FAIL, u64(otherwise));
+}
+
+template <class F> void Queue::push(F work) {
+  static_assert(sizeof(F) <= sizeof(Operation::arguments));
+  if (length == capacity) {
+    capacity = 2 * capacity + 16;
+    operations = (Operation*)__builtin_realloc(operations, capacity * sizeof(Operation));
+    require(operations, "the host is out of memory");
+  }
+  operations[length].run = [](const void* arguments) { (*(const F*)arguments)(); };
+  __builtin_memcpy(operations[length++].arguments, &work, sizeof work);
+}
+
+// As on Hopper, a block's own shared memory starts after a reserved kilobyte.
+constexpr u32 SHARED_BASE = 1024;
+
+// The bytes at a shared address, after a swizzle of this many bytes, or of 0 for none.
+static u8* shared_bytes_at(u32 address, u32 swizzle, u32 bytes) {
+  if (swizzle) address ^= address >> 3 & (swizzle - 16);
+  require(u64(address - SHARED_BASE) + bytes <= self->place.shared_bytes, "a tile is out of bounds in shared memory");
+  return self->place.shared + (address - SHARED_BASE);
+}
+
+static u32 lane() { return self->place.thread.x % 32; }
+
+// Shows this lane's words to its warp, and returns those of every lane.
+static const u32 (*exchange(const void* words, u32 bytes))[8] {
+  u32 (*const all)[8] = self->place.exchange->words[self->exchanges++ % 2];
+  __builtin_memcpy(all[lane()], words, bytes);
+  request(SYNC_WARP, ~0u);
+  return all;
+}
+
+template <class... P, class... Loaded> void call(void (*kernel)(P...), void* const* parameters, Loaded*... loaded) {
+  if constexpr (sizeof...(Loaded) == sizeof...(P)) kernel(*(P*)loaded...);
+  else call(kernel, parameters + 1, loaded..., *parameters);
+}
+
+template <class Kernel> void run_thread(Kernel kernel, const Place& place, void* const* parameters) {
+  Thread thread{place};
+  self = &thread;
+  call(kernel, parameters);
+  require(!(thread.fetches.length | thread.stores.length | thread.multiplies.length), "a thread exits with work in flight");
+  __builtin_free(thread.fetches.operations);
+  __builtin_free(thread.stores.operations);
+  __builtin_free(thread.multiplies.operations);
+}
+}  // namespace croq::model
+
+#define CROQ_ENTRY(name, kernel)                                                                                     \
+  extern "C" __attribute__((visibility("default"))) void name(const croq::model::Place& place, void* const* parameters) { \
+    croq::model::run_thread(kernel, place, parameters);                                                              \
+  }
+
+// CUDA's own functions.
+
+static inline float __uint_as_float(u32 bits) {
+  float value;
+  __builtin_memcpy(&value, &bits, 4);
+  return value;
+}
+static inline u32 __float_as_uint(float value) {
+  u32 bits;
+  __builtin_memcpy(&bits, &value, 4);
+  return bits;
+}
+static inline u32 atomicCAS(u32* word, u32 expected, u32 desired) { return __sync_val_compare_and_swap(word, expected, desired); }
+static inline void __syncthreads() { croq::model::request(croq::model::BARRIER, 0, croq::model::self->place.threads); }
+static inline void __syncwarp(u32 mask = ~0u) { croq::model::request(croq::model::SYNC_WARP, mask); }
+
+namespace croq {
+inline u8* shared_memory() { return model::self->place.shared; }
+inline u32 shared_address(const void* pointer) { return u32((const u8*)pointer - shared_memory()) + model::SHARED_BASE; }
+inline s32 warp_index() { return threadIdx.x / 32; }
+inline void sync_named(u32 id, u32 threads) { model::request(model::BARRIER, id, threads); }
+
+// Copies.
+
+template <class V> void fetch_vector(V* to, const V* from) {
+  model::self->fetches.push([=] { *to = *from; });
+}
+inline void fetch_wait() { model::self->fetches.finish(); }
+
+// Events.
+
+struct Event { u64 state; };
+template <int SLOTS> void init_events(Event* events, u32 arrivals) {
+  for (int slot = 0; slot < SLOTS; ++slot) model::request(model::INIT_EVENT, shared_address(events + slot), arrivals);
+}
+inline void arrive(Event* event) { model::request(model::ARRIVE, shared_address(event)); }
+inline void wait(Event* event, u32 parity) { model::request(model::WAIT, shared_address(event), parity); }
+
+// TMA.
+
+// The runtime's `Tiling`: innermost axis first, with strides in bytes.
+struct TensorMap {
+  u8* address;
+  u64 extents[5], strides[5];
+  u32 tile[5], rank, element_bytes, swizzle;
+};
+
+namespace model {
+struct Corner { s32 at[5]; };
+
+template <int RANK> Corner corner(const TensorMap& map, const void* tile, const s32 (&at)[RANK]) {
+  require(shared_address(tile) % 128 == 0, "a TMA tile is misaligned in shared memory");
+  require(at[0] * map.element_bytes % 16 == 0, "a TMA tile is misaligned in its tensor");
+  Corner corner = {};
+  for (int axis = 0; axis < RANK; ++axis) corner.at[axis] = at[axis];
+  return corner;
+}
+
+// Moves one box, 16 bytes at a time, and returns its size.
+inline u32 move_box(const TensorMap& map, u32 address, Corner corner, bool is_store) {
+  const u32 row_bytes = map.tile[0] * map.element_bytes, rows = map.tile[1] * map.tile[2] * map.tile[3] * map.tile[4];
+  for (u32 row = 0; row < rows; ++row) {
+    u64 row_start = 0;
+    bool exists = true;
+    for (u32 axis = 1, rest = row; axis < map.rank; rest /= map.tile[axis++]) {
+      const u64 at = s64(corner.at[axis]) + rest % map.tile[axis];
+      exists &= at < map.extents[axis];
+      row_start += at * map.strides[axis];
+    }
+    for (u32 byte = 0; byte < row_bytes; byte += 16) {
+      u8* const chunk = shared_bytes_at(address + row * row_bytes + byte, map.swizzle, 16);
+      const s64 start = s64(corner.at[0]) * map.element_bytes + byte, room = map.extents[0] * map.element_bytes - start;
+      const u32 inside = !exists || start < 0 || room < 0 ? 0 : room < 16 ? room : 16;
+      if (!is_store) __builtin_memset(chunk, 0, 16);
+      if (inside == 0) continue;
+      u8* const global = map.address + row_start + start;
+      __builtin_memcpy(is_store ? global : chunk, is_store ? chunk : global, inside);
+    }
+  }
+  return rows * row_bytes;
+}
+}  // namespace model
+
+inline void expect_bytes(Event* event, u32 bytes) { model::request(model::EXPECT, shared_address(event), bytes); }
+
+template <int RANK> void load_box(const TensorMap& map, void* to, Event* event, const s32 (&at)[RANK]) {
+  expect_bytes(event, -model::move_box(map, shared_address(to), model::corner(map, to, at), false));
+}
+template <int RANK> void store_box(const TensorMap& map, const void* from, const s32 (&at)[RANK]) {
+  for (s32 each : at) model::require(each >= 0, "a TMA store starts before its tensor");
+  model::self->stores.push([&map, address = shared_address(from), corner = model::corner(map, from, at)] {
+    model::move_box(map, address, corner, true);
+  });
+}
+inline void tma_store_commit() {}
+inline void tma_store_wait() { model::self->stores.finish(); }
+inline void tma_store_wait_read() { tma_store_wait(); }
+
+// There is one view of memory here, so there is nothing to order.
+inline void fence_shared() {}
+inline void fence_global() {}
+
+// Matrix instructions. Of an 8x8 block, lane `l` has row `l / 4`, columns `2 * (l % 4)` and the next.
+
+template <bool IS_TRANSPOSED, class... Register> void load_matrices(const void* row, Register&... registers) {
+  model::require(shared_address(row) % 16 == 0, "a row of `ldmatrix` is misaligned");
+  const u32 (*rows)[8] = model::exchange(model::shared_bytes_at(shared_address(row), 0, 16), 16);
+  const u32 group = model::lane() / 4, pair = model::lane() % 4;
+  const auto next_block = [&] {
+    const auto element = [&](u32 row, u32 column) -> u32 { return ((const u16*)rows[row])[column]; };
+    const u32 value = IS_TRANSPOSED ? element(2 * pair, group) | element(2 * pair + 1, group) << 16 : rows[group][pair];
+    rows += 8;
+    return value;
+  };
+  ((registers = next_block()), ...);
+}
+
+inline void store_matrices(void* row, u32 a, u32 b, u32 c, u32 d) {
+  model::require(shared_address(row) % 16 == 0, "a row of `stmatrix` is misaligned");
+  const u32 own[] = {a, b, c, d};
+  const u32 (*lanes)[8] = model::exchange(own, sizeof own);
+  u32* const words = (u32*)model::shared_bytes_at(shared_address(row), 0, 16);
+  for (u32 pair = 0; pair < 4; ++pair) words[pair] = lanes[model::lane() % 8 * 4 + pair][model::lane() / 8];
+}
+
+namespace model {
+// Sixteen values along K.
+struct Line { float k[16]; };
+
+template <class Sum> void accumulate(Sum& sum, const Line& a, const Line& b) {
+  float partial[4] = {};
+  for (int k = 0; k < 16; k += 4)
+    for (int i = 0; i < 4; ++i) partial[i] += a.k[k + i] * b.k[k + i];
+  sum = Sum(float(sum) + ((partial[0] + partial[1]) + (partial[2] + partial[3])));
+}
+
+// Adds to this lane's four sums of a 16x8 piece, given its two rows of A and its two columns of B.
+template <class Sum> void accumulate(Sum* sums, const Line (&a)[2], const Line (&b)[2]) {
+  for (int i = 0; i < 4; ++i) accumulate(sums[i], a[i / 2], b[i % 2]);
+}
+
+template <class Sum, class T> void mma(void* sums, const u32* a_upper, const u32* a_lower, const u32* b) {
+  const u32 own[] = {a_upper[0], a_upper[1], a_lower[0], a_lower[1], b[0], b[1]};
+  const u32 (*lanes)[8] = exchange(own, sizeof own);
+  const auto line = [&](u32 group, u32 first_word) {
+    Line line;
+    for (int k = 0; k < 16; ++k) line.k[k] = ((const T*)&lanes[4 * group + k % 8 / 2][first_word + k / 8])[k % 2];
+    return line;
+  };
+  const u32 row = lane() / 4, column = lane() % 4 * 2;
+  accumulate((Sum*)sums, {line(row, 0), line(row, 2)}, {line(column, 4), line(column + 1, 4)});
+}
+
+// Row `outer` of the operand that a WGMMA descriptor describes.
+template <class T, bool IS_TRANSPOSED> Line operand_line(u64 descriptor, u32 outer) {
+  const u32 start = (descriptor & 0x3fff) << 4, leading = (descriptor >> 16 & 0x3fff) << 4;
+  const u32 stride = (descriptor >> 32 & 0x3fff) << 4, swizzle = 256 >> (descriptor >> 62);
+  Line line;
+  if constexpr (IS_TRANSPOSED) {
+    const u32 column = start + 2 * outer / swizzle * leading + 2 * outer % swizzle;
+    for (int k = 0; k < 16; ++k) line.k[k] = *(const T*)shared_bytes_at(column + k / 8 * stride + k % 8 * swizzle, swizzle, 2);
+  } else {
+    for (int half = 0; half < 2; ++half) {
+      const T* const chunk = (const T*)shared_bytes_at(start + outer / 8 * stride + outer % 8 * swizzle + 16 * half, swizzle, 16);
+      for (int k = 0; k < 8; ++k) line.k[8 * half + k] = chunk[k];
+    }
+  }
+  return line;
+}
+
+template <class Sum, class T, int N, bool IS_A_TRANSPOSED, bool IS_B_TRANSPOSED> void wgmma(void* sums, u64 a, u64 b) {
+  self->multiplies.push([=] {
+    const u32 row = threadIdx.x % 128 / 32 * 16 + lane() / 4, column = lane() % 4 * 2;
+    const Line rows[] = {operand_line<T, IS_A_TRANSPOSED>(a, row), operand_line<T, IS_A_TRANSPOSED>(a, row + 8)};
+    for (int n = 0; n < N; n += 8)
+      accumulate((Sum*)sums + n / 2, rows,
+                 {operand_line<T, IS_B_TRANSPOSED>(b, n + column), operand_line<T, IS_B_TRANSPOSED>(b, n + column + 1)});
+  });
+}
+}  // namespace model
+
+// The lanes of a warp issue and complete WGMMAs as one.
+template <class... A> void wgmma_begin(A&...) { __syncwarp(); }
+template <class... A> void wgmma_finish(A&...) {
+  model::self->multiplies.finish();
+  __syncwarp();
+}
+}  // namespace croq
+

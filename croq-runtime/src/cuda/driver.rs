@@ -1,0 +1,176 @@
+//! Finds the NVIDIA driver and checks its results.
+//!
+//! cudarc panics on a missing library or symbol, so nothing calls it until the probe here passes.
+
+use std::ffi::c_void;
+use std::path::Path;
+
+use cudarc::driver::sys::CUresult;
+use cudarc::driver::{CudaContext, DriverError};
+use libloading::Library;
+use once_cell::sync::Lazy;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::function::Parameter;
+use crate::tensor_map::Tiling;
+
+/// In the order that cudarc tries them, so that both find the same one.
+const NAMES: [&str; 3] = ["libcuda.so", "libcuda.so.1", "nvcuda.dll"];
+
+/// Everything that this crate reaches through cudarc.
+const SYMBOLS: &str = "cuInit cuGetErrorName cuGetErrorString cuDeviceGetCount cuDeviceGet cuDeviceGetName \
+    cuDeviceGetAttribute cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2 cuCtxGetCurrent cuCtxSetCurrent \
+    cuCtxSynchronize cuStreamCreate cuStreamSynchronize cuMemAlloc_v2 cuMemAllocAsync cuMemFree_v2 cuMemFreeAsync \
+    cuMemsetD8Async cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuModuleLoadData cuModuleGetFunction \
+    cuFuncSetAttribute cuLaunchKernel";
+
+static LIBRARY: Lazy<Result<Library>> = Lazy::new(|| {
+    // SAFETY: the driver's initialisers have no preconditions.
+    let library = NAMES.iter().find_map(|name| unsafe { Library::new(*name) }.ok()).ok_or_else(|| {
+        Error::setup("the NVIDIA driver was not found (libcuda.so.1); install it, or set CROQ_DEVICE=cpu to run without a GPU")
+    })?;
+    // SAFETY: the symbols are only looked up.
+    match SYMBOLS.split_whitespace().find(|symbol| unsafe { library.get::<*const c_void>(*symbol) }.is_err())
+    {
+        Some(symbol) => Err(too_old(symbol)),
+        None => Ok(library),
+    }
+});
+
+fn too_old(symbol: &str) -> Error {
+    Error::setup(format!(
+        "the NVIDIA driver is too old: it lacks `{symbol}`; update it to release 525 or newer, or set CROQ_DEVICE=cpu"
+    ))
+}
+
+pub(super) trait Checked<T> {
+    /// Turns a failure of `call` into an error with CUDA's own name and text for it.
+    fn checked(self, call: &str) -> Result<T>;
+}
+
+impl<T> Checked<T> for std::result::Result<T, DriverError> {
+    fn checked(self, call: &str) -> Result<T> {
+        self.map_err(|error| {
+            let [name, text] = [error.error_name(), error.error_string()]
+                .map(|text| text.map_or("unknown".into(), |text| text.to_string_lossy()));
+            Error::new(ErrorKind::Driver, format!("{call} failed with {name}: {text}"))
+        })
+    }
+}
+
+pub(super) fn device_count() -> Result<usize> {
+    LIBRARY.as_ref().map_err(Error::clone)?;
+    match CudaContext::device_count() {
+        Err(DriverError(CUresult::CUDA_ERROR_NO_DEVICE)) => Ok(0),
+        other => other.checked("cuInit").map(|count| count as usize).map_err(|error| {
+            Error::setup(format!("the NVIDIA driver does not start ({error}); check it with `nvidia-smi`, or set CROQ_DEVICE=cpu"))
+        }),
+    }
+}
+
+/// Whether there is a GPU to use. One that the driver cannot reach is an error.
+pub(crate) fn is_present() -> Result<bool> {
+    match device_count() {
+        Ok(count) => Ok(count > 0),
+        Err(error) if has_hardware(Path::new("/")) => {
+            Err(Error::setup(format!("this machine has an NVIDIA GPU, but {error}")))
+        }
+        Err(_) => Ok(false),
+    }
+}
+
+/// A container sees its host's cards on the bus without being given one. So a card counts if it has
+/// a device node, or if nothing that could serve someone else has claimed it.
+fn has_hardware(root: &Path) -> bool {
+    let entries = |folder: &str| -> Vec<std::fs::DirEntry> {
+        std::fs::read_dir(root.join(folder)).into_iter().flatten().flatten().collect()
+    };
+    let is_node = |entry: &std::fs::DirEntry| -> bool {
+        entry
+            .file_name()
+            .to_string_lossy()
+            .strip_prefix("nvidia")
+            .is_some_and(|number| number.parse::<u32>().is_ok())
+    };
+    let is_unclaimed_card = |entry: &std::fs::DirEntry| -> bool {
+        let reads = |file: &str, start: &str| -> bool {
+            std::fs::read_to_string(entry.path().join(file)).is_ok_and(|text| text.starts_with(start))
+        };
+        let driver = std::fs::read_link(entry.path().join("driver")).ok();
+        reads("vendor", "0x10de")
+            && reads("class", "0x03")
+            && driver.is_none_or(|driver| driver.ends_with("nouveau"))
+    };
+    entries("dev").iter().any(is_node) || entries("sys/bus/pci/devices").iter().any(is_unclaimed_card)
+}
+
+/// cudarc has this only when it is built for CUDA 12 or later, so it is looked up here.
+pub(super) fn encode_tiled(tiling: &Tiling) -> Result<Parameter> {
+    type Encode = unsafe extern "C" fn(
+        *mut Parameter,
+        u32,
+        u32,
+        u64,
+        *const u64,
+        *const u64,
+        *const u32,
+        *const u32,
+        u32,
+        u32,
+        u32,
+        u32,
+    ) -> CUresult;
+    const NAME: &str = "cuTensorMapEncodeTiled";
+    // SAFETY: this is its signature in `cuda.h`, and the library is never unloaded.
+    static ENCODE: Lazy<Option<Encode>> =
+        Lazy::new(|| unsafe { LIBRARY.as_ref().ok()?.get::<Encode>(NAME) }.ok().map(|symbol| *symbol));
+    const NO_INTERLEAVE: u32 = 0;
+    const PROMOTE_128_BYTES: u32 = 2;
+    const FILL_WITH_ZERO: u32 = 0;
+    let encode = ENCODE.ok_or_else(|| too_old(NAME))?;
+    // TMA only moves bits, so the unsigned type of each size serves.
+    let element = if tiling.element_bytes == 8 { 4 } else { tiling.element_bytes.ilog2() };
+    let swizzle = (tiling.swizzle / 16).max(1).ilog2();
+    let (mut map, steps) = (Parameter([0; 128]), [1_u32; 5]);
+    // SAFETY: `map` has the size and alignment of a `CUtensorMap`, and each array is as long as any rank needs.
+    let status = unsafe {
+        let (extents, strides) = (tiling.extents.as_ptr(), tiling.strides[1..].as_ptr());
+        encode(
+            &mut map,
+            element,
+            tiling.rank,
+            tiling.address,
+            extents,
+            strides,
+            tiling.tile.as_ptr(),
+            steps.as_ptr(),
+            NO_INTERLEAVE,
+            swizzle,
+            PROMOTE_128_BYTES,
+            FILL_WITH_ZERO,
+        )
+    };
+    status.result().checked(NAME).map(|()| map)
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_card_counts_unless_it_belongs_to_someone_else() -> std::io::Result<()> {
+        let root = tempfile::tempdir()?;
+        let (root, card) = (root.path(), root.path().join("sys/bus/pci/devices/0"));
+        assert!(!has_hardware(root));
+        std::fs::create_dir_all(&card)?;
+        std::fs::write(card.join("vendor"), "0x10de\n")?;
+        std::fs::write(card.join("class"), "0x030200\n")?;
+        assert!(has_hardware(root), "no driver is installed");
+        std::os::unix::fs::symlink("drivers/nvidia", card.join("driver"))?;
+        assert!(!has_hardware(root), "a container without the card");
+        std::fs::create_dir(root.join("dev"))?;
+        std::fs::write(root.join("dev/nvidia3"), "")?;
+        assert!(has_hardware(root), "a container with the card");
+        Ok(())
+    }
+}

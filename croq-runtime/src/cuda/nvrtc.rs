@@ -1,0 +1,191 @@
+//! NVRTC. cudarc supplies its types, but finds the library by bare name only, so it is loaded here.
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::fmt;
+use std::path::Path;
+
+use cudarc::nvrtc::sys::nvrtcProgram as Program;
+use libloading::Library;
+use once_cell::sync::OnceCell;
+
+use super::search;
+use crate::cache::{self, Compiled};
+use crate::error::{Error, ErrorKind, Result};
+use crate::settings;
+
+/// What to compile for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Arch {
+    /// 90 for 9.0.
+    pub capability: u32,
+    /// PTX, for a newer GPU to finish, instead of a cubin. A cubin is the rule, because a driver
+    /// refuses PTX from an NVRTC that is newer than itself.
+    pub is_virtual: bool,
+}
+
+impl fmt::Display for Arch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.is_virtual, self.capability) {
+            (true, capability) => write!(f, "compute_{capability}"),
+            (false, 90) => f.write_str("sm_90a"),
+            (false, capability) => write!(f, "sm_{capability}"),
+        }
+    }
+}
+
+/// An `nvrtcResult`, as a number so that one newer than cudarc's list is still valid.
+type Status = c_int;
+const SUCCESS: Status = 0;
+const INVALID_OPTION: Status = 5;
+
+/// The two calls that fetch one output of a program: its size, then its bytes.
+type Output = (
+    unsafe extern "C" fn(Program, *mut usize) -> Status,
+    unsafe extern "C" fn(Program, *mut c_char) -> Status,
+);
+
+/// The loaded library.
+pub struct Nvrtc {
+    /// As `13.0`.
+    pub version: String,
+    create: unsafe extern "C" fn(
+        *mut Program,
+        *const c_char,
+        *const c_char,
+        c_int,
+        *const *const c_char,
+        *const *const c_char,
+    ) -> Status,
+    compile: unsafe extern "C" fn(Program, c_int, *const *const c_char) -> Status,
+    destroy: unsafe extern "C" fn(*mut Program) -> Status,
+    error_name: unsafe extern "C" fn(Status) -> *const c_char,
+    log: Output,
+    cubin: Output,
+    ptx: Output,
+    _libraries: Vec<Library>,
+}
+
+impl Nvrtc {
+    /// Loads it on first use.
+    pub fn find() -> Result<&'static Nvrtc> {
+        static FOUND: OnceCell<Nvrtc> = OnceCell::new();
+        const FIX: &str = "install the CUDA toolkit or `pip install nvidia-cuda-nvrtc`, and if need be set CROQ_NVRTC to libnvrtc or its folder";
+        FOUND.get_or_try_init(|| match settings::path("CROQ_NVRTC") {
+            None => search::candidates().find_map(|path| Nvrtc::load(&path).ok()).ok_or_else(|| {
+                Error::setup(format!("NVRTC, which compiles kernels for a GPU, was not found; {FIX}"))
+            }),
+            Some(named) => {
+                let loaded = search::named(named.clone()).first().map(|path| Nvrtc::load(path));
+                loaded.unwrap_or(Err("it is not in that folder".to_string())).map_err(|reason| {
+                    Error::setup(format!(
+                        "cannot load NVRTC from CROQ_NVRTC, `{}`: {reason}; {FIX}",
+                        named.display()
+                    ))
+                })
+            }
+        })
+    }
+
+    fn load(path: &Path) -> std::result::Result<Nvrtc, String> {
+        let describe = |error: libloading::Error| -> String {
+            std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string)
+        };
+        // SAFETY: NVRTC's initialisers have no preconditions, each symbol has the type that `nvrtc.h`
+        // gives it, and the libraries stay loaded as long as the pointers live.
+        unsafe {
+            let mut libraries: Vec<Library> =
+                search::builtins_beside(path).iter().filter_map(|path| Library::new(path).ok()).collect();
+            let library = Library::new(path).map_err(describe)?;
+            macro_rules! symbol {
+                ($name:expr) => {
+                    *library.get($name).map_err(describe)?
+                };
+            }
+            let (mut major, mut minor) = (0, 0);
+            let version: unsafe extern "C" fn(*mut c_int, *mut c_int) -> Status = symbol!("nvrtcVersion");
+            if version(&mut major, &mut minor) != SUCCESS || major < 12 {
+                return Err(format!("it is version {major}.{minor}, and 12.0 is the oldest that works"));
+            }
+            Ok(Nvrtc {
+                version: format!("{major}.{minor}"),
+                create: symbol!("nvrtcCreateProgram"),
+                compile: symbol!("nvrtcCompileProgram"),
+                destroy: symbol!("nvrtcDestroyProgram"),
+                error_name: symbol!("nvrtcGetErrorString"),
+                log: (symbol!("nvrtcGetProgramLogSize"), symbol!("nvrtcGetProgramLog")),
+                cubin: (symbol!("nvrtcGetCUBINSize"), symbol!("nvrtcGetCUBIN")),
+                ptx: (symbol!("nvrtcGetPTXSize"), symbol!("nvrtcGetPTX")),
+                _libraries: {
+                    libraries.push(library);
+                    libraries
+                },
+            })
+        }
+    }
+
+    /// Compiles generated text, or finds it in the cache. The log has ptxas's count of registers
+    /// and spills, and says if it had to serialise WGMMA.
+    pub fn compile(&self, text: &str, arch: Arch, is_wide: bool) -> Result<Compiled> {
+        let target = format!("--gpu-architecture={arch}");
+        // The two diagnostics are about variables that are never read.
+        let mut options =
+            vec![target.as_str(), "--std=c++17", "--ptxas-options=-v", "--diag-suppress=177,550"];
+        options.extend(is_wide.then_some("-DCROQ_WIDE"));
+        cache::cached(&["nvrtc", &self.version, &options.join(" "), text], || self.run(text, &options, arch))
+    }
+
+    fn run(&self, text: &str, options: &[&str], arch: Arch) -> Result<Compiled> {
+        let c_string = |text: &str| -> CString { CString::new(text.replace('\0', " ")).unwrap_or_default() };
+        let (text, options) =
+            (c_string(text), options.iter().map(|option| c_string(option)).collect::<Vec<CString>>());
+        let pointers: Vec<*const c_char> = options.iter().map(|option| option.as_ptr()).collect();
+        let (mut program, none): (Program, *const *const c_char) = (std::ptr::null_mut(), std::ptr::null());
+        // SAFETY: the strings outlive the calls, and the program is used only until it is destroyed.
+        let (status, log, code) = unsafe {
+            self.check((self.create)(&mut program, text.as_ptr(), c"kernel.cu".as_ptr(), 0, none, none))?;
+            let status = (self.compile)(program, pointers.len() as c_int, pointers.as_ptr());
+            let (log, code) = (
+                self.fetch(program, self.log),
+                self.fetch(program, if arch.is_virtual { self.ptx } else { self.cubin }),
+            );
+            self.check((self.destroy)(&mut program))?;
+            (status, log?, code)
+        };
+        let (log, version) =
+            (String::from_utf8_lossy(&log).trim_end_matches('\0').to_string(), &self.version);
+        match status {
+            SUCCESS => Ok(Compiled { code: code?, log }),
+            INVALID_OPTION => Err(Error::setup(format!(
+                "NVRTC {version} cannot compile for {arch}; set CROQ_NVRTC to a release that can\n{log}"
+            ))),
+            _ => Err(Error::new(
+                ErrorKind::Compile,
+                format!(
+                    "NVRTC {version} failed for {arch}; set CROQ_DUMP to a folder to see the text\n{log}"
+                ),
+            )),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `program` is live.
+    unsafe fn fetch(&self, program: Program, (size_of, bytes_of): Output) -> Result<Vec<u8>> {
+        let mut size = 0;
+        // SAFETY: by the caller's promise, and the buffer has the size that NVRTC asks for.
+        unsafe {
+            self.check(size_of(program, &mut size))?;
+            let mut bytes = vec![0_u8; size.max(1)];
+            self.check(bytes_of(program, bytes.as_mut_ptr().cast())).map(|()| bytes)
+        }
+    }
+
+    fn check(&self, status: Status) -> Result<()> {
+        if status == SUCCESS {
+            return Ok(());
+        }
+        // SAFETY: NVRTC returns a static string for any number.
+        let name = unsafe { CStr::from_ptr((self.error_name)(status)) }.to_string_lossy();
+        Err(Error::new(ErrorKind::Compile, format!("NVRTC failed with {name}")))
+    }
+}

@@ -1,0 +1,72 @@
+//! Run-time errors.
+
+use std::fmt;
+
+/// The result of anything that can fail at run time.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, with a message that names the cause and, where there is one, the fix.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+/// The broad cause of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The arguments of a call do not suit it. Nothing has run.
+    Argument,
+    /// The machine lacks something, such as a driver or a compiler, or a setting is wrong.
+    Setup,
+    /// The device lacks an instruction or the resources that a kernel needs.
+    Unsupported,
+    /// An allocation failed.
+    OutOfMemory,
+    /// NVRTC or the host C++ compiler rejected the generated text.
+    Compile,
+    /// A kernel went wrong while it ran: an index out of bounds, say, or a deadlock.
+    Fault,
+    /// A call to the CUDA driver failed.
+    Driver,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
+        Error { kind, message: message.into() }
+    }
+
+    pub(crate) fn argument(message: impl Into<String>) -> Error {
+        Error::new(ErrorKind::Argument, message)
+    }
+
+    pub(crate) fn setup(message: impl Into<String>) -> Error {
+        Error::new(ErrorKind::Setup, message)
+    }
+
+    /// Says which `__co__` function it is about.
+    pub(crate) fn in_function(self, name: &str) -> Error {
+        Error { message: format!("`{name}`: {}", self.message), ..self }
+    }
+
+    /// Its broad cause.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+/// The same as `Display`, because this is what `main` and `unwrap` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,275 @@
+//! A compiled `__co__` function, and the running of its plan.
+
+use std::sync::Mutex;
+
+use croq_core::plan::{Arg, Launch, Plan};
+use once_cell::sync::OnceCell;
+
+use crate::binding::{Argument, Binding};
+use crate::cuda::nvrtc::Arch;
+use crate::device::{Backend, Device, lock};
+use crate::element::Element;
+use crate::error::{Error, ErrorKind, Result};
+use crate::faults::Record;
+use crate::shape::Shape;
+use crate::tensor::{Storage, Tensor};
+use crate::tensor_map::Tiling;
+use crate::{cpu, cuda, settings};
+
+/// CUDA's limits on a grid: along its first axis, and along the others.
+const MAX_BLOCKS: i64 = i32::MAX as i64;
+const MAX_BLOCKS_ACROSS: i64 = 65_535;
+
+/// What a macro expands each `__co__` function to. It is built for a device on its first call there.
+pub struct Function {
+    cuda: &'static str,
+    plan_bytes: &'static [u8],
+    plan: OnceCell<Plan>,
+    /// With 32-bit and with 64-bit indices.
+    cpu_modules: [OnceCell<cpu::Module>; 2],
+    gpu_modules: Mutex<Vec<(ModuleKey, &'static cuda::Module)>>,
+}
+
+/// A GPU's ordinal, what is compiled for, and whether indices are wide.
+type ModuleKey = (usize, Arch, bool);
+
+/// The bytes of one kernel parameter, with room and alignment for a tensor map.
+#[derive(Clone, Copy)]
+#[repr(C, align(128))]
+pub(crate) struct Parameter(pub [u8; 128]);
+
+impl Parameter {
+    fn new<T: Copy>(value: T) -> Parameter {
+        let mut parameter = Parameter([0; 128]);
+        const { assert!(size_of::<T>() <= 128 && align_of::<T>() <= 128) };
+        // SAFETY: it fits, as just asserted. Only kernels read the bytes, and only as a `T`.
+        unsafe { parameter.0.as_mut_ptr().cast::<T>().write(value) };
+        parameter
+    }
+}
+
+/// A launch with its sizes worked out and its checks passed.
+pub(crate) struct Ready<'a> {
+    /// Its position in the plan.
+    pub index: usize,
+    pub launch: &'a Launch,
+    pub grid: [u32; 3],
+    is_wide: bool,
+    parameters: Vec<Parameter>,
+}
+
+impl Ready<'_> {
+    /// The array of pointers that a launch takes.
+    pub fn pointers(&self) -> Vec<*mut std::ffi::c_void> {
+        self.parameters.iter().map(|parameter| std::ptr::from_ref(parameter).cast_mut().cast()).collect()
+    }
+
+    /// Points the kernel's guards, if it has any, at the record that `record` gives.
+    fn attach<'r>(
+        &mut self,
+        plan: &'static Plan,
+        record: impl FnOnce() -> Result<&'r mut Record>,
+    ) -> Result<()> {
+        if let Some(at) = self.launch.args.iter().position(|arg| *arg == Arg::Faults) {
+            self.parameters[at] = Parameter::new(record()?.argument(plan));
+        }
+        Ok(())
+    }
+}
+
+impl Function {
+    /// # Safety
+    ///
+    /// The compiler must have produced both together: the text runs with no further checks.
+    pub const unsafe fn new(cuda: &'static str, plan_bytes: &'static [u8]) -> Function {
+        Function {
+            cuda,
+            plan_bytes,
+            plan: OnceCell::new(),
+            cpu_modules: [const { OnceCell::new() }; 2],
+            gpu_modules: Mutex::new(Vec::new()),
+        }
+    }
+
+    /// The generated text.
+    pub fn cuda_source(&self) -> &'static str {
+        self.cuda
+    }
+
+    /// Whether `device` has the instructions and the shared memory that it needs.
+    pub fn runs_on(&'static self, device: &Device) -> bool {
+        self.plan().and_then(|plan| check_device(plan, device)).is_ok()
+    }
+
+    /// Calls a function that returns nothing.
+    pub fn call(&'static self, args: &[Argument<'_>]) -> Result<()> {
+        self.run(args).map(drop)
+    }
+
+    /// Calls a function that returns a tensor.
+    pub fn call_returning<T: Element, S: Shape>(
+        &'static self,
+        args: &[Argument<'_>],
+    ) -> Result<Tensor<T, S>> {
+        let result = self.run(args)?.filter(|result| result.element == T::TYPE);
+        result
+            .map(Tensor::from_storage)
+            .ok_or_else(|| Error::argument("the function does not return such a tensor"))
+    }
+
+    fn plan(&'static self) -> Result<&'static Plan> {
+        self.plan.get_or_try_init(|| {
+            Plan::from_bytes(self.plan_bytes).ok_or_else(|| {
+                Error::setup("cannot read a launch plan; use one version of all the croqtile crates")
+            })
+        })
+    }
+
+    fn run(&'static self, args: &[Argument<'_>]) -> Result<Option<Storage>> {
+        let plan = self.plan()?;
+        let run = || -> Result<Option<Storage>> {
+            let mut binding = Binding::new(plan, args)?;
+            check_device(plan, &binding.device)?;
+            binding.allocate()?;
+            // Every check comes before the first launch, so a bad argument changes nothing.
+            let launches = (0..plan.launches.len()).filter_map(|index| prepare(index, &binding).transpose());
+            for ready in launches.collect::<Result<Vec<Ready<'_>>>>()? {
+                self.launch(ready, &binding)?;
+            }
+            Ok(binding.into_result())
+        };
+        run().map_err(|error| error.in_function(&plan.name))
+    }
+
+    fn launch(&self, mut ready: Ready<'_>, binding: &Binding<'_>) -> Result<()> {
+        let (plan, device) = (binding.plan, &binding.device);
+        match device.backend() {
+            Backend::Cuda(gpu) => {
+                let module = self.gpu_module(gpu, device.capability()?, ready.is_wide, plan)?;
+                // The lock is held until the launch is queued, so that a wait cannot come between.
+                let mut faults = (!plan.guards.is_empty()).then(|| device.faults());
+                if let Some(faults) = &mut faults {
+                    ready.attach(plan, || faults.record(gpu))?;
+                }
+                // SAFETY: the parameters were built for this launch of this plan, from live tensors on
+                // this GPU, which frees memory only after the work queued on it.
+                unsafe { module.launch(gpu, &ready) }
+            }
+            Backend::Cpu { is_checked } => {
+                let build = || -> Result<cpu::Module> {
+                    cpu::Module::build(self.cuda, plan, ready.is_wide, &self.dump(plan)?)
+                };
+                let module = self.cpu_modules[usize::from(ready.is_wide)].get_or_try_init(build)?;
+                let mut record = Record::new(None)?;
+                ready.attach(plan, || Ok(&mut record))?;
+                // SAFETY: as above. The tensors that it writes are borrowed exclusively until it returns.
+                let outcome = unsafe {
+                    if is_checked { module.run_checked(&ready, binding) } else { module.run(&ready) }
+                };
+                match (record.take()?, outcome) {
+                    (Some(fault), _) => device.faults().defer(fault),
+                    (None, Err(error)) if error.kind() == ErrorKind::Fault => {
+                        device.faults().defer(error.in_function(&plan.name))
+                    }
+                    (None, outcome) => outcome?,
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn gpu_module(
+        &self,
+        gpu: &'static cuda::Gpu,
+        capability: Option<u32>,
+        is_wide: bool,
+        plan: &Plan,
+    ) -> Result<&'static cuda::Module> {
+        let capability = capability.unwrap_or(gpu.capability);
+        let key = (gpu.ordinal, Arch { capability, is_virtual: capability != gpu.capability }, is_wide);
+        // Held while compiling, so that threads which meet on a cold kernel compile it once.
+        let mut modules = lock(&self.gpu_modules);
+        if let Some((_, module)) = modules.iter().find(|(known, _)| *known == key) {
+            return Ok(module);
+        }
+        let module = Box::leak(Box::new(cuda::Module::build(
+            gpu,
+            self.cuda,
+            plan,
+            key.1,
+            is_wide,
+            &self.dump(plan)?,
+        )?));
+        modules.push((key, module));
+        Ok(module)
+    }
+
+    /// Writes its text and plan to `CROQ_DUMP`, and returns the name that its files there share.
+    fn dump(&self, plan: &Plan) -> Result<String> {
+        let stem = format!("{}-{:08x}", plan.name, xxhash_rust::xxh3::xxh3_64(self.cuda.as_bytes()) as u32);
+        settings::dump(&format!("{stem}.cu"), self.cuda)?;
+        settings::dump(&format!("{stem}.plan"), self.plan_bytes).map(|()| stem)
+    }
+}
+
+fn check_device(plan: &Plan, device: &Device) -> Result<()> {
+    device.check_target(&plan.target)?;
+    let needed = plan.launches.iter().map(|launch| launch.shared_bytes).max().unwrap_or(0);
+    match device.gpu().filter(|gpu| needed > gpu.max_shared_bytes) {
+        None => Ok(()),
+        Some(gpu) => Err(Error::new(
+            ErrorKind::Unsupported,
+            format!(
+                "a block needs {needed} bytes of shared memory, but {device} has {}; use smaller tiles or fewer stages",
+                gpu.max_shared_bytes
+            ),
+        )),
+    }
+}
+
+/// `None` if the launch has no blocks, or nothing to write.
+fn prepare<'a>(index: usize, binding: &Binding<'_>) -> Result<Option<Ready<'a>>> {
+    let launch = &binding.plan.launches[index];
+    let mut bounds = [1; 3];
+    for (bound, formula) in bounds.iter_mut().zip(&launch.grid) {
+        *bound = binding.evaluate(formula)?;
+    }
+    let is_empty = |tensor: &usize| -> bool { binding.tensor(*tensor).memory.bytes() == 0 };
+    if bounds.iter().any(|&bound| bound <= 0)
+        || (!launch.outputs.is_empty() && launch.outputs.iter().all(is_empty))
+    {
+        return Ok(None);
+    }
+    binding.check(&launch.requirements)?;
+    let blocks = bounds.iter().fold(1_i64, |blocks, &bound| blocks.saturating_mul(bound));
+    if blocks > MAX_BLOCKS {
+        let message = format!(
+            "its grid of {:?} has over {MAX_BLOCKS} blocks; give each block more of the work",
+            &bounds[..launch.grid.len()]
+        );
+        return Err(Error::argument(message));
+    }
+    let is_wide =
+        binding.evaluate(&launch.peak)? > i32::MAX.into() || bounds[1].max(bounds[2]) > MAX_BLOCKS_ACROSS;
+    let parameter = |arg: &Arg| -> Result<Parameter> {
+        Ok(match arg {
+            Arg::Tensor(tensor) => Parameter::new(binding.tensor(*tensor).memory.address()),
+            Arg::Value(value) if is_wide => Parameter::new(binding.values[*value]),
+            Arg::Value(value) => Parameter::new(binding.values[*value] as i32),
+            Arg::Scalar(param) => Parameter::new(binding.scalar(*param)),
+            Arg::TensorMap(map) => match (Tiling::new(map, binding)?, binding.device.gpu()) {
+                (tiling, Some(gpu)) => gpu.encode(tiling, map.is_store)?,
+                (tiling, None) => Parameter::new(tiling),
+            },
+            Arg::Faults => Parameter::new(()),
+        })
+    };
+    let grid = if is_wide { [blocks, 1, 1] } else { bounds }.map(|bound| bound as u32);
+    Ok(Some(Ready {
+        index,
+        launch,
+        grid,
+        is_wide,
+        parameters: launch.args.iter().map(parameter).collect::<Result<_>>()?,
+    }))
+}

@@ -1,0 +1,66 @@
+//! The environment variables that steer the runtime. An empty one counts as unset.
+
+use std::path::PathBuf;
+
+use crate::error::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Choice {
+    Cuda(usize),
+    Cpu,
+    Checked,
+}
+
+pub(crate) fn path(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+pub(crate) fn text(name: &str) -> Option<String> {
+    path(name).map(|value| value.to_string_lossy().trim().to_string()).filter(|value| !value.is_empty())
+}
+
+/// `CROQ_DEVICE`.
+pub(crate) fn device() -> Result<Option<Choice>> {
+    let parse = |value: String| -> Result<Choice> {
+        let choice = match value.to_ascii_lowercase().as_str() {
+            "cuda" => Some(Choice::Cuda(0)),
+            "cpu" => Some(Choice::Cpu),
+            "check" => Some(Choice::Checked),
+            other => other.strip_prefix("cuda:").and_then(|ordinal| ordinal.parse().ok()).map(Choice::Cuda),
+        };
+        choice.ok_or_else(|| {
+            Error::setup(format!("CROQ_DEVICE is `{value}`; set it to `cuda`, `cuda:N`, `cpu` or `check`"))
+        })
+    };
+    text("CROQ_DEVICE").map(parse).transpose()
+}
+
+/// `CROQ_ARCH`, as a compute capability such as 90.
+pub(crate) fn arch() -> Result<Option<u32>> {
+    let parse = |value: String| -> Result<u32> {
+        let lower = value.to_ascii_lowercase();
+        let digits = lower.strip_prefix("sm_").map(|digits| digits.strip_suffix('a').unwrap_or(digits));
+        let capability = digits
+            .and_then(|digits| digits.parse().ok())
+            .filter(|capability| (10..1000).contains(capability));
+        capability.ok_or_else(|| {
+            Error::setup(format!(
+                "CROQ_ARCH is `{value}`; set it to an architecture such as `sm_80` or `sm_90a`"
+            ))
+        })
+    };
+    text("CROQ_ARCH").map(parse).transpose()
+}
+
+/// Writes a file into the `CROQ_DUMP` folder, if one is set.
+pub(crate) fn dump(file: &str, contents: impl AsRef<[u8]>) -> Result<()> {
+    let Some(folder) = path("CROQ_DUMP") else { return Ok(()) };
+    std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(folder.join(file), contents)).map_err(
+        |error| {
+            Error::setup(format!(
+                "cannot write to CROQ_DUMP, `{}`: {error}; name a writable folder, or unset it",
+                folder.display()
+            ))
+        },
+    )
+}

@@ -1,0 +1,99 @@
+//! Shapes as types: a tuple with one [`Const`] or `usize` for each axis.
+
+use std::fmt;
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+/// An extent that is known at compile time.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Const<const N: usize>;
+
+impl<const N: usize> fmt::Debug for Const<N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Const<{N}>")
+    }
+}
+
+/// The extent of one axis: a [`Const`], or a `usize` known at run time.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an extent",
+    note = "an extent is a `usize` or a `Const<N>`"
+)]
+pub trait Dim: sealed::Sealed + Copy + Send + Sync + fmt::Debug + 'static {
+    /// The number of elements along the axis.
+    fn size(self) -> usize;
+}
+
+impl sealed::Sealed for usize {}
+impl Dim for usize {
+    fn size(self) -> usize {
+        self
+    }
+}
+
+impl<const N: usize> sealed::Sealed for Const<N> {}
+impl<const N: usize> Dim for Const<N> {
+    fn size(self) -> usize {
+        N
+    }
+}
+
+/// Two extents that can be equal. Where either is a `usize`, the call checks that they are.
+pub trait Agrees<Other> {}
+impl<const N: usize> Agrees<Const<N>> for Const<N> {}
+impl<const N: usize> Agrees<usize> for Const<N> {}
+impl<const N: usize> Agrees<Const<N>> for usize {}
+impl Agrees<usize> for usize {}
+
+/// A tuple of one to eight [`Dim`]s, as [`shape!`](crate::shape) writes them.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a shape",
+    note = "write one to eight extents as `shape![rows, columns]`"
+)]
+pub trait Shape: sealed::Sealed + Copy + Send + Sync + fmt::Debug + 'static {
+    #[doc(hidden)]
+    fn extents(self) -> Vec<usize>;
+}
+
+macro_rules! shapes {
+    () => {};
+    ($($dim:ident)+) => {
+        impl<$($dim: Dim),+> sealed::Sealed for ($($dim,)+) {}
+        impl<$($dim: Dim),+> Shape for ($($dim,)+) {
+            #[allow(non_snake_case)]
+            fn extents(self) -> Vec<usize> {
+                let ($($dim,)+) = self;
+                vec![$($dim.size()),+]
+            }
+        }
+        shapes!(@shorter $($dim)+);
+    };
+    (@shorter $first:ident $($rest:ident)*) => { shapes!($($rest)*); };
+}
+shapes!(A B C D E F G H);
+
+/// A shape. A literal or a `{CONSTANT}` becomes a [`Const`], and any other expression a `usize`.
+///
+/// ```
+/// # use croq_runtime::{Const, shape};
+/// const WIDTH: usize = 8;
+/// let batch = 3;
+/// let _: (usize, Const<4>, Const<8>) = shape![batch, 4, { WIDTH }];
+/// ```
+#[macro_export]
+macro_rules! shape {
+    (@axes [$($done:tt)*]) => { ($($done)*) };
+    (@axes [$($done:tt)*] $extent:literal $(, $($rest:tt)*)?) => {
+        $crate::shape!(@axes [$($done)* $crate::Const::<$extent>,] $($($rest)*)?)
+    };
+    (@axes [$($done:tt)*] { $extent:expr } $(, $($rest:tt)*)?) => {
+        $crate::shape!(@axes [$($done)* $crate::Const::<{ $extent }>,] $($($rest)*)?)
+    };
+    (@axes [$($done:tt)*] $extent:expr $(, $($rest:tt)*)?) => {
+        $crate::shape!(@axes [$($done)* ::core::convert::identity::<usize>($extent),] $($($rest)*)?)
+    };
+    (@axes $($unknown:tt)*) => { ::core::compile_error!("`shape!` takes extents with commas between them") };
+    ($($extents:tt)+) => { $crate::shape!(@axes [] $($extents)+) };
+}
