@@ -1,0 +1,110 @@
+//! The macros of `croqtile`: Rust tokens to source, diagnostics to spans, plans to typed wrappers.
+//!
+//! Invariant: nothing here knows how a kernel is lowered.
+
+mod files;
+mod tokens;
+mod wrapper;
+
+use croq_core::{Compilation, Diagnostic, Options, Source};
+use files::Files;
+use proc_macro::TokenStream;
+use proc_macro2::{Span, TokenStream as Tokens};
+use quote::ToTokens;
+use syn::parse::{Parse, ParseStream};
+use syn::{Ident, LitStr, Token};
+
+/// Compiles `__co__` functions, and defines a typed wrapper for each.
+///
+/// It takes Croqtile as Rust tokens, or verbatim as one string literal.
+#[proc_macro]
+pub fn croq(input: TokenStream) -> TokenStream {
+    let mut files = Files::default();
+    let expansion = match syn::parse::<LitStr>(input.clone()) {
+        Ok(literal) => {
+            let start = literal.span().unwrap();
+            let source = Source::new(start.file(), literal.value()).numbered(vec![start.line()]);
+            let compilation = croq_core::compile(source, &Options::default(), &mut files);
+            expand(&compilation, "", &|_| None, literal.span())
+        }
+        Err(_) => {
+            let (source, spans) = tokens::to_source(input);
+            let compilation = croq_core::compile(source, &Options::default(), &mut files);
+            expand(&compilation, "", &|span| spans.find(span), Span::call_site())
+        }
+    };
+    [expansion, files.dependencies()].into_iter().collect::<Tokens>().into()
+}
+
+/// Compiles the `__co__` functions of a file, and defines a public typed wrapper for each.
+///
+/// The path is relative to the crate's manifest. `NAME = value` pairs after it act as `-D` does,
+/// and win over the file's own `#define`s. Host C++ in the file is left out.
+#[proc_macro]
+pub fn include_croq(input: TokenStream) -> TokenStream {
+    let Include { path, defines } = syn::parse_macro_input!(input as Include);
+    let mut files = Files::default();
+    let expansion = files.read_main(&path.value()).and_then(|source| {
+        let compilation = croq_core::compile(source, &Options { defines, skips_host_code: true }, &mut files);
+        if compilation.functions.is_empty() && compilation.errors.is_empty() {
+            return Err(format!("`{}` has no `__co__` function", path.value()));
+        }
+        Ok(expand(&compilation, "pub", &|_| None, path.span()))
+    });
+    let expansion =
+        expansion.unwrap_or_else(|message| syn::Error::new(path.span(), message).into_compile_error());
+    [expansion, files.dependencies()].into_iter().collect::<Tokens>().into()
+}
+
+struct Include {
+    path: LitStr,
+    defines: Vec<(String, String)>,
+}
+
+impl Parse for Include {
+    fn parse(input: ParseStream<'_>) -> syn::Result<Include> {
+        let (path, mut defines) = (input.parse()?, Vec::new());
+        while !input.is_empty() {
+            input.parse::<Token![,]>()?;
+            let Some(name) = (!input.is_empty()).then(|| input.parse::<Ident>()).transpose()? else { break };
+            let mut value = Tokens::new();
+            if input.parse::<Option<Token![=]>>()?.is_none() {
+                proc_macro2::Literal::u8_unsuffixed(1).to_tokens(&mut value);
+            } else {
+                while !input.is_empty() && !input.peek(Token![,]) {
+                    input.parse::<proc_macro2::TokenTree>()?.to_tokens(&mut value);
+                }
+            }
+            defines.push((name.to_string(), tokens::to_source(value.into()).0.text));
+        }
+        Ok(Include { path, defines })
+    }
+}
+
+/// The wrappers and the errors. `locate` gives the first and last Rust token of a span, if it has
+/// any; what has none is reported at `whole`, with a snippet.
+fn expand(
+    compilation: &Compilation,
+    default_visibility: &str,
+    locate: &dyn Fn(croq_core::Span) -> Option<[Span; 2]>,
+    whole: Span,
+) -> Tokens {
+    let report = |error: &Diagnostic| -> Tokens {
+        let error = match locate(error.span) {
+            Some(ends) => syn::Error::new_spanned(
+                ends.map(|span| Ident::new("_", span))
+                    .iter()
+                    .flat_map(Ident::to_token_stream)
+                    .collect::<Tokens>(),
+                error.summary(),
+            ),
+            None => syn::Error::new(whole, error.render(&compilation.sources)),
+        };
+        error.into_compile_error()
+    };
+    let wrappers = compilation.functions.iter().map(|function| {
+        let span = locate(function.span).map_or(whole, |[first, _]| first);
+        wrapper::wrapper(function, default_visibility, span).unwrap_or_else(syn::Error::into_compile_error)
+    });
+    compilation.errors.iter().map(report).chain(wrappers).collect()
+}

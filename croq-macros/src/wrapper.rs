@@ -1,0 +1,234 @@
+//! The typed Rust function for a `__co__` function, and the module of the same name beside it.
+
+use std::collections::HashSet;
+
+use croq_core::Function;
+use croq_core::plan::{Formula, Param, Plan, Step, Tensor, Type};
+use proc_macro2::{Ident, Literal, Span, TokenStream};
+use quote::{format_ident, quote};
+
+fn rust_type(ty: Type) -> TokenStream {
+    let primitive = |name: &str| -> TokenStream {
+        let name = format_ident!("{name}");
+        quote!(::core::primitive::#name)
+    };
+    match ty {
+        Type::F16 => quote!(::croqtile::f16),
+        Type::Bf16 => quote!(::croqtile::bf16),
+        Type::F8E4M3 => quote!(::croqtile::F8E4M3),
+        Type::F8E5M2 => quote!(::croqtile::F8E5M2),
+        _ => primitive(&ty.name().replace('s', "i")),
+    }
+}
+
+/// `name` as an identifier, raw if it is a keyword. A few keywords cannot be even that.
+fn identifier(name: &str, span: Span) -> Option<Ident> {
+    let mut ident =
+        [name.to_string(), format!("r#{name}")].iter().find_map(|text| syn::parse_str::<Ident>(text).ok())?;
+    ident.set_span(span);
+    Some(ident)
+}
+
+/// A tensor parameter, with a type parameter for the argument and one for each of its extents.
+struct Operand<'a> {
+    tensor: &'a Tensor,
+    /// Its position among all the parameters.
+    param: usize,
+    ty: Ident,
+    extents: Vec<Ident>,
+}
+
+impl Operand<'_> {
+    fn shape(&self) -> TokenStream {
+        let extents = &self.extents;
+        quote!((#(#extents,)*))
+    }
+}
+
+#[derive(Default)]
+struct Signature<'a> {
+    operands: Vec<Operand<'a>>,
+    params: Vec<TokenStream>,
+    arguments: Vec<TokenStream>,
+    bounds: Vec<TokenStream>,
+    /// The traits behind the bounds on extents, which go into the function's module.
+    rules: Vec<TokenStream>,
+    names: HashSet<String>,
+}
+
+impl<'a> Signature<'a> {
+    fn new(plan: &'a Plan) -> Signature<'a> {
+        let mut signature = Signature::default();
+        for (index, param) in plan.params.iter().enumerate() {
+            match param {
+                Param::Tensor(tensor) => signature.add_tensor(&plan.tensors[*tensor], index),
+                Param::Scalar(name, ty) => {
+                    // In lower case, it cannot be taken for a constant in scope.
+                    let (name, ty) = (signature.fresh(name.to_ascii_lowercase()), rust_type(*ty));
+                    signature.params.push(quote!(#name: #ty));
+                    signature.arguments.push(quote!(::croqtile::__private::Argument::scalar(#name)));
+                }
+            }
+        }
+        signature
+    }
+
+    fn fresh(&mut self, mut name: String) -> Ident {
+        loop {
+            match identifier(&name, Span::mixed_site()).filter(|_| self.names.insert(name.clone())) {
+                Some(ident) => return ident,
+                None => name.push('_'),
+            }
+        }
+    }
+
+    fn add_tensor(&mut self, tensor: &'a Tensor, param: usize) {
+        let (name, stem) = (self.fresh(tensor.name.to_ascii_lowercase()), tensor.name.to_ascii_uppercase());
+        let extents = (0..tensor.shape.len()).map(|axis| self.fresh(format!("{stem}{axis}"))).collect();
+        let operand = Operand { tensor, param, ty: self.fresh(stem), extents };
+        let (ty, element, shape) = (&operand.ty, rust_type(tensor.element), operand.shape());
+        let (mutable, view, argument) = match tensor.is_mutable {
+            true => (quote!(mut), quote!(AsViewMut), quote!(tensor_mut)),
+            false => (quote!(), quote!(AsView), quote!(tensor)),
+        };
+        self.params.push(quote!(#name: &#mutable #ty));
+        self.bounds.push(quote!(#ty: ::croqtile::#view<#element, #shape>));
+        self.arguments.push(quote!(::croqtile::__private::Argument::#argument::<#element, #shape>(#name)));
+        self.operands.push(operand);
+    }
+
+    /// Makes extents that are equal in the source agree as types.
+    ///
+    /// Each rule is a trait of its own, so that its message can name the arguments and the extent.
+    /// It is a bound on the argument's type, which makes rustc underline that argument.
+    fn add_rules(&mut self, plan: &Plan, module: &Ident) {
+        let axes: Vec<(&Operand<'_>, &Ident, &Formula)> = self
+            .operands
+            .iter()
+            .flat_map(|operand| {
+                operand
+                    .extents
+                    .iter()
+                    .zip(&operand.tensor.shape)
+                    .map(move |(ty, extent)| (operand, ty, extent))
+            })
+            .collect();
+        for (position, &(operand, extent, formula)) in axes.iter().enumerate() {
+            let Tensor { name, shape_text, .. } = operand.tensor;
+            let mut rules: Vec<(String, TokenStream, TokenStream)> = Vec::new();
+            if let Some(fixed) = constant(formula) {
+                rules.push((
+                    format!("`{name}` has shape `{{Shape}}`, but `{}` takes `{shape_text}`", plan.name),
+                    fixed,
+                    quote!(()),
+                ));
+            } else {
+                let what = if let [Step::Value(value)] = formula.0[..] {
+                    format!("`{}`", plan.values[value].name)
+                } else {
+                    "an extent".to_string()
+                };
+                for (other, wanted, _) in axes[..position].iter().filter(|(_, _, other)| *other == formula) {
+                    let message = format!(
+                        "`{name}` has shape `{{Shape}}` and `{}` has shape `{{OtherShape}}`, but they must agree on {what}",
+                        other.tensor.name
+                    );
+                    rules.push((message, quote!(#wanted), other.shape()));
+                }
+            }
+            let declared: Vec<String> = self
+                .operands
+                .iter()
+                .map(|each| format!("`{}` as {}", each.tensor.name, each.tensor.shape_text))
+                .collect();
+            let note = format!("`{}` declares {}", plan.name, declared.join(", "));
+            for (message, wanted, other_shape) in rules {
+                let (rule, ty, shape) =
+                    (format_ident!("ShapeRule{}", self.rules.len()), &operand.ty, operand.shape());
+                self.bounds.push(quote!(#ty: #module::#rule<#extent, #wanted, #shape, #other_shape>));
+                self.rules.push(quote! {
+                    #[doc(hidden)]
+                    #[diagnostic::on_unimplemented(message = #message, label = "this has `{Found}` where `{Wanted}` is needed", note = #note)]
+                    pub trait #rule<Found, Wanted, Shape, OtherShape> {}
+                    #[diagnostic::do_not_recommend]
+                    impl<T, Found: ::croqtile::__private::Agrees<Wanted>, Wanted, Shape, OtherShape> #rule<Found, Wanted, Shape, OtherShape> for T {}
+                });
+            }
+        }
+    }
+
+    /// The type of an extent of the result: a constant, or that of the argument which supplies it.
+    fn result_extent(&self, formula: &Formula, plan: &Plan) -> TokenStream {
+        let supplier = || -> Option<TokenStream> {
+            let [Step::Value(value)] = formula.0[..] else { return None };
+            let operand = self.operands.iter().find(|operand| operand.param == plan.values[value].param)?;
+            let extent = &operand.extents[plan.values[value].axis?];
+            Some(quote!(#extent))
+        };
+        constant(formula).or_else(supplier).unwrap_or(quote!(::core::primitive::usize))
+    }
+}
+
+fn constant(formula: &Formula) -> Option<TokenStream> {
+    let [Step::Constant(value)] = formula.0[..] else { return None };
+    let value = Literal::i64_unsuffixed(value);
+    Some(quote!(::croqtile::Const<#value>))
+}
+
+pub(crate) fn wrapper(function: &Function, default_visibility: &str, span: Span) -> syn::Result<TokenStream> {
+    let Function { doc, cuda, plan, .. } = function;
+    let name = identifier(&plan.name, span).ok_or_else(|| {
+        syn::Error::new(span, format!("a Rust function cannot be called `{}`; rename it", plan.name))
+    })?;
+    let visibility = if function.visibility.is_empty() { default_visibility } else { &function.visibility };
+    let visibility: syn::Visibility =
+        syn::parse_str(visibility).map_err(|error| syn::Error::new(span, error))?;
+    let plan_bytes = Literal::byte_string(&plan.to_bytes());
+    let mut signature = Signature::new(plan);
+    signature.add_rules(plan, &name);
+    let (result, call) = match plan.result.map(|index| &plan.tensors[index]) {
+        Some(tensor) => {
+            let (element, extents) = (
+                rust_type(tensor.element),
+                tensor.shape.iter().map(|extent| signature.result_extent(extent, plan)),
+            );
+            (quote!(::croqtile::Tensor<#element, (#(#extents,)*)>), quote!(call_returning))
+        }
+        None => (quote!(()), quote!(call)),
+    };
+    let Signature { operands, params, arguments, bounds, rules, .. } = &signature;
+    let (types, extents) =
+        (operands.iter().map(|operand| &operand.ty), operands.iter().flat_map(|operand| &operand.extents));
+    let module_doc = format!("About the kernel `{}`.", plan.name);
+    let fallback_doc = doc.is_empty().then(|| format!("Runs the kernel `{}`.", plan.name));
+    let doc = doc.iter().chain(&fallback_doc);
+    Ok(quote! {
+        #(#[doc = #doc])*
+        #[allow(dead_code, non_snake_case, non_camel_case_types, clippy::too_many_arguments, clippy::type_complexity)]
+        #visibility fn #name<#(#types,)* #(#extents: ::croqtile::Dim,)*>(#(#params),*) -> ::croqtile::Result<#result>
+        where
+            #(#bounds,)*
+        {
+            #name::FUNCTION.#call(&[#(#arguments),*])
+        }
+
+        #[doc = #module_doc]
+        #[allow(dead_code, non_snake_case, unreachable_pub)]
+        #visibility mod #name {
+            // SAFETY: the compiler has just produced this text and this plan together.
+            pub(super) static FUNCTION: ::croqtile::__private::Function = unsafe { ::croqtile::__private::Function::new(#cuda, #plan_bytes) };
+
+            /// The generated CUDA text.
+            pub fn cuda_source() -> &'static ::core::primitive::str {
+                FUNCTION.cuda_source()
+            }
+
+            /// Whether `device` has the instructions and the shared memory that the kernel needs.
+            pub fn runs_on(device: &::croqtile::Device) -> ::core::primitive::bool {
+                FUNCTION.runs_on(device)
+            }
+
+            #(#rules)*
+        }
+    })
+}

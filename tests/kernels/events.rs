@@ -1,0 +1,138 @@
+//! Events between warp-specialised roles.
+
+use croqtile::prelude::*;
+use croqtile::{ErrorKind, Result};
+
+use crate::support::{POISON, assert_fails, device_for, filled, integers, matrix};
+
+#[test]
+fn slots_keep_their_phases_across_the_rows_of_a_persistent_kernel() -> Result<()> {
+    croq! {
+        __co__ void ring_sums(s32 [R, N] x, s32 [R, 64] sums) {
+            parallel by 1 : block {
+                shared s32 [1, 64] stages[3];
+                shared event full[3], empty[3];
+                parallel w by 3 : group, t by 32 : thread {
+                    inthreads.async (w == 0)
+                        foreach r in R, k in cdiv(N, 64) {
+                            wait empty[k % 3];
+                            dma.copy x.subspan(1, 64).at(r, k) => stages[k % 3];
+                            trigger full[k % 3];
+                        }
+                    inthreads.async (w > 0) {
+                        foreach s in 3 trigger empty[s];
+                        foreach r in R {
+                            s32 sum = 0;
+                            foreach k in cdiv(N, 64) {
+                                wait full[k % 3];
+                                sum += stages[k % 3].at(0, (w - 1) # t);
+                                trigger empty[k % 3];
+                            }
+                            sums.at(r, (w - 1) # t) = sum;
+                        }
+                    }
+                }
+            }
+        }
+    }
+    let device = device_for(ring_sums::runs_on)?;
+    for n in [0, 1, 100, 64 * 5, 64 * 7 - 3] {
+        let ((x, xs), mut sums) =
+            (integers(&device, shape![4, n], 1)?, filled(&device, shape![4, 64], POISON)?);
+        ring_sums(&x, &mut sums)?;
+        assert_eq!(
+            sums.to_vec()?,
+            matrix(4, 64, |r, c| xs[r * n..][..n].iter().skip(c).step_by(64).sum::<i32>())
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_mutable_counter_names_generations_for_two_separate_consumers() -> Result<()> {
+    croq! {
+        __co__ void broadcast(s32 [N] x, s32 [2, N] out) {
+            parallel by 1 : block {
+                shared s32 [2] mail{0};
+                shared event full[2], empty[2] = ready;
+                mutable int order = 0;
+                parallel w by 3 : group {
+                    is_producer = w == 0;
+                    inthreads.async (is_producer) foreach i in N {
+                        wait empty.at(order);
+                        mail.at(order % 2) += x.at(i);
+                        trigger full.at(order++);
+                    }
+                    inthreads.async (w == 1) foreach i in N {
+                        wait full.at(order);
+                        out.at(0, i) = mail.at(order % 2);
+                        trigger empty.at(order++);
+                    }
+                    if (w == 2) foreach i in N {
+                        wait full.at(i);
+                        out.at(1, i) = -mail.at(i & 1);
+                        trigger empty.at(i);
+                    }
+                }
+            }
+        }
+    }
+    let device = device_for(broadcast::runs_on)?;
+    let ((x, xs), mut out) = (integers(&device, shape![9], 2)?, filled(&device, shape![2, 9], POISON)?);
+    broadcast(&x, &mut out)?;
+    assert_eq!(
+        out.to_vec()?,
+        matrix(2, 9, |row, i| [1, -1][row] * xs[..=i].iter().rev().step_by(2).sum::<i32>())
+    );
+    Ok(())
+}
+
+#[test]
+fn single_events_take_credits_from_the_block_and_slots_count_their_own_threads() -> Result<()> {
+    croq! {
+        __co__ void relay(s32 [2, 32] x, s32 [32] out) {
+            parallel by 1 : block {
+                shared s32 [2, 32] box;
+                shared event free, written[2];
+                trigger free;
+                parallel w by 3 : group, t by 32 : thread {
+                    inthreads.async (w < 2) foreach round in 3 {
+                        wait free;
+                        box.at(w, t) = x.at(w, t) * round;
+                        trigger written[w];
+                    }
+                    inthreads.async (w == 2) {
+                        out.at(t) = 0;
+                        foreach round in 3 {
+                            wait written[0], written[1];
+                            out.at(t) += box.at(0, 31 - t) - box.at(1, t);
+                            trigger free;
+                        }
+                    }
+                }
+            }
+        }
+    }
+    let device = device_for(relay::runs_on)?;
+    let ((x, xs), mut out) = (integers(&device, shape![2, 32], 3)?, filled(&device, shape![32], POISON)?);
+    relay(&x, &mut out)?;
+    assert_eq!(out.to_vec()?, (0..32).map(|t| 3 * (xs[31 - t] - xs[32 + t])).collect::<Vec<i32>>());
+    Ok(())
+}
+
+#[test]
+fn the_cpu_reports_a_deadlock_instead_of_hanging() -> Result<()> {
+    croq! {
+        __co__ void starved(s32 [1] x) {
+            parallel w by 2 : group {
+                shared event signal;
+                inthreads.async (w == 0) foreach k in x.at(0) trigger signal;
+                inthreads.async (w == 1) { wait signal; x.at(0) = 7; }
+            }
+        }
+    }
+    let mut x = filled(&Device::cpu(), shape![1], 0)?;
+    starved(&mut x)?;
+    assert_fails(x.to_vec(), ErrorKind::Fault, &["deadlock", "threads 32 to 63 wait for an event"]);
+    Ok(())
+}

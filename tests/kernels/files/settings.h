@@ -1,0 +1,6 @@
+#pragma once
+#ifdef THREADS
+#error "included twice"
+#endif
+#define THREADS \
+  (2 * 16)

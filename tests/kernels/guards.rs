@@ -1,0 +1,97 @@
+//! What cannot be proved is guarded, and a failed guard is an error at the next wait.
+
+use croqtile::prelude::*;
+use croqtile::{ErrorKind, Result};
+
+use crate::support::{POISON, assert_fails, filled, integers, kernels};
+
+const GATHER_LINE: u32 = line!() + 4;
+croq! {
+    __co__ void gather(s32 [N] table, s64 [8] picks, s32 [8] out) {
+        parallel i by 8
+            out.at(i) = table.at(picks.at(i));
+    }
+    __co__ void scatter(s32 [8] picks, s32 [4, N] out) {
+        parallel i by 8 out.subspan(2, N).at(0, 0).at(picks.at(i), i) = 1;
+    }
+}
+
+#[test]
+fn a_wild_read_names_its_line_index_and_extent_and_leaves_the_device_usable() -> Result<()> {
+    let device = Device::auto()?;
+    let ((table, values), mut out) = (integers(&device, shape![50], 1)?, filled(&device, shape![8], POISON)?);
+    for wild in [50, -1, 1 << 32] {
+        gather(&table, &Tensor::from_slice(&device, shape![8], &[0, 1, 2, wild, 4, 5, 6, 7])?, &mut out)?;
+        let message = format!("guards.rs:{GATHER_LINE}: index {wild} is out of bounds for extent 50");
+        assert_fails(out.to_vec(), ErrorKind::Fault, &["`gather`", &message, "table.at(picks.at(i))"]);
+    }
+    let picks = [49, 0, 7, 7, 3, 21, 48, 1];
+    gather(&table, &Tensor::from_slice(&device, shape![8], &picks)?, &mut out)?;
+    assert_eq!(out.to_vec()?, picks.map(|pick| values[pick as usize]));
+    Ok(())
+}
+
+#[test]
+fn a_write_outside_its_view_is_skipped() -> Result<()> {
+    let device = Device::auto()?;
+    let mut out = filled(&device, shape![4, 8], 0)?;
+    scatter(&Tensor::from_slice(&device, shape![8], &[0, 0, 0, 2, 0, 0, 0, 0])?, &mut out)?;
+    assert_fails(device.sync(), ErrorKind::Fault, &["index 2 is out of bounds for extent 2, on axis 0"]);
+    assert_eq!(out.to_vec()?, [&[1, 1, 1, 0, 1, 1, 1, 1][..], &[0; 24]].concat());
+    Ok(())
+}
+
+#[test]
+fn an_operand_that_is_not_evaluated_cannot_fault() -> Result<()> {
+    croq! {
+        __co__ void careful(s32 [N] links, s32 [8] out, int divisor) {
+            parallel i by 8
+                out.at(i) = (i < N && links.at(links.at(i)) > 0) + (divisor != 0 ? 60 / divisor : 0);
+        }
+    }
+    let device = Device::auto()?;
+    let (links, mut out) =
+        (Tensor::from_slice(&device, shape![3], &[1, 2, 0])?, filled(&device, shape![8], POISON)?);
+    for (divisor, quotient) in [(0, 0), (-7, -8)] {
+        careful(&links, &mut out, divisor)?;
+        assert_eq!(out.to_vec()?, [1, 0, 1, 0, 0, 0, 0, 0].map(|flag| flag + quotient));
+    }
+    Ok(())
+}
+
+#[test]
+fn division_by_zero_and_a_wild_slot_are_faults() -> Result<()> {
+    croq! {
+        __co__ void risky(s32 [3] x, s32 [2] out) {
+            parallel by 1 {
+                local s32 [1] slots[2]{5};
+                out.at(0) = x.at(0) / x.at(1);
+                out.at(1) = slots[x.at(2)].at(0);
+            }
+        }
+    }
+    let device = Device::auto()?;
+    let run = |x: [i32; 3]| -> Result<Vec<i32>> {
+        let mut out = filled(&device, shape![2], POISON)?;
+        risky(&Tensor::from_slice(&device, shape![3], &x)?, &mut out).and_then(|()| out.to_vec())
+    };
+    assert_fails(run([1, 0, 0]), ErrorKind::Fault, &["division by zero: `x.at(1)` is 0"]);
+    assert_fails(run([1, 1, 2]), ErrorKind::Fault, &["slot 2 is out of bounds: `slots` has 2"]);
+    assert_eq!(run([i32::MIN, -1, 1])?, [i32::MIN, 5]);
+    Ok(())
+}
+
+#[test]
+fn an_access_that_is_proved_has_no_guard() -> Result<()> {
+    croq! {
+        __co__ void flat(s32 [M, N] x) {
+            parallel b by cdiv(M * N, 64), t by 64
+                if (b # t < M * N) x.at(b # t / N, b # t % N) = b # t;
+        }
+    }
+    assert!(!kernels(flat::cuda_source()).contains("faults"), "{}", kernels(flat::cuda_source()));
+    let mut x = filled(&Device::auto()?, shape![13, 11], POISON)?;
+    flat(&mut x)?;
+    assert_eq!(x.to_vec()?, (0..143).collect::<Vec<i32>>());
+    Ok(())
+}

@@ -1,0 +1,123 @@
+//! `tma.copy`. Elements are read and written by threads in between, so that a layout which TMA
+//! has differently from the compiler cannot cancel out.
+
+use croqtile::prelude::*;
+use croqtile::{ErrorKind, Result};
+
+use crate::support::{POISON, assert_fails, device_for, filled, integers, matrix};
+
+macro_rules! swizzle_test {
+    ($test:ident, $kernel:ident, $swizzle:literal) => {
+        croq! {
+            __co__ void $kernel(s32 [M, N] x, s32 [M, N] y) {
+                parallel i by cdiv(M, 16) : block {
+                    shared s32 [16, 64] loaded, changed;
+                    foreach j in cdiv(N, 64) {
+                        tma.copy.swiz<$swizzle> x.chunkat(i, j) => loaded;
+                        parallel {r, c} by [16, 8] : thread
+                            foreach k in 8 changed.at(r, c # k) = loaded.at(r, c # k) * 3 + loaded.at(15 - r, 63 - c # k);
+                        tma.copy.swiz<$swizzle> changed => y.chunkat(i, j);
+                    }
+                }
+            }
+        }
+
+        #[test]
+        fn $test() -> Result<()> {
+            let device = device_for($kernel::runs_on)?;
+            let ((x, xs), mut y) = (integers(&device, shape![37, 204], 1)?, filled(&device, shape![37, 204], POISON)?);
+            $kernel(&x, &mut y)?;
+            let at = |r: usize, c: usize| -> i32 { if r < 37 && c < 204 { xs[r * 204 + c] } else { 0 } };
+            assert_eq!(y.to_vec()?, matrix(37, 204, |r, c| at(r, c) * 3 + at(r ^ 15, c ^ 63)));
+            Ok(())
+        }
+    };
+}
+swizzle_test!(unswizzled_tiles_fill_and_clip, plain, 0);
+swizzle_test!(tiles_with_a_32_byte_swizzle_fill_and_clip, swizzle_32, 32);
+swizzle_test!(tiles_with_a_64_byte_swizzle_fill_and_clip, swizzle_64, 64);
+swizzle_test!(tiles_with_a_128_byte_swizzle_fill_and_clip, swizzle_128, 128);
+
+#[test]
+fn rows_that_tma_cannot_address_are_an_error_that_names_the_argument() -> Result<()> {
+    let device = device_for(plain::runs_on)?;
+    let result = plain(&filled(&device, shape![4, 6], 1)?, &mut filled(&device, shape![4, 6], POISON)?);
+    assert_fails(result, ErrorKind::Argument, &["`x` has shape [4, 6]", "multiple of 16 bytes, not 24"]);
+    Ok(())
+}
+
+#[test]
+fn tiles_of_any_rank_and_past_256_elements_a_side() -> Result<()> {
+    croq! {
+        __co__ void shapes(s32 [N] line, s32 [N] doubled, s32 [A, B, 8] cube, s32 [2, 320, 8] slab) {
+            parallel t by 64 {
+                long = tma.copy.async line.subspan(640) => shared;
+                tall = tma.copy.async cube.view(2, 320, 8).from(1, -3, 0) => shared;
+                wait long, tall;
+                foreach k in 10 long.at(k # t) *= 2;
+                tma.copy long => doubled.subspan(640);
+                dma.copy tall.data => slab;
+            }
+        }
+    }
+    let device = device_for(shapes::runs_on)?;
+    let ((line, lines), (cube, cubes)) =
+        (integers(&device, shape![601], 2)?, integers(&device, shape![3, 300, 8], 3)?);
+    let (mut doubled, mut slab) =
+        (filled(&device, shape![601], POISON)?, filled(&device, shape![2, 320, 8], POISON)?);
+    shapes(&line, &mut doubled, &cube, &mut slab)?;
+    assert_eq!(doubled.to_vec()?, lines.iter().map(|x| 2 * x).collect::<Vec<i32>>());
+    let expected = matrix(640, 8, |row, c| {
+        if (3..303).contains(&(row % 320)) {
+            cubes[((1 + row / 320) * 300 + row % 320 - 3) * 8 + c]
+        } else {
+            0
+        }
+    });
+    assert_eq!(slab.to_vec()?, expected);
+    Ok(())
+}
+
+#[test]
+fn each_warp_can_load_its_own_tile_from_a_window() -> Result<()> {
+    croq! {
+        __co__ void by_warp(s32 [M, 32] x, s32 [4, 32] sums, int rows) {
+            parallel w by 4 : group, t by 32 : thread {
+                tile = tma.copy x.view(rows, 32).subspan(8, 32).at(w, 0) => shared;
+                s32 sum = 0;
+                foreach r in 8 sum += tile.at(r, t);
+                sums.at(w, t) = sum;
+            }
+        }
+    }
+    let device = device_for(by_warp::runs_on)?;
+    let (x, xs) = integers(&device, shape![27, 32], 4)?;
+    for rows in [0, 13, 40] {
+        let mut sums = filled(&device, shape![4, 32], POISON)?;
+        by_warp(&x, &mut sums, rows as i32)?;
+        assert_eq!(
+            sums.to_vec()?,
+            matrix(4, 32, |w, t| (8 * w..rows.min(27).min(8 * w + 8)).map(|r| xs[r * 32 + t]).sum::<i32>())
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn tma_and_threads_see_each_other_through_global_memory() -> Result<()> {
+    croq! {
+        __co__ void round_trip(s32 [64] x, s32 [64] y) {
+            parallel t by 64 {
+                x.at(t) += t;
+                tile = tma.copy x => shared;
+                tma.copy tile => y;
+                x.at(t) = y.at(63 - t);
+            }
+        }
+    }
+    let device = device_for(round_trip::runs_on)?;
+    let ((mut x, xs), mut y) = (integers(&device, shape![64], 5)?, filled(&device, shape![64], POISON)?);
+    round_trip(&mut x, &mut y)?;
+    assert_eq!(x.to_vec()?, (0..64).rev().map(|t| xs[t] + t as i32).collect::<Vec<i32>>());
+    Ok(())
+}
