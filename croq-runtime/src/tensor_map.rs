@@ -41,7 +41,7 @@ impl Tiling {
             let stride = binding.evaluate(&map.strides[axis])? as u64 * u64::from(element_bytes);
             let broken_rule = if extent > MAX_EXTENT {
                 format!("extents of at most {MAX_EXTENT}; use `dma.copy`")
-            } else if own > 0 && stride % 16 != 0 && storage.memory.bytes() > 0 {
+            } else if own > 0 && !stride.is_multiple_of(16) && storage.memory.bytes() > 0 {
                 format!(
                     "rows of a multiple of 16 bytes, not {stride}; pad its last extent to a multiple of {}",
                     16 / element_bytes

@@ -36,46 +36,46 @@ impl Lowerer<'_> {
         slot_start + (panel * rows + row) * width + column
     }
 
-    fn offset(&mut self, view: &View) -> Option<Code> {
+    /// The terms of the offset of `view`, leaving out zeros.
+    fn offsets(&mut self, view: &View) -> Vec<Code> {
         let (offset, swizzle) = (self.unswizzled_offset(view), self.swizzle(view));
         if swizzle == 0 {
-            return (!offset.is(0)).then(|| self.index(&offset));
+            return self.nonzero_index(&offset).into_iter().collect();
         }
-        // The pattern repeats every eight rows. Whole repeats stay outside, where they fold.
+        // The pattern repeats every eight rows. Whole repeats are added last, so that in an unrolled
+        // loop they become the instruction's own offset instead of taking a register each.
         let period = Sym::from(8 * swizzle / self.element_bytes(view));
         let (repeats, within) = offset.split(&period);
         let function = format!("swizzle<{swizzle}, {}>", self.tables.buffers[view.buffer].element);
-        let parts = [
-            (!repeats.is(0)).then(|| self.index(&(repeats * period))),
-            (!within.is(0)).then(|| Code::prelude(function, [self.index(&within)])),
-        ];
-        Code::chain(BinaryOp::Add, parts.into_iter().flatten())
+        let within = self.nonzero_index(&within).map(|within| Code::prelude(function, [within]));
+        within.into_iter().chain(self.nonzero_index(&(repeats * period))).collect()
+    }
+
+    fn nonzero_index(&mut self, sym: &Sym) -> Option<Code> {
+        (!sym.is(0)).then(|| self.index(sym))
     }
 
     /// The first element of `view`, unguarded.
     pub(super) fn element(&mut self, view: &View) -> Code {
-        let offset = self.offset(view).unwrap_or(Code::literal(0));
+        let offset = Code::chain(BinaryOp::Add, self.offsets(view)).unwrap_or(Code::literal(0));
         self.name(Entity::Buffer(view.buffer)).at(offset)
     }
 
     /// A pointer to the first element of `view`.
     pub(super) fn pointer(&mut self, view: &View) -> Code {
-        let offset = self.offset(view);
-        self.advance(view, offset)
+        let offsets = self.offsets(view);
+        self.advance(view, offsets)
     }
 
     /// The address that TMA takes for `view`. It applies the swizzle itself.
     pub(super) fn tile_pointer(&mut self, view: &View) -> Code {
-        let offset = Some(self.unswizzled_offset(view))
-            .filter(|offset| !offset.is(0))
-            .map(|offset| self.index(&offset));
+        let offset = self.nonzero_index(&self.unswizzled_offset(view));
         self.advance(view, offset)
     }
 
-    fn advance(&self, view: &View, offset: Option<Code>) -> Code {
-        offset
-            .into_iter()
-            .fold(self.name(Entity::Buffer(view.buffer)), |base, offset| base.binary(BinaryOp::Add, offset))
+    fn advance(&self, view: &View, offsets: impl IntoIterator<Item = Code>) -> Code {
+        let base = self.name(Entity::Buffer(view.buffer));
+        offsets.into_iter().fold(base, |base, offset| base.binary(BinaryOp::Add, offset))
     }
 
     /// The test, unless none is needed, that `element` exists. Failing it records a fault.

@@ -97,7 +97,11 @@ impl Lowerer<'_> {
         self.define_var(thread, Code::literal("threadIdx.x"));
         let split = |op: BinaryOp| -> Code { self.name(Entity::Var(thread)).binary(op, Code::literal(32)) };
         let values = [
-            if threads % 32 == 0 { Code::prelude("warp_index", []) } else { split(BinaryOp::Divide) },
+            if threads.is_multiple_of(32) {
+                Code::prelude("warp_index", [])
+            } else {
+                split(BinaryOp::Divide)
+            },
             split(BinaryOp::Remainder),
         ];
         [warp, lane].into_iter().zip(values).for_each(|(var, value)| self.define_var(var, value));

@@ -108,7 +108,7 @@ impl Lowerer<'_> {
             let suits = |&length: &u32| -> bool {
                 let is_aligned =
                     length == shape[axis] || (length * inner_bytes) % self.tma_alignment(shared) == 0;
-                shape[axis] % length == 0
+                shape[axis].is_multiple_of(length)
                     && if axis == last && is_swizzled { length == width } else { is_aligned }
             };
             tile[axis] = (1..=MAX_BOX).rev().find(suits).unwrap_or(1);
@@ -118,7 +118,7 @@ impl Lowerer<'_> {
                 break;
             }
         }
-        if (tile[last] * bytes) % 16 != 0 {
+        if !(tile[last] * bytes).is_multiple_of(16) {
             let unit = self.swizzle(shared).max(if shape[last] > MAX_BOX { 128 } else { 16 });
             return Err(Diagnostic::new(
                 shared.span,

@@ -3,7 +3,7 @@
 //! One thread issues a TMA load. Where a branch does nothing else but compute scalars, wait and
 //! trigger, its other threads would only spin on the same events, so they skip it.
 
-use crate::ir::{Branch, Crew, Event, Id, Launch, Level, Stmt, StmtKind, Threads, flatten, walk_mut};
+use crate::ir::{Branch, Crew, Event, Id, Launch, Level, Stmt, StmtKind, Sync, Threads, flatten, walk_mut};
 
 pub(super) fn narrow(launch: &mut Launch) {
     let all = event_uses(&launch.body);
@@ -15,11 +15,14 @@ pub(super) fn narrow(launch: &mut Launch) {
         let (crew, span) = (then[0].crew, stmt.span);
         let leader = crew.active.leaders(Level::Block);
         walk_mut(then, &mut |inner| inner.crew = Crew { active: leader, workers: leader, ..inner.crew });
-        *then = vec![Stmt {
+        let solo = Stmt {
             kind: StmtKind::Block(std::mem::take(then)),
             crew: Crew { workers: leader, ..crew },
             span,
-        }];
+        };
+        // Until the warp is known to be whole again, ptxas treats all later code as divergent.
+        let rejoin = solo.sibling(StmtKind::Sync(Sync::Barrier(Level::Warp)));
+        *then = vec![solo, rejoin];
     });
 }
 

@@ -182,8 +182,8 @@ impl<'a> Runner<'a> {
                     started[thread as usize] = Some(fiber);
                     machine.handle(thread, request).map_err(|message| fault(&message))?;
                 }
-                // SAFETY: the model passes a string literal.
                 CoroutineResult::Yield(Pause::Failed(message)) => {
+                    // SAFETY: the model passes a string literal.
                     return Err(fault(&unsafe { CStr::from_ptr(message) }.to_string_lossy()));
                 }
                 CoroutineResult::Yield(Pause::Idle) => self.idle.push(fiber),

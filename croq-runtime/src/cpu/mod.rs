@@ -92,8 +92,8 @@ impl Module {
             let memory = &binding.tensor(*tensor).memory;
             std::ptr::slice_from_raw_parts_mut(memory.address() as *mut u8, memory.bytes())
         };
-        // SAFETY: by the caller's promise the outputs are ours alone, and no kernel runs meanwhile.
         let snapshot = || -> Vec<Vec<u8>> {
+            // SAFETY: by the caller's promise the outputs are ours alone, and no kernel runs meanwhile.
             outputs.iter().map(|tensor| unsafe { &*bytes_of(tensor) }.to_vec()).collect()
         };
         let (blocks, inputs) = (block::count(ready), snapshot());
