@@ -12,3 +12,12 @@ pub use croq_runtime::{
 pub mod prelude {
     pub use crate::{Const, Device, F8E4M3, F8E5M2, Tensor, bf16, croq, f16, include_croq, shape};
 }
+
+/// Runs the manual's examples as tests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../docs/language.md")]
+    struct Language;
+    #[doc = include_str!("../docs/runtime.md")]
+    struct Runtime;
+}

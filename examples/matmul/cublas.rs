@@ -15,8 +15,15 @@ impl Cublas {
     /// `None` where cuBLAS is not installed.
     pub fn find(stream: &Arc<CudaStream>) -> Result<Option<Cublas>> {
         // SAFETY: loading cuBLAS has no preconditions.
-        let is_installed = unsafe { sys::is_culib_present() };
-        Ok(is_installed.then(|| CudaBlas::new(stream.clone())).transpose()?.map(Cublas))
+        if !unsafe { sys::is_culib_present() } {
+            return Ok(None);
+        }
+        let cublas = CudaBlas::new(stream.clone())?;
+        // Left to itself, it may round partial sums to bf16, which is not the same product.
+        let in_f32 = sys::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
+        // SAFETY: the handle is live.
+        unsafe { sys::cublasSetMathMode(*cublas.handle(), in_f32) }.result()?;
+        Ok(Some(Cublas(cublas)))
     }
 
     pub fn multiply(&self, a: &Matrix, b: &Matrix, c: &mut Matrix) -> Result<()> {

@@ -24,7 +24,7 @@ impl Parser {
                 let token = self.bump();
                 Some(Diagnostic::unsupported(token.span, format_args!("`{}` code", token.text)))
             } else {
-                let is_error = is_unclosed || !(skips_host_code || is_recovering || token.is(";"));
+                let is_error = !is_recovering && (is_unclosed || !(skips_host_code || token.is(";")));
                 let error = is_error.then(|| self.expected("a `__co__` function"));
                 self.bump();
                 error

@@ -1,0 +1,200 @@
+//! Each kind of mistake gives one error, on its culprit. In a case, `«»` marks the culprit.
+
+use croq_core::{Compilation, Headers, Options, Source};
+
+struct Recursive;
+
+impl Headers for Recursive {
+    fn read(&mut self, name: &str, _: &str) -> Result<Source, String> {
+        if name == "loop.h" {
+            Ok(Source::new(name, "#include \"loop.h\""))
+        } else {
+            Err(format!("no `{name}`"))
+        }
+    }
+}
+
+fn compile(text: &str) -> Compilation {
+    croq_core::compile(Source::new("k.co", text), &Options::default(), &mut Recursive)
+}
+
+#[track_caller]
+fn check(marked: &str, part: &str) {
+    let compilation = compile(&marked.replace(['«', '»'], ""));
+    let [error] = &compilation.errors[..] else { panic!("{marked}\ngives {:#?}", compilation.errors) };
+    let culprit = marked.find('«').zip(marked.find('»')).map(|(start, end)| (start, end - '«'.len_utf8()));
+    let rendered = error.render(&compilation.sources);
+    assert!(
+        culprit.is_none_or(|culprit| culprit == (error.span.start, error.span.end)),
+        "{marked}\ngives {rendered}"
+    );
+    assert!(error.summary().contains(part), "{marked}\ngives {rendered}");
+}
+
+/// Checks statements inside a block, with some tensors to hand.
+fn check_in_block(cases: &[(&str, &str)]) {
+    for (body, part) in cases {
+        let params = "f32 [8, 12] x, f16 [M, 64] h, s32 [4] picks, int n";
+        check(&format!("__co__ void k({params}) {{ parallel b by 2 : block {{ {body} }} }}"), part);
+    }
+}
+
+#[test]
+fn text_and_directives() {
+    for (text, part) in [
+        ("«#if 1»\n", "no `#endif`"),
+        ("«#endif»", "without `#if`"),
+        ("#if «1 / 0»\n#endif", "divides by zero"),
+        ("#define N 3\n#if N > 2\n«#error too big»\n#endif", "too big"),
+        ("#define F(a, b) a\n«F(1)»", "takes 2 arguments, not 1"),
+        ("#include «\"missing.h\"»", "no `missing.h`"),
+        ("#include \"loop.h\"", "#pragma once"),
+        ("«#pragma unroll»", "not supported"),
+        ("«int» main() {}", "expected a `__co__` function"),
+        ("«__device__» int f() { return 1; }", "`__device__` code is not supported"),
+        ("__co__ void k() { «/*» }", "never closed"),
+        ("__co__ void k() { int n = «“»1; }", "U+201C"),
+        ("__co__ void k() { int n = «09»; }", "not a valid number"),
+        ("__co__ void k() { int n = 1 «}»", "expected `;`"),
+    ] {
+        check(text, part);
+    }
+}
+
+#[test]
+fn signatures_and_results() {
+    for (text, part) in [
+        (
+            "__co__ f32 [4, 8] k() { f32 [8, 4] y; return «y»; }",
+            "`y` has shape [8, 4], but `k` returns [4, 8]",
+        ),
+        ("__co__ f32 [4] k() { s32 [4] y; return «y»; }", "holds `s32`"),
+        ("__co__ «f32 [4]» k() {}", "must end in a `return`"),
+        ("__co__ void k() { f32 [4] y; return «y»; }", "declared `void`"),
+        ("__co__ void k(int x, f32 [4] «x») {}", "already defined"),
+        ("__co__ void k() {} __co__ void «k»() {}", "already a function"),
+        ("__co__ void k() { shared f32 [4] «s»; }", "only inside `parallel`"),
+        ("__co__ void k(«float»& x) {}", "passed by value"),
+    ] {
+        check(text, part);
+    }
+}
+
+#[test]
+fn names_views_and_copies() {
+    check_in_block(&[
+        ("v = «missing»; x.at(v, v) = v;", "`missing` is not defined"),
+        ("«x.at(0)» = 1;", "has shape [8, 12], so this takes 2 values, not 1"),
+        ("«x.at(b + 8, 0)» = 1;", "index b + 8 is out of bounds"),
+        ("x.at(«1.5», 0) = 1;", "expected an integer"),
+        ("«n» += 1;", "mutable"),
+        ("v = n / «0»;", "division by zero"),
+        ("v = x.chunkat(«n», _);", "has no bound"),
+        ("foreach k in 5 v = x.chunkat(_, «k»);", "12 does not split into 5 equal chunks"),
+        (
+            "shared f32 [4, 8] s; dma.copy x.chunkat(b, _) => «s»;",
+            "has shape [4, 12], and `s` has shape [4, 8]",
+        ),
+        ("shared f32 [8, 16] s; dma.copy x => «s»;", "add `.zfill`"),
+        ("shared f16 [8, 12] s; dma.copy x => «s»;", "does not convert"),
+        ("shared «f32 [M]» s;", "must be known at compile time"),
+        ("shared f32 [4] s[2]; s[«2»].at(0) = 1;", "slot 2 is out of bounds"),
+        ("dma.copy x => «shared»;", "has no name"),
+        ("t = dma.copy.swiz<«128»> x => shared;", "those of `t` have 48"),
+        ("shared f32 [256, 256] s{0};", "`s` takes 262144"),
+    ]);
+}
+
+#[test]
+fn levels_and_synchronisation() {
+    check_in_block(&[
+        ("parallel t by «[64, 32]» : thread {}", "2048 threads"),
+        ("parallel w by 2 : group, t by «64» : thread {}", "has 32 threads, but this level has 64"),
+        ("parallel t by 2 : thread, w by 2 : «group» {}", "cannot be inside"),
+        ("parallel t by 2 : «warp» {}", "not a parallel level"),
+        ("parallel t by 64 if (t < n) «sync.shared»;", "may not reach this barrier"),
+        ("parallel t by 64 «inthreads.async (t < n)» {}", "known at compile time"),
+        ("shared event e; wait «e»;", "waits for ever"),
+        ("shared event e[2]; trigger e[0]; wait e[0]; wait «e.at(1)»;", "both with and without"),
+        ("«t» = tma.copy.async x => shared;", "nothing waits"),
+        ("t = tma.copy.async x => shared; v = «t».data;", "in flight"),
+        ("shared event e; t = dma.copy x => shared; trigger e after «t»;", "`after` takes"),
+    ]);
+}
+
+#[test]
+fn hardware_rules() {
+    let in_warp = |body: &str| -> String {
+        format!("shared f16 [64, 64] s; parallel by 1 : group {{ c = mma.fill 0; {body} }}")
+    };
+    check_in_block(&[
+        ("«t = tma.copy x => local»;", "only between global and shared"),
+        ("t = tma.copy «x.view(4, 4).from(0, n)» => shared;", "multiple of 16 bytes"),
+        ("t = tma.copy x.subspan(4, 3) => «shared»;", "multiple of 16 bytes, but they have 12"),
+        ("shared f32 [8, 12] s; tma.copy x => «s.subspan(8, 12).at(n, 0)»;", "may stick out"),
+        ("c = mma.fill 0; «mma.row.row c, x, x»;", "whole warp"),
+        (&in_warp("mma.row.row c, s, «s.subspan(8, 32)»;"), "disagree on K, 64 against 32"),
+        (&in_warp("«mma.row.row c, s.subspan(8, 64), s»;"), "M is a multiple of 16"),
+        (
+            &in_warp("mma.row.row c, s, s; mma.store c, «x»;"),
+            "`c` has shape [64, 64], and `x` has shape [8, 12]",
+        ),
+        (&in_warp("parallel t by 32 if (t < 5) «mma.row.row c, s, s»;"), "all 32 threads"),
+        (
+            "parallel by 1 : group-4 { c = mma.fill 0; mma.row.row c, «h.subspan(64, 64)», h; }",
+            "from shared memory",
+        ),
+    ]);
+}
+
+#[test]
+fn independent_errors_are_reported_together() {
+    let compilation =
+        compile("__co__ void a() { int n = p; int m = q + n; }\n__co__ void b( {}\n__co__ void c() {}");
+    assert_eq!((compilation.errors.len(), compilation.functions.len()), (3, 1));
+}
+
+#[test]
+fn input_past_the_limits_is_refused() {
+    let doubling: String = (1..40).map(|n| format!("#define M{n} M{0} M{0}\n", n - 1)).collect();
+    check(&format!("{doubling}M39"), "macros expand to more than");
+    check_in_block(&[
+        (&format!("v = {}1;", "(".repeat(100_000)), "nests more than"),
+        (&format!("v = 1{};", " + n".repeat(100_000)), "nests more than"),
+        (&"if (n) ".repeat(100_000), "nests more than"),
+        ("v = «4000000000 * 4000000000»;", "overflows 64 bits"),
+    ]);
+}
+
+/// Drops, repeats and swaps the words of the examples.
+#[test]
+fn mutated_kernels_never_panic_the_compiler() {
+    let mut state: u64 = 1;
+    let mut below = |bound: usize| -> usize {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (state >> 33) as usize % bound
+    };
+    let mut accepted = 0;
+    for text in
+        [include_str!("../../examples/matmul/hopper.co"), include_str!("../../examples/matmul/ampere.co")]
+    {
+        let words: Vec<&str> = text
+            .split_inclusive(|c: char| !c.is_alphanumeric() && c != '_')
+            .filter(|word| *word != " ")
+            .collect();
+        for _ in 0..600 {
+            let (mut mutant, at) = (words.clone(), below(words.len()));
+            let ending = words[at].chars().last();
+            let alike: Vec<&str> =
+                words.iter().copied().filter(|word| word.chars().last() == ending).collect();
+            mutant[at] =
+                [alike[below(alike.len())], words[below(words.len())], ""][below(5).saturating_sub(2)];
+            let compilation = compile(&mutant.concat());
+            assert!(
+                compilation.errors.iter().all(|error| error.render(&compilation.sources).contains("k.co:"))
+            );
+            accepted += compilation.functions.len();
+        }
+    }
+    assert!((50..1000).contains(&accepted), "{accepted} mutants compile");
+}

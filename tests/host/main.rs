@@ -1,0 +1,12 @@
+//! Tests that run no kernel of their own on a GPU: generated text, compile errors, and machines
+//! that lack something.
+
+mod diagnostics;
+#[cfg(target_os = "linux")]
+mod setup;
+mod snapshots;
+
+#[test]
+fn mistakes_fail_cargo_check() {
+    trybuild::TestCases::new().compile_fail("ui-tests/*.rs");
+}
