@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::ir::{BinaryOp, Level, UnaryOp};
+use crate::ir::{BinaryOp, Level, Limits, UnaryOp};
 use crate::types::Type;
 
 /// The generated text of one `__co__` function.
@@ -17,6 +17,8 @@ pub(crate) struct Unit {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Section {
     NarrowFloats,
+    Maths,
+    Atomics,
     Guards,
     Copies,
     Events,
@@ -53,6 +55,7 @@ impl Instruction {
 pub(crate) struct Kernel {
     pub name: String,
     pub threads: u32,
+    pub limits: Limits,
     /// Types and names.
     pub params: Vec<(String, String)>,
     pub body: Vec<Line>,
@@ -69,11 +72,10 @@ pub(crate) enum Line {
     Assign(Code, Code),
     Do(Code),
     If(Code, Vec<Line>, Vec<Line>),
-    /// Counts from 0.
+    /// Counts from 0 to below a bound, or runs until it is left.
     For {
-        name: String,
-        bound: Code,
-        is_unrolled: bool,
+        counter: Option<(String, Code)>,
+        unroll: Option<Option<u32>>,
         body: Vec<Line>,
     },
     Block(Vec<Line>),

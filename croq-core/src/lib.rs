@@ -32,7 +32,7 @@ pub struct Options {
 }
 
 /// Supplies the files that `#include "…"` names.
-pub trait Headers {
+pub trait Headers: Send {
     /// The header `name`, as included from the source called `from`, or why it cannot be read.
     /// One file must always get the same [`Source::name`].
     fn read(&mut self, name: &str, from: &str) -> Result<Source, String>;
@@ -62,15 +62,31 @@ pub struct Compilation {
     pub functions: Vec<Function>,
     /// The errors of the others.
     pub errors: Vec<Diagnostic>,
+    /// What `print!` and `println!` wrote.
+    pub printed: String,
 }
+
+/// Room for the deepest nesting that the parser accepts, in an unoptimised build.
+const STACK_BYTES: usize = 64 << 20;
 
 /// Compiles every `__co__` function in `source`.
 pub fn compile(source: Source, options: &Options, headers: &mut dyn Headers) -> Compilation {
+    let on_own_stack = std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn_scoped(scope, || run(source.clone(), options, headers));
+        thread.ok().map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    });
+    on_own_stack.unwrap_or_else(|| run(source, options, headers))
+}
+
+fn run(source: Source, options: &Options, headers: &mut dyn Headers) -> Compilation {
     let (mut sources, mut functions, mut errors) = (Sources::default(), Vec::<Function>::new(), Vec::new());
     sources.add(source);
+    let mut printed = String::new();
     let parsed = match syntax::preprocess::preprocess(&mut sources, options, headers) {
         Ok(tokens) => syntax::parse::functions(tokens, options.skips_host_code, &mut errors),
-        Err(error) => return Compilation { sources, functions, errors: vec![error] },
+        Err(error) => return Compilation { sources, functions, errors: vec![error], printed },
     };
     let mut names = std::collections::HashSet::new();
     for function in parsed {
@@ -81,7 +97,7 @@ pub fn compile(source: Source, options: &Options, headers: &mut dyn Headers) -> 
             ));
             continue;
         }
-        let lowered = check::check(&function, &sources)
+        let lowered = check::check(&function, &sources, &mut printed)
             .and_then(|checked| lower::lower(checked, &sources).map_err(|error| vec![error]));
         match lowered {
             Ok((plan, unit)) => {
@@ -91,5 +107,5 @@ pub fn compile(source: Source, options: &Options, headers: &mut dyn Headers) -> 
             Err(own) => errors.extend(own),
         }
     }
-    Compilation { sources, functions, errors }
+    Compilation { sources, functions, errors, printed }
 }

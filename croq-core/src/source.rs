@@ -76,9 +76,13 @@ impl Sources {
         text.split_whitespace().collect::<Vec<&str>>().join(" ")
     }
 
+    /// The number of the line on which `span` starts.
+    pub fn line(&self, span: Span) -> usize {
+        self.get(span.file).line_at(span.start).0
+    }
+
     /// `file:line`, for messages at run time.
     pub(crate) fn place(&self, span: Span) -> String {
-        let source = self.get(span.file);
-        format!("{}:{}", source.name, source.line_at(span.start).0)
+        format!("{}:{}", self.get(span.file).name, self.line(span))
     }
 }

@@ -19,7 +19,7 @@ use syn::{Ident, LitStr, Token};
 /// It takes Croqtile as Rust tokens, or verbatim as one string literal.
 #[proc_macro]
 pub fn croq(input: TokenStream) -> TokenStream {
-    let mut files = Files::default();
+    let mut files = Files::new();
     let expansion = match syn::parse::<LitStr>(input.clone()) {
         Ok(literal) => {
             let start = literal.span().unwrap();
@@ -43,7 +43,7 @@ pub fn croq(input: TokenStream) -> TokenStream {
 #[proc_macro]
 pub fn include_croq(input: TokenStream) -> TokenStream {
     let Include { path, defines } = syn::parse_macro_input!(input as Include);
-    let mut files = Files::default();
+    let mut files = Files::new();
     let expansion = files.read_main(&path.value()).and_then(|source| {
         let compilation = croq_core::compile(source, &Options { defines, skips_host_code: true }, &mut files);
         if compilation.functions.is_empty() && compilation.errors.is_empty() {
@@ -89,6 +89,7 @@ fn expand(
     locate: &dyn Fn(croq_core::Span) -> Option<[Span; 2]>,
     whole: Span,
 ) -> Tokens {
+    eprint!("{}", compilation.printed);
     let report = |error: &Diagnostic| -> Tokens {
         let error = match locate(error.span) {
             Some(ends) => syn::Error::new_spanned(

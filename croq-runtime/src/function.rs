@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use croq_core::plan::{Arg, Launch, Plan};
+use croq_core::plan::{Arg, Launch, Param, Plan};
 use once_cell::sync::OnceCell;
 
 use crate::binding::{Argument, Binding};
@@ -135,6 +135,10 @@ impl Function {
             let launches = (0..plan.launches.len()).filter_map(|index| prepare(index, &binding).transpose());
             for ready in launches.collect::<Result<Vec<Ready<'_>>>>()? {
                 self.launch(ready, &binding)?;
+            }
+            // With no tensor, the caller has no device to wait on for its faults.
+            if plan.result.is_none() && !plan.params.iter().any(|param| matches!(param, Param::Tensor(_))) {
+                binding.device.sync()?;
             }
             Ok(binding.into_result())
         };

@@ -75,6 +75,7 @@ fn signatures_and_results() {
         ("__co__ void k() {} __co__ void «k»() {}", "already a function"),
         ("__co__ void k() { shared f32 [4] «s»; }", "only inside `parallel`"),
         ("__co__ void k(«float»& x) {}", "passed by value"),
+        ("__co__ void k() { s32 a = 1; parallel by 1 «a» = 5; }", "a launch cannot change it"),
     ] {
         check(text, part);
     }
@@ -99,7 +100,21 @@ fn names_views_and_copies() {
         ("shared f16 [8, 12] s; dma.copy x => «s»;", "does not convert"),
         ("shared «f32 [M]» s;", "must be known at compile time"),
         ("shared f32 [4] s[2]; s[«2»].at(0) = 1;", "slot 2 is out of bounds"),
-        ("dma.copy x => «shared»;", "has no name"),
+        ("dma.copy x.view(4, 12) => «x.view(4, 12).from(1, 0)»;", "overlap"),
+        ("v = «x.span_as(5, 5)»;", "with 96 elements, so it cannot become [5, 5], with 25"),
+        ("v = «x.subspan(4, 4).span_as(16)»;", "not contiguous"),
+        ("v = «x.view(8, 12 : 13, 1)»;", "ends after its parent"),
+        ("dma.transp<«1, 1»> x => shared;", "each axis once"),
+        ("s : x.span + «{1, 2, 3}»;", "has 2 elements, but `{1, 2, 3}` has 3"),
+        ("foreach «b» {}", "not a free index"),
+        ("«break»;", "outside any loop"),
+        ("«assert(#b > 2, \"three blocks\")»;", "assertion failed: three blocks"),
+        ("«__exp(1.0)»;", "not used"),
+        ("__atomic_min(«x.at(0, 0)», 1);", "no form for `f32`"),
+        (
+            "f = dma.copy x => shared; f = dma.copy picks => «shared»;",
+            "holds `f32 [8, 12]`, but this copy gives `s32 [4]`",
+        ),
         ("t = dma.copy.swiz<«128»> x => shared;", "those of `t` have 48"),
         ("shared f32 [256, 256] s{0};", "`s` takes 262144"),
     ]);
@@ -115,6 +130,27 @@ fn levels_and_synchronisation() {
         ("parallel t by 64 if (t < n) «sync.shared»;", "may not reach this barrier"),
         ("parallel t by 64 «inthreads.async (t < n)» {}", "known at compile time"),
         ("shared event e; wait «e»;", "waits for ever"),
+        (
+            "shared s32 [64] s; parallel t by 64 if (t < n) { s.at(t) = 1; v = «s.at(63 - t)»; }",
+            "needs a barrier",
+        ),
+        ("shared event e; parallel t by 64 { if (t == n) trigger «e»; wait e; }", "cannot be counted"),
+        (
+            "shared event r[2]; parallel w by 4 : group foreach k in 2 trigger «r[(w / 2 + k) % 2]»;",
+            "cannot be counted",
+        ),
+        (
+            "shared event e; shared f32 [8, 12] s; «tma.copy.async<e> x => s»; trigger e;",
+            "nothing waits for the event",
+        ),
+        (
+            "shared event e; shared f32 [8, 12] s; «tma.copy.async<e> x => s»; parallel t by 64 if (t > 31) { trigger e; wait e; }",
+            "must also trigger",
+        ),
+        (
+            "parallel {r, c} by [2, 4] { f = dma.copy x.chunkat(r, _) => shared; «f.at(0, c) = 1»; }",
+            "separate copies",
+        ),
         ("shared event e[2]; trigger e[0]; wait e[0]; wait «e.at(1)»;", "both with and without"),
         ("«t» = tma.copy.async x => shared;", "nothing waits"),
         ("t = tma.copy.async x => shared; v = «t».data;", "in flight"),

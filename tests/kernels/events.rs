@@ -136,3 +136,24 @@ fn the_cpu_reports_a_deadlock_instead_of_hanging() -> Result<()> {
     assert_fails(x.to_vec(), ErrorKind::Fault, &["deadlock", "threads 32 to 63 wait for an event"]);
     Ok(())
 }
+
+#[test]
+fn arrivals_are_counted_by_slot_or_given_by_the_program() -> Result<()> {
+    croq! {
+        __co__ void counted(s32 [128] x, int chosen) {
+            parallel w by 4 : group, t by 32 : thread {
+                shared event pairs[4], lanes[4];
+                shared event<1> single;
+                foreach k in 2 { trigger pairs[2 * k + w / 2]; wait pairs[2 * k + w / 2]; }
+                if (w # t < __min(chosen, 4)) { trigger lanes[w # t]; wait lanes[w # t]; }
+                if (w # t == chosen) trigger single;
+                wait single;
+                x.at(w # t) = w;
+            }
+        }
+    }
+    let mut x = filled(&device_for(counted::runs_on)?, shape![128], POISON)?;
+    counted(&mut x, 77)?;
+    assert_eq!(x.to_vec()?, matrix(4, 32, |w, _| w as i32));
+    Ok(())
+}

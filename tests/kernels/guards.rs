@@ -95,3 +95,55 @@ fn an_access_that_is_proved_has_no_guard() -> Result<()> {
     assert_eq!(x.to_vec()?, (0..143).collect::<Vec<i32>>());
     Ok(())
 }
+
+#[test]
+fn an_index_that_overflows_is_still_guarded() -> Result<()> {
+    croq! {
+        __co__ void squared(s32 [1] x, s32 [N] y) { parallel by 1 { v = x.at(0); y.at(v * v) = 1; } }
+        __co__ void negated(s32 [1] x, s32 [7] y) { parallel by 1 { j = cdiv(x.at(0), 1); if (j < 0) y.at(-j % 7) = 1; } }
+        __co__ void cubed(s32 [N] x, s32 [7] y) { parallel by 1 { h = N / 2; if (h < 4) y.at(h) = 0; y.at(h * h * h % 7) = 2; } }
+    }
+    let device = Device::auto()?;
+    let mut y = filled(&device, shape![7], 0)?;
+    squared(&filled(&device, shape![1], 50_000)?, &mut y)?;
+    assert_fails(device.sync(), ErrorKind::Fault, &["index -1794967296 is out of bounds"]);
+    negated(&filled(&device, shape![1], i32::MIN)?, &mut y)?;
+    cubed(&filled(&device, shape![3000], 0)?, &mut y)?;
+    assert_eq!(y.to_vec()?, [0, 2, 1, 0, 0, 0, 0], "1500³ % 7 is 1, and 2³¹ % 7 is 2");
+    Ok(())
+}
+
+#[test]
+fn negative_extents_copy_nothing() -> Result<()> {
+    croq! {
+        __co__ void oversized(s32 [M, N] x, s32 [M, N] y) {
+            parallel {p, q} by [9, 9] : block {
+                tile : [__min(8, M - p * 8), __min(8, N - q * 8)];
+                local s32 [8, 8] staged;
+                dma.copy x.view(tile).from(p * 8, q * 8) => staged.view(tile);
+                dma.copy staged.view(tile) => y.view(tile).from(p * 8, q * 8);
+            }
+        }
+    }
+    let device = Device::auto()?;
+    let ((x, xs), mut y) = (integers(&device, shape![11, 9], 2)?, filled(&device, shape![11, 9], POISON)?);
+    oversized(&x, &mut y)?;
+    assert_fails(device.sync(), ErrorKind::Fault, &["an extent cannot be negative"]);
+    assert_eq!(y.to_vec()?, xs);
+    Ok(())
+}
+
+#[test]
+fn a_rule_does_not_apply_to_a_branch_that_the_arguments_switch_off() -> Result<()> {
+    croq! {
+        __co__ void optional(s32 [N] x, s32 [N] y, int mode) {
+            parallel p by 4 : block if (mode == 1) dma.copy x.chunkat(p) => y.chunkat(p);
+        }
+    }
+    let device = Device::auto()?;
+    let (x, mut y) = (filled(&device, shape![6], 1)?, filled(&device, shape![6], POISON)?);
+    optional(&x, &mut y, 0)?;
+    assert_eq!(y.to_vec()?, [POISON; 6]);
+    assert_fails(optional(&x, &mut y, 1).and_then(|()| device.sync()), ErrorKind::Fault, &["2 left over"]);
+    Ok(())
+}

@@ -5,13 +5,16 @@
 
 mod arguments;
 mod barriers;
+mod builtins;
 mod copies;
 mod events;
 mod front_ends;
+mod futures;
 mod guards;
 mod matmul;
 mod mma;
 mod scalars;
+mod shapes;
 mod support;
 mod tensors;
 mod tma;

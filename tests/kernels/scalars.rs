@@ -232,3 +232,28 @@ fn scalar_arguments_and_mixed_arithmetic() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn data_wraps_at_its_own_width_and_an_effect_leaves_its_test_alone() -> Result<()> {
+    croq! {
+        __co__ void corners(s32 [1] x, s32 [7] y, int n) {
+            parallel t by 1 {
+                y.at(0) = (x.at(0) + n) / 2;
+                y.at(1) = __to<s32>(n * n) < 0;
+                y.at(2) = (x.at(0) << n) + (-x.at(0) >> n);
+                mutable int m = 1, k = 0;
+                y.at(3) = m > 0 ? m-- : 7;
+                y.at(4) = k == 0 && k++ == 0;
+                y.at(5) = m > 0 ? 8 / (n - n / 2 * 2) : m++;
+                y.at(6) = 10 * m + k;
+            }
+        }
+    }
+    let device = Device::auto()?;
+    let (x, mut y) = (filled(&device, shape![1], i32::MAX)?, filled(&device, shape![7], POISON)?);
+    for (n, wraps) in [(40, 0), (50_000, 1)] {
+        corners(&x, &mut y, n)?;
+        assert_eq!(y.to_vec()?, [i32::MAX.wrapping_add(n) / 2, wraps, -1, 1, 1, 0, 11]);
+    }
+    Ok(())
+}

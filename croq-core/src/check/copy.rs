@@ -1,73 +1,185 @@
-//! `dma.copy` and `tma.copy`.
+//! `dma.copy`, `dma.transp`, `dma.pad` and `tma.copy`.
 
 use super::Checker;
+use super::futures::{Roaming, roams};
 use super::value::Value;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{Level, Space, StmtKind, View};
+use crate::ir::{EventRef, Level, Padding, Space, StmtKind, View};
 use crate::plan::Relation;
 use crate::source::Span;
-use crate::syntax::ast::{self, Copy, Destination, Name};
+use crate::sym::Sym;
+use crate::syntax::ast::{self, Copy, CopyForm, Destination, Name};
 
 impl Checker<'_> {
-    pub(super) fn copy(&mut self, copy: &Copy, span: Span) -> Result<()> {
-        match &copy.future {
-            Some(name) => self.define(name, |checker| checker.start_copy(copy, span)),
-            None => self.start_copy(copy, span).map(drop),
-        }
+    /// `later` is the rest of the block.
+    pub(super) fn copy(&mut self, copy: &Copy, later: &[ast::Stmt], span: Span) -> Result<()> {
+        let Some(name) = &copy.future else { return self.start_copy(copy, None, span).map(drop) };
+        let future = match self.find(&name.text) {
+            Some(Value::Roaming(future)) => *future,
+            Some(Value::Poison) => return Err(Diagnostic::echo()),
+            _ if roams(&name.text, later) => self.declare_roaming(name, later)?,
+            _ => return self.define(name, |checker| checker.start_copy(copy, None, span)),
+        };
+        self.land(future, span);
+        self.start_copy(copy, Some(future), span).map(drop).inspect_err(|_| self.poison(name))
     }
 
-    fn start_copy(&mut self, copy: &Copy, span: Span) -> Result<Value> {
+    fn start_copy(&mut self, copy: &Copy, roaming: Option<Roaming>, span: Span) -> Result<Value> {
         let source = self.view(&copy.source)?;
-        let destination = self.destination(copy, &source)?;
-        let source = self.fit(source, &destination, copy.zero_fills)?;
+        let (source, padding) = self.transform(source, &copy.form)?;
+        let landed = self.destination(copy, &source, roaming)?;
+        let (source, destination) = self.fit(source, landed.clone(), copy.zero_fills, padding.is_none())?;
+        if source.overlaps(&destination, &self.tables.ranges) {
+            return Err(Diagnostic::new(
+                destination.span,
+                "the source and the destination of this copy overlap",
+            )
+            .help("copy through a `shared` or `local` buffer"));
+        }
         self.will_write(&destination);
         let spaces = [&source, &destination].map(|view| self.tables.buffers[view.buffer].space);
         if let Some(swizzle) = &copy.swizzle {
             self.request_swizzle(if spaces[1] == Space::Shared { &destination } else { &source }, swizzle)?;
         }
-        if copy.is_tma && spaces == [Space::Global, Space::Shared] {
-            return self.tma_load(copy, source, destination, span);
-        }
-        if copy.is_tma && spaces != [Space::Shared, Space::Global] {
+        let is_load = spaces == [Space::Global, Space::Shared];
+        if copy.is_tma && !is_load && spaces != [Space::Shared, Space::Global] {
             return Err(Diagnostic::new(span, "TMA copies only between global and shared memory")
                 .help("use `dma.copy`"));
         }
-        if copy.is_async {
-            return Err(Diagnostic::unsupported(span, "`.async` on anything but a TMA load"));
+        if let Some(event) = &copy.event {
+            if !(copy.is_tma && is_load) || copy.future.is_some() {
+                return Err(Diagnostic::new(
+                    event.span,
+                    "only a TMA load without a future can signal an event",
+                ));
+            }
+            let event = self.event(event)?;
+            self.emit(StmtKind::TmaLoad { source, destination, event }, span);
+            return Ok(Value::Future(landed, None));
         }
-        let future = Value::Future(destination.clone(), None);
-        self.emit(
-            if copy.is_tma {
-                StmtKind::TmaStore { source, destination }
-            } else {
-                StmtKind::Copy { source, destination }
-            },
-            span,
-        );
-        Ok(future)
+        // Any other copy is complete before anything can tell, which `.async` allows too.
+        let event =
+            (is_load && (copy.is_tma || copy.is_async)).then(|| self.own_event(copy, roaming, &landed, span));
+        let kind = match (copy.is_tma, event.clone()) {
+            (true, Some(event)) => StmtKind::TmaLoad { source, destination, event },
+            (true, None) => StmtKind::TmaStore { source, destination },
+            (false, event) => StmtKind::Copy { source, destination, padding, event },
+        };
+        self.emit(kind, span);
+        if let Some(event) = &event {
+            self.emit(StmtKind::Trigger(event.clone()), span);
+            match roaming {
+                _ if copy.is_async => {}
+                Some(future) => self.land(future, span),
+                None => self.await_future(event.event, landed.clone(), span),
+            }
+        }
+        Ok(Value::Future(landed, event.map(|event| event.event)))
     }
 
-    fn destination(&mut self, copy: &Copy, source: &View) -> Result<View> {
+    /// The event that a load's future stands for, which the load's own team triggers.
+    fn own_event(&mut self, copy: &Copy, roaming: Option<Roaming>, landed: &View, span: Span) -> EventRef {
+        let name = copy
+            .future
+            .clone()
+            .unwrap_or(Name { text: self.tables.buffers[landed.buffer].name.clone(), span });
+        let Some(future) = roaming else {
+            let event = self.future_event(&name, 1, !copy.is_tma);
+            return self.start_future(event);
+        };
+        let event = self.families[future.family]
+            .event
+            .unwrap_or_else(|| self.future_event(&name, self.slots_of(future), !copy.is_tma));
+        self.families[future.family].event = Some(event);
+        self.tables.events[event].is_by_threads |= !copy.is_tma;
+        self.take_off(future, event, span)
+    }
+
+    /// The source as the destination is to hold it.
+    fn transform(&mut self, mut source: View, form: &CopyForm) -> Result<(View, Option<Padding>)> {
+        match form {
+            CopyForm::Plain => Ok((source, None)),
+            CopyForm::Transpose(args) => {
+                let span = args[0].span.to(args[args.len() - 1].span);
+                let order: Vec<Option<i128>> =
+                    self.per_axis(&source, args, span)?.iter().map(Sym::constant).collect();
+                if !(0..order.len() as i128).all(|axis| order.contains(&Some(axis))) {
+                    return Err(Diagnostic::new(
+                        span,
+                        "`dma.transp` takes the number of each axis once, counting from 0",
+                    ));
+                }
+                source.axes =
+                    order.into_iter().flatten().map(|axis| source.axes[axis as usize].clone()).collect();
+                Ok((source, None))
+            }
+            CopyForm::Pad(args) => {
+                let mut amounts = Vec::new();
+                for arg in &args[..3] {
+                    amounts.push(self.extents(&source, std::slice::from_ref(arg), arg.span)?);
+                }
+                if !amounts[2].iter().all(|between| between.is(0)) {
+                    return Err(Diagnostic::unsupported(args[2].span, "padding between elements"));
+                }
+                let inside: Vec<[Sym; 2]> = amounts[0]
+                    .iter()
+                    .zip(source.shape())
+                    .map(|(before, extent)| [before.clone(), extent + before])
+                    .collect();
+                let offsets: Vec<Sym> = amounts[0].iter().map(|before| -before).collect();
+                let extents: Vec<Sym> =
+                    inside.iter().zip(&amounts[1]).map(|([_, end], after)| end + after).collect();
+                let value = self.scalar(&args[3])?.to(self.tables.buffers[source.buffer].element);
+                Ok((source.window(&offsets, &extents, &self.tables.ranges), Some(Padding { inside, value })))
+            }
+        }
+    }
+
+    fn destination(&mut self, copy: &Copy, source: &View, roaming: Option<Roaming>) -> Result<View> {
+        let (element, shape) = (self.tables.buffers[source.buffer].element, source.shape());
         let (space, span) = match &copy.destination {
-            Destination::View(view) => return self.view(view),
             Destination::New(space, span) => (*space, *span),
+            Destination::View(expr) => {
+                let view = self.view(expr)?;
+                return roaming.map_or(Ok(()), |future| self.adopt_named(future, &view)).map(|()| view);
+            }
         };
-        let Some(future) = &copy.future else {
-            return Err(Diagnostic::new(
-                span,
-                "nothing can read this new buffer, because the copy has no name",
-            )
-            .help("write `tile = ` before the copy, and read `tile.data`"));
+        let known = roaming.and_then(|future| self.families[future.family].view.clone());
+        let view = match known {
+            Some(view) if self.tables.buffers[view.buffer].space == space => View { span, ..view },
+            Some(_) => {
+                return Err(Diagnostic::new(
+                    span,
+                    "this future, or one that it is swapped with, is in another kind of memory",
+                ));
+            }
+            None => {
+                let name = copy.future.clone().unwrap_or(Name { text: "copy".to_string(), span });
+                let id = self.new_buffer(&name, element, shape.clone(), space, source.span)?;
+                self.tables.buffers[id].owner = Some(Level::Block);
+                self.whole(id, span)
+            }
         };
-        let element = self.tables.buffers[source.buffer].element;
-        let id = self.new_buffer(future, element, source.shape(), space, source.span)?;
-        self.tables.buffers[id].owner = Some(Level::Block);
-        Ok(self.whole(id, span))
+        let Some(future) = roaming else { return Ok(view) };
+        self.tables.buffers[view.buffer].slots = self.slots_of(future);
+        if let Some(declaration) =
+            self.body.pop_if(|last| matches!(last.kind, StmtKind::DeclareLocal(id) if id == view.buffer))
+        {
+            self.hoisted.push(declaration);
+        }
+        self.adopt(future, &view, element, &shape)?;
+        self.data_of(future, span)
     }
 
-    /// Checks that `source` suits `destination`, and returns it with the destination's extents.
-    fn fit(&mut self, source: View, destination: &View, zero_fills: bool) -> Result<View> {
-        let [from, to] = [&source, destination].map(|view| self.tables.buffers[view.buffer].element);
+    /// Checks that `source` suits `destination`, and returns both with the destination's extents.
+    fn fit(
+        &mut self,
+        source: View,
+        destination: View,
+        zero_fills: bool,
+        may_squeeze: bool,
+    ) -> Result<(View, View)> {
+        let [from, to] = [&source, &destination].map(|view| self.tables.buffers[view.buffer].element);
         if from != to {
             let message = format!(
                 "a copy does not convert, but {} holds `{from}` and {} holds `{to}`",
@@ -81,8 +193,11 @@ impl Checker<'_> {
         let message = format!(
             "the shapes of this copy differ: {}, and {}",
             self.with_shape(&source),
-            self.with_shape(destination)
+            self.with_shape(&destination)
         );
+        let ranks_differ = source.axes.len() != destination.axes.len();
+        let [source, destination] =
+            [source, destination].map(|view| if ranks_differ && may_squeeze { view.squeeze() } else { view });
         let (have, want) = (source.shape(), destination.shape());
         let relation = if zero_fills { Relation::AtMost } else { Relation::Equal };
         self.require_shapes(&have, relation, &want, &message, destination.span).map_err(|error| {
@@ -94,7 +209,7 @@ impl Checker<'_> {
                 "take a tile of the right shape with `subspan`"
             })
         })?;
-        Ok(source.window(&vec![0.into(); want.len()], &want, &self.tables.ranges))
+        Ok((source.window(&vec![0.into(); want.len()], &want, &self.tables.ranges), destination))
     }
 
     pub(super) fn request_swizzle(&mut self, view: &View, width: &ast::Expr) -> Result<()> {
@@ -128,28 +243,5 @@ impl Checker<'_> {
             _ => return Ok(()),
         };
         Err(Diagnostic::new(width.span, message))
-    }
-
-    /// A load signals the event that it names. Otherwise it gets one of its own, which its issuer
-    /// triggers at once and its future stands for.
-    fn tma_load(&mut self, copy: &Copy, source: View, destination: View, span: Span) -> Result<Value> {
-        let landed = destination.clone();
-        if let Some(event) = &copy.event {
-            if let Some(future) = &copy.future {
-                return Err(Diagnostic::new(future.span, "a load that signals an event has no future")
-                    .help("wait for the event"));
-            }
-            let event = self.event(event)?;
-            self.emit(StmtKind::TmaLoad { source, destination, event }, span);
-            return Ok(Value::Future(landed, None));
-        }
-        let anonymous = Name { text: self.tables.buffers[landed.buffer].name.clone(), span };
-        let event = self.future_event(copy.future.as_ref().unwrap_or(&anonymous));
-        self.emit(StmtKind::TmaLoad { source, destination, event: event.clone() }, span);
-        self.emit(StmtKind::Trigger(event.clone()), span);
-        if !copy.is_async {
-            self.await_future(event.event, landed.clone(), span);
-        }
-        Ok(Value::Future(landed, Some(event.event)))
     }
 }

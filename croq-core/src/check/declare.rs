@@ -6,7 +6,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{Buffer, Expr, ExprKind, Id, Scalar, Space, StmtKind, View};
 use crate::source::Span;
 use crate::sym::{Atom, Sym};
-use crate::syntax::ast::{self, Declaration, Declarator, Name};
+use crate::syntax::ast::{self, Declaration, Declarator, Name, TypeSpec};
 use crate::types::Type;
 
 /// Whether a name for `expr` is better replaced by it: an integer constant, or a short test on
@@ -23,9 +23,11 @@ fn is_transparent(expr: &Expr) -> bool {
 impl Checker<'_> {
     pub(super) fn declaration(&mut self, declaration: &Declaration) -> Result<()> {
         for item in &declaration.items {
-            let result = self.define(&item.name, |checker| match &declaration.ty.shape {
-                Some(shape) => checker.declare_buffer(declaration, shape, item),
-                None => checker.declare_scalar(declaration, item),
+            let result = self.define(&item.name, |checker| match &declaration.ty {
+                Some(ty @ TypeSpec { shape: Some(shape), .. }) => {
+                    checker.declare_buffer(declaration, ty, shape, item)
+                }
+                _ => checker.declare_scalar(declaration, item),
             });
             self.report(result);
         }
@@ -54,13 +56,39 @@ impl Checker<'_> {
         self.read(id)
     }
 
-    fn declare_scalar(&mut self, declaration: &Declaration, item: &Declarator) -> Result<Value> {
-        let (ty, Name { text: name, span }) = (declaration.ty.element, &item.name);
-        if declaration.space.is_some() || item.slots.is_some() {
-            return Err(Diagnostic::new(*span, format!("`{name}` needs a shape to be a buffer"))
-                .help(format!("write `{ty} [1] {name}`")));
+    pub(super) fn declare_tuple(
+        &mut self,
+        name: &Name,
+        rank: Option<&ast::Expr>,
+        value: &ast::Expr,
+    ) -> Result<Value> {
+        let ints = self.ints(std::slice::from_ref(value))?;
+        if let Some(rank) = rank
+            && !self.int(rank)?.sym.is(ints.len() as i128)
+        {
+            return Err(Diagnostic::new(
+                value.span,
+                format!(
+                    "`{}` is declared with {} axes, but this has {}",
+                    name.text,
+                    self.sources.excerpt(rank.span),
+                    ints.len()
+                ),
+            ));
         }
-        let is_mutable = declaration.is_mutable || declaration.ty.is_sized_name;
+        Ok(Value::Tuple(ints))
+    }
+
+    fn declare_scalar(&mut self, declaration: &Declaration, item: &Declarator) -> Result<Value> {
+        let (declared, Name { text: name, span }) = (declaration.ty.as_ref(), &item.name);
+        if declaration.space.is_some() || !item.slots.is_empty() {
+            return Err(Diagnostic::new(*span, format!("`{name}` needs a shape to be a buffer"))
+                .help(format!("write `[1]` before `{name}`")));
+        }
+        let (ty, is_mutable) = (
+            declared.map(|ty| ty.element),
+            declaration.is_mutable || declared.is_some_and(|ty| ty.is_sized_name),
+        );
         let value = match &item.value {
             Some(source) => (self.value(source)?, source.span),
             None if is_mutable => (Value::Int(Sym::default().into()), *span),
@@ -70,11 +98,13 @@ impl Checker<'_> {
             }
         };
         match value {
-            (value @ Value::Int(_), _) if ty == Type::S32 && !is_mutable => {
+            (value @ Value::Int(_), _) if ty == Some(Type::S32) && !is_mutable => {
                 Ok(self.named(name, value, *span))
             }
             (value, source) => {
-                let value = self.to_scalar(value, source)?.to(ty);
+                let value = self.to_scalar(value, source)?;
+                let ty = ty.unwrap_or(value.ty);
+                let value = value.to(ty);
                 let id = self.tables.scalars.add(Scalar { name: name.clone(), ty, is_mutable });
                 self.emit(StmtKind::Declare(id, value), *span);
                 Ok(if is_mutable { Value::Mutable(id) } else { Value::Scalar(self.read(id)) })
@@ -85,22 +115,26 @@ impl Checker<'_> {
     fn declare_buffer(
         &mut self,
         declaration: &Declaration,
+        ty: &TypeSpec,
         shape: &[ast::Expr],
         item: &Declarator,
     ) -> Result<Value> {
-        let (element, span) = (declaration.ty.element, item.name.span);
+        let (element, span) = (ty.element, item.name.span);
         if declaration.is_mutable {
             return Err(Diagnostic::new(span, "`mutable` is for scalars: a buffer can always be written"));
         }
         let shape = self.syms(shape)?;
         let space = declaration.space.unwrap_or(Space::Global);
-        let id = self.new_buffer(&item.name, element, shape, space, declaration.ty.span)?;
-        if let Some(slots) = &item.slots {
+        let id = self.new_buffer(&item.name, element, shape, space, ty.span)?;
+        let mut lengths = Vec::new();
+        for slots in &item.slots {
             if space == Space::Global {
                 return Err(Diagnostic::unsupported(slots.span, "an array of global buffers"));
             }
-            let count = self.int(slots)?.sym;
-            self.tables.buffers[id].slots = self.fixed(&count, "the length of an array", slots.span)?;
+            let length = self.int(slots)?.sym;
+            lengths.push(self.fixed(&length, "the length of an array", slots.span)?);
+            self.tables.buffers[id].slots =
+                self.fixed(&(length * self.tables.buffers[id].slots), "the length of an array", slots.span)?;
         }
         if let Some(source) = &item.value {
             let value = self.scalar(source)?;
@@ -109,16 +143,19 @@ impl Checker<'_> {
             match space {
                 // These start out zeroed.
                 Space::Global | Space::Local if is_zero => {}
-                Space::Global => {
-                    return Err(Diagnostic::unsupported(
-                        source.span,
-                        "filling a global buffer with anything but zero",
-                    ));
-                }
+                Space::Global => self.on_device(span, |checker| {
+                    checker.will_write(&checker.whole(id, span));
+                    checker.emit(StmtKind::Fill(id, value.to(element)), span);
+                    Ok(())
+                })?,
                 _ => self.emit(StmtKind::Fill(id, value.to(element)), span),
             }
         }
-        Ok(if item.slots.is_some() { Value::Array(id) } else { Value::View(self.whole(id, span)) })
+        Ok(if !lengths.is_empty() {
+            Value::Array(id, lengths, 0.into())
+        } else {
+            Value::View(self.whole(id, span))
+        })
     }
 
     pub(super) fn whole(&self, id: Id<Buffer>, span: Span) -> View {

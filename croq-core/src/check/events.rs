@@ -16,8 +16,8 @@ const MAX_SLOTS: u32 = 32;
 /// How the program has used each event so far.
 #[derive(Default)]
 pub(super) struct Uses {
-    /// Futures not yet awaited, each with the depth of the scope that started it.
-    pending: BTreeMap<Id<Event>, usize>,
+    /// Futures not yet awaited.
+    pending: BTreeSet<Id<Event>>,
     /// Futures that signal another event instead of their own.
     handed_over: BTreeSet<Id<Event>>,
     /// The first `wait`, and whether it names a generation.
@@ -27,7 +27,7 @@ pub(super) struct Uses {
 
 impl Uses {
     pub fn is_pending(&self, future: Id<Event>) -> bool {
-        self.pending.contains_key(&future) || self.handed_over.contains(&future)
+        self.pending.contains(&future) || self.handed_over.contains(&future)
     }
 }
 
@@ -36,7 +36,11 @@ fn only_slot(event: Id<Event>) -> EventRef {
 }
 
 impl Checker<'_> {
-    pub(super) fn declare_event(&mut self, declarator: &EventDeclarator) -> Result<()> {
+    pub(super) fn declare_event(
+        &mut self,
+        declarator: &EventDeclarator,
+        arrivals: Option<&ast::Expr>,
+    ) -> Result<()> {
         let EventDeclarator { name, slots: length, is_ready } = declarator;
         self.define(name, |checker| {
             let mut slots = 1;
@@ -50,12 +54,23 @@ impl Checker<'_> {
                     ));
                 }
             }
+            let count = |count: &ast::Expr| -> Result<Vec<u32>> {
+                match checker.int(count)?.sym.constant().and_then(|count| u32::try_from(count).ok()) {
+                    Some(count @ 1..1_048_576) => Ok(vec![count; slots as usize]),
+                    _ => Err(Diagnostic::new(
+                        count.span,
+                        "an arrival count is a constant from 1 to below 2^20",
+                    )),
+                }
+            };
+            let arrivals = arrivals.map(count).transpose()?.unwrap_or_default();
             let event = Event {
                 name: name.text.clone(),
                 slots,
                 is_ready: *is_ready,
                 owner: None,
-                arrivals: Vec::new(),
+                is_by_threads: false,
+                arrivals,
                 span: name.span,
             };
             let id = checker.tables.events.add(event);
@@ -63,19 +78,22 @@ impl Checker<'_> {
         })
     }
 
-    pub(super) fn future_event(&mut self, future: &Name) -> EventRef {
-        let name = format!("{}_done", future.text);
-        let event = Event {
+    pub(super) fn future_event(&mut self, future: &Name, slots: u32, is_by_threads: bool) -> Id<Event> {
+        let (name, owner) = (format!("{}_done", future.text), Some(Level::Block));
+        self.tables.events.add(Event {
             name,
-            slots: 1,
+            slots,
             is_ready: false,
-            owner: Some(Level::Block),
+            owner,
+            is_by_threads,
             arrivals: Vec::new(),
             span: future.span,
-        };
-        let id = self.tables.events.add(event);
-        self.uses.pending.insert(id, self.scopes.len());
-        only_slot(id)
+        })
+    }
+
+    pub(super) fn start_future(&mut self, event: Id<Event>) -> EventRef {
+        self.uses.pending.insert(event);
+        only_slot(event)
     }
 
     pub(super) fn await_future(&mut self, event: Id<Event>, landed: View, span: Span) {
@@ -113,16 +131,13 @@ impl Checker<'_> {
         let span = target.span;
         match self.value(target)? {
             Value::Future(landed, Some(event)) if self.uses.is_pending(event) => {
-                if self.uses.pending.get(&event) != Some(&self.scopes.len()) {
-                    self.uses.pending.remove(&event);
-                    return Err(Diagnostic::new(
-                        span,
-                        "a future is awaited in the block that starts it, unless it triggers an event",
-                    )
-                    .help("to wait elsewhere, write `trigger e after` it and wait for `e`"));
+                if self.uses.handed_over.contains(&event) {
+                    return Err(Diagnostic::new(span, "this future has been handed to an event")
+                        .help("wait for the event"));
                 }
                 self.await_future(event, landed, span);
             }
+            Value::Roaming(future) => self.land(future, span),
             // It is complete already.
             Value::Future(..) => {}
             Value::Event(event) => {
@@ -159,7 +174,14 @@ impl Checker<'_> {
     /// Nothing can tell, because an asynchronous load may start as late as it likes.
     fn hand_over(&mut self, future: &Name, to: &EventRef) -> Result<()> {
         let own = match self.lookup(&future.text, future.span)? {
-            Value::Future(_, Some(own)) if self.uses.pending.remove(&own) == Some(self.scopes.len()) => own,
+            Value::Future(_, Some(own))
+                if self.uses.pending.remove(&own)
+                    && self.body.iter().any(
+                        |stmt| matches!(&stmt.kind, StmtKind::TmaLoad { event, .. } if event.event == own),
+                    ) =>
+            {
+                own
+            }
             _ => {
                 return Err(Diagnostic::new(
                     future.span,
@@ -180,10 +202,18 @@ impl Checker<'_> {
 
     /// Reports what would hang, or end a block with a load in flight.
     pub(super) fn check_events(&mut self) {
-        for future in self.uses.pending.keys() {
+        for future in &self.uses.pending {
             let error =
                 Diagnostic::new(self.tables.events[*future].span, "nothing waits for this asynchronous load");
             self.errors.push(error.help("name it, then `wait` for it or write `trigger e after` it"));
+        }
+        for load in self.launches.iter().flat_map(|launch| crate::ir::flatten(&launch.body)) {
+            let StmtKind::TmaLoad { event, .. } = &load.kind else { continue };
+            if self.tables.events[event.event].owner.is_none() && !self.uses.waited.contains_key(&event.event)
+            {
+                self.errors
+                    .push(Diagnostic::new(load.span, "nothing waits for the event that this load signals"));
+            }
         }
         for (id, (span, _)) in self.uses.waited.iter().filter(|(id, _)| !self.uses.triggered.contains(id)) {
             let event = &self.tables.events[*id];

@@ -7,7 +7,6 @@ use crate::ir::{BinaryOp, Expr, ExprKind, Scalar, StmtKind, View};
 use crate::source::Span;
 use crate::sym::Sym;
 use crate::syntax::ast::{self, ExprKind as Syntax};
-use crate::types::Type;
 
 impl Checker<'_> {
     pub(super) fn value(&mut self, expr: &ast::Expr) -> Result<Value> {
@@ -16,9 +15,26 @@ impl Checker<'_> {
             Syntax::Int(value, None) => Value::Int(Sym::from(*value).into()),
             Syntax::Int(value, Some(ty)) => Value::Scalar(Expr { kind: ExprKind::Int(*value), ty: *ty }),
             Syntax::Float(value, ty) => Value::Scalar(Expr { kind: ExprKind::Float(*value), ty: *ty }),
+            Syntax::Position(position) => match &self.deriving {
+                Some(items) => self.item(items, &(*position).into(), span, span)?,
+                None => Value::Int(Sym::from(*position).into()),
+            },
+            Syntax::Text(_) => {
+                return Err(Diagnostic::new(span, "a string is only for `print`, `assert` and `__cpp__`"));
+            }
+            Syntax::Anonymous => {
+                return Err(Diagnostic::new(
+                    span,
+                    "only a parameter or a result can have an extent with no name",
+                ));
+            }
+            Syntax::Strided(..) => return Err(Diagnostic::new(span, "only `.view` takes strides")),
             Syntax::Bool(value) => Value::Scalar((*value).into()),
             Syntax::Name(name) if name == "_" => {
-                return Err(Diagnostic::new(span, "`_` keeps a whole axis, and only `chunkat` takes it"));
+                return Err(Diagnostic::new(
+                    span,
+                    "`_` keeps a whole axis, and only `chunkat`, `subspan` and `view` take it",
+                ));
             }
             Syntax::Name(name) => self.lookup(name, span)?,
             Syntax::Bound(name) => match self.lookup(&name.text, name.span)? {
@@ -30,27 +46,112 @@ impl Checker<'_> {
             },
             Syntax::Compose(outer, inner) => Value::Int(self.compose(outer, inner, span)?),
             Syntax::Count(shape) => {
-                let count = self
-                    .syms(std::slice::from_ref(shape))?
-                    .iter()
-                    .try_fold(1.into(), |count: Sym, extent| self.tame(count * extent, span));
+                let extents = match self.value(shape)? {
+                    Value::Tuple(ints) => ints.into_iter().map(|int| int.sym).collect(),
+                    Value::Int(int) => vec![int.sym],
+                    other => self.shape_of(other, shape.span)?,
+                };
+                let count =
+                    extents.iter().try_fold(1.into(), |count: Sym, extent| self.tame(count * extent, span));
                 Value::Int(count?.into())
             }
             Syntax::Tuple(items) => Value::Tuple(self.ints(items)?),
             Syntax::Unary(op, operand) => self.unary(*op, operand)?.into(),
             Syntax::Binary(op, left, right) if op.is_logical() => self.logical(*op, left, right)?.into(),
             Syntax::Binary(op, left, right) => {
-                let operands = [self.scalar(left)?, self.scalar(right)?];
-                self.binary(*op, operands, right.span, span)?.into()
+                let operands = [self.value(left)?, self.value(right)?];
+                self.elementwise(operands, [left.span, right.span], &mut |checker, [a, b]| {
+                    // An index keeps its bound when a number is added.
+                    let bound = match (&a, &b, op) {
+                        (
+                            Value::Int(a),
+                            Value::Int(Int { bound: None, .. }),
+                            BinaryOp::Add | BinaryOp::Subtract,
+                        ) => a.bound.clone(),
+                        _ => None,
+                    };
+                    let operands = [checker.to_scalar(a, left.span)?, checker.to_scalar(b, right.span)?];
+                    Ok(match checker.binary(*op, operands, right.span, span)?.into() {
+                        Value::Int(int) => Value::Int(Int { bound, ..int }),
+                        other => other,
+                    })
+                })?
             }
             Syntax::Select(test, yes, no) => self.select(test, yes, no)?.into(),
             Syntax::Step { target, op, is_postfix } => {
                 self.step(target, *op, Some(*is_postfix), span)?.into()
             }
-            Syntax::Convert(ty, operand) => Value::Scalar(self.scalar(operand)?.to(*ty)),
+            Syntax::Convert(ty, operand) => Value::Scalar(self.scalar(operand)?.to(*ty).narrowed()),
             Syntax::Member(receiver, member) => self.member(receiver, member)?,
             Syntax::Call(callee, args) => self.call(callee, args, span)?,
             Syntax::Subscript(array, slot) => self.subscript(array, slot, span)?,
+        })
+    }
+
+    /// Applies `each` to two numbers, or along a tuple.
+    pub(super) fn elementwise(
+        &mut self,
+        operands: [Value; 2],
+        spans: [Span; 2],
+        each: &mut dyn FnMut(&mut Self, [Value; 2]) -> Result<Value>,
+    ) -> Result<Value> {
+        let lengths = operands
+            .each_ref()
+            .map(|operand| if let Value::Tuple(ints) = operand { Some(ints.len()) } else { None });
+        let length = match lengths {
+            [None, None] => return each(self, operands),
+            [Some(a), Some(b)] if a != b => {
+                return Err(Diagnostic::new(
+                    spans[1],
+                    format!(
+                        "{} has {a} elements, but {} has {b}",
+                        self.quote(spans[0]),
+                        self.quote(spans[1])
+                    ),
+                ));
+            }
+            [Some(length), _] | [_, Some(length)] => length,
+        };
+        let mut results = Vec::new();
+        for at in 0..length {
+            let result = each(
+                self,
+                operands.each_ref().map(|operand| {
+                    if let Value::Tuple(ints) = operand {
+                        Value::Int(ints[at].clone())
+                    } else {
+                        operand.clone()
+                    }
+                }),
+            )?;
+            if length == 1 && !matches!(result, Value::Int(_)) {
+                return Ok(result);
+            }
+            results.push(self.int_of(result, spans[0].to(spans[1]))?);
+        }
+        Ok(Value::Tuple(results))
+    }
+
+    fn shape_of(&mut self, value: Value, span: Span) -> Result<Vec<Sym>> {
+        match value {
+            Value::Future(view, _) => Ok(view.shape()),
+            Value::Array(id, ..) => Ok(self.tables.buffers[id].shape.clone()),
+            other => Ok(self.to_view(other, span)?.shape()),
+        }
+    }
+
+    /// `of` is where the tuple is named.
+    fn item(&self, items: &[Int], position: &Sym, of: Span, span: Span) -> Result<Value> {
+        let found = position.constant().and_then(|index| items.get(usize::try_from(index).ok()?));
+        found.cloned().map(Value::Int).ok_or_else(|| {
+            Diagnostic::new(
+                span,
+                format!(
+                    "{} has {}, and this is not the number of one",
+                    self.quote(of),
+                    counted(items.len(), "axis", "axes")
+                ),
+            )
         })
     }
 
@@ -81,7 +182,7 @@ impl Checker<'_> {
         span: Span,
     ) -> Result<Expr> {
         let id = match self.value(target)? {
-            Value::Mutable(id) if self.nest.is_some() => id,
+            Value::Mutable(id) => self.check_assignable(id, target.span).map(|()| id)?,
             other => return Err(self.mismatch("a mutable scalar", &other, target.span)),
         };
         let mut result = self.read(id);
@@ -98,11 +199,12 @@ impl Checker<'_> {
 
     fn member(&mut self, receiver: &ast::Expr, member: &ast::Name) -> Result<Value> {
         match (member.text.as_str(), self.value(receiver)?) {
-            ("span", Value::View(view) | Value::Future(view, _)) => {
-                Ok(Value::Tuple(view.shape().into_iter().map(Int::from).collect()))
+            ("span", value) => {
+                Ok(Value::Tuple(self.shape_of(value, receiver.span)?.into_iter().map(Int::from).collect()))
             }
-            ("data", future @ Value::Future(..)) => Ok(Value::View(self.to_view(future, receiver.span)?)),
-            ("span", other) => Err(self.mismatch("a tensor", &other, receiver.span)),
+            ("data", tensor @ (Value::Future(..) | Value::Roaming(_) | Value::View(_))) => {
+                Ok(Value::View(self.to_view(tensor, receiver.span)?))
+            }
             ("data", other) => Err(self.mismatch("a future", &other, receiver.span)),
             (other, _) => {
                 Err(Diagnostic::unsupported(member.span, format_args!("`.{other}` without arguments")))
@@ -120,77 +222,65 @@ impl Checker<'_> {
             }
             _ => {}
         }
-        let items = match self.value(callee)? {
-            Value::Tuple(items) => items,
-            other => return Err(self.mismatch("a shape or tuple", &other, callee.span)),
-        };
         let [position] = self.exactly(args, span)?;
-        let index = self.int(position)?.sym.constant().and_then(|index| usize::try_from(index).ok());
-        index.and_then(|index| items.get(index)).cloned().map(Value::Int).ok_or_else(|| {
-            let axes = counted(items.len(), "axis", "axes");
+        let (indexed, at) = (self.value(callee)?, self.int(position)?.sym);
+        match indexed {
+            Value::Tuple(items) => self.item(&items, &at, callee.span, position.span),
+            // `i(2)` is the index at 2, and `i(-1)` at its last value.
+            Value::Int(index) => {
+                let from_end = if at.constant().is_some_and(|at| at < 0) {
+                    self.bound(&index, callee.span)?.sym
+                } else {
+                    0.into()
+                };
+                Ok(Value::Int(Int {
+                    sym: at + from_end,
+                    bound: Some(self.bound(&index, callee.span)?.into()),
+                    cdiv: None,
+                }))
+            }
+            other => Err(self.mismatch("a shape, a tuple or an index", &other, callee.span)),
+        }
+    }
+
+    pub(super) fn check_argument_count(&self, args: &[ast::Expr], count: usize, span: Span) -> Result<()> {
+        let error = || -> Diagnostic {
             Diagnostic::new(
-                position.span,
-                format!("{} has {axes}, and this is not the number of one", self.quote(callee.span)),
+                span,
+                format!("this takes {}, not {}", counted(count, "argument", "arguments"), args.len()),
             )
-        })
+        };
+        (args.len() == count).then_some(()).ok_or_else(error)
     }
 
     pub(super) fn exactly<'e, const N: usize>(
         &self,
         args: &'e [ast::Expr],
         span: Span,
-    ) -> Result<&'e [ast::Expr; N]> {
-        let wanted = counted(N, "argument", "arguments");
-        args.try_into().map_err(|_| Diagnostic::new(span, format!("this takes {wanted}, not {}", args.len())))
+    ) -> Result<[&'e ast::Expr; N]> {
+        self.check_argument_count(args, N, span).map(|()| std::array::from_fn(|at| &args[at]))
     }
 
-    fn builtin(&mut self, name: &str, args: &[ast::Expr], name_span: Span, span: Span) -> Result<Value> {
-        match name {
-            "cdiv" => {
-                let [a, b] = self.exactly(args, span)?;
-                let (extent, tile) = (self.int(a)?.sym, self.int(b)?.sym);
-                let tile = self.nonzero(&tile, b.span)?;
-                let sym = self.tame(self.tables.ranges.cdiv(&extent, &tile), span)?;
-                Ok(Value::Int(Int { sym, bound: None, cdiv: Some([extent, tile]) }))
-            }
-            "__min" | "__max" => {
-                let [a, b] = self.exactly(args, span)?;
-                let (a, b, is_min) = (self.scalar(a)?, self.scalar(b)?, name == "__min");
-                if let (Some(a), Some(b), ranges) = (a.as_index(), b.as_index(), &self.tables.ranges) {
-                    return Ok(Value::Int(
-                        self.tame(if is_min { ranges.min(a, b) } else { ranges.max(a, b) }, span)?.into(),
-                    ));
-                }
-                let operands = super::operators::unified([a, b]);
-                let ty: Type = operands[0].ty;
-                Ok(Value::Scalar(Expr {
-                    kind: ExprKind::Call(if is_min { "min" } else { "max" }, operands.into()),
-                    ty,
-                }))
-            }
-            _ if name.starts_with("__") || name == "select" => {
-                Err(Diagnostic::unsupported(name_span, format_args!("`{name}`")))
-            }
-            _ => Err(Diagnostic::new(name_span, format!("there is no function `{name}`"))),
+    fn subscript(&mut self, array: &ast::Expr, items: &[ast::Expr], span: Span) -> Result<Value> {
+        let indexed = self.value(array)?;
+        if let Value::Tuple(source) = indexed {
+            let outer = self.deriving.replace(source);
+            let derived = self.ints(items);
+            self.deriving = outer;
+            return derived.map(Value::Tuple);
         }
-    }
-
-    fn subscript(&mut self, array: &ast::Expr, slot: &ast::Expr, span: Span) -> Result<Value> {
-        match self.value(array)? {
-            Value::Array(id) => {
-                let (index, buffer) = (self.int(slot)?.sym, &self.tables.buffers[id]);
-                let (name, slots, shape) = (buffer.name.clone(), buffer.slots, buffer.shape.clone());
-                Ok(Value::View(View::whole(
-                    id,
-                    self.slot_in_range(&index, slots, &name, slot.span)?,
-                    &shape,
-                    span,
-                )))
+        let [slot] = self.exactly(items, span)?;
+        let index = self.int(slot)?.sym;
+        match indexed {
+            Value::Array(id, lengths, outer) => {
+                let name = self.tables.buffers[id].name.clone();
+                let slot = outer * lengths[0] + self.slot_in_range(&index, lengths[0], &name, slot.span)?;
+                Ok(match &lengths[1..] {
+                    [] => Value::View(View::whole(id, slot, &self.tables.buffers[id].shape, span)),
+                    inner => Value::Array(id, inner.to_vec(), slot),
+                })
             }
-            Value::Ring(id) => {
-                let index = self.int(slot)?.sym;
-                self.ring_slot(id, &index, None, slot.span)
-            }
+            Value::Ring(id) => self.ring_slot(id, &index, None, slot.span),
             other => Err(self
                 .mismatch("an array of buffers or events", &other, array.span)
                 .help("elements are read with `.at(..)`")),

@@ -13,6 +13,7 @@ use crate::types::Type;
 pub(crate) fn check(
     function: &ast::Function,
     sources: &Sources,
+    printed: &mut String,
 ) -> std::result::Result<Function, Vec<Diagnostic>> {
     let mut checker = Checker::new(sources);
     let params = checker.params(&function.params).map_err(|error| vec![error])?;
@@ -24,6 +25,7 @@ pub(crate) fn check(
     let outcome =
         checker.stmts(body).and_then(|()| checker.result(function, returned, &params)).map(|id| result = id);
     checker.report(outcome);
+    printed.push_str(&checker.printed);
     if checker.errors.is_empty() {
         checker.check_events();
         checker.check_mma_values();
@@ -46,12 +48,8 @@ impl Checker<'_> {
             if let ExprKind::Name(text) = &extent.kind
                 && self.find(text).is_none()
             {
-                let var =
-                    self.tables.ranges.declare(text, Origin::Host, &0.into(), &i128::from(i64::MAX).into());
-                self.bind(
-                    &Name { text: text.clone(), span: extent.span },
-                    Value::Int(Sym::from(var).into()),
-                )?;
+                let value = Value::Int(self.new_extent(text).into());
+                self.bind(&Name { text: text.clone(), span: extent.span }, value)?;
             }
         }
         params
@@ -59,6 +57,10 @@ impl Checker<'_> {
             .zip(scalars)
             .map(|(param, scalar)| scalar.map_or_else(|| self.tensor_param(param), Ok))
             .collect()
+    }
+
+    fn new_extent(&mut self, name: &str) -> Sym {
+        self.tables.ranges.declare(name, Origin::Host, &0.into(), &i128::from(i64::MAX).into()).into()
     }
 
     fn scalar_param(&mut self, param: &ast::Param) -> Result<Param> {
@@ -73,7 +75,21 @@ impl Checker<'_> {
     }
 
     fn tensor_param(&mut self, param: &ast::Param) -> Result<Param> {
-        let shape = self.syms(param.ty.shape.as_deref().unwrap_or_default())?;
+        let mut shape = Vec::new();
+        for extent in param.ty.shape.iter().flatten() {
+            match extent.kind {
+                ExprKind::Anonymous => {
+                    shape.push(self.new_extent(&format!("{}_extent{}", param.name.text, shape.len())))
+                }
+                _ => shape.extend(self.syms(std::slice::from_ref(extent))?),
+            }
+        }
+        if shape.len() > super::views::MAX_RANK {
+            return Err(Diagnostic::new(
+                param.ty.span,
+                format!("a shape has at most {} axes", super::views::MAX_RANK),
+            ));
+        }
         let id = self.new_buffer(&param.name, param.ty.element, shape, Space::Global, param.ty.span)?;
         self.tables.buffers[id].is_written = param.is_reference;
         self.bind(&param.name, Value::View(self.whole(id, param.name.span))).map(|()| Param::Tensor(id))
@@ -128,7 +144,15 @@ impl Checker<'_> {
                 );
                 return Err(Diagnostic::new(view.span, message));
             }
-            let declared = self.syms(ty.shape.as_deref().unwrap_or_default())?;
+            let mut declared = Vec::new();
+            for extent in ty.shape.iter().flatten() {
+                match extent.kind {
+                    ExprKind::Anonymous => {
+                        declared.push(view.shape().get(declared.len()).cloned().unwrap_or_default())
+                    }
+                    _ => declared.extend(self.syms(std::slice::from_ref(extent))?),
+                }
+            }
             let message = format!(
                 "{}, but `{}` returns {}",
                 self.with_shape(&view),

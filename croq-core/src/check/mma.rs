@@ -67,9 +67,8 @@ impl Checker<'_> {
     }
 
     fn poison_if_shapeless(&mut self, id: Id<Accumulator>, name: &Name) {
-        let binding = self.scopes.iter_mut().rev().find_map(|scope| scope.get_mut(&name.text));
-        if let (Some(binding), None) = (binding, self.tables.accumulators[id].tile) {
-            *binding = Value::Poison;
+        if self.tables.accumulators[id].tile.is_none() {
+            self.poison(name);
         }
     }
 
@@ -93,6 +92,7 @@ impl Checker<'_> {
     }
 
     fn load_operand(&mut self, name: &str, view: View, span: Span) -> Result<Operand> {
+        let view = if view.axes.len() > 2 { view.squeeze() } else { view };
         let (holder, shape, buffer) =
             (self.holder(span)?, self.matrix_shape(&view)?, &self.tables.buffers[view.buffer]);
         let misplaced = |message: &str| -> Result<Operand> {
@@ -256,6 +256,7 @@ impl Checker<'_> {
 
     fn mma_store(&mut self, name: &Name, view: &ast::Expr, span: Span) -> Result<()> {
         let (id, view) = (self.accumulator(name)?, self.view(view)?);
+        let view = if view.axes.len() > 2 { view.squeeze() } else { view };
         let MmaTile { rows, columns, .. } =
             self.tables.accumulators[id].tile.ok_or_else(|| shapeless(&name.text, name.span))?;
         if self.tables.buffers[view.buffer].space == Space::Local {

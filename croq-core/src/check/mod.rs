@@ -3,15 +3,19 @@
 //! The checker runs the program symbolically. Views, tuples and futures exist only here, as
 //! [`Value`]s; statements come out with them resolved.
 
+mod builtins;
 mod copy;
 mod declare;
 mod events;
 mod expr;
 mod function;
+mod futures;
+mod loops;
 mod mma;
 mod operators;
 mod parallel;
 mod require;
+mod reshape;
 mod stmt;
 mod value;
 mod views;
@@ -20,7 +24,7 @@ use std::collections::HashMap;
 
 pub(crate) use function::check;
 use parallel::Nest;
-use value::Value;
+use value::{Int, Value};
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{Expr, Launch, Requirement, Stmt, StmtKind, Tables};
@@ -41,7 +45,21 @@ struct Checker<'a> {
     /// `None` on the host.
     nest: Option<Nest>,
     path: Path,
+    /// A `break`, `continue` or `yield` may have skipped the code in hand.
+    has_jumped: bool,
     uses: events::Uses,
+    /// The name and the present value of each index, and those that a level or a loop is running over.
+    indices: Vec<(String, Int)>,
+    running: Vec<usize>,
+    families: Vec<futures::Family>,
+    /// The roaming futures in scope, each with the depth of its scope.
+    roaming: Vec<(futures::Roaming, usize)>,
+    /// Declarations for the top of the launch being checked.
+    hoisted: Vec<Stmt>,
+    /// The tuple that a bare `(0)` indexes.
+    deriving: Option<Vec<Int>>,
+    /// The output of `print!`.
+    printed: String,
 }
 
 /// What is known about whether the code in hand runs.
@@ -49,8 +67,12 @@ struct Checker<'a> {
 struct Path {
     /// It is behind a condition, or in a loop that may not run.
     is_conditional: bool,
+    /// The arguments can switch it off for a whole call.
+    is_optional: bool,
     /// It never runs.
     is_dead: bool,
+    /// The depth of the scope of the innermost loop's body.
+    loop_depth: Option<usize>,
     /// The tests of the `&&`, `||` and `?:` that it is an operand of.
     short_circuit: Option<Expr>,
 }
@@ -68,6 +90,14 @@ impl<'a> Checker<'a> {
             nest: None,
             path: Path::default(),
             uses: events::Uses::default(),
+            has_jumped: false,
+            indices: Vec::new(),
+            running: Vec::new(),
+            families: Vec::new(),
+            roaming: Vec::new(),
+            hoisted: Vec::new(),
+            deriving: None,
+            printed: String::new(),
         }
     }
 
@@ -100,10 +130,32 @@ impl<'a> Checker<'a> {
         self.scopes.push(HashMap::new());
         let result = check(self);
         self.report(result);
+        let depth = self.scopes.len();
+        if let Some(span) = self.body.last().map(|last| last.span) {
+            self.drain_futures(depth, span);
+        }
+        self.roaming.retain(|(_, own)| *own < depth);
         self.scopes.pop();
         self.tables.ranges.forget(mark);
         self.path = path;
         std::mem::replace(&mut self.body, outer)
+    }
+
+    /// Checks a block that has names of its own. One that only wraps a loop is left out.
+    fn block(&mut self, span: Span, check: impl FnOnce(&mut Self) -> Result<()>) {
+        let body = self.scoped(check);
+        if body.len() == 1 && !body[0].bodies().is_empty() {
+            self.body.extend(body)
+        } else {
+            self.emit(StmtKind::Block(body), span)
+        }
+    }
+
+    /// Keeps the uses of `name` from adding errors of their own.
+    fn poison(&mut self, name: &Name) {
+        if let Some(binding) = self.scopes.iter_mut().rev().find_map(|scope| scope.get_mut(&name.text)) {
+            *binding = Value::Poison;
+        }
     }
 
     fn find(&self, name: &str) -> Option<&Value> {
@@ -113,7 +165,15 @@ impl<'a> Checker<'a> {
     fn lookup(&self, name: &str, span: Span) -> Result<Value> {
         match self.find(name) {
             Some(Value::Poison) => Err(Diagnostic::echo()),
+            Some(Value::Indices(axes)) => Ok(match &axes[..] {
+                [axis] => Value::Int(self.indices[*axis].1.clone()),
+                axes => Value::Tuple(axes.iter().map(|axis| self.indices[*axis].1.clone()).collect()),
+            }),
             Some(value) => Ok(value.clone()),
+            None if name == "inf" => Ok(Value::Scalar(Expr {
+                kind: crate::ir::ExprKind::Float(f64::INFINITY),
+                ty: crate::types::Type::F32,
+            })),
             None => Err(Diagnostic::new(span, format!("`{name}` is not defined here"))),
         }
     }

@@ -70,12 +70,27 @@ impl Checker<'_> {
     pub(super) fn enter_branch(&mut self, test: &Expr, truth: bool) {
         test.assume(truth, &mut self.tables.ranges);
         self.path.is_conditional |= test.integer() != Some(truth.into());
+        let (ranges, mut is_from_host) = (&self.tables.ranges, test.integer().is_none());
+        test.walk(&mut |part| {
+            is_from_host &= !matches!(part.kind, ExprKind::Load(_))
+                && part.as_index().is_none_or(|sym| ranges.is_host(sym))
+        });
+        self.path.is_optional |= is_from_host;
         self.path.is_dead |= test.integer() == Some((!truth).into());
+    }
+
+    /// A test that keeps its value whatever the `operands` that it guards assign.
+    fn stable_condition(&mut self, test: &ast::Expr, operands: &[&ast::Expr]) -> Result<Expr> {
+        let value = self.condition(test)?;
+        if value.integer().is_some() || !operands.iter().any(|operand| operand.has_effect()) {
+            return Ok(value);
+        }
+        Ok(self.snapshot("condition", self.if_evaluated(value), test.span))
     }
 
     pub(super) fn logical(&mut self, op: BinaryOp, left: &ast::Expr, right: &ast::Expr) -> Result<Expr> {
         let goes_on = op == BinaryOp::And;
-        let left = self.condition(left)?;
+        let left = self.stable_condition(left, &[right])?;
         let right = self.only_if(&left, goes_on, |checker| checker.condition(right))?;
         Ok(match left.integer() {
             Some(value) if (value != 0) == goes_on => right,
@@ -85,7 +100,7 @@ impl Checker<'_> {
     }
 
     pub(super) fn select(&mut self, test: &ast::Expr, yes: &ast::Expr, no: &ast::Expr) -> Result<Expr> {
-        let test = self.condition(test)?;
+        let (span, test) = (test.span.to(no.span), self.stable_condition(test, &[yes, no])?);
         let arms = [
             self.only_if(&test, true, |checker| checker.scalar(yes))?,
             self.only_if(&test, false, |checker| checker.scalar(no))?,
@@ -94,7 +109,17 @@ impl Checker<'_> {
         Ok(match test.integer() {
             Some(0) => no,
             Some(_) => yes,
-            None => Expr::select(test, yes, no),
+            None => match (yes.as_index(), no.as_index()) {
+                // A choice between indices is an index, and lies between them.
+                (Some(a), Some(b)) if self.nest.is_some() => {
+                    let bounds = [
+                        self.tame(self.tables.ranges.min(a, b), span)?,
+                        self.tame(self.tables.ranges.max(a, b), span)?,
+                    ];
+                    self.opaque("choice", Expr::select(test, yes, no), bounds, span).into()
+                }
+                _ => Expr::select(test, yes.narrowed(), no.narrowed()),
+            },
         })
     }
 
@@ -134,7 +159,7 @@ impl Checker<'_> {
         self.emit_effect(StmtKind::Check { test, message, values: Default::default() }, right_span);
         Ok(Expr {
             kind: ExprKind::Call(
-                if op == BinaryOp::Divide { "quotient" } else { "remainder" },
+                if op == BinaryOp::Divide { "quotient" } else { "remainder" }.to_string(),
                 operands.into(),
             ),
             ty,

@@ -3,9 +3,9 @@
 use super::Checker;
 use super::value::Int;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{Launch, Level, MAX_THREADS, StmtKind};
+use crate::ir::{Launch, Level, Limits, MAX_THREADS, StmtKind, flatten};
 use crate::source::Span;
-use crate::sym::{Origin, Var};
+use crate::sym::{Origin, Sym, Var};
 use crate::syntax::ast::{self, Parallel, StmtKind as Form};
 
 /// The position inside a launch.
@@ -19,13 +19,11 @@ pub(super) struct Nest {
     threads: u32,
 }
 
+/// The threads that share a copy or a fill outside `parallel`.
+const HOST_STATEMENT_THREADS: u32 = 256;
+
 fn has_parallel(body: &[ast::Stmt]) -> bool {
-    body.iter().any(|stmt| match &stmt.kind {
-        Form::Parallel(_) => true,
-        Form::Block(body) | Form::Foreach { body, .. } | Form::InThreads { body, .. } => has_parallel(body),
-        Form::If { then, otherwise, .. } => has_parallel(then) || has_parallel(otherwise),
-        _ => false,
-    })
+    body.iter().any(|stmt| stmt.any(&mut |inner| matches!(inner.kind, Form::Parallel(_))))
 }
 
 impl Checker<'_> {
@@ -44,37 +42,121 @@ impl Checker<'_> {
             ));
         }
         match self.nest {
-            Some(_) if parallel.is_async => {
-                Err(Diagnostic::new(span, "only the outermost `parallel` is a launch, and can be `.async`"))
-            }
+            Some(_) if parallel.is_async || !parallel.attributes.is_empty() => Err(Diagnostic::new(
+                span,
+                "only the outermost `parallel` is a launch, and can be `.async` or have attributes",
+            )),
             Some(nest) => self.inner_level(parallel, level, &bounds, nest, span),
             // No launch waits, so `.async` asks for what happens anyway.
             None => {
-                self.launch(parallel, level, &bounds, span);
-                Ok(())
+                let limits = self.limits(parallel)?;
+                self.launch(span, |checker, nest| {
+                    if level != Level::Block {
+                        return checker
+                            .inner_level(parallel, level, &bounds, nest, span)
+                            .map(|()| Vec::new());
+                    }
+                    let vars = checker.run_level(parallel, &bounds, &|_| Origin::Block)?;
+                    Ok(vars.into_iter().zip(bounds.iter().map(|bound| bound.sym.clone())).collect())
+                });
+                let launch = self.launches.last_mut().expect("it has just been added");
+                launch.limits = limits;
+                match limits.most_threads.filter(|&most| most < launch.threads) {
+                    Some(most) => Err(Diagnostic::new(
+                        span,
+                        format!("`launch_bounds` allows {most} threads, but a block has {}", launch.threads),
+                    )),
+                    None => Ok(()),
+                }
             }
         }
     }
 
-    fn launch(&mut self, parallel: &Parallel, level: Level, bounds: &[Int], span: Span) {
-        let outer = std::mem::take(&mut self.requirements);
-        let nest = Nest { level: Level::Block, group: None, threads: 1 };
-        self.nest = Some(nest);
-        let mut vars: Vec<Var> = Vec::new();
-        let own = self.scoped(|checker| {
-            if level != Level::Block {
-                return checker.inner_level(parallel, level, bounds, nest, span);
+    fn limits(&mut self, parallel: &Parallel) -> Result<Limits> {
+        let mut limits = Limits::default();
+        for (name, args) in &parallel.attributes {
+            let fields = match name.text.as_str() {
+                "launch_bounds" => vec![&mut limits.most_threads, &mut limits.blocks_per_multiprocessor],
+                "maxnreg" => vec![&mut limits.registers],
+                other => {
+                    return Err(Diagnostic::unsupported(name.span, format_args!("the attribute `{other}`")));
+                }
+            };
+            self.check_argument_count(args, args.len().clamp(1, fields.len()), name.span)?;
+            for (field, arg) in fields
+                .into_iter()
+                .zip(args)
+                .filter(|(_, arg)| !matches!(&arg.kind, ast::ExprKind::Name(name) if name == "_"))
+            {
+                *field = Some(
+                    self.int(arg).and_then(|int| self.fixed(&int.sym, "an attribute's value", arg.span))?,
+                );
             }
-            vars = checker.bind_indices(&parallel.indices, bounds, |_| Origin::Block)?;
-            checker.stmts(&parallel.body)
+            if limits.registers.is_some()
+                && limits.most_threads.or(limits.blocks_per_multiprocessor).is_some()
+            {
+                return Err(Diagnostic::new(name.span, "CUDA takes `launch_bounds` or `maxnreg`, not both"));
+            }
+        }
+        Ok(limits)
+    }
+
+    /// Runs `check` inside the launch in hand, or else in a launch of its own with one block.
+    pub(super) fn on_device(
+        &mut self,
+        span: Span,
+        check: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        if self.nest.is_some() {
+            return check(self);
+        }
+        self.launch(span, |checker, nest| {
+            check(checker)?;
+            let is_shared = flatten(&checker.body)
+                .iter()
+                .any(|stmt| matches!(stmt.kind, StmtKind::Copy { .. } | StmtKind::Fill(..)));
+            checker.nest = Some(Nest { threads: if is_shared { HOST_STATEMENT_THREADS } else { 1 }, ..nest });
+            Ok(Vec::new())
         });
+        Ok(())
+    }
+
+    /// `check` gives the grid.
+    fn launch(&mut self, span: Span, check: impl FnOnce(&mut Self, Nest) -> Result<Vec<(Var, Sym)>>) {
+        let outer = std::mem::take(&mut self.requirements);
+        let (nest, mut grid) = (Nest { level: Level::Block, group: None, threads: 1 }, Vec::new());
+        self.nest = Some(nest);
+        let mut own = self.scoped(|checker| check(checker, nest).map(|own| grid = own));
+        self.resolve_landings(&mut own);
+        self.has_jumped = false;
         self.launches.push(Launch {
-            grid: vars.into_iter().zip(bounds.iter().map(|bound| bound.sym.clone())).collect(),
+            grid,
             threads: self.nest.take().map_or(1, |nest| nest.threads),
+            limits: Limits::default(),
             requirements: std::mem::replace(&mut self.requirements, outer),
-            body: self.body.iter().cloned().chain(own).collect(),
+            body: self.body.iter().cloned().chain(self.hoisted.drain(..)).chain(own).collect(),
             span,
         });
+    }
+
+    /// Checks the body of a level, and returns the variables of its indices.
+    fn run_level(
+        &mut self,
+        parallel: &Parallel,
+        bounds: &[Int],
+        origin: &dyn Fn(usize) -> Origin,
+    ) -> Result<Vec<Var>> {
+        let axes = self.bind_indices(&parallel.indices, bounds)?;
+        let vary = |(axis, (index, bound)): (usize, (&usize, &Int))| -> Var {
+            self.vary(*index, origin(axis), [&0.into(), &1.into(), &bound.sym])
+        };
+        let vars = axes.iter().zip(bounds).enumerate().map(vary).collect();
+        let outer = self.running.len();
+        self.running.extend(axes);
+        self.path.loop_depth = None;
+        self.stmts(&parallel.body)?;
+        self.running.truncate(outer);
+        Ok(vars)
     }
 
     fn inner_level(
@@ -123,10 +205,7 @@ impl Checker<'_> {
             }
         };
         let mut vars = Vec::new();
-        let body = self.scoped(|checker| {
-            vars = checker.bind_indices(&parallel.indices, bounds, origin)?;
-            checker.stmts(&parallel.body)
-        });
+        let body = self.scoped(|checker| checker.run_level(parallel, bounds, &origin).map(|own| vars = own));
         self.nest = Some(Nest { threads: outer.threads.max(threads), ..outer });
         self.emit(StmtKind::Parallel { level, vars, threads, body }, span);
         Ok(())

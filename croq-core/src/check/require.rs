@@ -64,8 +64,10 @@ impl Checker<'_> {
     /// Checks `requirement` on entry if the host can, and says whether it does.
     fn on_entry(&mut self, requirement: &Requirement) -> bool {
         let ranges = &mut self.tables.ranges;
-        let is_host =
-            !self.path.is_dead && ranges.is_host(&requirement.left) && ranges.is_host(&requirement.right);
+        let is_host = !self.path.is_dead
+            && !self.path.is_optional
+            && ranges.is_host(&requirement.left)
+            && ranges.is_host(&requirement.right);
         if is_host {
             requirement.test().assume(true, ranges);
             self.requirements.push(requirement.clone());
@@ -86,11 +88,34 @@ impl Checker<'_> {
         Ok(())
     }
 
+    /// Rules that safety depends on. The result is 1 where all hold, and 0 where a guard has failed.
+    pub(super) fn require_all(
+        &mut self,
+        rules: impl Iterator<Item = Requirement>,
+        span: Span,
+    ) -> Result<Sym> {
+        let mut all: Option<Expr> = None;
+        for rule in rules {
+            if !self.proves(&rule)? && !self.on_entry(&rule) {
+                all = all
+                    .into_iter()
+                    .chain([rule.test()])
+                    .reduce(|earlier, own| Expr::test(earlier, BinaryOp::And, own));
+                self.guard(rule.test(), rule);
+            }
+        }
+        Ok(all.map_or(1.into(), |all| {
+            self.opaque("exists", all.to(crate::types::Type::S32), [0.into(), 1.into()], span)
+        }))
+    }
+
     /// `divisor`, or a stand-in that is 1 where that is zero.
     pub(super) fn nonzero(&mut self, divisor: &Sym, span: Span) -> Result<Sym> {
         let message = format!("division by zero: {} is 0", self.quote(span));
         let requirement = Requirement::new(divisor, Relation::Different, 0, message, span);
-        if self.proves(&requirement)? || (!self.path.is_conditional && self.on_entry(&requirement)) {
+        if self.proves(&requirement)?
+            || (!self.path.is_conditional && !self.has_jumped && self.on_entry(&requirement))
+        {
             return Ok(divisor.clone());
         }
         if self.nest.is_none() {

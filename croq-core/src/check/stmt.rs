@@ -1,47 +1,66 @@
 //! Statements: assignment and control flow, and the dispatch to the rest.
 
 use super::Checker;
-use super::value::{Int, Value};
-use crate::diagnostic::{Diagnostic, Result, counted};
-use crate::ir::{BinaryOp, Branch, ExprKind, Level, Stmt, StmtKind, Sync, View};
+use super::value::Value;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::ir::{BinaryOp, Branch, Expr, ExprKind, Id, Level, Scalar, Stmt, StmtKind, Sync, View};
 use crate::source::Span;
-use crate::sym::{Origin, Sym, Var};
 use crate::syntax::ast::{self, ExprKind as Syntax, StmtKind as Form};
 
 impl Checker<'_> {
     /// Checks every statement, whatever errors the earlier ones have.
     pub(super) fn stmts(&mut self, body: &[ast::Stmt]) -> Result<()> {
-        for stmt in body {
-            let result = self.stmt(stmt);
+        for (at, stmt) in body.iter().enumerate() {
+            let result = self.stmt(stmt, &body[at + 1..]);
             self.report(result);
         }
         Ok(())
     }
 
-    fn stmt(&mut self, stmt: &ast::Stmt) -> Result<()> {
-        let span = stmt.span;
+    /// `later` is the rest of its block.
+    fn stmt(&mut self, stmt: &ast::Stmt, later: &[ast::Stmt]) -> Result<()> {
+        let (span, is_on_host) = (stmt.span, self.nest.is_none());
+        let ending = |ends_line: bool| -> &str { if ends_line { "\n" } else { "" } };
         match &stmt.kind {
             Form::Declare(declaration) => self.declaration(declaration),
-            Form::Assign { target, op, value } => self.assign(target, *op, value, span),
+            Form::Tuple { name, rank, value } => {
+                self.define(name, |checker| checker.declare_tuple(name, rank.as_ref(), value))
+            }
+            Form::Assign { target: target @ ast::Expr { kind: Syntax::Name(_), .. }, op, value } => {
+                self.assign(target, *op, value, span)
+            }
+            Form::Effect(ast::Expr { kind: Syntax::Step { target, op, .. }, .. }) => {
+                self.step(target, *op, None, span).map(drop)
+            }
             Form::Parallel(parallel) => self.parallel(parallel, span),
+            Form::Print { items, ends_line, is_at_compile_time: true } => {
+                self.print_now(items, ending(*ends_line))
+            }
+            Form::Assert { test, message } => self.assert(test, message, span),
             Form::Return(_) => Err(Diagnostic::new(
                 span,
                 "`return` must be the last statement of the function, outside `parallel`",
             )),
-            _ if self.nest.is_none() => {
-                Err(Diagnostic::unsupported(span, "outside `parallel`, anything but declarations")
-                    .help("move this inside a `parallel`; `parallel by 1` runs it once"))
+            // Launches run in order, so each has waited for those before it.
+            Form::SyncGlobal if is_on_host => Ok(()),
+            Form::SyncGlobal => {
+                Err(Diagnostic::new(span, "`sync.global` stands between launches, outside `parallel`"))
             }
+            _ if is_on_host => self.on_host(stmt),
+            Form::Assign { target, op, value } => self.assign(target, *op, value, span),
             Form::Block(body) => {
-                let body = self.scoped(|checker| checker.stmts(body));
-                self.emit(StmtKind::Block(body), span);
+                self.block(span, |checker| checker.stmts(body));
                 Ok(())
             }
-            Form::Step(ast::Expr { kind: Syntax::Step { target, op, .. }, .. }) => {
-                self.step(target, *op, None, span).map(drop)
+            Form::Effect(call) => {
+                let (before, _) = (self.body.len(), self.value(call)?);
+                let has_effect = self.body[before..].iter().any(|stmt| stmt.write().is_some());
+                has_effect.then_some(()).ok_or_else(|| Diagnostic::new(span, "the value of this is not used"))
             }
-            Form::Step(other) => self.value(other).map(drop),
-            Form::Foreach { indices, body } => self.foreach(indices, body, span),
+            Form::With { indices, body } => self.with(indices, body, span),
+            Form::Foreach(foreach) => self.foreach(foreach, span),
+            Form::While { test, body } => self.repeat_while(test, body, span),
+            Form::Jump(jump) => self.jump(*jump, span),
             Form::If { test, then, otherwise } => self.branch(test, Branch::If, [then, otherwise], span),
             Form::InThreads { test, is_async, body } => self.branch(
                 test,
@@ -49,16 +68,50 @@ impl Checker<'_> {
                 [body, &[]],
                 span,
             ),
-            Form::Events(events) => events.iter().try_for_each(|event| self.declare_event(event)),
+            Form::Events(arrivals, events) => {
+                events.iter().try_for_each(|event| self.declare_event(event, arrivals.as_ref()))
+            }
             Form::Wait(targets) => targets.iter().try_for_each(|target| self.wait(target)),
             Form::Trigger { events, after } => self.trigger(events, after),
-            Form::Copy(copy) => self.copy(copy, span),
+            Form::Copy(copy) => self.copy(copy, later, span),
+            Form::Placeholder(name) => self.declare_roaming(name, later).map(drop),
+            Form::Rotate(futures) => self.rotate(futures, span),
             Form::Mma(mma) => self.mma(mma, span),
+            Form::Print { items, ends_line, .. } => self.print(items, ending(*ends_line), span),
             Form::SyncShared => {
                 self.emit(StmtKind::Sync(Sync::Barrier(Level::Block)), span);
                 Ok(())
             }
         }
+    }
+
+    /// A statement outside `parallel` that has effects. It becomes a launch of its own.
+    fn on_host(&mut self, stmt: &ast::Stmt) -> Result<()> {
+        let problem = match &stmt.kind {
+            _ if stmt.any(&mut |inner| matches!(inner.kind, Form::Parallel(_))) => {
+                "a launch inside a loop, a branch or a block"
+            }
+            Form::Copy(copy) if copy.future.is_some() => "a future outside `parallel`",
+            Form::Events(..) | Form::Placeholder(_) | Form::Mma(_) | Form::Wait(_) | Form::Trigger { .. } => {
+                "this statement outside `parallel`"
+            }
+            _ => return self.on_device(stmt.span, |checker| checker.stmt(stmt, &[])),
+        };
+        Err(Diagnostic::unsupported(stmt.span, problem))
+    }
+
+    /// A scalar from outside `parallel` is copied into each launch, so a launch cannot change it.
+    pub(super) fn check_assignable(&self, id: Id<Scalar>, span: Span) -> Result<()> {
+        let is_from_host =
+            self.scopes[0].values().any(|value| matches!(value, Value::Mutable(own) if *own == id));
+        if is_from_host && self.nest.is_some() {
+            return Err(Diagnostic::new(
+                span,
+                format!("{} is declared outside `parallel`, and a launch cannot change it", self.quote(span)),
+            )
+            .help("declare it inside, or use a tensor"));
+        }
+        Ok(())
     }
 
     fn assign(
@@ -89,7 +142,10 @@ impl Checker<'_> {
             value = self.binary(op, [old.clone(), value], source.span, span)?;
         }
         match old.kind {
-            ExprKind::Scalar(id) => self.emit(StmtKind::Assign(id, value.to(old.ty)), span),
+            ExprKind::Scalar(id) => {
+                self.check_assignable(id, target.span)?;
+                self.emit(StmtKind::Assign(id, value.to(old.ty)), span);
+            }
             ExprKind::Load(element) => {
                 self.will_write(&element);
                 self.emit(StmtKind::Store(*element, value.to(old.ty)), span);
@@ -103,80 +159,23 @@ impl Checker<'_> {
         self.tables.buffers[view.buffer].is_written = true;
     }
 
+    pub(super) fn branch_condition(&mut self, test: &ast::Expr) -> Result<Expr> {
+        let value = self.condition(test)?;
+        // A barrier may be needed between its reads and the writes that they decide.
+        Ok(if value.loads().is_empty() { value } else { self.snapshot("condition", value, test.span) })
+    }
+
     fn branch(&mut self, test: &ast::Expr, kind: Branch, arms: [&[ast::Stmt]; 2], span: Span) -> Result<()> {
-        let mut test = self.condition(test)?;
-        if !test.loads().is_empty() {
-            // A barrier may be needed between these reads and the writes that they decide.
-            test = self.snapshot("condition", test, span);
-        }
+        let test = self.branch_condition(test)?;
         let [then, otherwise] = [(arms[0], true), (arms[1], false)].map(|(arm, truth)| {
             self.scoped(|checker| {
                 checker.enter_branch(&test, truth);
                 checker.stmts(arm)
             })
         });
-        self.emit(StmtKind::If { test, kind, then, otherwise }, span);
-        Ok(())
-    }
-
-    pub(super) fn bounds(&mut self, indices: &ast::Indices) -> Result<Vec<Int>> {
-        let bounds = self.ints(std::slice::from_ref(&indices.bounds))?;
-        if bounds.is_empty() || !(indices.parts.is_empty() || indices.parts.len() == bounds.len()) {
-            let (names, bounds) = (
-                counted(indices.parts.len().max(1), "index", "indices"),
-                counted(bounds.len(), "bound", "bounds"),
-            );
-            return Err(Diagnostic::new(indices.bounds.span, format!("this has {names} but {bounds}")));
-        }
-        Ok(bounds)
-    }
-
-    /// Declares a variable for each bound, and binds the names of `indices` to them.
-    pub(super) fn bind_indices(
-        &mut self,
-        indices: &ast::Indices,
-        bounds: &[Int],
-        origin: impl Fn(usize) -> Origin,
-    ) -> Result<Vec<Var>> {
-        let (mut vars, mut ints) = (Vec::new(), Vec::new());
-        for (axis, bound) in bounds.iter().enumerate() {
-            let name = match (indices.parts.get(axis), &indices.whole) {
-                (Some(part), _) => part.text.clone(),
-                (None, Some(whole)) if bounds.len() == 1 => whole.text.clone(),
-                (None, whole) => format!("{}{axis}", whole.as_ref().map_or("index", |whole| &whole.text)),
-            };
-            let var = self.tables.ranges.counter(&name, origin(axis), &bound.sym);
-            self.tables.ranges.assume(&(&bound.sym - 1));
-            vars.push(var);
-            let sym = if bound.sym.is(1) { Sym::default() } else { var.into() };
-            ints.push(Int { sym, bound: Some(bound.clone().into()), cdiv: None });
-        }
-        for (part, int) in indices.parts.iter().zip(&ints) {
-            self.bind(part, Value::Int(int.clone()))?;
-        }
-        if let Some(whole) = &indices.whole {
-            let is_single = ints.len() == 1 && indices.parts.is_empty();
-            self.bind(whole, if is_single { Value::Int(ints.remove(0)) } else { Value::Tuple(ints) })?;
-        }
-        Ok(vars)
-    }
-
-    fn foreach(&mut self, indices: &ast::Indices, body: &[ast::Stmt], span: Span) -> Result<()> {
-        let bounds = self.bounds(indices)?;
-        let mut vars = Vec::new();
-        let body = self.scoped(|checker| {
-            for bound in &bounds {
-                let ranges = &checker.tables.ranges;
-                checker.path.is_conditional |= !ranges.proves_less(&0.into(), &bound.sym);
-                checker.path.is_dead |= ranges.proves_at_most(&bound.sym, &0.into());
-            }
-            vars = checker.bind_indices(indices, &bounds, |_| Origin::Loop)?;
-            checker.stmts(body)
-        });
-        let nest = |body: Vec<Stmt>, (var, bound): (Var, Int)| -> Vec<Stmt> {
-            vec![Stmt::new(StmtKind::Loop { var, bound: bound.sym, body }, span)]
-        };
-        self.body.extend(vars.into_iter().zip(bounds).rev().fold(body, nest));
+        let branch = Stmt::new(StmtKind::If { test, kind, then, otherwise }, span);
+        branch.aftermath().into_iter().for_each(|(test, truth)| self.enter_branch(test, truth));
+        self.body.push(branch);
         Ok(())
     }
 }

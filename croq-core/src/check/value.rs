@@ -21,8 +21,11 @@ pub(super) enum Value {
     Mutable(Id<Scalar>),
     Tuple(Vec<Int>),
     View(View),
-    /// `tiles` before its `[s]`.
-    Array(Id<Buffer>),
+    /// Indices of a level or a loop. Looking a name up gives their present values.
+    Indices(Vec<usize>),
+    /// `tiles` before its `[s]`: the lengths still to be indexed, and the slot so far.
+    Array(Id<Buffer>, Vec<u32>, Sym),
+    Roaming(super::futures::Roaming),
     /// With the event that stands for it, if it is asynchronous.
     Future(View, Option<Id<Event>>),
     Ring(Id<Event>),
@@ -63,10 +66,10 @@ impl Value {
             Value::Scalar(expr) => return format!("of type `{}`", expr.ty),
             Value::Int(_) => "an integer",
             Value::Mutable(_) => "a mutable scalar",
-            Value::Tuple(_) => "a tuple",
+            Value::Tuple(_) | Value::Indices(_) => "a tuple",
             Value::View(_) => "a tensor",
-            Value::Array(_) => "an array of buffers",
-            Value::Future(..) => "a future",
+            Value::Array(..) => "an array of buffers",
+            Value::Future(..) | Value::Roaming(_) => "a future",
             Value::Ring(_) => "a ring of events",
             Value::Event(_) => "an event",
             Value::Accumulator(_) => "an accumulator",
@@ -83,7 +86,7 @@ impl Checker<'_> {
             format!("expected {wanted}, but {} is {}", self.quote(span), found.describe()),
         );
         match found {
-            Value::Array(_) | Value::Ring(_) => error.help("pick one of them with `[slot]`"),
+            Value::Array(..) | Value::Ring(_) => error.help("pick one of them with `[slot]`"),
             Value::View(_) if wanted == "a number" => error.help("read an element with `.at(..)`"),
             _ => error,
         }
@@ -92,6 +95,7 @@ impl Checker<'_> {
     pub(super) fn to_scalar(&self, value: Value, span: Span) -> Result<Expr> {
         match value {
             Value::Int(int) => Ok(int.sym.into()),
+            Value::Tuple(ints) if ints.len() == 1 => Ok(ints[0].sym.clone().into()),
             Value::Scalar(expr) => Ok(expr),
             Value::Mutable(id) => Ok(self.read(id)),
             other => Err(self.mismatch("a number", &other, span)),
@@ -109,8 +113,10 @@ impl Checker<'_> {
 
     /// An integer as a symbol. One that comes from data is evaluated here, into a new variable.
     pub(super) fn int_of(&mut self, value: Value, span: Span) -> Result<Int> {
-        if let Value::Int(int) = value {
-            return Ok(int);
+        match value {
+            Value::Int(int) => return Ok(int),
+            Value::Tuple(mut ints) if ints.len() == 1 => return Ok(ints.remove(0)),
+            _ => {}
         }
         let expr = self.to_scalar(value, span)?;
         if expr.ty.is_float() {
@@ -132,14 +138,10 @@ impl Checker<'_> {
             _ => "index".to_string(),
         };
         let (low, high) = limits(&expr);
-        let ty = expr.ty;
-        let value = match expr.kind {
-            _ if high > INDEX_LIMIT => {
-                Expr { kind: ExprKind::Call("clamp_index", vec![expr]), ty: Type::S64 }
-            }
-            ExprKind::Scalar(_) | ExprKind::Load(_) | ExprKind::Convert(_) => expr,
-            // An `s32` operation on 64-bit indices is 64 bits wide, and the limits assume it is not.
-            _ => Expr { kind: ExprKind::Convert(expr.into()), ty },
+        let value = if high > INDEX_LIMIT {
+            Expr { kind: ExprKind::Call("clamp_index".to_string(), vec![expr]), ty: Type::S64 }
+        } else {
+            expr
         };
         Ok(self
             .opaque(&name, value, [low.max(-INDEX_LIMIT).into(), high.min(INDEX_LIMIT).into()], span)

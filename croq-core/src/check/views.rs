@@ -20,8 +20,9 @@ fn method_call<'e>(expr: &'e ast::Expr, method: &str) -> Option<(&'e ast::Expr, 
 }
 
 impl Checker<'_> {
-    pub(super) fn to_view(&self, value: Value, span: Span) -> Result<View> {
+    pub(super) fn to_view(&mut self, value: Value, span: Span) -> Result<View> {
         match value {
+            Value::Roaming(future) => self.data_of(future, span),
             Value::Future(_, Some(event)) if self.uses.is_pending(event) => {
                 Err(Diagnostic::new(span, format!("{} may still be in flight here", self.quote(span)))
                     .help("`wait` for it first"))
@@ -48,7 +49,26 @@ impl Checker<'_> {
         args: &[ast::Expr],
         span: Span,
     ) -> Result<Value> {
+        let chunked = method_call(receiver, "chunk");
         let view = match method.text.as_str() {
+            "at" if chunked.is_some() => {
+                let (parent, counts) = chunked.expect("just checked");
+                let parent = self.view(parent)?;
+                let (counts, indices) = (self.ints(counts)?, self.per_axis(&parent, args, span)?);
+                self.check_rank(&parent, counts.len(), receiver.span)?;
+                let bounded = |(sym, count): (Sym, Int)| -> Option<(Int, Span)> {
+                    Some((Int { sym, bound: Some(count.into()), cdiv: None }, receiver.span))
+                };
+                self.chunk(&parent, indices.into_iter().zip(counts).map(bounded).collect(), span)?
+            }
+            "span_as" => {
+                let (parent, shape) = (self.view(receiver)?, self.syms(args)?);
+                if shape.is_empty() {
+                    return Err(Diagnostic::new(span, "a shape needs at least one extent"));
+                }
+                self.reshape(&parent, &shape, span)?
+            }
+            "sqz" => self.check_argument_count(args, 0, span).and_then(|()| self.view(receiver))?.squeeze(),
             "at" => {
                 let (tiling, steps) = method_call(receiver, "step")
                     .map_or((receiver, None), |(tiling, steps)| (tiling, Some(steps)));
@@ -70,18 +90,19 @@ impl Checker<'_> {
                 let (parent, extents) = method_call(receiver, "view")
                     .ok_or_else(|| Diagnostic::new(method.span, "`.from(..)` must follow `.view(..)`"))?;
                 let parent = self.view(parent)?;
-                let (extents, offsets) =
-                    (self.extents(&parent, extents, receiver.span)?, self.per_axis(&parent, args, span)?);
-                self.window(&parent, &offsets, &extents, span)?
+                let offsets = self.per_axis(&parent, args, span)?;
+                self.window_at(&parent, extents, &offsets, span)?
             }
             "subspan" | "view" => {
                 let parent = self.view(receiver)?;
-                let extents = self.extents(&parent, args, span)?;
-                self.window(&parent, &vec![Sym::default(); extents.len()], &extents, span)?
+                self.window_at(&parent, args, &vec![Sym::default(); parent.axes.len()], span)?
             }
             "chunkat" => {
-                let parent = self.view(receiver)?;
-                self.chunk(&parent, args, span)?
+                let (parent, indices) = (self.view(receiver)?, self.ints_or_whole(args)?);
+                self.chunk(&parent, indices, span)?
+            }
+            "chunk" => {
+                return Err(Diagnostic::new(method.span, "`.chunk(..)` must be followed by `.at(..)`"));
             }
             "step" => {
                 return Err(Diagnostic::new(
@@ -92,6 +113,17 @@ impl Checker<'_> {
             other => return Err(Diagnostic::unsupported(method.span, format_args!("`.{other}(..)`"))),
         };
         Ok(Value::View(view))
+    }
+
+    /// `args` are extents, with or without strides.
+    fn window_at(&mut self, parent: &View, args: &[ast::Expr], offsets: &[Sym], span: Span) -> Result<View> {
+        if let [ast::Expr { kind: Syntax::Strided(extents, strides), .. }] = args {
+            let (extents, strides) =
+                (self.extents(parent, extents, span)?, self.per_axis(parent, strides, span)?);
+            return self.strided(parent, [&extents, &strides, offsets], span);
+        }
+        let extents = self.extents(parent, args, span)?;
+        self.window(parent, offsets, &extents, span)
     }
 
     fn window(&self, parent: &View, offsets: &[Sym], extents: &[Sym], span: Span) -> Result<View> {
@@ -110,13 +142,19 @@ impl Checker<'_> {
         Err(Diagnostic::new(span, format!("{}, so this takes {wanted}, not {given}", self.with_shape(view))))
     }
 
-    fn per_axis(&mut self, view: &View, args: &[ast::Expr], span: Span) -> Result<Vec<Sym>> {
+    pub(super) fn per_axis(&mut self, view: &View, args: &[ast::Expr], span: Span) -> Result<Vec<Sym>> {
         let values = self.syms(args)?;
         self.check_rank(view, values.len(), span).map(|()| values)
     }
 
-    fn extents(&mut self, parent: &View, args: &[ast::Expr], span: Span) -> Result<Vec<Sym>> {
-        let extents = self.per_axis(parent, args, span)?;
+    pub(super) fn extents(&mut self, parent: &View, args: &[ast::Expr], span: Span) -> Result<Vec<Sym>> {
+        let given = self.ints_or_whole(args)?;
+        self.check_rank(parent, given.len(), span)?;
+        let extents: Vec<Sym> = given
+            .into_iter()
+            .zip(parent.shape())
+            .map(|(given, whole)| given.map_or(whole, |(int, _)| int.sym))
+            .collect();
         extents.iter().try_for_each(|extent| self.require_extent(extent, span))?;
         Ok(extents)
     }
@@ -139,7 +177,7 @@ impl Checker<'_> {
             other => self.to_view(other, receiver.span)?,
         };
         if self.nest.is_none() {
-            return Err(Diagnostic::unsupported(span, "access to an element outside `parallel`"));
+            return Err(Diagnostic::unsupported(span, "reading an element into a scalar outside `parallel`"));
         }
         let indices = self.per_axis(&parent, args, span)?;
         let ranges = &self.tables.ranges;
@@ -161,7 +199,8 @@ impl Checker<'_> {
         }))
     }
 
-    fn chunk(&mut self, parent: &View, args: &[ast::Expr], span: Span) -> Result<View> {
+    /// With `None` for each `_`.
+    fn ints_or_whole(&mut self, args: &[ast::Expr]) -> Result<Vec<Option<(Int, Span)>>> {
         let mut indices: Vec<Option<(Int, Span)>> = Vec::new();
         for arg in args {
             match &arg.kind {
@@ -171,6 +210,10 @@ impl Checker<'_> {
                 ),
             }
         }
+        Ok(indices)
+    }
+
+    fn chunk(&mut self, parent: &View, indices: Vec<Option<(Int, Span)>>, span: Span) -> Result<View> {
         self.check_rank(parent, indices.len(), span)?;
         let (mut offsets, mut extents) = (Vec::new(), parent.shape());
         for (index, extent) in indices.into_iter().zip(&mut extents) {

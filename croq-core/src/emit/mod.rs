@@ -3,6 +3,7 @@
 mod instructions;
 
 use crate::code::{Code, Kernel, Line, Section, Unit};
+use crate::ir::Limits;
 
 /// Lines longer than this are broken where that is easy.
 const WIDTH: usize = 110;
@@ -16,6 +17,8 @@ pub const KERNELS_MARKER: &str = "// Kernels\n";
 fn section(section: Section) -> &'static str {
     match section {
         Section::NarrowFloats => include_str!("prelude/narrow_floats.cuh"),
+        Section::Maths => include_str!("prelude/maths.cuh"),
+        Section::Atomics => include_str!("prelude/atomics.cuh"),
         Section::Guards => include_str!("prelude/guards.cuh"),
         Section::Copies => include_str!("prelude/copies.cuh"),
         Section::Events => include_str!("prelude/events.cuh"),
@@ -36,7 +39,13 @@ pub(crate) fn emit(unit: &Unit) -> String {
 
 fn kernel(kernel: &Kernel) -> String {
     let params: Vec<String> = kernel.params.iter().map(|(ty, name)| format!("{ty} {name}")).collect();
-    let mut out = format!("extern \"C\" __global__ void __launch_bounds__({})\n", kernel.threads);
+    let Limits { most_threads, blocks_per_multiprocessor: blocks, registers } = kernel.limits;
+    let blocks = blocks.map(|blocks| format!(", {blocks}")).unwrap_or_default();
+    let limit = match registers {
+        Some(registers) => format!("__maxnreg__({registers})"),
+        None => format!("__launch_bounds__({}{blocks})", most_threads.unwrap_or(kernel.threads)),
+    };
+    let mut out = format!("extern \"C\" __global__ void {limit}\n");
     out += &wrapped("", &kernel.name, &params, " {");
     lines(&kernel.body, "  ", &mut out);
     out + "}\n"
@@ -74,11 +83,17 @@ fn lines(body: &[Line], indent: &str, out: &mut String) {
                     block("} else ".to_string(), otherwise, out);
                 }
             }
-            Line::For { name, bound, is_unrolled, body } => {
-                if *is_unrolled {
-                    *out += &format!("{indent}#pragma unroll\n");
+            Line::For { counter, unroll, body } => {
+                if let Some(factor) = unroll {
+                    *out += &format!(
+                        "{indent}#pragma unroll{}\n",
+                        factor.map(|factor| format!(" {factor}")).unwrap_or_default()
+                    );
                 }
-                block(format!("for (index_t {name} = 0; {name} < {}; ++{name}) ", code(bound, 8)), body, out);
+                let header = counter.as_ref().map(|(name, bound)| {
+                    format!("index_t {name} = 0; {name} < {}; ++{name}", code(bound, 8))
+                });
+                block(format!("for ({}) ", header.as_deref().unwrap_or(";;")), body, out);
             }
             Line::Block(body) => block(String::new(), body, out),
         }

@@ -25,7 +25,7 @@ pub(crate) enum ExprKind {
     Select(Box<[Expr; 3]>),
     Convert(Box<Expr>),
     /// A function of the prelude.
-    Call(&'static str, Vec<Expr>),
+    Call(String, Vec<Expr>),
 }
 
 impl From<Sym> for Expr {
@@ -70,6 +70,16 @@ impl Expr {
             _ => ExprKind::Convert(self.into()),
         };
         Expr { kind, ty }
+    }
+
+    /// As data: an index is cut to the 32 bits of its type.
+    pub fn narrowed(self) -> Expr {
+        let fits = |value: i128| -> bool { i32::try_from(value).is_ok() };
+        if self.as_index().is_some() && !self.integer().is_some_and(fits) {
+            Expr { kind: ExprKind::Convert(self.into()), ty: Type::S32 }
+        } else {
+            self
+        }
     }
 
     pub fn as_index(&self) -> Option<&Sym> {

@@ -14,7 +14,7 @@ pub(crate) use view::{Axis, View};
 use crate::plan::Relation;
 use crate::source::Span;
 use crate::sym::{Ranges, Sym, Var};
-pub(crate) use crate::syntax::ast::{BinaryOp, Level, Space, UnaryOp};
+pub(crate) use crate::syntax::ast::{BinaryOp, Jump, Level, Space, UnaryOp};
 use crate::types::Type;
 
 pub(crate) struct Function {
@@ -59,9 +59,18 @@ pub(crate) struct Launch {
     /// Block indices with their bounds, the fastest first.
     pub grid: Vec<(Var, Sym)>,
     pub threads: u32,
+    /// What the attributes before it add to the kernel's declaration.
+    pub limits: Limits,
     pub requirements: Vec<Requirement>,
     pub body: Vec<Stmt>,
     pub span: Span,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Limits {
+    pub most_threads: Option<u32>,
+    pub blocks_per_multiprocessor: Option<u32>,
+    pub registers: Option<u32>,
 }
 
 pub(crate) struct Scalar {
@@ -89,9 +98,11 @@ pub(crate) struct Event {
     pub name: String,
     pub slots: u32,
     pub is_ready: bool,
-    /// For the event behind a TMA future: each instance of this level has its own.
+    /// For the event behind a future: each instance of this level has its own.
     pub owner: Option<Level>,
-    /// The arrivals that complete a phase, for each slot or each owner.
+    /// It stands for copies that threads make, rather than TMA.
+    pub is_by_threads: bool,
+    /// The arrivals that complete a phase, for each slot of each owner.
     pub arrivals: Vec<u32>,
     pub span: Span,
 }
@@ -181,11 +192,22 @@ pub(crate) enum StmtKind {
         then: Vec<Stmt>,
         otherwise: Vec<Stmt>,
     },
+    /// With no bound, only a jump ends it. `unroll` is a hint, with its factor.
     Loop {
         var: Var,
-        bound: Sym,
+        bound: Option<Sym>,
+        unroll: Option<Option<u32>>,
         body: Vec<Stmt>,
     },
+    Jump(Jump),
+    /// Declares `old` as what `function` returns from the element's address and the operands.
+    Atomic {
+        old: Id<Scalar>,
+        element: View,
+        call: Expr,
+    },
+    /// A `printf` format, and a call that holds the values.
+    Print(String, Expr),
     /// A level inside a block, which occupies its first `threads` threads.
     Parallel {
         level: Level,
@@ -194,9 +216,12 @@ pub(crate) enum StmtKind {
         body: Vec<Stmt>,
     },
     /// Covers the destination; where the source has no element, it writes zero.
+    /// With an event, it may run on until that event's current phase completes.
     Copy {
         source: View,
         destination: View,
+        padding: Option<Padding>,
+        event: Option<EventRef>,
     },
     /// Starts a load whose bytes count towards the current phase of an event.
     TmaLoad {
@@ -212,6 +237,8 @@ pub(crate) enum StmtKind {
     /// With the view that has been written by then, if the event stands for a future.
     Wait(EventRef, Option<View>),
     Trigger(EventRef),
+    /// A wait for a slot of a family of futures. The checker resolves it before it is done.
+    Landing(usize, Sym),
     DeclareAccumulator(Id<Accumulator>),
     MmaFill(Id<Accumulator>, Expr),
     MmaLoad(Id<Fragment>, View),
@@ -234,6 +261,13 @@ pub(crate) enum StmtKind {
     Barrier(Barrier),
     /// Waits for this thread's part of the copies from global to shared memory before it.
     CopyWait,
+}
+
+/// What a copy writes outside a range of indices on each axis.
+#[derive(Clone, Debug)]
+pub(crate) struct Padding {
+    pub inside: Vec<[Sym; 2]>,
+    pub value: Expr,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -314,6 +348,9 @@ impl Stmt {
             | Fill(_, expr)
             | MmaFill(_, expr) => Some(expr),
             Check { test, .. } | If { test, .. } => Some(test),
+            Atomic { call: expr, .. }
+            | Print(_, expr)
+            | Copy { padding: Some(Padding { value: expr, .. }), .. } => Some(expr),
             _ => None,
         }
     }
@@ -322,7 +359,10 @@ impl Stmt {
     pub fn reads(&self) -> Vec<&View> {
         use StmtKind::*;
         match &self.kind {
-            Copy { source, .. } | TmaLoad { source, .. } | TmaStore { source, .. } | MmaLoad(_, source) => {
+            Copy { source, padding, .. } => {
+                padding.iter().flat_map(|padding| padding.value.loads()).chain([source]).collect()
+            }
+            TmaLoad { source, .. } | TmaStore { source, .. } | MmaLoad(_, source) => {
                 vec![source]
             }
             Wgmma { operands, .. } => operands.iter().collect(),
@@ -337,9 +377,18 @@ impl Stmt {
             Copy { destination, .. } | TmaLoad { destination, .. } | TmaStore { destination, .. } => {
                 Some(destination)
             }
-            Store(view, _) | MmaStore(_, view) => Some(view),
+            Store(view, _) | MmaStore(_, view) | Atomic { element: view, .. } => Some(view),
             _ => None,
         }
+    }
+
+    /// What holds for the statements after it, as a condition and its truth: `if (c) break;` gives
+    /// `c` as false.
+    pub fn aftermath(&self) -> Option<(&Expr, bool)> {
+        let StmtKind::If { test, then, otherwise, .. } = &self.kind else { return None };
+        let leaves =
+            |arm: &[Stmt]| -> bool { arm.last().is_some_and(|last| matches!(last.kind, StmtKind::Jump(_))) };
+        (leaves(then) || leaves(otherwise)).then(|| (test, !leaves(then)))
     }
 
     pub fn written_buffer(&self) -> Option<Id<Buffer>> {
@@ -357,6 +406,7 @@ impl Stmt {
 
     pub fn event(&self) -> Option<&EventRef> {
         match &self.kind {
+            StmtKind::Copy { event, .. } => event.as_ref(),
             StmtKind::TmaLoad { event, .. } | StmtKind::Wait(event, _) | StmtKind::Trigger(event) => {
                 Some(event)
             }

@@ -4,13 +4,17 @@ use super::{Buffer, Id};
 use crate::source::Span;
 use crate::sym::{Ranges, Sym};
 
-/// A box inside a buffer. Its element `i` lies at `Σ (start + i) * stride`.
+/// A box inside a buffer. Its element `i` lies at `base + Σ (start + i) * stride`.
 #[derive(Clone, Debug)]
 pub(crate) struct View {
     pub buffer: Id<Buffer>,
     /// Which buffer of an array such as `tiles[4]`; always in range.
     pub slot: Sym,
+    /// Where coordinates count from. It is 0 unless the view has been reshaped.
+    pub base: Sym,
     pub axes: Vec<Axis>,
+    /// Axes of extent 1 that have been squeezed out. They still have a start and edges.
+    pub squeezed: Vec<Axis>,
     /// Where the statement in hand names it.
     pub span: Span,
 }
@@ -21,8 +25,8 @@ pub(crate) struct Axis {
     pub start: Sym,
     pub extent: Sym,
     pub stride: Sym,
-    /// A coordinate exists only if it is inside all of these half-open ranges. The first is the
-    /// buffer's own; the others are those of enclosing views that this one may stick out of.
+    /// A coordinate exists only if it is inside all of these half-open ranges. The first is that
+    /// of the buffer or the reshape; the others are those of enclosing views that this one may stick out of.
     pub edges: Vec<[Sym; 2]>,
 }
 
@@ -33,7 +37,42 @@ impl View {
             let stride = Sym::product(&shape[index + 1..]);
             Axis { start: 0.into(), extent: extent.clone(), stride, edges: vec![[0.into(), extent.clone()]] }
         };
-        View { buffer, slot, axes: shape.iter().enumerate().map(axis).collect(), span }
+        View {
+            buffer,
+            slot,
+            base: 0.into(),
+            axes: shape.iter().enumerate().map(axis).collect(),
+            squeezed: Vec::new(),
+            span,
+        }
+    }
+
+    pub fn all_axes(&self) -> impl Iterator<Item = &Axis> {
+        self.axes.iter().chain(&self.squeezed)
+    }
+
+    /// Without its axes of extent 1, though one axis always stays.
+    pub fn squeeze(mut self) -> View {
+        let (mut units, mut kept): (Vec<Axis>, Vec<Axis>) =
+            self.axes.into_iter().partition(|axis| axis.extent.is(1));
+        if kept.is_empty() {
+            kept.extend(units.pop());
+        }
+        self.squeezed.extend(units.into_iter().rev());
+        View { axes: kept, ..self }
+    }
+
+    /// The elements from its first through its last.
+    pub fn reach(&self) -> Sym {
+        self.axes.iter().fold(1.into(), |reach: Sym, axis| reach + (&axis.extent - 1) * &axis.stride)
+    }
+
+    /// Whether each row has its elements side by side, from a multiple of `alignment`.
+    pub fn has_aligned_rows(&self, alignment: u32, ranges: &Ranges) -> bool {
+        let Some((last, rows)) = self.axes.split_last() else { return false };
+        last.stride.is(1)
+            && ranges.proves_multiple(&self.offset(), alignment)
+            && rows.iter().all(|axis| ranges.proves_multiple(&axis.stride, alignment))
     }
 
     pub fn shape(&self) -> Vec<Sym> {
@@ -64,12 +103,26 @@ impl View {
 
     /// Where its first element lies in its slot, counted in elements.
     pub fn offset(&self) -> Sym {
-        self.axes.iter().fold(Sym::default(), |sum, axis| sum + &axis.start * &axis.stride).rejoined()
+        self.all_axes().fold(self.base.clone(), |sum, axis| sum + &axis.start * &axis.stride).rejoined()
+    }
+
+    /// Whether the two are proved to share some elements, though not each with itself.
+    pub fn overlaps(&self, other: &View, ranges: &Ranges) -> bool {
+        let meets = |own: &Axis| -> bool {
+            let starts_within =
+                |a: &Axis, b: &Axis| -> bool { ranges.proves_less(&a.start, &(&b.start + &b.extent)) };
+            other
+                .all_axes()
+                .any(|axis| axis.stride == own.stride && starts_within(own, axis) && starts_within(axis, own))
+        };
+        (self.buffer, &self.slot, &self.base) == (other.buffer, &other.slot, &other.base)
+            && self.all_axes().all(meets)
+            && !self.axes.iter().zip(&other.axes).all(|(a, b)| (&a.start, &a.stride) == (&b.start, &b.stride))
     }
 
     /// Whether all of it is proved to exist.
     pub fn is_inside(&self, ranges: &Ranges) -> bool {
-        self.axes.iter().all(|axis| axis.risks(ranges).is_empty())
+        self.all_axes().all(|axis| axis.risks(ranges).is_empty())
     }
 
     /// Every value that decides which elements it covers.
@@ -77,7 +130,7 @@ impl View {
         fn of_axis(axis: &Axis) -> impl Iterator<Item = &Sym> {
             [&axis.start, &axis.extent, &axis.stride].into_iter().chain(axis.edges.iter().flatten())
         }
-        self.axes.iter().flat_map(of_axis).chain([&self.slot])
+        self.all_axes().flat_map(of_axis).chain([&self.slot, &self.base])
     }
 }
 

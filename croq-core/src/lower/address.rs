@@ -81,7 +81,7 @@ impl Lowerer<'_> {
     /// The test, unless none is needed, that `element` exists. Failing it records a fault.
     pub(super) fn guard(&mut self, element: &View) -> Option<Code> {
         let mut tests = Vec::new();
-        for (number, axis) in element.axes.iter().enumerate() {
+        for (number, axis) in element.all_axes().enumerate() {
             // The innermost view first: that is the one whose extent the source shows.
             for risk in axis.risks(&self.tables.ranges).into_iter().rev() {
                 let [low, high] = risk.edge;
@@ -98,7 +98,7 @@ impl Lowerer<'_> {
     }
 
     /// The test, unless none is needed, that the first element along each of `axes` exists.
-    pub(super) fn exists(&mut self, axes: &[Axis]) -> Option<Code> {
+    pub(super) fn exists<'v>(&mut self, axes: impl Iterator<Item = &'v Axis>) -> Option<Code> {
         let mut tests = Vec::new();
         for axis in axes {
             for risk in axis.risks(&self.tables.ranges) {
@@ -117,7 +117,7 @@ impl Lowerer<'_> {
     /// The element, or zero where it does not exist.
     pub(super) fn element_or_zero(&mut self, element: &View) -> Code {
         let (test, zero) =
-            (self.exists(&element.axes), self.zero(self.tables.buffers[element.buffer].element));
+            (self.exists(element.all_axes()), self.zero(self.tables.buffers[element.buffer].element));
         self.element(element).provided(test, zero)
     }
 
@@ -126,7 +126,8 @@ impl Lowerer<'_> {
     pub(super) fn has_runs(&self, view: &View, length: u32) -> bool {
         let (ranges, last) = (&self.tables.ranges, &view.axes[view.axes.len() - 1]);
         self.space(view) != Space::Local
-            && (self.swizzle(view) == 0 || ranges.proves_multiple(&last.start, length))
+            && last.stride.is(1)
+            && (self.swizzle(view) == 0 || view.has_aligned_rows(length, ranges))
             && last.risks(ranges).iter().all(|risk| !risk.may_start_before)
     }
 
@@ -147,7 +148,7 @@ impl Lowerer<'_> {
             .filter(|risk| risk.may_end_after)
             .map(|risk| &risk.edge[1] - &last.start);
         let room = rooms.reduce(|a, b| ranges.min(&a, &b)).unwrap_or_else(|| last.extent.clone());
-        let row_exists = self.exists(rows);
+        let row_exists = self.exists(rows.iter().chain(&run.squeezed));
         self.index(&room).provided(row_exists, Code::literal(0))
     }
 }

@@ -3,7 +3,7 @@
 use super::Lowerer;
 use crate::code::{Code, Line, Section};
 use crate::diagnostic::Result;
-use crate::ir::{BinaryOp, Buffer, Crew, Expr, Id, Level, Space, View};
+use crate::ir::{BinaryOp, Buffer, Crew, Expr, Id, Level, Padding, Space, View};
 use crate::sym::{Origin, Sym};
 
 /// The widest access of one thread.
@@ -19,12 +19,13 @@ impl Lowerer<'_> {
         lower: impl FnOnce(&mut Self, Vec<Sym>) -> Result<()>,
     ) -> Result<()> {
         let team = crew.workers.groups(crew.team).next().unwrap_or_default();
-        let (size, total) = (Sym::from(team.count()), Sym::product(grid));
+        // A guard reports a negative extent, but two of them must not multiply into work.
+        let clamped: Vec<Sym> = grid.iter().map(|extent| self.tables.ranges.max(extent, &0.into())).collect();
+        let (size, total) = (Sym::from(team.count()), Sym::product(&clamped));
         let position = self.position(crew.team) - team.first() % crew.team.threads();
         let steps = self.tables.ranges.cdiv(&total, &size);
         let step = self.tables.ranges.counter("step", Origin::Loop, &steps);
-        let is_unrolled = steps.constant().is_some_and(|steps| steps <= MAX_UNROLLED_STEPS);
-        self.count(step, &steps, is_unrolled, |this| {
+        let each_step = |this: &mut Self| -> Result<()> {
             let is_alone = crew.team == Level::Thread || size.is(1);
             let rank = if is_alone { Sym::default() } else { this.define_rank(&position, &size) };
             let mut item = if steps.is(1) { rank } else { &size * step + rank };
@@ -33,7 +34,7 @@ impl Lowerer<'_> {
             this.when(test, |this| {
                 this.tables.ranges.assume(&(&total - &item - 1));
                 let mut point = vec![Sym::default(); grid.len()];
-                for (axis, extent) in grid.iter().enumerate().rev() {
+                for (axis, extent) in clamped.iter().enumerate().rev() {
                     let (outer, own) = if axis == 0 {
                         (Sym::default(), item)
                     } else {
@@ -44,7 +45,9 @@ impl Lowerer<'_> {
                 }
                 lower(this, point)
             })
-        })
+        };
+        let unroll = steps.constant().is_some_and(|steps| steps <= MAX_UNROLLED_STEPS).then_some(None);
+        if steps.is(1) { each_step(self) } else { self.count(step, Some(&steps), unroll, each_step) }
     }
 
     fn define_rank(&mut self, position: &Sym, size: &Sym) -> Sym {
@@ -54,14 +57,21 @@ impl Lowerer<'_> {
         self.define_counter("rank", position, size)
     }
 
-    pub(super) fn copy(&mut self, source: &View, destination: &View, crew: &Crew) -> Result<()> {
+    pub(super) fn copy(
+        &mut self,
+        source: &View,
+        destination: &View,
+        padding: Option<&Padding>,
+        crew: &Crew,
+    ) -> Result<()> {
         let mut grid = destination.shape();
         if grid.iter().any(|extent| extent.is(0)) {
             return Ok(());
         }
         let last = grid.len() - 1;
         let suits = |length: &u32| -> bool {
-            grid[last].constant().is_none_or(|row| row % i128::from(*length) == 0)
+            padding.is_none()
+                && grid[last].constant().is_none_or(|row| row % i128::from(*length) == 0)
                 && self.has_runs(source, *length)
                 && self.has_runs(destination, *length)
         };
@@ -77,7 +87,17 @@ impl Lowerer<'_> {
             point[last] = &point[last] * length;
             let (from, to) = (this.run(source, &point, length), this.run(destination, &point, length));
             if length == 1 {
-                let value = this.element_or_zero(&from);
+                let mut value = this.element_or_zero(&from);
+                if let Some(padding) = padding {
+                    let inside = point.iter().zip(&padding.inside).flat_map(|(at, [start, end])| {
+                        [
+                            Expr::test(start.clone(), BinaryOp::LessEqual, at.clone()),
+                            Expr::test(at.clone(), BinaryOp::Less, end.clone()),
+                        ]
+                    });
+                    let inside = Code::chain(BinaryOp::And, inside.map(|test| this.expr(&test)));
+                    value = value.provided(inside, this.expr(&padding.value));
+                }
                 return this.store_if_exists(&to, value);
             }
             let is_fetch = [this.space(&from), this.space(&to)] == [Space::Global, Space::Shared];
@@ -88,7 +108,7 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn store_if_exists(&mut self, element: &View, value: Code) -> Result<()> {
-        let test = self.exists(&element.axes);
+        let test = self.exists(element.all_axes());
         self.when(test, |this| {
             let target = this.element(element);
             this.lines.push(Line::Assign(target, value));

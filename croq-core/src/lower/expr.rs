@@ -2,13 +2,13 @@
 
 use super::{Entity, Lowerer};
 use crate::code::{Code, Section};
-use crate::ir::{BinaryOp, Expr, ExprKind};
+use crate::ir::{BinaryOp, Expr, ExprKind, UnaryOp};
 use crate::sym::{Atom, Op, Origin, Sym, Term};
 use crate::types::Type;
 
 impl Lowerer<'_> {
     pub(super) fn index(&mut self, sym: &Sym) -> Code {
-        self.peak.note(&self.tables.ranges, sym);
+        self.peak.note(&mut self.tables.ranges, sym);
         self.sum(sym)
     }
 
@@ -30,7 +30,7 @@ impl Lowerer<'_> {
                 Some(total) => {
                     total.binary(if is_negative { BinaryOp::Subtract } else { BinaryOp::Add }, product)
                 }
-                None if is_negative => Code::Unary(crate::ir::UnaryOp::Negate, product.into()),
+                None if is_negative => Code::Unary(UnaryOp::Negate, product.into()),
                 None => product,
             });
         }
@@ -101,23 +101,44 @@ impl Lowerer<'_> {
             }
             ExprKind::Call(function, args) => {
                 let ty = self.type_name(args[0].ty);
+                if function.starts_with("maths::") {
+                    self.require(Section::Maths);
+                }
                 return Code::prelude(
                     format_args!("{function}<{ty}>"),
                     args.iter().map(|arg| self.expr(arg)).collect::<Vec<Code>>(),
                 );
             }
-            ExprKind::Unary(op, operand) => Code::Unary(*op, self.expr(operand).into()),
-            ExprKind::Binary(op, operands) => {
-                let [left, right] = &**operands;
-                let right = if op.is_logical() {
-                    self.expr_if(left, *op == BinaryOp::And, right)
-                } else {
-                    self.expr(right)
-                };
-                self.expr(left).binary(*op, right)
+            ExprKind::Unary(UnaryOp::Negate, operand) if !expr.ty.is_float() => {
+                Code::prelude(format_args!("subtract<{}>", expr.ty), [Code::literal(0), self.expr(operand)])
             }
+            ExprKind::Unary(op, operand) => Code::Unary(*op, self.operand(operand).into()),
+            ExprKind::Binary(op, operands) => self.binary(*op, operands, expr.ty),
         };
         if expr.ty.is_narrow_float() { self.convert(value, Type::F32, expr.ty) } else { value }
+    }
+
+    fn binary(&mut self, op: BinaryOp, [left, right]: &[Expr; 2], ty: Type) -> Code {
+        // Overflow is undefined in C++, and a compiler that relies on that drops bounds checks.
+        let wrapping = match op {
+            _ if op.is_logical() => {
+                return self.expr(left).binary(op, self.expr_if(left, op == BinaryOp::And, right));
+            }
+            _ if op.is_comparison() || ty.is_float() => return self.expr(left).binary(op, self.expr(right)),
+            BinaryOp::Add => "add",
+            BinaryOp::Subtract => "subtract",
+            BinaryOp::Multiply => "multiply",
+            BinaryOp::ShiftLeft => "shift_left",
+            BinaryOp::ShiftRight => "shift_right",
+            _ => return self.operand(left).binary(op, self.operand(right)),
+        };
+        Code::prelude(format_args!("{wrapping}<{ty}>"), [self.expr(left), self.expr(right)])
+    }
+
+    /// An index among data is an `s32`, however wide the launch's indices are.
+    fn operand(&mut self, expr: &Expr) -> Code {
+        let value = self.expr(expr);
+        if expr.as_index().is_some() { self.convert(value, Type::S32, Type::S32) } else { value }
     }
 
     /// An operand that is evaluated only if `test` is `truth`.
@@ -150,5 +171,5 @@ fn float(value: f64, ty: Type) -> Code {
     } else {
         Code::Literal(size + suffix)
     };
-    if value.is_sign_negative() { Code::Unary(crate::ir::UnaryOp::Negate, size.into()) } else { size }
+    if value.is_sign_negative() { Code::Unary(UnaryOp::Negate, size.into()) } else { size }
 }

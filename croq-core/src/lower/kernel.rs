@@ -191,6 +191,12 @@ impl Lowerer<'_> {
         };
         output.plan.launches.push(planned);
         let params = self.params.into_iter().map(|(_, ty, name)| (ty, name)).collect();
-        output.unit.kernels.push(Kernel { name, threads: launch.threads, params, body });
+        output.unit.kernels.push(Kernel {
+            name,
+            threads: launch.threads,
+            limits: launch.limits,
+            params,
+            body,
+        });
     }
 }

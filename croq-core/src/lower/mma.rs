@@ -53,8 +53,7 @@ impl Lowerer<'_> {
         self.space(view) == Space::Shared
             && self.element_bytes(view) == 2
             && view.is_inside(ranges)
-            && ranges.proves_multiple(&view.axes[0].stride, 8)
-            && ranges.proves_multiple(&view.axes[1].start, 8)
+            && view.has_aligned_rows(8, ranges)
     }
 
     pub(super) fn mma_load(&mut self, id: Id<Fragment>, view: &View) -> Result<()> {
@@ -168,6 +167,24 @@ impl Lowerer<'_> {
         })
     }
 
+    /// The length of its buffer's rows, which must be those of `view` for hardware that swizzles.
+    pub(super) fn row_length(&self, view: &View, engine: &str) -> Result<&Sym> {
+        let (buffer, ranges) = (&self.tables.buffers[view.buffer], &self.tables.ranges);
+        let (row_length, last) = (&buffer.shape[buffer.shape.len() - 1], &view.axes[view.axes.len() - 1]);
+        let follows_rows = view.axes.iter().rev().nth(1).is_none_or(|rows| rows.stride == *row_length);
+        if last.stride.is(1)
+            && follows_rows
+            && ranges.proves_at_most(&(ranges.rem(&view.offset(), row_length) + &last.extent), row_length)
+        {
+            return Ok(row_length);
+        }
+        Err(Diagnostic::new(
+            view.span,
+            format!("{engine} needs the rows of this tile to be rows of `{}`", buffer.name),
+        )
+        .help("declare the buffer with the shape that it is used in"))
+    }
+
     /// How WGMMA finds the part of `view` that starts at `[outer, k]`.
     fn descriptor(&mut self, view: &View, at: [Sym; 2], is_transposed: bool) -> Result<Code> {
         self.require_inside(view, "WGMMA")?;
@@ -184,9 +201,9 @@ impl Lowerer<'_> {
             .help("give it a multiple of 8 rows and of 16 columns, and no `.swiz<0>`"));
         }
         let column_step = if is_transposed { width } else { DEPTH };
-        if !ranges.proves_multiple(&view.axes[0].start, 8)
-            || !ranges.proves_multiple(&view.axes[1].start, column_step)
-        {
+        let row_length = self.row_length(view, "WGMMA")?;
+        let (row, column) = ranges.divide(&view.offset(), row_length);
+        if !ranges.proves_multiple(&row, 8) || !ranges.proves_multiple(&column, column_step) {
             return Err(Diagnostic::new(
                 view.span,
                 format!(

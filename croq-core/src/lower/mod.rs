@@ -117,17 +117,17 @@ impl Lowerer<'_> {
     fn count(
         &mut self,
         var: Var,
-        bound: &Sym,
-        is_unrolled: bool,
+        bound: Option<&Sym>,
+        unroll: Option<Option<u32>>,
         lower: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        let (limit, mut name) = (self.index(bound), String::new());
+        let (limit, mut name) = (bound.map(|bound| self.index(bound)), String::new());
         let body = self.scoped(|this| {
             name = this.names.bind(Entity::Var(var), this.tables.ranges.name(var));
-            this.tables.ranges.assume(&(bound - 1));
+            bound.iter().for_each(|bound| this.tables.ranges.assume(&(*bound - 1)));
             lower(this)
         })?;
-        self.lines.push(Line::For { name, bound: limit, is_unrolled, body });
+        self.lines.push(Line::For { counter: limit.map(|limit| (name, limit)), unroll, body });
         Ok(())
     }
 
@@ -142,7 +142,7 @@ impl Lowerer<'_> {
             return lower(self, Sym::default());
         }
         let var = self.tables.ranges.counter(name, Origin::Loop, &times.into());
-        self.count(var, &times.into(), true, |this| lower(this, var.into()))
+        self.count(var, Some(&times.into()), Some(None), |this| lower(this, var.into()))
     }
 
     /// Which instance of `level` this thread is in.
@@ -195,7 +195,9 @@ impl Lowerer<'_> {
     fn require(&mut self, section: Section) {
         self.output.unit.sections.insert(section);
         let (least, reason) = match section {
-            Section::NarrowFloats | Section::Guards | Section::Copies => return,
+            Section::NarrowFloats | Section::Guards | Section::Copies | Section::Maths | Section::Atomics => {
+                return;
+            }
             Section::Events => (80, "events"),
             Section::Mma => (80, "`mma`"),
             Section::Tma => (90, "TMA"),

@@ -21,10 +21,10 @@ pub(super) fn prune(lines: &mut Vec<Line>, used: &mut HashSet<String>) {
                 prune(otherwise, used);
                 vec![test]
             }
-            Line::For { name, bound, body, .. } => {
+            Line::For { counter, body, .. } => {
                 prune(body, used);
-                used.remove(name);
-                vec![bound]
+                counter.iter().for_each(|(name, _)| _ = used.remove(name));
+                counter.iter().map(|(_, bound)| bound).collect()
             }
             Line::Block(body) => {
                 prune(body, used);

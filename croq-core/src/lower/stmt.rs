@@ -3,7 +3,9 @@
 use super::{Entity, Lowerer};
 use crate::code::{Code, Line, Section};
 use crate::diagnostic::Result;
-use crate::ir::{Barrier, BinaryOp, Buffer, EventRef, Id, Space, Stmt, StmtKind, Sync, UnaryOp, flatten};
+use crate::ir::{
+    Barrier, BinaryOp, Buffer, EventRef, ExprKind, Id, Space, Stmt, StmtKind, Sync, UnaryOp, flatten,
+};
 use crate::sym::{Origin, Sym, Var};
 use crate::types::Type;
 
@@ -12,14 +14,23 @@ const MAX_UNROLLED: i128 = 64;
 
 impl Lowerer<'_> {
     pub(super) fn stmts(&mut self, body: &[Stmt]) -> Result<()> {
-        body.iter().try_for_each(|stmt| {
+        for stmt in body {
+            if let StmtKind::Atomic { old, call, .. } = &stmt.kind {
+                let (ty, zero, name) =
+                    (self.type_name(call.ty), self.zero(call.ty), self.tables.scalars[*old].name.clone());
+                self.define(Entity::Scalar(*old), &name, ty, zero);
+            }
             let test = self.among(stmt.crew.workers, stmt.crew.active);
             match &stmt.kind {
                 // The test opens a scope already.
-                StmtKind::Block(body) if test.is_some() => self.when(test, |this| this.stmts(body)),
-                _ => self.when(test, |this| this.stmt(stmt)),
+                StmtKind::Block(body) if test.is_some() => self.when(test, |this| this.stmts(body))?,
+                _ => self.when(test, |this| this.stmt(stmt))?,
             }
-        })
+            stmt.aftermath()
+                .into_iter()
+                .for_each(|(test, truth)| test.assume(truth, &mut self.tables.ranges));
+        }
+        Ok(())
     }
 
     fn stmt(&mut self, stmt: &Stmt) -> Result<()> {
@@ -68,17 +79,55 @@ impl Lowerer<'_> {
                 let line = Line::If(self.expr(test), then?, otherwise?);
                 self.lines.push(line);
             }
-            StmtKind::Loop { var, bound, body } => {
-                let is_short = bound.constant().is_some_and(|times| times <= MAX_UNROLLED);
-                self.count(*var, bound, is_short && self.is_innermost_on_registers(body), |this| {
-                    this.stmts(body)
+            StmtKind::Loop { var, bound, unroll, body } => {
+                let is_short =
+                    bound.as_ref().and_then(Sym::constant).is_some_and(|times| times <= MAX_UNROLLED);
+                let unroll = unroll.or((is_short && self.is_innermost_on_registers(body)).then_some(None));
+                self.count(*var, bound.as_ref(), unroll, |this| this.stmts(body))?;
+            }
+            StmtKind::Jump(jump) => {
+                self.lines.push(Line::Do(Code::literal(["break", "continue", "return"][*jump as usize])))
+            }
+            StmtKind::Atomic { old, element, call } => {
+                self.require(Section::Atomics);
+                let test = self.guard(element);
+                self.when(test, |this| {
+                    let mut call = this.expr(call);
+                    if let Code::Call(_, args) = &mut call {
+                        args.insert(0, this.pointer(element));
+                    }
+                    this.lines.push(Line::Assign(this.name(Entity::Scalar(*old)), call));
+                    Ok(())
                 })?;
             }
+            StmtKind::Print(format, values) => {
+                let ExprKind::Call(_, values) = &values.kind else {
+                    unreachable!("the values are held in a call")
+                };
+                let escaped = format.bytes().map(|byte| {
+                    if (byte.is_ascii_graphic() && !b"\"\\?".contains(&byte)) || byte == b' ' {
+                        char::from(byte).to_string()
+                    } else {
+                        format!("\\{byte:03o}")
+                    }
+                });
+                let format = Code::literal(format_args!("\"{}\"", escaped.collect::<String>()));
+                let args = [format].into_iter().chain(values.iter().map(|value| self.expr(value))).collect();
+                self.lines.push(Line::Do(Code::Call("printf".to_string(), args)));
+            }
             StmtKind::Parallel { vars, threads, body, .. } => {
+                let mark = self.tables.ranges.mark();
                 vars.iter().for_each(|var| self.define_thread_index(*var, *threads));
                 self.stmts(body)?;
+                self.tables.ranges.forget(mark);
             }
-            StmtKind::Copy { source, destination } => self.copy(source, destination, &stmt.crew)?,
+            StmtKind::Copy { source, destination, padding, event } => {
+                self.copy(source, destination, padding.as_ref(), &stmt.crew)?;
+                if let Some(event) = event {
+                    let event = self.event(event);
+                    self.call("fetch_signal", [event]);
+                }
+            }
             StmtKind::CopyWait => self.call("fetch_wait", []),
             StmtKind::TmaLoad { source, destination, event } => self.tma(source, destination, Some(event))?,
             StmtKind::TmaStore { source, destination } => self.tma(destination, source, None)?,
@@ -104,6 +153,7 @@ impl Lowerer<'_> {
             StmtKind::MmaStore(id, view) => self.mma_store(*id, view)?,
             // It has ended the group of WGMMAs before it.
             StmtKind::MmaCommit => {}
+            StmtKind::Landing(..) => unreachable!("the checker resolves these"),
             StmtKind::WgmmaGroup(accumulators, body) => {
                 let names: Vec<Code> =
                     accumulators.iter().map(|id| self.name(Entity::Accumulator(*id))).collect();
@@ -153,9 +203,9 @@ impl Lowerer<'_> {
 
     /// A pointer to the event's barrier.
     pub(super) fn event(&mut self, event: &EventRef) -> Code {
-        let slot = self.tables.events[event.event]
-            .owner
-            .map_or_else(|| event.slot.clone(), |owner| self.instance(owner));
+        let declared = &self.tables.events[event.event];
+        let slot = declared.owner.map(|owner| self.instance(owner)).unwrap_or_default() * declared.slots
+            + &event.slot;
         let first = self.name(Entity::Event(event.event));
         if slot.is(0) { first } else { first.binary(BinaryOp::Add, self.index(&slot)) }
     }

@@ -18,6 +18,8 @@ impl Lowerer<'_> {
         self.require(Section::Tma);
         let shape = self.tma_shape(global, shared)?;
         let tile = self.tma_box(shared, &shape)?;
+        // To TMA, squeezed axes are the outermost.
+        let global_axes = || -> _ { global.squeezed.iter().rev().chain(&global.axes) };
         let map = self.tensor_map(global, &tile, self.swizzle(shared), event.is_none())?;
         let event = event.map(|event| self.event(event));
         if let Some(event) = &event {
@@ -27,7 +29,7 @@ impl Lowerer<'_> {
         let counts: Vec<u32> = shape.iter().zip(&tile).map(|(extent, tile)| extent / tile).collect();
         // The hardware clips a store at the far edges only.
         let mut tests = Vec::new();
-        for axis in global.axes.iter().filter(|_| event.is_none()) {
+        for axis in global_axes().filter(|_| event.is_none()) {
             if !self.tables.ranges.proves_nonnegative(&axis.start) {
                 let mut args = self.guard_site(
                     "a TMA store cannot start at {0}, before the edge of its tensor",
@@ -47,8 +49,9 @@ impl Lowerer<'_> {
                 }
                 let mut args = vec![map, this.tma_address(&shared.element(&at, &this.tables.ranges))?];
                 args.extend(event.clone());
+                let offsets = at.into_iter().rev().chain(std::iter::repeat(Sym::default()));
                 args.extend(
-                    global.axes.iter().zip(&at).rev().map(|(axis, at)| this.index(&(&axis.start + at))),
+                    global_axes().rev().zip(offsets).map(|(axis, at)| this.index(&(&axis.start + at))),
                 );
                 this.call(if event.is_some() { "tma_load" } else { "tma_store" }, args);
                 Ok(())
@@ -66,7 +69,7 @@ impl Lowerer<'_> {
             u32::try_from(ranges.expand(extent).constant()?).ok().filter(|&extent| extent > 0)
         };
         let shape = shared.shape().iter().map(fixed).collect::<Option<Vec<u32>>>();
-        let Some(shape) = shape.filter(|shape| shape.len() <= MAX_RANK) else {
+        let Some(shape) = shape.filter(|shape| shape.len() + global.squeezed.len() <= MAX_RANK) else {
             let message = format!(
                 "a TMA tile has up to {MAX_RANK} positive extents, known at compile time, but this is {}",
                 ranges.show_shape(&shared.shape())
@@ -74,6 +77,20 @@ impl Lowerer<'_> {
             return Err(Diagnostic::new(shared.span, message).help("use `dma.copy`"));
         };
         self.require_inside(shared, "TMA")?;
+        if self.swizzle(shared) != 0 {
+            self.row_length(shared, "TMA")?;
+        }
+        let is_dense = |view: &View| -> bool { view.axes[shape.len() - 1].stride.is(1) };
+        if !is_dense(shared)
+            || !is_dense(global)
+            || !global.base.is(0)
+            || global
+                .all_axes()
+                .any(|axis| !ranges.is_host(&axis.stride) || !ranges.is_host(&axis.edges[0][1]))
+        {
+            return Err(Diagnostic::new(global.span, "TMA needs a tile of a whole tensor, reshaped or not, whose last axis is contiguous on both sides")
+                .help("take the tile after any `span_as`, or use `dma.copy`"));
+        }
         let (first, step) = (&global.axes[shape.len() - 1].start, 16 / self.element_bytes(global));
         if !ranges.proves_multiple(first, step) {
             let message = format!(
@@ -113,8 +130,12 @@ impl Lowerer<'_> {
             };
             tile[axis] = (1..=MAX_BOX).rev().find(suits).unwrap_or(1);
             inner_bytes *= tile[axis];
-            let whole = if axis == last { width.into() } else { buffer.shape[axis].clone() };
-            if !whole.is(tile[axis].into()) {
+            let covered = if axis == last && is_swizzled {
+                buffer.shape[buffer.shape.len() - 1].clone()
+            } else {
+                &shared.axes[axis].stride * tile[axis]
+            };
+            if axis == 0 || shared.axes[axis - 1].stride != covered {
                 break;
             }
         }
@@ -157,7 +178,7 @@ impl Lowerer<'_> {
     fn tensor_map(&mut self, global: &View, tile: &[u32], swizzle: u32, is_store: bool) -> Result<Code> {
         let ranges = &self.tables.ranges;
         let (mut extents, mut strides) = (Vec::new(), Vec::new());
-        for axis in &global.axes {
+        for axis in global.squeezed.iter().rev().chain(&global.axes) {
             let mut extent = axis.edges[0][1].clone();
             for risk in axis.risks(ranges) {
                 if (risk.may_start_before && !risk.edge[0].is(0))
@@ -177,7 +198,7 @@ impl Lowerer<'_> {
             tensor: self.output.tensors[&global.buffer],
             extents,
             strides,
-            tile: tile.to_vec(),
+            tile: global.squeezed.iter().map(|_| 1).chain(tile.iter().copied()).collect(),
             swizzle,
             is_store,
         });

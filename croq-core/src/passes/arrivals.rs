@@ -7,10 +7,8 @@ use std::collections::BTreeMap;
 
 use super::variance::value_in;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{
-    Event, EventRef, Id, Launch, Level, Stmt, StmtKind, Sync, Tables, Threads, flatten, rewrite,
-};
-use crate::sym::Ranges;
+use crate::ir::{Event, Id, Launch, Level, Stmt, StmtKind, Sync, Tables, Threads, flatten, rewrite};
+use crate::sym::{Origin, Ranges, Var};
 
 /// How the triggers of one event arrive.
 struct Scheme {
@@ -65,6 +63,7 @@ impl Scheme {
 }
 
 pub(super) fn count(launch: &mut Launch, tables: &mut Tables) -> Result<()> {
+    check_loads(&launch.body)?;
     let mut triggers: BTreeMap<Id<Event>, Vec<&Stmt>> = BTreeMap::new();
     for stmt in flatten(&launch.body) {
         if let Some(event) = stmt.event() {
@@ -76,31 +75,26 @@ pub(super) fn count(launch: &mut Launch, tables: &mut Tables) -> Result<()> {
     }
     let mut schemes = BTreeMap::new();
     for (id, triggers) in triggers {
-        let (mut scheme, event) = (Scheme::new(&triggers)?, &tables.events[id]);
+        let event = &tables.events[id];
+        if !event.arrivals.is_empty() {
+            continue;
+        }
+        let mut scheme = Scheme::new(&triggers)?;
         scheme.unit = scheme.unit.min(event.owner.unwrap_or(Level::Block));
-        let mut slots = vec![
-            Threads::default();
-            event.owner.map_or(event.slots, |owner| launch.threads.div_ceil(owner.threads()))
-                as usize
-        ];
+        let owners = event.owner.map_or(1, |owner| launch.threads.div_ceil(owner.threads()));
+        let mut slots = vec![Threads::default(); (owners * event.slots) as usize];
         for stmt in triggers {
-            let reference = stmt.event().expect("a trigger has an event");
-            note_arrivals(
-                &mut slots,
-                scheme.arrivers(stmt).0,
-                stmt.crew.team,
-                reference,
-                event,
-                &tables.ranges,
-            );
+            note_arrivals(&mut slots, scheme.arrivers(stmt).0, stmt, event, &tables.ranges)?;
         }
         tables.events[id].arrivals = slots.iter().map(|threads| threads.count().max(1)).collect();
         schemes.insert(id, scheme);
     }
     rewrite(&mut launch.body, &mut |mut stmt| {
         let StmtKind::Trigger(event) = &stmt.kind else { return vec![stmt] };
+        // Where the program gives the count, every thread arrives for itself.
+        let Some(scheme) = schemes.get(&event.event) else { return vec![stmt] };
         let meeting;
-        (stmt.crew.workers, meeting) = schemes[&event.event].arrivers(&stmt);
+        (stmt.crew.workers, meeting) = scheme.arrivers(&stmt);
         vec![stmt.sibling(StmtKind::Sync(Sync::Barrier(meeting))), stmt]
     });
     Ok(())
@@ -110,26 +104,74 @@ pub(super) fn count(launch: &mut Launch, tables: &mut Tables) -> Result<()> {
 fn note_arrivals(
     slots: &mut [Threads],
     arrivers: Threads,
-    team: Level,
-    reference: &EventRef,
+    trigger: &Stmt,
     event: &Event,
     ranges: &Ranges,
-) {
-    let slot_of = |thread: u32| -> Option<(usize, u32)> {
-        let slot = match event.owner {
-            Some(owner) => (thread / owner.threads()).into(),
-            None => reference.slot.evaluate(&|var| value_in(thread, var, ranges))?,
-        };
-        Some((usize::try_from(slot).ok()?, thread))
-    };
-    match arrivers.iter().map(slot_of).collect::<Option<Vec<(usize, u32)>>>() {
-        Some(known) => known
+) -> Result<()> {
+    let mut add = |slot: i128, threads: Threads| {
+        usize::try_from(slot)
+            .ok()
+            .and_then(|slot| slots.get_mut(slot))
             .into_iter()
-            .for_each(|(slot, thread)| slots[slot] = slots[slot] | Threads::range(thread..thread + 1)),
-        None => {
-            // Threads that pick a slot apart at run time pick different ones, so one team counts.
-            let counted = arrivers.groups(team).next().unwrap_or_default();
-            slots.iter_mut().for_each(|slot| *slot = *slot | counted);
+            .for_each(|known| *known = *known | threads);
+    };
+    if let Some(owner) = event.owner {
+        for group in arrivers.groups(owner) {
+            (0..event.slots)
+                .for_each(|slot| add((group.first() / owner.threads() * event.slots + slot).into(), group));
+        }
+        return Ok(());
+    }
+    let uncountable = |message: &str| -> Diagnostic {
+        Diagnostic::new(trigger.span, message)
+            .help(format!("declare how many threads complete a phase: `shared event<32> {}`", event.name))
+    };
+    if trigger.crew.uniform < trigger.crew.team {
+        return Err(uncountable(
+            "a run-time condition decides which threads trigger this, so they cannot be counted",
+        ));
+    }
+    // The slot is a part that the thread decides, plus a part that all threads must agree on.
+    let slot = ranges.expand(&trigger.event().expect("a trigger has an event").slot);
+    let is_thread = |var: Var| -> bool { matches!(ranges.origin(var), Origin::Thread { .. }) };
+    let (own, common) =
+        slot.partition(|term| !term.factors.iter().any(|atom| atom.mentions(&mut |var| !is_thread(var))));
+    let mut groups: BTreeMap<Option<i128>, Threads> = BTreeMap::new();
+    for thread in arrivers.iter() {
+        let group = groups.entry(own.evaluate(&|var| value_in(thread, var, ranges))).or_default();
+        *group = *group | Threads::range(thread..thread + 1);
+    }
+    let first = groups.values().next().copied().unwrap_or_default();
+    let may_differ = common.mentions(&mut |var| is_thread(var) || *ranges.origin(var) == Origin::Opaque)
+        && trigger.crew.team < Level::Block;
+    if common.is(0) {
+        groups.into_iter().for_each(|(slot, group)| add(slot.unwrap_or(-1), group));
+    } else if may_differ || groups.values().any(|group| group.count() != first.count()) {
+        return Err(uncountable(
+            "threads pick their slots at run time, so those that share one cannot be counted",
+        ));
+    } else {
+        (0..event.slots).for_each(|slot| add(slot.into(), first));
+    }
+    Ok(())
+}
+
+/// A load's bytes must be expected before the phase can complete, which its own trigger ensures.
+fn check_loads(body: &[Stmt]) -> Result<()> {
+    let stmts = flatten(body);
+    for load in &stmts {
+        let StmtKind::TmaLoad { event, .. } = &load.kind else { continue };
+        let triggers = stmts
+            .iter()
+            .filter(|stmt| matches!(&stmt.kind, StmtKind::Trigger(own) if own.event == event.event));
+        if !load.crew.workers.is_within(triggers.fold(Threads::default(), |all, stmt| all | stmt.crew.active))
+        {
+            return Err(Diagnostic::new(
+                load.span,
+                "the threads that start this load must also trigger its event",
+            )
+            .help("put a `trigger` after it"));
         }
     }
+    Ok(())
 }

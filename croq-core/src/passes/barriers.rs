@@ -5,10 +5,12 @@
 //! placed where only some of its threads come. A loop's body is also ordered against itself.
 
 use super::hazards::{Access, Hazards, Need, Passed};
+use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{
-    Branch, Crew, Expr, ExprKind, Launch, Level, Scalar, Space, Stmt, StmtKind, Sync, Tables, Threads,
-    flatten,
+    Branch, Crew, Expr, ExprKind, Jump, Launch, Level, Scalar, Space, Stmt, StmtKind, Sync, Tables, Threads,
+    flatten, rewrite,
 };
+use crate::source::Span;
 use crate::sym::{Sym, Var};
 
 #[derive(Default)]
@@ -21,6 +23,8 @@ struct Summary {
     syncs: Vec<Passed>,
     /// It holds a warp-specialised branch, which may not end until a later one has begun.
     has_role: bool,
+    /// If a jump can leave it, the accesses exposed at that jump.
+    escapes: Option<Vec<Access>>,
 }
 
 /// How two accesses stand to each other in the innermost block that holds both.
@@ -36,18 +40,33 @@ struct Placer<'a> {
     hazards: Hazards<'a>,
     /// The loops around the statements in hand.
     loops: Vec<Var>,
+    /// The first access that no barrier can order with an earlier one.
+    unordered: Option<Span>,
 }
 
-pub(super) fn insert(launch: &mut Launch, tables: &mut Tables) {
+pub(super) fn insert(launch: &mut Launch, tables: &mut Tables) -> Result<()> {
     let everyone = Threads::range(0..launch.threads);
     split_stores(&mut launch.body, everyone, &[], tables);
-    let mut placer = Placer { hazards: Hazards::new(&launch.body, everyone, tables), loops: Vec::new() };
+    let mut placer =
+        Placer { hazards: Hazards::new(&launch.body, everyone, tables), loops: Vec::new(), unordered: None };
     placer.body(&mut launch.body, None);
+    if let Some(span) = placer.unordered {
+        return Err(Diagnostic::new(span, "other threads may use these elements just before, so this needs a barrier, but a run-time condition keeps some threads from coming here")
+            .help("end the `if` or loop before this statement and repeat it, so that the barrier can stand between the two"));
+    }
     // A block's shared memory is gone once it exits.
     if flatten(&launch.body).iter().any(|stmt| matches!(stmt.kind, StmtKind::TmaStore { .. })) {
-        let wait = launch.body[0].sibling(StmtKind::Sync(Sync::StoreWait(Space::Shared)));
-        launch.body.push(wait);
+        let wait = |beside: &Stmt| -> Stmt { beside.sibling(StmtKind::Sync(Sync::StoreWait(Space::Shared))) };
+        launch.body.push(wait(&launch.body[0]));
+        rewrite(&mut launch.body, &mut |stmt| {
+            matches!(stmt.kind, StmtKind::Jump(Jump::Exit))
+                .then(|| wait(&stmt))
+                .into_iter()
+                .chain([stmt])
+                .collect()
+        });
     }
+    Ok(())
 }
 
 /// Makes two statements of a store that overwrites what other threads read in it, as
@@ -83,7 +102,7 @@ fn overwrites_own_reads(store: &Stmt, everyone: Threads, loops: &[Var], tables: 
         hazards
             .reads(store)
             .iter()
-            .any(|read| !hazards.need(read, &write, loops, None, store.crew.uniform).0.is_empty())
+            .any(|read| !hazards.need(read, &write, loops, None, Level::Block).0.is_empty())
     })
 }
 
@@ -98,7 +117,14 @@ impl Placer<'_> {
             let length = flatten(body).len();
             if let Some(first) = body.first().filter(|_| !bound.is(1)) {
                 let reach = Reach { carrier: Some((var, bound)), uniform: first.crew.uniform };
-                self.order(body, &mut summaries, Some((summary.tail.clone(), reach)));
+                self.order(
+                    body,
+                    &mut summaries,
+                    Some((
+                        summary.tail.iter().chain(summary.escapes.iter().flatten()).cloned().collect(),
+                        reach,
+                    )),
+                );
             }
             if flatten(body).len() > length {
                 self.loops.push(var);
@@ -115,11 +141,17 @@ impl Placer<'_> {
         match &mut stmt.kind {
             StmtKind::Sync(sync) => Summary { syncs: vec![(*sync, active)], ..Summary::default() },
             StmtKind::Block(body) | StmtKind::Parallel { body, .. } => self.body(body, None),
-            StmtKind::Loop { var, bound, body } => {
+            StmtKind::Jump(_) => Summary { escapes: Some(Vec::new()), ..Summary::default() },
+            StmtKind::Loop { var, bound, body, .. } => {
                 let ranges = &self.hazards.tables.ranges;
-                let (bound, always_runs) = (ranges.expand(bound), ranges.interval(bound).0 > 0);
-                let summary = self.body(body, Some((*var, &bound)));
-                Summary { syncs: if always_runs { summary.syncs } else { Vec::new() }, ..summary }
+                let always_runs = bound.as_ref().is_some_and(|bound| ranges.interval(bound).0 > 0);
+                let bound = ranges.expand(bound.as_ref().unwrap_or(&(&ranges.bounds(*var)[1] + 1)));
+                let mut summary = self.body(body, Some((*var, &bound)));
+                if !always_runs || summary.escapes.is_some() {
+                    summary.syncs.clear();
+                }
+                summary.tail.extend(summary.escapes.take().into_iter().flatten());
+                summary
             }
             StmtKind::If { kind, then, otherwise, .. } => {
                 let mut whole = Summary { head, tail, ..Summary::default() };
@@ -142,6 +174,10 @@ impl Placer<'_> {
                     whole.head.extend(summary.head);
                     whole.tail.extend(summary.tail);
                     whole.has_role |= summary.has_role;
+                    summary
+                        .escapes
+                        .into_iter()
+                        .for_each(|escapes| whole.escapes.get_or_insert_default().extend(escapes));
                 }
                 whole
             }
@@ -152,7 +188,7 @@ impl Placer<'_> {
     /// What is missing between `pending` and `later` and can be supplied by `crew`, with the first
     /// position that is after all the accesses that need it.
     fn missing(
-        &self,
+        &mut self,
         pending: &[(Access, usize)],
         later: &[Access],
         reach: Reach<'_>,
@@ -163,6 +199,9 @@ impl Placer<'_> {
             pending.iter().filter(|(earlier, _)| earlier.workers.is_within(crew.active))
         {
             for later in later {
+                if self.hazards.is_out_of_reach(earlier, later, &self.loops, reach.carrier, reach.uniform) {
+                    self.unordered.get_or_insert(later.span);
+                }
                 let Need(steps) =
                     self.hazards.need(earlier, later, &self.loops, reach.carrier, reach.uniform);
                 if steps
@@ -231,6 +270,12 @@ impl Placer<'_> {
             for mut access in own.head.iter().cloned() {
                 access.pass_earlier(&whole.syncs);
                 whole.head.extend(Some(access).filter(|access| !self.hazards.is_settled(access)));
+            }
+            if let Some(escapes) = &own.escapes {
+                whole
+                    .escapes
+                    .get_or_insert_default()
+                    .extend(pending.iter().map(|(access, _)| access).chain(escapes).cloned());
             }
             pending.iter_mut().for_each(|(access, _)| access.pass(&own.syncs));
             pending.retain(|(access, _)| !self.hazards.is_settled(access));

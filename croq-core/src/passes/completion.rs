@@ -34,7 +34,7 @@ pub(super) fn insert(body: &mut Vec<Stmt>, tables: &Tables) {
 fn is_wgmma(stmt: &Stmt) -> bool {
     match &stmt.kind {
         StmtKind::Wgmma { .. } => true,
-        StmtKind::Loop { body, .. } => {
+        StmtKind::Loop { bound: Some(_), body, .. } => {
             body.iter().any(is_wgmma) && body.iter().all(|inner| is_arithmetic(inner) || is_wgmma(inner))
         }
         _ => false,
@@ -46,7 +46,7 @@ fn is_arithmetic(stmt: &Stmt) -> bool {
 }
 
 fn is_fetch(stmt: &Stmt, tables: &Tables) -> bool {
-    matches!(stmt.kind, StmtKind::Copy { .. })
+    matches!(stmt.kind, StmtKind::Copy { event: None, padding: None, .. })
         && stmt.buffers().map(|id| tables.buffers[id].space).eq([Space::Global, Space::Shared])
 }
 

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use super::variance::{Cuts, Variance, value_in};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{
-    Branch, Buffer, Crew, Expr, Id, Launch, Level, Space, Stmt, StmtKind, Sync, Tables, Threads,
+    Branch, Buffer, Crew, Expr, Id, Jump, Launch, Level, Space, Stmt, StmtKind, Sync, Tables, Threads,
 };
 
 #[derive(Clone, Copy)]
@@ -24,8 +24,12 @@ struct Context {
 struct Crews<'a> {
     tables: &'a mut Tables,
     variance: Variance,
-    /// The buffers that earlier statements write.
-    written: BTreeSet<Id<Buffer>>,
+    /// Where threads may have parted ways at a `break` or `continue` of the loop in hand.
+    jumped: Cuts,
+    /// The same for a `yield` anywhere so far.
+    exited: Cuts,
+    /// Buffers of `=> shared` that exist more than once for one source.
+    replicated: BTreeSet<Id<Buffer>>,
 }
 
 pub(super) fn assign(launch: &mut Launch, tables: &mut Tables) -> Result<()> {
@@ -34,10 +38,16 @@ pub(super) fn assign(launch: &mut Launch, tables: &mut Tables) -> Result<()> {
         control: Cuts::default(),
         instance: Level::Block,
     };
-    let mut crews = Crews { tables, variance: Variance::default(), written: BTreeSet::new() };
+    let mut crews = Crews {
+        tables,
+        variance: Variance::default(),
+        jumped: Cuts::default(),
+        exited: Cuts::default(),
+        replicated: BTreeSet::new(),
+    };
     // An assignment late in a loop can make an earlier read of the scalar vary.
     loop {
-        crews.written.clear();
+        crews.exited = Cuts::default();
         crews.body(&mut launch.body, context)?;
         if !std::mem::take(&mut crews.variance.has_grown) {
             return Ok(());
@@ -58,14 +68,10 @@ impl Crews<'_> {
         if context.active.is_empty() {
             body.clear();
         }
-        let crew = Crew {
-            active: context.active,
-            uniform: context.control.level(context.active),
-            workers: context.active,
-            team: Level::Thread,
-        };
         for stmt in body {
-            stmt.crew = crew;
+            let context = Context { control: context.control.join(self.exited), ..context };
+            let Context { active, control, .. } = context;
+            stmt.crew = Crew { active, uniform: control.level(active), workers: active, team: Level::Thread };
             self.staff(stmt, context)?;
             self.descend(stmt, context)?;
         }
@@ -87,10 +93,18 @@ impl Crews<'_> {
         if stmt.written_buffer().is_some_and(|buffer| self.tables.buffers[buffer].space == Space::Local) {
             return Ok(());
         }
+        if matches!(stmt.kind, StmtKind::Store(..) | StmtKind::Atomic { .. })
+            && stmt.written_buffer().is_some_and(|id| self.replicated.contains(&id))
+        {
+            return Err(Diagnostic::new(stmt.span, "threads with the same source have separate copies of this buffer, so they would not see this write")
+                .help("declare a `shared` buffer, and copy into a part of that"));
+        }
         let reads_local =
             stmt.reads().iter().any(|view| self.tables.buffers[view.buffer].space == Space::Local);
         let (workers, team) = match &stmt.kind {
-            StmtKind::Store(..) => (active.leaders(context.instance), Level::Thread),
+            StmtKind::Store(..) | StmtKind::Atomic { .. } | StmtKind::Print(..) => {
+                (active.leaders(context.instance), Level::Thread)
+            }
             StmtKind::Copy { .. } if reads_local => (active.leaders(context.instance), Level::Thread),
             StmtKind::Copy { .. } | StmtKind::Fill(..) => {
                 let agreed = self.agreement(stmt, context);
@@ -126,13 +140,21 @@ impl Crews<'_> {
         };
         (stmt.crew.workers, stmt.crew.team) = (workers, team);
         // The buffer and the event that a copy brings with it exist once for each of its teams.
-        if let Some(id) = stmt.written_buffer().filter(|id| self.written.insert(*id)) {
-            let buffer = &mut self.tables.buffers[id];
-            buffer.owner = buffer.owner.map(|owner| owner.min(team));
-        }
-        if let StmtKind::TmaLoad { event, .. } = &stmt.kind {
-            let event = &mut self.tables.events[event.event];
-            event.owner = event.owner.map(|owner| owner.min(team));
+        if let StmtKind::Copy { source, destination, .. } | StmtKind::TmaLoad { source, destination, .. } =
+            &stmt.kind
+        {
+            if self.tables.buffers[destination.buffer].owner.is_some()
+                && !self.variance.of_view(source, self.tables).separates(active, team)
+            {
+                self.replicated.insert(destination.buffer);
+            }
+            let buffer = &mut self.tables.buffers[destination.buffer];
+            let fills_it = destination.shape() == buffer.shape;
+            let event = stmt.event().map(|event| &mut self.tables.events[event.event].owner);
+            for owner in [fills_it.then_some(&mut buffer.owner), event].into_iter().flatten().flatten() {
+                self.variance.has_grown |= team < *owner;
+                *owner = team.min(*owner);
+            }
         }
         Ok(())
     }
@@ -168,9 +190,25 @@ impl Crews<'_> {
                 .variance
                 .widen_scalar(*scalar, value.join(context.control).join(Cuts::around(context.active))),
             StmtKind::Block(body) => self.body(body, context)?,
-            StmtKind::Loop { bound, body, .. } => {
-                let control = context.control.join(self.variance.of_sym(bound, &self.tables.ranges));
-                self.body(body, Context { control, ..context })?;
+            StmtKind::Atomic { old, .. } => self.variance.widen_scalar(*old, Cuts::everywhere()),
+            StmtKind::Jump(jump) => {
+                let parted = if *jump == Jump::Exit { &mut self.exited } else { &mut self.jumped };
+                *parted = parted.join(context.control).join(Cuts::around(context.active));
+            }
+            StmtKind::Loop { var, bound, body, .. } => {
+                let ends = bound
+                    .as_ref()
+                    .map(|bound| self.variance.of_sym(bound, &self.tables.ranges))
+                    .unwrap_or_default();
+                let outer = std::mem::take(&mut self.jumped);
+                self.body(
+                    body,
+                    Context {
+                        control: context.control.join(ends).join(self.variance.of_loop(*var)),
+                        ..context
+                    },
+                )?;
+                self.variance.widen_loop(*var, std::mem::replace(&mut self.jumped, outer).join(self.exited));
             }
             StmtKind::Parallel { level, threads, body, .. } => {
                 stmt.crew.workers = context.active & Threads::range(0..*threads);

@@ -61,6 +61,7 @@ impl Chooser<'_> {
             slots: 1,
             is_ready: false,
             owner: Some(level),
+            is_by_threads: true,
             arrivals,
             span: stmt.span,
         };

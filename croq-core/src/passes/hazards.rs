@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::ownership::{Meeting, Region};
 use crate::ir::{Buffer, Id, Level, Space, Stmt, StmtKind, Sync, Tables, Threads, View, flatten};
+use crate::source::Span;
 use crate::sym::{Sym, Var};
 
 /// An access remembers this many synchronisations. Forgetting one can only add a barrier.
@@ -17,6 +18,8 @@ pub(super) type Passed = (Sync, Threads);
 enum Kind {
     Read,
     Write,
+    /// Needs no order among its own kind.
+    Atomic,
     /// A `trigger`: other threads may do anything to the buffer next, and the event orders them.
     Release,
 }
@@ -41,6 +44,7 @@ pub(super) struct Access {
     active: Threads,
     /// The threads of the warp-specialised branch that it is in. Events order it with the others.
     pub role: Option<Threads>,
+    pub span: Span,
     /// What lies between it and the edge of the statements that have been summarised.
     pub passed: Vec<Passed>,
 }
@@ -102,7 +106,7 @@ pub(super) struct Hazards<'a> {
 fn engine(stmt: &Stmt) -> Engine {
     match stmt.kind {
         StmtKind::TmaStore { .. } => Engine::InFlight,
-        StmtKind::TmaLoad { .. } | StmtKind::Wgmma { .. } | StmtKind::Wait(..) => Engine::Async,
+        StmtKind::TmaLoad { .. } | StmtKind::Wgmma { .. } => Engine::Async,
         _ => Engine::Thread,
     }
 }
@@ -127,10 +131,13 @@ impl<'a> Hazards<'a> {
             buffer,
             kind,
             engine: engine(stmt),
-            region: view.map(|view| Rc::new(Region::of(view, &self.tables.ranges))),
+            region: view.map(|view| {
+                Rc::new(Region::of(view, &self.tables.buffers[buffer].shape, &self.tables.ranges))
+            }),
             workers: stmt.crew.workers,
             active: stmt.crew.active,
             role: None,
+            span: view.map_or(stmt.span, |view| view.span),
             passed: Vec::new(),
         })
     }
@@ -143,7 +150,8 @@ impl<'a> Hazards<'a> {
     }
 
     pub fn write(&self, stmt: &Stmt) -> Option<Access> {
-        self.access(stmt, stmt.written_buffer()?, stmt.write(), Kind::Write)
+        let kind = if matches!(stmt.kind, StmtKind::Atomic { .. }) { Kind::Atomic } else { Kind::Write };
+        self.access(stmt, stmt.written_buffer()?, stmt.write(), kind)
     }
 
     /// The accesses of `stmt` itself that must follow earlier ones, and those that later ones must follow.
@@ -151,12 +159,16 @@ impl<'a> Hazards<'a> {
         let own: Vec<Access> = self.reads(stmt).into_iter().chain(self.write(stmt)).collect();
         match &stmt.kind {
             // Its event orders it with whatever comes later.
-            StmtKind::TmaLoad { .. } => [own, Vec::new()],
+            StmtKind::TmaLoad { .. } | StmtKind::Copy { event: Some(_), .. } => [own, Vec::new()],
             StmtKind::Wait(event, Some(landed)) => {
-                let mut write = self.access(stmt, landed.buffer, Some(landed), Kind::Write);
-                let waiters = self.tables.events[event.event].owner.unwrap_or(Level::Block);
-                write.iter_mut().for_each(|write| write.pass(&[(Sync::Barrier(waiters), stmt.crew.active)]));
-                [Vec::new(), write.into_iter().collect()]
+                let event = &self.tables.events[event.event];
+                let landing =
+                    self.access(stmt, landed.buffer, Some(landed), Kind::Write).map(|write| Access {
+                        engine: if event.is_by_threads { Engine::Thread } else { Engine::Async },
+                        passed: vec![(Sync::Barrier(event.owner.unwrap_or(Level::Block)), stmt.crew.active)],
+                        ..write
+                    });
+                [Vec::new(), landing.into_iter().collect()]
             }
             StmtKind::Trigger(event) if self.tables.events[event.event].owner.is_none() => {
                 let buffers = self.usage.iter().filter(|(_, usage)| usage.is_async);
@@ -177,6 +189,26 @@ impl<'a> Hazards<'a> {
             && access.passed.contains(&(Sync::Barrier(Level::Block), self.everyone))
     }
 
+    /// Whether one access reads what other threads write in the other, with nothing between them,
+    /// and ordering them takes a barrier wider than `uniform`.
+    pub fn is_out_of_reach(
+        &self,
+        earlier: &Access,
+        later: &Access,
+        loops: &[Var],
+        carrier: Option<(Var, &Sym)>,
+        uniform: Level,
+    ) -> bool {
+        let (Some(first), Some(second)) = (&earlier.region, &later.region) else { return false };
+        let is_too_wide = |sync: &Sync| -> bool { matches!(sync, Sync::Barrier(level) if *level > uniform) };
+        uniform < Level::Block
+            && (earlier.kind == Kind::Read) != (later.kind == Kind::Read)
+            && self.need(earlier, later, loops, carrier, Level::Block).0.iter().any(is_too_wide)
+            && Meeting { regions: [first, second], ranges: &self.tables.ranges, loops }.crosses_threads()
+            // Where data picks the elements, the program knows better whether they meet.
+            && ![first, second].iter().any(|region| region.depends_on_data(&self.tables.ranges))
+    }
+
     /// What is still missing between two accesses.
     ///
     /// `loops` have the same index in both, and `carrier` is a loop, with its bound, of which
@@ -191,7 +223,7 @@ impl<'a> Hazards<'a> {
     ) -> Need {
         let is_other_role = earlier.role.is_some_and(|role| !role.meets(later.active));
         if earlier.buffer != later.buffer
-            || (earlier.kind, later.kind) == (Kind::Read, Kind::Read)
+            || (earlier.kind == later.kind && earlier.kind != Kind::Write)
             || is_other_role
         {
             return Need::default();
@@ -217,7 +249,8 @@ impl<'a> Hazards<'a> {
         };
         let scope = scope.min(uniform).min(buffer.owner.unwrap_or(Level::Block));
         // TMA and WGMMA go through the async proxy, which sees ordinary writes only after a fence.
-        let crosses_proxies = (earlier.kind, earlier.engine) == (Kind::Write, Engine::Thread)
+        let crosses_proxies = earlier.kind != Kind::Read
+            && earlier.engine == Engine::Thread
             && (is_release || later.engine != Engine::Thread);
         let steps = [
             (earlier.engine == Engine::InFlight).then_some(Sync::StoreWait(buffer.space)),

@@ -129,16 +129,17 @@ fn choose_swizzle(id: Id<Buffer>, users: &[&Stmt], tables: &Tables) -> u32 {
     }
     let suits = |swizzle: &u32| -> bool {
         let columns = swizzle / buffer.element.bytes();
+        let (row_length, outer) = buffer.shape.split_last().expect("a buffer has an axis");
         let starts_a_panel = |view: &View| -> bool {
-            view.buffer != id
-                || (ranges.proves_multiple(&view.axes[1].start, columns)
-                    && ranges.proves_multiple(&view.axes[0].start, 8))
+            let (row, column) = ranges.divide(&view.offset(), row_length);
+            view.buffer != id || (ranges.proves_multiple(&column, columns) && ranges.proves_multiple(&row, 8))
         };
-        ranges.proves_multiple(&buffer.shape[0], 8)
-            && ranges.proves_multiple(&buffer.shape[1], columns)
+        ranges.proves_multiple(&Sym::product(outer), 8)
+            && ranges.proves_multiple(row_length, columns)
             && users.iter().all(|stmt| match &stmt.kind {
                 StmtKind::TmaLoad { destination: view, .. } | StmtKind::TmaStore { source: view, .. } => {
-                    starts_a_panel(view) && ranges.proves_multiple(&view.axes[1].extent, columns)
+                    starts_a_panel(view)
+                        && ranges.proves_multiple(&view.axes[view.axes.len() - 1].extent, columns)
                 }
                 StmtKind::Wgmma { operands, transposed, .. } => {
                     (0..2).all(|side| !transposed[side] || starts_a_panel(&operands[side]))

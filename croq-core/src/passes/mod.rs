@@ -19,8 +19,8 @@ use crate::ir::{Launch, Tables};
 /// Decides who runs each statement of `launch`, how they synchronise, and where its data lives.
 pub(crate) fn run(launch: &mut Launch, tables: &mut Tables) -> Result<Layout> {
     crews::assign(launch, tables)?;
-    producers::narrow(launch);
-    barriers::insert(launch, tables);
+    producers::narrow(launch, tables);
+    barriers::insert(launch, tables)?;
     arrivals::count(launch, tables)?;
     hardware_barriers::choose(launch, tables);
     completion::insert(&mut launch.body, tables);

@@ -4,16 +4,38 @@
 //! `t` can from `base + 4 * t + (0..4)`. If it owns an axis in the same way in both accesses, then
 //! they only meet where that index is equal: in one thread, one warp or one loop iteration.
 
-use crate::ir::{Level, Threads, View};
+use crate::ir::{Axis, Level, Threads, View};
 use crate::sym::{Origin, Ranges, Sym, Term, Var};
 
-/// The start and extent of an access along its slot and each of its axes, with names expanded.
-pub(super) struct Region(Vec<[Sym; 2]>);
+/// Where an access lies, as starts and extents with names expanded.
+pub(super) struct Region {
+    /// Along its slot and along the flattened buffer.
+    flat: [[Sym; 2]; 2],
+    /// Along its slot and each axis, if it has the buffer's own axes.
+    by_axis: Option<Vec<[Sym; 2]>>,
+}
 
 impl Region {
-    pub fn of(view: &View, ranges: &Ranges) -> Region {
-        let axes = view.axes.iter().map(|axis| [ranges.expand(&axis.start), ranges.expand(&axis.extent)]);
-        Region(axes.chain([[ranges.expand(&view.slot), 1.into()]]).collect())
+    pub fn depends_on_data(&self, ranges: &Ranges) -> bool {
+        self.flat.iter().flatten().any(|sym| sym.mentions(&mut |var| *ranges.origin(var) == Origin::Opaque))
+    }
+
+    pub fn of(view: &View, shape: &[Sym], ranges: &Ranges) -> Region {
+        let span = |start: &Sym, extent: &Sym| -> [Sym; 2] { [ranges.expand(start), ranges.expand(extent)] };
+        let slot = span(&view.slot, &1.into());
+        let along = |own: &Axis| -> Option<[Sym; 2]> {
+            let mut alike =
+                view.all_axes().filter(|axis| axis.stride == own.stride && axis.edges[0] == own.edges[0]);
+            alike.next().map(|axis| span(&axis.start, &axis.extent))
+        };
+        let own_axes = View::whole(view.buffer, 0.into(), shape, view.span).axes;
+        let has_own_axes = view.base.is(0) && view.all_axes().count() == shape.len();
+        let by_axis =
+            own_axes.iter().map(along).chain([Some(slot.clone())]).collect::<Option<Vec<[Sym; 2]>>>();
+        Region {
+            flat: [slot, span(&view.offset(), &view.reach())],
+            by_axis: by_axis.filter(|_| has_own_axes),
+        }
     }
 }
 
@@ -35,7 +57,24 @@ impl Meeting<'_> {
     }
 
     fn axes(&self) -> impl Iterator<Item = [&[Sym; 2]; 2]> {
-        self.regions[0].0.iter().zip(&self.regions[1].0).map(|(a, b)| [a, b])
+        let [a, b] = match self.regions.map(|region| region.by_axis.as_deref()) {
+            [Some(a), Some(b)] => [a, b],
+            _ => self.regions.map(|region| &region.flat[..]),
+        };
+        a.iter().zip(b).map(|(a, b)| [a, b])
+    }
+
+    /// Whether one thread plainly reaches another's element, as `t` does `63 - t` or `t + 1`. A
+    /// distance known only at run time may be what the condition keeps apart, as in a tree sum.
+    pub fn crosses_threads(&self) -> bool {
+        let by_thread = |sym: &Sym| -> bool {
+            sym.mentions(&mut |var| matches!(self.ranges.origin(var), Origin::Thread { .. }))
+        };
+        self.axes().any(|[a, b]| {
+            let distance = &a[0] - &b[0];
+            by_thread(&distance)
+                || (by_thread(&a[0]) && distance.constant().is_some_and(|distance| distance != 0))
+        })
     }
 
     /// Whether one lies wholly before the other on some axis.
@@ -116,7 +155,7 @@ impl Meeting<'_> {
     /// Stride, count and variable of each thread index in `region`, by ascending stride.
     fn thread_vars(&self, region: &Region) -> Vec<(u32, u32, Var)> {
         let mut vars = Vec::new();
-        for [start, _] in &region.0 {
+        for [start, _] in &region.flat {
             start.each_var(|var| {
                 if let Origin::Thread { stride, count } = self.ranges.origin(var) {
                     vars.push((*stride, *count, var));

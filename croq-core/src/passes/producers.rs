@@ -3,13 +3,19 @@
 //! One thread issues a TMA load. Where a branch does nothing else but compute scalars, wait and
 //! trigger, its other threads would only spin on the same events, so they skip it.
 
-use crate::ir::{Branch, Crew, Event, Id, Launch, Level, Stmt, StmtKind, Sync, Threads, flatten, walk_mut};
+use crate::ir::{
+    Branch, Crew, Event, Id, Launch, Level, Stmt, StmtKind, Sync, Tables, Threads, flatten, walk_mut,
+};
 
-pub(super) fn narrow(launch: &mut Launch) {
+pub(super) fn narrow(launch: &mut Launch, tables: &Tables) {
     let all = event_uses(&launch.body);
     walk_mut(&mut launch.body, &mut |stmt| {
         let StmtKind::If { kind: Branch::InThreadsAsync, then, .. } = &mut stmt.kind else { return };
-        if !is_producer(then, &all) {
+        // An event whose count the program gives needs all its threads.
+        let is_counted = |stmt: &&Stmt| -> bool {
+            matches!(&stmt.kind, StmtKind::Trigger(event) if !tables.events[event.event].arrivals.is_empty())
+        };
+        if !is_producer(then, &all) || flatten(then).iter().any(is_counted) {
             return;
         }
         let (crew, span) = (then[0].crew, stmt.span);

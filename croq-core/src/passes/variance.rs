@@ -18,6 +18,10 @@ impl Cuts {
         })
     }
 
+    pub fn everywhere() -> Cuts {
+        Cuts::every(1)
+    }
+
     /// Between the threads of `set` and the others.
     pub fn around(set: Threads) -> Cuts {
         Cuts(set.runs().into_iter().flat_map(|run| [run.start, run.end]).collect())
@@ -25,6 +29,15 @@ impl Cuts {
 
     pub fn join(self, other: Cuts) -> Cuts {
         Cuts(self.0 | other.0)
+    }
+
+    /// Whether there is a cut between each two neighbouring instances of `level`.
+    pub fn separates(self, active: Threads, level: Level) -> bool {
+        active
+            .leaders(level)
+            .iter()
+            .skip(1)
+            .all(|leader| self.0.contains(leader / level.threads() * level.threads()))
     }
 
     /// The widest level within whose instances the `active` threads agree.
@@ -51,7 +64,9 @@ pub(super) fn value_in(thread: u32, var: Var, ranges: &Ranges) -> Option<i128> {
 pub(super) struct Variance {
     vars: BTreeMap<Var, Cuts>,
     scalars: BTreeMap<Id<Scalar>, Cuts>,
-    /// A scalar has turned out to vary more than earlier statements assumed.
+    /// Where jumps part the threads in each loop.
+    loops: BTreeMap<Var, Cuts>,
+    /// Something has turned out to vary more than earlier statements assumed.
     pub has_grown: bool,
 }
 
@@ -64,6 +79,16 @@ impl Variance {
         let known = self.scalars.entry(scalar).or_insert(cuts);
         self.has_grown |= known.join(cuts) != *known;
         *known = known.join(cuts);
+    }
+
+    pub fn widen_loop(&mut self, var: Var, cuts: Cuts) {
+        let known = self.of_loop(var);
+        self.has_grown |= known.join(cuts) != known;
+        self.loops.insert(var, known.join(cuts));
+    }
+
+    pub fn of_loop(&self, var: Var) -> Cuts {
+        self.loops.get(&var).copied().unwrap_or_default()
     }
 
     pub fn of_sym(&self, sym: &Sym, ranges: &Ranges) -> Cuts {

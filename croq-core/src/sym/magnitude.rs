@@ -16,8 +16,17 @@ pub(crate) struct Peak {
 }
 
 impl Peak {
-    pub fn note(&mut self, ranges: &Ranges, sym: &Sym) {
-        self.bound(ranges, sym);
+    pub fn note(&mut self, ranges: &mut Ranges, sym: &Sym) {
+        // A variable's bound is kept for its other uses, where the present facts may not hold.
+        let facts = std::mem::take(&mut ranges.facts);
+        match sym.as_atom() {
+            // The least `s32` fits as it is, though its negation would not.
+            Some(Atom::Var(var))
+                if *ranges.bounds(*var) == [i32::MIN, i32::MAX].map(Sym::from)
+                    && *ranges.origin(*var) == Origin::Opaque => {}
+            _ => drop(self.bound(ranges, sym)),
+        }
+        ranges.facts = facts;
     }
 
     pub fn formula(&self) -> Sym {
@@ -71,10 +80,8 @@ impl Peak {
             Origin::Host if is_signed => Sym::raw(Op::Max, -&itself, itself),
             Origin::Host => itself,
             Origin::Named(value) => self.bound(ranges, value),
-            // The least value of a type is one further from zero than the greatest, and still fits.
-            _ if is_signed => {
-                Sym::raw(Op::Max, self.bound(ranges, &(least + 1)), self.bound(ranges, greatest))
-            }
+
+            _ if is_signed => Sym::raw(Op::Max, self.bound(ranges, least), self.bound(ranges, greatest)),
             _ => self.bound(ranges, greatest),
         };
         self.vars.insert(var, bound.clone());

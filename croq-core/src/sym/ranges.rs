@@ -61,6 +61,11 @@ impl Ranges {
         self.declare(name, Origin::Named(value.clone()), &value, &value)
     }
 
+    /// The variable that will be declared next.
+    pub fn next_var(&self) -> Var {
+        Var(self.vars.len())
+    }
+
     pub fn name(&self, var: Var) -> &str {
         &self.vars[var.0].name
     }

@@ -110,8 +110,8 @@ fn simplifications_proofs_and_peaks_hold_at_every_point() {
         let mut fuzzer = Fuzzer::new(seed);
         (0..seed % 3).for_each(|_| fuzzer.assume_something());
         let ((sym, values), mut peak) = (fuzzer.expr(3), Peak::default());
+        peak.note(&mut fuzzer.ranges, &sym);
         let ranges = &fuzzer.ranges;
-        peak.note(ranges, &sym);
         let (expanded, peak) = (ranges.expand(&sym).rejoined(), peak.formula());
         for (point, value) in fuzzer.points.iter().zip(&values).step_by(5) {
             let at = |var: Var| -> Option<i128> { point.get(var.0).copied() };

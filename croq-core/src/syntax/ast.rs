@@ -84,20 +84,48 @@ pub(crate) struct Stmt {
 pub(crate) enum StmtKind {
     Block(Vec<Stmt>),
     Declare(Declaration),
-    Events(Vec<EventDeclarator>),
+    /// With the `n` of `event<n>`.
+    Events(Option<Expr>, Vec<EventDeclarator>),
     /// `target = value` or `target op= value`. With a new name as its target, it declares.
     Assign {
         target: Expr,
         op: Option<BinaryOp>,
         value: Expr,
     },
-    /// `n++` and its kin.
-    Step(Expr),
-    Parallel(Parallel),
-    Foreach {
+    /// `n++`, or a call for its effect.
+    Effect(Expr),
+    /// `s : [4, 8]`, `mdspan<2> s : ..` or `ituple t = ..`
+    Tuple {
+        name: Name,
+        rank: Option<Expr>,
+        value: Expr,
+    },
+    With {
         indices: Indices,
         body: Vec<Stmt>,
     },
+    While {
+        test: Expr,
+        body: Vec<Stmt>,
+    },
+    Jump(Jump),
+    /// `f = dma.any`
+    Placeholder(Name),
+    /// `swap` and `rotate`: each future takes the value of the next.
+    Rotate(Vec<Name>),
+    Print {
+        items: Vec<Expr>,
+        ends_line: bool,
+        is_at_compile_time: bool,
+    },
+    Assert {
+        test: Expr,
+        message: String,
+    },
+    /// `sync.global`
+    SyncGlobal,
+    Parallel(Parallel),
+    Foreach(Foreach),
     If {
         test: Expr,
         then: Vec<Stmt>,
@@ -119,19 +147,64 @@ pub(crate) enum StmtKind {
     SyncShared,
 }
 
+impl Stmt {
+    pub fn bodies(&self) -> Vec<&[Stmt]> {
+        use StmtKind::*;
+        match &self.kind {
+            Block(body) | With { body, .. } | While { body, .. } | InThreads { body, .. } => vec![body],
+            Parallel(self::Parallel { body, .. }) | Foreach(self::Foreach { body, .. }) => vec![body],
+            If { then, otherwise, .. } => vec![then, otherwise],
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether it, or any statement inside it, passes `test`.
+    pub fn any(&self, test: &mut dyn FnMut(&Stmt) -> bool) -> bool {
+        test(self) || self.bodies().into_iter().flatten().any(|inner| inner.any(test))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Jump {
+    Break,
+    Continue,
+    /// `yield`, which ends the thread.
+    Exit,
+}
+
+#[derive(Debug)]
+pub(crate) struct Foreach {
+    pub domain: Domain,
+    /// `: unroll`, with its factor.
+    pub unroll: Option<Option<Expr>>,
+    pub body: Vec<Stmt>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Domain {
+    New(Indices),
+    /// `alias = index(start:stop:step)`, over an index that `with` has bound.
+    Bound {
+        alias: Option<Name>,
+        index: Name,
+        range: Box<[Option<Expr>; 3]>,
+    },
+}
+
 #[derive(Debug)]
 pub(crate) struct Declaration {
     pub space: Option<Space>,
     pub is_mutable: bool,
-    pub ty: TypeSpec,
+    /// `mutable n = 3` has none.
+    pub ty: Option<TypeSpec>,
     pub items: Vec<Declarator>,
 }
 
 #[derive(Debug)]
 pub(crate) struct Declarator {
     pub name: Name,
-    /// The `4` of `tiles[4]`.
-    pub slots: Option<Expr>,
+    /// The `4` and `2` of `tiles[4][2]`.
+    pub slots: Vec<Expr>,
     pub value: Option<Expr>,
 }
 
@@ -156,6 +229,7 @@ pub(crate) struct Parallel {
     pub indices: Indices,
     pub level: Option<(Level, Span)>,
     pub is_async: bool,
+    pub attributes: Vec<(Name, Vec<Expr>)>,
     pub body: Vec<Stmt>,
 }
 
@@ -168,8 +242,18 @@ pub(crate) struct Copy {
     pub event: Option<Expr>,
     pub swizzle: Option<Expr>,
     pub zero_fills: bool,
+    pub form: CopyForm,
     pub source: Expr,
     pub destination: Destination,
+}
+
+#[derive(Debug)]
+pub(crate) enum CopyForm {
+    Plain,
+    /// Axis `i` of the result is this axis of the source.
+    Transpose(Vec<Expr>),
+    /// The amounts before, after and between the elements of each axis, and the value.
+    Pad(Box<[Expr; 4]>),
 }
 
 #[derive(Debug)]
@@ -215,12 +299,37 @@ pub(crate) struct Expr {
     pub span: Span,
 }
 
+impl Expr {
+    /// Whether it holds a `++` or a `--`.
+    pub fn has_effect(&self) -> bool {
+        use ExprKind::*;
+        let operands: Vec<&Expr> = match &self.kind {
+            Step { .. } => return true,
+            Count(a) | Unary(_, a) | Convert(_, a) | Member(a, _) => vec![a],
+            Compose(a, b) | Binary(_, a, b) => vec![a, b],
+            Select(a, b, c) => vec![a, b, c],
+            Call(a, rest) | Subscript(a, rest) => rest.iter().chain([&**a]).collect(),
+            Tuple(items) => items.iter().collect(),
+            Strided(extents, strides) => extents.iter().chain(strides).collect(),
+            _ => Vec::new(),
+        };
+        operands.into_iter().any(Expr::has_effect)
+    }
+}
+
 #[derive(Debug)]
 pub(crate) enum ExprKind {
     /// With the type that a suffix gives it.
     Int(i128, Option<Type>),
     Float(f64, Type),
     Bool(bool),
+    Text(String),
+    /// `?`, an extent with no name.
+    Anonymous,
+    /// `(1)`: the number, or inside `s [..]`, that element of `s`.
+    Position(i128),
+    /// The `h, w : a, b` of a view with strides.
+    Strided(Vec<Expr>, Vec<Expr>),
     Name(String),
     /// `#i`
     Bound(Name),
@@ -243,7 +352,8 @@ pub(crate) enum ExprKind {
     Convert(Type, Box<Expr>),
     Member(Box<Expr>, Name),
     Call(Box<Expr>, Vec<Expr>),
-    Subscript(Box<Expr>, Box<Expr>),
+    /// A slot of an array, or a tuple derived from another.
+    Subscript(Box<Expr>, Vec<Expr>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

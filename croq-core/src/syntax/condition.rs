@@ -13,7 +13,7 @@ pub(super) fn holds(tokens: Vec<Token>, directive: Span) -> Result<bool> {
 fn value(expr: &Expr) -> Result<i128> {
     let invalid = |message: &str| -> Diagnostic { Diagnostic::new(expr.span, message) };
     Ok(match &expr.kind {
-        ExprKind::Int(value, _) => *value,
+        ExprKind::Int(value, _) | ExprKind::Position(value) => *value,
         ExprKind::Bool(value) => i128::from(*value),
         // As in C, a name that is no macro counts as zero.
         ExprKind::Name(_) => 0,

@@ -83,6 +83,11 @@ fn next(rest: &str, first: char) -> (Option<Kind>, usize) {
     {
         until(&format!("){}\"", &rest[2..2 + open]), 2 + open)
             .map_or((Some(Kind::Invalid), 2), |end| (Some(Kind::Text), end))
+    } else if let Some(hashes) =
+        rest.strip_prefix('r').and_then(|raw| raw.find(|c| c != '#').filter(|&at| raw[at..].starts_with('"')))
+    {
+        until(&format!("\"{}", "#".repeat(hashes)), 2 + hashes)
+            .map_or((Some(Kind::Invalid), 1), |end| (Some(Kind::Text), end))
     } else if first.is_ascii_alphabetic() || first == '_' {
         let end = rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
         (Some(Kind::Name), end.unwrap_or(rest.len()))

@@ -34,11 +34,8 @@ pub(crate) struct Module {
 
 impl Module {
     pub fn build(text: &str, plan: &Plan, is_wide: bool, dump_stem: &str) -> Result<Module> {
-        let mut source = format!(
-            "{}{}{text}",
-            if is_wide { "#define CROQ_WIDE\n" } else { "" },
-            include_str!("model.hpp")
-        );
+        let width = if is_wide { "#define CROQ_WIDE\n" } else { "" };
+        let mut source = [width, include_str!("model.hpp"), include_str!("builtins.hpp"), text].concat();
         for (index, launch) in plan.launches.iter().enumerate() {
             source += &format!("CROQ_ENTRY(croq_entry_{index}, {})\n", launch.entry);
         }

@@ -10,6 +10,7 @@
 #define __forceinline__ inline __attribute__((always_inline))
 #define __grid_constant__
 #define __launch_bounds__(...)
+#define __maxnreg__(...)
 #define threadIdx (croq::model::self->place.thread)
 #define blockIdx (croq::model::self->place.block)
 
@@ -121,22 +122,6 @@ template <class Kernel> void run_thread(Kernel kernel, const Place& place, void*
     croq::model::run_thread(kernel, place, parameters);                                                              \
   }
 
-// CUDA's own functions.
-
-static inline float __uint_as_float(u32 bits) {
-  float value;
-  __builtin_memcpy(&value, &bits, 4);
-  return value;
-}
-static inline u32 __float_as_uint(float value) {
-  u32 bits;
-  __builtin_memcpy(&bits, &value, 4);
-  return bits;
-}
-static inline u32 atomicCAS(u32* word, u32 expected, u32 desired) { return __sync_val_compare_and_swap(word, expected, desired); }
-static inline void __syncthreads() { croq::model::request(croq::model::BARRIER, 0, croq::model::self->place.threads); }
-static inline void __syncwarp(u32 mask = ~0u) { croq::model::request(croq::model::SYNC_WARP, mask); }
-
 namespace croq {
 inline u8* shared_memory() { return model::self->place.shared; }
 inline u32 shared_address(const void* pointer) { return u32((const u8*)pointer - shared_memory()) + model::SHARED_BASE; }
@@ -156,6 +141,7 @@ struct Event { u64 state; };
 template <int SLOTS> void init_events(Event* events, u32 arrivals) {
   for (int slot = 0; slot < SLOTS; ++slot) model::request(model::INIT_EVENT, shared_address(events + slot), arrivals);
 }
+inline void fetch_signal(Event*) { fetch_wait(); }
 inline void arrive(Event* event) { model::request(model::ARRIVE, shared_address(event)); }
 inline void wait(Event* event, u32 parity) { model::request(model::WAIT, shared_address(event), parity); }
 
@@ -303,10 +289,10 @@ template <class Sum, class T, int N, bool IS_A_TRANSPOSED, bool IS_B_TRANSPOSED>
 }  // namespace model
 
 // The lanes of a warp issue and complete WGMMAs as one.
-template <class... A> void wgmma_begin(A&...) { __syncwarp(); }
+template <class... A> void wgmma_begin(A&...) { model::request(model::SYNC_WARP, ~0u); }
 template <class... A> void wgmma_finish(A&...) {
   model::self->multiplies.finish();
-  __syncwarp();
+  model::request(model::SYNC_WARP, ~0u);
 }
 }  // namespace croq
 

@@ -5,16 +5,13 @@ transpose_kernel(const f32* __restrict__ x, f32* y, index_t M, index_t N) {
   const index_t i = croq::block_index<0>((M + 31) / 32, (N + 31) / 32);
   const index_t j = croq::block_index<1>((M + 31) / 32, (N + 31) / 32);
   f32* const tile = croq::shared_at<f32>(0);
-  #pragma unroll
-  for (index_t step = 0; step < 1; ++step) {
-    const index_t i1 = thread % 8;
-    const index_t i0 = thread / 8;
-    croq::fetch<4>(
-        tile + (i0 * 32 + i1 * 4),
-        4,
-        x + ((i * 32 + i0) * N + j * 32 + i1 * 4),
-        i * 32 + i0 < M ? N - j * 32 - i1 * 4 : 0);
-  }
+  const index_t i1 = thread % 8;
+  const index_t i0 = thread / 8;
+  croq::fetch<4>(
+      tile + (i0 * 32 + i1 * 4),
+      4,
+      x + ((i * 32 + i0) * N + j * 32 + i1 * 4),
+      i * 32 + i0 < M ? N - j * 32 - i1 * 4 : 0);
   croq::fetch_wait();
   __syncthreads();
   const index_t down = warp;

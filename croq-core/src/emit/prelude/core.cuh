@@ -57,6 +57,13 @@ template <int BYTES, class T> CROQ_INLINE index_t swizzle(index_t element) {
 template <class T> CROQ_INLINE T min(T a, T b) { return b < a || a != a ? b : a; }
 template <class T> CROQ_INLINE T max(T a, T b) { return b > a || a != a ? b : a; }
 
+// Integer data wraps, and a shift past its width moves all the bits out.
+template <class T> CROQ_INLINE T add(T a, T b) { return T(u64(a) + u64(b)); }
+template <class T> CROQ_INLINE T subtract(T a, T b) { return T(u64(a) - u64(b)); }
+template <class T> CROQ_INLINE T multiply(T a, T b) { return T(u64(a) * u64(b)); }
+template <class T> CROQ_INLINE T shift_left(T a, u64 bits) { return bits < 8 * sizeof(T) ? T(u64(a) << bits) : T(0); }
+template <class T> CROQ_INLINE T shift_right(T a, u64 bits) { return bits < 8 * sizeof(T) ? a >> bits : T(a < T(1) && a ? -1 : 0); }
+
 // Division that cannot trap. A guard reports the zero.
 template <class T> CROQ_INLINE T quotient(T a, T b) {
   return b == 0 ? T(0) : T(-1) < T(0) && b == T(-1) ? T(0 - u64(a)) : a / b;

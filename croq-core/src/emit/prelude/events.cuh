@@ -16,6 +16,11 @@ CROQ_INLINE void arrive(Event* event) {
   asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(shared_address(event)) : "memory");
 }
 
+// Holds the current phase open until this thread's `fetch`es so far are complete.
+CROQ_INLINE void fetch_signal(Event* event) {
+  asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(shared_address(event)) : "memory");
+}
+
 // Returns once the phase of this parity is complete.
 CROQ_INLINE void wait(Event* event, u32 parity) {
 #if __CUDA_ARCH__ >= 900

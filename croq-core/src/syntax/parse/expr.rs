@@ -105,14 +105,17 @@ impl Parser {
 
     fn postfixed(&mut self) -> Result<Expr> {
         let mut expr = self.primary()?;
-        while !matches!(expr.kind, ExprKind::Int(..) | ExprKind::Float(..) | ExprKind::Tuple(_)) {
+        while !matches!(
+            expr.kind,
+            ExprKind::Int(..) | ExprKind::Float(..) | ExprKind::Tuple(_) | ExprKind::Position(_)
+        ) {
             let start = expr.span;
             let kind = if self.eat(".") {
                 ExprKind::Member(expr.into(), self.name()?)
             } else if self.eat("(") {
-                ExprKind::Call(expr.into(), self.list(")", Parser::expr)?)
+                ExprKind::Call(expr.into(), self.arguments()?)
             } else if self.eat("[") {
-                ExprKind::Subscript(expr.into(), self.expr_until("]")?.into())
+                ExprKind::Subscript(expr.into(), self.list("]", Parser::expr)?)
             } else if let Some(op) = self.step_op() {
                 ExprKind::Step { target: expr.into(), op, is_postfix: true }
             } else {
@@ -124,12 +127,47 @@ impl Parser {
         Ok(expr)
     }
 
+    /// The arguments of a call, through its closing parenthesis.
+    fn arguments(&mut self) -> Result<Vec<Expr>> {
+        let (start, outer) = (self.peek().span, self.closer.take());
+        let mut args = if self.peek().is(")") { Vec::new() } else { self.separated(Parser::expr)? };
+        if self.eat(":") {
+            let kind = ExprKind::Strided(args, self.separated(Parser::expr)?);
+            args = vec![self.node(start, kind)];
+        }
+        self.closer = outer;
+        self.expect(")").map(|()| args)
+    }
+
+    /// The value of one or more string literals in a row.
+    pub(super) fn text(&mut self) -> Result<String> {
+        let mut text = String::new();
+        loop {
+            let value = Some(self.peek())
+                .filter(|token| token.kind == Kind::Text)
+                .and_then(|token| unquote(&token.text));
+            text += &value
+                .ok_or_else(|| self.expected("a string with only the escapes \\n, \\t, \\\\ and \\\""))?;
+            self.bump();
+            if self.peek().kind != Kind::Text {
+                return Ok(text);
+            }
+        }
+    }
+
     fn primary(&mut self) -> Result<Expr> {
         let start = self.peek().span;
         let kind = if self.peek().kind == Kind::Number {
             number(&self.bump())?
         } else if self.eat("(") {
-            self.expr_until(")")?.kind
+            match self.expr_until(")")?.kind {
+                ExprKind::Int(value, None) => ExprKind::Position(value),
+                other => other,
+            }
+        } else if self.peek().kind == Kind::Text {
+            ExprKind::Text(self.text()?)
+        } else if self.eat("?") {
+            ExprKind::Anonymous
         } else if self.eat("[") {
             ExprKind::Tuple(self.list("]", Parser::expr)?)
         } else if self.eat("{") {
@@ -146,7 +184,7 @@ impl Parser {
             ExprKind::Convert(ty, self.expr_until(")")?.into())
         } else if self.peek().is("true") || self.peek().is("false") {
             ExprKind::Bool(self.bump().is("true"))
-        } else if self.peek().is("?") || self.peek().is("call") {
+        } else if self.peek().is("call") {
             return Err(Diagnostic::unsupported(start, format_args!("`{}`", self.peek().text)));
         } else if self.peek().kind == Kind::Name {
             ExprKind::Name(self.name()?.text)
@@ -182,4 +220,26 @@ fn number(token: &Token) -> Result<ExprKind> {
         _ => return Err(invalid()),
     };
     Ok(ExprKind::Int(value, ty))
+}
+
+/// The value of a C++ string, a C++ raw string or a Rust raw string.
+fn unquote(literal: &str) -> Option<String> {
+    if literal.starts_with('R') {
+        return Some(literal[literal.find('(')? + 1..literal.rfind(')')?].to_string());
+    }
+    let inside = &literal[literal.find('"')? + 1..].rsplit_once('"')?.0;
+    if literal.starts_with('r') {
+        return Some(inside.to_string());
+    }
+    let (mut chars, mut text) = (inside.chars(), String::new());
+    while let Some(next) = chars.next() {
+        text.push(match (next == '\\').then(|| chars.next()).flatten() {
+            None => next,
+            Some('n') => '\n',
+            Some('t') => '\t',
+            Some(same @ ('\\' | '"' | '\'')) => same,
+            Some(_) => return None,
+        });
+    }
+    Some(text)
 }

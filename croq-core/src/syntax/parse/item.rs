@@ -2,7 +2,7 @@
 
 use super::Parser;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::syntax::ast::{Function, Param, ResultType, TypeSpec};
+use crate::syntax::ast::{Expr, ExprKind, Function, Name, Param, ResultType, TypeSpec};
 use crate::syntax::lex::Kind;
 use crate::types::Type;
 
@@ -78,7 +78,9 @@ impl Parser {
             return Err(Diagnostic::new(ty.span, "a scalar parameter is passed by value")
                 .help(format!("for a result, take a tensor: `{} [1]& name`", ty.element)));
         }
-        Ok(Param { ty, is_reference, name: self.name()? })
+        let is_unnamed = self.peek().is(",") || self.peek().is(")");
+        let name = if is_unnamed { Name { text: "_".to_string(), span: ty.span } } else { self.name()? };
+        Ok(Param { ty, is_reference, name })
     }
 
     pub(super) fn peek_type(&self) -> Option<Type> {
@@ -98,7 +100,17 @@ impl Parser {
     pub(super) fn type_spec(&mut self) -> Result<TypeSpec> {
         let first = self.peek().clone();
         let element = self.element_type()?;
-        let shape = if self.eat("[") { Some(self.list("]", Parser::expr)?) } else { None };
+        let shape = if self.eat("mdspan") && self.eat("<") {
+            let rank = self.expr_until(">")?;
+            let ExprKind::Int(axes @ 1..=8, _) = rank.kind else {
+                return Err(Diagnostic::new(rank.span, "a rank is a number from 1 to 8"));
+            };
+            Some((0..axes).map(|_| Expr { kind: ExprKind::Anonymous, span: rank.span }).collect())
+        } else if self.eat("[") {
+            Some(self.list("]", Parser::expr)?)
+        } else {
+            None
+        };
         let is_sized_name = first.text.contains(|c: char| c.is_ascii_digit());
         Ok(TypeSpec { element, shape, is_sized_name, span: self.since(first.span) })
     }

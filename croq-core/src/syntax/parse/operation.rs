@@ -2,7 +2,7 @@
 
 use super::Parser;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::syntax::ast::{Copy, Destination, Expr, Mma, Name, StmtKind};
+use crate::syntax::ast::{Copy, CopyForm, Destination, Expr, Mma, Name, StmtKind};
 
 impl Parser {
     /// Parses one of these statements, if one starts here.
@@ -28,10 +28,12 @@ impl Parser {
         let verb = self.name()?;
         let whole = Name { text: format!("{}.{}", engine.text, verb.text), span: engine.span.to(verb.span) };
         Ok(Some(match (whole.text.as_str(), result) {
-            ("dma.copy" | "tma.copy" | "tma.load", future) => {
+            ("dma.copy" | "dma.transp" | "dma.pad" | "tma.copy" | "tma.load", future) => {
                 StmtKind::Copy(self.copy(future, &whole)?.into())
             }
             ("sync.shared", None) => StmtKind::SyncShared,
+            ("sync.global", None) => StmtKind::SyncGlobal,
+            ("dma.any" | "tma.any", Some(name)) => StmtKind::Placeholder(name),
             (_, result) => StmtKind::Mma(self.mma(result, &whole)?),
         }))
     }
@@ -58,7 +60,27 @@ impl Parser {
         self.expr_until(">").map(Some)
     }
 
+    fn copy_form(&mut self, operation: &Name) -> Result<CopyForm> {
+        if operation.text != "dma.transp" && operation.text != "dma.pad" {
+            return Ok(CopyForm::Plain);
+        }
+        self.expect("<")?;
+        self.closer = Some(">");
+        let args = self.separated(Parser::expr)?;
+        self.closer = None;
+        self.expect(">")?;
+        if operation.text == "dma.transp" {
+            return Ok(CopyForm::Transpose(args));
+        }
+        let usage = Diagnostic::new(
+            self.since(operation.span),
+            "`dma.pad` takes `<{before}, {after}, {between}, value>`",
+        );
+        args.try_into().map(CopyForm::Pad).map_err(|_| usage)
+    }
+
     fn copy(&mut self, future: Option<Name>, operation: &Name) -> Result<Copy> {
+        let form = self.copy_form(operation)?;
         let is_async = self.modifier("async");
         let event = if is_async && self.eat("<") { Some(self.expr_until(">")?) } else { None };
         let zero_fills = self.modifier("zfill");
@@ -79,7 +101,7 @@ impl Parser {
             return Err(Diagnostic::unsupported(self.peek().span, "`after` on a copy"));
         }
         let is_tma = operation.text.starts_with("tma");
-        Ok(Copy { future, is_tma, is_async, event, swizzle, zero_fills, source, destination })
+        Ok(Copy { future, is_tma, is_async, event, swizzle, zero_fills, form, source, destination })
     }
 
     /// The `c,` that most MMA statements start with.

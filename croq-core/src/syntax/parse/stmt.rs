@@ -4,39 +4,25 @@ use super::Parser;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::source::Span;
 use crate::syntax::ast::{
-    BinaryOp, Declaration, Declarator, EventDeclarator, Expr, ExprKind, Indices, Level, Parallel, Space,
-    Stmt, StmtKind,
+    BinaryOp, Declaration, Declarator, Domain, EventDeclarator, Expr, ExprKind, Foreach, Indices, Jump,
+    Level, Name, Parallel, Space, Stmt, StmtKind,
 };
 use crate::syntax::lex::Kind;
 
 /// Words that start a Croqtile statement which this compiler does not implement.
-const UNSUPPORTED: [&str; 26] = [
-    "with",
-    "while",
-    "break",
-    "continue",
-    "yield",
+const UNSUPPORTED: [&str; 12] = [
     "call",
     "__cpp__",
     "asm",
-    "swap",
-    "rotate",
-    "select",
+    "__asm__",
     "frag",
     "apply",
     "reduce_max",
     "reduce_sum",
     "all_reduce_sum",
-    "print",
-    "println",
-    "assert",
-    "mdspan",
-    "ituple",
     "setreg",
     "stream",
     "tf32",
-    "__bar_arrive",
-    "__bar_sync",
 ];
 
 impl Parser {
@@ -75,6 +61,13 @@ impl Parser {
                     return Err(Diagnostic::unsupported(parser.peek().span, "a stream argument"));
                 }
                 parser.parallel(start, is_async)
+            } else if parser.peek().is("[") && parser.ahead(1).is("[") {
+                parser.attributed()
+            } else if parser.eat("with") {
+                parser.with(start)
+            } else if parser.eat("while") {
+                let (test, span) = (parser.test()?, parser.since(start));
+                Ok(Stmt { kind: StmtKind::While { test, body: parser.body()? }, span })
             } else if parser.eat("foreach") {
                 parser.foreach(start)
             } else if parser.eat("if") {
@@ -111,9 +104,6 @@ impl Parser {
             self.expect("{")?;
             parts = self.list("}", Parser::name)?;
         }
-        if self.peek().is("(") {
-            return Err(Diagnostic::unsupported(self.peek().span, "a range on a loop index"));
-        }
         self.expect(keyword)?;
         Ok(Indices { whole, parts, bounds: self.expr()? })
     }
@@ -123,12 +113,11 @@ impl Parser {
         let indices = self.indices("by")?;
         let level = if self.eat(":") { Some(self.level()?) } else { None };
         let span = self.since(start);
-        let body = if self.eat(",") {
-            vec![self.nested(|parser| parser.parallel(parser.peek().span, false))?]
-        } else {
-            self.body()?
-        };
-        Ok(Stmt { kind: StmtKind::Parallel(Parallel { indices, level, is_async, body }), span })
+        let body = self.rest_of_header(|parser, start| parser.parallel(start, false))?;
+        Ok(Stmt {
+            kind: StmtKind::Parallel(Parallel { indices, level, is_async, attributes: Vec::new(), body }),
+            span,
+        })
     }
 
     fn level(&mut self) -> Result<(Level, Span)> {
@@ -155,18 +144,135 @@ impl Parser {
         Ok((level, self.since(name.span)))
     }
 
+    /// `[[name(args)]]` and the `parallel` that it stands before.
+    fn attributed(&mut self) -> Result<Stmt> {
+        self.at += 2;
+        let name = self.name()?;
+        self.expect("(")?;
+        let args = self.list(")", Parser::expr)?;
+        ["]", "]"].iter().try_for_each(|close| self.expect(close))?;
+        let mut stmt = self.stmt()?;
+        let StmtKind::Parallel(parallel) = &mut stmt.kind else {
+            return Err(Diagnostic::unsupported(
+                name.span,
+                format_args!("`{}` on anything but a launch", name.text),
+            ));
+        };
+        parallel.attributes.push((name, args));
+        Ok(stmt)
+    }
+
+    /// The body of a header, in which a comma nests another header of the same kind.
+    fn rest_of_header(&mut self, next: fn(&mut Parser, Span) -> Result<Stmt>) -> Result<Vec<Stmt>> {
+        if self.eat(",") {
+            Ok(vec![self.nested(|parser| next(parser, parser.peek().span))?])
+        } else {
+            self.body()
+        }
+    }
+
+    fn with(&mut self, start: Span) -> Result<Stmt> {
+        let (indices, span) = (self.indices("in")?, self.since(start));
+        if self.peek().is("where") {
+            return Err(Diagnostic::unsupported(self.peek().span, "`where`"));
+        }
+        Ok(Stmt { kind: StmtKind::With { indices, body: self.rest_of_header(Parser::with)? }, span })
+    }
+
     fn foreach(&mut self, start: Span) -> Result<Stmt> {
-        let indices = self.indices("in")?;
-        if self.peek().is(":") {
-            return Err(Diagnostic::unsupported(self.ahead(1).span, "a loop hint"));
+        let is_new =
+            self.peek().is("{") || self.ahead(1).is("in") || (self.ahead(1).is("=") && self.ahead(2).is("{"));
+        let domain = if is_new { Domain::New(self.indices("in")?) } else { self.bound_domain()? };
+        let mut unroll = None;
+        if self.eat(":") {
+            if !self.eat("unroll") {
+                return Err(Diagnostic::unsupported(
+                    self.peek().span,
+                    format_args!("the hint `{}`", self.peek().text),
+                ));
+            }
+            unroll = Some(if self.eat("(") { Some(self.expr_until(")")?) } else { None });
         }
         let span = self.since(start);
-        let body = if self.eat(",") {
-            vec![self.nested(|parser| parser.foreach(parser.peek().span))?]
+        Ok(Stmt {
+            kind: StmtKind::Foreach(Foreach { domain, unroll, body: self.rest_of_header(Parser::foreach)? }),
+            span,
+        })
+    }
+
+    fn bound_domain(&mut self) -> Result<Domain> {
+        let first = self.name()?;
+        let (alias, index) = if self.eat("=") { (Some(first), self.name()?) } else { (None, first) };
+        let (mut range, mut field) = ([None, None, None], 0);
+        if self.eat("(") {
+            while !self.eat(")") {
+                if let Some(colons) = [":", "::"].iter().position(|colons| self.eat(colons)) {
+                    field += colons + 1;
+                } else if let Some(empty @ None) = range.get_mut(field) {
+                    *empty = Some(self.expr()?);
+                } else {
+                    return Err(self.expected("`)`"));
+                }
+            }
+        }
+        Ok(Domain::Bound { alias, index, range: range.into() })
+    }
+
+    /// A value that may be followed by `{..}`, which derives a tuple from it.
+    fn derivable(&mut self) -> Result<Expr> {
+        let value = self.expr()?;
+        if !self.eat("{") {
+            return Ok(value);
+        }
+        let (items, start) = (self.list("}", Parser::expr)?, value.span);
+        Ok(Expr { kind: ExprKind::Subscript(value.into(), items), span: self.since(start) })
+    }
+
+    fn tuples(&mut self) -> Result<StmtKind> {
+        let rank = if (self.eat("mdspan") || self.eat("ituple")) && self.eat("<") {
+            Some(self.expr_until(">")?)
         } else {
-            self.body()?
+            None
         };
-        Ok(Stmt { kind: StmtKind::Foreach { indices, body }, span })
+        let name = self.name()?;
+        if !self.eat(":") {
+            self.expect("=")?;
+        }
+        Ok(StmtKind::Tuple { name, rank, value: self.derivable()? })
+    }
+
+    /// The statements that start with a word of their own and declare nothing.
+    fn command(&mut self) -> Result<Option<StmtKind>> {
+        let jumps = [("break", Jump::Break), ("continue", Jump::Continue), ("yield", Jump::Exit)];
+        let word = self.peek().clone();
+        Ok(Some(if let Some((_, jump)) = jumps.into_iter().find(|(word, _)| self.eat(word)) {
+            StmtKind::Jump(jump)
+        } else if self.eat("swap") || self.eat("rotate") {
+            self.expect("(")?;
+            let futures: Vec<Name> = self.list(")", Parser::name)?;
+            if futures.len() < 2 || (word.is("swap") && futures.len() > 2) {
+                return Err(Diagnostic::new(
+                    self.since(word.span),
+                    "`swap` takes two futures, and `rotate` two or more",
+                ));
+            }
+            StmtKind::Rotate(futures)
+        } else if self.eat("print") || self.eat("println") {
+            let is_at_compile_time = self.eat("!");
+            self.expect("(")?;
+            StmtKind::Print {
+                items: self.list(")", Parser::expr)?,
+                ends_line: word.is("println"),
+                is_at_compile_time,
+            }
+        } else if self.eat("assert") {
+            self.expect("(")?;
+            let (test, message) = (self.expr_until(",")?, self.text()?);
+            self.expect(")")?;
+            StmtKind::Assert { test, message }
+        } else {
+            return Ok(None);
+        }))
     }
 
     /// A statement that ends in a semicolon, up to it.
@@ -176,11 +282,11 @@ impl Parser {
         if !is_assigned && UNSUPPORTED.iter().any(|word| first.is(word)) {
             return Err(Diagnostic::unsupported(first.span, format_args!("`{}`", first.text)));
         }
-        if first.is("[") && self.ahead(1).is("[") {
-            return Err(Diagnostic::unsupported(first.span.to(self.ahead(2).span), "an attribute"));
+        if first.is("mdspan") || first.is("ituple") || (first.kind == Kind::Name && self.ahead(1).is(":")) {
+            return self.tuples();
         }
-        if first.kind == Kind::Name && self.ahead(1).is(":") {
-            return Err(Diagnostic::unsupported(first.span, "a named shape"));
+        if !is_assigned && let Some(command) = self.command()? {
+            return Ok(command);
         }
         if let Some(operation) = self.operation()? {
             return Ok(operation);
@@ -194,7 +300,8 @@ impl Parser {
             return self.events(space.filter(|_| !is_mutable));
         }
         if is_mutable || space.is_some() || (self.peek_type().is_some() && !is_assigned) {
-            let (ty, items) = (self.type_spec()?, self.separated(Parser::declarator)?);
+            let ty = if is_mutable && self.ahead(1).is("=") { None } else { Some(self.type_spec()?) };
+            let items = self.separated(Parser::declarator)?;
             return Ok(StmtKind::Declare(Declaration { space, is_mutable, ty, items }));
         }
         self.assignment()
@@ -205,10 +312,10 @@ impl Parser {
         spaces.into_iter().find(|(word, _)| self.eat(word)).map(|(_, space)| space)
     }
 
-    fn slots(&mut self) -> Result<Option<Expr>> {
-        let slots = if self.eat("[") { Some(self.expr_until("]")?) } else { None };
-        if self.peek().is("[") {
-            return Err(Diagnostic::unsupported(self.peek().span, "an array with more than one axis"));
+    fn slots(&mut self) -> Result<Vec<Expr>> {
+        let mut slots = Vec::new();
+        while self.eat("[") {
+            slots.push(self.expr_until("]")?);
         }
         Ok(slots)
     }
@@ -232,27 +339,28 @@ impl Parser {
                 Diagnostic::new(keyword.span, "an event lives in shared memory").help("write `shared event`")
             );
         }
-        if self.peek().is("<") {
-            return Err(Diagnostic::unsupported(self.peek().span, "an explicit arrival count"));
-        }
+        let arrivals = if self.eat("<") { Some(self.expr_until(">")?) } else { None };
         let declarator = |parser: &mut Parser| -> Result<EventDeclarator> {
-            let (name, slots, is_ready) = (parser.name()?, parser.slots()?, parser.eat("="));
+            let (name, mut slots, is_ready) = (parser.name()?, parser.slots()?, parser.eat("="));
+            if let [_, second, ..] = &slots[..] {
+                return Err(Diagnostic::unsupported(second.span, "a ring of events with more than one axis"));
+            }
             if is_ready {
                 parser.expect("ready")?;
             }
-            Ok(EventDeclarator { name, slots, is_ready })
+            Ok(EventDeclarator { name, slots: slots.pop(), is_ready })
         };
-        Ok(StmtKind::Events(self.separated(declarator)?))
+        Ok(StmtKind::Events(arrivals, self.separated(declarator)?))
     }
 
     fn assignment(&mut self) -> Result<StmtKind> {
         let target = self.expr()?;
-        if matches!(target.kind, ExprKind::Step { .. }) {
-            return Ok(StmtKind::Step(target));
+        if self.peek().is(";") && matches!(target.kind, ExprKind::Step { .. } | ExprKind::Call(..)) {
+            return Ok(StmtKind::Effect(target));
         }
         let symbol = self.peek().text.strip_suffix('=').filter(|_| self.peek().kind == Kind::Punct);
         let op = BinaryOp::from_symbol(symbol.ok_or_else(|| self.expected("`=`"))?);
         self.bump();
-        Ok(StmtKind::Assign { target, op, value: self.expr()? })
+        Ok(StmtKind::Assign { target, op, value: self.derivable()? })
     }
 }

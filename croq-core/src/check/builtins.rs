@@ -1,0 +1,235 @@
+//! The built-in functions, `print` and `assert`.
+
+use super::Checker;
+use super::operators::unified;
+use super::value::{Int, Value};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::ir::{BinaryOp, Expr, ExprKind, Requirement, Scalar, Space, StmtKind};
+use crate::plan::Relation;
+use crate::source::Span;
+use crate::sym::Sym;
+use crate::syntax::ast::{self, ExprKind as Syntax};
+use crate::types::Type;
+
+/// The functions of the prelude's `maths`, by their number of arguments.
+const MATHS: [&str; 3] = [
+    "acos asin atan ceil cos cosh exp exp2f expm1 fabs floor frcp_rn gelu isfinite log log1p round rsqrt sigmoid sign sin sinh softplus sqrt tan tanh",
+    "atan2 pow",
+    "fmaf",
+];
+
+/// CUDA's `printf` takes no more values.
+const MAX_PRINTED: usize = 32;
+
+impl Checker<'_> {
+    pub(super) fn builtin(
+        &mut self,
+        name: &str,
+        args: &[ast::Expr],
+        name_span: Span,
+        span: Span,
+    ) -> Result<Value> {
+        let bare = name.strip_prefix("__").unwrap_or_default();
+        if let Some(extra) = MATHS.iter().position(|names| names.split(' ').any(|known| known == bare)) {
+            return self.maths(bare, args, extra + 1, span).map(Value::Scalar);
+        }
+        match name {
+            "cdiv" | "__alignup" | "__aligndown" => {
+                let [a, b] = self.exactly(args, span)?;
+                let operands = [self.value(a)?, self.value(b)?];
+                self.elementwise(operands, [a.span, b.span], &mut |checker, [extent, tile]| {
+                    let (extent, tile) =
+                        (checker.int_of(extent, a.span)?.sym, checker.int_of(tile, b.span)?.sym);
+                    let (tile, ranges) = (checker.nonzero(&tile, b.span)?, &checker.tables.ranges);
+                    let count = if name == "__aligndown" {
+                        ranges.div(&extent, &tile)
+                    } else {
+                        ranges.cdiv(&extent, &tile)
+                    };
+                    let sym = checker.tame(if name == "cdiv" { count } else { count * &tile }, span)?;
+                    Ok(Value::Int(Int { sym, bound: None, cdiv: (name == "cdiv").then_some([extent, tile]) }))
+                })
+            }
+            "__min" | "__max" => {
+                let [a, b] = self.exactly(args, span)?;
+                let (a, b) = (self.scalar(a)?, self.scalar(b)?);
+                if let (Some(a), Some(b), ranges) = (a.as_index(), b.as_index(), &self.tables.ranges) {
+                    return Ok(Value::Int(
+                        self.tame(if bare == "min" { ranges.min(a, b) } else { ranges.max(a, b) }, span)?
+                            .into(),
+                    ));
+                }
+                let operands = unified([a, b]);
+                Ok(Value::Scalar(Expr {
+                    ty: operands[0].ty,
+                    kind: ExprKind::Call(bare.to_string(), operands.into()),
+                }))
+            }
+            _ if bare.starts_with("atomic_") => self.atomic(bare, args, span).map(Value::Scalar),
+            _ if !bare.is_empty() || name == "select" => {
+                Err(Diagnostic::unsupported(name_span, format_args!("`{name}`")))
+            }
+            _ => Err(Diagnostic::new(name_span, format!("there is no function `{name}`"))),
+        }
+    }
+
+    fn maths(&mut self, name: &str, args: &[ast::Expr], count: usize, span: Span) -> Result<Expr> {
+        self.check_argument_count(args, count, span)?;
+        let values: Vec<Expr> = args.iter().map(|arg| self.scalar(arg)).collect::<Result<_>>()?;
+        let common = values[1..].iter().fold(values[0].clone(), |common, value| {
+            let [common, _] = unified([common, value.clone()]);
+            common
+        });
+        let operands = values.into_iter().map(|value| value.to(common.ty.max(Type::F32))).collect();
+        let kind = ExprKind::Call(format!("maths::{name}"), operands);
+        Ok(match name {
+            "isfinite" => Expr { kind, ty: Type::Bool },
+            _ => Expr { kind, ty: common.ty.max(Type::F32) }.to(if common.ty.is_float() {
+                common.ty
+            } else {
+                Type::F32
+            }),
+        })
+    }
+
+    fn atomic(&mut self, name: &str, args: &[ast::Expr], span: Span) -> Result<Expr> {
+        let floats: &[Type] = match name {
+            "atomic_add" | "atomic_sub" => &[Type::F32, Type::F64],
+            "atomic_exch" => &[Type::F32],
+            "atomic_min" | "atomic_max" | "atomic_and" | "atomic_or" | "atomic_xor" | "atomic_cas" => &[],
+            _ => return Err(Diagnostic::new(span, format!("there is no function `__{name}`"))),
+        };
+        self.check_argument_count(args, if name == "atomic_cas" { 3 } else { 2 }, span)?;
+        let (ty, element) = match self.value(&args[0])? {
+            Value::Scalar(Expr { kind: ExprKind::Load(element), ty })
+                if self.tables.buffers[element.buffer].space != Space::Local =>
+            {
+                (ty, *element)
+            }
+            _ => {
+                return Err(Diagnostic::new(
+                    args[0].span,
+                    "an atomic acts on an element of a shared or global buffer",
+                ));
+            }
+        };
+        if !(Type::S32..=Type::U64).contains(&ty) && !floats.contains(&ty) {
+            return Err(Diagnostic::new(args[0].span, format!("`__{name}` has no form for `{ty}`")));
+        }
+        if self.path.short_circuit.is_some() {
+            return Err(
+                Diagnostic::unsupported(span, "an atomic under `&&`, `||` or `?:`").help("use an `if`")
+            );
+        }
+        let operands = args[1..].iter().map(|arg| Ok(self.scalar(arg)?.to(ty))).collect::<Result<_>>()?;
+        let old = self.tables.scalars.add(Scalar { name: "before".to_string(), ty, is_mutable: false });
+        self.will_write(&element);
+        self.emit(
+            StmtKind::Atomic {
+                old,
+                element,
+                call: Expr { kind: ExprKind::Call(name.to_string(), operands), ty },
+            },
+            span,
+        );
+        Ok(self.read(old))
+    }
+
+    /// `print!`, whose text goes to the compiler's own output.
+    pub(super) fn print_now(&mut self, items: &[ast::Expr], ending: &str) -> Result<()> {
+        let mut text = String::new();
+        for item in items {
+            let value = if let Syntax::Text(part) = &item.kind { Err(part) } else { Ok(self.value(item)?) };
+            let ranges = &self.tables.ranges;
+            text += &match value {
+                Err(part) => part.clone(),
+                Ok(Value::Int(int)) => ranges.show(&ranges.expand(&int.sym)),
+                Ok(Value::Tuple(ints)) => {
+                    ranges.show_shape(&ints.iter().map(|int| ranges.expand(&int.sym)).collect::<Vec<Sym>>())
+                }
+                Ok(Value::View(view) | Value::Future(view, _)) => format!(
+                    "{} {}",
+                    self.tables.buffers[view.buffer].element,
+                    ranges.show_shape(&view.shape())
+                ),
+                Ok(_) => self.sources.excerpt(item.span),
+            };
+        }
+        self.printed += &(text + ending);
+        Ok(())
+    }
+
+    pub(super) fn print(&mut self, items: &[ast::Expr], ending: &str, span: Span) -> Result<()> {
+        let (mut format, mut values) = (String::new(), Vec::new());
+        let mut number = |value: Expr| -> &str {
+            let (conversion, ty) = match value.ty {
+                Type::U64 => ("%llu", Type::U64),
+                ty if ty.is_float() => ("%f", Type::F64),
+                _ => ("%lld", Type::S64),
+            };
+            values.push(value.to(ty));
+            conversion
+        };
+        for item in items {
+            if let Syntax::Text(part) = &item.kind {
+                format += &part.replace('%', "%%");
+                continue;
+            }
+            format += &match self.value(item)? {
+                Value::Tuple(ints) => format!(
+                    "[{}]",
+                    ints.into_iter().map(|int| number(int.sym.into())).collect::<Vec<&str>>().join(", ")
+                ),
+                other => number(self.to_scalar(other, item.span)?).to_string(),
+            };
+        }
+        if values.len() > MAX_PRINTED {
+            return Err(Diagnostic::new(span, format!("one statement prints at most {MAX_PRINTED} values")));
+        }
+        self.emit(
+            StmtKind::Print(
+                format + ending,
+                Expr { kind: ExprKind::Call(String::new(), values), ty: Type::Bool },
+            ),
+            span,
+        );
+        Ok(())
+    }
+
+    /// What `test` asks of two indices, if it compares them.
+    fn as_requirement(test: &Expr, message: &str, span: Span) -> Option<Requirement> {
+        let ExprKind::Binary(op, operands) = &test.kind else { return None };
+        let (a, b) = (operands[0].as_index()?.clone(), operands[1].as_index()?.clone());
+        let (left, relation, right) = match op {
+            BinaryOp::Equal => (a, Relation::Equal, b),
+            BinaryOp::NotEqual => (a, Relation::Different, b),
+            BinaryOp::LessEqual => (a, Relation::AtMost, b),
+            BinaryOp::Less => (a + 1, Relation::AtMost, b),
+            BinaryOp::GreaterEqual => (b, Relation::AtMost, a),
+            BinaryOp::Greater => (b + 1, Relation::AtMost, a),
+            _ => return None,
+        };
+        Some(Requirement::new(left, relation, right, message.to_string(), span))
+    }
+
+    pub(super) fn assert(&mut self, test: &ast::Expr, message: &str, span: Span) -> Result<()> {
+        let (message, test) = (format!("assertion failed: {message}"), self.condition(test)?);
+        let is_sure_to_run = !self.path.is_conditional && !self.has_jumped;
+        for part in test.conjuncts() {
+            match (part.integer(), Self::as_requirement(part, &message, span)) {
+                (Some(0), _) if is_sure_to_run => return Err(Diagnostic::new(span, message)),
+                (Some(1), _) => {}
+                (_, Some(requirement)) if is_sure_to_run => self.require(requirement)?,
+                _ => {
+                    let check = StmtKind::Check { test: test.clone(), message, values: Default::default() };
+                    self.on_device(span, |checker| {
+                        checker.emit(check, span);
+                        Ok(())
+                    })?;
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+}

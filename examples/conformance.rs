@@ -1,0 +1,105 @@
+//! Compiles every `.co` file under some folders, and compares with what each file expects.
+//!
+//! Usage: `cargo run --example conformance [--nvrtc] FOLDER...`
+//!
+//! A file expects an error if all its `// RUN:` lines start with `not`, as in the reference
+//! compiler's tests, and otherwise expects to compile. `-D` options on its first such line apply.
+//! With `--nvrtc`, the generated CUDA must compile too.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use croq_core::{Function, Headers, Options, Source};
+use croqtile::__private::{Arch, Nvrtc};
+
+struct Beside;
+
+impl Headers for Beside {
+    fn read(&mut self, name: &str, from: &str) -> Result<Source, String> {
+        read(&Path::new(from).with_file_name(name)).map_err(|error| format!("cannot read `{name}`: {error}"))
+    }
+}
+
+fn read(path: &Path) -> std::io::Result<Source> {
+    let text = String::from_utf8_lossy(&std::fs::read(path)?).into_owned();
+    Ok(Source::new(path.canonicalize()?.display().to_string(), text))
+}
+
+fn collect(path: &Path, files: &mut Vec<PathBuf>) -> std::io::Result<()> {
+    if path.symlink_metadata()?.is_dir() {
+        return std::fs::read_dir(path)?.try_for_each(|entry| collect(&entry?.path(), files));
+    }
+    files.extend(path.extension().is_some_and(|extension| extension == "co").then(|| path.to_path_buf()));
+    Ok(())
+}
+
+/// The first error, if there is one.
+fn first_error(source: Source, run_line: &str, nvrtc: Option<&Nvrtc>) -> Option<String> {
+    let define = |word: &str| -> Option<(String, String)> {
+        let definition = word.strip_prefix("-D")?;
+        let (name, value) = definition.split_once('=').unwrap_or((definition, "1"));
+        Some((name.to_string(), value.to_string()))
+    };
+    let options =
+        Options { defines: run_line.split_whitespace().filter_map(define).collect(), skips_host_code: true };
+    let compilation = croq_core::compile(source, &options, &mut Beside);
+    let build = |function: &Function| -> Option<String> {
+        let error = nvrtc?
+            .compile(&function.cuda, Arch { capability: 90, is_virtual: false }, false)
+            .err()?
+            .to_string();
+        Some(format!("NVRTC: {}", error.lines().find(|line| line.contains("error")).unwrap_or(&error)))
+    };
+    match compilation.errors.first() {
+        Some(error) => Some(format!("{}: {}", compilation.sources.line(error.span), error.message)),
+        None => compilation.functions.iter().find_map(build),
+    }
+}
+
+fn run() -> Result<bool, Box<dyn std::error::Error>> {
+    let (flags, folders): (Vec<PathBuf>, Vec<PathBuf>) =
+        std::env::args_os().skip(1).map(PathBuf::from).partition(|arg| arg == Path::new("--nvrtc"));
+    let nvrtc = flags.first().map(|_| Nvrtc::find()).transpose()?;
+    let mut files = Vec::new();
+    for folder in &folders {
+        collect(folder, &mut files)
+            .map_err(|error| format!("cannot read `{}`: {error}", folder.display()))?;
+    }
+    if files.is_empty() {
+        return Err("found no `.co` file; usage: conformance [--nvrtc] FOLDER...".into());
+    }
+    files.sort();
+    let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
+    for path in files {
+        let source = read(&path).map_err(|error| format!("cannot read `{}`: {error}", path.display()))?;
+        let runs: Vec<String> = source
+            .text
+            .lines()
+            .filter_map(|line| Some(line.split_once("RUN:")?.1.trim().to_string()))
+            .collect();
+        let passing = runs.iter().find(|run| !run.starts_with("not "));
+        let expects_error = !runs.is_empty() && passing.is_none();
+        let error = first_error(source, passing.or(runs.first()).map_or("", String::as_str), nvrtc);
+        let verdict = match (&error, expects_error) {
+            (None, false) => "accepted",
+            (Some(_), true) => "rejected",
+            (None, true) => "DISAGREES, accepted",
+            (Some(_), false) => "DISAGREES, rejected",
+        };
+        println!("{verdict}\t{}\t{}", path.display(), error.unwrap_or_default());
+        *counts.entry(verdict).or_default() += 1;
+    }
+    counts.iter().for_each(|(verdict, count)| println!("{count} {verdict}"));
+    Ok(counts.keys().all(|verdict| !verdict.starts_with("DISAGREES")))
+}
+
+fn main() -> ExitCode {
+    match run() {
+        Ok(agrees) => ExitCode::from(u8::from(!agrees)),
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::from(2)
+        }
+    }
+}
