@@ -10,6 +10,8 @@ use crate::types::Type;
 pub(crate) struct Unit {
     pub sections: BTreeSet<Section>,
     pub instructions: BTreeSet<Instruction>,
+    /// The user's own C++.
+    pub device_code: String,
     pub kernels: Vec<Kernel>,
 }
 
@@ -25,6 +27,8 @@ pub(crate) enum Section {
     Tma,
     Mma,
     Wgmma,
+    Registers,
+    DeviceCode,
 }
 
 /// An MMA instruction, which the emitter wraps in a function.
@@ -71,6 +75,8 @@ pub(crate) enum Line {
     },
     Assign(Code, Code),
     Do(Code),
+    /// Verbatim text, with values between its pieces.
+    Raw(Vec<(String, Option<Code>)>),
     If(Code, Vec<Line>, Vec<Line>),
     /// Counts from 0 to below a bound, or runs until it is left.
     For {

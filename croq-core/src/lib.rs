@@ -45,6 +45,8 @@ pub struct Function {
     pub doc: Vec<String>,
     /// Its `pub` or `pub(..)`, or nothing.
     pub visibility: String,
+    /// The type that `#[instantiate]` gave this copy of it. The copies of a function come in a row.
+    pub instance: Option<plan::Type>,
     /// Its name in the source.
     pub span: Span,
     /// Its kernels, with the prelude that they need.
@@ -84,26 +86,35 @@ fn run(source: Source, options: &Options, headers: &mut dyn Headers) -> Compilat
     let (mut sources, mut functions, mut errors) = (Sources::default(), Vec::<Function>::new(), Vec::new());
     sources.add(source);
     let mut printed = String::new();
-    let parsed = match syntax::preprocess::preprocess(&mut sources, options, headers) {
-        Ok(tokens) => syntax::parse::functions(tokens, options.skips_host_code, &mut errors),
+    let (program, macros) = match syntax::preprocess::preprocess(&mut sources, options, headers) {
+        Ok((tokens, macros)) => {
+            (syntax::parse::program(tokens, options.skips_host_code, &mut errors), macros)
+        }
         Err(error) => return Compilation { sources, functions, errors: vec![error], printed },
     };
+    let surroundings = check::Surroundings { sources: &sources, items: &program.items, macros: &macros };
+    let mut compile_one = |function: &syntax::ast::Function| -> Result<Function, Vec<Diagnostic>> {
+        let checked = check::check(function, surroundings, &mut printed)?;
+        let (plan, unit) = lower::lower(checked, &program.items, &sources).map_err(|error| vec![error])?;
+        let (doc, visibility) = (function.doc.clone(), function.visibility.clone());
+        Ok(Function {
+            doc,
+            visibility,
+            instance: function.instance,
+            span: function.name.span,
+            cuda: emit::emit(&unit),
+            plan,
+        })
+    };
     let mut names = std::collections::HashSet::new();
-    for function in parsed {
-        if !names.insert(function.name.text.clone()) {
-            errors.push(Diagnostic::new(
-                function.name.span,
-                format!("there is already a function `{}`", function.name.text),
-            ));
+    for instances in &program.functions {
+        let name = &instances[0].name;
+        if !names.insert(&name.text) {
+            errors.push(Diagnostic::new(name.span, format!("there is already a function `{}`", name.text)));
             continue;
         }
-        let lowered = check::check(&function, &sources, &mut printed)
-            .and_then(|checked| lower::lower(checked, &sources).map_err(|error| vec![error]));
-        match lowered {
-            Ok((plan, unit)) => {
-                let syntax::ast::Function { doc, visibility, name, .. } = function;
-                functions.push(Function { doc, visibility, span: name.span, cuda: emit::emit(&unit), plan });
-            }
+        match instances.iter().map(&mut compile_one).collect::<Result<Vec<Function>, Vec<Diagnostic>>>() {
+            Ok(compiled) => functions.extend(compiled),
             Err(own) => errors.extend(own),
         }
     }

@@ -25,6 +25,10 @@ pub struct Plan {
     pub launches: Vec<Launch>,
     /// What each guard in the device code reports, with `{0}` and `{1}` for its two values.
     pub guards: Vec<String>,
+    /// It reaches hand-written C++, which nothing keeps in bounds.
+    pub is_unsafe: bool,
+    /// Likely causes, should that C++ not compile.
+    pub hints: Vec<String>,
 }
 
 impl Plan {

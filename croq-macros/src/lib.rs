@@ -103,9 +103,9 @@ fn expand(
         };
         error.into_compile_error()
     };
-    let wrappers = compilation.functions.iter().map(|function| {
-        let span = locate(function.span).map_or(whole, |[first, _]| first);
-        wrapper::wrapper(function, default_visibility, span).unwrap_or_else(syn::Error::into_compile_error)
+    let wrappers = compilation.functions.chunk_by(|a, b| a.plan.name == b.plan.name).map(|instances| {
+        let span = locate(instances[0].span).map_or(whole, |[first, _]| first);
+        wrapper::wrapper(instances, default_visibility, span).unwrap_or_else(syn::Error::into_compile_error)
     });
     compilation.errors.iter().map(report).chain(wrappers).collect()
 }

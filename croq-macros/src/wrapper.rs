@@ -21,6 +21,12 @@ fn rust_type(ty: Type) -> TokenStream {
     }
 }
 
+/// The type at one place in a signature: `Element` where it follows `#[instantiate]`.
+fn element_type(instances: &[Function], at: impl Fn(&Plan) -> Type) -> TokenStream {
+    let is_generic = instances.iter().all(|function| function.instance == Some(at(&function.plan)));
+    if is_generic { quote!(Element) } else { rust_type(at(&instances[0].plan)) }
+}
+
 /// `name` as an identifier, raw if it is a keyword. A few keywords cannot be even that.
 fn identifier(name: &str, span: Span) -> Option<Ident> {
     let mut ident =
@@ -57,14 +63,19 @@ struct Signature<'a> {
 }
 
 impl<'a> Signature<'a> {
-    fn new(plan: &'a Plan) -> Signature<'a> {
-        let mut signature = Signature::default();
+    fn new(instances: &'a [Function]) -> Signature<'a> {
+        let (mut signature, plan) = (Signature::default(), &instances[0].plan);
+        signature.names.insert("Element".to_string());
         for (index, param) in plan.params.iter().enumerate() {
+            let ty = element_type(instances, |plan| match &plan.params[index] {
+                Param::Tensor(tensor) => plan.tensors[*tensor].element,
+                Param::Scalar(_, ty) => *ty,
+            });
             match param {
-                Param::Tensor(tensor) => signature.add_tensor(&plan.tensors[*tensor], index),
-                Param::Scalar(name, ty) => {
+                Param::Tensor(tensor) => signature.add_tensor(&plan.tensors[*tensor], &ty, index),
+                Param::Scalar(name, _) => {
                     // In lower case, it cannot be taken for a constant in scope.
-                    let (name, ty) = (signature.fresh(name.to_ascii_lowercase()), rust_type(*ty));
+                    let name = signature.fresh(name.to_ascii_lowercase());
                     signature.params.push(quote!(#name: #ty));
                     signature.arguments.push(quote!(::croqtile::__private::Argument::scalar(#name)));
                 }
@@ -82,11 +93,11 @@ impl<'a> Signature<'a> {
         }
     }
 
-    fn add_tensor(&mut self, tensor: &'a Tensor, param: usize) {
+    fn add_tensor(&mut self, tensor: &'a Tensor, element: &TokenStream, param: usize) {
         let (name, stem) = (self.fresh(tensor.name.to_ascii_lowercase()), tensor.name.to_ascii_uppercase());
         let extents = (0..tensor.shape.len()).map(|axis| self.fresh(format!("{stem}{axis}"))).collect();
         let operand = Operand { tensor, param, ty: self.fresh(stem), extents };
-        let (ty, element, shape) = (&operand.ty, rust_type(tensor.element), operand.shape());
+        let (ty, shape) = (&operand.ty, operand.shape());
         let (mutable, view, argument) = match tensor.is_mutable {
             true => (quote!(mut), quote!(AsViewMut), quote!(tensor_mut)),
             false => (quote!(), quote!(AsView), quote!(tensor)),
@@ -175,23 +186,64 @@ fn constant(formula: &Formula) -> Option<TokenStream> {
     Some(quote!(::croqtile::Const<#value>))
 }
 
-pub(crate) fn wrapper(function: &Function, default_visibility: &str, span: Span) -> syn::Result<TokenStream> {
-    let Function { doc, cuda, plan, .. } = function;
+/// The items of the function's module that give its compiled form as `function()`, with the generic
+/// parameter of that and the argument for it.
+fn compiled_items(instances: &[Function]) -> [TokenStream; 3] {
+    let body = |function: &Function| -> TokenStream {
+        let (cuda, plan) = (&function.cuda, Literal::byte_string(&function.plan.to_bytes()));
+        quote! {
+            // SAFETY: the compiler has just produced this text and this plan together.
+            static FUNCTION: ::croqtile::__private::Function = unsafe { ::croqtile::__private::Function::new(#cuda, #plan) };
+            &FUNCTION
+        }
+    };
+    let (bodies, result) = (instances.iter().map(body), quote!(&'static ::croqtile::__private::Function));
+    let Some(types) = instances.iter().map(|function| function.instance).collect::<Option<Vec<Type>>>()
+    else {
+        return [quote!(pub(super) fn function() -> #result { #(#bodies)* }), quote!(), quote!()];
+    };
+    let listed: Vec<String> = types.iter().map(|ty| format!("`{ty}`")).collect();
+    let message =
+        format!("`{}` is instantiated for {}, not for `{{Self}}`", instances[0].plan.name, listed.join(", "));
+    let types = types.into_iter().map(rust_type);
+    let items = quote! {
+        /// The element types that the kernel is instantiated for.
+        #[diagnostic::on_unimplemented(message = #message, note = "add the type to its `#[instantiate]`")]
+        pub trait Instantiated: ::croqtile::Element {
+            #[doc(hidden)]
+            fn function(_: private::Token) -> #result;
+        }
+        mod private {
+            pub struct Token;
+        }
+        #(impl Instantiated for #types { fn function(_: private::Token) -> #result { #bodies } })*
+        pub(super) fn function<Element: Instantiated>() -> #result {
+            Element::function(private::Token)
+        }
+    };
+    [items, quote!(<Element: Instantiated>), quote!(::<Element>)]
+}
+
+/// `instances` are the copies of one function.
+pub(crate) fn wrapper(
+    instances: &[Function],
+    default_visibility: &str,
+    span: Span,
+) -> syn::Result<TokenStream> {
+    let Function { doc, visibility, instance, plan, .. } = &instances[0];
     let name = identifier(&plan.name, span).ok_or_else(|| {
         syn::Error::new(span, format!("a Rust function cannot be called `{}`; rename it", plan.name))
     })?;
-    let visibility = if function.visibility.is_empty() { default_visibility } else { &function.visibility };
+    let visibility = if visibility.is_empty() { default_visibility } else { visibility };
     let visibility: syn::Visibility =
         syn::parse_str(visibility).map_err(|error| syn::Error::new(span, error))?;
-    let plan_bytes = Literal::byte_string(&plan.to_bytes());
-    let mut signature = Signature::new(plan);
+    let mut signature = Signature::new(instances);
     signature.add_rules(plan, &name);
-    let (result, call) = match plan.result.map(|index| &plan.tensors[index]) {
-        Some(tensor) => {
-            let (element, extents) = (
-                rust_type(tensor.element),
-                tensor.shape.iter().map(|extent| signature.result_extent(extent, plan)),
-            );
+    let (result, call) = match plan.result {
+        Some(index) => {
+            let element = element_type(instances, |plan| plan.tensors[index].element);
+            let extents =
+                plan.tensors[index].shape.iter().map(|extent| signature.result_extent(extent, plan));
             (quote!(::croqtile::Tensor<#element, (#(#extents,)*)>), quote!(call_returning))
         }
         None => (quote!(()), quote!(call)),
@@ -199,33 +251,37 @@ pub(crate) fn wrapper(function: &Function, default_visibility: &str, span: Span)
     let Signature { operands, params, arguments, bounds, rules, .. } = &signature;
     let (types, extents) =
         (operands.iter().map(|operand| &operand.ty), operands.iter().flat_map(|operand| &operand.extents));
+    let [compiled, generic, instantiation] = compiled_items(instances);
+    let element = instance.map(|_| quote!(Element: #name::Instantiated,));
     let module_doc = format!("About the kernel `{}`.", plan.name);
     let fallback_doc = doc.is_empty().then(|| format!("Runs the kernel `{}`.", plan.name));
-    let doc = doc.iter().chain(&fallback_doc);
+    let safety = ["", "# Safety", "", "The C++ that the kernel reaches must be sound for these arguments."]
+        .map(String::from);
+    let doc = doc.iter().chain(&fallback_doc).chain(safety.iter().filter(|_| plan.is_unsafe));
+    let unsafety = plan.is_unsafe.then(|| quote!(unsafe));
     Ok(quote! {
         #(#[doc = #doc])*
         #[allow(dead_code, non_snake_case, non_camel_case_types, clippy::too_many_arguments, clippy::type_complexity)]
-        #visibility fn #name<#(#types,)* #(#extents: ::croqtile::Dim,)*>(#(#params),*) -> ::croqtile::Result<#result>
+        #visibility #unsafety fn #name<#element #(#types,)* #(#extents: ::croqtile::Dim,)*>(#(#params),*) -> ::croqtile::Result<#result>
         where
             #(#bounds,)*
         {
-            #name::FUNCTION.#call(&[#(#arguments),*])
+            #name::function #instantiation().#call(&[#(#arguments),*])
         }
 
         #[doc = #module_doc]
         #[allow(dead_code, non_snake_case, unreachable_pub)]
         #visibility mod #name {
-            // SAFETY: the compiler has just produced this text and this plan together.
-            pub(super) static FUNCTION: ::croqtile::__private::Function = unsafe { ::croqtile::__private::Function::new(#cuda, #plan_bytes) };
+            #compiled
 
             /// The generated CUDA text.
-            pub fn cuda_source() -> &'static ::core::primitive::str {
-                FUNCTION.cuda_source()
+            pub fn cuda_source #generic() -> &'static ::core::primitive::str {
+                function #instantiation().cuda_source()
             }
 
             /// Whether `device` has the instructions and the shared memory that the kernel needs.
-            pub fn runs_on(device: &::croqtile::Device) -> ::core::primitive::bool {
-                FUNCTION.runs_on(device)
+            pub fn runs_on #generic(device: &::croqtile::Device) -> ::core::primitive::bool {
+                function #instantiation().runs_on(device)
             }
 
             #(#rules)*

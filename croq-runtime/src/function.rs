@@ -81,6 +81,7 @@ impl Function {
     /// # Safety
     ///
     /// The compiler must have produced both together: the text runs with no further checks.
+    /// If the plan is unsafe, only an `unsafe fn` may call the result.
     pub const unsafe fn new(cuda: &'static str, plan_bytes: &'static [u8]) -> Function {
         Function {
             cuda,
@@ -142,7 +143,15 @@ impl Function {
             }
             Ok(binding.into_result())
         };
-        run().map_err(|error| error.in_function(&plan.name))
+        let with_hints = |error: Error| -> Error {
+            let hints = plan
+                .hints
+                .iter()
+                .filter(|_| error.kind() == ErrorKind::Compile)
+                .map(|hint| format!("\nnote: {hint}"));
+            Error::new(error.kind(), hints.fold(error.to_string(), |message, hint| message + &hint))
+        };
+        run().map_err(|error| with_hints(error).in_function(&plan.name))
     }
 
     fn launch(&self, mut ready: Ready<'_>, binding: &Binding<'_>) -> Result<()> {

@@ -51,7 +51,8 @@ fn text_and_directives() {
         ("#include \"loop.h\"", "#pragma once"),
         ("«#pragma unroll»", "not supported"),
         ("«int» main() {}", "expected a `__co__` function"),
-        ("«__device__» int f() { return 1; }", "`__device__` code is not supported"),
+        ("#[instantiate(«T = [f32, f32])]» __co__ void k() {}", "listed twice"),
+        ("__co__ void k() { parallel by 1 v = «call f()»; }", "the type that `f` returns is not known"),
         ("__co__ void k() { «/*» }", "never closed"),
         ("__co__ void k() { int n = «“»1; }", "U+201C"),
         ("__co__ void k() { int n = «09»; }", "not a valid number"),
@@ -233,4 +234,12 @@ fn mutated_kernels_never_panic_the_compiler() {
         }
     }
     assert!((50..1000).contains(&accepted), "{accepted} mutants compile");
+}
+
+#[test]
+fn the_compiler_prints_shapes_when_asked() {
+    let compilation = compile(
+        r#"__co__ void k(f16 [M, 8] x) { print!("x is ", x); println!(", ", |x.span| / 2, " pairs"); }"#,
+    );
+    assert_eq!(compilation.printed, "x is f16 [M, 8], M * 4 pairs\n");
 }

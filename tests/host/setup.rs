@@ -10,6 +10,9 @@ use tempfile::TempDir;
 include_croq!("examples/matmul/hopper.co");
 croq! {
     __co__ void bump(s32 [4] x) { parallel i by 4 x.at(i) += 1; }
+    #define VALUE 7
+    __co__ void misspelt(s32 [4]& x) { parallel by 1 __cpp__("x[0] = VALUE;"); }
+    __co__ void chatty(s32 [4] x) { parallel t by 4 inthreads (t == 2) println("t is ", t, " of ", x.span, ", 100% \"", 0.5f, "\""); }
     __co__ void roomy(s32 [4] x) { parallel i by 4 { shared s32 [20000] s{0}; x.at(i) = s.at(i); } }
 }
 
@@ -27,6 +30,9 @@ fn scenario(name: &str) -> croqtile::Result<String> {
             matmul_hopper(&matrix()?, &Tensor::zeros(&Device::cpu(), shape![8, 8])?, &mut matrix()?, 1)?
         }
         "roomy" => roomy(&mut x)?,
+        "chatty" => chatty(&x)?,
+        // SAFETY: it writes one element.
+        "misspelt" => unsafe { misspelt(&mut x)? },
         _ => bump(&mut x)?,
     }
     Ok(format!("{:?} on {device}", x.to_vec()?))
@@ -46,7 +52,7 @@ fn run(name: &str, variables: &[(&str, &str)]) -> String {
     command.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]);
     let output = command.env(SCENARIO, name).envs(variables.iter().copied()).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8_lossy(&output.stdout).split_once("outcome: ").unwrap().1.to_string()
+    String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
 #[track_caller]
@@ -180,4 +186,18 @@ fn a_damaged_or_unwritable_cache_only_costs_time() {
         assert_eq!(entries.len(), 1);
         std::fs::write(entries[0].path(), "not an entry, though long enough to have a checksum").unwrap();
     }
+}
+
+#[test]
+fn cpp_that_does_not_compile_is_blamed_on_its_own_line() {
+    check(
+        "misspelt",
+        &[("CROQ_DEVICE", "cpu")],
+        &["Err((Compile", "setup.rs:", "`VALUE` is a macro, and macros do not expand"],
+    );
+}
+
+#[test]
+fn a_kernel_prints_to_standard_output() {
+    check("chatty", &[], &["t is 2 of [4], 100% \"0.500000\"\n", "Ok("]);
 }

@@ -1,16 +1,16 @@
 //! Runs kernels and checks their values against plain Rust. `CROQ_DEVICE` picks where they run.
 
-// Wrappers must not need `unsafe` in the crate that defines them.
-#![forbid(unsafe_code)]
-
 mod arguments;
 mod barriers;
 mod builtins;
 mod copies;
 mod events;
+// Wrappers must not need `unsafe` in the crate that defines them.
+#[forbid(unsafe_code)]
 mod front_ends;
 mod futures;
 mod guards;
+mod interop;
 mod matmul;
 mod mma;
 mod scalars;

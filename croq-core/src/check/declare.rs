@@ -90,7 +90,7 @@ impl Checker<'_> {
             declaration.is_mutable || declared.is_some_and(|ty| ty.is_sized_name),
         );
         let value = match &item.value {
-            Some(source) => (self.value(source)?, source.span),
+            Some(source) => (self.value_for(source, ty)?, source.span),
             None if is_mutable => (Value::Int(Sym::default().into()), *span),
             None => {
                 return Err(Diagnostic::new(*span, format!("`{name}` is immutable, so it needs a value"))
@@ -204,6 +204,7 @@ impl Checker<'_> {
             slots: 1,
             is_written: false,
             swizzle: None,
+            is_exposed: false,
             owner: None,
             span: name.span,
         };

@@ -19,6 +19,8 @@ impl Checker<'_> {
                 Some(items) => self.item(items, &(*position).into(), span, span)?,
                 None => Value::Int(Sym::from(*position).into()),
             },
+            Syntax::Raw(call) => self.call_for_value(call, None, span)?,
+            Syntax::Address(_) => return Err(Diagnostic::new(span, "only `call` takes an address")),
             Syntax::Text(_) => {
                 return Err(Diagnostic::new(span, "a string is only for `print`, `assert` and `__cpp__`"));
             }
@@ -86,6 +88,19 @@ impl Checker<'_> {
             Syntax::Call(callee, args) => self.call(callee, args, span)?,
             Syntax::Subscript(array, slot) => self.subscript(array, slot, span)?,
         })
+    }
+
+    /// A value that is about to be converted to `wanted`, if that is known.
+    pub(super) fn value_for(
+        &mut self,
+        expr: &ast::Expr,
+        wanted: Option<crate::types::Type>,
+    ) -> Result<Value> {
+        if let Syntax::Raw(call) = &expr.kind {
+            self.call_for_value(call, wanted, expr.span)
+        } else {
+            self.value(expr)
+        }
     }
 
     /// Applies `each` to two numbers, or along a tuple.

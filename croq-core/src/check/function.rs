@@ -1,29 +1,28 @@
 //! A whole `__co__` function: its parameters, its body and its result.
 
-use super::Checker;
 use super::value::Value;
+use super::{Checker, Surroundings};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{Buffer, Function, Id, Param, Requirement, Scalar, Space};
 use crate::plan::Relation;
-use crate::source::{Sources, Span};
+use crate::source::Span;
 use crate::sym::{Origin, Sym};
 use crate::syntax::ast::{self, ExprKind, Name, ResultType, StmtKind};
 use crate::types::Type;
 
 pub(crate) fn check(
     function: &ast::Function,
-    sources: &Sources,
+    surroundings: Surroundings<'_>,
     printed: &mut String,
 ) -> std::result::Result<Function, Vec<Diagnostic>> {
-    let mut checker = Checker::new(sources);
+    let mut checker = Checker::new(surroundings);
     let params = checker.params(&function.params).map_err(|error| vec![error])?;
     let (body, returned) = match function.body.split_last() {
         Some((ast::Stmt { kind: StmtKind::Return(value), .. }, body)) => (body, value.as_ref()),
         _ => (&function.body[..], None),
     };
     let mut result = None;
-    let outcome =
-        checker.stmts(body).and_then(|()| checker.result(function, returned, &params)).map(|id| result = id);
+    let outcome = checker.stmts(body).and_then(|()| checker.result(function, returned)).map(|id| result = id);
     checker.report(outcome);
     printed.push_str(&checker.printed);
     if checker.errors.is_empty() {
@@ -33,8 +32,17 @@ pub(crate) fn check(
     if !checker.errors.is_empty() {
         return Err(checker.errors);
     }
-    let Checker { requirements, launches, tables, .. } = checker;
-    Ok(Function { name: function.name.text.clone(), params, result, requirements, launches, tables })
+    let Checker { requirements, launches, tables, is_unsafe, hints, .. } = checker;
+    Ok(Function {
+        name: function.name.text.clone(),
+        params,
+        result,
+        requirements,
+        launches,
+        is_unsafe,
+        hints,
+        tables,
+    })
 }
 
 impl Checker<'_> {
@@ -92,6 +100,7 @@ impl Checker<'_> {
         }
         let id = self.new_buffer(&param.name, param.ty.element, shape, Space::Global, param.ty.span)?;
         self.tables.buffers[id].is_written = param.is_reference;
+        self.params.push(id);
         self.bind(&param.name, Value::View(self.whole(id, param.name.span))).map(|()| Param::Tensor(id))
     }
 
@@ -99,7 +108,6 @@ impl Checker<'_> {
         &mut self,
         function: &ast::Function,
         returned: Option<&ast::Expr>,
-        params: &[Param],
     ) -> Result<Option<Id<Buffer>>> {
         let name = &function.name;
         let returned = match (&function.result, returned) {
@@ -125,8 +133,8 @@ impl Checker<'_> {
         };
         let view = self.view(returned)?;
         let buffer = &self.tables.buffers[view.buffer];
-        let is_param = params.iter().any(|param| matches!(param, Param::Tensor(id) if *id == view.buffer));
-        if is_param || view.shape() != buffer.shape || view.axes.iter().any(|axis| !axis.start.is(0)) {
+        let is_param = self.params.contains(&view.buffer);
+        if is_param || !view.syms().eq(self.whole(view.buffer, view.span).syms()) {
             return Err(Diagnostic::unsupported(
                 view.span,
                 "returning anything but a whole buffer that the function declares",

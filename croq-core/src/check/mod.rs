@@ -14,25 +14,41 @@ mod loops;
 mod mma;
 mod operators;
 mod parallel;
+mod raw;
 mod require;
 mod reshape;
 mod stmt;
 mod value;
 mod views;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 pub(crate) use function::check;
 use parallel::Nest;
 use value::{Int, Value};
 
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{Expr, Launch, Requirement, Stmt, StmtKind, Tables};
+use crate::ir::{Buffer, Expr, Id, Launch, Requirement, Stmt, StmtKind, Tables};
 use crate::source::{Sources, Span};
 use crate::syntax::ast::Name;
+use crate::syntax::passthrough::Item;
+
+/// What a function sees of the text around it.
+#[derive(Clone, Copy)]
+pub(crate) struct Surroundings<'a> {
+    pub sources: &'a Sources,
+    pub items: &'a [Item],
+    pub macros: &'a HashSet<String>,
+}
 
 struct Checker<'a> {
     sources: &'a Sources,
+    items: &'a [Item],
+    macros: &'a HashSet<String>,
+    /// The tensor parameters.
+    params: Vec<Id<Buffer>>,
+    is_unsafe: bool,
+    hints: Vec<String>,
     tables: Tables,
     errors: Vec<Diagnostic>,
     scopes: Vec<HashMap<String, Value>>,
@@ -78,9 +94,14 @@ struct Path {
 }
 
 impl<'a> Checker<'a> {
-    fn new(sources: &'a Sources) -> Checker<'a> {
+    fn new(Surroundings { sources, items, macros }: Surroundings<'a>) -> Checker<'a> {
         Checker {
             sources,
+            items,
+            macros,
+            params: Vec::new(),
+            is_unsafe: false,
+            hints: Vec::new(),
             tables: Tables::default(),
             errors: Vec::new(),
             scopes: vec![HashMap::new()],

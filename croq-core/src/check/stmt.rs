@@ -52,6 +52,8 @@ impl Checker<'_> {
                 self.block(span, |checker| checker.stmts(body));
                 Ok(())
             }
+            Form::Cpp(text) => self.inline_cpp(text, span),
+            Form::Effect(ast::Expr { kind: Syntax::Raw(call), .. }) => self.call_for_effect(call, span),
             Form::Effect(call) => {
                 let (before, _) = (self.body.len(), self.value(call)?);
                 let has_effect = self.body[before..].iter().any(|stmt| stmt.write().is_some());
@@ -92,9 +94,13 @@ impl Checker<'_> {
                 "a launch inside a loop, a branch or a block"
             }
             Form::Copy(copy) if copy.future.is_some() => "a future outside `parallel`",
-            Form::Events(..) | Form::Placeholder(_) | Form::Mma(_) | Form::Wait(_) | Form::Trigger { .. } => {
-                "this statement outside `parallel`"
-            }
+            Form::Cpp(_)
+            | Form::Effect(ast::Expr { kind: Syntax::Raw(_), .. })
+            | Form::Events(..)
+            | Form::Placeholder(_)
+            | Form::Mma(_)
+            | Form::Wait(_)
+            | Form::Trigger { .. } => "this statement outside `parallel`",
             _ => return self.on_device(stmt.span, |checker| checker.stmt(stmt, &[])),
         };
         Err(Diagnostic::unsupported(stmt.span, problem))
@@ -137,7 +143,9 @@ impl Checker<'_> {
                 "assign to `x.at(..)` or to a scalar declared `mutable`; `dma.copy` moves whole tiles",
             ));
         }
-        let (old, mut value) = (self.to_scalar(place, target.span)?, self.scalar(source)?);
+        let old = self.to_scalar(place, target.span)?;
+        let mut value =
+            self.value_for(source, Some(old.ty)).and_then(|value| self.to_scalar(value, source.span))?;
         if let Some(op) = op {
             value = self.binary(op, [old.clone(), value], source.span, span)?;
         }

@@ -11,6 +11,9 @@ const WIDTH: usize = 110;
 const UNARY: u8 = 11;
 const POSTFIX: u8 = 12;
 
+/// Stops a compiler from blaming the user's file for what follows.
+const GENERATED_LINE: &str = "#line 1 \"generated\"";
+
 /// The line that ends the prelude.
 pub const KERNELS_MARKER: &str = "// Kernels\n";
 
@@ -19,6 +22,8 @@ fn section(section: Section) -> &'static str {
         Section::NarrowFloats => include_str!("prelude/narrow_floats.cuh"),
         Section::Maths => include_str!("prelude/maths.cuh"),
         Section::Atomics => include_str!("prelude/atomics.cuh"),
+        Section::Registers => include_str!("prelude/registers.cuh"),
+        Section::DeviceCode => include_str!("prelude/device_code.cuh"),
         Section::Guards => include_str!("prelude/guards.cuh"),
         Section::Copies => include_str!("prelude/copies.cuh"),
         Section::Events => include_str!("prelude/events.cuh"),
@@ -32,6 +37,9 @@ pub(crate) fn emit(unit: &Unit) -> String {
     let mut parts = vec![include_str!("prelude/core.cuh").to_string()];
     parts.extend(unit.sections.iter().map(|each| section(*each).to_string()));
     parts.extend(unit.instructions.iter().map(instructions::wrapper));
+    if !unit.device_code.is_empty() {
+        parts.push(format!("{}\n{GENERATED_LINE}\n", unit.device_code));
+    }
     parts.push(KERNELS_MARKER.to_string());
     parts.extend(unit.kernels.iter().map(kernel));
     parts.join("\n")
@@ -76,6 +84,17 @@ fn lines(body: &[Line], indent: &str, out: &mut String) {
                 *out += &format!("{indent}{} = {};\n", code(target, 0), code(value, 0))
             }
             Line::Do(Code::Call(function, args)) => *out += &wrapped(indent, function, &arguments(args), ";"),
+            Line::Raw(parts) => {
+                let text: String = parts
+                    .iter()
+                    .map(|(text, value)| {
+                        text.clone() + &value.as_ref().map(|value| code(value, POSTFIX)).unwrap_or_default()
+                    })
+                    .collect();
+                let ending =
+                    if text.contains("\n#line") { format!("\n{GENERATED_LINE}") } else { String::new() };
+                *out += &format!("{indent}{text}{ending}\n");
+            }
             Line::Do(other) => *out += &format!("{indent}{};\n", code(other, 0)),
             Line::If(test, then, otherwise) => {
                 block(format!("if ({}) ", code(test, 0)), then, out);

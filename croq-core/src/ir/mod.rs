@@ -23,6 +23,10 @@ pub(crate) struct Function {
     pub result: Option<Id<Buffer>>,
     pub requirements: Vec<Requirement>,
     pub launches: Vec<Launch>,
+    /// It reaches C++ that nothing checks.
+    pub is_unsafe: bool,
+    /// Likely causes, should that C++ not compile.
+    pub hints: Vec<String>,
     pub tables: Tables,
 }
 
@@ -89,6 +93,8 @@ pub(crate) struct Buffer {
     pub is_written: bool,
     /// The swizzle in bytes that a statement asks for; 0 is none.
     pub swizzle: Option<u32>,
+    /// C++ gets a pointer into it, so it is swizzled only if a statement asks.
+    pub is_exposed: bool,
     /// For the destination of `=> shared`: each instance of this level has its own.
     pub owner: Option<Level>,
     pub span: Span,
@@ -200,6 +206,7 @@ pub(crate) enum StmtKind {
         body: Vec<Stmt>,
     },
     Jump(Jump),
+    Raw(Raw),
     /// Declares `old` as what `function` returns from the element's address and the operands.
     Atomic {
         old: Id<Scalar>,
@@ -261,6 +268,27 @@ pub(crate) enum StmtKind {
     Barrier(Barrier),
     /// Waits for this thread's part of the copies from global to shared memory before it.
     CopyWait,
+}
+
+/// C++ that every active thread runs.
+#[derive(Clone, Debug)]
+pub(crate) struct Raw {
+    pub parts: Vec<RawPart>,
+    /// Declared as the value of the C++, which is then an expression and a semicolon.
+    pub result: Option<Id<Scalar>>,
+    /// It is the prelude's `setmaxnreg`.
+    pub moves_registers: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum RawPart {
+    Text(String),
+    Value(Expr),
+    /// The C++ is trusted to stay inside the view.
+    Pointer {
+        view: View,
+        is_written: bool,
+    },
 }
 
 /// What a copy writes outside a range of indices on each axis.
@@ -366,6 +394,15 @@ impl Stmt {
                 vec![source]
             }
             Wgmma { operands, .. } => operands.iter().collect(),
+            Raw(raw) => raw
+                .parts
+                .iter()
+                .flat_map(|part| match part {
+                    RawPart::Text(_) => Vec::new(),
+                    RawPart::Value(value) => value.loads(),
+                    RawPart::Pointer { view, .. } => vec![view],
+                })
+                .collect(),
             _ => self.expr().map(Expr::loads).unwrap_or_default(),
         }
     }
@@ -397,6 +434,14 @@ impl Stmt {
         } else {
             self.write().map(|view| view.buffer)
         }
+    }
+
+    /// The views that C++ in it may write.
+    pub fn raw_writes(&self) -> impl Iterator<Item = &View> {
+        let parts = if let StmtKind::Raw(raw) = &self.kind { &raw.parts[..] } else { &[] };
+        parts.iter().filter_map(|part| {
+            if let RawPart::Pointer { view, is_written: true } = part { Some(view) } else { None }
+        })
     }
 
     /// The buffers that it reads or writes, not counting its bodies.

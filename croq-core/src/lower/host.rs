@@ -1,6 +1,6 @@
 //! The host's part of a function, as a plan.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Output, kernel};
 use crate::code::Unit;
@@ -10,13 +10,14 @@ use crate::passes;
 use crate::plan::{self, Formula, Plan, Step, Target};
 use crate::source::Sources;
 use crate::sym::{Atom, Op, Ranges, Sym, Var};
+use crate::syntax::passthrough::Item;
 use crate::types::Type;
 
 /// The oldest GPUs that current releases of NVRTC compile for.
 const OLDEST_CAPABILITY: u32 = 75;
 
-pub(crate) fn lower(function: Function, sources: &Sources) -> Result<(Plan, Unit)> {
-    let Function { name, params, result, requirements, launches, mut tables } = function;
+pub(crate) fn lower(function: Function, items: &[Item], sources: &Sources) -> Result<(Plan, Unit)> {
+    let Function { name, params, result, requirements, launches, is_unsafe, hints, mut tables } = function;
     let plan = Plan {
         name,
         target: Target { least: OLDEST_CAPABILITY, is_exact: false, reason: "croqtile".to_string() },
@@ -27,9 +28,16 @@ pub(crate) fn lower(function: Function, sources: &Sources) -> Result<(Plan, Unit
         requirements: Vec::new(),
         launches: Vec::new(),
         guards: Vec::new(),
+        is_unsafe,
+        hints,
     };
-    let mut output =
-        Output { plan, unit: Unit::default(), values: BTreeMap::new(), tensors: BTreeMap::new() };
+    let mut output = Output {
+        plan,
+        unit: Unit::default(),
+        values: BTreeMap::new(),
+        tensors: BTreeMap::new(),
+        raw_names: BTreeSet::new(),
+    };
     output.bind_values(&params, &tables);
     output.describe_arguments(&params, &tables);
     output.plan.result = result.map(|id| output.tensors[&id]);
@@ -38,7 +46,23 @@ pub(crate) fn lower(function: Function, sources: &Sources) -> Result<(Plan, Unit
         let layout = passes::run(&mut launch, &mut tables)?;
         kernel::lower(&launch, layout, &params, &mut tables, &mut output, sources)?;
     }
+    if is_unsafe {
+        output.unit.device_code = device_code(items, output.raw_names, sources);
+    }
     Ok((output.plan, output.unit))
+}
+
+/// All the device code, with the types and constants that it or the `used` names need.
+fn device_code(items: &[Item], mut used: BTreeSet<String>, sources: &Sources) -> String {
+    let mut kept = Vec::new();
+    // C++ declares before use, so one pass from the end finds everything.
+    for item in items.iter().rev() {
+        if item.is_device_code() || !item.is_neutral() || item.declared().any(|name| used.contains(name)) {
+            used.extend(item.names().map(String::from));
+            kept.push(item.text(sources));
+        }
+    }
+    kept.into_iter().rev().collect()
 }
 
 impl Output {

@@ -7,7 +7,7 @@ use super::prune::prune;
 use super::{Entity, Lowerer, Output};
 use crate::code::{Code, Kernel, Line, Section};
 use crate::diagnostic::Result;
-use crate::ir::{BinaryOp, Launch, Param, Space, Tables, flatten};
+use crate::ir::{BinaryOp, Launch, Limits, Param, RawPart, Space, StmtKind, Tables, flatten};
 use crate::passes::Layout;
 use crate::plan::{self, Arg};
 use crate::source::Sources;
@@ -30,7 +30,29 @@ pub(super) fn lower(
         special("lane", 1, 32),
     ];
     let [thread, warp, lane] = own.map(Sym::from);
-    let (names, peak) = (Names::new(), Peak::default());
+    let (mut names, peak) = (Names::new(), Peak::default());
+    let raws = || -> _ {
+        flatten(&launch.body)
+            .into_iter()
+            .filter_map(|stmt| if let StmtKind::Raw(raw) = &stmt.kind { Some(raw) } else { None })
+    };
+    for text in raws()
+        .flat_map(|raw| &raw.parts)
+        .filter_map(|part| if let RawPart::Text(text) = part { Some(text) } else { None })
+    {
+        for word in text
+            .lines()
+            .filter(|line| !line.starts_with("#line"))
+            .flat_map(|line| line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'))
+        {
+            names.reserve(word);
+            output.raw_names.insert(word.to_string());
+        }
+    }
+    // `setmaxnreg` works only in a kernel whose register count is fixed on entry.
+    let blocks =
+        launch.limits.blocks_per_multiprocessor.or(raws().any(|raw| raw.moves_registers).then_some(1));
+    let limits = Limits { blocks_per_multiprocessor: blocks, ..launch.limits };
     let mut lowerer = Lowerer {
         sources,
         tables,
@@ -57,7 +79,7 @@ pub(super) fn lower(
     })?;
     let mut used = HashSet::new();
     prune(&mut body, &mut used);
-    lowerer.finish(launch, body, &used);
+    lowerer.finish(launch, limits, body, &used);
     Ok(())
 }
 
@@ -165,7 +187,7 @@ impl Lowerer<'_> {
     }
 
     /// Adds the kernel to the text and its launch to the plan.
-    fn finish(mut self, launch: &Launch, body: Vec<Line>, used: &HashSet<String>) {
+    fn finish(mut self, launch: &Launch, limits: Limits, body: Vec<Line>, used: &HashSet<String>) {
         self.params.retain(|(_, _, name)| used.contains(name));
         self.params.sort_by_key(|(arg, _, _)| !matches!(arg, Arg::TensorMap(_)));
         let (ranges, output) = (&self.tables.ranges, self.output);
@@ -173,7 +195,9 @@ impl Lowerer<'_> {
             0 => format!("{}_kernel", output.plan.name),
             earlier => format!("{}_kernel_{}", output.plan.name, earlier + 1),
         };
-        let written = flatten(&launch.body).into_iter().filter_map(|stmt| stmt.written_buffer());
+        let written = flatten(&launch.body)
+            .into_iter()
+            .flat_map(|stmt| stmt.raw_writes().map(|view| view.buffer).chain(stmt.written_buffer()));
         let outputs: BTreeSet<usize> = written
             .filter(|&id| self.tables.buffers[id].space == Space::Global)
             .map(|id| output.tensors[&id])
@@ -191,12 +215,6 @@ impl Lowerer<'_> {
         };
         output.plan.launches.push(planned);
         let params = self.params.into_iter().map(|(_, ty, name)| (ty, name)).collect();
-        output.unit.kernels.push(Kernel {
-            name,
-            threads: launch.threads,
-            limits: launch.limits,
-            params,
-            body,
-        });
+        output.unit.kernels.push(Kernel { name, threads: launch.threads, limits, params, body });
     }
 }

@@ -12,7 +12,7 @@ mod prune;
 mod stmt;
 mod tma;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use host::lower;
 use names::Names;
@@ -46,6 +46,8 @@ struct Output {
     /// The index in the plan of each host variable, and of each global buffer.
     values: BTreeMap<Var, usize>,
     tensors: BTreeMap<Id<Buffer>, usize>,
+    /// The words in `call` and `__cpp__`.
+    raw_names: BTreeSet<String>,
 }
 
 /// The state of lowering one launch.
@@ -195,15 +197,22 @@ impl Lowerer<'_> {
     fn require(&mut self, section: Section) {
         self.output.unit.sections.insert(section);
         let (least, reason) = match section {
-            Section::NarrowFloats | Section::Guards | Section::Copies | Section::Maths | Section::Atomics => {
+            Section::NarrowFloats
+            | Section::DeviceCode
+            | Section::Guards
+            | Section::Copies
+            | Section::Maths
+            | Section::Atomics => {
                 return;
             }
             Section::Events => (80, "events"),
             Section::Mma => (80, "`mma`"),
             Section::Tma => (90, "TMA"),
             Section::Wgmma => (90, "WGMMA"),
+            Section::Registers => (90, "`setreg`"),
         };
-        let (target, is_exact) = (&mut self.output.plan.target, section == Section::Wgmma);
+        let (target, is_exact) =
+            (&mut self.output.plan.target, matches!(section, Section::Wgmma | Section::Registers));
         if (least, is_exact) > (target.least, target.is_exact) {
             *target = Target { least, is_exact, reason: reason.to_string() };
         }

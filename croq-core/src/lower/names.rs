@@ -29,6 +29,11 @@ impl<K: Ord> Names<K> {
         }
     }
 
+    /// Keeps a name free for hand-written C++.
+    pub fn reserve(&mut self, name: &str) {
+        self.taken.insert(name.to_string());
+    }
+
     /// A name that stays taken to the end of the kernel.
     pub fn fresh(&mut self, wanted: &str) -> String {
         let is_foreign = wanted.starts_with('_')

@@ -4,7 +4,8 @@ use super::{Entity, Lowerer};
 use crate::code::{Code, Line, Section};
 use crate::diagnostic::Result;
 use crate::ir::{
-    Barrier, BinaryOp, Buffer, EventRef, ExprKind, Id, Space, Stmt, StmtKind, Sync, UnaryOp, flatten,
+    Barrier, BinaryOp, Buffer, EventRef, ExprKind, Id, Raw, RawPart, Space, Stmt, StmtKind, Sync, UnaryOp,
+    flatten,
 };
 use crate::sym::{Origin, Sym, Var};
 use crate::types::Type;
@@ -85,6 +86,7 @@ impl Lowerer<'_> {
                 let unroll = unroll.or((is_short && self.is_innermost_on_registers(body)).then_some(None));
                 self.count(*var, bound.as_ref(), unroll, |this| this.stmts(body))?;
             }
+            StmtKind::Raw(raw) => self.raw(raw),
             StmtKind::Jump(jump) => {
                 self.lines.push(Line::Do(Code::literal(["break", "continue", "return"][*jump as usize])))
             }
@@ -165,6 +167,32 @@ impl Lowerer<'_> {
             StmtKind::Barrier(barrier) => self.barrier(*barrier),
         }
         Ok(())
+    }
+
+    fn raw(&mut self, raw: &Raw) {
+        let mut parts: Vec<(String, Option<Code>)> = Vec::new();
+        for part in &raw.parts {
+            parts.push(match part {
+                RawPart::Text(text) => (text.clone(), None),
+                RawPart::Value(value) => (String::new(), Some(self.expr(value))),
+                RawPart::Pointer { view, .. } => (String::new(), Some(self.tile_pointer(view))),
+            });
+        }
+        if let Some(id) = raw.result {
+            let (ty, wanted) =
+                (self.type_name(self.tables.scalars[id].ty), self.tables.scalars[id].name.clone());
+            parts.insert(
+                0,
+                (format!("const {ty} {} = ({ty})", self.names.bind(Entity::Scalar(id), &wanted)), None),
+            );
+        }
+        if raw.moves_registers {
+            self.require(Section::Registers);
+        } else {
+            self.require(Section::NarrowFloats);
+            self.require(Section::DeviceCode);
+        }
+        self.lines.push(Line::Raw(parts));
     }
 
     /// A register array must be subscripted by constants, and WGMMAs must be issued back to back.

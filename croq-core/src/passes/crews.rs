@@ -9,7 +9,8 @@ use std::collections::BTreeSet;
 use super::variance::{Cuts, Variance, value_in};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{
-    Branch, Buffer, Crew, Expr, Id, Jump, Launch, Level, Space, Stmt, StmtKind, Sync, Tables, Threads,
+    Branch, Buffer, Crew, Expr, ExprKind, Id, Jump, Launch, Level, RawPart, Space, Stmt, StmtKind, Sync,
+    Tables, Threads,
 };
 
 #[derive(Clone, Copy)]
@@ -122,6 +123,9 @@ impl Crews<'_> {
             StmtKind::MmaLoad(..) | StmtKind::MmaSync { .. } => {
                 self.collective(stmt, Level::Warp, active, context)?
             }
+            StmtKind::Raw(raw) if raw.moves_registers => {
+                self.collective(stmt, Level::Warpgroup, active, context)?
+            }
             StmtKind::Wgmma { .. } => self.collective(stmt, Level::Warpgroup, active, context)?,
             StmtKind::MmaStore(accumulator, _) => {
                 let holder =
@@ -190,6 +194,18 @@ impl Crews<'_> {
                 .variance
                 .widen_scalar(*scalar, value.join(context.control).join(Cuts::around(context.active))),
             StmtKind::Block(body) => self.body(body, context)?,
+            StmtKind::Raw(raw) => {
+                // C++ may take a scalar by reference, and may put anything in it.
+                let passed = raw.parts.iter().filter_map(|part| match part {
+                    RawPart::Value(Expr { kind: ExprKind::Scalar(id), .. })
+                        if self.tables.scalars[*id].is_mutable =>
+                    {
+                        Some(*id)
+                    }
+                    _ => None,
+                });
+                passed.chain(raw.result).for_each(|id| self.variance.widen_scalar(id, Cuts::everywhere()));
+            }
             StmtKind::Atomic { old, .. } => self.variance.widen_scalar(*old, Cuts::everywhere()),
             StmtKind::Jump(jump) => {
                 let parted = if *jump == Jump::Exit { &mut self.exited } else { &mut self.jumped };

@@ -117,7 +117,8 @@ impl<'a> Hazards<'a> {
         for stmt in flatten(body) {
             for buffer in stmt.buffers() {
                 let usage = usage.entry(buffer).or_default();
-                usage.is_written |= stmt.written_buffer() == Some(buffer);
+                usage.is_written |= stmt.written_buffer() == Some(buffer)
+                    || stmt.raw_writes().any(|view| view.buffer == buffer);
                 usage.is_async |= engine(stmt) != Engine::Thread;
                 usage.threads = usage.threads | stmt.crew.workers;
             }
@@ -156,7 +157,9 @@ impl<'a> Hazards<'a> {
 
     /// The accesses of `stmt` itself that must follow earlier ones, and those that later ones must follow.
     pub fn ends(&self, stmt: &Stmt) -> [Vec<Access>; 2] {
-        let own: Vec<Access> = self.reads(stmt).into_iter().chain(self.write(stmt)).collect();
+        let raw =
+            stmt.raw_writes().filter_map(|view| self.access(stmt, view.buffer, Some(view), Kind::Write));
+        let own: Vec<Access> = self.reads(stmt).into_iter().chain(self.write(stmt)).chain(raw).collect();
         match &stmt.kind {
             // Its event orders it with whatever comes later.
             StmtKind::TmaLoad { .. } | StmtKind::Copy { event: Some(_), .. } => [own, Vec::new()],

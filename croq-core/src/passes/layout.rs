@@ -124,7 +124,7 @@ fn choose_swizzle(id: Id<Buffer>, users: &[&Stmt], tables: &Tables) -> u32 {
     let is_mma = |stmt: &&Stmt| -> bool {
         matches!(stmt.kind, StmtKind::Wgmma { .. } | StmtKind::MmaLoad(..) | StmtKind::MmaStore(..))
     };
-    if !users.iter().any(is_mma) {
+    if buffer.is_exposed || !users.iter().any(is_mma) {
         return 0;
     }
     let suits = |swizzle: &u32| -> bool {

@@ -9,8 +9,16 @@ pub(crate) struct Name {
     pub span: Span,
 }
 
+#[derive(Debug, Default)]
+pub(crate) struct Program {
+    /// Each function, once for each type that it is instantiated with.
+    pub functions: Vec<Vec<Function>>,
+    pub items: Vec<super::passthrough::Item>,
+}
+
 #[derive(Debug)]
 pub(crate) struct Function {
+    pub instance: Option<Type>,
     pub doc: Vec<String>,
     /// As Rust spells it; empty if none was written.
     pub visibility: String,
@@ -122,6 +130,7 @@ pub(crate) enum StmtKind {
         test: Expr,
         message: String,
     },
+    Cpp(String),
     /// `sync.global`
     SyncGlobal,
     Parallel(Parallel),
@@ -294,6 +303,21 @@ pub(crate) enum Mma {
 }
 
 #[derive(Debug)]
+pub(crate) struct RawCall {
+    /// With its namespaces.
+    pub name: Name,
+    pub template_args: Vec<TemplateArg>,
+    pub args: Vec<Expr>,
+}
+
+#[derive(Debug)]
+pub(crate) enum TemplateArg {
+    Value(Expr),
+    /// A type, or a name from a namespace.
+    Text(String),
+}
+
+#[derive(Debug)]
 pub(crate) struct Expr {
     pub kind: ExprKind,
     pub span: Span,
@@ -324,6 +348,10 @@ pub(crate) enum ExprKind {
     Float(f64, Type),
     Bool(bool),
     Text(String),
+    /// `call f<8>(x)`
+    Raw(Box<RawCall>),
+    /// `&x.at(i)`
+    Address(Box<Expr>),
     /// `?`, an extent with no name.
     Anonymous,
     /// `(1)`: the number, or inside `s [..]`, that element of `s`.

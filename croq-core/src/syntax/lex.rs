@@ -26,6 +26,8 @@ pub(crate) struct Token {
     pub text: Rc<str>,
     pub span: Span,
     pub starts_line: bool,
+    /// Nothing stands between it and the token before.
+    pub is_joined: bool,
 }
 
 impl Token {
@@ -34,7 +36,7 @@ impl Token {
     }
 
     pub fn end(span: Span) -> Token {
-        Token { kind: Kind::End, text: "".into(), span, starts_line: true }
+        Token { kind: Kind::End, text: "".into(), span, starts_line: true, is_joined: false }
     }
 }
 
@@ -52,9 +54,16 @@ pub(crate) fn lex(text: &str, file: usize) -> Vec<Token> {
         let rest = &text[at..];
         let (kind, length) = next(rest, first);
         if let Some(kind) = kind {
+            let is_joined = tokens.last().is_some_and(|last: &Token| last.span.end == at);
             let skipped = if kind == Kind::Doc { 3 } else { 0 };
             let span = Span { file, start: at, end: at + length };
-            tokens.push(Token { kind, text: rest[skipped..length].trim_end().into(), span, starts_line });
+            tokens.push(Token {
+                kind,
+                text: rest[skipped..length].trim_end().into(),
+                span,
+                starts_line,
+                is_joined,
+            });
             starts_line = false;
         }
         starts_line |= first == '\n';

@@ -1,6 +1,6 @@
 //! Macro definitions and their expansion.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use super::lex::{Kind, Token, lex};
@@ -28,6 +28,10 @@ pub(super) struct Macros {
 impl Macros {
     pub fn is_defined(&self, name: &str) -> bool {
         self.table.contains_key(name)
+    }
+
+    pub fn names(&self) -> HashSet<String> {
+        self.table.keys().map(|name| name.to_string()).collect()
     }
 
     pub fn undefine(&mut self, name: &str) {
@@ -82,8 +86,13 @@ impl Macros {
             }
             let body = self.substitute(token, span, &found, &lists)?;
             self.open.push(token.text.clone());
+            let start = out.len();
             self.expand(&body, out)?;
             self.open.pop();
+            // The expansion stands where the name did, and touches nothing on either side.
+            if let Some(first) = out.get_mut(start) {
+                (first.starts_line, first.is_joined) = (token.starts_line, false);
+            }
             self.depth -= 1;
         }
         Ok(())
@@ -106,14 +115,15 @@ impl Macros {
                 format!("macro `{}` takes {takes}, not {}", name.text, lists.len()),
             ));
         }
-        let comma = [Token { kind: Kind::Punct, text: ",".into(), span, starts_line: false }];
+        let comma =
+            [Token { kind: Kind::Punct, text: ",".into(), span, starts_line: false, is_joined: false }];
         let mut body: Vec<Token> = Vec::new();
         for (at, token) in found.body.iter().enumerate().filter(|(_, token)| !token.is("##")) {
             let pastes_left = at > 0 && found.body[at - 1].is("##");
             let pastes_right = found.body.get(at + 1).is_some_and(|next| next.is("##"));
             let start = body.len();
             match params.iter().position(|param| token.is(param)) {
-                None => body.push(Token { span, ..token.clone() }),
+                None => body.push(Token { span, starts_line: false, ..token.clone() }),
                 Some(index) => {
                     let taken = if index < named { 1 } else { usize::MAX };
                     let lists: Vec<&[Token]> = lists.iter().skip(index).take(taken).copied().collect();
@@ -126,6 +136,9 @@ impl Macros {
                 }
             }
             self.expanded_tokens += body.len() - start;
+            if let Some(first) = body.get_mut(start).filter(|_| params.iter().any(|param| token.is(param))) {
+                first.is_joined = false;
+            }
             if self.expanded_tokens > MAX_EXPANDED_TOKENS {
                 return Err(Diagnostic::new(
                     span,

@@ -5,6 +5,7 @@ mod condition;
 mod lex;
 mod macros;
 pub(crate) mod parse;
+pub(crate) mod passthrough;
 pub(crate) mod preprocess;
 
 pub use preprocess::is_directive;

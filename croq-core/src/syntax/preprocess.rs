@@ -28,6 +28,8 @@ struct Conditional {
     /// An arm has been taken, or the whole conditional is inside a skipped one.
     is_settled: bool,
     has_else: bool,
+    /// It tests `__CUDA_ARCH__`, so all its arms go on to the C++ compiler.
+    is_passed_on: bool,
 }
 
 struct Preprocessor<'a> {
@@ -40,12 +42,12 @@ struct Preprocessor<'a> {
     out: Vec<Token>,
 }
 
-/// The tokens of source 0, and of what it includes.
+/// The tokens of source 0, and of what it includes, with the names of its macros.
 pub(crate) fn preprocess(
     sources: &mut Sources,
     options: &Options,
     headers: &mut dyn Headers,
-) -> Result<Vec<Token>> {
+) -> Result<(Vec<Token>, HashSet<String>)> {
     let mut macros = Macros::default();
     for (name, value) in &options.defines {
         macros.define_object(name, lex(value, 0));
@@ -54,7 +56,7 @@ pub(crate) fn preprocess(
     let mut state =
         Preprocessor { sources, headers, options, macros, included_once, includes: 0, out: Vec::new() };
     state.file(0, 0)?;
-    Ok(state.out)
+    Ok((state.out, state.macros.names()))
 }
 
 fn starts_directive(tokens: &[Token]) -> bool {
@@ -99,7 +101,8 @@ impl Preprocessor<'_> {
     ) -> Result<bool> {
         if matches!(name, "if" | "ifdef" | "ifndef") {
             let is_settled = open.last().is_some_and(|outer| !outer.is_live);
-            open.push(Conditional { span, is_live: false, is_settled, has_else: false });
+            let is_passed_on = !is_settled && operands.iter().any(|token| token.is("__CUDA_ARCH__"));
+            open.push(Conditional { span, is_live: is_passed_on, is_settled, has_else: false, is_passed_on });
         } else if !matches!(name, "elif" | "else" | "endif") {
             return Ok(false);
         }
@@ -107,6 +110,9 @@ impl Preprocessor<'_> {
             open.last_mut().ok_or_else(|| Diagnostic::new(span, format!("`#{name}` without `#if`")))?;
         if let ("else" | "endif", [extra, ..]) = (name, operands) {
             return Err(Diagnostic::new(extra.span, format!("`#{name}` must stand alone on its line")));
+        }
+        if last.is_passed_on {
+            self.pass_on(span);
         }
         if name == "endif" {
             open.pop();
@@ -116,12 +122,13 @@ impl Preprocessor<'_> {
             return Err(Diagnostic::new(span, format!("`#{name}` after `#else`")));
         }
         last.has_else = name == "else";
-        last.is_live = !last.is_settled
-            && match name {
-                "else" => true,
-                "if" | "elif" => self.condition(operands, span)?,
-                _ => self.macros.is_defined(&only_name(operands, span)?.text) == (name == "ifdef"),
-            };
+        last.is_live = last.is_passed_on
+            || !last.is_settled
+                && match name {
+                    "else" => true,
+                    "if" | "elif" => self.condition(operands, span)?,
+                    _ => self.macros.is_defined(&only_name(operands, span)?.text) == (name == "ifdef"),
+                };
         last.is_settled |= last.is_live;
         Ok(true)
     }
@@ -163,14 +170,15 @@ impl Preprocessor<'_> {
                 self.included_once.insert(self.sources.get(span.file).name.clone());
             }
             ("include", [path]) if path.kind == Kind::Text => self.include(path, depth)?,
-            // System headers and other pragmas belong to host code. The parser leaves them out
-            // with it, or reports them where there is none.
-            _ => {
-                let text = self.sources.excerpt(span).into();
-                self.out.push(Token { kind: Kind::Directive, text, span, starts_line: true });
-            }
+            // System headers and other pragmas belong to C++, and go wherever the code around them does.
+            _ => self.pass_on(span),
         }
         Ok(())
+    }
+
+    fn pass_on(&mut self, span: Span) {
+        let text = self.sources.excerpt(span).replace("\\ ", "").into();
+        self.out.push(Token { kind: Kind::Directive, text, span, starts_line: true, is_joined: false });
     }
 
     fn include(&mut self, path: &Token, depth: usize) -> Result<()> {

@@ -14,7 +14,7 @@ const STACK_BYTES: usize = 256 * 1024;
 /// Swizzles depend on the address, up to this alignment.
 const SHARED_ALIGNMENT: usize = 1024;
 /// Where the lanes of one warp exchange values: `Exchange` in `model.hpp`.
-const EXCHANGE_BYTES: usize = 2 * 32 * 32;
+const EXCHANGE_BYTES: usize = 2 * 32 * 32 + 8 * 32;
 
 /// What `CROQ_ENTRY` defines: it runs one thread of a kernel on an array of parameters.
 pub(super) type Entry = unsafe extern "C" fn(&Place, *const *mut c_void);
@@ -29,6 +29,7 @@ pub(super) struct Place {
     exchange: *mut u8,
     thread: [u32; 3],
     block: [u32; 3],
+    grid: [u32; 3],
     threads: u32,
     shared_bytes: u32,
 }
@@ -150,6 +151,7 @@ impl<'a> Runner<'a> {
         let shared = unsafe { self.memory.as_mut_ptr().add(start) };
         // SAFETY: as above.
         unsafe { shared.write_bytes(self.schedule.poison(), length) };
+        let grid = self.ready.grid;
         let place = |thread: u32| -> Place {
             let exchange = shared.wrapping_add(length + thread as usize / 32 * EXCHANGE_BYTES);
             let block = [(block % x) as u32, (block / x % y) as u32, (block / x / y) as u32];
@@ -160,6 +162,7 @@ impl<'a> Runner<'a> {
                 exchange,
                 thread: [thread, 0, 0],
                 block,
+                grid,
                 threads,
                 shared_bytes,
             }

@@ -35,7 +35,9 @@ pub(crate) struct Module {
 impl Module {
     pub fn build(text: &str, plan: &Plan, is_wide: bool, dump_stem: &str) -> Result<Module> {
         let width = if is_wide { "#define CROQ_WIDE\n" } else { "" };
-        let mut source = [width, include_str!("model.hpp"), include_str!("builtins.hpp"), text].concat();
+        let extras = if plan.is_unsafe { include_str!("device_code.hpp") } else { "" };
+        let mut source =
+            [width, include_str!("model.hpp"), include_str!("builtins.hpp"), extras, text].concat();
         for (index, launch) in plan.launches.iter().enumerate() {
             source += &format!("CROQ_ENTRY(croq_entry_{index}, {})\n", launch.entry);
         }

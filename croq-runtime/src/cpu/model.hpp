@@ -24,8 +24,12 @@ typedef unsigned long long u64;
 namespace croq::model {
 struct Index { u32 x, y, z; };
 
-// Two sets of 32 bytes a lane. They take turns, so that one warp barrier serves each exchange.
-struct Exchange { u32 words[2][32][8]; };
+struct Exchange {
+  // Two sets of 32 bytes a lane. They take turns, so that one warp barrier serves each exchange.
+  u32 words[2][32][8];
+  // For shuffles, in which only some lanes may take part.
+  u64 shown[32];
+};
 
 // Filled in by the runtime.
 struct Place {
@@ -33,7 +37,7 @@ struct Place {
   const void* channel;
   u8* shared;
   Exchange* exchange;
-  Index thread, block;
+  Index thread, block, grid;
   u32 threads, shared_bytes;
 };
 enum Request : u32 { BARRIER, SYNC_WARP, INIT_EVENT, ARRIVE, EXPECT, WAIT, FAIL };

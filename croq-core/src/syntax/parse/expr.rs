@@ -3,7 +3,7 @@
 use super::Parser;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::source::Span;
-use crate::syntax::ast::{BinaryOp, Expr, ExprKind, UnaryOp};
+use crate::syntax::ast::{BinaryOp, Expr, ExprKind, Name, RawCall, TemplateArg, UnaryOp};
 use crate::syntax::lex::{Kind, Token};
 use crate::types::Type;
 
@@ -127,6 +127,31 @@ impl Parser {
         Ok(expr)
     }
 
+    fn path(&mut self) -> Result<Name> {
+        let mut path = self.name()?;
+        while self.eat("::") {
+            path =
+                Name { text: format!("{}::{}", path.text, self.name()?.text), span: self.since(path.span) };
+        }
+        Ok(path)
+    }
+
+    fn raw_call(&mut self) -> Result<RawCall> {
+        let (name, mut template_args) = (self.path()?, Vec::new());
+        if self.eat("<") {
+            let outer = self.closer.replace(">");
+            template_args = self.separated(|parser| match parser.peek_type() {
+                Some(_) => Ok(TemplateArg::Text(parser.element_type()?.to_string())),
+                None if parser.ahead(1).is("::") => Ok(TemplateArg::Text(parser.path()?.text)),
+                None => parser.expr().map(TemplateArg::Value),
+            })?;
+            self.closer = outer;
+            self.expect(">")?;
+        }
+        self.expect("(")?;
+        Ok(RawCall { name, template_args, args: self.list(")", Parser::expr)? })
+    }
+
     /// The arguments of a call, through its closing parenthesis.
     fn arguments(&mut self) -> Result<Vec<Expr>> {
         let (start, outer) = (self.peek().span, self.closer.take());
@@ -184,8 +209,10 @@ impl Parser {
             ExprKind::Convert(ty, self.expr_until(")")?.into())
         } else if self.peek().is("true") || self.peek().is("false") {
             ExprKind::Bool(self.bump().is("true"))
-        } else if self.peek().is("call") {
-            return Err(Diagnostic::unsupported(start, format_args!("`{}`", self.peek().text)));
+        } else if self.eat("call") {
+            ExprKind::Raw(self.raw_call()?.into())
+        } else if self.eat("&") {
+            ExprKind::Address(self.binary(TIGHTEST)?.into())
         } else if self.peek().kind == Kind::Name {
             ExprKind::Name(self.name()?.text)
         } else {

@@ -1,58 +1,117 @@
-//! The top level: `__co__` functions, and the host C++ around them.
+//! The top level: `__co__` functions, and the C++ around them.
 
 use super::Parser;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::syntax::ast::{Expr, ExprKind, Function, Name, Param, ResultType, TypeSpec};
-use crate::syntax::lex::Kind;
+use crate::syntax::ast::{Expr, ExprKind, Function, Name, Param, Program, ResultType, TypeSpec};
+use crate::syntax::lex::{Kind, Token};
+use crate::syntax::passthrough::Item;
 use crate::types::Type;
 
-const DEVICE_CODE: [&str; 4] = ["__device__", "__global__", "__cok__", "__co_device__"];
-
 impl Parser {
-    pub(super) fn items(&mut self, skips_host_code: bool, errors: &mut Vec<Diagnostic>) -> Vec<Function> {
-        let mut functions = Vec::new();
-        // After an error, the rest of that item is passed over in silence.
-        let mut is_recovering = false;
+    pub(super) fn program(&mut self, skips_host_code: bool, errors: &mut Vec<Diagnostic>) -> Program {
+        let mut program = Program::default();
         while self.peek().kind != Kind::End {
-            let token = self.peek();
-            let is_unclosed = token.kind == Kind::Invalid && &*token.text == "/*";
-            let error = if self.starts_function() {
-                self.closer = None;
-                is_recovering = false;
-                self.function().map(|function| functions.push(function)).err()
-            } else if DEVICE_CODE.iter().any(|word| token.is(word)) {
-                let token = self.bump();
-                Some(Diagnostic::unsupported(token.span, format_args!("`{}` code", token.text)))
+            self.closer = None;
+            let start = self.at;
+            let outcome = if self.starts_function() {
+                self.instances().map(|instances| program.functions.push(instances))
             } else {
-                let is_error = !is_recovering && (is_unclosed || !(skips_host_code || token.is(";")));
-                let error = is_error.then(|| self.expected("a `__co__` function"));
-                self.bump();
-                error
+                self.item(skips_host_code).map(|item| program.items.extend(item))
             };
-            is_recovering |= error.is_some();
-            errors.extend(error);
+            if let Err(error) = outcome {
+                errors.push(error);
+                self.at = start;
+                // One error for each function, and one for each stretch of what is not one.
+                while !self.bump().is("__co__") && self.at < start + self.head_length(start) + 1 {}
+                while self.peek().kind != Kind::End && !self.starts_function() {
+                    self.bump();
+                }
+            }
         }
-        functions
+        program
     }
 
-    /// The tokens of a leading `pub` or `pub(..)`.
-    fn visibility_length(&self) -> usize {
-        match (self.peek().is("pub"), self.ahead(1).is("(")) {
-            (true, true) => (2..32).find(|&at| self.ahead(at).is(")")).map_or(0, |close| close + 1),
-            (is_public, _) => usize::from(is_public),
+    /// A piece of C++, through its `;` or its closing brace. Host code gives `None`.
+    fn item(&mut self, skips_host_code: bool) -> Result<Option<Item>> {
+        let (not_wanted, mut tokens, mut depth) =
+            (self.expected("a `__co__` function or `__device__` code"), Vec::new(), 0);
+        while self.peek().kind != Kind::End && !self.starts_function() {
+            if self.peek().kind == Kind::Invalid && &*self.peek().text == "/*" {
+                return Err(self.expected(""));
+            }
+            let token = self.bump();
+            depth += i32::from(token.is("{")) - i32::from(token.is("}"));
+            let is_last =
+                token.is(";") || token.is("}") || (token.kind == Kind::Directive && tokens.is_empty());
+            tokens.push(token);
+            if depth <= 0 && is_last {
+                break;
+            }
+        }
+        if tokens.last().is_some_and(|last| last.is("}")) && !tokens[0].is("__cok__") && self.peek().is(";") {
+            tokens.push(self.bump());
+        }
+        let is_arch_test = matches!(&tokens[..], [Token { kind: Kind::Directive, text, .. }] if text.starts_with("#if") || text.starts_with("#e"));
+        let (is_empty, item) = (matches!(&tokens[..], [only] if only.is(";")), Item(tokens));
+        if item.is_device_code() || item.is_neutral() || is_arch_test {
+            return Ok(Some(item));
+        }
+        if skips_host_code || is_empty { Ok(None) } else { Err(not_wanted) }
+    }
+
+    /// The tokens of the `#[..]` and the `pub` or `pub(..)` that may stand at `start`.
+    fn head_length(&self, start: usize) -> usize {
+        let is = |at: usize, text: &str| -> bool {
+            self.tokens.get(start + at).is_some_and(|token| token.is(text))
+        };
+        let past = |from: usize, ends: &dyn Fn(usize) -> bool| -> usize {
+            (from..from + 64).find(|&at| ends(at)).map_or(from, |last| last + 1)
+        };
+        let attribute =
+            if is(0, "#") && is(1, "[") { past(1, &|at| is(at - 1, ")") && is(at, "]")) } else { 0 };
+        match (is(attribute, "pub"), is(attribute + 1, "(")) {
+            (true, true) => past(attribute, &|at| is(at, ")")),
+            (is_public, _) => attribute + usize::from(is_public),
         }
     }
 
     fn starts_function(&self) -> bool {
-        self.ahead(self.visibility_length()).is("__co__")
+        self.ahead(self.head_length(self.at)).is("__co__")
     }
 
-    fn function(&mut self) -> Result<Function> {
-        let from = self.docs.partition_point(|(before, _)| *before < self.at);
-        let docs = self.docs[from..].iter().take_while(|(before, _)| *before == self.at);
-        let doc = docs.map(|(_, text)| text.clone()).collect();
+    /// A function, once for each type of its `#[instantiate(T = [..])]`.
+    fn instances(&mut self) -> Result<Vec<Function>> {
+        let head = self.at..=self.at + self.head_length(self.at);
+        let from = self.docs.partition_point(|(before, _)| before < head.start());
+        let doc: Vec<String> = self.docs[from..]
+            .iter()
+            .take_while(|(before, _)| head.contains(before))
+            .map(|(_, text)| text.clone())
+            .collect();
+        if !self.eat("#") {
+            return Ok(vec![self.function(doc)?]);
+        }
+        ["[", "instantiate", "("].iter().try_for_each(|word| self.expect(word))?;
+        let parameter = self.name()?;
+        ["=", "["].iter().try_for_each(|word| self.expect(word))?;
+        let types = self.separated(Parser::element_type)?;
+        ["]", ")", "]"].iter().try_for_each(|word| self.expect(word))?;
+        if (1..types.len()).any(|at| types[..at].contains(&types[at])) {
+            return Err(Diagnostic::new(self.since(parameter.span), "a type is listed twice"));
+        }
+        let (start, mut instances) = (self.at, Vec::new());
+        for ty in types {
+            (self.at, self.type_parameter) = (start, Some((parameter.text.clone(), ty)));
+            let function = self.function(doc.clone());
+            self.type_parameter = None;
+            instances.push(Function { instance: Some(ty), ..function? });
+        }
+        Ok(instances)
+    }
+
+    fn function(&mut self, doc: Vec<String>) -> Result<Function> {
         let words: Vec<String> =
-            (0..self.visibility_length()).map(|_| self.bump().text.to_string()).collect();
+            (0..self.head_length(self.at)).map(|_| self.bump().text.to_string()).collect();
         self.expect("__co__")?;
         let result = if self.eat("void") {
             ResultType::Void
@@ -66,7 +125,15 @@ impl Parser {
         self.expect("(")?;
         let params = self.list(")", Parser::param)?;
         self.expect("{")?;
-        Ok(Function { doc, visibility: words.join(" "), result, name, params, body: self.block()? })
+        Ok(Function {
+            instance: None,
+            doc,
+            visibility: words.join(" "),
+            result,
+            name,
+            params,
+            body: self.block()?,
+        })
     }
 
     fn param(&mut self) -> Result<Param> {
@@ -84,7 +151,9 @@ impl Parser {
     }
 
     pub(super) fn peek_type(&self) -> Option<Type> {
-        Type::from_name(&self.peek().text).filter(|_| self.peek().kind == Kind::Name)
+        let parameter =
+            self.type_parameter.as_ref().filter(|(name, _)| self.peek().is(name)).map(|(_, ty)| *ty);
+        parameter.or(Type::from_name(&self.peek().text)).filter(|_| self.peek().kind == Kind::Name)
     }
 
     pub(super) fn element_type(&mut self) -> Result<Type> {
@@ -111,7 +180,8 @@ impl Parser {
         } else {
             None
         };
-        let is_sized_name = first.text.contains(|c: char| c.is_ascii_digit());
+        let is_sized_name =
+            first.text.contains(|c: char| c.is_ascii_digit()) || Type::from_name(&first.text).is_none();
         Ok(TypeSpec { element, shape, is_sized_name, span: self.since(first.span) })
     }
 }

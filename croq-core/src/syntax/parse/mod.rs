@@ -5,7 +5,7 @@ mod item;
 mod operation;
 mod stmt;
 
-use super::ast::{Expr, Function, Name};
+use super::ast::{Expr, Name, Program};
 use super::lex::{Kind, Token};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::source::Span;
@@ -13,13 +13,9 @@ use crate::source::Span;
 /// Bounds the depth of the tree, and so the stack that every later pass needs.
 const MAX_NESTING: usize = 200;
 
-/// The `__co__` functions among `tokens`. A function with a syntax error is reported and skipped.
-pub(crate) fn functions(
-    tokens: Vec<Token>,
-    skips_host_code: bool,
-    errors: &mut Vec<Diagnostic>,
-) -> Vec<Function> {
-    Parser::new(tokens, Span::default()).items(skips_host_code, errors)
+/// A function with a syntax error is reported and skipped.
+pub(crate) fn program(tokens: Vec<Token>, skips_host_code: bool, errors: &mut Vec<Diagnostic>) -> Program {
+    Parser::new(tokens, Span::default()).program(skips_host_code, errors)
 }
 
 /// The expression of an `#if`, in which operators bind as they do in C.
@@ -38,6 +34,8 @@ struct Parser {
     at: usize,
     nesting: usize,
     has_c_precedence: bool,
+    /// The `T` of `#[instantiate]`, and the type that it stands for this time.
+    type_parameter: Option<(String, crate::types::Type)>,
     /// A token that ends the expression instead of being an operator: the `>` of `<..>`, say.
     closer: Option<&'static str>,
 }
@@ -52,7 +50,15 @@ impl Parser {
             }
         }
         tokens.push(Token::end(tokens.last().map_or(if_empty, |last| last.span)));
-        Parser { tokens, docs, at: 0, nesting: 0, has_c_precedence: false, closer: None }
+        Parser {
+            tokens,
+            docs,
+            at: 0,
+            nesting: 0,
+            has_c_precedence: false,
+            type_parameter: None,
+            closer: None,
+        }
     }
 
     fn peek(&self) -> &Token {

@@ -5,25 +5,13 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::source::Span;
 use crate::syntax::ast::{
     BinaryOp, Declaration, Declarator, Domain, EventDeclarator, Expr, ExprKind, Foreach, Indices, Jump,
-    Level, Name, Parallel, Space, Stmt, StmtKind,
+    Level, Name, Parallel, RawCall, Space, Stmt, StmtKind,
 };
 use crate::syntax::lex::Kind;
 
 /// Words that start a Croqtile statement which this compiler does not implement.
-const UNSUPPORTED: [&str; 12] = [
-    "call",
-    "__cpp__",
-    "asm",
-    "__asm__",
-    "frag",
-    "apply",
-    "reduce_max",
-    "reduce_sum",
-    "all_reduce_sum",
-    "setreg",
-    "stream",
-    "tf32",
-];
+const UNSUPPORTED: [&str; 9] =
+    ["asm", "__asm__", "frag", "apply", "reduce_max", "reduce_sum", "all_reduce_sum", "stream", "tf32"];
 
 impl Parser {
     /// Statements through the closing brace.
@@ -265,6 +253,22 @@ impl Parser {
                 ends_line: word.is("println"),
                 is_at_compile_time,
             }
+        } else if self.eat("__cpp__") {
+            self.expect("(")?;
+            let text = self.text()?;
+            self.expect(")")?;
+            StmtKind::Cpp(text)
+        } else if self.eat("setreg") {
+            self.expect(".")?;
+            let name = Name {
+                text: format!(
+                    "croq::cuda::setreg_{}",
+                    if self.eat("inc") { "inc" } else { self.expect("dec").map(|()| "dec")? }
+                ),
+                span: self.since(word.span),
+            };
+            let call = RawCall { name, template_args: Vec::new(), args: vec![self.expr()?] };
+            StmtKind::Effect(Expr { kind: ExprKind::Raw(call.into()), span: self.since(word.span) })
         } else if self.eat("assert") {
             self.expect("(")?;
             let (test, message) = (self.expr_until(",")?, self.text()?);
@@ -355,7 +359,9 @@ impl Parser {
 
     fn assignment(&mut self) -> Result<StmtKind> {
         let target = self.expr()?;
-        if self.peek().is(";") && matches!(target.kind, ExprKind::Step { .. } | ExprKind::Call(..)) {
+        if self.peek().is(";")
+            && matches!(target.kind, ExprKind::Step { .. } | ExprKind::Call(..) | ExprKind::Raw(_))
+        {
             return Ok(StmtKind::Effect(target));
         }
         let symbol = self.peek().text.strip_suffix('=').filter(|_| self.peek().kind == Kind::Punct);

@@ -1,0 +1,149 @@
+//! C++ that is passed through: device functions, and the text of `__cpp__`.
+
+use super::lex::{Kind, Token, lex};
+use crate::source::{Sources, Span};
+use crate::types::Type;
+
+/// Inline PTX that starts with one of these only orders or tunes things, so the CPU may skip it.
+const HINTS: [&str; 6] = ["setmaxnreg", "fence", "membar", "prefetch", "nanosleep", "pmevent"];
+
+/// The words that start a declaration which both host and device code may use.
+const NEUTRAL: [&str; 8] = ["constexpr", "const", "struct", "class", "union", "enum", "typedef", "using"];
+
+/// One top-level piece of C++.
+#[derive(Debug)]
+pub(crate) struct Item(pub(super) Vec<Token>);
+
+/// What can be read off the declaration of a device function.
+#[derive(Default)]
+pub(crate) struct Signature {
+    pub result: Option<Type>,
+    /// Whether each parameter points to constants.
+    pub is_read_only: Vec<bool>,
+}
+
+impl Item {
+    pub fn is_device_code(&self) -> bool {
+        self.0
+            .iter()
+            .any(|token| ["__device__", "__co_device__", "__cok__"].iter().any(|word| token.is(word)))
+    }
+
+    /// Types and constants, which go to the device if its code names them.
+    pub fn is_neutral(&self) -> bool {
+        let head = self.0.iter().take_while(|token| !token.is("{") && !token.is("="));
+        head.clone().any(|token| NEUTRAL.iter().any(|word| token.is(word)))
+            && !head.clone().any(|token| token.is("("))
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(|token| token.kind == Kind::Name).map(|token| &*token.text)
+    }
+
+    /// The names that a neutral item declares.
+    pub fn declared(&self) -> impl Iterator<Item = &str> {
+        let (is_enum, mut depth) = (self.0.iter().any(|token| token.is("enum")), 0);
+        self.0.windows(2).filter_map(move |pair| {
+            depth += i32::from(pair[0].is("{")) - i32::from(pair[0].is("}"));
+            let is_declarator = ["=", ";", "{", "[", ":", ",", "}"].iter().any(|next| pair[1].is(next));
+            (pair[0].kind == Kind::Name && is_declarator && (depth == 0 || is_enum)).then_some(&*pair[0].text)
+        })
+    }
+
+    pub fn signature(&self, function: &str) -> Option<Signature> {
+        let at = self.0.windows(2).position(|pair| pair[0].is(function) && pair[1].is("("))?;
+        let head = self.0[..at].rsplit(|token| [";", "{", "}"].iter().any(|end| token.is(end))).next()?;
+        head.iter().find(|token| token.is("__device__") || token.is("__co_device__"))?;
+        let params = self.0[at + 2..].split(|token| token.is(")")).next()?;
+        let points_to_constants = |param: &[Token]| -> bool {
+            param.iter().take_while(|token| !token.is("*")).any(|token| token.is("const"))
+        };
+        let is_qualified = head.iter().any(|token| token.is("unsigned") || token.is("long"));
+        let result = Type::from_name(&head.last()?.text).filter(|_| !is_qualified);
+        Some(Signature {
+            result,
+            is_read_only: params.split(|token| token.is(",")).map(points_to_constants).collect(),
+        })
+    }
+
+    pub fn text(&self, sources: &Sources) -> String {
+        let tokens = match &self.0[..] {
+            [block, open, inside @ .., close] if block.is("__cok__") && open.is("{") && close.is("}") => {
+                inside
+            }
+            all => all,
+        };
+        pieces(tokens, None, sources)
+            .into_iter()
+            .map(|piece| piece.text.replace("__co_device__", "__device__"))
+            .collect()
+    }
+}
+
+/// A stretch of passed-through text.
+pub(crate) struct Piece {
+    pub text: String,
+    /// It is a name, and not that of a member.
+    pub is_variable: bool,
+}
+
+/// The text of a `__cpp__` at `span`.
+pub(crate) fn inline_pieces(text: &str, span: Span, sources: &Sources) -> Vec<Piece> {
+    pieces(&lex(text, span.file), Some(span), sources)
+}
+
+/// `tokens` as C++, with `#line`s that make a compiler's messages point at the user's own text.
+/// With `origin`, they come from a string there.
+fn pieces(tokens: &[Token], origin: Option<Span>, sources: &Sources) -> Vec<Piece> {
+    let mut pieces: Vec<Piece> = Vec::new();
+    let mut push = |text: String, is_variable: bool| pieces.push(Piece { text, is_variable });
+    // The line that the compiler thinks it is on, and what the CPU does for the `asm` in hand.
+    let (mut line, mut instead): (Option<usize>, Option<String>) = (None, None);
+    for (at, token) in tokens.iter().enumerate() {
+        let span = origin.unwrap_or(token.span);
+        if ["asm", "__asm__", "__asm"].iter().any(|word| token.is(word)) {
+            instead = Some(on_the_cpu(&tokens[at..], &sources.place(span)));
+            push("\n#ifndef CROQ_CPU".to_string(), false);
+            line = None;
+        }
+        let own_line = sources.line(span);
+        if line.is_none() || token.starts_line || token.kind == Kind::Directive {
+            let marker = format!("#line {own_line} {:?}\n", sources.get(span.file).name);
+            push(format!("\n{}", if line == Some(own_line.wrapping_sub(1)) { "" } else { &marker }), false);
+            line = Some(own_line).filter(|_| token.kind != Kind::Directive);
+        } else if !token.is_joined {
+            push(" ".to_string(), false);
+        }
+        let is_member = at > 0
+            && (tokens[at - 1].is(".")
+                || tokens[at - 1].is("::")
+                || (at > 1 && tokens[at - 2].is("-") && tokens[at - 1].is(">")));
+        push(token.text.to_string(), token.kind == Kind::Name && !is_member);
+        if let Some(instead) = instead.take_if(|_| token.is(";")) {
+            push(format!("\n#else\n{instead};\n#endif"), false);
+            line = None;
+        }
+    }
+    pieces
+}
+
+/// What stands in for the `asm` statement that `tokens` start with.
+fn on_the_cpu(tokens: &[Token], place: &str) -> String {
+    let strings = tokens
+        .iter()
+        .skip_while(|token| token.kind != Kind::Text)
+        .take_while(|token| token.kind == Kind::Text);
+    let ptx: String =
+        strings.map(|token| token.text.trim_matches('"').replace("\\n", " ").replace("\\t", " ")).collect();
+    if ptx
+        .split(';')
+        .map(str::trim)
+        .all(|instruction| instruction.is_empty() || HINTS.iter().any(|hint| instruction.starts_with(hint)))
+    {
+        return String::new();
+    }
+    let message = format!(
+        "{place}: inline PTX cannot run on the CPU; put it under `#ifdef __CUDA_ARCH__`, with C++ in the `#else`"
+    );
+    format!("croq::model::require(false, {message:?})")
+}

@@ -1,0 +1,72 @@
+// The rest of CUDA that hand-written device code commonly uses.
+
+#define __host__
+#define __noinline__
+#define __align__(bytes) __attribute__((aligned(bytes)))
+// A block has its core to itself.
+#define __shared__ static thread_local
+#define blockDim (croq::model::Index{croq::model::self->place.threads, 1, 1})
+#define gridDim (croq::model::self->place.grid)
+constexpr int warpSize = 32;
+typedef decltype(sizeof 0) size_t;
+
+namespace croq::model {
+// Shows `value` to the lanes of `mask`, and returns what `read` makes of all theirs.
+template <class T, class F> auto among_lanes(u32 mask, T value, F read) {
+  static_assert(sizeof(T) <= 8);
+  const u32 lanes = self->place.threads - self->place.thread.x / 32 * 32;
+  if (lanes < 32) mask &= (1u << lanes) - 1;
+  u64* const shown = self->place.exchange->shown;
+  __builtin_memcpy(shown + lane(), &value, sizeof value);
+  request(SYNC_WARP, mask);
+  const auto result = read(mask, [shown](u32 lane) { return *(const T*)(shown + lane); });
+  request(SYNC_WARP, mask);
+  return result;
+}
+
+// A source outside this lane's run of `width` gives the lane its own value.
+template <class T> T shuffle(u32 mask, T value, s32 source, s32 width, bool may_read_earlier_runs = false) {
+  const s32 first = lane() / width * width;
+  const bool is_valid = source < first + width && (source >= first || may_read_earlier_runs);
+  return among_lanes(mask, value, [=](u32, auto of) { return is_valid ? of(source) : value; });
+}
+}  // namespace croq::model
+
+template <class T> T __shfl_sync(u32 mask, T value, s32 lane, s32 width = 32) {
+  return croq::model::shuffle(mask, value, croq::model::lane() / width * width + (lane & (width - 1)), width);
+}
+template <class T> T __shfl_up_sync(u32 mask, T value, u32 delta, s32 width = 32) {
+  return croq::model::shuffle(mask, value, croq::model::lane() - delta % 32, width);
+}
+template <class T> T __shfl_down_sync(u32 mask, T value, u32 delta, s32 width = 32) {
+  return croq::model::shuffle(mask, value, croq::model::lane() + delta % 32, width);
+}
+template <class T> T __shfl_xor_sync(u32 mask, T value, s32 bits, s32 width = 32) {
+  return croq::model::shuffle(mask, value, croq::model::lane() ^ (bits & 31), width, true);
+}
+inline u32 __ballot_sync(u32 mask, int holds) {
+  return croq::model::among_lanes(mask, holds, [](u32 mask, auto of) {
+    u32 votes = 0;
+    for (u32 lane = 0; lane < 32; ++lane) votes |= u32(mask >> lane & 1 && of(lane)) << lane;
+    return votes;
+  });
+}
+inline int __any_sync(u32 mask, int holds) { return __ballot_sync(mask, holds) != 0; }
+inline int __all_sync(u32 mask, int holds) { return __ballot_sync(mask, !holds) == 0; }
+
+inline void __threadfence() { __sync_synchronize(); }
+inline void __threadfence_block() {}
+template <class T> T __ldg(const T* element) { return *element; }
+template <class A, class B> auto min(A a, B b) { return b < a || a != a ? b : a; }
+template <class A, class B> auto max(A a, B b) { return b > a || a != a ? b : a; }
+template <class T> T abs(T x) { return x < 0 ? -x : x; }
+inline int __popc(u32 bits) { return __builtin_popcount(bits); }
+inline int __ffs(s32 bits) { return __builtin_ffs(bits); }
+inline int __clz(s32 bits) { return bits ? __builtin_clz(bits) : 32; }
+inline float __expf(float x) { return expf(x); }
+inline float __logf(float x) { return logf(x); }
+inline float __fdividef(float a, float b) { return a / b; }
+inline float __frcp_rn(float x) { return 1 / x; }
+inline float __frsqrt_rn(float x) { return float(rsqrt(x)); }
+inline float __fsqrt_rn(float x) { return sqrtf(x); }
+
