@@ -40,6 +40,8 @@ pub(crate) struct Instruction {
     pub sum: Type,
     pub operand: Type,
     pub transposed: [bool; 2],
+    /// For WGMMA: A is in registers.
+    pub is_a_held: bool,
 }
 
 impl Instruction {
@@ -47,12 +49,25 @@ impl Instruction {
         self.holder.threads() / 2
     }
 
+    /// K: every instruction takes 32 bytes of it.
+    pub fn depth(&self) -> u32 {
+        32 / self.operand.bytes()
+    }
+
     pub fn name(&self) -> String {
         let family = if self.holder == Level::Warp { "mma" } else { "wgmma" };
         let layout =
             self.transposed.map(|is_transposed| if is_transposed { "_col" } else { "_row" }).concat();
         let layout = if self.transposed == [false; 2] { "" } else { &layout };
-        format!("{family}_m{}n{}k16_{}_{}{layout}", self.rows(), self.columns, self.sum, self.operand)
+        let held = if self.is_a_held { "_held" } else { "" };
+        format!(
+            "{family}_m{}n{}k{}_{}_{}{layout}{held}",
+            self.rows(),
+            self.columns,
+            self.depth(),
+            self.sum,
+            self.operand
+        )
     }
 }
 

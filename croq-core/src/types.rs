@@ -23,7 +23,7 @@ pub enum Type {
     F64,
 }
 
-const NAMES: [(&str, Type); 19] = [
+const NAMES: [(&str, Type); 20] = [
     ("bool", Type::Bool),
     ("s8", Type::S8),
     ("u8", Type::U8),
@@ -43,6 +43,8 @@ const NAMES: [(&str, Type); 19] = [
     ("half", Type::F16),
     ("float", Type::F32),
     ("double", Type::F64),
+    // An MMA on `f32` is TF32 anyway.
+    ("tf32", Type::F32),
 ];
 
 impl Type {

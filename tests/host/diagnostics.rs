@@ -170,6 +170,16 @@ fn hardware_rules() {
         ("t = tma.copy x.subspan(4, 3) => «shared»;", "multiple of 16 bytes, but they have 12"),
         ("shared f32 [8, 12] s; tma.copy x => «s.subspan(8, 12).at(n, 0)»;", "may stick out"),
         ("c = mma.fill 0; «mma.row.row c, x, x»;", "whole warp"),
+        (
+            &in_warp("frag f32 [16, 8] f; apply {i, j} in f.span «f.at(j, i)» = 1;"),
+            "only `apply` reaches them",
+        ),
+        (&in_warp("frag «f32 [24]» f;"), "multiple of 16 rows"),
+        (
+            &in_warp("frag f32 [16, 8] f; frag f32 [32] v; «reduce_sum(v, f, 1)»;"),
+            "shape [32] from one of shape [16, 8]",
+        ),
+        (&in_warp("«mma.scale c, x, 1»;"), "there are none"),
         (&in_warp("mma.row.row c, s, «s.subspan(8, 32)»;"), "disagree on K, 64 against 32"),
         (&in_warp("«mma.row.row c, s.subspan(8, 64), s»;"), "M is a multiple of 16"),
         (

@@ -6,6 +6,7 @@ mod builtins;
 mod copies;
 mod events;
 // Wrappers must not need `unsafe` in the crate that defines them.
+mod frags;
 #[forbid(unsafe_code)]
 mod front_ends;
 mod futures;

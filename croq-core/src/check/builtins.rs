@@ -116,10 +116,8 @@ impl Checker<'_> {
         if !(Type::S32..=Type::U64).contains(&ty) && !floats.contains(&ty) {
             return Err(Diagnostic::new(args[0].span, format!("`__{name}` has no form for `{ty}`")));
         }
-        if self.path.short_circuit.is_some() {
-            return Err(
-                Diagnostic::unsupported(span, "an atomic under `&&`, `||` or `?:`").help("use an `if`")
-            );
+        if self.path.short_circuit.is_some() || self.position.is_some() {
+            return Err(Diagnostic::unsupported(span, "an atomic under `&&`, `||`, `?:` or `apply`"));
         }
         let operands = args[1..].iter().map(|arg| Ok(self.scalar(arg)?.to(ty))).collect::<Result<_>>()?;
         let old = self.tables.scalars.add(Scalar { name: "before".to_string(), ty, is_mutable: false });

@@ -15,7 +15,7 @@ fn is_transparent(expr: &Expr) -> bool {
     let (mut size, mut reads) = (0, false);
     expr.walk(&mut |part| {
         size += 1;
-        reads |= matches!(part.kind, ExprKind::Scalar(_) | ExprKind::Load(_));
+        reads |= matches!(part.kind, ExprKind::Scalar(_) | ExprKind::Load(_) | ExprKind::Register(..));
     });
     expr.integer().is_some() || (expr.ty == Type::Bool && !reads && size <= 32)
 }

@@ -140,6 +140,7 @@ impl Checker<'_> {
             Value::Roaming(future) => self.land(future, span),
             // It is complete already.
             Value::Future(..) => {}
+            Value::Multiplied => self.emit(StmtKind::MmaCommit, span),
             Value::Event(event) => {
                 let (_, by_generation) =
                     *self.uses.waited.entry(event.event).or_insert((span, event.lap.is_some()));

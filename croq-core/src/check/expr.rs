@@ -150,6 +150,7 @@ impl Checker<'_> {
     fn shape_of(&mut self, value: Value, span: Span) -> Result<Vec<Sym>> {
         match value {
             Value::Future(view, _) => Ok(view.shape()),
+            Value::Accumulator(id) => self.frag_span(id, span),
             Value::Array(id, ..) => Ok(self.tables.buffers[id].shape.clone()),
             other => Ok(self.to_view(other, span)?.shape()),
         }

@@ -1,5 +1,6 @@
 //! A whole `__co__` function: its parameters, its body and its result.
 
+use super::mma::Foreseen;
 use super::value::Value;
 use super::{Checker, Surroundings};
 use crate::diagnostic::{Diagnostic, Result};
@@ -15,15 +16,24 @@ pub(crate) fn check(
     surroundings: Surroundings<'_>,
     printed: &mut String,
 ) -> std::result::Result<Function, Vec<Diagnostic>> {
-    let mut checker = Checker::new(surroundings);
-    let params = checker.params(&function.params).map_err(|error| vec![error])?;
     let (body, returned) = match function.body.split_last() {
         Some((ast::Stmt { kind: StmtKind::Return(value), .. }, body)) => (body, value.as_ref()),
         _ => (&function.body[..], None),
     };
-    let mut result = None;
-    let outcome = checker.stmts(body).and_then(|()| checker.result(function, returned)).map(|id| result = id);
-    checker.report(outcome);
+    // An accumulator's shape flows back from its multiply, so a use before that takes another run.
+    let mut foreseen = Foreseen::new();
+    let (mut checker, params, result) = loop {
+        let mut checker = Checker::new(surroundings, foreseen.clone());
+        let (params, mut result) = (checker.params(&function.params).map_err(|error| vec![error])?, None);
+        let outcome =
+            checker.stmts(body).and_then(|()| checker.result(function, returned)).map(|id| result = id);
+        checker.report(outcome);
+        let known = foreseen.len();
+        foreseen.extend(checker.shapes_found());
+        if !checker.needs_foresight || foreseen.len() == known {
+            break (checker, params, result);
+        }
+    };
     printed.push_str(&checker.printed);
     if checker.errors.is_empty() {
         checker.check_events();

@@ -8,6 +8,7 @@ mod copy;
 mod declare;
 mod events;
 mod expr;
+mod frag;
 mod function;
 mod futures;
 mod loops;
@@ -28,7 +29,7 @@ use parallel::Nest;
 use value::{Int, Value};
 
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{Buffer, Expr, Id, Launch, Requirement, Stmt, StmtKind, Tables};
+use crate::ir::{Accumulator, Buffer, Expr, Id, Launch, Requirement, Stmt, StmtKind, Tables};
 use crate::source::{Sources, Span};
 use crate::syntax::ast::Name;
 use crate::syntax::passthrough::Item;
@@ -72,6 +73,13 @@ struct Checker<'a> {
     roaming: Vec<(futures::Roaming, usize)>,
     /// Declarations for the top of the launch being checked.
     hoisted: Vec<Stmt>,
+    position: Option<frag::Position>,
+    /// Accumulators whose products go to a temporary until their `mma.scale`.
+    diverted: Vec<[Id<Accumulator>; 2]>,
+    /// The type and shape of accumulators, by where they are declared, as an earlier run found them.
+    foreseen: mma::Foreseen,
+    /// A statement has needed the shape of an accumulator before its first multiply.
+    needs_foresight: bool,
     /// The tuple that a bare `(0)` indexes.
     deriving: Option<Vec<Int>>,
     /// The output of `print!`.
@@ -94,7 +102,10 @@ struct Path {
 }
 
 impl<'a> Checker<'a> {
-    fn new(Surroundings { sources, items, macros }: Surroundings<'a>) -> Checker<'a> {
+    fn new(
+        Surroundings { sources, items, macros }: Surroundings<'a>,
+        foreseen: mma::Foreseen,
+    ) -> Checker<'a> {
         Checker {
             sources,
             items,
@@ -118,6 +129,10 @@ impl<'a> Checker<'a> {
             roaming: Vec::new(),
             hoisted: Vec::new(),
             deriving: None,
+            position: None,
+            diverted: Vec::new(),
+            foreseen,
+            needs_foresight: false,
             printed: String::new(),
         }
     }

@@ -72,7 +72,7 @@ impl Checker<'_> {
         self.path.is_conditional |= test.integer() != Some(truth.into());
         let (ranges, mut is_from_host) = (&self.tables.ranges, test.integer().is_none());
         test.walk(&mut |part| {
-            is_from_host &= !matches!(part.kind, ExprKind::Load(_))
+            is_from_host &= !matches!(part.kind, ExprKind::Load(_) | ExprKind::Register(..))
                 && part.as_index().is_none_or(|sym| ranges.is_host(sym))
         });
         self.path.is_optional |= is_from_host;

@@ -11,6 +11,7 @@ impl Checker<'_> {
     /// Checks every statement, whatever errors the earlier ones have.
     pub(super) fn stmts(&mut self, body: &[ast::Stmt]) -> Result<()> {
         for (at, stmt) in body.iter().enumerate() {
+            self.divert_scaled_products(stmt, &body[at + 1..]);
             let result = self.stmt(stmt, &body[at + 1..]);
             self.report(result);
         }
@@ -54,11 +55,20 @@ impl Checker<'_> {
             }
             Form::Cpp(text) => self.inline_cpp(text, span),
             Form::Effect(ast::Expr { kind: Syntax::Raw(call), .. }) => self.call_for_effect(call, span),
+            Form::Effect(ast::Expr { kind: Syntax::Call(callee, args), .. }) if matches!(&callee.kind, Syntax::Name(name) if ["copy", "reduce_max", "reduce_sum", "all_reduce_sum"].contains(&name.as_str())) =>
+            {
+                let Syntax::Name(name) = &callee.kind else { unreachable!("just matched") };
+                self.frag_command(name, args, span)
+            }
             Form::Effect(call) => {
                 let (before, _) = (self.body.len(), self.value(call)?);
                 let has_effect = self.body[before..].iter().any(|stmt| stmt.write().is_some());
                 has_effect.then_some(()).ok_or_else(|| Diagnostic::new(span, "the value of this is not used"))
             }
+            Form::Frag(ty, items) => items
+                .iter()
+                .try_for_each(|item| self.define(&item.name, |checker| checker.declare_frag(ty, item, span))),
+            Form::Apply { indices, body } => self.apply(indices, body, span),
             Form::With { indices, body } => self.with(indices, body, span),
             Form::Foreach(foreach) => self.foreach(foreach, span),
             Form::While { test, body } => self.repeat_while(test, body, span),
@@ -96,6 +106,7 @@ impl Checker<'_> {
             Form::Copy(copy) if copy.future.is_some() => "a future outside `parallel`",
             Form::Cpp(_)
             | Form::Effect(ast::Expr { kind: Syntax::Raw(_), .. })
+            | Form::Frag(..)
             | Form::Events(..)
             | Form::Placeholder(_)
             | Form::Mma(_)
@@ -137,7 +148,7 @@ impl Checker<'_> {
             });
         }
         let place = self.value(target)?;
-        let is_element = matches!(&place, Value::Scalar(expr) if matches!(expr.kind, ExprKind::Load(_)));
+        let is_element = matches!(&place, Value::Scalar(expr) if matches!(expr.kind, ExprKind::Load(_) | ExprKind::Register(..)));
         if !(is_element || matches!(place, Value::Mutable(_))) {
             return Err(self.mismatch("an element or a mutable scalar", &place, target.span).help(
                 "assign to `x.at(..)` or to a scalar declared `mutable`; `dma.copy` moves whole tiles",
@@ -156,8 +167,9 @@ impl Checker<'_> {
             }
             ExprKind::Load(element) => {
                 self.will_write(&element);
-                self.emit(StmtKind::Store(*element, value.to(old.ty)), span);
+                self.emit_store(StmtKind::Store(*element, value.to(old.ty)), span);
             }
+            ExprKind::Register(id, register) => self.set_register(id, register, value.to(old.ty), span)?,
             _ => unreachable!("the target is an element or a mutable scalar"),
         }
         Ok(())

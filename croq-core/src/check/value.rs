@@ -32,6 +32,8 @@ pub(super) enum Value {
     Event(EventRef),
     Accumulator(Id<Accumulator>),
     Fragment(Id<Fragment>),
+    /// The future of a multiply, which is complete before any other statement runs.
+    Multiplied,
     /// A name whose definition has an error.
     Poison,
 }
@@ -69,7 +71,7 @@ impl Value {
             Value::Tuple(_) | Value::Indices(_) => "a tuple",
             Value::View(_) => "a tensor",
             Value::Array(..) => "an array of buffers",
-            Value::Future(..) | Value::Roaming(_) => "a future",
+            Value::Future(..) | Value::Roaming(_) | Value::Multiplied => "a future",
             Value::Ring(_) => "a ring of events",
             Value::Event(_) => "an event",
             Value::Accumulator(_) => "an accumulator",

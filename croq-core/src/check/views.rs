@@ -13,7 +13,7 @@ use crate::syntax::ast::{self, ExprKind as Syntax};
 pub(super) const MAX_RANK: usize = 8;
 
 /// The receiver and arguments of `expr`, if it calls `method`.
-fn method_call<'e>(expr: &'e ast::Expr, method: &str) -> Option<(&'e ast::Expr, &'e [ast::Expr])> {
+pub(super) fn method_call<'e>(expr: &'e ast::Expr, method: &str) -> Option<(&'e ast::Expr, &'e [ast::Expr])> {
     let Syntax::Call(callee, args) = &expr.kind else { return None };
     let Syntax::Member(receiver, name) = &callee.kind else { return None };
     (name.text == method).then_some((receiver, args))
@@ -167,6 +167,7 @@ impl Checker<'_> {
     /// `.at` on anything but a tiling: an element, or a generation of a ring.
     fn at(&mut self, receiver: &ast::Expr, args: &[ast::Expr], span: Span) -> Result<Value> {
         let parent = match self.value(receiver)? {
+            Value::Accumulator(id) => return self.frag_element(id, args, span),
             Value::Ring(event) => return self.generation(event, args, span),
             Value::Event(single)
                 if matches!(receiver.kind, Syntax::Name(_))

@@ -1,6 +1,6 @@
 //! Scalar values. They have no effects: those are statements.
 
-use super::{BinaryOp, Id, Scalar, UnaryOp, View};
+use super::{Accumulator, BinaryOp, Id, Scalar, UnaryOp, View};
 use crate::sym::{Ranges, Sym, Var};
 use crate::types::Type;
 
@@ -17,6 +17,8 @@ pub(crate) enum ExprKind {
     Int(i128),
     Float(f64),
     Scalar(Id<Scalar>),
+    /// One of this thread's elements of a tile.
+    Register(Id<Accumulator>, Sym),
     /// Reads a view of one element.
     Load(Box<View>),
     Unary(UnaryOp, Box<Expr>),

@@ -134,9 +134,21 @@ pub(crate) struct Accumulator {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct MmaTile {
     pub rows: u32,
+    /// 0 for a vector, which has one value for each row.
     pub columns: u32,
     /// Who holds one tile: a warp for `mma.sync`, a warpgroup for WGMMA.
     pub holder: Level,
+}
+
+impl MmaTile {
+    pub fn shape(self) -> Vec<Sym> {
+        [self.rows, self.columns].into_iter().filter(|&extent| extent > 0).map(Sym::from).collect()
+    }
+
+    /// The elements that one thread holds.
+    pub fn per_thread(self) -> u32 {
+        self.rows * self.columns.max(4) / self.holder.threads()
+    }
 }
 
 /// An operand of `mma.sync` in registers.
@@ -249,13 +261,24 @@ pub(crate) enum StmtKind {
     DeclareAccumulator(Id<Accumulator>),
     MmaFill(Id<Accumulator>, Expr),
     MmaLoad(Id<Fragment>, View),
+    /// Takes an operand of `mma.sync` from a `frag`.
+    MmaTake(Id<Fragment>, Id<Accumulator>),
+    SetRegister(Id<Accumulator>, Sym, Expr),
+    /// Along each row of a tile, or over the lanes that each hold their own part of a vector.
+    Reduce {
+        is_max: bool,
+        vector: Id<Accumulator>,
+        source: Id<Accumulator>,
+    },
     MmaSync {
         accumulator: Id<Accumulator>,
         operands: [Id<Fragment>; 2],
     },
+    /// With `held`, A is in registers, and `operands` is B alone.
     Wgmma {
         accumulator: Id<Accumulator>,
-        operands: [View; 2],
+        held: Option<Id<Accumulator>>,
+        operands: Vec<View>,
         transposed: [bool; 2],
     },
     MmaStore(Id<Accumulator>, View),
@@ -374,7 +397,8 @@ impl Stmt {
             | Assign(_, expr)
             | Store(_, expr)
             | Fill(_, expr)
-            | MmaFill(_, expr) => Some(expr),
+            | MmaFill(_, expr)
+            | SetRegister(_, _, expr) => Some(expr),
             Check { test, .. } | If { test, .. } => Some(test),
             Atomic { call: expr, .. }
             | Print(_, expr)

@@ -2,7 +2,7 @@
 //!
 //! Both keep an accumulator as 16x8 pieces, one warp each: a lane has two neighbouring columns of
 //! row `lane / 4`, then the same of the row 8 below. A WGMMA's 64 rows are four warps' pieces.
-//! A fragment is one register per 8x8 block, ordered by row of M or N, then along K.
+//! A fragment is one register per block of 8 rows by 16 bytes, ordered by row of M or N, then along K.
 
 use super::{Entity, Lowerer};
 use crate::code::{Code, Instruction, Line, Section};
@@ -10,9 +10,6 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{Accumulator, BinaryOp, Fragment, Id, Level, MmaTile, OperandRole, Space, View};
 use crate::sym::Sym;
 use crate::types::Type;
-
-/// K of one instruction.
-const DEPTH: u32 = 16;
 
 /// `[outer, k]` as a view's coordinates, or the reverse.
 fn oriented<T>([outer, k]: [T; 2], is_transposed: bool) -> [T; 2] {
@@ -37,8 +34,7 @@ impl Lowerer<'_> {
         self.require(Section::Mma);
         let (element, tile) = self.accumulator(id);
         let name = self.names.bind(Entity::Accumulator(id), &self.tables.accumulators[id].name);
-        let ty =
-            format!("croq::Accumulator<{element}, {}>", tile.rows * tile.columns / tile.holder.threads());
+        let ty = format!("croq::Accumulator<{element}, {}>", tile.per_thread());
         self.lines.push(Line::Define { ty, name, suffix: String::new(), value: None });
     }
 
@@ -47,18 +43,18 @@ impl Lowerer<'_> {
         Code::Method(self.name(Entity::Accumulator(id)).into(), "from", vec![self.index(first)])
     }
 
-    /// Whether `ldmatrix` and `stmatrix` can reach `view`: they move aligned rows of eight.
+    /// Whether `ldmatrix` and `stmatrix` can reach `view`: they move aligned rows of 16 bytes.
     fn has_matrices(&self, view: &View) -> bool {
         let ranges = &self.tables.ranges;
         self.space(view) == Space::Shared
-            && self.element_bytes(view) == 2
             && view.is_inside(ranges)
-            && view.has_aligned_rows(8, ranges)
+            && view.has_aligned_rows(16 / self.element_bytes(view), ranges)
     }
 
-    pub(super) fn mma_load(&mut self, id: Id<Fragment>, view: &View) -> Result<()> {
-        let ([outer, depth], role) = self.fragment(id);
-        let (rows, pitch) = (outer / 8, depth / 8);
+    /// Declares its registers, and returns how many rows of blocks it has, and blocks in a row.
+    fn declare_fragment(&mut self, id: Id<Fragment>) -> (u32, u32) {
+        let [outer, depth] = self.fragment(id).0;
+        let (rows, pitch) = (outer / 8, depth * self.tables.fragments[id].element.bytes() / 16);
         let name = self.names.bind(Entity::Fragment(id), &self.tables.fragments[id].name);
         self.lines.push(Line::Define {
             ty: "u32".to_string(),
@@ -66,18 +62,44 @@ impl Lowerer<'_> {
             suffix: format!("[{}]", rows * pitch),
             value: None,
         });
+        (rows, pitch)
+    }
+
+    pub(super) fn mma_take(&mut self, id: Id<Fragment>, from: Id<Accumulator>) -> Result<()> {
+        let (rows, pitch) = self.declare_fragment(id);
+        self.repeat("row", rows, |this, row| {
+            this.repeat("k", pitch, |this, k| {
+                let (m, lower) = this.tables.ranges.divide(&row, &2.into());
+                let source = this.registers(from, &((m * pitch + &k) * 4 + lower * 2)).at(Code::literal(0));
+                let line =
+                    Line::Assign(this.name(Entity::Fragment(id)).at(this.index(&(row * pitch + k))), source);
+                this.lines.push(line);
+                Ok(())
+            })
+        })
+    }
+
+    pub(super) fn mma_load(&mut self, id: Id<Fragment>, view: &View) -> Result<()> {
+        let ((rows, pitch), role) = (self.declare_fragment(id), self.fragment(id).1);
+        let per_register = 4 / self.element_bytes(view);
         let register = |this: &mut Self, row: &Sym, k: &Sym| -> Code {
             this.name(Entity::Fragment(id)).at(this.index(&(row * pitch + k)))
         };
-        if !self.has_matrices(view) {
+        // `ldmatrix` can transpose 16-bit elements only.
+        if !self.has_matrices(view) || (role.is_transposed && per_register != 2) {
             let (group, pair) = self.tables.ranges.divide(&self.lane, &4.into());
             return self.repeat("row", rows, |this, row| {
                 this.repeat("k", pitch, |this, k| {
-                    let halves = [0, 1].map(|half| {
-                        let at = oriented([&row * 8 + &group, &k * 8 + &pair * 2 + half], role.is_transposed);
-                        this.element_or_zero(&view.element(&at, &this.tables.ranges))
-                    });
-                    let line = Line::Assign(register(this, &row, &k), Code::prelude("join", halves));
+                    let parts: Vec<Code> = (0..per_register)
+                        .map(|part| {
+                            let at = oriented(
+                                [&row * 8 + &group, (&k * 4 + &pair) * per_register + part],
+                                role.is_transposed,
+                            );
+                            this.element_or_zero(&view.element(&at, &this.tables.ranges))
+                        })
+                        .collect();
+                    let line = Line::Assign(register(this, &row, &k), Code::prelude("join", parts));
                     this.lines.push(line);
                     Ok(())
                 })
@@ -94,7 +116,8 @@ impl Lowerer<'_> {
         self.repeat("row", rows / height, |this, row| {
             this.repeat("k", pitch / 2, |this, k| {
                 let (row, k, (own_row, own_k)) = (row * height, k * 2, place(this, &block));
-                let [first, second] = oriented([(&row + own_row) * 8, (&k + own_k) * 8], role.is_transposed);
+                let [first, second] =
+                    oriented([(&row + own_row) * 8, (&k + own_k) * (4 * per_register)], role.is_transposed);
                 let mut args =
                     vec![this.pointer(&view.element(&[first + line, second], &this.tables.ranges))];
                 for block in 0..2 * height {
@@ -109,6 +132,9 @@ impl Lowerer<'_> {
 
     fn instruction(&mut self, instruction: Instruction, args: impl Into<Vec<Code>>) {
         self.output.unit.instructions.insert(instruction);
+        if matches!(instruction.operand, Type::F8E4M3 | Type::F8E5M2) {
+            self.narrow_target(89, false, "an MMA on 8-bit floats");
+        }
         self.call(instruction.name(), args);
     }
 
@@ -120,8 +146,10 @@ impl Lowerer<'_> {
             sum,
             operand: self.tables.fragments[a].element,
             transposed: [false; 2],
+            is_a_held: false,
         };
-        self.repeat("k", depth / DEPTH, |this, k| {
+        let steps = depth / instruction.depth();
+        self.repeat("k", steps, |this, k| {
             this.repeat("m", tile.rows / 16, |this, m| {
                 this.repeat("n", tile.columns / 8, |this, n| {
                     let mut args = vec![this.registers(id, &((&m * (tile.columns / 8) + &n) * 4))];
@@ -129,7 +157,7 @@ impl Lowerer<'_> {
                     for (fragment, row) in [(a, &m * 2), (a, &m * 2 + 1), (b, n)] {
                         args.push(
                             this.name(Entity::Fragment(fragment))
-                                .binary(BinaryOp::Add, this.index(&(row * (depth / 8) + &k * 2))),
+                                .binary(BinaryOp::Add, this.index(&(row * (2 * steps) + &k * 2))),
                         );
                     }
                     this.instruction(instruction, args);
@@ -142,26 +170,37 @@ impl Lowerer<'_> {
     pub(super) fn wgmma(
         &mut self,
         id: Id<Accumulator>,
-        operands: &[View; 2],
+        held: Option<Id<Accumulator>>,
+        operands: &[View],
         transposed: [bool; 2],
     ) -> Result<()> {
         self.require(Section::Wgmma);
-        let (sum, tile) = self.accumulator(id);
-        let operand = self.tables.buffers[operands[0].buffer].element;
-        let instruction =
-            Instruction { holder: tile.holder, columns: tile.columns, sum, operand, transposed };
-        let depth = self
-            .tables
-            .ranges
-            .expand(&operands[0].axes[usize::from(!transposed[0])].extent)
-            .constant()
-            .unwrap_or(0) as u32;
-        self.repeat("k", depth / DEPTH, |this, k| {
+        let ((sum, tile), b) = (self.accumulator(id), &operands[operands.len() - 1]);
+        let operand = self.tables.buffers[b.buffer].element;
+        let instruction = Instruction {
+            holder: tile.holder,
+            columns: tile.columns,
+            sum,
+            operand,
+            transposed,
+            is_a_held: held.is_some(),
+        };
+        let depth =
+            self.tables.ranges.expand(&b.axes[usize::from(!transposed[1])].extent).constant().unwrap_or(0)
+                as u32;
+        self.repeat("k", depth / instruction.depth(), |this, k| {
             this.repeat("m", tile.rows / 64, |this, m| {
-                let a = this.descriptor(&operands[0], [&m * 64, &k * DEPTH], transposed[0])?;
-                let b = this.descriptor(&operands[1], [0.into(), &k * DEPTH], transposed[1])?;
-                let sums = this.registers(id, &(m * (tile.columns / 2)));
-                this.instruction(instruction, [sums, a, b]);
+                let along = &k * instruction.depth();
+                let a = match held {
+                    Some(held) => this.registers(held, &(&m * (depth / 2) + &k * 8)),
+                    None => this.descriptor(&operands[0], [&m * 64, along.clone()], transposed[0])?,
+                };
+                let args = [
+                    this.registers(id, &(m * (tile.columns / 2))),
+                    a,
+                    this.descriptor(b, [0.into(), along], transposed[1])?,
+                ];
+                this.instruction(instruction, args);
                 Ok(())
             })
         })
@@ -198,9 +237,9 @@ impl Lowerer<'_> {
                     self.tables.buffers[view.buffer].name
                 ),
             )
-            .help("give it a multiple of 8 rows and of 16 columns, and no `.swiz<0>`"));
+            .help("give it a multiple of 8 rows and of 32 bytes in a row, and no `.swiz<0>`"));
         }
-        let column_step = if is_transposed { width } else { DEPTH };
+        let column_step = if is_transposed { width } else { 32 / self.element_bytes(view) };
         let row_length = self.row_length(view, "WGMMA")?;
         let (row, column) = ranges.divide(&view.offset(), row_length);
         if !ranges.proves_multiple(&row, 8) || !ranges.proves_multiple(&column, column_step) {
@@ -229,7 +268,8 @@ impl Lowerer<'_> {
         // `stmatrix` came with WGMMA.
         if tile.holder == Level::Warpgroup
             && tile.columns % 16 == 0
-            && element.is_float()
+            && matches!(element, Type::F16 | Type::Bf16)
+            && self.accumulator(id).0.is_float()
             && self.has_matrices(view)
         {
             let (half, row) = ranges.divide(&self.lane, &16.into());
@@ -255,7 +295,8 @@ impl Lowerer<'_> {
                     let first = m * (tile.columns / 2) + n * 4 + lower * 2;
                     let values = [0, 1].map(|offset| {
                         let sum = value(this, &first + offset);
-                        if element == Type::F32 { sum } else { this.convert(sum, Type::F32, element) }
+                        let read_as = if this.accumulator(id).0.is_float() { Type::F32 } else { Type::S32 };
+                        if element == read_as { sum } else { this.convert(sum, read_as, element) }
                     });
                     if has_pairs {
                         let run = this.run(view, &[row, column], 2);

@@ -211,8 +211,11 @@ impl Lowerer<'_> {
             Section::Wgmma => (90, "WGMMA"),
             Section::Registers => (90, "`setreg`"),
         };
-        let (target, is_exact) =
-            (&mut self.output.plan.target, matches!(section, Section::Wgmma | Section::Registers));
+        self.narrow_target(least, matches!(section, Section::Wgmma | Section::Registers), reason);
+    }
+
+    fn narrow_target(&mut self, least: u32, is_exact: bool, reason: &str) {
+        let target = &mut self.output.plan.target;
         if (least, is_exact) > (target.least, target.is_exact) {
             *target = Target { least, is_exact, reason: reason.to_string() };
         }

@@ -140,17 +140,34 @@ impl Lowerer<'_> {
             }
             StmtKind::DeclareAccumulator(id) => self.declare_accumulator(*id),
             StmtKind::MmaFill(id, value) => {
-                let value = self.expr(&value.clone().to(Type::F32));
+                let ty = if self.accumulator(*id).0.is_float() { Type::F32 } else { Type::S32 };
+                let value = self.expr(&value.clone().to(ty));
                 self.lines.push(Line::Do(Code::Method(
                     self.name(Entity::Accumulator(*id)).into(),
                     "fill",
                     vec![value],
                 )));
             }
+            StmtKind::SetRegister(id, index, value) => {
+                let args = vec![self.index(index), self.expr(value)];
+                self.lines.push(Line::Do(Code::Method(
+                    self.name(Entity::Accumulator(*id)).into(),
+                    "set",
+                    args,
+                )));
+            }
+            StmtKind::Reduce { is_max, vector, source } => {
+                let args = [vector, source].map(|id| self.name(Entity::Accumulator(*id)));
+                self.call(
+                    format_args!("reduce_rows<{is_max}, {}>", self.accumulator(*source).1.columns),
+                    args,
+                );
+            }
+            StmtKind::MmaTake(fragment, from) => self.mma_take(*fragment, *from)?,
             StmtKind::MmaLoad(id, view) => self.mma_load(*id, view)?,
             StmtKind::MmaSync { accumulator, operands } => self.mma_sync(*accumulator, *operands)?,
-            StmtKind::Wgmma { accumulator, operands, transposed } => {
-                self.wgmma(*accumulator, operands, *transposed)?
+            StmtKind::Wgmma { accumulator, held, operands, transposed } => {
+                self.wgmma(*accumulator, *held, operands, *transposed)?
             }
             StmtKind::MmaStore(id, view) => self.mma_store(*id, view)?,
             // It has ended the group of WGMMAs before it.

@@ -51,8 +51,9 @@ fn is_fetch(stmt: &Stmt, tables: &Tables) -> bool {
 }
 
 fn accumulators(group: &[Stmt]) -> Vec<Id<Accumulator>> {
-    let used = flatten(group).into_iter().filter_map(|stmt| {
-        if let StmtKind::Wgmma { accumulator, .. } = stmt.kind { Some(accumulator) } else { None }
+    let used = flatten(group).into_iter().flat_map(|stmt| match stmt.kind {
+        StmtKind::Wgmma { accumulator, held, .. } => [accumulator].into_iter().chain(held).collect(),
+        _ => Vec::new(),
     });
     used.collect::<std::collections::BTreeSet<Id<Accumulator>>>().into_iter().collect()
 }

@@ -126,6 +126,7 @@ impl Crews<'_> {
             StmtKind::Raw(raw) if raw.moves_registers => {
                 self.collective(stmt, Level::Warpgroup, active, context)?
             }
+            StmtKind::Reduce { .. } => self.collective(stmt, Level::Warp, active, context)?,
             StmtKind::Wgmma { .. } => self.collective(stmt, Level::Warpgroup, active, context)?,
             StmtKind::MmaStore(accumulator, _) => {
                 let holder =

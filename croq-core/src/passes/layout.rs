@@ -141,9 +141,11 @@ fn choose_swizzle(id: Id<Buffer>, users: &[&Stmt], tables: &Tables) -> u32 {
                     starts_a_panel(view)
                         && ranges.proves_multiple(&view.axes[view.axes.len() - 1].extent, columns)
                 }
-                StmtKind::Wgmma { operands, transposed, .. } => {
-                    (0..2).all(|side| !transposed[side] || starts_a_panel(&operands[side]))
-                }
+                StmtKind::Wgmma { operands, transposed, .. } => operands
+                    .iter()
+                    .rev()
+                    .zip(transposed.iter().rev())
+                    .all(|(view, is_transposed)| !is_transposed || starts_a_panel(view)),
                 _ => true,
             })
     };

@@ -120,6 +120,7 @@ impl Variance {
             cuts = cuts.join(match &part.kind {
                 ExprKind::Index(sym) => self.of_sym(sym, &tables.ranges),
                 ExprKind::Scalar(scalar) => self.scalars.get(scalar).copied().unwrap_or_default(),
+                ExprKind::Register(..) => Cuts::everywhere(),
                 ExprKind::Load(view) => self.of_view(view, tables),
                 _ => return,
             });

@@ -131,6 +131,11 @@ pub(crate) enum StmtKind {
         message: String,
     },
     Cpp(String),
+    Frag(TypeSpec, Vec<Declarator>),
+    Apply {
+        indices: Indices,
+        body: Vec<Stmt>,
+    },
     /// `sync.global`
     SyncGlobal,
     Parallel(Parallel),
@@ -160,7 +165,11 @@ impl Stmt {
     pub fn bodies(&self) -> Vec<&[Stmt]> {
         use StmtKind::*;
         match &self.kind {
-            Block(body) | With { body, .. } | While { body, .. } | InThreads { body, .. } => vec![body],
+            Block(body)
+            | With { body, .. }
+            | Apply { body, .. }
+            | While { body, .. }
+            | InThreads { body, .. } => vec![body],
             Parallel(self::Parallel { body, .. }) | Foreach(self::Foreach { body, .. }) => vec![body],
             If { then, otherwise, .. } => vec![then, otherwise],
             _ => Vec::new(),
@@ -289,17 +298,32 @@ pub(crate) enum Mma {
         swizzle: Option<Expr>,
         view: Expr,
     },
-    /// An operand is transposed if its suffix is `col`: K is then its first axis.
-    Multiply {
+
+    Multiply(Box<Multiply>),
+    /// `mma.scale c, rows, factor`
+    Scale {
         accumulator: Name,
-        operands: [Expr; 2],
-        transposed: [bool; 2],
+        by: [Expr; 2],
     },
+    /// `mask` is how many rows, and columns, to store.
     Store {
         accumulator: Name,
         view: Expr,
+        is_transposed: bool,
+        mask: Vec<Expr>,
     },
+    /// `mma.commit` and `mma.wait<n>`
     Commit,
+}
+
+#[derive(Debug)]
+pub(crate) struct Multiply {
+    pub future: Option<Name>,
+    pub accumulator: Name,
+    pub operands: [Expr; 2],
+    /// An operand is transposed if its suffix is `col`: K is then its first axis.
+    pub transposed: [bool; 2],
+    pub scale: Option<[Expr; 2]>,
 }
 
 #[derive(Debug)]

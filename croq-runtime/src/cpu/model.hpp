@@ -46,7 +46,7 @@ enum Request : u32 { BARRIER, SYNC_WARP, INIT_EVENT, ARRIVE, EXPECT, WAIT, FAIL 
 struct Queue {
   struct Operation {
     void (*run)(const void* arguments);
-    alignas(8) u8 arguments[40];
+    alignas(8) u8 arguments[80];
   };
   Operation* operations = nullptr;
   u32 length = 0, capacity = 0;
@@ -236,59 +236,84 @@ inline void store_matrices(void* row, u32 a, u32 b, u32 c, u32 d) {
   for (u32 pair = 0; pair < 4; ++pair) words[pair] = lanes[model::lane() % 8 * 4 + pair][model::lane() / 8];
 }
 
-namespace model {
-// Sixteen values along K.
-struct Line { float k[16]; };
+inline u32 from_lane(u32 own, u32 flipped_bits) { return model::exchange(&own, 4)[model::lane() ^ flipped_bits][0]; }
 
-template <class Sum> void accumulate(Sum& sum, const Line& a, const Line& b) {
-  float partial[4] = {};
-  for (int k = 0; k < 16; k += 4)
-    for (int i = 0; i < 4; ++i) partial[i] += a.k[k + i] * b.k[k + i];
-  sum = Sum(float(sum) + ((partial[0] + partial[1]) + (partial[2] + partial[3])));
-}
+namespace model {
+// The 32 bytes of one row that an instruction takes along K.
+template <class T> struct Line {
+  static constexpr int DEPTH = 32 / sizeof(T);
+  alignas(4) T k[DEPTH];
+};
+
+template <class T> struct Values {
+  float k[Line<T>::DEPTH];
+  Values(const Line<T>& line) {
+    for (int i = 0; i < Line<T>::DEPTH; ++i) k[i] = line.k[i];
+    // TF32 ignores the low 13 bits.
+    if constexpr (sizeof(T) == 4)
+      for (float& each : k) *(u32*)&each &= ~0x1fffu;
+  }
+};
 
 // Adds to this lane's four sums of a 16x8 piece, given its two rows of A and its two columns of B.
-template <class Sum> void accumulate(Sum* sums, const Line (&a)[2], const Line (&b)[2]) {
-  for (int i = 0; i < 4; ++i) accumulate(sums[i], a[i / 2], b[i % 2]);
+template <class Sum, class T> void accumulate(Sum* sums, const Values<T> (&a)[2], const Values<T> (&b)[2]) {
+  for (int at = 0; at < 4; ++at) {
+    float partial[4] = {};
+    for (int k = 0; k < Line<T>::DEPTH; k += 4)
+      for (int i = 0; i < 4; ++i) partial[i] += a[at / 2].k[k + i] * b[at % 2].k[k + i];
+    const float total = (partial[0] + partial[1]) + (partial[2] + partial[3]);
+    if constexpr (__is_same(Sum, s32)) sums[at] += s32(total);
+    else sums[at] = Sum(float(sums[at]) + total);
+  }
+}
+
+// The row that the four lanes of `group` hold in two of the words that each has shown.
+template <class T> Line<T> held_line(const u32 (*lanes)[8], u32 group, u32 first_word, u32 second_word) {
+  Line<T> line;
+  for (int word = 0; word < 8; ++word) ((u32*)line.k)[word] = lanes[4 * group + word % 4][word < 4 ? first_word : second_word];
+  return line;
 }
 
 template <class Sum, class T> void mma(void* sums, const u32* a_upper, const u32* a_lower, const u32* b) {
   const u32 own[] = {a_upper[0], a_upper[1], a_lower[0], a_lower[1], b[0], b[1]};
   const u32 (*lanes)[8] = exchange(own, sizeof own);
-  const auto line = [&](u32 group, u32 first_word) {
-    Line line;
-    for (int k = 0; k < 16; ++k) line.k[k] = ((const T*)&lanes[4 * group + k % 8 / 2][first_word + k / 8])[k % 2];
-    return line;
-  };
+  const auto line = [&](u32 group, u32 word) { return held_line<T>(lanes, group, word, word + 1); };
   const u32 row = lane() / 4, column = lane() % 4 * 2;
-  accumulate((Sum*)sums, {line(row, 0), line(row, 2)}, {line(column, 4), line(column + 1, 4)});
+  accumulate<Sum, T>((Sum*)sums, {line(row, 0), line(row, 2)}, {line(column, 4), line(column + 1, 4)});
 }
 
 // Row `outer` of the operand that a WGMMA descriptor describes.
-template <class T, bool IS_TRANSPOSED> Line operand_line(u64 descriptor, u32 outer) {
+template <class T, bool IS_TRANSPOSED> Line<T> operand_line(u64 descriptor, u32 outer) {
   const u32 start = (descriptor & 0x3fff) << 4, leading = (descriptor >> 16 & 0x3fff) << 4;
   const u32 stride = (descriptor >> 32 & 0x3fff) << 4, swizzle = 256 >> (descriptor >> 62);
-  Line line;
+  Line<T> line;
   if constexpr (IS_TRANSPOSED) {
     const u32 column = start + 2 * outer / swizzle * leading + 2 * outer % swizzle;
     for (int k = 0; k < 16; ++k) line.k[k] = *(const T*)shared_bytes_at(column + k / 8 * stride + k % 8 * swizzle, swizzle, 2);
   } else {
-    for (int half = 0; half < 2; ++half) {
-      const T* const chunk = (const T*)shared_bytes_at(start + outer / 8 * stride + outer % 8 * swizzle + 16 * half, swizzle, 16);
-      for (int k = 0; k < 8; ++k) line.k[8 * half + k] = chunk[k];
-    }
+    for (int half = 0; half < 2; ++half)
+      __builtin_memcpy((u8*)line.k + 16 * half, shared_bytes_at(start + outer / 8 * stride + outer % 8 * swizzle + 16 * half, swizzle, 16), 16);
   }
   return line;
 }
 
+template <class Sum, class T, int N, bool IS_TRANSPOSED> void multiply_rows(void* sums, const Values<T> (&rows)[2], u64 b) {
+  for (int n = lane() % 4 * 2; n < N; n += 8)
+    accumulate<Sum, T>((Sum*)sums + n / 8 * 4, rows, {operand_line<T, IS_TRANSPOSED>(b, n), operand_line<T, IS_TRANSPOSED>(b, n + 1)});
+}
+
 template <class Sum, class T, int N, bool IS_A_TRANSPOSED, bool IS_B_TRANSPOSED> void wgmma(void* sums, u64 a, u64 b) {
   self->multiplies.push([=] {
-    const u32 row = threadIdx.x % 128 / 32 * 16 + lane() / 4, column = lane() % 4 * 2;
-    const Line rows[] = {operand_line<T, IS_A_TRANSPOSED>(a, row), operand_line<T, IS_A_TRANSPOSED>(a, row + 8)};
-    for (int n = 0; n < N; n += 8)
-      accumulate((Sum*)sums + n / 2, rows,
-                 {operand_line<T, IS_B_TRANSPOSED>(b, n + column), operand_line<T, IS_B_TRANSPOSED>(b, n + column + 1)});
+    const u32 row = threadIdx.x % 128 / 32 * 16 + lane() / 4;
+    const auto line = operand_line<T, IS_A_TRANSPOSED>;
+    multiply_rows<Sum, T, N, IS_B_TRANSPOSED>(sums, {line(a, row), line(a, row + 8)}, b);
   });
+}
+
+template <class Sum, class T, int N, bool, bool IS_B_TRANSPOSED> void wgmma(void* sums, const u32* a, u64 b) {
+  const u32 (*lanes)[8] = exchange(a, 16);
+  const Line<T> upper = held_line<T>(lanes, lane() / 4, 0, 2), lower = held_line<T>(lanes, lane() / 4, 1, 3);
+  self->multiplies.push([=] { multiply_rows<Sum, T, N, IS_B_TRANSPOSED>(sums, {upper, lower}, b); });
 }
 }  // namespace model
 

@@ -17,34 +17,72 @@ template <bool IS_TRANSPOSED> CROQ_INLINE void load_matrices(const void* row, u3
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"(shared_address(row)) : "memory");
 }
+
+CROQ_INLINE u32 from_lane(u32 own, u32 flipped_bits) { return __shfl_xor_sync(~0u, own, flipped_bits); }
 #endif
 
-template <class T> CROQ_INLINE u32 join(T low, T high) { return low.bits | u32(high.bits) << 16; }
+// Neighbouring elements as one register, the first in the low bits.
+template <class T> CROQ_INLINE u32 join(T only) { return only.bits; }
+CROQ_INLINE u32 join(f32 only) { return __float_as_uint(only); }
+CROQ_INLINE u32 join(s8 only) { return u8(only); }
+CROQ_INLINE u32 join(u8 only) { return only; }
+template <class T, class... Rest> CROQ_INLINE u32 join(T first, T second, Rest... rest) {
+  return join(first) | join(second, rest...) << 8 * sizeof(T);
+}
 
-// One thread's N sums of a tile.
+// One thread's N elements of a tile.
 template <class T, int N> struct Accumulator {
+  static constexpr int LENGTH = N;
   T registers[N];
   CROQ_INLINE T* from(index_t first) { return registers + first; }
   CROQ_INLINE T operator[](index_t index) const { return registers[index]; }
+  CROQ_INLINE void set(index_t index, T value) { registers[index] = value; }
   CROQ_INLINE void fill(T value) {
 #pragma unroll
     for (T& each : registers) each = value;
   }
 };
 
-template <int N> struct Accumulator<f16, N> {
+// Two 16-bit floats share a register.
+template <int E, int M, int N> struct Accumulator<Narrow<u16, E, M>, N> {
+  typedef Narrow<u16, E, M> T;
+  static constexpr int LENGTH = N;
   u32 registers[N / 2];
   CROQ_INLINE u32* from(index_t first) { return registers + first / 2; }
   CROQ_INLINE f32 operator[](index_t index) const {
-    f16 value;
+    T value;
     value.bits = u16(registers[index / 2] >> index % 2 * 16);
     return value;
   }
+  CROQ_INLINE void set(index_t index, f32 value) {
+    u32& both = registers[index / 2];
+    both = (both & 0xffff0000u >> index % 2 * 16) | join(T(value)) << index % 2 * 16;
+  }
   CROQ_INLINE void fill(f32 value) {
 #pragma unroll
-    for (u32& each : registers) each = join(f16(value), f16(value));
+    for (u32& each : registers) each = join(T(value), T(value));
   }
 };
+
+// The maximum or sum of each row of a tile, for all four lanes that share the row. With no COLUMNS,
+// the source is a vector in which each of those lanes has its own part.
+template <bool IS_MAX, int COLUMNS, class V, class A> CROQ_INLINE void reduce_rows(V& vector, const A& source) {
+  typedef decltype(source[0]) T;
+  const auto combine = [](T a, T b) { return IS_MAX ? max(a, b) : T(a + b); };
+#pragma unroll
+  for (int row = 0; row < V::LENGTH; ++row) {
+    const int first = COLUMNS ? row / 2 * (COLUMNS / 2) + row % 2 * 2 : row;
+    T total = source[first];
+#pragma unroll
+    for (int i = 1; i < COLUMNS / 4; ++i) total = combine(total, source[first + i / 2 * 4 + i % 2]);
+#pragma unroll
+    for (u32 bits = 1; bits <= 2; ++bits) {
+      if constexpr (T(0.5) != 0) total = combine(total, __uint_as_float(from_lane(__float_as_uint(total), bits)));
+      else total = combine(total, T(from_lane(total, bits)));
+    }
+    vector.set(row, total);
+  }
+}
 
 // Stores two neighbours, of which `room` exist.
 template <class T> CROQ_INLINE void store_pair(T* to, index_t room, T first, T second) {

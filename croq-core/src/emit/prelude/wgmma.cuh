@@ -3,6 +3,7 @@ namespace croq {
 // Keeps the compiler from moving a use of the register across this point.
 CROQ_INLINE void pin(f32& sum) { asm volatile("" : "+f"(sum)::"memory"); }
 CROQ_INLINE void pin(u32& sums) { asm volatile("" : "+r"(sums)::"memory"); }
+CROQ_INLINE void pin(s32& sum) { asm volatile("" : "+r"(sum)::"memory"); }
 template <class T, int N> CROQ_INLINE void pin(T (&registers)[N]) {
 #pragma unroll
   for (T& each : registers) pin(each);

@@ -158,7 +158,7 @@ impl Parser {
 
     pub(super) fn element_type(&mut self) -> Result<Type> {
         let token = self.peek();
-        if ["tf32", "stream"].iter().any(|name| token.is(name)) {
+        if token.is("stream") {
             return Err(Diagnostic::unsupported(token.span, format_args!("the type `{}`", token.text)));
         }
         let element = self.peek_type().ok_or_else(|| self.expected("a type such as `f32` or `s32`"))?;

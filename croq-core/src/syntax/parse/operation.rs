@@ -2,7 +2,7 @@
 
 use super::Parser;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::syntax::ast::{Copy, CopyForm, Destination, Expr, Mma, Name, StmtKind};
+use crate::syntax::ast::{Copy, CopyForm, Destination, Expr, ExprKind, Mma, Multiply, Name, StmtKind};
 
 impl Parser {
     /// Parses one of these statements, if one starts here.
@@ -112,6 +112,12 @@ impl Parser {
         Ok(name)
     }
 
+    fn pair(&mut self) -> Result<[Expr; 2]> {
+        let first = self.expr()?;
+        self.expect(",")?;
+        Ok([first, self.expr()?])
+    }
+
     fn mma(&mut self, result: Option<Name>, operation: &Name) -> Result<Mma> {
         Ok(match (operation.text.as_str(), result) {
             ("mma.fill", Some(name)) => {
@@ -130,17 +136,43 @@ impl Parser {
                 return Err(Diagnostic::new(operation.span, "`mma.load` needs a name")
                     .help("write `a = mma.load view;`"));
             }
-            ("mma.row" | "mma.col", None) => {
+            ("mma.row" | "mma.col", future) => {
                 let transposed = [operation.text == "mma.col", self.modifier("col")];
                 if !transposed[1] && !self.modifier("row") {
                     return Err(self.expected("`.row` or `.col`"));
                 }
-                let (accumulator, a) = (self.accumulator(operation)?, self.expr()?);
-                self.expect(",")?;
-                Mma::Multiply { accumulator, operands: [a, self.expr()?], transposed }
+                let (is_scaled, is_async) = (self.modifier("scale"), self.modifier("async"));
+                if is_async != future.is_some() {
+                    return Err(Diagnostic::new(
+                        self.since(operation.span),
+                        "a multiply has a future exactly if it is `.async`",
+                    ));
+                }
+                let (accumulator, operands) = (self.accumulator(operation)?, self.pair()?);
+                let scale = is_scaled.then(|| self.expect(",").and_then(|()| self.pair())).transpose()?;
+                Mma::Multiply(Multiply { future, accumulator, operands, transposed, scale }.into())
             }
+            ("mma.scale", None) => Mma::Scale { accumulator: self.accumulator(operation)?, by: self.pair()? },
             ("mma.store", None) => {
-                Mma::Store { accumulator: self.accumulator(operation)?, view: self.expr()? }
+                // Whatever reads the tile next is ordered after the store, `.async` or not.
+                let (_, is_transposed, is_masked) =
+                    (self.modifier("async"), self.modifier("transp"), self.modifier("mask"));
+                let (accumulator, view) = (self.accumulator(operation)?, self.expr()?);
+                let mask = if is_masked {
+                    self.expect(",").and_then(|()| self.separated(Parser::expr))?
+                } else {
+                    Vec::new()
+                };
+                Mma::Store { accumulator, view, is_transposed, mask }
+            }
+            ("mma.wait", None) => {
+                self.expect("<")?;
+                match self.expr_until(">")? {
+                    Expr { kind: ExprKind::Int(0..=7, _), .. } => Mma::Commit,
+                    other => {
+                        return Err(Diagnostic::new(other.span, "`mma.wait` takes a number from 0 to 7"));
+                    }
+                }
             }
             ("mma.commit", None) => Mma::Commit,
             (text, None) => return Err(Diagnostic::unsupported(operation.span, format_args!("`{text}`"))),

@@ -10,8 +10,7 @@ use crate::syntax::ast::{
 use crate::syntax::lex::Kind;
 
 /// Words that start a Croqtile statement which this compiler does not implement.
-const UNSUPPORTED: [&str; 9] =
-    ["asm", "__asm__", "frag", "apply", "reduce_max", "reduce_sum", "all_reduce_sum", "stream", "tf32"];
+const UNSUPPORTED: [&str; 3] = ["asm", "__asm__", "stream"];
 
 impl Parser {
     /// Statements through the closing brace.
@@ -53,6 +52,9 @@ impl Parser {
                 parser.attributed()
             } else if parser.eat("with") {
                 parser.with(start)
+            } else if !parser.ahead(1).is("=") && parser.eat("apply") {
+                let (indices, span) = (parser.indices("in")?, parser.since(start));
+                Ok(Stmt { kind: StmtKind::Apply { indices, body: parser.body()? }, span })
             } else if parser.eat("while") {
                 let (test, span) = (parser.test()?, parser.since(start));
                 Ok(Stmt { kind: StmtKind::While { test, body: parser.body()? }, span })
@@ -253,6 +255,11 @@ impl Parser {
                 ends_line: word.is("println"),
                 is_at_compile_time,
             }
+        } else if self.eat("frag") {
+            if self.peek_type().is_none() {
+                return Err(Diagnostic::unsupported(word.span, "an array of accumulators"));
+            }
+            StmtKind::Frag(self.type_spec()?, self.separated(Parser::declarator)?)
         } else if self.eat("__cpp__") {
             self.expect("(")?;
             let text = self.text()?;

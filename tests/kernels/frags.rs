@@ -1,0 +1,152 @@
+//! Register tiles, the other operand types of `mma`, block scaling and the forms of `mma.store`.
+
+use croqtile::prelude::*;
+use croqtile::{Element, Result};
+
+use crate::support::{assert_close, device_for, filled, floats, matrix, product, transposed, widened};
+
+/// Runs the same kernels on `mma.sync` and on WGMMA.
+macro_rules! both_families {
+    ($module:ident, $($level:tt)+) => {
+        mod $module {
+            use super::*;
+
+            croq! {
+                __co__ void chained(f16 [128, 32] a, f16 [48, 32] b, f16 [48, 16] c, f32 [128, 16] out, f32 [128, 2] stats) {
+                    parallel by 1 : $($level)+ {
+                        x = dma.copy a => shared;
+                        y = dma.copy b => shared;
+                        z = dma.copy c => shared;
+                        frag f32 [128] most, sum{5};
+                        frag f16 [128, 48] centred;
+                        first = mma.fill.f32 0;
+                        second = mma.fill.f32 0;
+                        apply {i, j} in second.span second.at(i, j) = i - 2 * j;
+                        pending = mma.row.row.async first, x, y;
+                        wait pending;
+                        reduce_max(most, first, 1);
+                        apply {i, j} in first.span centred.at(i, j) = first.at(i, j) - most.at(i);
+                        mma.row.col second, centred, z;
+                        mma.wait<0>;
+                        mma.store.async second, out;
+                        all_reduce_sum(sum);
+                        apply i in most.span {
+                            stats.at(i, 0) = most.at(i);
+                            stats.at(i, 1) += sum.at(i);
+                        }
+                    }
+                }
+
+                #[instantiate(T = [tf32, f8_e4m3, f8_e5m2, s8, u8])]
+                __co__ void typed(T [M, K] a, T [N, K] b, f64 [M, N] c) {
+                    parallel {i, j} by [cdiv(M, 64), cdiv(N, 48)] : block, by 1 : $($level)+ {
+                        sum = mma.fill 0;
+                        foreach k in cdiv(K, 64) {
+                            x = dma.copy a.chunkat(i, k) => shared;
+                            y = dma.copy b.chunkat(j, k) => shared;
+                            mma.row.row sum, x, y;
+                        }
+                        mma.store sum, c.chunkat(i, j);
+                    }
+                }
+
+                __co__ void scaled(bf16 [M, 64] a, bf16 [8, 64] b, f32 [M, 2] by_row, f32 [2] by_block, f32 [8, M] flipped, f32 [M, 8] masked) {
+                    parallel i by cdiv(M, 64) : block, by 1 : $($level)+ {
+                        x = dma.copy a.chunkat(i, _) => shared;
+                        y = dma.copy b => shared;
+                        whole = mma.fill.f32 0;
+                        sliced = mma.fill.f32 0;
+                        foreach k in 2 {
+                            mma.row.row.scale whole, x.chunkat(_, k), y.chunkat(_, k), by_row.chunkat(i, k), by_block.at(k);
+                            foreach slice in 2 mma.row.row sliced, x.chunkat(_, k # slice), y.chunkat(_, k # slice);
+                            mma.scale sliced, by_row.chunkat(i, k), by_block.at(k);
+                        }
+                        mma.store.transp whole, flipped.chunkat(_, i);
+                        mma.store.mask sliced, masked.chunkat(i, _), 50, 5;
+                    }
+                }
+            }
+
+            #[test]
+            fn a_product_is_reduced_changed_and_multiplied_again_in_registers() -> Result<()> {
+                let device = device_for(chained::runs_on)?;
+                let ((a, x), (b, y)) = (floats(&device, shape![128, 32], 1)?, floats(&device, shape![48, 32], 2)?);
+                let (c, z) = floats(&device, shape![48, 16], 3)?;
+                let (mut out, mut stats) = (filled(&device, shape![128, 16], f32::NAN)?, filled(&device, shape![128, 2], 1.0)?);
+                chained(&a, &b, &c, &mut out, &mut stats)?;
+                let first = product(&x, &y, [128, 48, 32]);
+                let most: Vec<f64> = first.chunks(48).map(|row| row.iter().copied().fold(f64::MIN, f64::max)).collect();
+                let second = product(&matrix(128, 48, |i, j| first[i * 48 + j] - most[i]), &transposed(&z, 48, 16), [128, 16, 48]);
+                assert_close(&widened(&out)?, &matrix(128, 16, |i, j| second[i * 16 + j] + i as f64 - 2.0 * j as f64), 2e-2);
+                assert_close(&widened(&stats)?, &matrix(128, 2, |i, j| [most[i], 21.0][j]), 1e-5);
+                Ok(())
+            }
+
+            #[test]
+            fn every_operand_type_multiplies() -> Result<()> {
+                fn check<T: typed::Instantiated>(range: std::ops::Range<f64>, widen: fn(T) -> f64, tolerance: f64) -> Result<()> {
+                    check_product(&device_for(typed::runs_on::<T>)?, range, widen, tolerance, typed)
+                }
+                check::<f32>(-1.0..1.0, f64::from, 1e-2)?;
+                check::<F8E4M3>(-1.0..1.0, |value| value.to_f64(), 1e-2)?;
+                check::<F8E5M2>(-1.0..1.0, |value| value.to_f64(), 1e-2)?;
+                check::<i8>(-128.0..128.0, f64::from, 0.0)?;
+                check::<u8>(0.0..256.0, f64::from, 0.0)
+            }
+
+            #[test]
+            fn products_are_scaled_by_block_and_stored_transposed_or_masked() -> Result<()> {
+                let device = device_for(scaled::runs_on)?;
+                let ((a, x), (b, y)) = (floats(&device, shape![100, 64], 4)?, floats(&device, shape![8, 64], 5)?);
+                let ((by_row, rows), (by_block, blocks)) = (floats(&device, shape![100, 2], 6)?, floats(&device, shape![2], 7)?);
+                let (mut flipped, mut masked) = (filled(&device, shape![8, 100], f32::NAN)?, filled(&device, shape![100, 8], 99.0)?);
+                scaled(&a, &b, &by_row, &by_block, &mut flipped, &mut masked)?;
+                let expected = product(&matrix(100, 64, |i, k| x[i * 64 + k] * rows[i * 2 + k / 32] * blocks[k / 32]), &y, [100, 8, 64]);
+                assert_close(&widened(&flipped)?, &transposed(&expected, 100, 8), 1e-5);
+                assert_close(&widened(&masked)?, &matrix(100, 8, |i, j| if i % 64 < 50 && j < 5 { expected[i * 8 + j] } else { 99.0 }), 1e-5);
+                Ok(())
+            }
+        }
+    };
+}
+both_families!(warp, group);
+both_families!(warpgroup, group - 4);
+
+type Matrix<T> = Tensor<T, (usize, usize)>;
+
+fn check_product<T: Element>(
+    device: &Device,
+    range: std::ops::Range<f64>,
+    widen: fn(T) -> f64,
+    tolerance: f64,
+    multiply: fn(&Matrix<T>, &Matrix<T>, &mut Matrix<f64>) -> Result<()>,
+) -> Result<()> {
+    let [m, n, k] = [70, 50, 90];
+    let (a, b) = (
+        Tensor::random(device, shape![m, k], range.clone(), 1)?,
+        Tensor::random(device, shape![n, k], range, 2)?,
+    );
+    let mut c = filled(device, shape![m, n], f64::NAN)?;
+    multiply(&a, &b, &mut c)?;
+    let [left, right] =
+        [a.to_vec()?, b.to_vec()?].map(|values| values.into_iter().map(widen).collect::<Vec<f64>>());
+    assert_close(&c.to_vec()?, &product(&left, &right, [m, n, k]), tolerance);
+    Ok(())
+}
+
+#[test]
+fn a_warp_gathers_transposed_bytes() -> Result<()> {
+    croq! {
+        __co__ void gathered(s8 [M, K] a, s8 [N, K] b, f64 [M, N] c) {
+            parallel {i, j} by [cdiv(M, 16), cdiv(N, 8)] : block, by 1 : group {
+                sum = mma.fill.s32 0;
+                foreach k in cdiv(K, 32) {
+                    y = dma.transp<1, 0> b.chunkat(j, k) => shared;
+                    mma.row.col sum, a.chunkat(i, k), y;
+                }
+                mma.store sum, c.chunkat(i, j);
+            }
+        }
+    }
+    check_product(&device_for(gathered::runs_on)?, -128.0..128.0, f64::from, 0.0, gathered)
+}
