@@ -7,12 +7,14 @@
 mod check;
 mod code;
 mod diagnostic;
+mod driver;
 mod emit;
 mod ir;
 mod lower;
 mod passes;
 pub mod plan;
 mod source;
+mod specialise;
 mod sym;
 mod syntax;
 mod types;
@@ -20,10 +22,11 @@ mod types;
 pub use diagnostic::Diagnostic;
 pub use emit::KERNELS_MARKER;
 pub use source::{Source, Sources, Span};
+pub use specialise::{Recipe, specialise};
 pub use syntax::is_directive;
 
 /// How to read a source.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Options {
     /// Macros given from outside, as by `-D`. They win over a `#define` of the same name.
     pub defines: Vec<(String, String)>,
@@ -73,50 +76,20 @@ const STACK_BYTES: usize = 64 << 20;
 
 /// Compiles every `__co__` function in `source`.
 pub fn compile(source: Source, options: &Options, headers: &mut dyn Headers) -> Compilation {
-    let on_own_stack = std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new()
-            .stack_size(STACK_BYTES)
-            .spawn_scoped(scope, || run(source.clone(), options, headers));
-        thread.ok().map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-    });
-    on_own_stack.unwrap_or_else(|| run(source, options, headers))
+    on_own_stack(&source, options, headers, None)
 }
 
-fn run(source: Source, options: &Options, headers: &mut dyn Headers) -> Compilation {
-    let (mut sources, mut functions, mut errors) = (Sources::default(), Vec::<Function>::new(), Vec::new());
-    sources.add(source);
-    let mut printed = String::new();
-    let (program, macros) = match syntax::preprocess::preprocess(&mut sources, options, headers) {
-        Ok((tokens, macros)) => {
-            (syntax::parse::program(tokens, options.skips_host_code, &mut errors), macros)
-        }
-        Err(error) => return Compilation { sources, functions, errors: vec![error], printed },
-    };
-    let surroundings = check::Surroundings { sources: &sources, items: &program.items, macros: &macros };
-    let mut compile_one = |function: &syntax::ast::Function| -> Result<Function, Vec<Diagnostic>> {
-        let checked = check::check(function, surroundings, &mut printed)?;
-        let (plan, unit) = lower::lower(checked, &program.items, &sources).map_err(|error| vec![error])?;
-        let (doc, visibility) = (function.doc.clone(), function.visibility.clone());
-        Ok(Function {
-            doc,
-            visibility,
-            instance: function.instance,
-            span: function.name.span,
-            cuda: emit::emit(&unit),
-            plan,
-        })
-    };
-    let mut names = std::collections::HashSet::new();
-    for instances in &program.functions {
-        let name = &instances[0].name;
-        if !names.insert(&name.text) {
-            errors.push(Diagnostic::new(name.span, format!("there is already a function `{}`", name.text)));
-            continue;
-        }
-        match instances.iter().map(&mut compile_one).collect::<Result<Vec<Function>, Vec<Diagnostic>>>() {
-            Ok(compiled) => functions.extend(compiled),
-            Err(own) => errors.extend(own),
-        }
-    }
-    Compilation { sources, functions, errors, printed }
+fn on_own_stack(
+    source: &Source,
+    options: &Options,
+    headers: &mut dyn Headers,
+    request: Option<&specialise::Request<'_>>,
+) -> Compilation {
+    let compilation = std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn_scoped(scope, || driver::run(source, options, headers, request));
+        thread.ok().map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    });
+    compilation.unwrap_or_else(|| driver::run(source, options, headers, request))
 }

@@ -29,6 +29,8 @@ pub struct Plan {
     pub is_unsafe: bool,
     /// Likely causes, should that C++ not compile.
     pub hints: Vec<String>,
+    /// If it has one, each call compiles the function for its values, and runs that plan instead.
+    pub recipe: Option<crate::Recipe>,
 }
 
 impl Plan {

@@ -19,7 +19,7 @@ impl Span {
 }
 
 /// One text to compile.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Source {
     /// What messages call it, usually a path.
     pub name: String,

@@ -1,7 +1,9 @@
 //! A compiled `__co__` function, and the running of its plan.
 
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 
+use croq_core::Recipe;
 use croq_core::plan::{Arg, Launch, Param, Plan};
 use once_cell::sync::OnceCell;
 
@@ -28,6 +30,8 @@ pub struct Function {
     /// With 32-bit and with 64-bit indices.
     cpu_modules: [OnceCell<cpu::Module>; 2],
     gpu_modules: Mutex<Vec<(ModuleKey, &'static cuda::Module)>>,
+    /// For a function with a recipe, what it has become for each set of values.
+    specialised: Mutex<BTreeMap<Vec<i64>, &'static Function>>,
 }
 
 /// A GPU's ordinal, what is compiled for, and whether indices are wide.
@@ -89,6 +93,7 @@ impl Function {
             plan: OnceCell::new(),
             cpu_modules: [const { OnceCell::new() }; 2],
             gpu_modules: Mutex::new(Vec::new()),
+            specialised: Mutex::new(BTreeMap::new()),
         }
     }
 
@@ -128,6 +133,12 @@ impl Function {
 
     fn run(&'static self, args: &[Argument<'_>]) -> Result<Option<Storage>> {
         let plan = self.plan()?;
+        if let Some(recipe) = &plan.recipe {
+            return self
+                .specialise(plan, recipe, args)
+                .map_err(|error| error.in_function(&plan.name))?
+                .run(args);
+        }
         let run = || -> Result<Option<Storage>> {
             let mut binding = Binding::new(plan, args)?;
             check_device(plan, &binding.device)?;
@@ -152,6 +163,29 @@ impl Function {
             Error::new(error.kind(), hints.fold(error.to_string(), |message, hint| message + &hint))
         };
         run().map_err(|error| with_hints(error).in_function(&plan.name))
+    }
+
+    fn specialise(
+        &self,
+        plan: &'static Plan,
+        recipe: &Recipe,
+        args: &[Argument<'_>],
+    ) -> Result<&'static Function> {
+        let binding = Binding::new(plan, args)?;
+        let values: Vec<i64> = recipe.values.iter().map(|&index| binding.values[index]).collect();
+        let mut known = lock(&self.specialised);
+        if let Some(function) = known.get(&values) {
+            return Ok(function);
+        }
+        let (cuda, own) = croq_core::specialise(plan, recipe, &values).map_err(Error::argument)?;
+        if own.recipe.is_some() || (own.is_unsafe && !plan.is_unsafe) {
+            return Err(Error::argument(
+                "these values change what kind of function it is; make them constants",
+            ));
+        }
+        // SAFETY: the compiler has just produced both, and the plan is unsafe only if this one is.
+        let function = Box::leak(Box::new(unsafe { Function::new(cuda.leak(), own.to_bytes().leak()) }));
+        Ok(*known.entry(values).or_insert(function))
     }
 
     fn launch(&self, mut ready: Ready<'_>, binding: &Binding<'_>) -> Result<()> {

@@ -169,3 +169,36 @@ fn threads_can_share_a_cold_kernel() -> Result<()> {
             .try_for_each(|thread| thread.join().unwrap())
     })
 }
+
+#[test]
+fn a_function_is_compiled_for_the_extents_that_size_its_buffers_and_threads() -> Result<()> {
+    croq! {
+        __co__ auto mirrored(s32 [M, N] x, s32 [M] firsts, int copies) {
+            s32 [x.span] y;
+            parallel i by M : block, j by N : thread {
+                row = dma.copy x.chunkat(i, _) => shared;
+                local s32 [copies] own{2};
+                foreach k in copies y.at(i, j) += own.at(k) * row.at(0, N - 1 - j);
+                inthreads (j == 0) firsts.at(i) = row.at(0, 0);
+            }
+            return y;
+        }
+    }
+    let (device, m) = (Device::auto()?, 3);
+    let mut firsts = filled(&device, shape![m], POISON)?;
+    for (n, copies) in [(5, 1), (77, 3), (5, 1)] {
+        let (x, xs) = integers(&device, shape![m, n], 8)?;
+        assert_eq!(
+            mirrored(&x, &mut firsts, copies)?.to_vec()?,
+            matrix(m, n, |i, j| 2 * copies * xs[i * n + n - 1 - j])
+        );
+        assert_eq!(firsts.to_vec()?, [xs[0], xs[n], xs[2 * n]]);
+    }
+    let too_wide = mirrored(&filled(&device, shape![m, 2000], 0)?, &mut firsts, 1);
+    assert_fails(
+        too_wide,
+        ErrorKind::Argument,
+        &["with copies = 1, N = 2000", "needs 2000 threads", "arguments.rs:"],
+    );
+    Ok(())
+}

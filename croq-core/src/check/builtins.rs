@@ -215,7 +215,9 @@ impl Checker<'_> {
         let is_sure_to_run = !self.path.is_conditional && !self.has_jumped;
         for part in test.conjuncts() {
             match (part.integer(), Self::as_requirement(part, &message, span)) {
-                (Some(0), _) if is_sure_to_run => return Err(Diagnostic::new(span, message)),
+                (Some(0), _) if is_sure_to_run && !self.constants.is_probe => {
+                    return Err(Diagnostic::new(span, message));
+                }
                 (Some(1), _) => {}
                 (_, Some(requirement)) if is_sure_to_run => self.require(requirement)?,
                 _ => {

@@ -2,7 +2,7 @@
 
 use super::mma::Foreseen;
 use super::value::Value;
-use super::{Checker, Surroundings};
+use super::{Checker, Constants, Surroundings};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{Buffer, Function, Id, Param, Requirement, Scalar, Space};
 use crate::plan::Relation;
@@ -11,11 +11,13 @@ use crate::sym::{Origin, Sym};
 use crate::syntax::ast::{self, ExprKind, Name, ResultType, StmtKind};
 use crate::types::Type;
 
+/// With the host values that it needs as constants. If there are any, it is only a signature.
 pub(crate) fn check(
     function: &ast::Function,
     surroundings: Surroundings<'_>,
+    constants: Constants<'_>,
     printed: &mut String,
-) -> std::result::Result<Function, Vec<Diagnostic>> {
+) -> std::result::Result<(Function, Vec<String>), Vec<Diagnostic>> {
     let (body, returned) = match function.body.split_last() {
         Some((ast::Stmt { kind: StmtKind::Return(value), .. }, body)) => (body, value.as_ref()),
         _ => (&function.body[..], None),
@@ -23,7 +25,7 @@ pub(crate) fn check(
     // An accumulator's shape flows back from its multiply, so a use before that takes another run.
     let mut foreseen = Foreseen::new();
     let (mut checker, params, result) = loop {
-        let mut checker = Checker::new(surroundings, foreseen.clone());
+        let mut checker = Checker::new(surroundings, constants, foreseen.clone());
         let (params, mut result) = (checker.params(&function.params).map_err(|error| vec![error])?, None);
         let outcome =
             checker.stmts(body).and_then(|()| checker.result(function, returned)).map(|id| result = id);
@@ -35,24 +37,23 @@ pub(crate) fn check(
         }
     };
     printed.push_str(&checker.printed);
-    if checker.errors.is_empty() {
+    if !checker.needed.is_empty() {
+        // What is left of the body once those statements are gone may be in error for that alone.
+        checker.errors.retain(|_| result.is_none() && returned.is_some());
+        checker.launches.clear();
+    } else if checker.errors.is_empty() {
         checker.check_events();
         checker.check_mma_values();
     }
     if !checker.errors.is_empty() {
         return Err(checker.errors);
     }
-    let Checker { requirements, launches, tables, is_unsafe, hints, .. } = checker;
-    Ok(Function {
-        name: function.name.text.clone(),
-        params,
-        result,
-        requirements,
-        launches,
-        is_unsafe,
-        hints,
-        tables,
-    })
+    let Checker { requirements, launches, tables, is_unsafe, hints, needed, .. } = checker;
+    let name = function.name.text.clone();
+    Ok((
+        Function { name, params, result, requirements, launches, is_unsafe, hints, tables },
+        needed.into_iter().collect(),
+    ))
 }
 
 impl Checker<'_> {
@@ -77,8 +78,15 @@ impl Checker<'_> {
             .collect()
     }
 
+    fn constant(&self, name: &str) -> Option<Sym> {
+        self.constants.values.iter().find(|(own, _)| own == name).map(|(_, value)| i128::from(*value).into())
+    }
+
     fn new_extent(&mut self, name: &str) -> Sym {
-        self.tables.ranges.declare(name, Origin::Host, &0.into(), &i128::from(i64::MAX).into()).into()
+        let any_size = [0, i64::MAX.into()].map(|end: i128| Sym::from(end));
+        self.constant(name).unwrap_or_else(|| {
+            self.tables.ranges.declare(name, Origin::Host, &any_size[0], &any_size[1]).into()
+        })
     }
 
     fn scalar_param(&mut self, param: &ast::Param) -> Result<Param> {
@@ -86,7 +94,9 @@ impl Checker<'_> {
         if ty == Type::S32 {
             let (least, greatest) = ty.limits();
             let var = self.tables.ranges.declare(&name.text, Origin::Host, &least.into(), &greatest.into());
-            return self.bind(name, Value::Int(Sym::from(var).into())).map(|()| Param::Index(var));
+            return self
+                .bind(name, Value::Int(self.constant(&name.text).unwrap_or(var.into()).into()))
+                .map(|()| Param::Index(var));
         }
         let id = self.tables.scalars.add(Scalar { name: name.text.clone(), ty, is_mutable: false });
         self.bind(name, Value::Scalar(self.read(id))).map(|()| Param::Scalar(id))
@@ -97,7 +107,7 @@ impl Checker<'_> {
         for extent in param.ty.shape.iter().flatten() {
             match extent.kind {
                 ExprKind::Anonymous => {
-                    shape.push(self.new_extent(&format!("{}_extent{}", param.name.text, shape.len())))
+                    shape.push(self.new_extent(&format!("arg{}_extent{}", self.params.len(), shape.len())))
                 }
                 _ => shape.extend(self.syms(std::slice::from_ref(extent))?),
             }

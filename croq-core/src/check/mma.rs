@@ -165,7 +165,7 @@ impl Checker<'_> {
         })
     }
 
-    fn matrix_shape(&self, view: &View) -> Result<[u32; 2]> {
+    fn matrix_shape(&mut self, view: &View) -> Result<[u32; 2]> {
         let [rows, columns] = &view.shape()[..] else {
             return Err(Diagnostic::new(
                 view.span,

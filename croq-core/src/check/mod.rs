@@ -22,7 +22,7 @@ mod stmt;
 mod value;
 mod views;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 pub(crate) use function::check;
 use parallel::Nest;
@@ -42,7 +42,18 @@ pub(crate) struct Surroundings<'a> {
     pub macros: &'a HashSet<String>,
 }
 
+/// Extents and `int` arguments, by name, that this compilation takes as constants.
+#[derive(Clone, Copy)]
+pub(crate) struct Constants<'a> {
+    pub values: &'a [(String, i64)],
+    /// They are stand-ins, so a rule that they break is no error.
+    pub is_probe: bool,
+}
+
 struct Checker<'a> {
+    constants: Constants<'a>,
+    /// The host values that a statement has needed as constants.
+    needed: BTreeSet<String>,
     sources: &'a Sources,
     items: &'a [Item],
     macros: &'a HashSet<String>,
@@ -104,9 +115,12 @@ struct Path {
 impl<'a> Checker<'a> {
     fn new(
         Surroundings { sources, items, macros }: Surroundings<'a>,
+        constants: Constants<'a>,
         foreseen: mma::Foreseen,
     ) -> Checker<'a> {
         Checker {
+            constants,
+            needed: BTreeSet::new(),
             sources,
             items,
             macros,

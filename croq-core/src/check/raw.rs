@@ -122,9 +122,15 @@ impl Checker<'_> {
         match value.integer() {
             Some(constant) if value.ty == Type::Bool => Ok((constant != 0).to_string()),
             Some(constant) => Ok(constant.to_string()),
-            None => {
-                Err(Diagnostic::unsupported(expr.span, "a template argument that is known only at run time"))
-            }
+            None => match value.as_index() {
+                Some(sym) => {
+                    self.known(sym, "a template argument", expr.span).map(|constant| constant.to_string())
+                }
+                None => Err(Diagnostic::new(
+                    expr.span,
+                    "a template argument is an integer that is known before the launch",
+                )),
+            },
         }
     }
 

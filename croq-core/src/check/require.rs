@@ -53,7 +53,7 @@ impl Checker<'_> {
     fn proves(&self, requirement: &Requirement) -> Result<bool> {
         let ranges = &self.tables.ranges;
         match requirement.decide(ranges) {
-            Some(false) if !self.path.is_dead => {
+            Some(false) if !self.path.is_dead && !self.constants.is_probe => {
                 let sides = [&requirement.left, &requirement.right].map(|side| ranges.show(side));
                 Err(Diagnostic::new(requirement.span, fill_in(&requirement.message, [&sides[0], &sides[1]])))
             }
@@ -65,6 +65,7 @@ impl Checker<'_> {
     fn on_entry(&mut self, requirement: &Requirement) -> bool {
         let ranges = &mut self.tables.ranges;
         let is_host = !self.path.is_dead
+            && !self.constants.is_probe
             && !self.path.is_optional
             && ranges.is_host(&requirement.left)
             && ranges.is_host(&requirement.right);

@@ -196,16 +196,23 @@ impl Checker<'_> {
         Ok(self.ints(exprs)?.into_iter().map(|int| int.sym).collect())
     }
 
+    /// The value of `sym`. One that only the host knows makes the function specialise on it.
+    pub(super) fn known(&mut self, sym: &Sym, what: &str, span: Span) -> Result<i128> {
+        let ranges = &self.tables.ranges;
+        ranges.expand(sym).constant().ok_or_else(|| {
+            if !ranges.is_host(sym) {
+                let message =
+                    format!("{what} must be known before the launch, but it is `{}`", ranges.show(sym));
+                return Diagnostic::new(span, message).help("use numbers, extents and `int` arguments");
+            }
+            ranges.expand(sym).each_var(|var| _ = self.needed.insert(ranges.name(var).to_string()));
+            Diagnostic::echo()
+        })
+    }
+
     /// A positive size that must be known now. `what` names its use.
-    pub(super) fn fixed(&self, sym: &Sym, what: &str, span: Span) -> Result<u32> {
-        let shown = self.tables.ranges.show(sym);
-        let Some(value) = self.tables.ranges.expand(sym).constant() else {
-            return Err(Diagnostic::new(
-                span,
-                format!("{what} must be known at compile time, but it is `{shown}`"),
-            )
-            .help("use a number or a `#define`"));
-        };
+    pub(super) fn fixed(&mut self, sym: &Sym, what: &str, span: Span) -> Result<u32> {
+        let value = self.known(sym, what, span)?;
         let fitting = u32::try_from(value).ok().filter(|value| (1..=1 << 24).contains(value));
         fitting.ok_or_else(|| {
             Diagnostic::new(span, format!("{what} must be between 1 and 2^24, but it is {value}"))

@@ -182,7 +182,9 @@ impl Checker<'_> {
         }
         let indices = self.per_axis(&parent, args, span)?;
         let ranges = &self.tables.ranges;
-        for (index, axis) in indices.iter().zip(&parent.axes).filter(|_| !self.path.is_dead) {
+        for (index, axis) in
+            indices.iter().zip(&parent.axes).filter(|_| !self.path.is_dead && !self.constants.is_probe)
+        {
             let is_outside =
                 ranges.proves_less(index, &0.into()) || ranges.proves_at_most(&axis.extent, index);
             // Where both are proved, the facts contradict each other and the code never runs.

@@ -28,6 +28,7 @@ pub(crate) fn lower(function: Function, items: &[Item], sources: &Sources) -> Re
         requirements: Vec::new(),
         launches: Vec::new(),
         guards: Vec::new(),
+        recipe: None,
         is_unsafe,
         hints,
     };

@@ -2,7 +2,7 @@
 
 constexpr unsigned ALL_LANES = 0xffffffffu;
 
-template <class T> __device__ T warp_sum(T value);
+template <class T> __device__ __forceinline__ T warp_sum(T value);
 
 __device__ int lane_id() { return threadIdx.x % warpSize; }
 
