@@ -16,8 +16,8 @@ pub mod prelude {
 /// Runs the manual's examples as tests.
 #[cfg(doctest)]
 mod manual {
-    #[doc = include_str!("../docs/language.md")]
-    struct Language;
+    #[doc = include_str!("../docs/guide.md")]
+    struct Guide;
     #[doc = include_str!("../docs/runtime.md")]
     struct Runtime;
 }

@@ -254,3 +254,22 @@ fn the_compiler_prints_shapes_when_asked() {
     );
     assert_eq!(compilation.printed, "x is f16 [M, 8], M * 4 pairs\n");
 }
+
+#[test]
+fn the_way_that_a_file_was_saved_changes_nothing() {
+    let plain = "#define N \\\n  4\n// note\n__co__ void k(s32 [N] x) {\n  parallel i by N x.at(i) = i; /* note */\n}\n";
+    let generated = |text: &str| -> Vec<String> {
+        compile(text).functions.into_iter().map(|function| function.cuda).collect()
+    };
+    assert_eq!(generated(plain).len(), 1);
+    for saved in [
+        plain.replace('\n', "\r\n"),
+        format!("\u{feff}{plain}"),
+        plain.replace(' ', "\t"),
+        plain.replace(' ', "\u{a0}"),
+        plain.trim_end().to_string(),
+        plain.replace("note", "d\u{e9}j\u{e0} \u{77e9}\u{9635} \u{fffd} it's"),
+    ] {
+        assert_eq!(generated(&saved), generated(plain), "{saved:?}");
+    }
+}

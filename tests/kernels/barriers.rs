@@ -163,3 +163,26 @@ fn the_checked_device_reports_results_that_depend_on_the_schedule() -> Result<()
     assert_fails(unwritten(&mut x).and_then(|()| device.sync()), ErrorKind::Fault, &["uninitialised"]);
     Ok(())
 }
+
+#[test]
+fn explicit_barriers_and_fences_take_a_level() -> Result<()> {
+    croq! {
+        __co__ void explicit(s32 [64] x, int rounds) {
+            parallel w by 2 : group, t by 32 : thread {
+                foreach round in rounds + w {
+                    value = x.at(w * 32 + 31 - t);
+                    sync.barrier : group;
+                    x.at(w # t) = value;
+                    sync.fence : thread;
+                }
+                sync.fence : block;
+                sync.barrier : block;
+            }
+        }
+    }
+    assert_eq!(barriers(explicit::cuda_source()), [1, 0, 2]);
+    let (mut x, xs) = integers(&Device::auto()?, shape![64], 7)?;
+    explicit(&mut x, 2)?;
+    assert_eq!(x.to_vec()?, (0..64).map(|t| xs[if t < 32 { t } else { t ^ 31 }]).collect::<Vec<i32>>());
+    Ok(())
+}

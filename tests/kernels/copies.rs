@@ -142,3 +142,23 @@ fn a_swizzle_never_changes_what_a_buffer_holds() -> Result<()> {
     assert_eq!(read.to_vec()?, matrix(24, 256, expected));
     Ok(())
 }
+
+#[test]
+fn zfill_clips_or_fills_a_destination_of_run_time_size() -> Result<()> {
+    croq! {
+        __co__ void fitted(s32 [5] x, s32 [8] y, int room) {
+            parallel by 32 dma.copy.zfill x => y.subspan(room);
+        }
+    }
+    let device = Device::auto()?;
+    let (x, xs) = integers(&device, shape![5], 6)?;
+    for room in [3, 7] {
+        let mut y = filled(&device, shape![8], POISON)?;
+        fitted(&x, &mut y, room as i32)?;
+        assert_eq!(
+            y.to_vec()?,
+            matrix(1, 8, |_, i| if i < room { *xs.get(i).unwrap_or(&0) } else { POISON })
+        );
+    }
+    Ok(())
+}

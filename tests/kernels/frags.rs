@@ -22,7 +22,9 @@ macro_rules! both_families {
                         first = mma.fill.f32 0;
                         second = mma.fill.f32 0;
                         apply {i, j} in second.span second.at(i, j) = i - 2 * j;
-                        pending = mma.row.row.async first, x, y;
+                        frag f16 [128, 32] left;
+                        mma.load x, left;
+                        pending = mma.row.row.async first, left, y;
                         wait pending;
                         reduce_max(most, first, 1);
                         apply {i, j} in first.span centred.at(i, j) = first.at(i, j) - most.at(i);
@@ -119,7 +121,7 @@ fn check_product<T: Element>(
     range: std::ops::Range<f64>,
     widen: fn(T) -> f64,
     tolerance: f64,
-    multiply: fn(&Matrix<T>, &Matrix<T>, &mut Matrix<f64>) -> Result<()>,
+    multiply: impl Fn(&Matrix<T>, &Matrix<T>, &mut Matrix<f64>) -> Result<()>,
 ) -> Result<()> {
     let [m, n, k] = [70, 50, 90];
     let (a, b) = (

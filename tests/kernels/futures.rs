@@ -72,7 +72,7 @@ pipeline_test!(local_futures_swap, in_registers,
     before = dma.any;
     foreach k {
         now = dma.copy.async x.chunkat(k) => local;
-        swap(now, before);
+        swap now, before;
         wait before;
         sum += (k + 1) * before.data.at(63 - t);
     }

@@ -14,6 +14,7 @@ mod guards;
 mod interop;
 mod matmul;
 mod mma;
+mod random_views;
 mod scalars;
 mod shapes;
 mod support;

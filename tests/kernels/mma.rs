@@ -93,9 +93,9 @@ croq! {
             foreach k in cdiv(K, 64) {
                 dma.copy a.chunkat(i, k) => x;
                 dma.copy b.chunkat(j, k) => y;
-                foreach slice in 4
+                foreach slice in 2
                     parallel by 1 : group-4
-                        mma.row.row sum, x.chunkat(_, slice), y.chunkat(_, slice);
+                        [[schedule(k_tiles(1, 0))]] mma.row.row sum, x.chunkat(_, slice), y.chunkat(_, slice);
             }
             mma.store sum, staged;
             tma.copy staged => c.chunkat(i, j);
@@ -112,7 +112,7 @@ croq! {
                     stage = k % 2;
                     wait empty[stage];
                     tma.copy.async<full[stage]>.swiz<64> a.chunkat(i, k) => x[stage];
-                    dma.copy b.chunkat(j, k) => y[stage];
+                    dma.copy.swiz<128> b.chunkat(j, k) => y[stage];
                     trigger full[stage];
                 }
                 inthreads.async (g > 0) {

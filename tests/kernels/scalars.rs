@@ -257,3 +257,48 @@ fn data_wraps_at_its_own_width_and_an_effect_leaves_its_test_alone() -> Result<(
     }
     Ok(())
 }
+
+#[test]
+fn every_16_bit_pattern_converts_to_the_same_bits_as_on_the_cpu() -> Result<()> {
+    croq! {
+        #[instantiate(T = [f16, bf16])]
+        __co__ void widened(T [65536] x, f32 [65536] s, f16 [65536] h, bf16 [65536] b, f8_e4m3 [65536] e4, f8_e5m2 [65536] e5) {
+            parallel p by 256, t by 256 {
+                v = x.at(p # t);
+                s.at(p # t) = v; h.at(p # t) = v; b.at(p # t) = v; e4.at(p # t) = v; e5.at(p # t) = v;
+            }
+        }
+    }
+    fn bits<T: widened::Instantiated>(device: &Device, from_bits: fn(u16) -> T) -> Result<Vec<[u32; 5]>> {
+        let (shape, all) = (shape![65536], (0..=u16::MAX).map(from_bits).collect::<Vec<T>>());
+        let (mut s, mut h, mut b) = (
+            filled(device, shape, 7.0)?,
+            filled(device, shape, f16::ONE)?,
+            filled(device, shape, bf16::ONE)?,
+        );
+        let (mut e4, mut e5) = (filled(device, shape, F8E4M3::ONE)?, filled(device, shape, F8E5M2::ONE)?);
+        widened(&Tensor::from_slice(device, shape, &all)?, &mut s, &mut h, &mut b, &mut e4, &mut e5)?;
+        let (s, h, b, e4, e5) = (s.to_vec()?, h.to_vec()?, b.to_vec()?, e4.to_vec()?, e5.to_vec()?);
+        Ok((0..65536)
+            .map(|i| {
+                [
+                    f32::to_bits(s[i]),
+                    h[i].to_bits().into(),
+                    b[i].to_bits().into(),
+                    e4[i].to_bits().into(),
+                    e5[i].to_bits().into(),
+                ]
+            })
+            .collect())
+    }
+    let (device, cpu) = (Device::auto()?, Device::cpu());
+    let pairs = [
+        (bits(&device, f16::from_bits)?, bits(&cpu, f16::from_bits)?),
+        (bits(&device, bf16::from_bits)?, bits(&cpu, bf16::from_bits)?),
+    ];
+    for (own, on_cpu) in pairs {
+        assert_eq!((0..65536).find(|&i| own[i] != on_cpu[i]).map(|i| (i, own[i], on_cpu[i])), None);
+        assert_eq!(own[0x7fff][1..], [0x7fff, 0x7fff, 0x7f, 0x7f], "a NaN stays one");
+    }
+    Ok(())
+}

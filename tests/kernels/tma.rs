@@ -51,8 +51,8 @@ fn tiles_of_any_rank_and_past_256_elements_a_side() -> Result<()> {
     croq! {
         __co__ void shapes(s32 [N] line, s32 [N] doubled, s32 [A, B, 8] cube, s32 [2, 320, 8] slab) {
             parallel t by 64 {
-                long = tma.copy.async line.subspan(640) => shared;
-                tall = tma.copy.async cube.view(2, 320, 8).from(1, -3, 0) => shared;
+                long = tma.copy.async.evict_first line.subspan(640) => shared;
+                tall = tma.load.async.evict_last cube.view(2, 320, 8).from(1, -3, 0) => shared;
                 wait long, tall;
                 foreach k in 10 long.at(k # t) *= 2;
                 tma.copy long => doubled.subspan(640);

@@ -178,7 +178,7 @@ impl Checker<'_> {
                     "[{}]",
                     ints.into_iter().map(|int| number(int.sym.into())).collect::<Vec<&str>>().join(", ")
                 ),
-                other => number(self.to_scalar(other, item.span)?).to_string(),
+                other => number(self.scalar_of(other, item.span)?).to_string(),
             };
         }
         if values.len() > MAX_PRINTED {

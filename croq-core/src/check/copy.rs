@@ -46,6 +46,10 @@ impl Checker<'_> {
             return Err(Diagnostic::new(span, "TMA copies only between global and shared memory")
                 .help("use `dma.copy`"));
         }
+        if let Some((_, span)) = copy.eviction.filter(|_| !(copy.is_tma && is_load)) {
+            return Err(Diagnostic::new(span, "only a TMA load takes a hint for L2"));
+        }
+        let eviction = copy.eviction.map(|(hint, _)| hint);
         if let Some(event) = &copy.event {
             if !(copy.is_tma && is_load) || copy.future.is_some() {
                 return Err(Diagnostic::new(
@@ -54,14 +58,14 @@ impl Checker<'_> {
                 ));
             }
             let event = self.event(event)?;
-            self.emit(StmtKind::TmaLoad { source, destination, event }, span);
+            self.emit(StmtKind::TmaLoad { source, destination, event, eviction }, span);
             return Ok(Value::Future(landed, None));
         }
         // Any other copy is complete before anything can tell, which `.async` allows too.
         let event =
             (is_load && (copy.is_tma || copy.is_async)).then(|| self.own_event(copy, roaming, &landed, span));
         let kind = match (copy.is_tma, event.clone()) {
-            (true, Some(event)) => StmtKind::TmaLoad { source, destination, event },
+            (true, Some(event)) => StmtKind::TmaLoad { source, destination, event, eviction },
             (true, None) => StmtKind::TmaStore { source, destination },
             (false, event) => StmtKind::Copy { source, destination, padding, event },
         };
@@ -200,7 +204,13 @@ impl Checker<'_> {
             [source, destination].map(|view| if ranks_differ && may_squeeze { view.squeeze() } else { view });
         let (have, want) = (source.shape(), destination.shape());
         let relation = if zero_fills { Relation::AtMost } else { Relation::Equal };
-        self.require_shapes(&have, relation, &want, &message, destination.span).map_err(|error| {
+        // With `.zfill`, a destination of run-time size takes as much of the source as it has room for.
+        let clipped = have
+            .iter()
+            .zip(&want)
+            .map(|(have, want)| if zero_fills && want.constant().is_none() { want } else { have });
+        let clipped: Vec<Sym> = clipped.chain(have.iter().skip(want.len())).cloned().collect();
+        self.require_shapes(&clipped, relation, &want, &message, destination.span).map_err(|error| {
             let is_smaller = have.len() == want.len()
                 && have.iter().zip(&want).all(|(a, b)| self.tables.ranges.proves_at_most(a, b));
             error.help(if is_smaller {
@@ -226,6 +236,11 @@ impl Checker<'_> {
         let buffer = &mut self.tables.buffers[view.buffer];
         let row_bytes = buffer.shape.last().and_then(|row| row.constant()).unwrap_or(0)
             * i128::from(buffer.element.bytes());
+        // Rows narrower than the swizzle get the widest one that they can hold.
+        let bytes = [bytes, bytes / 2, bytes / 4]
+            .into_iter()
+            .find(|&width| width >= 32 && row_bytes % i128::from(width) == 0)
+            .unwrap_or(bytes.min(32));
         let message = match buffer.swizzle.replace(bytes) {
             _ if buffer.space != Space::Shared => {
                 "only shared memory is swizzled, and this statement uses none".to_string()
@@ -236,7 +251,7 @@ impl Checker<'_> {
             ),
             _ if bytes != 0 && row_bytes % i128::from(bytes) != 0 => {
                 format!(
-                    "a swizzle of {bytes} bytes needs rows of a multiple of that, but those of `{}` have {row_bytes}",
+                    "a swizzle needs rows of a multiple of 32 bytes, but those of `{}` have {row_bytes}",
                     buffer.name
                 )
             }

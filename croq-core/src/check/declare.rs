@@ -102,7 +102,7 @@ impl Checker<'_> {
                 Ok(self.named(name, value, *span))
             }
             (value, source) => {
-                let value = self.to_scalar(value, source)?;
+                let value = self.scalar_of(value, source)?;
                 let ty = ty.unwrap_or(value.ty);
                 let value = value.to(ty);
                 let id = self.tables.scalars.add(Scalar { name: name.clone(), ty, is_mutable });

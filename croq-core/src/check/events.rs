@@ -194,8 +194,8 @@ impl Checker<'_> {
         let is_own = |stmt: &mut Stmt| -> bool { stmt.event().is_some_and(|event| event.event == own) };
         let own: Vec<Stmt> = self.body.extract_if(.., is_own).collect();
         for stmt in own {
-            if let StmtKind::TmaLoad { source, destination, .. } = stmt.kind {
-                self.emit(StmtKind::TmaLoad { source, destination, event: to.clone() }, stmt.span);
+            if let StmtKind::TmaLoad { source, destination, eviction, .. } = stmt.kind {
+                self.emit(StmtKind::TmaLoad { source, destination, event: to.clone(), eviction }, stmt.span);
             }
         }
         Ok(())

@@ -72,7 +72,7 @@ impl Checker<'_> {
                         ) => a.bound.clone(),
                         _ => None,
                     };
-                    let operands = [checker.to_scalar(a, left.span)?, checker.to_scalar(b, right.span)?];
+                    let operands = [checker.scalar_of(a, left.span)?, checker.scalar_of(b, right.span)?];
                     Ok(match checker.binary(*op, operands, right.span, span)?.into() {
                         Value::Int(int) => Value::Int(Int { bound, ..int }),
                         other => other,
@@ -152,7 +152,7 @@ impl Checker<'_> {
             Value::Future(view, _) => Ok(view.shape()),
             Value::Accumulator(id) => self.frag_span(id, span),
             Value::Array(id, ..) => Ok(self.tables.buffers[id].shape.clone()),
-            other => Ok(self.to_view(other, span)?.shape()),
+            other => Ok(self.view_of(other, span)?.shape()),
         }
     }
 
@@ -219,7 +219,7 @@ impl Checker<'_> {
                 Ok(Value::Tuple(self.shape_of(value, receiver.span)?.into_iter().map(Int::from).collect()))
             }
             ("data", tensor @ (Value::Future(..) | Value::Roaming(_) | Value::View(_))) => {
-                Ok(Value::View(self.to_view(tensor, receiver.span)?))
+                Ok(Value::View(self.view_of(tensor, receiver.span)?))
             }
             ("data", other) => Err(self.mismatch("a future", &other, receiver.span)),
             (other, _) => {

@@ -329,6 +329,27 @@ impl Checker<'_> {
         })
     }
 
+    pub(super) fn load_into(&mut self, view: &ast::Expr, tile: &ast::Expr, span: Span) -> Result<()> {
+        let (view, (id, tile)) = (self.view(view)?, self.tile_of(tile)?);
+        let message = format!(
+            "{}, but the `frag` has shape {}",
+            self.with_shape(&view),
+            self.tables.ranges.show_shape(&tile.shape())
+        );
+        self.require_shapes(&view.shape(), Relation::Equal, &tile.shape(), &message, view.span)?;
+        self.each_position(tile, ["row", "column"], span, &mut |checker, position| {
+            let Some(register) =
+                position.registers.last().filter(|_| position.indices.len() == view.axes.len())
+            else {
+                return Ok(());
+            };
+            let value = checker
+                .load_or_zero(view.element(&position.indices, &checker.tables.ranges))
+                .to(checker.register(id, register).ty);
+            checker.set_register(id, register.clone(), value, span)
+        })
+    }
+
     fn load_or_zero(&self, element: View) -> Expr {
         let ty = self.tables.buffers[element.buffer].element;
         let tests = element.all_axes().flat_map(|axis| {

@@ -13,6 +13,7 @@ mod function;
 mod futures;
 mod loops;
 mod mma;
+mod multiply;
 mod operators;
 mod parallel;
 mod raw;

@@ -12,6 +12,16 @@ use crate::types::Type;
 /// The calls that move registers between warpgroups, which the prelude defines.
 const SETREG: [&str; 2] = ["croq::cuda::setreg_inc", "croq::cuda::setreg_dec"];
 
+/// A scalar for C++. One that it is not to change goes as a temporary, so that C++ enforces that.
+fn passed(value: Expr, may_be_assigned: bool) -> RawPart {
+    let is_shielded = !may_be_assigned && matches!(value.kind, ExprKind::Scalar(_));
+    RawPart::Value(if is_shielded {
+        Expr { ty: value.ty, kind: ExprKind::Convert(value.into()) }
+    } else {
+        value
+    })
+}
+
 impl Checker<'_> {
     fn pointer_to(&mut self, view: View, is_written: bool) -> RawPart {
         self.tables.buffers[view.buffer].is_exposed = true;
@@ -96,10 +106,10 @@ impl Checker<'_> {
                 },
                 _ => match self.value(arg)? {
                     tensor @ (Value::View(_) | Value::Future(..) | Value::Roaming(_)) => {
-                        let view = self.to_view(tensor, arg.span)?;
+                        let view = self.view_of(tensor, arg.span)?;
                         self.pointer_to(view, is_written)
                     }
-                    other => RawPart::Value(self.to_scalar(other, arg.span).map(Expr::narrowed)?),
+                    other => passed(self.scalar_of(other, arg.span)?.narrowed(), is_written),
                 },
             };
             parts.push(part);
@@ -146,16 +156,16 @@ impl Checker<'_> {
             ));
         }
         let mut parts = Vec::new();
-        for Piece { text, is_variable } in inline_pieces(text, span, self.sources) {
+        for Piece { text, is_variable, may_be_assigned } in inline_pieces(text, span, self.sources) {
             let value =
                 self.find(&text).filter(|_| is_variable).map(|_| self.lookup(&text, span)).transpose()?;
             let view = match value {
                 Some(Value::Array(id, _, slot)) => View { slot, ..self.whole(id, span) },
                 Some(tensor @ (Value::View(_) | Value::Future(..) | Value::Roaming(_))) => {
-                    self.to_view(tensor, span)?
+                    self.view_of(tensor, span)?
                 }
                 Some(number @ (Value::Int(_) | Value::Scalar(_) | Value::Mutable(_))) => {
-                    parts.push(RawPart::Value(self.to_scalar(number, span)?));
+                    parts.push(passed(self.scalar_of(number, span)?, may_be_assigned));
                     continue;
                 }
                 _ => {

@@ -3,7 +3,7 @@
 use super::Checker;
 use super::value::Value;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{BinaryOp, Branch, Expr, ExprKind, Id, Level, Scalar, Stmt, StmtKind, Sync, View};
+use crate::ir::{BinaryOp, Branch, Expr, ExprKind, Id, Scalar, Stmt, StmtKind, Sync, View};
 use crate::source::Span;
 use crate::syntax::ast::{self, ExprKind as Syntax, StmtKind as Form};
 
@@ -90,8 +90,12 @@ impl Checker<'_> {
             Form::Rotate(futures) => self.rotate(futures, span),
             Form::Mma(mma) => self.mma(mma, span),
             Form::Print { items, ends_line, .. } => self.print(items, ending(*ends_line), span),
-            Form::SyncShared => {
-                self.emit(StmtKind::Sync(Sync::Barrier(Level::Block)), span);
+            Form::Barrier(level) => {
+                self.emit(StmtKind::Sync(Sync::Barrier(*level)), span);
+                Ok(())
+            }
+            Form::Fence(level) => {
+                self.emit(StmtKind::Fence(*level), span);
                 Ok(())
             }
         }
@@ -154,9 +158,9 @@ impl Checker<'_> {
                 "assign to `x.at(..)` or to a scalar declared `mutable`; `dma.copy` moves whole tiles",
             ));
         }
-        let old = self.to_scalar(place, target.span)?;
+        let old = self.scalar_of(place, target.span)?;
         let mut value =
-            self.value_for(source, Some(old.ty)).and_then(|value| self.to_scalar(value, source.span))?;
+            self.value_for(source, Some(old.ty)).and_then(|value| self.scalar_of(value, source.span))?;
         if let Some(op) = op {
             value = self.binary(op, [old.clone(), value], source.span, span)?;
         }

@@ -94,7 +94,7 @@ impl Checker<'_> {
         }
     }
 
-    pub(super) fn to_scalar(&self, value: Value, span: Span) -> Result<Expr> {
+    pub(super) fn scalar_of(&self, value: Value, span: Span) -> Result<Expr> {
         match value {
             Value::Int(int) => Ok(int.sym.into()),
             Value::Tuple(ints) if ints.len() == 1 => Ok(ints[0].sym.clone().into()),
@@ -110,7 +110,7 @@ impl Checker<'_> {
 
     pub(super) fn scalar(&mut self, expr: &ast::Expr) -> Result<Expr> {
         let value = self.value(expr)?;
-        self.to_scalar(value, expr.span)
+        self.scalar_of(value, expr.span)
     }
 
     /// An integer as a symbol. One that comes from data is evaluated here, into a new variable.
@@ -120,7 +120,7 @@ impl Checker<'_> {
             Value::Tuple(mut ints) if ints.len() == 1 => return Ok(ints.remove(0)),
             _ => {}
         }
-        let expr = self.to_scalar(value, span)?;
+        let expr = self.scalar_of(value, span)?;
         if expr.ty.is_float() {
             return Err(self
                 .mismatch("an integer", &Value::Scalar(expr), span)

@@ -20,7 +20,7 @@ pub(super) fn method_call<'e>(expr: &'e ast::Expr, method: &str) -> Option<(&'e 
 }
 
 impl Checker<'_> {
-    pub(super) fn to_view(&mut self, value: Value, span: Span) -> Result<View> {
+    pub(super) fn view_of(&mut self, value: Value, span: Span) -> Result<View> {
         match value {
             Value::Roaming(future) => self.data_of(future, span),
             Value::Future(_, Some(event)) if self.uses.is_pending(event) => {
@@ -34,7 +34,7 @@ impl Checker<'_> {
 
     pub(super) fn view(&mut self, expr: &ast::Expr) -> Result<View> {
         let value = self.value(expr)?;
-        self.to_view(value, expr.span)
+        self.view_of(value, expr.span)
     }
 
     /// `` `x.subspan(4, 8)` has shape [4, 8] ``
@@ -175,7 +175,7 @@ impl Checker<'_> {
             {
                 return self.generation(single.event, args, span);
             }
-            other => self.to_view(other, receiver.span)?,
+            other => self.view_of(other, receiver.span)?,
         };
         if self.nest.is_none() {
             return Err(Diagnostic::unsupported(span, "reading an element into a scalar outside `parallel`"));

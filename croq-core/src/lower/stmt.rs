@@ -4,8 +4,8 @@ use super::{Entity, Lowerer};
 use crate::code::{Code, Line, Section};
 use crate::diagnostic::Result;
 use crate::ir::{
-    Barrier, BinaryOp, Buffer, EventRef, ExprKind, Id, Raw, RawPart, Space, Stmt, StmtKind, Sync, UnaryOp,
-    flatten,
+    Barrier, BinaryOp, Buffer, EventRef, ExprKind, Id, Level, Raw, RawPart, Space, Stmt, StmtKind, Sync,
+    UnaryOp, flatten,
 };
 use crate::sym::{Origin, Sym, Var};
 use crate::types::Type;
@@ -130,9 +130,15 @@ impl Lowerer<'_> {
                     self.call("fetch_signal", [event]);
                 }
             }
+            StmtKind::Fence(level) => {
+                let fence = if *level == Level::Block { "__threadfence" } else { "__threadfence_block" };
+                self.lines.push(Line::Do(Code::Call(fence.to_string(), Vec::new())));
+            }
             StmtKind::CopyWait => self.call("fetch_wait", []),
-            StmtKind::TmaLoad { source, destination, event } => self.tma(source, destination, Some(event))?,
-            StmtKind::TmaStore { source, destination } => self.tma(destination, source, None)?,
+            StmtKind::TmaLoad { source, destination, event, eviction } => {
+                self.tma(source, destination, Some(event), *eviction)?
+            }
+            StmtKind::TmaStore { source, destination } => self.tma(destination, source, None, None)?,
             StmtKind::Wait(event, _) => self.wait(event),
             StmtKind::Trigger(event) => {
                 let event = self.event(event);

@@ -3,7 +3,7 @@
 use super::Lowerer;
 use crate::code::{Code, Section};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{BinaryOp, EventRef, View};
+use crate::ir::{BinaryOp, EventRef, Eviction, View};
 use crate::plan::{Arg, TensorMap};
 use crate::sym::Sym;
 
@@ -13,7 +13,13 @@ const MAX_BOX: u32 = 256;
 
 impl Lowerer<'_> {
     /// A load if it has an event to signal, and a store otherwise.
-    pub(super) fn tma(&mut self, global: &View, shared: &View, event: Option<&EventRef>) -> Result<()> {
+    pub(super) fn tma(
+        &mut self,
+        global: &View,
+        shared: &View,
+        event: Option<&EventRef>,
+        eviction: Option<Eviction>,
+    ) -> Result<()> {
         self.require(Section::Events);
         self.require(Section::Tma);
         let shape = self.tma_shape(global, shared)?;
@@ -53,7 +59,9 @@ impl Lowerer<'_> {
                 args.extend(
                     global_axes().rev().zip(offsets).map(|(axis, at)| this.index(&(&axis.start + at))),
                 );
-                this.call(if event.is_some() { "tma_load" } else { "tma_store" }, args);
+                let hint =
+                    eviction.map_or("", |hint| ["<croq::EVICT_FIRST>", "<croq::EVICT_LAST>"][hint as usize]);
+                this.call(format_args!("tma_{}{hint}", if event.is_some() { "load" } else { "store" }), args);
                 Ok(())
             })
         })?;

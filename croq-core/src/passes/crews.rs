@@ -134,12 +134,9 @@ impl Crews<'_> {
                 let first = active.groups(holder).next().filter(|_| context.instance > holder);
                 self.collective(stmt, holder, first.unwrap_or(active), context)?
             }
-            StmtKind::Sync(Sync::Barrier(_)) if stmt.crew.uniform != Level::Block => {
-                return Err(Diagnostic::new(
-                    stmt.span,
-                    "some threads of the block may not reach this barrier",
-                )
-                .help("move it out of the condition or loop that differs between threads"));
+            StmtKind::Sync(Sync::Barrier(level)) if stmt.crew.uniform < *level => {
+                return Err(Diagnostic::new(stmt.span, "some threads may not reach this barrier")
+                    .help("move it out of the condition or loop that differs between threads"));
             }
             _ => return Ok(()),
         };

@@ -158,7 +158,9 @@ pub(crate) enum StmtKind {
         events: Vec<Expr>,
         after: Vec<Name>,
     },
-    SyncShared,
+    /// `sync.shared` and `sync.barrier : level`
+    Barrier(Level),
+    Fence(Level),
 }
 
 impl Stmt {
@@ -261,8 +263,16 @@ pub(crate) struct Copy {
     pub swizzle: Option<Expr>,
     pub zero_fills: bool,
     pub form: CopyForm,
+    pub eviction: Option<(Eviction, Span)>,
     pub source: Expr,
     pub destination: Destination,
+}
+
+/// How soon L2 should drop what a load brings.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Eviction {
+    First,
+    Last,
 }
 
 #[derive(Debug)]
@@ -300,6 +310,11 @@ pub(crate) enum Mma {
     },
 
     Multiply(Box<Multiply>),
+    /// `mma.load view, tile`
+    LoadInto {
+        view: Expr,
+        tile: Expr,
+    },
     /// `mma.scale c, rows, factor`
     Scale {
         accumulator: Name,
@@ -324,6 +339,8 @@ pub(crate) struct Multiply {
     /// An operand is transposed if its suffix is `col`: K is then its first axis.
     pub transposed: [bool; 2],
     pub scale: Option<[Expr; 2]>,
+    /// The arguments of `[[schedule(k_tiles(..))]]`.
+    pub order: Vec<Expr>,
 }
 
 #[derive(Debug)]

@@ -18,7 +18,7 @@ pub(crate) struct Item(pub(super) Vec<Token>);
 #[derive(Default)]
 pub(crate) struct Signature {
     pub result: Option<Type>,
-    /// Whether each parameter points to constants.
+    /// Whether each parameter is a plain value, or points or refers to constants.
     pub is_read_only: Vec<bool>,
 }
 
@@ -55,14 +55,20 @@ impl Item {
         let head = self.0[..at].rsplit(|token| [";", "{", "}"].iter().any(|end| token.is(end))).next()?;
         head.iter().find(|token| token.is("__device__") || token.is("__co_device__"))?;
         let params = self.0[at + 2..].split(|token| token.is(")")).next()?;
-        let points_to_constants = |param: &[Token]| -> bool {
-            param.iter().take_while(|token| !token.is("*")).any(|token| token.is("const"))
+        let is_read_only = |param: &[Token]| -> bool {
+            let indirection =
+                param.iter().position(|token| ["*", "&", "&&", "["].iter().any(|mark| token.is(mark)));
+            // A bare template parameter may be a pointer.
+            let is_number = param.iter().any(|token| {
+                Type::from_name(&token.text).is_some() || token.is("unsigned") || token.text.ends_with("_t")
+            });
+            indirection.map_or(is_number, |at| param[..at].iter().any(|token| token.is("const")))
         };
         let is_qualified = head.iter().any(|token| token.is("unsigned") || token.is("long"));
         let result = Type::from_name(&head.last()?.text).filter(|_| !is_qualified);
         Some(Signature {
             result,
-            is_read_only: params.split(|token| token.is(",")).map(points_to_constants).collect(),
+            is_read_only: params.split(|token| token.is(",")).map(is_read_only).collect(),
         })
     }
 
@@ -85,6 +91,8 @@ pub(crate) struct Piece {
     pub text: String,
     /// It is a name, and not that of a member.
     pub is_variable: bool,
+    /// It stands where C++ could change it.
+    pub may_be_assigned: bool,
 }
 
 /// The text of a `__cpp__` at `span`.
@@ -96,35 +104,51 @@ pub(crate) fn inline_pieces(text: &str, span: Span, sources: &Sources) -> Vec<Pi
 /// With `origin`, they come from a string there.
 fn pieces(tokens: &[Token], origin: Option<Span>, sources: &Sources) -> Vec<Piece> {
     let mut pieces: Vec<Piece> = Vec::new();
-    let mut push = |text: String, is_variable: bool| pieces.push(Piece { text, is_variable });
+    let mut push = |text: String, variable: Option<bool>| {
+        pieces.push(Piece { text, is_variable: variable.is_some(), may_be_assigned: variable == Some(true) })
+    };
     // The line that the compiler thinks it is on, and what the CPU does for the `asm` in hand.
     let (mut line, mut instead): (Option<usize>, Option<String>) = (None, None);
     for (at, token) in tokens.iter().enumerate() {
         let span = origin.unwrap_or(token.span);
         if ["asm", "__asm__", "__asm"].iter().any(|word| token.is(word)) {
             instead = Some(on_the_cpu(&tokens[at..], &sources.place(span)));
-            push("\n#ifndef CROQ_CPU".to_string(), false);
+            push("\n#ifndef CROQ_CPU".to_string(), None);
             line = None;
         }
         let own_line = sources.line(span);
         if line.is_none() || token.starts_line || token.kind == Kind::Directive {
             let marker = format!("#line {own_line} {:?}\n", sources.get(span.file).name);
-            push(format!("\n{}", if line == Some(own_line.wrapping_sub(1)) { "" } else { &marker }), false);
+            push(format!("\n{}", if line == Some(own_line.wrapping_sub(1)) { "" } else { &marker }), None);
             line = Some(own_line).filter(|_| token.kind != Kind::Directive);
         } else if !token.is_joined {
-            push(" ".to_string(), false);
+            push(" ".to_string(), None);
         }
         let is_member = at > 0
             && (tokens[at - 1].is(".")
                 || tokens[at - 1].is("::")
                 || (at > 1 && tokens[at - 2].is("-") && tokens[at - 1].is(">")));
-        push(token.text.to_string(), token.kind == Kind::Name && !is_member);
+        push(
+            token.text.to_string(),
+            (token.kind == Kind::Name && !is_member).then(|| may_be_assigned(tokens, at)),
+        );
         if let Some(instead) = instead.take_if(|_| token.is(";")) {
-            push(format!("\n#else\n{instead};\n#endif"), false);
+            push(format!("\n#else\n{instead};\n#endif"), None);
             line = None;
         }
     }
     pieces
+}
+
+/// Whether the name at `at` is assigned, has its address taken, or is a whole argument.
+fn may_be_assigned(tokens: &[Token], at: usize) -> bool {
+    let text =
+        |at: Option<usize>| -> &str { at.and_then(|at| tokens.get(at)).map_or("", |token| &token.text) };
+    let (before, after) = (text(at.checked_sub(1)), text(Some(at + 1)));
+    (after.ends_with('=') && !["==", "!=", "<=", ">="].contains(&after))
+        || ["++", "--"].iter().any(|step| before == *step || after == *step)
+        || before == "&"
+        || (["(", ","].contains(&before) && [")", ","].contains(&after))
 }
 
 /// What stands in for the `asm` statement that `tokens` start with.

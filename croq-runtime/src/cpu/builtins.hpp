@@ -14,6 +14,9 @@ inline s32 __float_as_int(float value) { return croq_bits<s32>(value); }
 inline void __syncthreads() { croq::model::request(croq::model::BARRIER, 0, croq::model::self->place.threads); }
 inline void __syncwarp(u32 mask = ~0u) { croq::model::request(croq::model::SYNC_WARP, mask); }
 
+inline void __threadfence() { __sync_synchronize(); }
+inline void __threadfence_block() {}
+
 // Atomics.
 
 template <class T, class F> T croq_update(T* element, F next) {

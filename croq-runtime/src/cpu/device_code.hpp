@@ -54,8 +54,7 @@ inline u32 __ballot_sync(u32 mask, int holds) {
 inline int __any_sync(u32 mask, int holds) { return __ballot_sync(mask, holds) != 0; }
 inline int __all_sync(u32 mask, int holds) { return __ballot_sync(mask, !holds) == 0; }
 
-inline void __threadfence() { __sync_synchronize(); }
-inline void __threadfence_block() {}
+
 template <class T> T __ldg(const T* element) { return *element; }
 template <class A, class B> auto min(A a, B b) { return b < a || a != a ? b : a; }
 template <class A, class B> auto max(A a, B b) { return b > a || a != a ? b : a; }

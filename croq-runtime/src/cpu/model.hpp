@@ -196,7 +196,7 @@ inline u32 move_box(const TensorMap& map, u32 address, Corner corner, bool is_st
 
 inline void expect_bytes(Event* event, u32 bytes) { model::request(model::EXPECT, shared_address(event), bytes); }
 
-template <int RANK> void load_box(const TensorMap& map, void* to, Event* event, const s32 (&at)[RANK]) {
+template <int RANK> void load_box(const TensorMap& map, void* to, Event* event, const s32 (&at)[RANK], u64) {
   expect_bytes(event, -model::move_box(map, shared_address(to), model::corner(map, to, at), false));
 }
 template <int RANK> void store_box(const TensorMap& map, const void* from, const s32 (&at)[RANK]) {

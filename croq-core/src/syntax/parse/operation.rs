@@ -2,7 +2,9 @@
 
 use super::Parser;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::syntax::ast::{Copy, CopyForm, Destination, Expr, ExprKind, Mma, Multiply, Name, StmtKind};
+use crate::syntax::ast::{
+    Copy, CopyForm, Destination, Eviction, Expr, ExprKind, Level, Mma, Multiply, Name, StmtKind,
+};
 
 impl Parser {
     /// Parses one of these statements, if one starts here.
@@ -31,7 +33,12 @@ impl Parser {
             ("dma.copy" | "dma.transp" | "dma.pad" | "tma.copy" | "tma.load", future) => {
                 StmtKind::Copy(self.copy(future, &whole)?.into())
             }
-            ("sync.shared", None) => StmtKind::SyncShared,
+            ("sync.shared", None) => StmtKind::Barrier(Level::Block),
+            ("sync.barrier" | "sync.fence", None) => {
+                // A barrier among the threads of a `thread` level is their warp's.
+                let level = self.expect(":").and_then(|()| self.level())?.0.max(Level::Warp);
+                if verb.text == "fence" { StmtKind::Fence(level) } else { StmtKind::Barrier(level) }
+            }
             ("sync.global", None) => StmtKind::SyncGlobal,
             ("dma.any" | "tma.any", Some(name)) => StmtKind::Placeholder(name),
             (_, result) => StmtKind::Mma(self.mma(result, &whole)?),
@@ -83,6 +90,11 @@ impl Parser {
         let form = self.copy_form(operation)?;
         let is_async = self.modifier("async");
         let event = if is_async && self.eat("<") { Some(self.expr_until(">")?) } else { None };
+        let hints = [("evict_first", Eviction::First), ("evict_last", Eviction::Last)];
+        let eviction = hints
+            .into_iter()
+            .find(|(name, _)| self.modifier(name))
+            .map(|(_, hint)| (hint, self.since(operation.span)));
         let zero_fills = self.modifier("zfill");
         let swizzle = self.swizzle()?;
         let zero_fills = zero_fills || self.modifier("zfill");
@@ -101,7 +113,7 @@ impl Parser {
             return Err(Diagnostic::unsupported(self.peek().span, "`after` on a copy"));
         }
         let is_tma = operation.text.starts_with("tma");
-        Ok(Copy { future, is_tma, is_async, event, swizzle, zero_fills, form, source, destination })
+        Ok(Copy { future, is_tma, is_async, event, swizzle, zero_fills, form, eviction, source, destination })
     }
 
     /// The `c,` that most MMA statements start with.
@@ -133,8 +145,8 @@ impl Parser {
                 Mma::Load { name, swizzle, view: self.expr()? }
             }
             ("mma.load", None) => {
-                return Err(Diagnostic::new(operation.span, "`mma.load` needs a name")
-                    .help("write `a = mma.load view;`"));
+                let [view, tile] = self.no_modifier("mma.load").and_then(|()| self.pair())?;
+                Mma::LoadInto { view, tile }
             }
             ("mma.row" | "mma.col", future) => {
                 let transposed = [operation.text == "mma.col", self.modifier("col")];
@@ -150,7 +162,9 @@ impl Parser {
                 }
                 let (accumulator, operands) = (self.accumulator(operation)?, self.pair()?);
                 let scale = is_scaled.then(|| self.expect(",").and_then(|()| self.pair())).transpose()?;
-                Mma::Multiply(Multiply { future, accumulator, operands, transposed, scale }.into())
+                Mma::Multiply(
+                    Multiply { future, accumulator, operands, transposed, scale, order: Vec::new() }.into(),
+                )
             }
             ("mma.scale", None) => Mma::Scale { accumulator: self.accumulator(operation)?, by: self.pair()? },
             ("mma.store", None) => {

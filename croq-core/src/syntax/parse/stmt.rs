@@ -5,7 +5,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::source::Span;
 use crate::syntax::ast::{
     BinaryOp, Declaration, Declarator, Domain, EventDeclarator, Expr, ExprKind, Foreach, Indices, Jump,
-    Level, Name, Parallel, RawCall, Space, Stmt, StmtKind,
+    Level, Mma, Name, Parallel, RawCall, Space, Stmt, StmtKind,
 };
 use crate::syntax::lex::Kind;
 
@@ -110,7 +110,7 @@ impl Parser {
         })
     }
 
-    fn level(&mut self) -> Result<(Level, Span)> {
+    pub(super) fn level(&mut self) -> Result<(Level, Span)> {
         let name = self.name()?;
         let level = match name.text.as_str() {
             "block" if self.peek().is("<") => {
@@ -134,21 +134,32 @@ impl Parser {
         Ok((level, self.since(name.span)))
     }
 
-    /// `[[name(args)]]` and the `parallel` that it stands before.
+    /// `[[name(args)]]` and the statement that it stands before.
     fn attributed(&mut self) -> Result<Stmt> {
         self.at += 2;
         let name = self.name()?;
         self.expect("(")?;
+        let is_schedule = name.text == "schedule";
+        if is_schedule {
+            ["k_tiles", "("].iter().try_for_each(|word| self.expect(word))?;
+        }
         let args = self.list(")", Parser::expr)?;
-        ["]", "]"].iter().try_for_each(|close| self.expect(close))?;
+        [")", "]", "]"][usize::from(!is_schedule)..].iter().try_for_each(|close| self.expect(close))?;
         let mut stmt = self.stmt()?;
-        let StmtKind::Parallel(parallel) = &mut stmt.kind else {
-            return Err(Diagnostic::unsupported(
-                name.span,
-                format_args!("`{}` on anything but a launch", name.text),
-            ));
-        };
-        parallel.attributes.push((name, args));
+        match &mut stmt.kind {
+            StmtKind::Mma(Mma::Multiply(multiply))
+                if is_schedule && multiply.order.is_empty() && !args.is_empty() =>
+            {
+                multiply.order = args
+            }
+            StmtKind::Parallel(parallel) if !is_schedule => parallel.attributes.push((name, args)),
+            _ => {
+                return Err(Diagnostic::new(
+                    name.span,
+                    "`schedule` stands once before a multiply, and other attributes before a launch",
+                ));
+            }
+        }
         Ok(stmt)
     }
 
@@ -238,8 +249,8 @@ impl Parser {
         Ok(Some(if let Some((_, jump)) = jumps.into_iter().find(|(word, _)| self.eat(word)) {
             StmtKind::Jump(jump)
         } else if self.eat("swap") || self.eat("rotate") {
-            self.expect("(")?;
-            let futures: Vec<Name> = self.list(")", Parser::name)?;
+            let futures: Vec<Name> =
+                if self.eat("(") { self.list(")", Parser::name)? } else { self.separated(Parser::name)? };
             if futures.len() < 2 || (word.is("swap") && futures.len() > 2) {
                 return Err(Diagnostic::new(
                     self.since(word.span),

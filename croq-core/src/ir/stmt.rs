@@ -1,0 +1,355 @@
+//! Statements, and what can be asked of any of them.
+
+use super::{
+    Accumulator, Buffer, EventRef, Eviction, Expr, Fragment, Id, Jump, Level, Scalar, Space, Threads, View,
+};
+use crate::source::Span;
+use crate::sym::{Sym, Var};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Stmt {
+    pub kind: StmtKind,
+    pub crew: Crew,
+    pub span: Span,
+}
+
+/// Who runs a statement.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Crew {
+    /// The threads that can reach it.
+    pub active: Threads,
+    /// The widest level whose active threads all reach it together.
+    pub uniform: Level,
+    /// Those of the active threads that carry it out.
+    pub workers: Threads,
+    /// The active threads in one instance of this level share one execution of it.
+    pub team: Level,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum StmtKind {
+    Block(Vec<Stmt>),
+    Let(Var, Expr),
+    Declare(Id<Scalar>, Expr),
+    Assign(Id<Scalar>, Expr),
+    /// Records a fault unless the test holds. The two values fill `{0}` and `{1}` in the message.
+    Check {
+        test: Expr,
+        message: String,
+        values: [Sym; 2],
+    },
+    Store(View, Expr),
+    DeclareLocal(Id<Buffer>),
+    /// Sets every element of every slot.
+    Fill(Id<Buffer>, Expr),
+    If {
+        test: Expr,
+        kind: Branch,
+        then: Vec<Stmt>,
+        otherwise: Vec<Stmt>,
+    },
+    /// With no bound, only a jump ends it. `unroll` is a hint, with its factor.
+    Loop {
+        var: Var,
+        bound: Option<Sym>,
+        unroll: Option<Option<u32>>,
+        body: Vec<Stmt>,
+    },
+    Jump(Jump),
+    Raw(Raw),
+    /// Declares `old` as what `function` returns from the element's address and the operands.
+    Atomic {
+        old: Id<Scalar>,
+        element: View,
+        call: Expr,
+    },
+    /// A `printf` format, and a call that holds the values.
+    Print(String, Expr),
+    /// A level inside a block, which occupies its first `threads` threads.
+    Parallel {
+        level: Level,
+        vars: Vec<Var>,
+        threads: u32,
+        body: Vec<Stmt>,
+    },
+    /// Covers the destination; where the source has no element, it writes zero.
+    /// With an event, it may run on until that event's current phase completes.
+    Copy {
+        source: View,
+        destination: View,
+        padding: Option<Padding>,
+        event: Option<EventRef>,
+    },
+    /// Starts a load whose bytes count towards the current phase of an event.
+    TmaLoad {
+        source: View,
+        destination: View,
+        event: EventRef,
+        eviction: Option<Eviction>,
+    },
+    /// Starts a store, which [`Sync::StoreWait`] completes.
+    TmaStore {
+        source: View,
+        destination: View,
+    },
+    /// With the view that has been written by then, if the event stands for a future.
+    Wait(EventRef, Option<View>),
+    Trigger(EventRef),
+    /// A wait for a slot of a family of futures. The checker resolves it before it is done.
+    Landing(usize, Sym),
+    DeclareAccumulator(Id<Accumulator>),
+    MmaFill(Id<Accumulator>, Expr),
+    MmaLoad(Id<Fragment>, View),
+    /// Takes an operand of `mma.sync` from a `frag`.
+    MmaTake(Id<Fragment>, Id<Accumulator>),
+    SetRegister(Id<Accumulator>, Sym, Expr),
+    /// Along each row of a tile, or over the lanes that each hold their own part of a vector.
+    Reduce {
+        is_max: bool,
+        vector: Id<Accumulator>,
+        source: Id<Accumulator>,
+    },
+    MmaSync {
+        accumulator: Id<Accumulator>,
+        operands: [Id<Fragment>; 2],
+    },
+    /// With `held`, A is in registers, and `operands` is B alone.
+    Wgmma {
+        accumulator: Id<Accumulator>,
+        held: Option<Id<Accumulator>>,
+        operands: Vec<View>,
+        transposed: [bool; 2],
+    },
+    MmaStore(Id<Accumulator>, View),
+    /// `mma.commit`: no WGMMA is in flight past it.
+    MmaCommit,
+    /// WGMMAs on these accumulators, issued back to back and complete at its end.
+    WgmmaGroup(Vec<Id<Accumulator>>, Vec<Stmt>),
+    Sync(Sync),
+    /// What a [`Sync::Barrier`] becomes.
+    Barrier(Barrier),
+    /// Orders this thread's accesses as a level sees them.
+    Fence(Level),
+    /// Waits for this thread's part of the copies from global to shared memory before it.
+    CopyWait,
+}
+
+/// C++ that every active thread runs.
+#[derive(Clone, Debug)]
+pub(crate) struct Raw {
+    pub parts: Vec<RawPart>,
+    /// Declared as the value of the C++, which is then an expression and a semicolon.
+    pub result: Option<Id<Scalar>>,
+    /// It is the prelude's `setmaxnreg`.
+    pub moves_registers: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum RawPart {
+    Text(String),
+    Value(Expr),
+    /// The C++ is trusted to stay inside the view.
+    Pointer {
+        view: View,
+        is_written: bool,
+    },
+}
+
+/// What a copy writes outside a range of indices on each axis.
+#[derive(Clone, Debug)]
+pub(crate) struct Padding {
+    pub inside: Vec<[Sym; 2]>,
+    pub value: Expr,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Barrier {
+    Block,
+    /// These lanes of each warp.
+    Warp(u32),
+    /// Instance `n` of `level` meets at hardware barrier `base + n`.
+    Named {
+        level: Level,
+        base: i32,
+        threads: u32,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Branch {
+    If,
+    InThreads,
+    InThreadsAsync,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sync {
+    /// The active threads in each instance of the level meet.
+    Barrier(Level),
+    /// Makes this thread's ordinary writes to a space visible to TMA and WGMMA.
+    ProxyFence(Space),
+    /// Waits until this thread's TMA stores are done with their side in this space.
+    StoreWait(Space),
+}
+
+impl Stmt {
+    pub fn new(kind: StmtKind, span: Span) -> Stmt {
+        let nobody = Threads::default();
+        Stmt {
+            kind,
+            crew: Crew { active: nobody, uniform: Level::Block, workers: nobody, team: Level::Thread },
+            span,
+        }
+    }
+
+    /// A statement to stand next to this one, for all the threads that reach it.
+    pub fn sibling(&self, kind: StmtKind) -> Stmt {
+        Stmt {
+            kind,
+            crew: Crew { workers: self.crew.active, team: Level::Thread, ..self.crew },
+            span: self.span,
+        }
+    }
+
+    pub fn bodies(&self) -> Vec<&[Stmt]> {
+        use StmtKind::*;
+        match &self.kind {
+            Block(body) | Loop { body, .. } | Parallel { body, .. } | WgmmaGroup(_, body) => vec![body],
+            If { then, otherwise, .. } => vec![then, otherwise],
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn bodies_mut(&mut self) -> Vec<&mut Vec<Stmt>> {
+        use StmtKind::*;
+        match &mut self.kind {
+            Block(body) | Loop { body, .. } | Parallel { body, .. } | WgmmaGroup(_, body) => vec![body],
+            If { then, otherwise, .. } => vec![then, otherwise],
+            _ => Vec::new(),
+        }
+    }
+
+    /// The scalar value that it computes, not counting its bodies.
+    pub fn expr(&self) -> Option<&Expr> {
+        use StmtKind::*;
+        match &self.kind {
+            Let(_, expr)
+            | Declare(_, expr)
+            | Assign(_, expr)
+            | Store(_, expr)
+            | Fill(_, expr)
+            | MmaFill(_, expr)
+            | SetRegister(_, _, expr) => Some(expr),
+            Check { test, .. } | If { test, .. } => Some(test),
+            Atomic { call: expr, .. }
+            | Print(_, expr)
+            | Copy { padding: Some(Padding { value: expr, .. }), .. } => Some(expr),
+            _ => None,
+        }
+    }
+
+    /// The views that it reads, not counting its bodies.
+    pub fn reads(&self) -> Vec<&View> {
+        use StmtKind::*;
+        match &self.kind {
+            Copy { source, padding, .. } => {
+                padding.iter().flat_map(|padding| padding.value.loads()).chain([source]).collect()
+            }
+            TmaLoad { source, .. } | TmaStore { source, .. } | MmaLoad(_, source) => {
+                vec![source]
+            }
+            Wgmma { operands, .. } => operands.iter().collect(),
+            Raw(raw) => raw
+                .parts
+                .iter()
+                .flat_map(|part| match part {
+                    RawPart::Text(_) => Vec::new(),
+                    RawPart::Value(value) => value.loads(),
+                    RawPart::Pointer { view, .. } => vec![view],
+                })
+                .collect(),
+            _ => self.expr().map(Expr::loads).unwrap_or_default(),
+        }
+    }
+
+    /// The view that it writes, not counting its bodies.
+    pub fn write(&self) -> Option<&View> {
+        use StmtKind::*;
+        match &self.kind {
+            Copy { destination, .. } | TmaLoad { destination, .. } | TmaStore { destination, .. } => {
+                Some(destination)
+            }
+            Store(view, _) | MmaStore(_, view) | Atomic { element: view, .. } => Some(view),
+            _ => None,
+        }
+    }
+
+    /// What holds for the statements after it, as a condition and its truth: `if (c) break;` gives
+    /// `c` as false.
+    pub fn aftermath(&self) -> Option<(&Expr, bool)> {
+        let StmtKind::If { test, then, otherwise, .. } = &self.kind else { return None };
+        let leaves =
+            |arm: &[Stmt]| -> bool { arm.last().is_some_and(|last| matches!(last.kind, StmtKind::Jump(_))) };
+        (leaves(then) || leaves(otherwise)).then(|| (test, !leaves(then)))
+    }
+
+    pub fn written_buffer(&self) -> Option<Id<Buffer>> {
+        if let StmtKind::Fill(buffer, _) = self.kind {
+            Some(buffer)
+        } else {
+            self.write().map(|view| view.buffer)
+        }
+    }
+
+    /// The views that C++ in it may write.
+    pub fn raw_writes(&self) -> impl Iterator<Item = &View> {
+        let parts = if let StmtKind::Raw(raw) = &self.kind { &raw.parts[..] } else { &[] };
+        parts.iter().filter_map(|part| {
+            if let RawPart::Pointer { view, is_written: true } = part { Some(view) } else { None }
+        })
+    }
+
+    /// The buffers that it reads or writes, not counting its bodies.
+    pub fn buffers(&self) -> impl Iterator<Item = Id<Buffer>> {
+        self.reads().into_iter().map(|view| view.buffer).chain(self.written_buffer())
+    }
+
+    pub fn event(&self) -> Option<&EventRef> {
+        match &self.kind {
+            StmtKind::Copy { event, .. } => event.as_ref(),
+            StmtKind::TmaLoad { event, .. } | StmtKind::Wait(event, _) | StmtKind::Trigger(event) => {
+                Some(event)
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Every statement of `body` and of the bodies inside it, in source order.
+pub(crate) fn flatten(body: &[Stmt]) -> Vec<&Stmt> {
+    fn visit<'a>(body: &'a [Stmt], all: &mut Vec<&'a Stmt>) {
+        for stmt in body {
+            all.push(stmt);
+            stmt.bodies().into_iter().for_each(|body| visit(body, all));
+        }
+    }
+    let mut all = Vec::new();
+    visit(body, &mut all);
+    all
+}
+
+/// Replaces each statement that [`flatten`] lists by those that `replace` gives for it.
+pub(crate) fn rewrite(body: &mut Vec<Stmt>, replace: &mut dyn FnMut(Stmt) -> Vec<Stmt>) {
+    for mut stmt in std::mem::take(body) {
+        stmt.bodies_mut().into_iter().for_each(|inner| rewrite(inner, replace));
+        body.extend(replace(stmt));
+    }
+}
+
+/// Visits the statements that [`flatten`] lists.
+pub(crate) fn walk_mut(body: &mut [Stmt], visit: &mut dyn FnMut(&mut Stmt)) {
+    for stmt in body {
+        visit(stmt);
+        stmt.bodies_mut().into_iter().for_each(|body| walk_mut(body, visit));
+    }
+}
