@@ -7,8 +7,9 @@ use crate::specialise::{Recipe, Recorder, Request, described};
 use crate::syntax::{self, ast};
 use crate::{Compilation, Diagnostic, Function, Headers, Options, Source, Sources, emit, lower};
 
-/// Stand-ins for run-time values, tried in turn on a function that will be specialised.
-const PROBES: [i64; 6] = [64, 256, 16, 4, 1, 1024];
+/// Stand-ins for run-time values, tried in turn on a function that will be specialised: the first
+/// value, and the step from each to the next.
+const PROBES: [(i64, i64); 8] = [(64, 0), (256, 0), (16, 0), (4, 0), (1, 0), (16, 16), (128, -16), (1024, 0)];
 
 type Outcome<T> = Result<T, Vec<Diagnostic>>;
 
@@ -94,8 +95,9 @@ fn probe(
     mut names: Vec<String>,
 ) -> Outcome<Vec<usize>> {
     let (mut first_errors, mut probes) = (None, PROBES.iter().peekable());
-    while let Some(&&value) = probes.peek() {
-        let values: Vec<(String, i64)> = names.iter().map(|name| (name.clone(), value)).collect();
+    while let Some(&&(first, step)) = probes.peek() {
+        let values: Vec<(String, i64)> =
+            names.iter().zip(0..).map(|(name, index)| (name.clone(), first + step * index)).collect();
         match build(function, surroundings, Constants { values: &values, is_probe: true }, &mut String::new())
         {
             Ok((_, more)) if !more.is_empty() => names.extend(more),

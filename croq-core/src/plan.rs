@@ -215,7 +215,10 @@ impl Formula {
     }
 }
 
-/// Puts two values into the `{0}` and `{1}` of a requirement's or a guard's message.
+/// Puts two values into the `{0}` and `{1}` of a requirement's or a guard's message. `{{` is `{`.
 pub fn fill_in(message: &str, values: [&dyn std::fmt::Display; 2]) -> String {
-    message.replace("{0}", &values[0].to_string()).replace("{1}", &values[1].to_string())
+    let fill = |part: &str| -> String {
+        part.replace("{0}", &values[0].to_string()).replace("{1}", &values[1].to_string())
+    };
+    message.split("{{").map(fill).collect::<Vec<String>>().join("{")
 }

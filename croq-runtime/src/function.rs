@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use croq_core::Recipe;
 use croq_core::plan::{Arg, Launch, Param, Plan};
 use once_cell::sync::OnceCell;
 
@@ -133,11 +132,10 @@ impl Function {
 
     fn run(&'static self, args: &[Argument<'_>]) -> Result<Option<Storage>> {
         let plan = self.plan()?;
-        if let Some(recipe) = &plan.recipe {
-            return self
-                .specialise(plan, recipe, args)
-                .map_err(|error| error.in_function(&plan.name))?
-                .run(args);
+        if let Some(function) =
+            self.specialised_for(plan, args).map_err(|error| error.in_function(&plan.name))?
+        {
+            return function.run(args);
         }
         let run = || -> Result<Option<Storage>> {
             let mut binding = Binding::new(plan, args)?;
@@ -165,17 +163,25 @@ impl Function {
         run().map_err(|error| with_hints(error).in_function(&plan.name))
     }
 
-    fn specialise(
+    /// What to run instead of a plan that has a recipe. With nothing to write, that plan itself will do.
+    fn specialised_for(
         &self,
         plan: &'static Plan,
-        recipe: &Recipe,
         args: &[Argument<'_>],
-    ) -> Result<&'static Function> {
+    ) -> Result<Option<&'static Function>> {
+        let Some(recipe) = &plan.recipe else { return Ok(None) };
         let binding = Binding::new(plan, args)?;
+        let is_empty = |tensor: &croq_core::plan::Tensor| -> bool {
+            tensor.shape.iter().any(|extent| extent.evaluate(&binding.values) == Some(0))
+        };
+        let mut outputs = plan.tensors.iter().filter(|tensor| tensor.is_mutable).peekable();
+        if outputs.peek().is_some() && outputs.all(is_empty) {
+            return Ok(None);
+        }
         let values: Vec<i64> = recipe.values.iter().map(|&index| binding.values[index]).collect();
         let mut known = lock(&self.specialised);
         if let Some(function) = known.get(&values) {
-            return Ok(function);
+            return Ok(Some(function));
         }
         let (cuda, own) = croq_core::specialise(plan, recipe, &values).map_err(Error::argument)?;
         if own.recipe.is_some() || (own.is_unsafe && !plan.is_unsafe) {
@@ -185,7 +191,7 @@ impl Function {
         }
         // SAFETY: the compiler has just produced both, and the plan is unsafe only if this one is.
         let function = Box::leak(Box::new(unsafe { Function::new(cuda.leak(), own.to_bytes().leak()) }));
-        Ok(*known.entry(values).or_insert(function))
+        Ok(Some(*known.entry(values).or_insert(function)))
     }
 
     fn launch(&self, mut ready: Ready<'_>, binding: &Binding<'_>) -> Result<()> {

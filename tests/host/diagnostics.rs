@@ -107,6 +107,19 @@ fn names_views_and_copies() {
         ("v = «x.subspan(4, 4).span_as(16)»;", "not contiguous"),
         ("v = «x.view(8, 12 : 13, 1)»;", "ends after its parent"),
         ("dma.transp<«1, 1»> x => shared;", "each axis once"),
+        ("dma.transp<1, 0> x => «x.span_as(12, 8)»;", "overlap"),
+        (
+            "local s32 [4] s[9]; f = dma.copy picks => s[8]; f = dma.copy picks => «local»;",
+            "has had a named destination",
+        ),
+        (
+            "f = dma.any; foreach k in 2 { local s32 [4] s; f = dma.copy picks => «s»; }",
+            "a named destination that varies",
+        ),
+        (
+            "«v = __atomic_add(picks.at(0), 1)»; parallel t by 4 picks.at(t) = v;",
+            "the others do not have its result",
+        ),
         ("s : x.span + «{1, 2, 3}»;", "has 2 elements, but `{1, 2, 3}` has 3"),
         ("foreach «b» {}", "not a free index"),
         ("«break»;", "outside any loop"),
@@ -176,6 +189,10 @@ fn hardware_rules() {
             "only `apply` reaches them",
         ),
         (&in_warp("frag «f32 [24]» f;"), "multiple of 16 rows"),
+        (
+            "parallel by 1 : group { frag f32 [16, 8] f; frag f32 [16] v; apply {i, j} in f.span v.at(i) += «j»; }",
+            "once for each row",
+        ),
         (
             &in_warp("frag f32 [16, 8] f; frag f32 [32] v; «reduce_sum(v, f, 1)»;"),
             "shape [32] from one of shape [16, 8]",
@@ -272,4 +289,12 @@ fn the_way_that_a_file_was_saved_changes_nothing() {
     ] {
         assert_eq!(generated(&saved), generated(plain), "{saved:?}");
     }
+}
+
+#[test]
+fn stand_in_values_can_differ_from_each_other() {
+    assert_eq!(
+        compile("__co__ void k(s32 [N] x, s32 [M] y) { parallel by 1 local s32 [N - M] b; }").errors,
+        []
+    );
 }

@@ -194,6 +194,11 @@ fn a_function_is_compiled_for_the_extents_that_size_its_buffers_and_threads() ->
         );
         assert_eq!(firsts.to_vec()?, [xs[0], xs[n], xs[2 * n]]);
     }
+    let none = 0;
+    assert_eq!(
+        mirrored(&filled(&device, shape![none, none], 0)?, &mut filled(&device, shape![none], 0)?, 1)?.dims(),
+        [0, 0]
+    );
     let too_wide = mirrored(&filled(&device, shape![m, 2000], 0)?, &mut firsts, 1);
     assert_fails(
         too_wide,

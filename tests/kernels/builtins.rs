@@ -101,7 +101,7 @@ fn atomics_combine_across_threads_and_blocks_and_return_the_old_value() -> Resul
 fn an_assertion_is_checked_on_entry_or_on_the_device() -> Result<()> {
     croq! {
         __co__ void fussy(s32 [N] x, float limit) {
-            assert(N % 4 == 0 && N > 4, "N is 8, 12, ..");
+            assert(N % 4 == 0 && N > 4, "N is in {0} + 8, 12, ..");
             assert(limit > 0, "a \"positive\" limit");
             [[maxnreg(64)]]
             parallel i by N : block {
@@ -116,7 +116,7 @@ fn an_assertion_is_checked_on_entry_or_on_the_device() -> Result<()> {
         let mut x = filled(&device, shape![n], -POISON)?;
         fussy(&mut x, limit).and_then(|()| x.to_vec())
     };
-    assert_fails(run(6, 1e10), ErrorKind::Argument, &["assertion failed: N is 8, 12, ..", "N = 6"]);
+    assert_fails(run(6, 1e10), ErrorKind::Argument, &["assertion failed: N is in {0} + 8, 12, ..", "N = 6"]);
     assert_fails(run(8, -1.0), ErrorKind::Fault, &["assertion failed: a \"positive\" limit"]);
     assert_fails(run(8, 1.0), ErrorKind::Fault, &["builtins.rs:", "small values"]);
     assert_eq!(run(8, 1e10)?, [0; 8]);

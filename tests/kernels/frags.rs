@@ -152,3 +152,26 @@ fn a_warp_gathers_transposed_bytes() -> Result<()> {
     }
     check_product(&device_for(gathered::runs_on)?, -128.0..128.0, f64::from, 0.0, gathered)
 }
+
+#[test]
+fn statements_on_vectors_happen_once_a_row_and_in_every_lane_that_holds_it() -> Result<()> {
+    croq! {
+        __co__ void by_row(f32 [16, 8] out, f32 [16] counts) {
+            parallel by 1 : group {
+                frag f32 [16] v;
+                frag f32 [16, 8] tile;
+                apply i in v.span { local f32 [1] own; own.at(0) = i; v.at(i) = own.at(0); }
+                apply {i, j} in tile.span { out.at(i, j) = v.at(i); counts.at(i) += v.at(i); }
+            }
+        }
+    }
+    let device = device_for(by_row::runs_on)?;
+    let (mut out, mut counts) =
+        (filled(&device, shape![16, 8], f32::NAN)?, filled(&device, shape![16], 1.0)?);
+    by_row(&mut out, &mut counts)?;
+    assert_eq!(
+        (out.to_vec()?, counts.to_vec()?),
+        (matrix(16, 8, |i, _| i as f32), matrix(16, 1, |i, _| i as f32 + 1.0))
+    );
+    Ok(())
+}

@@ -78,6 +78,15 @@ pipeline_test!(local_futures_swap, in_registers,
     }
 );
 
+pipeline_test!(a_jump_may_skip_a_wait, skipping,
+    foreach k, again in 2 {
+        tile = dma.copy.async x.chunkat(k) => shared;
+        if (again == 0) continue;
+        wait tile;
+        sum += (k + 1) * tile.data.at(63 - t);
+    }
+);
+
 #[test]
 fn an_asynchronous_copy_is_not_waited_for_where_it_starts() {
     let text = kernels(double_buffered::cuda_source());

@@ -101,12 +101,15 @@ fn an_index_that_overflows_is_still_guarded() -> Result<()> {
     croq! {
         __co__ void squared(s32 [1] x, s32 [N] y) { parallel by 1 { v = x.at(0); y.at(v * v) = 1; } }
         __co__ void negated(s32 [1] x, s32 [7] y) { parallel by 1 { j = cdiv(x.at(0), 1); if (j < 0) y.at(-j % 7) = 1; } }
+        __co__ void chosen(s32 [N] x, int d) { parallel by 1 x.at((N >= 100 ? (d > 0 ? N - 100 : 0) : 0) + 50) = 1; }
         __co__ void cubed(s32 [N] x, s32 [7] y) { parallel by 1 { h = N / 2; if (h < 4) y.at(h) = 0; y.at(h * h * h % 7) = 2; } }
     }
     let device = Device::auto()?;
     let mut y = filled(&device, shape![7], 0)?;
     squared(&filled(&device, shape![1], 50_000)?, &mut y)?;
     assert_fails(device.sync(), ErrorKind::Fault, &["index -1794967296 is out of bounds"]);
+    chosen(&mut y, 1)?;
+    assert_fails(device.sync(), ErrorKind::Fault, &["index 50 is out of bounds for extent 7"]);
     negated(&filled(&device, shape![1], i32::MIN)?, &mut y)?;
     cubed(&filled(&device, shape![3000], 0)?, &mut y)?;
     assert_eq!(y.to_vec()?, [0, 2, 1, 0, 0, 0, 0], "1500³ % 7 is 1, and 2³¹ % 7 is 2");

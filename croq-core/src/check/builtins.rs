@@ -184,7 +184,7 @@ impl Checker<'_> {
         if values.len() > MAX_PRINTED {
             return Err(Diagnostic::new(span, format!("one statement prints at most {MAX_PRINTED} values")));
         }
-        self.emit(
+        self.emit_store(
             StmtKind::Print(
                 format + ending,
                 Expr { kind: ExprKind::Call(String::new(), values), ty: Type::Bool },
@@ -211,12 +211,13 @@ impl Checker<'_> {
     }
 
     pub(super) fn assert(&mut self, test: &ast::Expr, message: &str, span: Span) -> Result<()> {
-        let (message, test) = (format!("assertion failed: {message}"), self.condition(test)?);
+        let (message, test) =
+            (format!("assertion failed: {}", message.replace('{', "{{")), self.condition(test)?);
         let is_sure_to_run = !self.path.is_conditional && !self.has_jumped;
         for part in test.conjuncts() {
             match (part.integer(), Self::as_requirement(part, &message, span)) {
                 (Some(0), _) if is_sure_to_run && !self.constants.is_probe => {
-                    return Err(Diagnostic::new(span, message));
+                    return Err(Diagnostic::new(span, crate::plan::fill_in(&message, [&"", &""])));
                 }
                 (Some(1), _) => {}
                 (_, Some(requirement)) if is_sure_to_run => self.require(requirement)?,

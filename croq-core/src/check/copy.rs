@@ -17,7 +17,7 @@ impl Checker<'_> {
         let future = match self.find(&name.text) {
             Some(Value::Roaming(future)) => *future,
             Some(Value::Poison) => return Err(Diagnostic::echo()),
-            _ if roams(&name.text, later) => self.declare_roaming(name, later)?,
+            _ if roams(&name.text, copy.is_async, later) => self.declare_roaming(name, later)?,
             _ => return self.define(name, |checker| checker.start_copy(copy, None, span)),
         };
         self.land(future, span);
@@ -148,6 +148,13 @@ impl Checker<'_> {
                 return roaming.map_or(Ok(()), |future| self.adopt_named(future, &view)).map(|()| view);
             }
         };
+        if roaming.is_some_and(|future| self.families[future.family].is_named) {
+            return Err(Diagnostic::new(
+                span,
+                "this future has had a named destination, so it cannot take a new buffer",
+            )
+            .help("give this copy another name"));
+        }
         let known = roaming.and_then(|future| self.families[future.family].view.clone());
         let view = match known {
             Some(view) if self.tables.buffers[view.buffer].space == space => View { span, ..view },

@@ -7,7 +7,9 @@
 use super::Checker;
 use super::value::Value;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{Accumulator, BinaryOp, Branch, Expr, ExprKind, Id, Level, MmaTile, Stmt, StmtKind, View};
+use crate::ir::{
+    Accumulator, BinaryOp, Branch, Expr, ExprKind, Id, Level, MmaTile, Space, Stmt, StmtKind, View,
+};
 use crate::plan::Relation;
 use crate::source::Span;
 use crate::sym::{Origin, Sym, Var};
@@ -167,32 +169,62 @@ impl Checker<'_> {
         let name = |axis: usize| -> &str {
             indices.parts.get(axis).map_or(["row", "column"][axis], |part| &part.text)
         };
-        // An assignment to a vector happens once for each row, before that row's elements.
-        let is_by_row = |checker: &Self, stmt: &ast::Stmt| -> bool {
-            let Form::Assign { target, .. } = &stmt.kind else { return tile.columns == 0 };
-            let Some((ast::Expr { kind: Syntax::Name(name), .. }, _)) =
-                super::views::method_call(target, "at")
-            else {
-                return tile.columns == 0;
-            };
-            tile.columns == 0
-                || matches!(checker.find(name), Some(Value::Accumulator(id)) if checker.tables.accumulators[*id].tile.is_some_and(|tile| tile.columns == 0))
-        };
+        let (by_row, per_element) = self.rows_of(indices, body, tile);
         self.each_position(tile, [name(0), name(1)], span, &mut |checker, position| {
             checker.block(span, |checker| {
                 let axes = checker.bind_indices(indices, &bounds)?;
                 axes.iter()
                     .zip(&position.indices)
                     .for_each(|(axis, at)| checker.indices[*axis].1.sym = at.clone());
-                for stmt in body {
-                    if is_by_row(checker, stmt) == (position.indices.len() == 1) {
-                        checker.stmts(std::slice::from_ref(stmt))?;
-                    }
+                let is_row = position.indices.len() == 1;
+                if let Some(scope) = checker.scopes.last_mut().filter(|_| is_row) {
+                    scope.extend(per_element.iter().map(|name| (name.to_string(), Value::PerElement)));
+                }
+                for (stmt, _) in body.iter().zip(&by_row).filter(|(_, by_row)| **by_row == is_row) {
+                    checker.stmts(std::slice::from_ref(stmt))?;
                 }
                 Ok(())
             });
             Ok(())
         })
+    }
+
+    /// Which statements of an `apply` run once for each row, and the names that differ along a row.
+    /// Those are the assignments to a vector, and the stores that read one and no such name.
+    fn rows_of(&self, indices: &Indices, body: &[ast::Stmt], tile: MmaTile) -> (Vec<bool>, Vec<String>) {
+        if tile.columns == 0 {
+            return (vec![true; body.len()], Vec::new());
+        }
+        let mut varying: Vec<String> =
+            indices.parts.get(1).into_iter().chain(&indices.whole).map(|name| name.text.clone()).collect();
+        for stmt in body {
+            stmt.any(&mut |inner| {
+                match &inner.kind {
+                    Form::Assign { target: ast::Expr { kind: Syntax::Name(name), .. }, .. } => {
+                        varying.push(name.clone())
+                    }
+                    Form::Declare(declaration) => {
+                        varying.extend(declaration.items.iter().map(|item| item.name.text.clone()))
+                    }
+                    _ => {}
+                }
+                false
+            });
+        }
+        let mut is_vector = |expr: &ast::Expr| -> bool {
+            let Syntax::Name(name) = &expr.kind else { return false };
+            matches!(self.find(name), Some(Value::Accumulator(id)) if self.tables.accumulators[*id].tile.is_some_and(|tile| tile.columns == 0))
+        };
+        let is_by_row = |stmt: &ast::Stmt| -> bool {
+            let Form::Assign { target, value, .. } = &stmt.kind else { return false };
+            let varies = |expr: &ast::Expr| -> bool {
+                expr.any(&mut |part| matches!(&part.kind, Syntax::Name(name) if varying.contains(name)))
+            };
+            super::views::method_call(target, "at").is_some_and(|(receiver, _)| {
+                is_vector(receiver) || (value.any(&mut is_vector) && !varies(target) && !varies(value))
+            })
+        };
+        (body.iter().map(is_by_row).collect(), varying)
     }
 
     fn register(&self, id: Id<Accumulator>, index: &Sym) -> Expr {
@@ -240,9 +272,12 @@ impl Checker<'_> {
         Ok(())
     }
 
-    /// Emits a write to memory. Of the four lanes that hold a row of a vector, one makes it.
+    /// Emits a write that other threads can see. Of the four lanes that hold a row of a vector, one makes it.
     pub(super) fn emit_store(&mut self, store: StmtKind, span: Span) {
-        let Some(position) = self.position.as_ref().filter(|position| position.indices.len() == 1) else {
+        let is_local = matches!(&store, StmtKind::Store(view, _) if self.tables.buffers[view.buffer].space == Space::Local);
+        let Some(position) =
+            self.position.as_ref().filter(|position| position.indices.len() == 1 && !is_local)
+        else {
             return self.emit(store, span);
         };
         let test = Expr::test(position.pair.clone(), BinaryOp::Equal, Sym::default());

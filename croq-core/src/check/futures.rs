@@ -1,4 +1,4 @@
-//! Futures that roam: those that are swapped, bound again, or awaited in another block.
+//! Futures that roam: those that are swapped, bound again, or not sure to be awaited where they start.
 //!
 //! Futures that are swapped with each other form a family, which has one buffer and one event with
 //! a slot for each. A future is then two run-time values, its slot and whether it is in flight, and
@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use super::Checker;
 use super::value::Value;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{Branch, Event, EventRef, Expr, Id, Scalar, StmtKind, View};
+use crate::ir::{Branch, Buffer, Event, EventRef, Expr, Id, Scalar, Space, StmtKind, View};
 use crate::source::Span;
 use crate::sym::{Sym, Var};
 use crate::syntax::ast::{self, ExprKind, Name, StmtKind as Form};
@@ -22,8 +22,11 @@ pub(super) struct Family {
     pub event: Option<Id<Event>>,
     /// The depth of the scope that its first member is declared in.
     depth: usize,
-    /// Variables from this one on are not in scope wherever the family is.
+    /// Variables and `local` buffers from these on are not in scope wherever the family is.
     first_var: Var,
+    first_buffer: Id<Buffer>,
+    /// The program has named its destination, which is then not the family's own.
+    pub is_named: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -38,17 +41,30 @@ fn is_name(expr: &ast::Expr, name: &str) -> bool {
 }
 
 /// Whether the future `name` roams in the statements that follow its definition.
-pub(super) fn roams(name: &str, later: &[ast::Stmt]) -> bool {
-    later.iter().any(|outer| {
-        outer.any(&mut |stmt| match &stmt.kind {
-            Form::Rotate(futures) => futures.iter().any(|future| future.text == name),
-            Form::Copy(copy) => copy.future.as_ref().is_some_and(|future| future.text == name),
-            Form::Wait(targets) => {
-                !std::ptr::eq(stmt, outer) && targets.iter().any(|target| is_name(target, name))
-            }
+pub(super) fn roams(name: &str, is_async: bool, later: &[ast::Stmt]) -> bool {
+    let completes = |stmt: &&ast::Stmt| -> bool {
+        match &stmt.kind {
+            Form::Wait(targets) => targets.iter().any(|target| is_name(target, name)),
+            Form::Trigger { after, .. } => after.iter().any(|future| future.text == name),
             _ => false,
+        }
+    };
+    let may_skip_its_wait = is_async
+        && later
+            .iter()
+            .take_while(|stmt| !completes(stmt))
+            .any(|stmt| stmt.any(&mut |inner| matches!(inner.kind, Form::Jump(_))));
+    may_skip_its_wait
+        || later.iter().any(|outer| {
+            outer.any(&mut |stmt| match &stmt.kind {
+                Form::Rotate(futures) => futures.iter().any(|future| future.text == name),
+                Form::Copy(copy) => copy.future.as_ref().is_some_and(|future| future.text == name),
+                Form::Wait(targets) => {
+                    !std::ptr::eq(stmt, outer) && targets.iter().any(|target| is_name(target, name))
+                }
+                _ => false,
+            })
         })
-    })
 }
 
 /// The futures that `name` is swapped with in `later`, directly or not, and itself.
@@ -78,6 +94,8 @@ impl Checker<'_> {
                     event: None,
                     depth,
                     first_var: self.tables.ranges.next_var(),
+                    first_buffer: self.tables.buffers.next(),
+                    is_named: false,
                 });
                 self.families.len() - 1
             });
@@ -203,9 +221,12 @@ impl Checker<'_> {
     /// A future that is bound again can name its destination only if that never changes.
     pub(super) fn adopt_named(&mut self, future: Roaming, view: &View) -> Result<()> {
         let (ranges, family) = (&self.tables.ranges, &mut self.families[future.family]);
+        let is_local = self.tables.buffers[view.buffer].space == Space::Local;
+        family.is_named |= family.view.is_none();
         let is_older = |sym: &Sym| -> bool { !sym.mentions(&mut |var| var >= family.first_var) };
-        let is_fixed =
-            family.members.len() == 1 && (family.depth == self.scopes.len() || view.syms().all(is_older));
+        let is_fixed = family.members.len() == 1
+            && (family.depth == self.scopes.len()
+                || (view.syms().all(is_older) && (!is_local || view.buffer < family.first_buffer)));
         let known = family.view.get_or_insert_with(|| view.clone());
         if is_fixed
             && known.buffer == view.buffer

@@ -216,6 +216,13 @@ impl<'a> Checker<'a> {
     fn lookup(&self, name: &str, span: Span) -> Result<Value> {
         match self.find(name) {
             Some(Value::Poison) => Err(Diagnostic::echo()),
+            Some(Value::PerElement) => Err(Diagnostic::new(
+                span,
+                format!(
+                    "this statement runs once for each row, before its elements, so it cannot use `{name}`"
+                ),
+            )
+            .help("sum over a row with `reduce_sum`, or give the statement an `apply` of its own")),
             Some(Value::Indices(axes)) => Ok(match &axes[..] {
                 [axis] => Value::Int(self.indices[*axis].1.clone()),
                 axes => Value::Tuple(axes.iter().map(|axis| self.indices[*axis].1.clone()).collect()),

@@ -6,7 +6,7 @@ use crate::ir::{
     Accumulator, BinaryOp, Buffer, Event, EventRef, Expr, ExprKind, Fragment, Id, Scalar, StmtKind, View,
 };
 use crate::source::Span;
-use crate::sym::{Origin, Sym};
+use crate::sym::{Origin, Ranges, Sym};
 use crate::syntax::ast;
 use crate::types::Type;
 
@@ -34,6 +34,8 @@ pub(super) enum Value {
     Fragment(Id<Fragment>),
     /// The future of a multiply, which is complete before any other statement runs.
     Multiplied,
+    /// A name that the once-a-row part of an `apply` must not read.
+    PerElement,
     /// A name whose definition has an error.
     Poison,
 }
@@ -75,7 +77,7 @@ impl Value {
             Value::Ring(_) => "a ring of events",
             Value::Event(_) => "an event",
             Value::Accumulator(_) => "an accumulator",
-            Value::Fragment(_) | Value::Poison => "an MMA operand",
+            Value::Fragment(_) | Value::PerElement | Value::Poison => "an MMA operand",
         };
         text.to_string()
     }
@@ -152,6 +154,15 @@ impl Checker<'_> {
 
     /// A new variable for `value`, of which proofs know the inclusive `bounds` and nothing else.
     pub(super) fn opaque(&mut self, name: &str, value: Expr, bounds: [Sym; 2], span: Span) -> Sym {
+        // Where its operand is not evaluated it is 0, and the operand's facts do not hold.
+        let with_zero = |ranges: &Ranges| -> [Sym; 2] {
+            [ranges.min(&bounds[0], &0.into()), ranges.max(&bounds[1], &0.into())]
+        };
+        let bounds = if self.path.short_circuit.is_some() {
+            self.tables.ranges.without_facts(with_zero)
+        } else {
+            bounds
+        };
         let var = self.tables.ranges.declare(name, Origin::Opaque, &bounds[0], &bounds[1]);
         let value = self.if_evaluated(value);
         self.emit(StmtKind::Let(var, value), span);

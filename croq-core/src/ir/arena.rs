@@ -13,6 +13,11 @@ impl<T> Arena<T> {
         Id(self.0.len() - 1, PhantomData)
     }
 
+    /// The handle that the next item will get.
+    pub fn next(&self) -> Id<T> {
+        Id(self.0.len(), PhantomData)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (Id<T>, &T)> {
         self.0.iter().enumerate().map(|(index, item)| (Id(index, PhantomData), item))
     }

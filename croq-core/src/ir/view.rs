@@ -115,9 +115,16 @@ impl View {
                 .all_axes()
                 .any(|axis| axis.stride == own.stride && starts_within(own, axis) && starts_within(axis, own))
         };
-        (self.buffer, &self.slot, &self.base) == (other.buffer, &other.slot, &other.base)
-            && self.all_axes().all(meets)
-            && !self.axes.iter().zip(&other.axes).all(|(a, b)| (&a.start, &a.stride) == (&b.start, &b.stride))
+        let is_dense = |view: &View| -> bool { view.reach() == Sym::product(&view.shape()) };
+        let starts_within =
+            |a: &View, b: &View| -> bool { ranges.proves_less(&a.offset(), &(b.offset() + b.reach())) };
+        let runs_meet = || -> bool {
+            is_dense(self) && is_dense(other) && starts_within(self, other) && starts_within(other, self)
+        };
+        (self.buffer, &self.slot) == (other.buffer, &other.slot)
+            && ((self.base == other.base && self.all_axes().all(meets)) || runs_meet())
+            && !(self.offset() == other.offset()
+                && self.axes.iter().zip(&other.axes).all(|(a, b)| a.stride == b.stride))
     }
 
     /// Whether all of it is proved to exist.

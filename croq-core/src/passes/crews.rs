@@ -4,13 +4,13 @@
 //! exact set that can reach it. A copy is shared by the widest team that agrees on its operands,
 //! and a store between two levels is done by one thread for each instance of the outer one.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::variance::{Cuts, Variance, value_in};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{
-    Branch, Buffer, Crew, Expr, ExprKind, Id, Jump, Launch, Level, RawPart, Space, Stmt, StmtKind, Sync,
-    Tables, Threads,
+    Branch, Buffer, Crew, Expr, ExprKind, Id, Jump, Launch, Level, RawPart, Scalar, Space, Stmt, StmtKind,
+    Sync, Tables, Threads,
 };
 
 #[derive(Clone, Copy)]
@@ -31,6 +31,8 @@ struct Crews<'a> {
     exited: Cuts,
     /// Buffers of `=> shared` that exist more than once for one source.
     replicated: BTreeSet<Id<Buffer>>,
+    /// The results of atomics, each with the threads that have it.
+    results: BTreeMap<Id<Scalar>, Threads>,
 }
 
 pub(super) fn assign(launch: &mut Launch, tables: &mut Tables) -> Result<()> {
@@ -45,6 +47,7 @@ pub(super) fn assign(launch: &mut Launch, tables: &mut Tables) -> Result<()> {
         jumped: Cuts::default(),
         exited: Cuts::default(),
         replicated: BTreeSet::new(),
+        results: BTreeMap::new(),
     };
     // An assignment late in a loop can make an earlier read of the scalar vary.
     loop {
@@ -74,6 +77,7 @@ impl Crews<'_> {
             let Context { active, control, .. } = context;
             stmt.crew = Crew { active, uniform: control.level(active), workers: active, team: Level::Thread };
             self.staff(stmt, context)?;
+            self.check_results(stmt)?;
             self.descend(stmt, context)?;
         }
         Ok(())
@@ -157,6 +161,25 @@ impl Crews<'_> {
                 self.variance.has_grown |= team < *owner;
                 *owner = team.min(*owner);
             }
+        }
+        Ok(())
+    }
+
+    /// Between levels, one thread does an atomic for the others, and only that thread has its result.
+    fn check_results(&mut self, stmt: &Stmt) -> Result<()> {
+        let mut is_missing = false;
+        stmt.expr().into_iter().for_each(|expr| expr.walk(&mut |part| {
+            is_missing |= matches!(&part.kind, ExprKind::Scalar(id) if self.results.get(id).is_some_and(|have| !stmt.crew.workers.is_within(*have)));
+        }));
+        if is_missing {
+            return Err(Diagnostic::new(
+                stmt.span,
+                "one thread does this atomic for its whole level, so the others do not have its result",
+            )
+            .help("assign it to an element of a `shared` buffer, and read that"));
+        }
+        if let StmtKind::Atomic { old, .. } = stmt.kind {
+            self.results.insert(old, stmt.crew.workers);
         }
         Ok(())
     }

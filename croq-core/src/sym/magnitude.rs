@@ -18,15 +18,13 @@ pub(crate) struct Peak {
 impl Peak {
     pub fn note(&mut self, ranges: &mut Ranges, sym: &Sym) {
         // A variable's bound is kept for its other uses, where the present facts may not hold.
-        let facts = std::mem::take(&mut ranges.facts);
-        match sym.as_atom() {
+        ranges.without_facts(|ranges| match sym.as_atom() {
             // The least `s32` fits as it is, though its negation would not.
             Some(Atom::Var(var))
                 if *ranges.bounds(*var) == [i32::MIN, i32::MAX].map(Sym::from)
                     && *ranges.origin(*var) == Origin::Opaque => {}
             _ => drop(self.bound(ranges, sym)),
-        }
-        ranges.facts = facts;
+        });
     }
 
     pub fn formula(&self) -> Sym {

@@ -112,6 +112,14 @@ impl Ranges {
         self.facts.truncate(mark);
     }
 
+    /// Runs `work` on what holds everywhere.
+    pub fn without_facts<T>(&mut self, work: impl FnOnce(&Ranges) -> T) -> T {
+        let facts = std::mem::take(&mut self.facts);
+        let result = work(self);
+        self.facts = facts;
+        result
+    }
+
     /// Takes `fact >= 0` as true.
     pub fn assume(&mut self, fact: &Sym) {
         let fact = self.expand(fact);

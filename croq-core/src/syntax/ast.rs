@@ -367,10 +367,17 @@ pub(crate) struct Expr {
 impl Expr {
     /// Whether it holds a `++` or a `--`.
     pub fn has_effect(&self) -> bool {
+        self.any(&mut |part| matches!(part.kind, ExprKind::Step { .. }))
+    }
+
+    /// Whether it, or any part of it, passes `test`.
+    pub fn any(&self, test: &mut dyn FnMut(&Expr) -> bool) -> bool {
         use ExprKind::*;
         let operands: Vec<&Expr> = match &self.kind {
-            Step { .. } => return true,
-            Count(a) | Unary(_, a) | Convert(_, a) | Member(a, _) => vec![a],
+            Raw(call) => call.args.iter().collect(),
+            Step { target: a, .. } | Address(a) | Count(a) | Unary(_, a) | Convert(_, a) | Member(a, _) => {
+                vec![a]
+            }
             Compose(a, b) | Binary(_, a, b) => vec![a, b],
             Select(a, b, c) => vec![a, b, c],
             Call(a, rest) | Subscript(a, rest) => rest.iter().chain([&**a]).collect(),
@@ -378,7 +385,7 @@ impl Expr {
             Strided(extents, strides) => extents.iter().chain(strides).collect(),
             _ => Vec::new(),
         };
-        operands.into_iter().any(Expr::has_effect)
+        test(self) || operands.into_iter().any(|operand| operand.any(test))
     }
 }
 
