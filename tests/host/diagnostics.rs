@@ -75,6 +75,8 @@ fn signatures_and_results() {
         ("__co__ void k(int x, f32 [4] «x») {}", "already defined"),
         ("__co__ void k() {} __co__ void «k»() {}", "already a function"),
         ("__co__ void k() { shared f32 [4] «s»; }", "only inside `parallel`"),
+        ("__co__ void k() { «yield»; }", "stands inside `parallel`"),
+        ("__co__ void k(int n) { if (n > 0) «yield»; parallel by 1 {} }", "stands inside `parallel`"),
         ("__co__ void k(«float»& x) {}", "passed by value"),
         ("__co__ void k() { s32 a = 1; parallel by 1 «a» = 5; }", "a launch cannot change it"),
     ] {

@@ -3,7 +3,7 @@
 use super::Checker;
 use super::value::Value;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{BinaryOp, Branch, Expr, ExprKind, Id, Scalar, Stmt, StmtKind, Sync, View};
+use crate::ir::{BinaryOp, Branch, Expr, ExprKind, Id, Jump, Scalar, Stmt, StmtKind, Sync, View};
 use crate::source::Span;
 use crate::syntax::ast::{self, ExprKind as Syntax, StmtKind as Form};
 
@@ -103,9 +103,19 @@ impl Checker<'_> {
 
     /// A statement outside `parallel` that has effects. It becomes a launch of its own.
     fn on_host(&mut self, stmt: &ast::Stmt) -> Result<()> {
+        let mut last = stmt.span;
+        let mut is_yield = |inner: &ast::Stmt| -> bool {
+            last = inner.span;
+            matches!(inner.kind, Form::Jump(Jump::Exit))
+        };
         let problem = match &stmt.kind {
             _ if stmt.any(&mut |inner| matches!(inner.kind, Form::Parallel(_))) => {
                 "a launch inside a loop, a branch or a block"
+            }
+            // It would end only this statement's own launch, and the rest of the function would run.
+            _ if stmt.any(&mut is_yield) => {
+                return Err(Diagnostic::new(last, "`yield` ends a thread, so it stands inside `parallel`")
+                    .help("move the `yield` and its test into each launch that it should end"));
             }
             Form::Copy(copy) if copy.future.is_some() => "a future outside `parallel`",
             Form::Cpp(_)
