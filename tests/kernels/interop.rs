@@ -147,6 +147,38 @@ fn the_cpu_names_the_line_of_ptx_that_it_cannot_run() -> Result<()> {
 }
 
 #[test]
+fn asm_takes_elements_scalars_and_indices_and_the_cpu_names_its_line() -> Result<()> {
+    const LINE: u32 = line!() + 7;
+    croq! {
+        __co__ void assembled(s32 [N] x, s32 [N, 3] out, int bias) {
+            parallel b by cdiv(N, 32) : block, t by 32 : thread if (b # t < N) {
+                i = b # t;
+                mutable s32 sum = i;
+                asm volatile("fence.acq_rel.cta;" ::: "memory");
+                asm("brev.b32 %0, %1;" : "=r"(out.at(i, 0)) : "r"(x.at(i)));
+                __asm__ volatile("mad.lo.s32 %[sum], %[a], %[b], %[sum];"
+                    : [sum] "+r"(sum) : [a] "r"(t), [b] "r"(bias));
+                out.at(i, 1) = sum;
+                out.at(i, 2) = x.at(i);
+                asm("{\n\tadd.s32 %0, %0, %1;\n}" : "+r"(out.at(i, 2)) : "n"(2 + 3) : "memory");
+            }
+        }
+    }
+    let device = Device::auto()?;
+    let ((x, xs), mut out) = (integers(&device, shape![77], 9)?, filled(&device, shape![77, 3], POISON)?);
+    // SAFETY: the instructions touch only their operands, which are in bounds.
+    unsafe { assembled(&x, &mut out, -7)? };
+    if device.cuda_stream().is_none() {
+        assert_fails(out.to_vec(), ErrorKind::Fault, &[&format!("interop.rs:{LINE}: inline PTX")]);
+    } else {
+        let row =
+            |i: usize| -> [i32; 3] { [xs[i].reverse_bits(), i as i32 - 7 * (i % 32) as i32, xs[i] + 5] };
+        assert_eq!(out.to_vec()?, (0..77).flat_map(row).collect::<Vec<i32>>());
+    }
+    Ok(())
+}
+
+#[test]
 fn roles_can_trade_registers_in_a_safe_kernel() -> Result<()> {
     croq! {
         __co__ void trading(s32 [384] x) {

@@ -22,7 +22,10 @@ impl Checker<'_> {
             Syntax::Raw(call) => self.call_for_value(call, None, span)?,
             Syntax::Address(_) => return Err(Diagnostic::new(span, "only `call` takes an address")),
             Syntax::Text(_) => {
-                return Err(Diagnostic::new(span, "a string is only for `print`, `assert` and `__cpp__`"));
+                return Err(Diagnostic::new(
+                    span,
+                    "a string is only for `print`, `assert`, `asm` and `__cpp__`",
+                ));
             }
             Syntax::Anonymous => {
                 return Err(Diagnostic::new(

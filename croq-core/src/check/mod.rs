@@ -3,6 +3,7 @@
 //! The checker runs the program symbolically. Views, tuples and futures exist only here, as
 //! [`Value`]s; statements come out with them resolved.
 
+mod asm;
 mod builtins;
 mod copy;
 mod declare;

@@ -13,7 +13,7 @@ use crate::types::Type;
 const SETREG: [&str; 2] = ["croq::cuda::setreg_inc", "croq::cuda::setreg_dec"];
 
 /// A scalar for C++. One that it is not to change goes as a temporary, so that C++ enforces that.
-fn passed(value: Expr, may_be_assigned: bool) -> RawPart {
+pub(super) fn passed(value: Expr, may_be_assigned: bool) -> RawPart {
     let is_shielded = !may_be_assigned && matches!(value.kind, ExprKind::Scalar(_));
     RawPart::Value(if is_shielded {
         Expr { ty: value.ty, kind: ExprKind::Convert(value.into()) }
@@ -23,7 +23,7 @@ fn passed(value: Expr, may_be_assigned: bool) -> RawPart {
 }
 
 impl Checker<'_> {
-    fn pointer_to(&mut self, view: View, is_written: bool) -> RawPart {
+    pub(super) fn pointer_to(&mut self, view: View, is_written: bool) -> RawPart {
         self.tables.buffers[view.buffer].is_exposed = true;
         if is_written {
             self.will_write(&view);
@@ -31,7 +31,7 @@ impl Checker<'_> {
         RawPart::Pointer { view, is_written }
     }
 
-    fn emit_raw(&mut self, raw: Raw, span: Span) -> Result<()> {
+    pub(super) fn emit_raw(&mut self, raw: Raw, span: Span) -> Result<()> {
         if self.nest.is_none() || self.path.short_circuit.is_some() {
             return Err(Diagnostic::unsupported(
                 span,

@@ -53,6 +53,7 @@ impl Checker<'_> {
                 self.block(span, |checker| checker.stmts(body));
                 Ok(())
             }
+            Form::Asm(asm) => self.asm(asm, span),
             Form::Cpp(text) => self.inline_cpp(text, span),
             Form::Effect(ast::Expr { kind: Syntax::Raw(call), .. }) => self.call_for_effect(call, span),
             Form::Effect(ast::Expr { kind: Syntax::Call(callee, args), .. }) if matches!(&callee.kind, Syntax::Name(name) if ["copy", "reduce_max", "reduce_sum", "all_reduce_sum"].contains(&name.as_str())) =>
@@ -119,6 +120,7 @@ impl Checker<'_> {
             }
             Form::Copy(copy) if copy.future.is_some() => "a future outside `parallel`",
             Form::Cpp(_)
+            | Form::Asm(_)
             | Form::Effect(ast::Expr { kind: Syntax::Raw(_), .. })
             | Form::Frag(..)
             | Form::Events(..)

@@ -131,6 +131,7 @@ pub(crate) enum StmtKind {
         message: String,
     },
     Cpp(String),
+    Asm(Asm),
     Frag(TypeSpec, Vec<Declarator>),
     Apply {
         indices: Indices,
@@ -341,6 +342,22 @@ pub(crate) struct Multiply {
     pub scale: Option<[Expr; 2]>,
     /// The arguments of `[[schedule(k_tiles(..))]]`.
     pub order: Vec<Expr>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Asm {
+    pub is_volatile: bool,
+    pub template: String,
+    /// Outputs and inputs. With no colon there are none, and `%` is plain text.
+    pub operands: Option<[Vec<AsmOperand>; 2]>,
+    pub clobbers: Vec<String>,
+}
+
+#[derive(Debug)]
+pub(crate) struct AsmOperand {
+    pub name: Option<Name>,
+    pub constraint: String,
+    pub value: Expr,
 }
 
 #[derive(Debug)]

@@ -167,7 +167,7 @@ fn on_the_cpu(tokens: &[Token], place: &str) -> String {
         return String::new();
     }
     let message = format!(
-        "{place}: inline PTX cannot run on the CPU; put it under `#ifdef __CUDA_ARCH__`, with C++ in the `#else`"
+        "{place}: inline PTX cannot run on the CPU; in a `__device__` function, put it under `#ifdef __CUDA_ARCH__`, with C++ in the `#else`"
     );
     format!("croq::model::require(false, {message:?})")
 }

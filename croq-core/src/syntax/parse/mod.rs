@@ -1,5 +1,6 @@
 //! Tokens to syntax tree, by recursive descent. This file holds the cursor.
 
+mod asm;
 mod expr;
 mod item;
 mod operation;

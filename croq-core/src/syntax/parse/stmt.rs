@@ -9,9 +9,6 @@ use crate::syntax::ast::{
 };
 use crate::syntax::lex::Kind;
 
-/// Words that start a Croqtile statement which this compiler does not implement.
-const UNSUPPORTED: [&str; 3] = ["asm", "__asm__", "stream"];
-
 impl Parser {
     /// Statements through the closing brace.
     pub(super) fn block(&mut self) -> Result<Vec<Stmt>> {
@@ -276,6 +273,8 @@ impl Parser {
             let text = self.text()?;
             self.expect(")")?;
             StmtKind::Cpp(text)
+        } else if self.eat("asm") || self.eat("__asm__") {
+            StmtKind::Asm(self.asm()?)
         } else if self.eat("setreg") {
             self.expect(".")?;
             let name = Name {
@@ -301,8 +300,8 @@ impl Parser {
     fn simple(&mut self) -> Result<StmtKind> {
         let first = self.peek().clone();
         let is_assigned = self.ahead(1).is("=");
-        if !is_assigned && UNSUPPORTED.iter().any(|word| first.is(word)) {
-            return Err(Diagnostic::unsupported(first.span, format_args!("`{}`", first.text)));
+        if !is_assigned && first.is("stream") {
+            return Err(Diagnostic::unsupported(first.span, "`stream`"));
         }
         if first.is("mdspan") || first.is("ituple") || (first.kind == Kind::Name && self.ahead(1).is(":")) {
             return self.tuples();
