@@ -70,3 +70,8 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// Why a library or a symbol did not load, in the system's words where it gave any.
+pub(crate) fn load_failure(error: libloading::Error) -> String {
+    std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string)
+}

@@ -56,9 +56,7 @@ impl Checker<'_> {
                     Value::Int(int) => vec![int.sym],
                     other => self.shape_of(other, shape.span)?,
                 };
-                let count =
-                    extents.iter().try_fold(1.into(), |count: Sym, extent| self.tame(count * extent, span));
-                Value::Int(count?.into())
+                Value::Int(self.element_count(&extents, span)?.into())
             }
             Syntax::Tuple(items) => Value::Tuple(self.ints(items)?),
             Syntax::Unary(op, operand) => self.unary(*op, operand)?.into(),

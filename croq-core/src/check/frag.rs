@@ -28,6 +28,13 @@ pub(super) struct Position {
     pair: Sym,
 }
 
+/// The name and arguments of `call`, if it is one for [`Checker::frag_command`].
+pub(super) fn command_of(call: &ast::Expr) -> Option<(&str, &[ast::Expr])> {
+    let Syntax::Call(callee, args) = &call.kind else { return None };
+    let Syntax::Name(name) = &callee.kind else { return None };
+    ["copy", "reduce_max", "reduce_sum", "all_reduce_sum"].contains(&name.as_str()).then_some((name, args))
+}
+
 impl Checker<'_> {
     pub(super) fn declare_frag(&mut self, ty: &TypeSpec, item: &Declarator, span: Span) -> Result<Value> {
         let (holder, shape) = (self.holder(span)?, self.syms(ty.shape.as_deref().unwrap_or_default())?);

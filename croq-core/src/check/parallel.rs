@@ -6,7 +6,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{Launch, Level, Limits, MAX_THREADS, StmtKind, flatten};
 use crate::source::Span;
 use crate::sym::{Origin, Sym, Var};
-use crate::syntax::ast::{self, Parallel, StmtKind as Form};
+use crate::syntax::ast::{self, Parallel};
 
 /// The position inside a launch.
 #[derive(Clone, Copy)]
@@ -22,15 +22,11 @@ pub(super) struct Nest {
 /// The threads that share a copy or a fill outside `parallel`.
 const HOST_STATEMENT_THREADS: u32 = 256;
 
-fn has_parallel(body: &[ast::Stmt]) -> bool {
-    body.iter().any(|stmt| stmt.any(&mut |inner| matches!(inner.kind, Form::Parallel(_))))
-}
-
 impl Checker<'_> {
     pub(super) fn parallel(&mut self, parallel: &Parallel, span: Span) -> Result<()> {
         let level = match (parallel.level, self.nest) {
             (Some((level, _)), _) => level,
-            _ if !has_parallel(&parallel.body) => Level::Thread,
+            _ if !parallel.body.iter().any(ast::Stmt::has_parallel) => Level::Thread,
             (None, None) => Level::Block,
             (None, Some(_)) => Level::Warp,
         };

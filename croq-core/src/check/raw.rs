@@ -6,7 +6,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{Expr, ExprKind, Raw, RawPart, Scalar, Space, StmtKind, View};
 use crate::source::Span;
 use crate::syntax::ast::{self, RawCall, TemplateArg};
-use crate::syntax::passthrough::{Piece, inline_pieces};
+use crate::syntax::passthrough::{Piece, inline_pieces, words};
 use crate::types::Type;
 
 /// The calls that move registers between warpgroups, which the prelude defines.
@@ -146,10 +146,7 @@ impl Checker<'_> {
 
     /// The names in `text` stand for what they do in Croqtile at this point.
     pub(super) fn inline_cpp(&mut self, text: &str, span: Span) -> Result<()> {
-        for word in text
-            .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
-            .filter(|word| self.macros.contains(*word))
-        {
+        for word in words(text).filter(|word| self.macros.contains(*word)) {
             let place = self.sources.place(span);
             self.hints.push(format!(
                 "{place}: `{word}` is a macro, and macros do not expand inside the string of `__cpp__`"

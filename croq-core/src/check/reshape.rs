@@ -13,7 +13,7 @@ use crate::sym::Sym;
 impl Checker<'_> {
     pub(super) fn reshape(&mut self, parent: &View, shape: &[Sym], span: Span) -> Result<View> {
         let shown = self.tables.ranges.show_shape(shape);
-        let count = shape.iter().try_fold(Sym::from(1), |count, extent| self.tame(count * extent, span))?;
+        let count = self.element_count(shape, span)?;
         let message = format!(
             "{}, with {{0}} elements, so it cannot become {shown}, with {{1}}",
             self.with_shape(parent)

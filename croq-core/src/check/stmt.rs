@@ -56,12 +56,10 @@ impl Checker<'_> {
             Form::Asm(asm) => self.asm(asm, span),
             Form::Cpp(text) => self.inline_cpp(text, span),
             Form::Effect(ast::Expr { kind: Syntax::Raw(call), .. }) => self.call_for_effect(call, span),
-            Form::Effect(ast::Expr { kind: Syntax::Call(callee, args), .. }) if matches!(&callee.kind, Syntax::Name(name) if ["copy", "reduce_max", "reduce_sum", "all_reduce_sum"].contains(&name.as_str())) =>
-            {
-                let Syntax::Name(name) = &callee.kind else { unreachable!("just matched") };
-                self.frag_command(name, args, span)
-            }
             Form::Effect(call) => {
+                if let Some((name, args)) = super::frag::command_of(call) {
+                    return self.frag_command(name, args, span);
+                }
                 let (before, _) = (self.body.len(), self.value(call)?);
                 let has_effect = self.body[before..].iter().any(|stmt| stmt.write().is_some());
                 has_effect.then_some(()).ok_or_else(|| Diagnostic::new(span, "the value of this is not used"))
@@ -104,20 +102,15 @@ impl Checker<'_> {
 
     /// A statement outside `parallel` that has effects. It becomes a launch of its own.
     fn on_host(&mut self, stmt: &ast::Stmt) -> Result<()> {
-        let mut last = stmt.span;
-        let mut is_yield = |inner: &ast::Stmt| -> bool {
-            last = inner.span;
-            matches!(inner.kind, Form::Jump(Jump::Exit))
-        };
+        if stmt.has_parallel() {
+            return Err(Diagnostic::unsupported(stmt.span, "a launch inside a loop, a branch or a block"));
+        }
+        // It would end only this statement's own launch, and the rest of the function would run.
+        if let Some(exit) = stmt.find(&mut |inner| matches!(inner.kind, Form::Jump(Jump::Exit))) {
+            return Err(Diagnostic::new(exit.span, "`yield` ends a thread, so it stands inside `parallel`")
+                .help("move the `yield` and its test into each launch that it should end"));
+        }
         let problem = match &stmt.kind {
-            _ if stmt.any(&mut |inner| matches!(inner.kind, Form::Parallel(_))) => {
-                "a launch inside a loop, a branch or a block"
-            }
-            // It would end only this statement's own launch, and the rest of the function would run.
-            _ if stmt.any(&mut is_yield) => {
-                return Err(Diagnostic::new(last, "`yield` ends a thread, so it stands inside `parallel`")
-                    .help("move the `yield` and its test into each launch that it should end"));
-            }
             Form::Copy(copy) if copy.future.is_some() => "a future outside `parallel`",
             Form::Cpp(_)
             | Form::Asm(_)

@@ -230,6 +230,11 @@ impl Checker<'_> {
         })
     }
 
+    /// How many elements a shape has.
+    pub(super) fn element_count(&self, shape: &[Sym], span: Span) -> Result<Sym> {
+        shape.iter().try_fold(1.into(), |count: Sym, extent| self.tame(count * extent, span))
+    }
+
     /// Refuses a value that has outgrown exact arithmetic.
     pub(super) fn tame(&self, sym: Sym, span: Span) -> Result<Sym> {
         if sym.is_tame() && self.tables.ranges.expand(&sym).is_tame() {

@@ -12,6 +12,7 @@ use crate::passes::Layout;
 use crate::plan::{self, Arg};
 use crate::source::Sources;
 use crate::sym::{Origin, Peak, Sym, Var};
+use crate::syntax::passthrough;
 
 pub(super) fn lower(
     launch: &Launch,
@@ -40,11 +41,7 @@ pub(super) fn lower(
         .flat_map(|raw| &raw.parts)
         .filter_map(|part| if let RawPart::Text(text) = part { Some(text) } else { None })
     {
-        for word in text
-            .lines()
-            .filter(|line| !line.starts_with("#line"))
-            .flat_map(|line| line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'))
-        {
+        for word in text.lines().filter(|line| !line.starts_with("#line")).flat_map(passthrough::words) {
             names.reserve(word);
             output.raw_names.insert(word.to_string());
         }

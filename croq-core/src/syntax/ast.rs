@@ -179,9 +179,19 @@ impl Stmt {
         }
     }
 
-    /// Whether it, or any statement inside it, passes `test`.
+    /// The first to pass `test`, of it and the statements inside it.
+    pub fn find(&self, test: &mut dyn FnMut(&Stmt) -> bool) -> Option<&Stmt> {
+        test(self)
+            .then_some(self)
+            .or_else(|| self.bodies().into_iter().flatten().find_map(|inner| inner.find(test)))
+    }
+
     pub fn any(&self, test: &mut dyn FnMut(&Stmt) -> bool) -> bool {
-        test(self) || self.bodies().into_iter().flatten().any(|inner| inner.any(test))
+        self.find(test).is_some()
+    }
+
+    pub fn has_parallel(&self) -> bool {
+        self.any(&mut |inner| matches!(inner.kind, StmtKind::Parallel(_)))
     }
 }
 

@@ -95,6 +95,11 @@ pub(crate) struct Piece {
     pub may_be_assigned: bool,
 }
 
+/// Everything in `text` that could be a name, inside its strings too.
+pub(crate) fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+}
+
 /// The text of a `__cpp__` at `span`.
 pub(crate) fn inline_pieces(text: &str, span: Span, sources: &Sources) -> Vec<Piece> {
     pieces(&lex(text, span.file), Some(span), sources)

@@ -8,7 +8,7 @@ use once_cell::sync::OnceCell;
 use tempfile::TempDir;
 
 use crate::cache::{self, Compiled};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, load_failure};
 use crate::settings;
 
 const FLAGS: &str = "-std=c++17 -O2 -w -shared -fPIC -fvisibility=hidden -fno-exceptions -fno-strict-aliasing -fwrapv -ffp-contract=off";
@@ -92,7 +92,7 @@ pub(super) fn build(source: &str) -> Result<Library> {
     std::fs::write(&path, compiled.code).map_err(no_scratch)?;
     // SAFETY: it is the generated text and the model, which run nothing on loading.
     unsafe { Library::new(&path) }.map_err(|error| {
-        let reason = std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
+        let reason = load_failure(error);
         Error::setup(format!(
             "cannot load a compiled kernel: {reason}; set CROQ_CACHE_DIR to a folder that code may run from"
         ))

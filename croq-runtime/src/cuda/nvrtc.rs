@@ -10,7 +10,7 @@ use once_cell::sync::OnceCell;
 
 use super::search;
 use crate::cache::{self, Compiled};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, load_failure};
 use crate::settings;
 
 /// What to compile for.
@@ -87,18 +87,15 @@ impl Nvrtc {
     }
 
     fn load(path: &Path) -> std::result::Result<Nvrtc, String> {
-        let describe = |error: libloading::Error| -> String {
-            std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string)
-        };
         // SAFETY: NVRTC's initialisers have no preconditions, each symbol has the type that `nvrtc.h`
         // gives it, and the libraries stay loaded as long as the pointers live.
         unsafe {
             let mut libraries: Vec<Library> =
                 search::builtins_beside(path).iter().filter_map(|path| Library::new(path).ok()).collect();
-            let library = Library::new(path).map_err(describe)?;
+            let library = Library::new(path).map_err(load_failure)?;
             macro_rules! symbol {
                 ($name:expr) => {
-                    *library.get($name).map_err(describe)?
+                    *library.get($name).map_err(load_failure)?
                 };
             }
             let (mut major, mut minor) = (0, 0);
