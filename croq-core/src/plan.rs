@@ -19,10 +19,16 @@ pub struct Plan {
     pub tensors: Vec<Tensor>,
     /// The tensor that is returned.
     pub result: Option<usize>,
+    /// The result is that tensor's one element, which the call waits for.
+    pub returns_scalar: bool,
     /// Checked before anything runs.
     pub requirements: Vec<Requirement>,
-    /// Run in order.
+    /// The kernels that the program launches.
     pub launches: Vec<Launch>,
+    /// What the host does after its checks.
+    pub program: Vec<Action>,
+    /// How many indices of the program's loops follow [`Plan::values`] in formulas.
+    pub counters: usize,
     /// What each guard in the device code reports, with `{0}` and `{1}` for its two values.
     pub guards: Vec<String>,
     /// It reaches hand-written C++, which nothing keeps in bounds.
@@ -81,6 +87,36 @@ pub enum Param {
     Tensor(usize),
     /// A name and a type.
     Scalar(String, Type),
+    /// The name of a stream.
+    Stream(String),
+}
+
+/// One step of the host's program.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Action {
+    /// An entry of [`Plan::launches`].
+    Launch(usize),
+    /// Fails the call unless this holds.
+    Require(Requirement),
+    /// Runs its body for each value of an index below a bound, or with none, until a jump leaves it.
+    Repeat(Option<(usize, Formula)>, Vec<Action>),
+    /// Runs the first if the test holds, and else the second.
+    If(Test, [Vec<Action>; 2]),
+    /// Leaves the innermost loop.
+    Break,
+    /// Goes on with its next turn.
+    Continue,
+    /// Ends the call.
+    Return,
+}
+
+/// The condition of an [`Action::If`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Test {
+    /// This is not zero.
+    Known(Formula),
+    /// The one `bool` of this entry of [`Plan::tensors`] has this value. The host waits to read it.
+    Fetched(usize, bool),
 }
 
 /// A row-major tensor in device memory.
@@ -125,6 +161,8 @@ pub struct Launch {
     pub entry: String,
     /// Blocks along up to three axes.
     pub grid: Vec<Formula>,
+    /// The entry of [`Plan::params`] that is its stream, if it is not that of the tensors.
+    pub stream: Option<usize>,
     /// Threads in a block.
     pub threads: u32,
     /// Dynamic shared memory of a block.

@@ -23,7 +23,7 @@ pub enum Type {
     F64,
 }
 
-const NAMES: [(&str, Type); 20] = [
+const NAMES: [(&str, Type); 22] = [
     ("bool", Type::Bool),
     ("s8", Type::S8),
     ("u8", Type::U8),
@@ -40,6 +40,8 @@ const NAMES: [(&str, Type); 20] = [
     ("f32", Type::F32),
     ("f64", Type::F64),
     ("int", Type::S32),
+    ("f8", Type::F8E4M3),
+    ("bfp16", Type::Bf16),
     ("half", Type::F16),
     ("float", Type::F32),
     ("double", Type::F64),
@@ -85,6 +87,12 @@ impl Type {
             Type::U8 | Type::U16 | Type::U32 | Type::U64 => (0, (1 << bits) - 1),
             _ => (-(1 << (bits - 1)), (1 << (bits - 1)) - 1),
         }
+    }
+
+    /// Whether both are integer types, and this has every value of `other`.
+    pub(crate) fn holds(self, other: Type) -> bool {
+        let ((least, greatest), (low, high)) = (self.limits(), other.limits());
+        !self.is_float() && !other.is_float() && least <= low && high <= greatest
     }
 
     /// The type in which arithmetic on `self` and `other` happens. It is C's, plus narrow floats.

@@ -67,15 +67,23 @@ impl<'a> Signature<'a> {
         let (mut signature, plan) = (Signature::default(), &instances[0].plan);
         signature.names.insert("Element".to_string());
         for (index, param) in plan.params.iter().enumerate() {
-            let ty = element_type(instances, |plan| match &plan.params[index] {
-                Param::Tensor(tensor) => plan.tensors[*tensor].element,
-                Param::Scalar(_, ty) => *ty,
-            });
+            let ty = || -> TokenStream {
+                element_type(instances, |plan| match &plan.params[index] {
+                    Param::Tensor(tensor) => plan.tensors[*tensor].element,
+                    Param::Scalar(_, ty) => *ty,
+                    Param::Stream(_) => unreachable!("a stream has no element type"),
+                })
+            };
             match param {
-                Param::Tensor(tensor) => signature.add_tensor(&plan.tensors[*tensor], &ty, index),
+                Param::Stream(name) => {
+                    let name = signature.fresh(name.to_ascii_lowercase());
+                    signature.params.push(quote!(#name: &::croqtile::Device));
+                    signature.arguments.push(quote!(::croqtile::__private::Argument::stream(#name)));
+                }
+                Param::Tensor(tensor) => signature.add_tensor(&plan.tensors[*tensor], &ty(), index),
                 Param::Scalar(name, _) => {
                     // In lower case, it cannot be taken for a constant in scope.
-                    let name = signature.fresh(name.to_ascii_lowercase());
+                    let (name, ty) = (signature.fresh(name.to_ascii_lowercase()), ty());
                     signature.params.push(quote!(#name: #ty));
                     signature.arguments.push(quote!(::croqtile::__private::Argument::scalar(#name)));
                 }
@@ -240,8 +248,12 @@ pub(crate) fn wrapper(
     let mut signature = Signature::new(instances);
     signature.add_rules(plan, &name);
     let (result, call) = match plan.result {
+        Some(index) if plan.returns_scalar => {
+            let element = element_type(instances, |plan| plan.tensors[plan.result.unwrap_or(index)].element);
+            (element, quote!(call_for_scalar))
+        }
         Some(index) => {
-            let element = element_type(instances, |plan| plan.tensors[index].element);
+            let element = element_type(instances, |plan| plan.tensors[plan.result.unwrap_or(index)].element);
             let extents =
                 plan.tensors[index].shape.iter().map(|extent| signature.result_extent(extent, plan));
             (quote!(::croqtile::Tensor<#element, (#(#extents,)*)>), quote!(call_returning))

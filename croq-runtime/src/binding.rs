@@ -1,6 +1,6 @@
 //! Binds a call's arguments to its plan, and checks them.
 
-use croq_core::plan::{Formula, Param, Plan, Relation, Requirement, Step, Type, fill_in};
+use croq_core::plan::{Formula, Launch, Param, Plan, Relation, Requirement, Step, Type, fill_in};
 
 use crate::device::Device;
 use crate::element::{Element, bytes_of};
@@ -13,6 +13,7 @@ pub struct Argument<'a>(Kind<'a>);
 enum Kind<'a> {
     Tensor { storage: &'a Storage, is_mutable: bool },
     Scalar(Type, [u8; 8]),
+    Stream(&'a Device),
 }
 
 impl<'a> Argument<'a> {
@@ -33,6 +34,15 @@ impl<'a> Argument<'a> {
         Argument(Kind::Scalar(T::TYPE, bytes))
     }
 
+    /// The device whose stream a launch is to run on.
+    pub fn stream(device: &'a Device) -> Argument<'a> {
+        Argument(Kind::Stream(device))
+    }
+
+    fn as_stream(&self) -> Option<&'a Device> {
+        if let Kind::Stream(device) = self.0 { Some(device) } else { None }
+    }
+
     fn storage(&self) -> Option<&'a Storage> {
         if let Kind::Tensor { storage, .. } = self.0 { Some(storage) } else { None }
     }
@@ -40,6 +50,7 @@ impl<'a> Argument<'a> {
     fn suits(&self, param: &Param, plan: &Plan) -> bool {
         match (&self.0, param) {
             (Kind::Scalar(ty, _), Param::Scalar(_, wanted)) => ty == wanted,
+            (Kind::Stream(_), Param::Stream(_)) => true,
             (Kind::Tensor { storage, is_mutable }, Param::Tensor(index)) => {
                 let wanted = &plan.tensors[*index];
                 (storage.element, storage.dims.len(), *is_mutable)
@@ -70,13 +81,14 @@ impl<'a> Binding<'a> {
         let value = |value: &croq_core::plan::Value| -> i64 {
             match args[value.param].0 {
                 Kind::Tensor { storage, .. } => storage.dims[value.axis.unwrap_or(0)] as i64,
-                Kind::Scalar(_, [a, b, c, d, ..]) => i32::from_ne_bytes([a, b, c, d]).into(),
+                Kind::Scalar(ty, bytes) => integer(ty, bytes),
+                Kind::Stream(_) => 0,
             }
         };
         let binding = Binding {
             plan,
             device: device_of(plan, args)?,
-            values: plan.values.iter().map(value).collect(),
+            values: plan.values.iter().map(value).chain(std::iter::repeat_n(0, plan.counters)).collect(),
             args,
             own: Vec::new(),
         };
@@ -99,7 +111,7 @@ impl<'a> Binding<'a> {
             .iter()
             .zip(&self.values)
             .map(|(value, known)| format!("{} = {known}", value.name));
-        if self.values.is_empty() {
+        if self.plan.values.is_empty() {
             String::new()
         } else {
             format!(", with {}", each.collect::<Vec<String>>().join(", "))
@@ -161,7 +173,8 @@ impl<'a> Binding<'a> {
             let dims = tensor
                 .shape
                 .iter()
-                .map(|extent| Ok(self.evaluate(extent)? as usize))
+                // One that is negative is in a branch that is not taken, or that fails its own check.
+                .map(|extent| Ok(self.evaluate(extent)?.max(0) as usize))
                 .collect::<Result<Vec<usize>>>()?;
             self.own.push(Storage::zeroed(&self.device, tensor.element, dims)?);
         }
@@ -182,24 +195,48 @@ impl<'a> Binding<'a> {
         if let Kind::Scalar(_, bytes) = self.args[param].0 { bytes } else { [0; 8] }
     }
 
+    /// Where `launch` runs.
+    pub fn device_for(&self, launch: &Launch) -> &Device {
+        launch.stream.and_then(|param| self.args[param].as_stream()).unwrap_or(&self.device)
+    }
+
     pub fn into_result(mut self) -> Option<Storage> {
         let from_end = self.plan.tensors.len() - self.plan.result?;
         Some(self.own.swap_remove(self.own.len() - from_end))
     }
 }
 
-/// The device of the first tensor that is written, or else read, since waiting for that one is
-/// what reports the call's faults.
+/// An integer argument of up to 32 bits.
+fn integer(ty: Type, [a, b, c, d, ..]: [u8; 8]) -> i64 {
+    match ty {
+        Type::Bool | Type::U8 => a.into(),
+        Type::S8 => i8::from_ne_bytes([a]).into(),
+        Type::U16 => u16::from_ne_bytes([a, b]).into(),
+        Type::S16 => i16::from_ne_bytes([a, b]).into(),
+        Type::U32 => u32::from_ne_bytes([a, b, c, d]).into(),
+        _ => i32::from_ne_bytes([a, b, c, d]).into(),
+    }
+}
+
+/// The device of the first tensor that is written, or else read, or else of the first stream, since
+/// waiting for that one is what reports the call's faults.
 fn device_of(plan: &Plan, args: &[Argument<'_>]) -> Result<Device> {
-    let tensors = || -> _ { args.iter().filter_map(Argument::storage).zip(&plan.tensors) };
-    let Some((chosen, chosen_tensor)) = tensors().min_by_key(|(_, tensor)| !tensor.is_mutable) else {
+    let placed = || -> _ {
+        args.iter().zip(&plan.params).filter_map(|(arg, param)| match (&arg.0, param) {
+            (Kind::Tensor { storage, is_mutable }, Param::Tensor(index)) => {
+                Some((u8::from(!is_mutable), &plan.tensors[*index].name, &storage.device))
+            }
+            (Kind::Stream(device), Param::Stream(name)) => Some((2, name, *device)),
+            _ => None,
+        })
+    };
+    let Some((_, chosen_name, chosen)) = placed().min_by_key(|(rank, ..)| *rank) else {
         return Device::auto();
     };
-    match tensors().find(|(storage, _)| !storage.device.shares_memory_with(&chosen.device)) {
-        None => Ok(chosen.device.clone()),
-        Some((storage, tensor)) => Err(Error::argument(format!(
-            "`{}` is on {}, but `{}` is on {}; put all its tensors on one device",
-            tensor.name, storage.device, chosen_tensor.name, chosen.device
+    match placed().find(|(.., device)| !device.shares_memory_with(chosen)) {
+        None => Ok(chosen.clone()),
+        Some((_, name, device)) => Err(Error::argument(format!(
+            "`{name}` is on {device}, but `{chosen_name}` is on {chosen}; put all its tensors on one device"
         ))),
     }
 }

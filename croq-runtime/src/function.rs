@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use croq_core::plan::{Arg, Launch, Param, Plan};
+use croq_core::plan::{Param, Plan};
 use once_cell::sync::OnceCell;
 
 use crate::binding::{Argument, Binding};
@@ -12,14 +12,10 @@ use crate::device::{Backend, Device, lock};
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
 use crate::faults::Record;
+use crate::launch::Ready;
 use crate::shape::Shape;
 use crate::tensor::{Storage, Tensor};
-use crate::tensor_map::Tiling;
-use crate::{cpu, cuda, settings};
-
-/// CUDA's limits on a grid: along its first axis, and along the others.
-const MAX_BLOCKS: i64 = i32::MAX as i64;
-const MAX_BLOCKS_ACROSS: i64 = 65_535;
+use crate::{cpu, cuda, program, settings};
 
 /// What a macro expands each `__co__` function to. It is built for a device on its first call there.
 pub struct Function {
@@ -35,50 +31,6 @@ pub struct Function {
 
 /// A GPU's ordinal, what is compiled for, and whether indices are wide.
 type ModuleKey = (usize, Arch, bool);
-
-/// The bytes of one kernel parameter, with room and alignment for a tensor map.
-#[derive(Clone, Copy)]
-#[repr(C, align(128))]
-pub(crate) struct Parameter(pub [u8; 128]);
-
-impl Parameter {
-    fn new<T: Copy>(value: T) -> Parameter {
-        let mut parameter = Parameter([0; 128]);
-        const { assert!(size_of::<T>() <= 128 && align_of::<T>() <= 128) };
-        // SAFETY: it fits, as just asserted. Only kernels read the bytes, and only as a `T`.
-        unsafe { parameter.0.as_mut_ptr().cast::<T>().write(value) };
-        parameter
-    }
-}
-
-/// A launch with its sizes worked out and its checks passed.
-pub(crate) struct Ready<'a> {
-    /// Its position in the plan.
-    pub index: usize,
-    pub launch: &'a Launch,
-    pub grid: [u32; 3],
-    is_wide: bool,
-    parameters: Vec<Parameter>,
-}
-
-impl Ready<'_> {
-    /// The array of pointers that a launch takes.
-    pub fn pointers(&self) -> Vec<*mut std::ffi::c_void> {
-        self.parameters.iter().map(|parameter| std::ptr::from_ref(parameter).cast_mut().cast()).collect()
-    }
-
-    /// Points the kernel's guards, if it has any, at the record that `record` gives.
-    fn attach<'r>(
-        &mut self,
-        plan: &'static Plan,
-        record: impl FnOnce() -> Result<&'r mut Record>,
-    ) -> Result<()> {
-        if let Some(at) = self.launch.args.iter().position(|arg| *arg == Arg::Faults) {
-            self.parameters[at] = Parameter::new(record()?.argument(plan));
-        }
-        Ok(())
-    }
-}
 
 impl Function {
     /// # Safety
@@ -122,6 +74,12 @@ impl Function {
             .ok_or_else(|| Error::argument("the function does not return such a tensor"))
     }
 
+    /// Calls a function that returns a number, and waits for it.
+    pub fn call_for_scalar<T: Element>(&'static self, args: &[Argument<'_>]) -> Result<T> {
+        let values = self.call_returning::<T, (usize,)>(args)?.to_vec()?;
+        values.first().copied().ok_or_else(|| Error::argument("the function does not return a number"))
+    }
+
     fn plan(&'static self) -> Result<&'static Plan> {
         self.plan.get_or_try_init(|| {
             Plan::from_bytes(self.plan_bytes).ok_or_else(|| {
@@ -141,13 +99,9 @@ impl Function {
             let mut binding = Binding::new(plan, args)?;
             check_device(plan, &binding.device)?;
             binding.allocate()?;
-            // Every check comes before the first launch, so a bad argument changes nothing.
-            let launches = (0..plan.launches.len()).filter_map(|index| prepare(index, &binding).transpose());
-            for ready in launches.collect::<Result<Vec<Ready<'_>>>>()? {
-                self.launch(ready, &binding)?;
-            }
-            // With no tensor, the caller has no device to wait on for its faults.
-            if plan.result.is_none() && !plan.params.iter().any(|param| matches!(param, Param::Tensor(_))) {
+            program::run(&mut binding, &mut |ready, binding| self.launch(ready, binding))?;
+            // With no tensor and no stream, the caller has no device to wait on for its faults.
+            if plan.result.is_none() && plan.params.iter().all(|param| matches!(param, Param::Scalar(..))) {
                 binding.device.sync()?;
             }
             Ok(binding.into_result())
@@ -196,7 +150,7 @@ impl Function {
 
     fn launch(&self, mut ready: Ready<'_>, binding: &Binding<'_>) -> Result<()> {
         let (plan, device) = (binding.plan, &binding.device);
-        match device.backend() {
+        match binding.device_for(ready.launch).backend() {
             Backend::Cuda(gpu) => {
                 let module = self.gpu_module(gpu, device.capability()?, ready.is_wide, plan)?;
                 // The lock is held until the launch is queued, so that a wait cannot come between.
@@ -278,51 +232,4 @@ fn check_device(plan: &Plan, device: &Device) -> Result<()> {
             ),
         )),
     }
-}
-
-/// `None` if the launch has no blocks, or nothing to write.
-fn prepare<'a>(index: usize, binding: &Binding<'_>) -> Result<Option<Ready<'a>>> {
-    let launch = &binding.plan.launches[index];
-    let mut bounds = [1; 3];
-    for (bound, formula) in bounds.iter_mut().zip(&launch.grid) {
-        *bound = binding.evaluate(formula)?;
-    }
-    let is_empty = |tensor: &usize| -> bool { binding.tensor(*tensor).memory.bytes() == 0 };
-    if bounds.iter().any(|&bound| bound <= 0)
-        || (!launch.outputs.is_empty() && launch.outputs.iter().all(is_empty))
-    {
-        return Ok(None);
-    }
-    binding.check(&launch.requirements)?;
-    let blocks = bounds.iter().fold(1_i64, |blocks, &bound| blocks.saturating_mul(bound));
-    if blocks > MAX_BLOCKS {
-        let message = format!(
-            "its grid of {:?} has over {MAX_BLOCKS} blocks; give each block more of the work",
-            &bounds[..launch.grid.len()]
-        );
-        return Err(Error::argument(message));
-    }
-    let is_wide =
-        binding.evaluate(&launch.peak)? > i32::MAX.into() || bounds[1].max(bounds[2]) > MAX_BLOCKS_ACROSS;
-    let parameter = |arg: &Arg| -> Result<Parameter> {
-        Ok(match arg {
-            Arg::Tensor(tensor) => Parameter::new(binding.tensor(*tensor).memory.address()),
-            Arg::Value(value) if is_wide => Parameter::new(binding.values[*value]),
-            Arg::Value(value) => Parameter::new(binding.values[*value] as i32),
-            Arg::Scalar(param) => Parameter::new(binding.scalar(*param)),
-            Arg::TensorMap(map) => match (Tiling::new(map, binding)?, binding.device.gpu()) {
-                (tiling, Some(gpu)) => gpu.encode(tiling, map.is_store)?,
-                (tiling, None) => Parameter::new(tiling),
-            },
-            Arg::Faults => Parameter::new(()),
-        })
-    };
-    let grid = if is_wide { [blocks, 1, 1] } else { bounds }.map(|bound| bound as u32);
-    Ok(Some(Ready {
-        index,
-        launch,
-        grid,
-        is_wide,
-        parameters: launch.args.iter().map(parameter).collect::<Result<_>>()?,
-    }))
 }

@@ -36,7 +36,7 @@ impl Storage {
         Ok(Storage { device: device.clone(), element, dims, memory })
     }
 
-    fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+    pub(crate) fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         let mut values = zeroed_vec::<T>(self.memory.bytes() / size_of::<T>())?;
         self.device.sync()?;
         // SAFETY: the bytes are the vector's own. Any pattern is a value of `T`, or is made one below

@@ -106,7 +106,7 @@ fn names_views_and_copies() {
         ),
         ("shared f32 [8, 16] s; dma.copy x => «s»;", "add `.zfill`"),
         ("shared f16 [8, 12] s; dma.copy x => «s»;", "does not convert"),
-        ("shared «f32 [b + 1]» s;", "must be known before the launch"),
+        ("shared «f32 [b + 1]» s;", "must be known when the function is called"),
         ("shared f32 [M] s; s.at(0) = «missing»;", "`missing` is not defined here (tried with M = 64)"),
         ("shared f32 [4] s[2]; s[«2»].at(0) = 1;", "slot 2 is out of bounds"),
         ("dma.copy x.view(4, 12) => «x.view(4, 12).from(1, 0)»;", "overlap"),

@@ -11,6 +11,7 @@ mod frags;
 mod front_ends;
 mod futures;
 mod guards;
+mod host_code;
 mod interop;
 mod matmul;
 mod mma;

@@ -64,7 +64,7 @@ impl Checker<'_> {
         }
         match self.value(&operand.value)? {
             value if !is_output => Ok(passed(self.scalar_of(value, span)?.narrowed(), false)),
-            Value::Mutable(id) => self.check_assignable(id, span).map(|()| passed(self.read(id), true)),
+            Value::Mutable(id) => self.check_assignable(&operand.value).map(|()| passed(self.read(id), true)),
             Value::Scalar(Expr { kind: ExprKind::Load(element), .. }) => Ok(self.pointer_to(*element, true)),
             other => Err(self.mismatch("an element or a mutable scalar", &other, span)),
         }

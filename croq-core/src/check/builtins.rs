@@ -116,8 +116,11 @@ impl Checker<'_> {
         if !(Type::S32..=Type::U64).contains(&ty) && !floats.contains(&ty) {
             return Err(Diagnostic::new(args[0].span, format!("`__{name}` has no form for `{ty}`")));
         }
-        if self.path.short_circuit.is_some() || self.position.is_some() {
-            return Err(Diagnostic::unsupported(span, "an atomic under `&&`, `||`, `?:` or `apply`"));
+        if self.path.short_circuit.is_some() || self.position.is_some() || self.nest.is_none() {
+            return Err(Diagnostic::unsupported(
+                span,
+                "an atomic under `&&`, `||`, `?:` or `apply`, or its value outside `parallel`,",
+            ));
         }
         let operands = args[1..].iter().map(|arg| Ok(self.scalar(arg)?.to(ty))).collect::<Result<_>>()?;
         let old = self.tables.scalars.add(Scalar { name: "before".to_string(), ty, is_mutable: false });
@@ -213,10 +216,11 @@ impl Checker<'_> {
     pub(super) fn assert(&mut self, test: &ast::Expr, message: &str, span: Span) -> Result<()> {
         let (message, test) =
             (format!("assertion failed: {}", message.replace('{', "{{")), self.condition(test)?);
-        let is_sure_to_run = !self.path.is_conditional && !self.has_jumped;
+        let is_sure_to_run = !self.path.is_conditional && (!self.has_jumped || self.nest.is_none());
+        let is_in_every_call = is_sure_to_run && !self.has_jumped && !self.path.is_avoidable;
         for part in test.conjuncts() {
             match (part.integer(), Self::as_requirement(part, &message, span)) {
-                (Some(0), _) if is_sure_to_run && !self.constants.is_probe => {
+                (Some(0), _) if is_in_every_call && !self.constants.is_probe => {
                     return Err(Diagnostic::new(span, crate::plan::fill_in(&message, [&"", &""])));
                 }
                 (Some(1), _) => {}

@@ -24,6 +24,22 @@ impl Checker<'_> {
         self.start_copy(copy, Some(future), span).map(drop).inspect_err(|_| self.poison(name))
     }
 
+    /// A copy with a future, outside `parallel`.
+    pub(super) fn copy_on_host(&mut self, copy: &Copy, span: Span) -> Result<()> {
+        let (name, mut landed) = (copy.future.as_ref().expect("it has a future"), Value::Poison);
+        self.on_device(span, |checker| checker.start_copy(copy, None, span).map(|future| landed = future))?;
+        let misplaced = match &landed {
+            Value::Future(view, _) => Some(view.span).filter(|_| {
+                self.tables.buffers[view.buffer].space != Space::Global
+                    || !view.syms().all(|sym| self.tables.ranges.is_host(sym))
+            }),
+            _ => None,
+        };
+        let message =
+            "outside `parallel`, a future is a copy to a place in global memory that the host knows";
+        self.define(name, |_| misplaced.map_or(Ok(landed), |span| Err(Diagnostic::new(span, message))))
+    }
+
     fn start_copy(&mut self, copy: &Copy, roaming: Option<Roaming>, span: Span) -> Result<Value> {
         let source = self.view(&copy.source)?;
         let (source, padding) = self.transform(source, &copy.form)?;
@@ -167,7 +183,7 @@ impl Checker<'_> {
             None => {
                 let name = copy.future.clone().unwrap_or(Name { text: "copy".to_string(), span });
                 let id = self.new_buffer(&name, element, shape.clone(), space, source.span)?;
-                self.tables.buffers[id].owner = Some(Level::Block);
+                self.tables.buffers[id].owner = (space != Space::Global).then_some(Level::Block);
                 self.whole(id, span)
             }
         };

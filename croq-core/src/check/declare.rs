@@ -21,13 +21,13 @@ fn is_transparent(expr: &Expr) -> bool {
 }
 
 impl Checker<'_> {
-    pub(super) fn declaration(&mut self, declaration: &Declaration) -> Result<()> {
+    pub(super) fn declaration(&mut self, declaration: &Declaration, later: &[ast::Stmt]) -> Result<()> {
         for item in &declaration.items {
             let result = self.define(&item.name, |checker| match &declaration.ty {
                 Some(ty @ TypeSpec { shape: Some(shape), .. }) => {
                     checker.declare_buffer(declaration, ty, shape, item)
                 }
-                _ => checker.declare_scalar(declaration, item),
+                _ => checker.declare_scalar(declaration, item, later),
             });
             self.report(result);
         }
@@ -79,7 +79,12 @@ impl Checker<'_> {
         Ok(Value::Tuple(ints))
     }
 
-    fn declare_scalar(&mut self, declaration: &Declaration, item: &Declarator) -> Result<Value> {
+    fn declare_scalar(
+        &mut self,
+        declaration: &Declaration,
+        item: &Declarator,
+        later: &[ast::Stmt],
+    ) -> Result<Value> {
         let (declared, Name { text: name, span }) = (declaration.ty.as_ref(), &item.name);
         if declaration.space.is_some() || !item.slots.is_empty() {
             return Err(Diagnostic::new(*span, format!("`{name}` needs a shape to be a buffer"))
@@ -105,6 +110,9 @@ impl Checker<'_> {
                 let value = self.scalar_of(value, source)?;
                 let ty = ty.unwrap_or(value.ty);
                 let value = value.to(ty);
+                if is_mutable && self.nest.is_none() && super::host::is_assigned_within(name, later) {
+                    return Ok(Value::Cell(self.new_cell(name, value, *span)));
+                }
                 let id = self.tables.scalars.add(Scalar { name: name.clone(), ty, is_mutable });
                 self.emit(StmtKind::Declare(id, value), *span);
                 Ok(if is_mutable { Value::Mutable(id) } else { Value::Scalar(self.read(id)) })
@@ -128,21 +136,20 @@ impl Checker<'_> {
         let id = self.new_buffer(&item.name, element, shape, space, ty.span)?;
         let mut lengths = Vec::new();
         for slots in &item.slots {
-            if space == Space::Global {
-                return Err(Diagnostic::unsupported(slots.span, "an array of global buffers"));
-            }
             let length = self.int(slots)?.sym;
             lengths.push(self.fixed(&length, "the length of an array", slots.span)?);
             self.tables.buffers[id].slots =
                 self.fixed(&(length * self.tables.buffers[id].slots), "the length of an array", slots.span)?;
         }
-        if let Some(source) = &item.value {
-            let value = self.scalar(source)?;
+        // A global buffer is allocated once, however often its declaration is met.
+        let is_met_again = space == Space::Global && self.path.loop_depth.is_some();
+        let value = item.value.as_ref().map(|source| self.scalar(source)).transpose()?;
+        if let Some(value) = value.or(is_met_again.then(|| Sym::default().into())) {
             let is_zero = value.integer() == Some(0)
                 || matches!(value.kind, ExprKind::Float(constant) if constant.to_bits() == 0);
             match space {
                 // These start out zeroed.
-                Space::Global | Space::Local if is_zero => {}
+                Space::Global | Space::Local if is_zero && !is_met_again => {}
                 Space::Global => self.on_device(span, |checker| {
                     checker.will_write(&checker.whole(id, span));
                     checker.emit(StmtKind::Fill(id, value.to(element)), span);
@@ -176,13 +183,19 @@ impl Checker<'_> {
         };
         match (space, &self.nest) {
             _ if shape.is_empty() => return Err(Diagnostic::new(span, "a shape needs at least one extent")),
-            (Space::Global, Some(_)) => {
+            (Space::Global, Some(nest)) if !nest.is_implicit => {
                 return misplaced(
                     "a global buffer cannot be allocated inside `parallel`",
                     "write `shared` or `local`, or move it out",
                 );
             }
-            (Space::Global, None) => shape.iter().try_for_each(|extent| self.require_extent(extent, span))?,
+            (Space::Global, _) if !shape.iter().all(|extent| self.is_known_on_entry(extent)) => {
+                return misplaced(
+                    "a global buffer is allocated when the function is called, and this shape is not known then",
+                    "use numbers, extents and `int` arguments",
+                );
+            }
+            (Space::Global, _) => shape.iter().try_for_each(|extent| self.require_extent(extent, span))?,
             (_, None) => {
                 return misplaced(
                     "`shared` and `local` buffers exist only inside `parallel`",
@@ -196,19 +209,8 @@ impl Checker<'_> {
             }
         }
         shape.iter().try_fold(Sym::from(element.bytes()), |size, extent| self.tame(size * extent, span))?;
-        let buffer = Buffer {
-            name: name.text.clone(),
-            element,
-            shape,
-            space,
-            slots: 1,
-            is_written: false,
-            swizzle: None,
-            is_exposed: false,
-            owner: None,
-            span: name.span,
-        };
-        let id = self.tables.buffers.add(buffer);
+
+        let id = self.tables.buffers.add(Buffer::new(&name.text, element, shape, space, name.span));
         if space == Space::Local {
             self.emit(StmtKind::DeclareLocal(id), name.span);
         }

@@ -3,7 +3,7 @@
 use super::Checker;
 use super::value::{Int, Value};
 use crate::diagnostic::{Diagnostic, Result, counted};
-use crate::ir::{BinaryOp, Expr, ExprKind, Scalar, StmtKind, View};
+use crate::ir::{BinaryOp, Expr, ExprKind, StmtKind, View};
 use crate::source::Span;
 use crate::sym::Sym;
 use crate::syntax::ast::{self, ExprKind as Syntax};
@@ -198,19 +198,25 @@ impl Checker<'_> {
         is_postfix: Option<bool>,
         span: Span,
     ) -> Result<Expr> {
-        let id = match self.value(target)? {
-            Value::Mutable(id) => self.check_assignable(id, target.span).map(|()| id)?,
+        let is_cell =
+            matches!(&target.kind, Syntax::Name(name) if matches!(self.find(name), Some(Value::Cell(_))));
+        let now = match self.value(target)? {
+            Value::Mutable(id) => self.read(id),
+            Value::Scalar(element) if is_cell => element,
             other => return Err(self.mismatch("a mutable scalar", &other, target.span)),
         };
-        let mut result = self.read(id);
-        if is_postfix == Some(true) {
-            let name = format!("{}_before", self.tables.scalars[id].name);
-            let before = self.tables.scalars.add(Scalar { name, ty: result.ty, is_mutable: false });
-            self.emit(StmtKind::Declare(before, result), span);
-            result = self.read(before);
-        }
-        let next = self.binary(op, [self.read(id), Sym::from(1).into()], span, span)?.to(result.ty);
-        self.emit_effect(StmtKind::Assign(id, next), span);
+        self.check_assignable(target)?;
+        let result = match is_postfix {
+            Some(true) => self.snapshot("before", now.clone(), span),
+            _ => now.clone(),
+        };
+        let next = self.binary(op, [now.clone(), Sym::from(1).into()], span, span)?.to(now.ty);
+        let write = match now.kind {
+            ExprKind::Scalar(id) => StmtKind::Assign(id, next),
+            ExprKind::Load(cell) => StmtKind::Store(*cell, next),
+            _ => unreachable!("it is a mutable scalar or a cell"),
+        };
+        self.emit_effect(write, span);
         Ok(result)
     }
 

@@ -4,11 +4,11 @@ use super::mma::Foreseen;
 use super::value::Value;
 use super::{Checker, Constants, Surroundings};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{Buffer, Function, Id, Param, Requirement, Scalar, Space};
+use crate::ir::{Function, Param, Requirement, Scalar, Space};
 use crate::plan::Relation;
 use crate::source::Span;
 use crate::sym::{Origin, Sym};
-use crate::syntax::ast::{self, ExprKind, Name, ResultType, StmtKind};
+use crate::syntax::ast::{self, ExprKind, Name, StmtKind};
 use crate::types::Type;
 
 /// With the host values that it needs as constants. If there are any, it is only a signature.
@@ -27,8 +27,12 @@ pub(crate) fn check(
     let (mut checker, params, result) = loop {
         let mut checker = Checker::new(surroundings, constants, foreseen.clone());
         let (params, mut result) = (checker.params(&function.params).map_err(|error| vec![error])?, None);
+        checker.host.returns_nothing = returned.is_none();
+        if !function.body.iter().any(|stmt| stmt.any(&mut names_a_stream)) {
+            checker.host.stream = params.iter().position(|param| matches!(param, Param::Stream(_)));
+        }
         let outcome =
-            checker.stmts(body).and_then(|()| checker.result(function, returned)).map(|id| result = id);
+            checker.stmts(body).and_then(|()| checker.result(function, returned)).map(|found| result = found);
         checker.report(outcome);
         let known = foreseen.len();
         foreseen.extend(checker.shapes_found());
@@ -41,6 +45,7 @@ pub(crate) fn check(
         // What is left of the body once those statements are gone may be in error for that alone.
         checker.errors.retain(|_| result.is_none() && returned.is_some());
         checker.launches.clear();
+        checker.body.clear();
     } else if checker.errors.is_empty() {
         checker.check_events();
         checker.check_mma_values();
@@ -48,22 +53,46 @@ pub(crate) fn check(
     if !checker.errors.is_empty() {
         return Err(checker.errors);
     }
-    let Checker { requirements, launches, tables, is_unsafe, hints, needed, .. } = checker;
+    let Checker { requirements, launches, body: program, mut tables, is_unsafe, hints, needed, host, .. } =
+        checker;
+    host.first_local_fact.into_iter().for_each(|mark| tables.ranges.forget(mark));
+    let (returns_scalar, result) =
+        (result.is_some_and(|result| result.is_scalar), result.map(|result| result.buffer));
     let name = function.name.text.clone();
     Ok((
-        Function { name, params, result, requirements, launches, is_unsafe, hints, tables },
+        Function {
+            name,
+            params,
+            result,
+            returns_scalar,
+            requirements,
+            launches,
+            program,
+            is_unsafe,
+            hints,
+            tables,
+        },
         needed.into_iter().collect(),
     ))
+}
+
+fn names_a_stream(stmt: &ast::Stmt) -> bool {
+    matches!(&stmt.kind, StmtKind::Parallel(parallel) if parallel.stream.is_some())
 }
 
 impl Checker<'_> {
     /// Scalars and new extent names come first, so that any shape may use any of them.
     fn params(&mut self, params: &[ast::Param]) -> Result<Vec<Param>> {
-        let scalars: Vec<Option<Param>> = params
-            .iter()
-            .map(|param| param.ty.shape.is_none().then(|| self.scalar_param(param)).transpose())
-            .collect::<Result<_>>()?;
-        for extent in params.iter().flat_map(|param| param.ty.shape.iter().flatten()) {
+        let mut scalars: Vec<Option<Param>> = Vec::new();
+        for (position, ast::Param { ty, name, .. }) in params.iter().enumerate() {
+            scalars.push(match ty {
+                None => self
+                    .bind(name, Value::Stream(position))
+                    .map(|()| Some(Param::Stream(name.text.clone())))?,
+                Some(ty) => ty.shape.is_none().then(|| self.scalar_param(name, ty.element)).transpose()?,
+            });
+        }
+        for extent in params.iter().flat_map(|param| &param.ty).flat_map(|ty| ty.shape.iter().flatten()) {
             if let ExprKind::Name(text) = &extent.kind
                 && self.find(text).is_none()
             {
@@ -89,8 +118,7 @@ impl Checker<'_> {
         })
     }
 
-    fn scalar_param(&mut self, param: &ast::Param) -> Result<Param> {
-        let (name, ty) = (&param.name, param.ty.element);
+    fn scalar_param(&mut self, name: &Name, ty: Type) -> Result<Param> {
         if ty == Type::S32 {
             let (least, greatest) = ty.limits();
             let var = self.tables.ranges.declare(&name.text, Origin::Host, &least.into(), &greatest.into());
@@ -99,12 +127,13 @@ impl Checker<'_> {
                 .map(|()| Param::Index(var));
         }
         let id = self.tables.scalars.add(Scalar { name: name.text.clone(), ty, is_mutable: false });
+        self.host.scalars.push(id);
         self.bind(name, Value::Scalar(self.read(id))).map(|()| Param::Scalar(id))
     }
 
     fn tensor_param(&mut self, param: &ast::Param) -> Result<Param> {
-        let mut shape = Vec::new();
-        for extent in param.ty.shape.iter().flatten() {
+        let (ty, mut shape) = (param.ty.as_ref().expect("a tensor has a type"), Vec::new());
+        for extent in ty.shape.iter().flatten() {
             match extent.kind {
                 ExprKind::Anonymous => {
                     shape.push(self.new_extent(&format!("arg{}_extent{}", self.params.len(), shape.len())))
@@ -114,82 +143,14 @@ impl Checker<'_> {
         }
         if shape.len() > super::views::MAX_RANK {
             return Err(Diagnostic::new(
-                param.ty.span,
+                ty.span,
                 format!("a shape has at most {} axes", super::views::MAX_RANK),
             ));
         }
-        let id = self.new_buffer(&param.name, param.ty.element, shape, Space::Global, param.ty.span)?;
+        let id = self.new_buffer(&param.name, ty.element, shape, Space::Global, ty.span)?;
         self.tables.buffers[id].is_written = param.is_reference;
         self.params.push(id);
         self.bind(&param.name, Value::View(self.whole(id, param.name.span))).map(|()| Param::Tensor(id))
-    }
-
-    fn result(
-        &mut self,
-        function: &ast::Function,
-        returned: Option<&ast::Expr>,
-    ) -> Result<Option<Id<Buffer>>> {
-        let name = &function.name;
-        let returned = match (&function.result, returned) {
-            (ResultType::Given(ty), _) if ty.shape.is_none() => {
-                return Err(Diagnostic::unsupported(ty.span, "a scalar result")
-                    .help(format!("return a `{} [1]`", ty.element)));
-            }
-            (ResultType::Given(ty), None) => {
-                return Err(Diagnostic::new(
-                    ty.span,
-                    format!("`{}` must end in a `return` of this", name.text),
-                ));
-            }
-            (ResultType::Void, Some(value)) => {
-                return Err(Diagnostic::new(
-                    value.span,
-                    format!("`{}` is declared `void`, but returns this", name.text),
-                )
-                .help("declare it `auto`"));
-            }
-            (_, None) => return Ok(None),
-            (_, Some(value)) => value,
-        };
-        let view = self.view(returned)?;
-        let buffer = &self.tables.buffers[view.buffer];
-        let is_param = self.params.contains(&view.buffer);
-        if is_param || !view.syms().eq(self.whole(view.buffer, view.span).syms()) {
-            return Err(Diagnostic::unsupported(
-                view.span,
-                "returning anything but a whole buffer that the function declares",
-            )
-            .help("the caller sees what is written to an argument without a `return`"));
-        }
-        if let ResultType::Given(ty) = &function.result {
-            if ty.element != buffer.element {
-                let message = format!(
-                    "{} holds `{}`, but `{}` returns `{}`",
-                    self.quote(view.span),
-                    buffer.element,
-                    name.text,
-                    ty.element
-                );
-                return Err(Diagnostic::new(view.span, message));
-            }
-            let mut declared = Vec::new();
-            for extent in ty.shape.iter().flatten() {
-                match extent.kind {
-                    ExprKind::Anonymous => {
-                        declared.push(view.shape().get(declared.len()).cloned().unwrap_or_default())
-                    }
-                    _ => declared.extend(self.syms(std::slice::from_ref(extent))?),
-                }
-            }
-            let message = format!(
-                "{}, but `{}` returns {}",
-                self.with_shape(&view),
-                name.text,
-                self.tables.ranges.show_shape(&declared)
-            );
-            self.require_shapes(&view.shape(), Relation::Equal, &declared, &message, view.span)?;
-        }
-        Ok(Some(view.buffer))
     }
 
     /// Requires equal ranks, and `relation` axis by axis.

@@ -12,7 +12,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{Branch, Buffer, Event, EventRef, Expr, Id, Scalar, Space, StmtKind, View};
 use crate::source::Span;
 use crate::sym::{Sym, Var};
-use crate::syntax::ast::{self, ExprKind, Name, StmtKind as Form};
+use crate::syntax::ast::{self, Name, StmtKind as Form};
 use crate::types::Type;
 
 pub(super) struct Family {
@@ -36,15 +36,11 @@ pub(super) struct Roaming {
     is_in_flight: Id<Scalar>,
 }
 
-fn is_name(expr: &ast::Expr, name: &str) -> bool {
-    matches!(&expr.kind, ExprKind::Name(own) if own == name)
-}
-
 /// Whether the future `name` roams in the statements that follow its definition.
 pub(super) fn roams(name: &str, is_async: bool, later: &[ast::Stmt]) -> bool {
     let completes = |stmt: &&ast::Stmt| -> bool {
         match &stmt.kind {
-            Form::Wait(targets) => targets.iter().any(|target| is_name(target, name)),
+            Form::Wait(targets) => targets.iter().any(|target| target.is_name(name)),
             Form::Trigger { after, .. } => after.iter().any(|future| future.text == name),
             _ => false,
         }
@@ -60,7 +56,7 @@ pub(super) fn roams(name: &str, is_async: bool, later: &[ast::Stmt]) -> bool {
                 Form::Rotate(futures) => futures.iter().any(|future| future.text == name),
                 Form::Copy(copy) => copy.future.as_ref().is_some_and(|future| future.text == name),
                 Form::Wait(targets) => {
-                    !std::ptr::eq(stmt, outer) && targets.iter().any(|target| is_name(target, name))
+                    !std::ptr::eq(stmt, outer) && targets.iter().any(|target| target.is_name(name))
                 }
                 _ => false,
             })
@@ -156,6 +152,9 @@ impl Checker<'_> {
     /// Waits for it, if it is in flight. Its family's first copy may come later in a loop than this,
     /// so the wait is left for [`Checker::resolve_landings`] to fill in.
     pub(super) fn land(&mut self, future: Roaming, span: Span) {
+        if self.nest.is_none() {
+            return;
+        }
         let then = self.scoped(|checker| {
             let slot = checker.slot_now(future, span);
             checker.emit(StmtKind::Landing(future.family, slot), span);
@@ -177,10 +176,20 @@ impl Checker<'_> {
     pub(super) fn drain_futures(&mut self, depth: usize, span: Span) {
         let leaving: Vec<Roaming> =
             self.roaming.iter().filter(|(_, own)| *own >= depth).map(|(future, _)| *future).collect();
-        leaving.into_iter().for_each(|future| self.land(future, span));
+        if self.nest.is_some() {
+            leaving.into_iter().for_each(|future| self.land(future, span));
+        }
     }
 
-    pub(super) fn resolve_landings(&self, body: &mut Vec<crate::ir::Stmt>) {
+    /// A placeholder from outside `parallel` starts anew in each launch.
+    pub(super) fn drain_host_futures(&mut self, span: Span) {
+        let depth = self.scopes.len();
+        for (future, _) in self.roaming.clone().into_iter().filter(|(_, own)| *own < depth) {
+            self.land(future, span);
+        }
+    }
+
+    pub(super) fn resolve_landings(&mut self, body: &mut Vec<crate::ir::Stmt>) {
         crate::ir::rewrite(body, &mut |mut stmt| {
             if let StmtKind::Landing(family, slot) = &stmt.kind {
                 let Family { view: Some(view), event: Some(event), .. } = &self.families[*family] else {
@@ -192,6 +201,9 @@ impl Checker<'_> {
             }
             vec![stmt]
         });
+        for family in &mut self.families {
+            (family.view, family.event, family.is_named) = (None, None, false);
+        }
     }
 
     pub(super) fn rotate(&mut self, names: &[Name], span: Span) -> Result<()> {

@@ -133,10 +133,14 @@ impl Checker<'_> {
         let mut var = None;
         self.running.push(axis);
         let body = self.scoped(|checker| {
-            checker.path.is_conditional |= may_be_empty;
+            let is_on_host = checker.nest.is_none();
+            checker.path.is_conditional |= may_be_empty && !is_on_host;
+            checker.path.is_avoidable |= is_on_host;
             checker.path.is_dead |= is_empty;
             checker.path.loop_depth = Some(checker.scopes.len());
-            var = Some(checker.vary(axis, Origin::Loop, [start, step, &count]));
+            let origin = if is_on_host { Origin::Host } else { Origin::Loop };
+            var = Some(checker.vary(axis, origin, [start, step, &count]));
+            checker.tables.counters.extend(var.filter(|_| is_on_host));
             checker.nest_loops(inner, range, unroll, body, span)
         });
         self.running.pop();
@@ -152,8 +156,9 @@ impl Checker<'_> {
             checker.path.loop_depth = Some(checker.scopes.len());
             let test = checker.branch_condition(test)?.negated();
             let leave = vec![Stmt::new(StmtKind::Jump(Jump::Break), span)];
-            checker.enter_branch(&test, false);
-            checker.emit(StmtKind::If { test, kind: Branch::If, then: leave, otherwise: Vec::new() }, span);
+            checker.enter_arm(&test, false);
+            let kind = StmtKind::If { test, kind: Branch::If, then: leave, otherwise: Vec::new() };
+            checker.body.push(Stmt::new(kind, span));
             checker.stmts(body)
         });
         self.emit(StmtKind::Loop { var, bound: None, unroll: None, body }, span);
@@ -167,6 +172,7 @@ impl Checker<'_> {
                 format!("{} is outside any loop of its parallel level", self.quote(span)),
             ));
         }
+
         self.has_jumped = true;
         self.drain_futures(self.path.loop_depth.filter(|_| jump != Jump::Exit).unwrap_or(0), span);
         self.emit(StmtKind::Jump(jump), span);

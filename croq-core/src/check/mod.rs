@@ -12,6 +12,7 @@ mod expr;
 mod frag;
 mod function;
 mod futures;
+mod host;
 mod loops;
 mod mma;
 mod multiply;
@@ -20,6 +21,7 @@ mod parallel;
 mod raw;
 mod require;
 mod reshape;
+mod result;
 mod stmt;
 mod value;
 mod views;
@@ -66,9 +68,9 @@ struct Checker<'a> {
     tables: Tables,
     errors: Vec<Diagnostic>,
     scopes: Vec<HashMap<String, Value>>,
-    /// The statements of the block being checked. On the host these are the scalar definitions so
-    /// far, which every launch repeats.
+    /// The statements of the block being checked.
     body: Vec<Stmt>,
+    host: host::Host,
     /// The entry checks of the launch being checked, or on the host those of the function.
     requirements: Vec<Requirement>,
     launches: Vec<Launch>,
@@ -104,6 +106,8 @@ struct Checker<'a> {
 struct Path {
     /// It is behind a condition, or in a loop that may not run.
     is_conditional: bool,
+    /// It is in a loop or a branch of the host's, or after a `return` there.
+    is_avoidable: bool,
     /// The arguments can switch it off for a whole call.
     is_optional: bool,
     /// It never runs.
@@ -133,6 +137,7 @@ impl<'a> Checker<'a> {
             errors: Vec::new(),
             scopes: vec![HashMap::new()],
             body: Vec::new(),
+            host: host::Host::default(),
             requirements: Vec::new(),
             launches: Vec::new(),
             nest: None,
@@ -154,7 +159,8 @@ impl<'a> Checker<'a> {
     }
 
     fn emit(&mut self, kind: StmtKind, span: Span) {
-        self.body.push(Stmt::new(kind, span));
+        let stmt = Stmt::new(kind, span);
+        if self.nest.is_some() { self.body.push(stmt) } else { self.emit_on_host(stmt) }
     }
 
     /// Emits an effect of the expression in hand, which happens only if that is evaluated.
@@ -179,6 +185,7 @@ impl<'a> Checker<'a> {
     fn scoped(&mut self, check: impl FnOnce(&mut Self) -> Result<()>) -> Vec<Stmt> {
         let (outer, path, mark) =
             (std::mem::take(&mut self.body), self.path.clone(), self.tables.ranges.mark());
+        let definitions = self.host.definitions.len();
         self.scopes.push(HashMap::new());
         let result = check(self);
         self.report(result);
@@ -188,6 +195,7 @@ impl<'a> Checker<'a> {
         }
         self.roaming.retain(|(_, own)| *own < depth);
         self.scopes.pop();
+        self.host.definitions.truncate(definitions);
         self.tables.ranges.forget(mark);
         self.path = path;
         std::mem::replace(&mut self.body, outer)
@@ -228,6 +236,7 @@ impl<'a> Checker<'a> {
                 [axis] => Value::Int(self.indices[*axis].1.clone()),
                 axes => Value::Tuple(axes.iter().map(|axis| self.indices[*axis].1.clone()).collect()),
             }),
+            Some(Value::Cell(cell)) => Ok(Value::Scalar(self.load_cell(*cell, span))),
             Some(value) => Ok(value.clone()),
             None if name == "inf" => Ok(Value::Scalar(Expr {
                 kind: crate::ir::ExprKind::Float(f64::INFINITY),

@@ -118,7 +118,10 @@ impl Checker<'_> {
                     ];
                     self.opaque("choice", Expr::select(test, yes, no), bounds, span).into()
                 }
-                _ => Expr::select(test, yes.narrowed(), no.narrowed()),
+                _ => match (test.on_host(&self.tables.ranges, &|_| None), yes.as_index(), no.as_index()) {
+                    (Some(truth), Some(a), Some(b)) => self.tame(truth * (a - b) + b, span)?.into(),
+                    _ => Expr::select(test, yes.narrowed(), no.narrowed()),
+                },
             },
         })
     }

@@ -3,7 +3,7 @@
 use super::Checker;
 use super::value::Int;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{Launch, Level, Limits, MAX_THREADS, StmtKind, flatten};
+use crate::ir::{Launch, Level, Limits, MAX_THREADS, Space, Stmt, StmtKind, flatten};
 use crate::source::Span;
 use crate::sym::{Origin, Sym, Var};
 use crate::syntax::ast::{self, Parallel};
@@ -17,10 +17,16 @@ pub(super) struct Nest {
     pub group: Option<(Level, u32)>,
     /// The most threads that any level of this launch occupies so far.
     threads: u32,
+    /// The launch stands for a statement outside `parallel`.
+    pub is_implicit: bool,
+    /// How many scopes are the host's.
+    pub host_depth: usize,
 }
 
 /// The threads that share a copy or a fill outside `parallel`.
 const HOST_STATEMENT_THREADS: u32 = 256;
+/// If that is all of its launch, it has a block for this many elements, up to a number of blocks.
+const SPREAD: [u32; 2] = [4096, 4096];
 
 impl Checker<'_> {
     pub(super) fn parallel(&mut self, parallel: &Parallel, span: Span) -> Result<()> {
@@ -38,15 +44,17 @@ impl Checker<'_> {
             ));
         }
         match self.nest {
-            Some(_) if parallel.is_async || !parallel.attributes.is_empty() => Err(Diagnostic::new(
-                span,
-                "only the outermost `parallel` is a launch, and can be `.async` or have attributes",
-            )),
+            Some(_) if parallel.is_async || parallel.stream.is_some() || !parallel.attributes.is_empty() => {
+                Err(Diagnostic::new(
+                    span,
+                    "only the outermost `parallel` is a launch, and can be `.async` or have a stream or attributes",
+                ))
+            }
             Some(nest) => self.inner_level(parallel, level, &bounds, nest, span),
             // No launch waits, so `.async` asks for what happens anyway.
             None => {
-                let limits = self.limits(parallel)?;
-                self.launch(span, |checker, nest| {
+                let (limits, stream) = (self.limits(parallel)?, self.stream(parallel.stream.as_ref())?);
+                self.launch(span, false, |checker, nest| {
                     if level != Level::Block {
                         return checker
                             .inner_level(parallel, level, &bounds, nest, span)
@@ -56,7 +64,7 @@ impl Checker<'_> {
                     Ok(vars.into_iter().zip(bounds.iter().map(|bound| bound.sym.clone())).collect())
                 });
                 let launch = self.launches.last_mut().expect("it has just been added");
-                launch.limits = limits;
+                (launch.limits, launch.stream) = (limits, stream);
                 match limits.most_threads.filter(|&most| most < launch.threads) {
                     Some(most) => Err(Diagnostic::new(
                         span,
@@ -106,31 +114,74 @@ impl Checker<'_> {
         if self.nest.is_some() {
             return check(self);
         }
-        self.launch(span, |checker, nest| {
+        let mut is_spread = false;
+        self.launch(span, true, |checker, nest| {
             check(checker)?;
             let is_shared = flatten(&checker.body)
                 .iter()
                 .any(|stmt| matches!(stmt.kind, StmtKind::Copy { .. } | StmtKind::Fill(..)));
             checker.nest = Some(Nest { threads: if is_shared { HOST_STATEMENT_THREADS } else { 1 }, ..nest });
-            Ok(Vec::new())
+            let grid = checker.spread_grid();
+            is_spread = grid.is_some();
+            Ok(grid.into_iter().collect())
         });
+        self.launches.last_mut().expect("it has just been added").is_spread = is_spread;
         Ok(())
     }
 
+    /// The blocks to share the launch in hand, if all that it does is one copy or fill of global memory.
+    fn spread_grid(&mut self) -> Option<(Var, Sym)> {
+        let mut effects =
+            self.body.iter().filter(|stmt| stmt.written_buffer().is_some() || !stmt.bodies().is_empty());
+        let (only, buffers) = (effects.next().filter(|_| effects.next().is_none())?, &self.tables.buffers);
+        let shape = match &only.kind {
+            StmtKind::Copy { destination, .. } => destination.shape(),
+            StmtKind::Fill(id, _) => buffers[*id].shape.clone(),
+            _ => return None,
+        };
+        // Another statement could read what the first blocks have overwritten by then.
+        let is_alone = self.body.iter().all(|stmt| std::ptr::eq(stmt, only) || stmt.buffers().count() == 0);
+        let (ranges, count) = (&mut self.tables.ranges, Sym::product(&shape));
+        if !is_alone || !ranges.is_host(&count) || only.buffers().any(|id| buffers[id].space != Space::Global)
+        {
+            return None;
+        }
+        let blocks = ranges.min(&ranges.cdiv(&ranges.expand(&count), &SPREAD[0].into()), &SPREAD[1].into());
+        let blocks = ranges.max(&blocks, &1.into());
+        Some((ranges.counter("block", Origin::Block, &blocks), blocks))
+    }
+
     /// `check` gives the grid.
-    fn launch(&mut self, span: Span, check: impl FnOnce(&mut Self, Nest) -> Result<Vec<(Var, Sym)>>) {
-        let outer = std::mem::take(&mut self.requirements);
-        let (nest, mut grid) = (Nest { level: Level::Block, group: None, threads: 1 }, Vec::new());
+    fn launch(
+        &mut self,
+        span: Span,
+        is_implicit: bool,
+        check: impl FnOnce(&mut Self, Nest) -> Result<Vec<(Var, Sym)>>,
+    ) {
+        let (outer, has_jumped) =
+            (std::mem::take(&mut self.requirements), std::mem::take(&mut self.has_jumped));
+        let nest =
+            Nest { level: Level::Block, group: None, threads: 1, is_implicit, host_depth: self.scopes.len() };
         self.nest = Some(nest);
-        let mut own = self.scoped(|checker| check(checker, nest).map(|own| grid = own));
+        let mut grid = Vec::new();
+        let mut own = self.scoped(|checker| {
+            grid = check(checker, nest)?;
+            checker.drain_host_futures(span);
+            Ok(())
+        });
         self.resolve_landings(&mut own);
-        self.has_jumped = false;
+        self.has_jumped = has_jumped;
+        let ranges = &self.tables.ranges;
+        self.body.push(Stmt::new(StmtKind::Launch(self.launches.len()), span));
         self.launches.push(Launch {
             grid,
             threads: self.nest.take().map_or(1, |nest| nest.threads),
             limits: Limits::default(),
             requirements: std::mem::replace(&mut self.requirements, outer),
-            body: self.body.iter().cloned().chain(self.hoisted.drain(..)).chain(own).collect(),
+            facts: ranges.facts_since(self.host.first_local_fact.unwrap_or(ranges.mark())).to_vec(),
+            stream: self.host.stream,
+            is_spread: false,
+            body: self.host.definitions.iter().cloned().chain(self.hoisted.drain(..)).chain(own).collect(),
             span,
         });
     }
@@ -193,7 +244,7 @@ impl Checker<'_> {
         }
         let threads = outer.group.map_or(own as u32, |(_, threads)| threads);
         let group = if level == Level::Thread { outer.group } else { Some((level, threads)) };
-        self.nest = Some(Nest { level, group, threads: outer.threads.max(threads) });
+        self.nest = Some(Nest { level, group, threads: outer.threads.max(threads), ..outer });
         let origin = |axis: usize| -> Origin {
             Origin::Thread {
                 stride: level.threads() * counts[axis + 1..].iter().product::<u32>(),

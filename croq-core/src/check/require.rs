@@ -3,7 +3,7 @@
 
 use super::Checker;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{BinaryOp, Expr, Requirement, StmtKind};
+use crate::ir::{BinaryOp, Expr, Requirement, Stmt, StmtKind};
 use crate::plan::{Relation, fill_in};
 use crate::source::Span;
 use crate::sym::{Ranges, Sym};
@@ -71,7 +71,11 @@ impl Checker<'_> {
             && ranges.is_host(&requirement.right);
         if is_host {
             requirement.test().assume(true, ranges);
-            self.requirements.push(requirement.clone());
+            if self.nest.is_none() && self.host.first_local_fact.is_some() {
+                self.body.push(Stmt::new(StmtKind::Require(requirement.clone()), requirement.span));
+            } else {
+                self.requirements.push(requirement.clone());
+            }
         }
         is_host
     }
@@ -115,7 +119,9 @@ impl Checker<'_> {
         let message = format!("division by zero: {} is 0", self.quote(span));
         let requirement = Requirement::new(divisor, Relation::Different, 0, message, span);
         if self.proves(&requirement)?
-            || (!self.path.is_conditional && !self.has_jumped && self.on_entry(&requirement))
+            || (!self.path.is_conditional
+                && (!self.has_jumped || self.nest.is_none())
+                && self.on_entry(&requirement))
         {
             return Ok(divisor.clone());
         }

@@ -1,9 +1,9 @@
 //! Statements: assignment and control flow, and the dispatch to the rest.
 
-use super::Checker;
 use super::value::Value;
+use super::{Checker, Path};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{BinaryOp, Branch, Expr, ExprKind, Id, Jump, Scalar, Stmt, StmtKind, Sync, View};
+use crate::ir::{BinaryOp, Branch, Expr, ExprKind, Stmt, StmtKind, Sync, View};
 use crate::source::Span;
 use crate::syntax::ast::{self, ExprKind as Syntax, StmtKind as Form};
 
@@ -19,11 +19,14 @@ impl Checker<'_> {
     }
 
     /// `later` is the rest of its block.
-    fn stmt(&mut self, stmt: &ast::Stmt, later: &[ast::Stmt]) -> Result<()> {
+    pub(super) fn stmt(&mut self, stmt: &ast::Stmt, later: &[ast::Stmt]) -> Result<()> {
         let (span, is_on_host) = (stmt.span, self.nest.is_none());
         let ending = |ends_line: bool| -> &str { if ends_line { "\n" } else { "" } };
+        if is_on_host && super::host::steers(stmt) {
+            self.start_steering();
+        }
         match &stmt.kind {
-            Form::Declare(declaration) => self.declaration(declaration),
+            Form::Declare(declaration) => self.declaration(declaration, later),
             Form::Tuple { name, rank, value } => {
                 self.define(name, |checker| checker.declare_tuple(name, rank.as_ref(), value))
             }
@@ -38,16 +41,15 @@ impl Checker<'_> {
                 self.print_now(items, ending(*ends_line))
             }
             Form::Assert { test, message } => self.assert(test, message, span),
-            Form::Return(_) => Err(Diagnostic::new(
-                span,
-                "`return` must be the last statement of the function, outside `parallel`",
-            )),
+            Form::Return(value) => self.return_early(value.as_ref(), span),
+            Form::Wait(targets) => targets.iter().try_for_each(|target| self.wait(target)),
+            Form::Placeholder(name) => self.declare_roaming(name, later).map(drop),
             // Launches run in order, so each has waited for those before it.
             Form::SyncGlobal if is_on_host => Ok(()),
             Form::SyncGlobal => {
                 Err(Diagnostic::new(span, "`sync.global` stands between launches, outside `parallel`"))
             }
-            _ if is_on_host => self.on_host(stmt),
+            _ if is_on_host && !super::host::steers(stmt) => self.on_host(stmt),
             Form::Assign { target, op, value } => self.assign(target, *op, value, span),
             Form::Block(body) => {
                 self.block(span, |checker| checker.stmts(body));
@@ -82,10 +84,8 @@ impl Checker<'_> {
             Form::Events(arrivals, events) => {
                 events.iter().try_for_each(|event| self.declare_event(event, arrivals.as_ref()))
             }
-            Form::Wait(targets) => targets.iter().try_for_each(|target| self.wait(target)),
             Form::Trigger { events, after } => self.trigger(events, after),
             Form::Copy(copy) => self.copy(copy, later, span),
-            Form::Placeholder(name) => self.declare_roaming(name, later).map(drop),
             Form::Rotate(futures) => self.rotate(futures, span),
             Form::Mma(mma) => self.mma(mma, span),
             Form::Print { items, ends_line, .. } => self.print(items, ending(*ends_line), span),
@@ -100,37 +100,13 @@ impl Checker<'_> {
         }
     }
 
-    /// A statement outside `parallel` that has effects. It becomes a launch of its own.
-    fn on_host(&mut self, stmt: &ast::Stmt) -> Result<()> {
-        if stmt.has_parallel() {
-            return Err(Diagnostic::unsupported(stmt.span, "a launch inside a loop, a branch or a block"));
-        }
-        // It would end only this statement's own launch, and the rest of the function would run.
-        if let Some(exit) = stmt.find(&mut |inner| matches!(inner.kind, Form::Jump(Jump::Exit))) {
-            return Err(Diagnostic::new(exit.span, "`yield` ends a thread, so it stands inside `parallel`")
-                .help("move the `yield` and its test into each launch that it should end"));
-        }
-        let problem = match &stmt.kind {
-            Form::Copy(copy) if copy.future.is_some() => "a future outside `parallel`",
-            Form::Cpp(_)
-            | Form::Asm(_)
-            | Form::Effect(ast::Expr { kind: Syntax::Raw(_), .. })
-            | Form::Frag(..)
-            | Form::Events(..)
-            | Form::Placeholder(_)
-            | Form::Mma(_)
-            | Form::Wait(_)
-            | Form::Trigger { .. } => "this statement outside `parallel`",
-            _ => return self.on_device(stmt.span, |checker| checker.stmt(stmt, &[])),
-        };
-        Err(Diagnostic::unsupported(stmt.span, problem))
-    }
-
     /// A scalar from outside `parallel` is copied into each launch, so a launch cannot change it.
-    pub(super) fn check_assignable(&self, id: Id<Scalar>, span: Span) -> Result<()> {
-        let is_from_host =
-            self.scopes[0].values().any(|value| matches!(value, Value::Mutable(own) if *own == id));
-        if is_from_host && self.nest.is_some() {
+    pub(super) fn check_assignable(&self, target: &ast::Expr) -> Result<()> {
+        let (Syntax::Name(name), Some(nest), span) = (&target.kind, self.nest, target.span) else {
+            return Ok(());
+        };
+        let is_from_host = !self.scopes[nest.host_depth..].iter().any(|scope| scope.contains_key(name));
+        if is_from_host && !(nest.is_implicit && matches!(self.find(name), Some(Value::Cell(_)))) {
             return Err(Diagnostic::new(
                 span,
                 format!("{} is declared outside `parallel`, and a launch cannot change it", self.quote(span)),
@@ -148,7 +124,7 @@ impl Checker<'_> {
         span: Span,
     ) -> Result<()> {
         if let (Syntax::Name(text), None) = (&target.kind, op)
-            && !matches!(self.find(text), Some(Value::Mutable(_)))
+            && !matches!(self.find(text), Some(Value::Mutable(_) | Value::Cell(_)))
         {
             let name = ast::Name { text: text.clone(), span: target.span };
             return self.define(&name, |checker| {
@@ -169,11 +145,9 @@ impl Checker<'_> {
         if let Some(op) = op {
             value = self.binary(op, [old.clone(), value], source.span, span)?;
         }
+        self.check_assignable(target)?;
         match old.kind {
-            ExprKind::Scalar(id) => {
-                self.check_assignable(id, target.span)?;
-                self.emit(StmtKind::Assign(id, value.to(old.ty)), span);
-            }
+            ExprKind::Scalar(id) => self.emit(StmtKind::Assign(id, value.to(old.ty)), span),
             ExprKind::Load(element) => {
                 self.will_write(&element);
                 self.emit_store(StmtKind::Store(*element, value.to(old.ty)), span);
@@ -190,20 +164,33 @@ impl Checker<'_> {
 
     pub(super) fn branch_condition(&mut self, test: &ast::Expr) -> Result<Expr> {
         let value = self.condition(test)?;
+        if self.nest.is_none() {
+            return Ok(self.host_condition(value, test.span));
+        }
         // A barrier may be needed between its reads and the writes that they decide.
         Ok(if value.loads().is_empty() { value } else { self.snapshot("condition", value, test.span) })
+    }
+
+    /// Goes on where `test` is `truth`. The host checks rules where it meets them, so they are as sure
+    /// to apply in one of its branches as outside.
+    pub(super) fn enter_arm(&mut self, test: &Expr, truth: bool) {
+        self.enter_branch(test, truth);
+        if self.nest.is_none() {
+            self.path =
+                Path { is_avoidable: true, is_conditional: false, is_optional: false, ..self.path.clone() };
+        }
     }
 
     fn branch(&mut self, test: &ast::Expr, kind: Branch, arms: [&[ast::Stmt]; 2], span: Span) -> Result<()> {
         let test = self.branch_condition(test)?;
         let [then, otherwise] = [(arms[0], true), (arms[1], false)].map(|(arm, truth)| {
             self.scoped(|checker| {
-                checker.enter_branch(&test, truth);
+                checker.enter_arm(&test, truth);
                 checker.stmts(arm)
             })
         });
         let branch = Stmt::new(StmtKind::If { test, kind, then, otherwise }, span);
-        branch.aftermath().into_iter().for_each(|(test, truth)| self.enter_branch(test, truth));
+        branch.aftermath().into_iter().for_each(|(test, truth)| self.enter_arm(test, truth));
         self.body.push(branch);
         Ok(())
     }

@@ -6,7 +6,7 @@ use crate::ir::{
     Accumulator, BinaryOp, Buffer, Event, EventRef, Expr, ExprKind, Fragment, Id, Scalar, StmtKind, View,
 };
 use crate::source::Span;
-use crate::sym::{Origin, Ranges, Sym};
+use crate::sym::{Origin, Ranges, Sym, Var};
 use crate::syntax::ast;
 use crate::types::Type;
 
@@ -19,6 +19,10 @@ pub(super) enum Value {
     /// Any number that is not an exact function of indices and extents.
     Scalar(Expr),
     Mutable(Id<Scalar>),
+    /// A mutable scalar of the host's that lives in device memory. Looking it up gives its element.
+    Cell(Id<Buffer>),
+    /// The position of a `stream` parameter.
+    Stream(usize),
     Tuple(Vec<Int>),
     View(View),
     /// Indices of a level or a loop. Looking a name up gives their present values.
@@ -69,7 +73,8 @@ impl Value {
         let text = match self {
             Value::Scalar(expr) => return format!("of type `{}`", expr.ty),
             Value::Int(_) => "an integer",
-            Value::Mutable(_) => "a mutable scalar",
+            Value::Mutable(_) | Value::Cell(_) => "a mutable scalar",
+            Value::Stream(_) => "a stream",
             Value::Tuple(_) | Value::Indices(_) => "a tuple",
             Value::View(_) => "a tensor",
             Value::Array(..) => "an array of buffers",
@@ -211,9 +216,14 @@ impl Checker<'_> {
     pub(super) fn known(&mut self, sym: &Sym, what: &str, span: Span) -> Result<i128> {
         let ranges = &self.tables.ranges;
         ranges.expand(sym).constant().ok_or_else(|| {
-            if !ranges.is_host(sym) {
-                let message =
-                    format!("{what} must be known before the launch, but it is `{}`", ranges.show(sym));
+            let is_argument = |var: Var| -> bool {
+                !self.tables.counters.contains(&var) && *ranges.origin(var) == Origin::Host
+            };
+            if ranges.expand(sym).mentions(&mut |var| !is_argument(var)) {
+                let message = format!(
+                    "{what} must be known when the function is called, but it is `{}`",
+                    ranges.show(sym)
+                );
                 return Diagnostic::new(span, message).help("use numbers, extents and `int` arguments");
             }
             ranges.expand(sym).each_var(|var| _ = self.needed.insert(ranges.name(var).to_string()));

@@ -177,9 +177,7 @@ impl Checker<'_> {
             }
             other => self.view_of(other, receiver.span)?,
         };
-        if self.nest.is_none() {
-            return Err(Diagnostic::unsupported(span, "reading an element into a scalar outside `parallel`"));
-        }
+
         let indices = self.per_axis(&parent, args, span)?;
         let ranges = &self.tables.ranges;
         for (index, axis) in

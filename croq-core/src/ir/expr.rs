@@ -148,6 +148,39 @@ impl Expr {
         }
     }
 
+    /// Its value as arithmetic that the host can do, in which a condition is 0 or 1. `twin` gives the
+    /// host's variable for a scalar, if there is one.
+    pub fn on_host(&self, ranges: &Ranges, twin: &dyn Fn(Id<Scalar>) -> Option<Var>) -> Option<Sym> {
+        use BinaryOp::*;
+        let is_positive = |sym: Sym| -> Sym { ranges.min(&ranges.max(&sym, &0.into()), &1.into()) };
+        let opposite = |truth: Sym| -> Sym { Sym::from(1) - truth };
+        let value = match &self.kind {
+            ExprKind::Index(sym) if ranges.is_host(sym) => sym.clone(),
+            ExprKind::Int(value) => (*value).into(),
+            ExprKind::Scalar(id) => twin(*id)?.into(),
+            ExprKind::Unary(UnaryOp::Not, operand) => opposite(operand.on_host(ranges, twin)?),
+            ExprKind::Convert(operand) if operand.as_index().is_none() && self.ty.holds(operand.ty) => {
+                operand.on_host(ranges, twin)?
+            }
+            ExprKind::Binary(op, operands) if self.ty == Type::Bool => {
+                let (a, b) = (operands[0].on_host(ranges, twin)?, operands[1].on_host(ranges, twin)?);
+                match op {
+                    And => ranges.min(&a, &b),
+                    Or => ranges.max(&a, &b),
+                    Less => is_positive(b - a),
+                    Greater => is_positive(a - b),
+                    LessEqual => opposite(is_positive(a - b)),
+                    GreaterEqual => opposite(is_positive(b - a)),
+                    NotEqual => is_positive(ranges.max(&(&a - &b), &(&b - &a))),
+                    Equal => opposite(is_positive(ranges.max(&(&a - &b), &(&b - &a)))),
+                    _ => return None,
+                }
+            }
+            _ => return None,
+        };
+        value.is_tame().then_some(value)
+    }
+
     /// Tells `ranges` what follows from this condition being `truth`.
     pub fn assume(&self, truth: bool, ranges: &mut Ranges) {
         use BinaryOp::*;

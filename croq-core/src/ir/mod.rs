@@ -7,6 +7,8 @@ mod stmt;
 mod threads;
 mod view;
 
+use std::collections::BTreeMap;
+
 pub(crate) use arena::{Arena, Id};
 pub(crate) use expr::{Expr, ExprKind};
 pub(crate) use stmt::{
@@ -25,8 +27,12 @@ pub(crate) struct Function {
     pub name: String,
     pub params: Vec<Param>,
     pub result: Option<Id<Buffer>>,
+    /// The result is the one element of its buffer.
+    pub returns_scalar: bool,
     pub requirements: Vec<Requirement>,
     pub launches: Vec<Launch>,
+    /// What the host does: launches and requirements, with the loops, branches and jumps around them.
+    pub program: Vec<Stmt>,
     /// It reaches C++ that nothing checks.
     pub is_unsafe: bool,
     /// Likely causes, should that C++ not compile.
@@ -43,17 +49,28 @@ pub(crate) struct Tables {
     pub events: Arena<Event>,
     pub accumulators: Arena<Accumulator>,
     pub fragments: Arena<Fragment>,
+    /// The host's own variables for the integer and `bool` arguments that its conditions read.
+    pub twins: BTreeMap<Id<Scalar>, Var>,
+    /// The indices of the host's loops.
+    pub counters: Vec<Var>,
 }
 
-#[derive(Clone, Copy)]
+impl Tables {
+    /// The value of `expr`, if the host can work it out.
+    pub fn on_host(&self, expr: &Expr) -> Option<Sym> {
+        expr.on_host(&self.ranges, &|id| self.twins.get(&id).copied())
+    }
+}
+
 pub(crate) enum Param {
     Tensor(Id<Buffer>),
     Index(Var),
     Scalar(Id<Scalar>),
+    Stream(String),
 }
 
-/// A condition on host values, checked on entry.
-#[derive(Clone)]
+/// A condition on host values, checked before anything runs.
+#[derive(Clone, Debug)]
 pub(crate) struct Requirement {
     pub left: Sym,
     pub relation: Relation,
@@ -70,6 +87,12 @@ pub(crate) struct Launch {
     /// What the attributes before it add to the kernel's declaration.
     pub limits: Limits,
     pub requirements: Vec<Requirement>,
+    /// Values that the host's loops and branches around it keep from being negative.
+    pub facts: Vec<Sym>,
+    /// The parameter that names its stream.
+    pub stream: Option<usize>,
+    /// Its one copy or fill is shared by all of its blocks.
+    pub is_spread: bool,
     pub body: Vec<Stmt>,
     pub span: Span,
 }
@@ -102,6 +125,23 @@ pub(crate) struct Buffer {
     /// For the destination of `=> shared`: each instance of this level has its own.
     pub owner: Option<Level>,
     pub span: Span,
+}
+
+impl Buffer {
+    pub fn new(name: &str, element: Type, shape: Vec<Sym>, space: Space, span: Span) -> Buffer {
+        Buffer {
+            name: name.to_string(),
+            element,
+            shape,
+            space,
+            slots: 1,
+            is_written: false,
+            swizzle: None,
+            is_exposed: false,
+            owner: None,
+            span,
+        }
+    }
 }
 
 pub(crate) struct Event {

@@ -1,7 +1,8 @@
 //! Statements, and what can be asked of any of them.
 
 use super::{
-    Accumulator, Buffer, EventRef, Eviction, Expr, Fragment, Id, Jump, Level, Scalar, Space, Threads, View,
+    Accumulator, Buffer, EventRef, Eviction, Expr, Fragment, Id, Jump, Level, Requirement, Scalar, Space,
+    Threads, View,
 };
 use crate::source::Span;
 use crate::sym::{Sym, Var};
@@ -56,6 +57,10 @@ pub(crate) enum StmtKind {
         body: Vec<Stmt>,
     },
     Jump(Jump),
+    /// On the host: an entry of [`super::Function::launches`].
+    Launch(usize),
+    /// On the host, where not every call comes.
+    Require(Requirement),
     Raw(Raw),
     /// Declares `old` as what `function` returns from the element's address and the operands.
     Atomic {

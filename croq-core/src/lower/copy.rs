@@ -21,8 +21,11 @@ impl Lowerer<'_> {
         let team = crew.workers.groups(crew.team).next().unwrap_or_default();
         // A guard reports a negative extent, but two of them must not multiply into work.
         let clamped: Vec<Sym> = grid.iter().map(|extent| self.tables.ranges.max(extent, &0.into())).collect();
-        let (size, total) = (Sym::from(team.count()), Sym::product(&clamped));
-        let position = self.position(crew.team) - team.first() % crew.team.threads();
+        let (mut size, total) = (Sym::from(team.count()), Sym::product(&clamped));
+        let mut position = self.position(crew.team) - team.first() % crew.team.threads();
+        if let Some((block, blocks)) = &self.sharers {
+            (position, size) = (&size * *block + position, size * blocks);
+        }
         let steps = self.tables.ranges.cdiv(&total, &size);
         let step = self.tables.ranges.counter("step", Origin::Loop, &steps);
         let each_step = |this: &mut Self| -> Result<()> {
@@ -119,11 +122,13 @@ impl Lowerer<'_> {
     /// The order of the elements does not matter, so this takes a slot as flat whatever its layout.
     pub(super) fn fill(&mut self, id: Id<Buffer>, value: &Expr, crew: &Crew) -> Result<()> {
         let buffer = &self.tables.buffers[id];
-        let pitch = self
-            .layout
-            .buffers
-            .get(&id)
-            .map_or_else(|| Sym::product(&buffer.shape), |placement| placement.pitch.into());
+        let count = || -> Sym {
+            buffer
+                .shape
+                .iter()
+                .fold(1.into(), |count: Sym, extent| count * self.tables.ranges.max(extent, &0.into()))
+        };
+        let pitch = self.layout.buffers.get(&id).map_or_else(count, |placement| placement.pitch.into());
         self.spread(&[pitch * buffer.slots], crew, |this, point| {
             let line = Line::Assign(
                 this.name(super::Entity::Buffer(id)).at(this.index(&point[0])),

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Output, kernel};
 use crate::code::Unit;
 use crate::diagnostic::Result;
-use crate::ir::{Function, Param, Requirement, Space, Tables};
+use crate::ir::{Expr, ExprKind, Function, Jump, Param, Requirement, Space, Stmt, StmtKind, Tables};
 use crate::passes;
-use crate::plan::{self, Formula, Plan, Step, Target};
+use crate::plan::{self, Action, Formula, Plan, Step, Target, Test};
 use crate::source::Sources;
 use crate::sym::{Atom, Op, Ranges, Sym, Var};
 use crate::syntax::passthrough::Item;
@@ -17,7 +17,18 @@ use crate::types::Type;
 const OLDEST_CAPABILITY: u32 = 75;
 
 pub(crate) fn lower(function: Function, items: &[Item], sources: &Sources) -> Result<(Plan, Unit)> {
-    let Function { name, params, result, requirements, launches, is_unsafe, hints, mut tables } = function;
+    let Function {
+        name,
+        params,
+        result,
+        returns_scalar,
+        requirements,
+        launches,
+        program,
+        is_unsafe,
+        hints,
+        mut tables,
+    } = function;
     let plan = Plan {
         name,
         target: Target { least: OLDEST_CAPABILITY, is_exact: false, reason: "croqtile".to_string() },
@@ -25,6 +36,9 @@ pub(crate) fn lower(function: Function, items: &[Item], sources: &Sources) -> Re
         params: Vec::new(),
         tensors: Vec::new(),
         result: None,
+        returns_scalar,
+        program: Vec::new(),
+        counters: tables.counters.len(),
         requirements: Vec::new(),
         launches: Vec::new(),
         guards: Vec::new(),
@@ -44,9 +58,13 @@ pub(crate) fn lower(function: Function, items: &[Item], sources: &Sources) -> Re
     output.plan.result = result.map(|id| output.tensors[&id]);
     output.plan.requirements = output.requirements(&requirements, &tables.ranges, sources);
     for mut launch in launches {
+        let mark = tables.ranges.mark();
+        launch.facts.iter().for_each(|fact| tables.ranges.assume(fact));
         let layout = passes::run(&mut launch, &mut tables)?;
         kernel::lower(&launch, layout, &params, &mut tables, &mut output, sources)?;
+        tables.ranges.forget(mark);
     }
+    output.plan.program = output.actions(&program, &tables, sources);
     if is_unsafe {
         output.unit.device_code = device_code(items, output.raw_names, sources);
     }
@@ -80,7 +98,8 @@ impl Output {
                         }
                     }
                 }
-                Param::Scalar(_) => {}
+                Param::Scalar(id) => suppliers.extend(tables.twins.get(&id).map(|var| (*var, index, None))),
+                Param::Stream(_) => {}
             }
         }
         suppliers.sort_by_key(|(var, _, axis)| (*var, axis.is_some()));
@@ -89,13 +108,19 @@ impl Output {
             self.values.insert(var, self.plan.values.len());
             self.plan.values.push(plan::Value { name: tables.ranges.name(var).to_string(), param, axis });
         }
+        self.values.extend(tables.counters.iter().copied().zip(self.plan.values.len()..));
     }
 
     fn describe_arguments(&mut self, params: &[Param], tables: &Tables) {
         // Parameters are declared first, so they come first here too.
         for (id, buffer) in tables.buffers.iter().filter(|(_, buffer)| buffer.space == Space::Global) {
             self.tensors.insert(id, self.plan.tensors.len());
-            let shape = buffer.shape.iter().map(|extent| self.formula(extent, &tables.ranges)).collect();
+            let slots = (buffer.slots > 1).then(|| Sym::from(buffer.slots));
+            let shape = slots
+                .iter()
+                .chain(&buffer.shape)
+                .map(|extent| self.formula(extent, &tables.ranges))
+                .collect();
             let shape_text = tables.ranges.show_shape(&buffer.shape);
             self.plan.tensors.push(plan::Tensor {
                 name: buffer.name.clone(),
@@ -107,6 +132,7 @@ impl Output {
         }
         let describe = |param: &Param| -> plan::Param {
             match *param {
+                Param::Stream(ref name) => plan::Param::Stream(name.clone()),
                 Param::Tensor(id) => plan::Param::Tensor(self.tensors[&id]),
                 Param::Index(var) => plan::Param::Scalar(tables.ranges.name(var).to_string(), Type::S32),
                 Param::Scalar(id) => {
@@ -115,6 +141,43 @@ impl Output {
             }
         };
         self.plan.params = params.iter().map(describe).collect();
+    }
+
+    fn actions(&self, body: &[Stmt], tables: &Tables, sources: &Sources) -> Vec<Action> {
+        let nested = |body: &[Stmt]| -> Vec<Action> { self.actions(body, tables, sources) };
+        let action = |stmt: &Stmt| -> Vec<Action> {
+            vec![match &stmt.kind {
+                StmtKind::Block(body) => return nested(body),
+                StmtKind::Launch(index) => Action::Launch(*index),
+                StmtKind::Require(rule) => {
+                    let rules = self.requirements(std::slice::from_ref(rule), &tables.ranges, sources);
+                    return rules.into_iter().map(Action::Require).collect();
+                }
+                StmtKind::Loop { var, bound, body, .. } => {
+                    let counter =
+                        bound.as_ref().map(|bound| (self.values[var], self.formula(bound, &tables.ranges)));
+                    Action::Repeat(counter, nested(body))
+                }
+                StmtKind::If { test, then, otherwise, .. } => {
+                    Action::If(self.test(test, tables), [nested(then), nested(otherwise)])
+                }
+                StmtKind::Jump(Jump::Break) => Action::Break,
+                StmtKind::Jump(Jump::Continue) => Action::Continue,
+                StmtKind::Jump(Jump::Exit) => Action::Return,
+                _ => unreachable!("the host's other statements are launches"),
+            }]
+        };
+        body.iter().flat_map(action).collect()
+    }
+
+    fn test(&self, test: &Expr, tables: &Tables) -> Test {
+        match (tables.on_host(test), &test.loads()[..]) {
+            (Some(truth), _) => Test::Known(self.formula(&truth, &tables.ranges)),
+            (None, [cell]) => {
+                Test::Fetched(self.tensors[&cell.buffer], matches!(test.kind, ExprKind::Load(_)))
+            }
+            _ => unreachable!("the checker has put the condition in a cell"),
+        }
     }
 
     pub(super) fn requirements(

@@ -62,6 +62,7 @@ pub(super) fn lower(
         thread,
         warp,
         lane,
+        sharers: launch.grid.first().filter(|_| launch.is_spread).cloned(),
     };
     let mut body = lowerer.scoped(|this| {
         launch
@@ -202,6 +203,7 @@ impl Lowerer<'_> {
         let planned = plan::Launch {
             entry: name.clone(),
             grid: launch.grid.iter().map(|(_, bound)| output.formula(bound, ranges)).collect(),
+            stream: launch.stream,
             threads: launch.threads,
             shared_bytes: self.layout.shared_bytes,
             local_bytes: self.layout.local_bytes,

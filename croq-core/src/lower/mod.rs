@@ -66,6 +66,8 @@ struct Lowerer<'a> {
     thread: Sym,
     warp: Sym,
     lane: Sym,
+    /// The index and the count of the blocks, if they share the launch's one copy or fill.
+    sharers: Option<(Var, Sym)>,
 }
 
 impl Lowerer<'_> {

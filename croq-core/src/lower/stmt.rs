@@ -179,6 +179,7 @@ impl Lowerer<'_> {
             // It has ended the group of WGMMAs before it.
             StmtKind::MmaCommit => {}
             StmtKind::Landing(..) => unreachable!("the checker resolves these"),
+            StmtKind::Launch(_) | StmtKind::Require(_) => unreachable!("these are the host's"),
             StmtKind::WgmmaGroup(accumulators, body) => {
                 let names: Vec<Code> =
                     accumulators.iter().map(|id| self.name(Entity::Accumulator(*id))).collect();

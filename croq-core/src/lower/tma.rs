@@ -92,6 +92,7 @@ impl Lowerer<'_> {
         if !is_dense(shared)
             || !is_dense(global)
             || !global.base.is(0)
+            || !global.slot.is(0)
             || global
                 .all_axes()
                 .any(|axis| !ranges.is_host(&axis.stride) || !ranges.is_host(&axis.edges[0][1]))

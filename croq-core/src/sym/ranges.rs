@@ -112,6 +112,11 @@ impl Ranges {
         self.facts.truncate(mark);
     }
 
+    /// What has been assumed since `mark`.
+    pub fn facts_since(&self, mark: usize) -> &[Sym] {
+        &self.facts[mark..]
+    }
+
     /// Runs `work` on what holds everywhere.
     pub fn without_facts<T>(&mut self, work: impl FnOnce(&Ranges) -> T) -> T {
         let facts = std::mem::take(&mut self.facts);

@@ -47,7 +47,8 @@ pub(crate) struct TypeSpec {
 
 #[derive(Debug)]
 pub(crate) struct Param {
-    pub ty: TypeSpec,
+    /// `None` for a `stream`.
+    pub ty: Option<TypeSpec>,
     pub is_reference: bool,
     pub name: Name,
 }
@@ -193,6 +194,31 @@ impl Stmt {
     pub fn has_parallel(&self) -> bool {
         self.any(&mut |inner| matches!(inner.kind, StmtKind::Parallel(_)))
     }
+
+    /// Whether it holds a `return`, or a `break` or `continue` of a loop around it.
+    pub fn may_leave(&self) -> bool {
+        match self.kind {
+            StmtKind::Jump(jump) => jump != Jump::Exit,
+            StmtKind::Foreach(_) | StmtKind::While { .. } | StmtKind::Return(_) => self.may_return(),
+            _ => self.bodies().into_iter().flatten().any(Stmt::may_leave),
+        }
+    }
+
+    pub fn may_return(&self) -> bool {
+        self.any(&mut |inner| matches!(inner.kind, StmtKind::Return(_)))
+    }
+
+    /// The expressions that it evaluates as numbers or conditions, not counting its bodies.
+    pub fn scalar_exprs(&self) -> Vec<&Expr> {
+        use StmtKind::*;
+        match &self.kind {
+            Declare(declaration) => declaration.items.iter().flat_map(|item| &item.value).collect(),
+            Assign { target, value, .. } => vec![target, value],
+            Effect(test) | While { test, .. } | If { test, .. } | Assert { test, .. } => vec![test],
+            Print { items, .. } => items.iter().collect(),
+            _ => Vec::new(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -260,6 +286,7 @@ pub(crate) struct Parallel {
     pub indices: Indices,
     pub level: Option<(Level, Span)>,
     pub is_async: bool,
+    pub stream: Option<Name>,
     pub attributes: Vec<(Name, Vec<Expr>)>,
     pub body: Vec<Stmt>,
 }
@@ -392,6 +419,10 @@ pub(crate) struct Expr {
 }
 
 impl Expr {
+    pub fn is_name(&self, name: &str) -> bool {
+        matches!(&self.kind, ExprKind::Name(own) if own == name)
+    }
+
     /// Whether it holds a `++` or a `--`.
     pub fn has_effect(&self) -> bool {
         self.any(&mut |part| matches!(part.kind, ExprKind::Step { .. }))

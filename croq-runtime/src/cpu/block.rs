@@ -7,7 +7,7 @@ use corosensei::{Coroutine, CoroutineResult, Yielder};
 
 use super::machine::{Machine, Request};
 use crate::error::{Error, ErrorKind, Result};
-use crate::function::Ready;
+use crate::launch::Ready;
 
 /// For a kernel's frame and the model's, on top of its `local` buffers.
 const STACK_BYTES: usize = 256 * 1024;

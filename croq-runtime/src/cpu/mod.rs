@@ -18,7 +18,7 @@ use block::{Entry, Runner, Schedule};
 
 use crate::binding::Binding;
 use crate::error::{Error, ErrorKind, Result};
-use crate::function::Ready;
+use crate::launch::Ready;
 use crate::settings;
 
 pub(crate) fn cores() -> usize {

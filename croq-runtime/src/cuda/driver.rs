@@ -11,7 +11,7 @@ use libloading::Library;
 use once_cell::sync::Lazy;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::function::Parameter;
+use crate::launch::Parameter;
 use crate::tensor_map::Tiling;
 
 /// In the order that cudarc tries them, so that both find the same one.

@@ -17,7 +17,7 @@ pub(crate) use module::Module;
 
 use crate::device::lock;
 use crate::error::{Error, Result};
-use crate::function::Parameter;
+use crate::launch::Parameter;
 use crate::memory::{Memory, out_of_memory};
 use crate::tensor_map::Tiling;
 

@@ -9,7 +9,7 @@ use super::Gpu;
 use super::driver::Checked;
 use super::nvrtc::{Arch, Nvrtc};
 use crate::error::{Error, Result};
-use crate::function::Ready;
+use crate::launch::Ready;
 use crate::settings;
 
 /// One kernel for each launch of the plan. It stays loaded for the life of the program.

@@ -137,6 +137,9 @@ impl Parser {
     }
 
     fn param(&mut self) -> Result<Param> {
+        if self.eat("stream") {
+            return Ok(Param { ty: None, is_reference: false, name: self.name()? });
+        }
         // Every tensor argument is on the device already, which is all that `global` says.
         let is_global = self.eat("global");
         let ty = self.type_spec()?;
@@ -147,7 +150,7 @@ impl Parser {
         }
         let is_unnamed = self.peek().is(",") || self.peek().is(")");
         let name = if is_unnamed { Name { text: "_".to_string(), span: ty.span } } else { self.name()? };
-        Ok(Param { ty, is_reference, name })
+        Ok(Param { ty: Some(ty), is_reference, name })
     }
 
     pub(super) fn peek_type(&self) -> Option<Type> {
@@ -158,8 +161,15 @@ impl Parser {
 
     pub(super) fn element_type(&mut self) -> Result<Type> {
         let token = self.peek();
-        if token.is("stream") {
-            return Err(Diagnostic::unsupported(token.span, format_args!("the type `{}`", token.text)));
+        let is_narrow = |name: &str| -> bool {
+            ["f4_", "f6_", "f8_ue"].iter().any(|start| name.starts_with(start))
+                || ["u1", "s2", "u2", "s4", "u4", "s6", "u6", "bin1"].contains(&name)
+        };
+        if is_narrow(&token.text) {
+            return Err(Diagnostic::unsupported(
+                token.span,
+                format_args!("the narrow type `{}`", token.text),
+            ));
         }
         let element = self.peek_type().ok_or_else(|| self.expected("a type such as `f32` or `s32`"))?;
         self.bump();

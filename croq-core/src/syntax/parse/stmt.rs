@@ -41,10 +41,9 @@ impl Parser {
                 Ok(Stmt { kind: StmtKind::Block(parser.block()?), span: start })
             } else if parser.eat("parallel") {
                 let is_async = parser.async_modifier()?;
-                if parser.peek().is("<") {
-                    return Err(Diagnostic::unsupported(parser.peek().span, "a stream argument"));
-                }
-                parser.parallel(start, is_async)
+                let stream =
+                    parser.eat("<").then(|| parser.name().and_then(|name| parser.expect(">").map(|()| name)));
+                parser.parallel(start, is_async, stream.transpose()?)
             } else if parser.peek().is("[") && parser.ahead(1).is("[") {
                 parser.attributed()
             } else if parser.eat("with") {
@@ -96,13 +95,20 @@ impl Parser {
     }
 
     /// One level of a `parallel` header. A comma nests the next one inside it.
-    fn parallel(&mut self, start: Span, is_async: bool) -> Result<Stmt> {
+    fn parallel(&mut self, start: Span, is_async: bool, stream: Option<Name>) -> Result<Stmt> {
         let indices = self.indices("by")?;
         let level = if self.eat(":") { Some(self.level()?) } else { None };
         let span = self.since(start);
-        let body = self.rest_of_header(|parser, start| parser.parallel(start, false))?;
+        let body = self.rest_of_header(|parser, start| parser.parallel(start, false, None))?;
         Ok(Stmt {
-            kind: StmtKind::Parallel(Parallel { indices, level, is_async, attributes: Vec::new(), body }),
+            kind: StmtKind::Parallel(Parallel {
+                indices,
+                level,
+                is_async,
+                stream,
+                attributes: Vec::new(),
+                body,
+            }),
             span,
         })
     }
@@ -301,7 +307,7 @@ impl Parser {
         let first = self.peek().clone();
         let is_assigned = self.ahead(1).is("=");
         if !is_assigned && first.is("stream") {
-            return Err(Diagnostic::unsupported(first.span, "`stream`"));
+            return Err(Diagnostic::new(first.span, "a `stream` is a parameter of the function"));
         }
         if first.is("mdspan") || first.is("ituple") || (first.kind == Kind::Name && self.ahead(1).is(":")) {
             return self.tuples();

@@ -1,0 +1,103 @@
+//! One launch: its grid and its parameters, worked out for a call.
+
+use croq_core::plan::{Arg, Launch, Plan};
+
+use crate::binding::Binding;
+use crate::error::{Error, Result};
+use crate::faults::Record;
+use crate::tensor_map::Tiling;
+
+/// CUDA's limits on a grid: along its first axis, and along the others.
+const MAX_BLOCKS: i64 = i32::MAX as i64;
+const MAX_BLOCKS_ACROSS: i64 = 65_535;
+
+/// The bytes of one kernel parameter, with room and alignment for a tensor map.
+#[derive(Clone, Copy)]
+#[repr(C, align(128))]
+pub(crate) struct Parameter(pub [u8; 128]);
+
+impl Parameter {
+    fn new<T: Copy>(value: T) -> Parameter {
+        let mut parameter = Parameter([0; 128]);
+        const { assert!(size_of::<T>() <= 128 && align_of::<T>() <= 128) };
+        // SAFETY: it fits, as just asserted. Only kernels read the bytes, and only as a `T`.
+        unsafe { parameter.0.as_mut_ptr().cast::<T>().write(value) };
+        parameter
+    }
+}
+
+/// A launch with its sizes worked out and its checks passed.
+pub(crate) struct Ready<'a> {
+    /// Its position in the plan.
+    pub index: usize,
+    pub launch: &'a Launch,
+    pub grid: [u32; 3],
+    pub is_wide: bool,
+    parameters: Vec<Parameter>,
+}
+
+impl Ready<'_> {
+    /// The array of pointers that a launch takes.
+    pub fn pointers(&self) -> Vec<*mut std::ffi::c_void> {
+        self.parameters.iter().map(|parameter| std::ptr::from_ref(parameter).cast_mut().cast()).collect()
+    }
+
+    /// Points the kernel's guards, if it has any, at the record that `record` gives.
+    pub fn attach<'r>(
+        &mut self,
+        plan: &'static Plan,
+        record: impl FnOnce() -> Result<&'r mut Record>,
+    ) -> Result<()> {
+        if let Some(at) = self.launch.args.iter().position(|arg| *arg == Arg::Faults) {
+            self.parameters[at] = Parameter::new(record()?.argument(plan));
+        }
+        Ok(())
+    }
+}
+
+/// `None` if the launch has no blocks, or nothing to write.
+pub(crate) fn prepare<'a>(index: usize, binding: &Binding<'_>) -> Result<Option<Ready<'a>>> {
+    let launch = &binding.plan.launches[index];
+    let mut bounds = [1; 3];
+    for (bound, formula) in bounds.iter_mut().zip(&launch.grid) {
+        *bound = binding.evaluate(formula)?;
+    }
+    let is_empty = |tensor: &usize| -> bool { binding.tensor(*tensor).memory.bytes() == 0 };
+    if bounds.iter().any(|&bound| bound <= 0)
+        || (!launch.outputs.is_empty() && launch.outputs.iter().all(is_empty))
+    {
+        return Ok(None);
+    }
+    binding.check(&launch.requirements)?;
+    let blocks = bounds.iter().fold(1_i64, |blocks, &bound| blocks.saturating_mul(bound));
+    if blocks > MAX_BLOCKS {
+        let message = format!(
+            "its grid of {:?} has over {MAX_BLOCKS} blocks; give each block more of the work",
+            &bounds[..launch.grid.len()]
+        );
+        return Err(Error::argument(message));
+    }
+    let is_wide =
+        binding.evaluate(&launch.peak)? > i32::MAX.into() || bounds[1].max(bounds[2]) > MAX_BLOCKS_ACROSS;
+    let parameter = |arg: &Arg| -> Result<Parameter> {
+        Ok(match arg {
+            Arg::Tensor(tensor) => Parameter::new(binding.tensor(*tensor).memory.address()),
+            Arg::Value(value) if is_wide => Parameter::new(binding.values[*value]),
+            Arg::Value(value) => Parameter::new(binding.values[*value] as i32),
+            Arg::Scalar(param) => Parameter::new(binding.scalar(*param)),
+            Arg::TensorMap(map) => match (Tiling::new(map, binding)?, binding.device.gpu()) {
+                (tiling, Some(gpu)) => gpu.encode(tiling, map.is_store)?,
+                (tiling, None) => Parameter::new(tiling),
+            },
+            Arg::Faults => Parameter::new(()),
+        })
+    };
+    let grid = if is_wide { [blocks, 1, 1] } else { bounds }.map(|bound| bound as u32);
+    Ok(Some(Ready {
+        index,
+        launch,
+        grid,
+        is_wide,
+        parameters: launch.args.iter().map(parameter).collect::<Result<_>>()?,
+    }))
+}

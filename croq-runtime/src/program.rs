@@ -1,0 +1,79 @@
+//! Runs the host's program: its launches, with the loops and branches around them.
+
+use croq_core::plan::{Action, Test};
+
+use crate::binding::Binding;
+use crate::error::Result;
+use crate::launch::{Ready, prepare};
+
+/// The rehearsal keeps up to this many launches, which then need not be prepared again.
+const KEPT: usize = 64;
+
+type Launcher<'a> = dyn FnMut(Ready<'static>, &Binding<'_>) -> Result<()> + 'a;
+
+/// How a list of actions ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Flow {
+    Next,
+    Break,
+    Continue,
+    Return,
+    /// A rehearsal has met a condition that only the device can decide.
+    Unknown,
+}
+
+/// A rehearsal comes first and makes every check that it can, so that a bad argument changes nothing.
+pub(crate) fn run(binding: &mut Binding<'_>, launch: &mut Launcher<'_>) -> Result<()> {
+    let (program, mut kept) = (&binding.plan.program, Vec::new());
+    let mut keep = |ready: Ready<'static>, _: &Binding<'_>| -> Result<()> {
+        kept.extend(Some(ready).filter(|_| kept.len() < KEPT));
+        Ok(())
+    };
+    if perform(program, binding, true, &mut keep)? != Flow::Unknown && kept.len() < KEPT {
+        return kept.into_iter().try_for_each(|ready| launch(ready, binding));
+    }
+    perform(program, binding, false, launch).map(drop)
+}
+
+fn perform(
+    actions: &[Action],
+    binding: &mut Binding<'_>,
+    is_rehearsal: bool,
+    launch: &mut Launcher<'_>,
+) -> Result<Flow> {
+    for action in actions {
+        let flow = match action {
+            Action::Launch(index) => prepare(*index, binding)?
+                .map_or(Ok(()), |ready| launch(ready, binding))
+                .map(|()| Flow::Next)?,
+            Action::Require(rule) => binding.check(std::slice::from_ref(rule)).map(|()| Flow::Next)?,
+            Action::Repeat(counter, body) => {
+                let bound = counter.as_ref().map_or(Ok(i64::MAX), |(_, bound)| binding.evaluate(bound))?;
+                let mut flow = Flow::Next;
+                for turn in 0..bound {
+                    counter.iter().for_each(|(index, _)| binding.values[*index] = turn);
+                    flow = perform(body, binding, is_rehearsal, launch)?;
+                    if !matches!(flow, Flow::Next | Flow::Continue) {
+                        break;
+                    }
+                }
+                if matches!(flow, Flow::Break | Flow::Continue) { Flow::Next } else { flow }
+            }
+            Action::If(test, arms) => {
+                let holds = match test {
+                    Test::Known(truth) => binding.evaluate(truth)? != 0,
+                    Test::Fetched(..) if is_rehearsal => return Ok(Flow::Unknown),
+                    Test::Fetched(cell, wanted) => binding.tensor(*cell).to_vec::<bool>()? == [*wanted],
+                };
+                perform(&arms[usize::from(!holds)], binding, is_rehearsal, launch)?
+            }
+            Action::Break => Flow::Break,
+            Action::Continue => Flow::Continue,
+            Action::Return => Flow::Return,
+        };
+        if flow != Flow::Next {
+            return Ok(flow);
+        }
+    }
+    Ok(Flow::Next)
+}
