@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use crate::check::{self, Constants, Surroundings};
 use crate::specialise::{Recipe, Recorder, Request, described};
 use crate::syntax::{self, ast};
-use crate::{Compilation, Diagnostic, Function, Headers, Options, Source, Sources, emit, lower};
+use crate::{Compilation, Diagnostic, Function, Headers, Options, Source, Sources, Stage, emit, lower};
 
 /// Stand-ins for run-time values, tried in turn on a function that will be specialised: the first
 /// value, and the step from each to the next.
@@ -24,6 +24,7 @@ pub(crate) fn run(
     let mut recorder = Recorder(headers, Default::default());
     sources.add(main.clone());
     let (program, macros) = match syntax::preprocess::preprocess(&mut sources, options, &mut recorder) {
+        Ok(_) if options.last_stage == Stage::Preprocessing => Default::default(),
         Ok((tokens, macros)) => {
             (syntax::parse::program(tokens, options.skips_host_code, &mut errors), macros)
         }
@@ -48,7 +49,7 @@ pub(crate) fn run(
         })
     };
     let mut names = HashSet::new();
-    for instances in &program.functions {
+    for instances in program.functions.iter().filter(|_| options.last_stage == Stage::Generation) {
         let name = &instances[0].name;
         if !names.insert(&name.text) {
             errors.push(Diagnostic::new(name.span, format!("there is already a function `{}`", name.text)));

@@ -32,6 +32,18 @@ pub struct Options {
     pub defines: Vec<(String, String)>,
     /// Pass over whatever is not a `__co__` function, as host C++, instead of reporting it.
     pub skips_host_code: bool,
+    /// Only the last stage gives functions.
+    pub last_stage: Stage,
+}
+
+/// How far to take a source.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[allow(missing_docs)]
+pub enum Stage {
+    Preprocessing,
+    Parsing,
+    #[default]
+    Generation,
 }
 
 /// Supplies the files that `#include "…"` names.

@@ -45,7 +45,11 @@ pub fn include_croq(input: TokenStream) -> TokenStream {
     let Include { path, defines } = syn::parse_macro_input!(input as Include);
     let mut files = Files::new();
     let expansion = files.read_main(&path.value()).and_then(|source| {
-        let compilation = croq_core::compile(source, &Options { defines, skips_host_code: true }, &mut files);
+        let compilation = croq_core::compile(
+            source,
+            &Options { defines, skips_host_code: true, ..Options::default() },
+            &mut files,
+        );
         if compilation.functions.is_empty() && compilation.errors.is_empty() {
             return Err(format!("`{}` has no `__co__` function", path.value()));
         }

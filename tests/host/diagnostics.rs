@@ -116,13 +116,17 @@ fn names_views_and_copies() {
         ("dma.transp<«1, 1»> x => shared;", "each axis once"),
         ("dma.transp<1, 0> x => «x.span_as(12, 8)»;", "overlap"),
         (
-            "local s32 [4] s[9]; f = dma.copy picks => s[8]; f = dma.copy picks => «local»;",
-            "has had a named destination",
+            "local s32 [4] s[9]; f = dma.copy picks => s[8]; f = dma.copy picks => local; v = «f».data;",
+            "places that are not alike",
         ),
         (
-            "f = dma.any; foreach k in 2 { local s32 [4] s; f = dma.copy picks => «s»; }",
-            "a named destination that varies",
+            "f = dma.any; foreach k in 2 { local s32 [4] s; f = dma.copy picks => s; } v = «f».data;",
+            "not alike",
         ),
+        ("shared f32 [8, 12] s; v = select(n, x, «s»);", "cannot choose between `x` and `s` at run time"),
+        ("v = select(n, x, «picks»);", "one type and shape"),
+        ("v = select(«2», x, x);", "slot 2 is out of bounds"),
+        ("dma.copy x => shared after «n»;", "expected a future"),
         (
             "«v = __atomic_add(picks.at(0), 1)»; parallel t by 4 picks.at(t) = v;",
             "the others do not have its result",

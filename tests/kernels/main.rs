@@ -3,6 +3,7 @@
 mod arguments;
 mod barriers;
 mod builtins;
+mod choices;
 mod copies;
 mod events;
 // Wrappers must not need `unsafe` in the crate that defines them.

@@ -66,9 +66,8 @@ impl Checker<'_> {
                 }))
             }
             _ if bare.starts_with("atomic_") => self.atomic(bare, args, span).map(Value::Scalar),
-            _ if !bare.is_empty() || name == "select" => {
-                Err(Diagnostic::unsupported(name_span, format_args!("`{name}`")))
-            }
+            "select" => self.select_one(args, span),
+            _ if !bare.is_empty() => Err(Diagnostic::unsupported(name_span, format_args!("`{name}`"))),
             _ => Err(Diagnostic::new(name_span, format!("there is no function `{name}`"))),
         }
     }

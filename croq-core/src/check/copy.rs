@@ -11,6 +11,15 @@ use crate::sym::Sym;
 use crate::syntax::ast::{self, Copy, CopyForm, Destination, Name};
 
 impl Checker<'_> {
+    fn await_earlier(&mut self, copy: &Copy) -> Result<()> {
+        copy.after.iter().try_for_each(|future| match self.lookup(&future.text, future.span)? {
+            value @ (Value::Future(..) | Value::Roaming(_) | Value::Spent | Value::Multiplied) => {
+                self.wait_for(value, future.span)
+            }
+            other => Err(self.mismatch("a future", &other, future.span)),
+        })
+    }
+
     /// `later` is the rest of the block.
     pub(super) fn copy(&mut self, copy: &Copy, later: &[ast::Stmt], span: Span) -> Result<()> {
         let Some(name) = &copy.future else { return self.start_copy(copy, None, span).map(drop) };
@@ -41,6 +50,10 @@ impl Checker<'_> {
     }
 
     fn start_copy(&mut self, copy: &Copy, roaming: Option<Roaming>, span: Span) -> Result<Value> {
+        // With no one destination to wait on, a copy is complete at once.
+        let is_scattered = roaming.is_some_and(|future| self.is_scattered(future));
+        let (roaming, is_async) = (roaming.filter(|_| !is_scattered), copy.is_async && !is_scattered);
+        self.await_earlier(copy)?;
         let source = self.view(&copy.source)?;
         let (source, padding) = self.transform(source, &copy.form)?;
         let landed = self.destination(copy, &source, roaming)?;
@@ -79,7 +92,7 @@ impl Checker<'_> {
         }
         // Any other copy is complete before anything can tell, which `.async` allows too.
         let event =
-            (is_load && (copy.is_tma || copy.is_async)).then(|| self.own_event(copy, roaming, &landed, span));
+            (is_load && (copy.is_tma || is_async)).then(|| self.own_event(copy, roaming, &landed, span));
         let kind = match (copy.is_tma, event.clone()) {
             (true, Some(event)) => StmtKind::TmaLoad { source, destination, event, eviction },
             (true, None) => StmtKind::TmaStore { source, destination },
@@ -89,7 +102,7 @@ impl Checker<'_> {
         if let Some(event) = &event {
             self.emit(StmtKind::Trigger(event.clone()), span);
             match roaming {
-                _ if copy.is_async => {}
+                _ if is_async => {}
                 Some(future) => self.land(future, span),
                 None => self.await_future(event.event, landed.clone(), span),
             }
@@ -161,15 +174,13 @@ impl Checker<'_> {
             Destination::New(space, span) => (*space, *span),
             Destination::View(expr) => {
                 let view = self.view(expr)?;
-                return roaming.map_or(Ok(()), |future| self.adopt_named(future, &view)).map(|()| view);
+                roaming.into_iter().for_each(|future| self.adopt_named(future, &view));
+                return Ok(view);
             }
         };
-        if roaming.is_some_and(|future| self.families[future.family].is_named) {
-            return Err(Diagnostic::new(
-                span,
-                "this future has had a named destination, so it cannot take a new buffer",
-            )
-            .help("give this copy another name"));
+        if let Some(future) = roaming.filter(|future| self.families[future.family].is_named) {
+            self.scatter(future);
+            return self.destination(copy, source, None);
         }
         let known = roaming.and_then(|future| self.families[future.family].view.clone());
         let view = match known {
@@ -182,13 +193,14 @@ impl Checker<'_> {
             }
             None => {
                 let name = copy.future.clone().unwrap_or(Name { text: "copy".to_string(), span });
-                let id = self.new_buffer(&name, element, shape.clone(), space, source.span)?;
-                self.tables.buffers[id].owner = (space != Space::Global).then_some(Level::Block);
-                self.whole(id, span)
+                let slots = roaming.map_or(1, |future| self.slots_of(future));
+                let view = self.new_buffer(&name, element, shape.clone(), space, slots, source.span)?;
+                self.tables.buffers[view.buffer].owner = (space != Space::Global).then_some(Level::Block);
+                View { span, ..view }
             }
         };
         let Some(future) = roaming else { return Ok(view) };
-        self.tables.buffers[view.buffer].slots = self.slots_of(future);
+
         if let Some(declaration) =
             self.body.pop_if(|last| matches!(last.kind, StmtKind::DeclareLocal(id) if id == view.buffer))
         {

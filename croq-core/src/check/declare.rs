@@ -1,9 +1,10 @@
 //! Declarations of scalars and buffers.
 
 use super::Checker;
+
 use super::value::{Int, Value};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{Buffer, Expr, ExprKind, Id, Scalar, Space, StmtKind, View};
+use crate::ir::{Buffer, Expr, ExprKind, Id, Scalar, Space, Stmt, StmtKind, View};
 use crate::source::Span;
 use crate::sym::{Atom, Sym};
 use crate::syntax::ast::{self, Declaration, Declarator, Name, TypeSpec};
@@ -133,16 +134,19 @@ impl Checker<'_> {
         }
         let shape = self.syms(shape)?;
         let space = declaration.space.unwrap_or(Space::Global);
-        let id = self.new_buffer(&item.name, element, shape, space, ty.span)?;
-        let mut lengths = Vec::new();
-        for slots in &item.slots {
-            let length = self.int(slots)?.sym;
-            lengths.push(self.fixed(&length, "the length of an array", slots.span)?);
-            self.tables.buffers[id].slots =
-                self.fixed(&(length * self.tables.buffers[id].slots), "the length of an array", slots.span)?;
+        let (mut lengths, mut slots) = (Vec::new(), 1);
+        for expr in &item.slots {
+            let length = self.int(expr)?.sym;
+            lengths.push(self.fixed(&length, "the length of an array", expr.span)?);
+            slots = self.fixed(&(length * slots), "the length of an array", expr.span)?;
         }
-        // A global buffer is allocated once, however often its declaration is met.
-        let is_met_again = space == Space::Global && self.path.loop_depth.is_some();
+        let view = self.new_buffer(&item.name, element, shape, space, slots, ty.span)?;
+        let (id, first) = (view.buffer, view.slot.constant().unwrap_or(0) as u32);
+        // These are made once, however often their declaration is met.
+        let is_met_again = match space {
+            Space::Global => self.path.loop_depth.is_some(),
+            _ => space == Space::Local && self.tables.buffers[id].slots > slots,
+        };
         let value = item.value.as_ref().map(|source| self.scalar(source)).transpose()?;
         if let Some(value) = value.or(is_met_again.then(|| Sym::default().into())) {
             let is_zero = value.integer() == Some(0)
@@ -152,33 +156,30 @@ impl Checker<'_> {
                 Space::Global | Space::Local if is_zero && !is_met_again => {}
                 Space::Global => self.on_device(span, |checker| {
                     checker.will_write(&checker.whole(id, span));
-                    checker.emit(StmtKind::Fill(id, value.to(element)), span);
+                    checker.emit(StmtKind::Fill(id, first..first + slots, value.to(element)), span);
                     Ok(())
                 })?,
-                _ => self.emit(StmtKind::Fill(id, value.to(element)), span),
+                _ => self.emit(StmtKind::Fill(id, first..first + slots, value.to(element)), span),
             }
         }
-        Ok(if !lengths.is_empty() {
-            Value::Array(id, lengths, 0.into())
-        } else {
-            Value::View(self.whole(id, span))
-        })
+        Ok(if lengths.is_empty() { Value::View(view) } else { Value::Array(id, lengths, view.slot) })
     }
 
     pub(super) fn whole(&self, id: Id<Buffer>, span: Span) -> View {
         View::whole(id, 0.into(), &self.tables.buffers[id].shape, span)
     }
 
-    /// `span` is where the shape comes from.
+    /// The first of `slots` new buffers. `span` is where the shape comes from.
     pub(super) fn new_buffer(
         &mut self,
         name: &Name,
         element: Type,
         mut shape: Vec<Sym>,
         space: Space,
+        slots: u32,
         span: Span,
-    ) -> Result<Id<Buffer>> {
-        let misplaced = |message: &str, help: &str| -> Result<Id<Buffer>> {
+    ) -> Result<View> {
+        let misplaced = |message: &str, help: &str| -> Result<View> {
             Err(Diagnostic::new(name.span, message).help(help))
         };
         match (space, &self.nest) {
@@ -210,10 +211,24 @@ impl Checker<'_> {
         }
         shape.iter().try_fold(Sym::from(element.bytes()), |size, extent| self.tame(size * extent, span))?;
 
-        let id = self.tables.buffers.add(Buffer::new(&name.text, element, shape, space, name.span));
-        if space == Space::Local {
-            self.emit(StmtKind::DeclareLocal(id), name.span);
-        }
-        Ok(id)
+        let (site, buffer) =
+            (self.sites.next(name), Buffer::new(&name.text, element, shape, space, name.span));
+        let group = self.foreseen.group_of(&site);
+        let members = group.map(|group| &self.foreseen.joined[group]);
+        let first: u32 = members.map_or(0, |members| members.range(..&site).map(|(_, slots)| *slots).sum());
+        let all: i128 =
+            members.map_or(slots.into(), |members| members.values().map(|&slots| i128::from(slots)).sum());
+        let slots = self.fixed(&Sym::from(all), "the length of an array", name.span)?;
+        let id = group.and_then(|group| self.sites.joined.get(&group).copied()).unwrap_or_else(|| {
+            let id = self.tables.buffers.add(Buffer { slots, ..buffer });
+            let declarations: &mut Vec<Stmt> =
+                if group.is_some() { &mut self.hoisted } else { &mut self.body };
+            declarations
+                .extend((space == Space::Local).then(|| Stmt::new(StmtKind::DeclareLocal(id), name.span)));
+            id
+        });
+        self.sites.buffers.entry(id).or_insert(site);
+        self.sites.joined.extend(group.map(|group| (group, id)));
+        Ok(View { slot: first.into(), ..self.whole(id, name.span) })
     }
 }

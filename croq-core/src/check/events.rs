@@ -128,8 +128,11 @@ impl Checker<'_> {
     }
 
     pub(super) fn wait(&mut self, target: &ast::Expr) -> Result<()> {
-        let span = target.span;
-        match self.value(target)? {
+        self.value(target).and_then(|value| self.wait_for(value, target.span))
+    }
+
+    pub(super) fn wait_for(&mut self, value: Value, span: Span) -> Result<()> {
+        match value {
             Value::Future(landed, Some(event)) if self.uses.is_pending(event) => {
                 if self.uses.handed_over.contains(&event) {
                     return Err(Diagnostic::new(span, "this future has been handed to an event")
@@ -139,7 +142,7 @@ impl Checker<'_> {
             }
             Value::Roaming(future) => self.land(future, span),
             // It is complete already.
-            Value::Future(..) => {}
+            Value::Future(..) | Value::Spent => {}
             Value::Multiplied => self.emit(StmtKind::MmaCommit, span),
             Value::Event(event) => {
                 let (_, by_generation) =

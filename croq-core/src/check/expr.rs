@@ -151,6 +151,7 @@ impl Checker<'_> {
     fn shape_of(&mut self, value: Value, span: Span) -> Result<Vec<Sym>> {
         match value {
             Value::Future(view, _) => Ok(view.shape()),
+            Value::Roaming(future) => self.shape_of_future(future, span),
             Value::Accumulator(id) => self.frag_span(id, span),
             Value::Array(id, ..) => Ok(self.tables.buffers[id].shape.clone()),
             other => Ok(self.view_of(other, span)?.shape()),
@@ -225,7 +226,7 @@ impl Checker<'_> {
             ("span", value) => {
                 Ok(Value::Tuple(self.shape_of(value, receiver.span)?.into_iter().map(Int::from).collect()))
             }
-            ("data", tensor @ (Value::Future(..) | Value::Roaming(_) | Value::View(_))) => {
+            ("data", tensor @ (Value::Future(..) | Value::Roaming(_) | Value::Spent | Value::View(_))) => {
                 Ok(Value::View(self.view_of(tensor, receiver.span)?))
             }
             ("data", other) => Err(self.mismatch("a future", &other, receiver.span)),
@@ -295,9 +296,10 @@ impl Checker<'_> {
         let [slot] = self.exactly(items, span)?;
         let index = self.int(slot)?.sym;
         match indexed {
-            Value::Array(id, lengths, outer) => {
+            Value::Array(id, lengths, first) => {
                 let name = self.tables.buffers[id].name.clone();
-                let slot = outer * lengths[0] + self.slot_in_range(&index, lengths[0], &name, slot.span)?;
+                let pitch: u32 = lengths[1..].iter().product();
+                let slot = self.slot_in_range(&index, lengths[0], &name, slot.span)? * pitch + first;
                 Ok(match &lengths[1..] {
                     [] => Value::View(View::whole(id, slot, &self.tables.buffers[id].shape, span)),
                     inner => Value::Array(id, inner.to_vec(), slot),

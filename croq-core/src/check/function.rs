@@ -1,6 +1,6 @@
 //! A whole `__co__` function: its parameters, its body and its result.
 
-use super::mma::Foreseen;
+use super::foresight::Foresight;
 use super::value::Value;
 use super::{Checker, Constants, Surroundings};
 use crate::diagnostic::{Diagnostic, Result};
@@ -22,8 +22,7 @@ pub(crate) fn check(
         Some((ast::Stmt { kind: StmtKind::Return(value), .. }, body)) => (body, value.as_ref()),
         _ => (&function.body[..], None),
     };
-    // An accumulator's shape flows back from its multiply, so a use before that takes another run.
-    let mut foreseen = Foreseen::new();
+    let mut foreseen = Foresight::default();
     let (mut checker, params, result) = loop {
         let mut checker = Checker::new(surroundings, constants, foreseen.clone());
         let (params, mut result) = (checker.params(&function.params).map_err(|error| vec![error])?, None);
@@ -34,11 +33,13 @@ pub(crate) fn check(
         let outcome =
             checker.stmts(body).and_then(|()| checker.result(function, returned)).map(|found| result = found);
         checker.report(outcome);
-        let known = foreseen.len();
-        foreseen.extend(checker.shapes_found());
-        if !checker.needs_foresight || foreseen.len() == known {
+        if checker.needs_foresight {
+            checker.note_accumulators();
+        }
+        if checker.learned == foreseen {
             break (checker, params, result);
         }
+        foreseen = checker.learned;
     };
     printed.push_str(&checker.printed);
     if !checker.needed.is_empty() {
@@ -147,7 +148,7 @@ impl Checker<'_> {
                 format!("a shape has at most {} axes", super::views::MAX_RANK),
             ));
         }
-        let id = self.new_buffer(&param.name, ty.element, shape, Space::Global, ty.span)?;
+        let id = self.new_buffer(&param.name, ty.element, shape, Space::Global, 1, ty.span)?.buffer;
         self.tables.buffers[id].is_written = param.is_reference;
         self.params.push(id);
         self.bind(&param.name, Value::View(self.whole(id, param.name.span))).map(|()| Param::Tensor(id))

@@ -2,21 +2,24 @@
 //!
 //! Futures that are swapped with each other form a family, which has one buffer and one event with
 //! a slot for each. A future is then two run-time values, its slot and whether it is in flight, and
-//! swapping exchanges those.
+//! swapping exchanges those. Where the program names their destinations, the coordinates in which
+//! those differ are run-time values too.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Checker;
+use super::foresight::{Destinations, Site};
 use super::value::Value;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{Branch, Buffer, Event, EventRef, Expr, Id, Scalar, Space, StmtKind, View};
 use crate::source::Span;
-use crate::sym::{Sym, Var};
-use crate::syntax::ast::{self, Name, StmtKind as Form};
+use crate::sym::{Origin, Sym, Var};
+use crate::syntax::ast::{self, ExprKind, Name, StmtKind as Form};
 use crate::types::Type;
 
 pub(super) struct Family {
-    members: BTreeSet<String>,
+    site: Site,
+    members: Vec<(String, State)>,
     /// The destination in slot 0, once a copy has given it one.
     pub view: Option<View>,
     pub event: Option<Id<Event>>,
@@ -29,11 +32,27 @@ pub(super) struct Family {
     pub is_named: bool,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Roaming {
-    pub family: usize,
+/// The run-time values of one future.
+struct State {
     slot: Id<Scalar>,
     is_in_flight: Id<Scalar>,
+    /// One for each coordinate of its destination that moves.
+    place: BTreeMap<usize, Id<Scalar>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Roaming {
+    pub family: usize,
+    member: usize,
+}
+
+/// Whether `stmt` may or may not wait for the future `name`, as `select` does.
+fn chooses(stmt: &ast::Stmt, name: &str) -> bool {
+    let mut selects = |part: &ast::Expr| -> bool {
+        matches!(&part.kind, ExprKind::Call(callee, args) if callee.is_name("select") && args.iter().any(|arg| arg.is_name(name)))
+    };
+    matches!(&stmt.kind, Form::Copy(copy) if copy.after.iter().any(|future| future.text == name))
+        || stmt.exprs().iter().any(|expr| expr.any(&mut selects))
 }
 
 /// Whether the future `name` roams in the statements that follow its definition.
@@ -49,7 +68,7 @@ pub(super) fn roams(name: &str, is_async: bool, later: &[ast::Stmt]) -> bool {
         && later
             .iter()
             .take_while(|stmt| !completes(stmt))
-            .any(|stmt| stmt.any(&mut |inner| matches!(inner.kind, Form::Jump(_))));
+            .any(|stmt| stmt.any(&mut |inner| matches!(inner.kind, Form::Jump(_)) || chooses(inner, name)));
     may_skip_its_wait
         || later.iter().any(|outer| {
             outer.any(&mut |stmt| match &stmt.kind {
@@ -78,51 +97,79 @@ fn relatives(name: &str, later: &[ast::Stmt]) -> BTreeSet<String> {
 impl Checker<'_> {
     /// Declares `name` as a future with no copy yet.
     pub(super) fn declare_roaming(&mut self, name: &Name, later: &[ast::Stmt]) -> Result<Roaming> {
-        let depth = self.scopes.len();
-        let visible = self.roaming.iter().map(|(future, _)| future.family);
-        let family = visible
-            .rev()
-            .find(|&family| self.families[family].members.contains(&name.text))
-            .unwrap_or_else(|| {
-                self.families.push(Family {
-                    members: relatives(&name.text, later),
-                    view: None,
-                    event: None,
-                    depth,
-                    first_var: self.tables.ranges.next_var(),
-                    first_buffer: self.tables.buffers.next(),
-                    is_named: false,
-                });
-                self.families.len() - 1
-            });
-        if self.families[family].depth != depth {
-            return Err(Diagnostic::new(
-                name.span,
-                "futures that are swapped with each other must be declared in one block",
-            ));
-        }
-        let position =
-            self.families[family].members.iter().take_while(|member| **member != name.text).count();
-        let mut state = |what: &str, value: Expr| -> Id<Scalar> {
-            let id = self.tables.scalars.add(Scalar {
-                name: format!("{}_{what}", name.text),
-                ty: value.ty,
-                is_mutable: true,
-            });
-            self.emit(StmtKind::Declare(id, value), name.span);
-            id
+        let is_it =
+            |future: &Roaming| -> bool { self.families[future.family].members[future.member].0 == name.text };
+        let future = match self.roaming.iter().rev().map(|(future, _)| *future).find(is_it) {
+            Some(future) => {
+                self.land(future, name.span);
+                future
+            }
+            None => self.found_family(name, later),
         };
-        let future = Roaming {
-            family,
-            slot: state("slot", Sym::from(position as u32).into()),
-            is_in_flight: state("in_flight", false.into()),
-        };
-        self.roaming.push((future, depth));
         self.bind(name, Value::Roaming(future)).map(|()| future)
+    }
+
+    /// Declares the state of `name` and of all its relatives, whose own declarations may be further in.
+    fn found_family(&mut self, name: &Name, later: &[ast::Stmt]) -> Roaming {
+        let (site, family, depth) = (self.sites.next(name), self.families.len(), self.scopes.len());
+        let moving = match self.foreseen.destinations.get(&site) {
+            Some(Destinations::Moving(coordinates)) => coordinates.clone(),
+            _ => BTreeSet::new(),
+        };
+        let mut members = Vec::new();
+        for (member, own) in relatives(&name.text, later).into_iter().enumerate() {
+            let mut scalar = |what: &str, value: Expr| -> Id<Scalar> {
+                let id = self.tables.scalars.add(Scalar {
+                    name: format!("{own}_{what}"),
+                    ty: value.ty,
+                    is_mutable: true,
+                });
+                self.emit(StmtKind::Declare(id, value), name.span);
+                id
+            };
+            let state = State {
+                slot: scalar("slot", Sym::from(member as u32).into()),
+                is_in_flight: scalar("in_flight", false.into()),
+                place: moving
+                    .iter()
+                    .map(|&at| (at, scalar("at", Expr::from(Sym::default()).to(Type::S64))))
+                    .collect(),
+            };
+            members.push((own, state));
+            self.roaming.push((Roaming { family, member }, depth));
+        }
+        let member = members.iter().take_while(|(own, _)| *own != name.text).count();
+        self.families.push(Family {
+            site,
+            members,
+            view: None,
+            event: None,
+            depth,
+            first_var: self.tables.ranges.next_var(),
+            first_buffer: self.tables.buffers.next(),
+            is_named: false,
+        });
+        Roaming { family, member }
+    }
+
+    fn state(&self, future: Roaming) -> &State {
+        &self.families[future.family].members[future.member].1
     }
 
     pub(super) fn slots_of(&self, future: Roaming) -> u32 {
         self.families[future.family].members.len() as u32
+    }
+
+    pub(super) fn is_scattered(&self, future: Roaming) -> bool {
+        self.foreseen.destinations.get(&self.families[future.family].site) == Some(&Destinations::Scattered)
+    }
+
+    pub(super) fn scatter(&mut self, future: Roaming) {
+        self.learned.destinations.insert(self.families[future.family].site.clone(), Destinations::Scattered);
+    }
+
+    pub(super) fn has_data(&self, future: Roaming) -> bool {
+        self.families[future.family].view.is_some()
     }
 
     fn slot_now(&mut self, future: Roaming, span: Span) -> Sym {
@@ -130,22 +177,53 @@ impl Checker<'_> {
         if last == 0 {
             Sym::default()
         } else {
-            self.opaque("slot", self.read(future.slot), [0.into(), last.into()], span)
+            self.opaque("slot", self.read(self.state(future).slot), [0.into(), last.into()], span)
         }
+    }
+
+    fn first_destination(&self, future: Roaming, span: Span) -> Result<View> {
+        let name = self.quote(span);
+        self.families[future.family].view.clone().ok_or_else(|| match self.is_scattered(future) {
+            true => Diagnostic::new(
+                span,
+                format!("{name} is copied to places that are not alike, so it has no one view"),
+            )
+            .help("name the destination itself, or give each copy a future of its own"),
+            false => Diagnostic::new(span, format!("{name} has no copy yet, so it has no data")),
+        })
+    }
+
+    pub(super) fn shape_of_future(&self, future: Roaming, span: Span) -> Result<Vec<Sym>> {
+        self.first_destination(future, span).map(|view| view.shape())
     }
 
     /// Its destination as things stand.
     pub(super) fn data_of(&mut self, future: Roaming, span: Span) -> Result<View> {
-        let view = self.families[future.family].view.clone();
-        let view = view.ok_or_else(|| {
-            Diagnostic::new(span, format!("{} has no copy yet, so it has no data", self.quote(span)))
-        })?;
-        Ok(View { slot: &view.slot + self.slot_now(future, span), span, ..view })
+        let mut view = View { span, ..self.first_destination(future, span)? };
+        if !self.families[future.family].is_named {
+            view.slot = &view.slot + self.slot_now(future, span);
+        }
+        let bounds = self.coordinate_bounds(&view);
+        for (at, (coordinate, bounds)) in view.coordinates_mut().zip(bounds).enumerate() {
+            if let Some(&id) = self.state(future).place.get(&at) {
+                *coordinate = self.opaque("at", self.read(id), bounds, span);
+            }
+        }
+        Ok(view)
+    }
+
+    /// A view that starts past these has no element, just as one that starts on them.
+    fn coordinate_bounds(&self, view: &View) -> Vec<[Sym; 2]> {
+        let ranges = &self.tables.ranges;
+        let starts = view
+            .all_axes()
+            .map(|axis| [ranges.min(&-&axis.extent, &0.into()), ranges.max(&axis.edges[0][1], &0.into())]);
+        [[0.into(), (self.tables.buffers[view.buffer].slots - 1).into()]].into_iter().chain(starts).collect()
     }
 
     /// Marks it as in flight, and returns the slot of `event` that its copy is to signal.
     pub(super) fn take_off(&mut self, future: Roaming, event: Id<Event>, span: Span) -> EventRef {
-        self.emit(StmtKind::Assign(future.is_in_flight, true.into()), span);
+        self.emit(StmtKind::Assign(self.state(future).is_in_flight, true.into()), span);
         EventRef { event, slot: self.slot_now(future, span), lap: None }
     }
 
@@ -158,12 +236,12 @@ impl Checker<'_> {
         let then = self.scoped(|checker| {
             let slot = checker.slot_now(future, span);
             checker.emit(StmtKind::Landing(future.family, slot), span);
-            checker.emit(StmtKind::Assign(future.is_in_flight, false.into()), span);
+            checker.emit(StmtKind::Assign(checker.state(future).is_in_flight, false.into()), span);
             Ok(())
         });
         self.emit(
             StmtKind::If {
-                test: self.read(future.is_in_flight),
+                test: self.read(self.state(future).is_in_flight),
                 kind: Branch::If,
                 then,
                 otherwise: Vec::new(),
@@ -192,10 +270,20 @@ impl Checker<'_> {
     pub(super) fn resolve_landings(&mut self, body: &mut Vec<crate::ir::Stmt>) {
         crate::ir::rewrite(body, &mut |mut stmt| {
             if let StmtKind::Landing(family, slot) = &stmt.kind {
-                let Family { view: Some(view), event: Some(event), .. } = &self.families[*family] else {
+                let Family { view: Some(view), event: Some(event), members, is_named, .. } =
+                    &self.families[*family]
+                else {
                     return Vec::new();
                 };
-                let landed = View { slot: &view.slot + slot, ..view.clone() };
+                let landed = if !is_named {
+                    View { slot: &view.slot + slot, ..view.clone() }
+                } else if members[0].1.place.is_empty() {
+                    view.clone()
+                } else {
+                    let buffer = &self.tables.buffers[view.buffer];
+                    let any = self.tables.ranges.counter("slot", Origin::Opaque, &buffer.slots.into());
+                    View::whole(view.buffer, any.into(), &buffer.shape, view.span)
+                };
                 stmt.kind =
                     StmtKind::Wait(EventRef { event: *event, slot: slot.clone(), lap: None }, Some(landed));
             }
@@ -210,19 +298,22 @@ impl Checker<'_> {
         let mut futures: Vec<Roaming> = Vec::new();
         for name in names {
             match self.lookup(&name.text, name.span)? {
-                Value::Roaming(future) if futures.iter().any(|other| other.slot == future.slot) => {
+                Value::Roaming(future) if futures.contains(&future) => {
                     return Err(Diagnostic::new(name.span, format!("`{}` is named twice", name.text)));
                 }
                 Value::Roaming(future) if futures.iter().all(|other| other.family == future.family) => {
                     futures.push(future)
                 }
-                other => return Err(self.mismatch("a future of the same block", &other, name.span)),
+                other => return Err(self.mismatch("a future that can be swapped", &other, name.span)),
             }
         }
-        for state in [
-            futures.iter().map(|future| future.slot).collect::<Vec<Id<Scalar>>>(),
-            futures.iter().map(|future| future.is_in_flight).collect(),
-        ] {
+        let values = |future: &Roaming| -> Vec<Id<Scalar>> {
+            let State { slot, is_in_flight, place } = self.state(*future);
+            [*slot, *is_in_flight].into_iter().chain(place.values().copied()).collect()
+        };
+        let values: Vec<Vec<Id<Scalar>>> = futures.iter().map(values).collect();
+        for at in 0..values[0].len() {
+            let state: Vec<Id<Scalar>> = values.iter().map(|own| own[at]).collect();
             let first = self.snapshot("first", self.read(state[0]), span);
             let next: Vec<Expr> = state[1..].iter().map(|id| self.read(*id)).chain([first]).collect();
             state.into_iter().zip(next).for_each(|(id, value)| self.emit(StmtKind::Assign(id, value), span));
@@ -230,28 +321,43 @@ impl Checker<'_> {
         Ok(())
     }
 
-    /// A future that is bound again can name its destination only if that never changes.
-    pub(super) fn adopt_named(&mut self, future: Roaming, view: &View) -> Result<()> {
-        let (ranges, family) = (&self.tables.ranges, &mut self.families[future.family]);
-        let is_local = self.tables.buffers[view.buffer].space == Space::Local;
+    /// Notes a destination that the program names, and how it differs from the family's others.
+    pub(super) fn adopt_named(&mut self, future: Roaming, view: &View) {
+        let (space, family) = (self.tables.buffers[view.buffer].space, &mut self.families[future.family]);
         family.is_named |= family.view.is_none();
-        let is_older = |sym: &Sym| -> bool { !sym.mentions(&mut |var| var >= family.first_var) };
-        let is_fixed = family.members.len() == 1
-            && (family.depth == self.scopes.len()
-                || (view.syms().all(is_older) && (!is_local || view.buffer < family.first_buffer)));
-        let known = family.view.get_or_insert_with(|| view.clone());
-        if is_fixed
-            && known.buffer == view.buffer
-            && known.syms().count() == view.syms().count()
-            && known.syms().zip(view.syms()).all(|(a, b)| ranges.proves_equal(a, b))
-        {
-            return Ok(());
+        let (first, is_beside) =
+            (family.view.get_or_insert_with(|| view.clone()).clone(), family.depth == self.scopes.len());
+        let (first_var, site) = (family.first_var, family.site.clone());
+        let is_in_scope = |sym: &Sym| -> bool { is_beside || !sym.mentions(&mut |var| var >= first_var) };
+        let is_one_view = family.is_named
+            && (is_beside || space != Space::Local || view.buffer < family.first_buffer)
+            && view.has_frame_of(&first)
+            && view.frame().all(is_in_scope)
+            && (view.buffer == first.buffer
+                || (space != Space::Global && self.join([first.buffer, view.buffer])));
+        if !is_one_view {
+            return self.scatter(future);
         }
-        Err(Diagnostic::unsupported(
-            view.span,
-            "a named destination that varies, for a future that is swapped or bound again,",
-        )
-        .help("copy to bare `shared` or `local`, or drop the future's name"))
+        let pairs = view.coordinates().zip(first.coordinates()).enumerate();
+        let moving = pairs.filter(|(_, (own, first))| own != first || !is_in_scope(own)).map(|(at, _)| at);
+        for at in moving {
+            let known = self
+                .learned
+                .destinations
+                .entry(site.clone())
+                .or_insert(Destinations::Moving(BTreeSet::new()));
+            if let Destinations::Moving(known) = known {
+                known.insert(at);
+            }
+        }
+        for (at, (coordinate, [least, greatest])) in
+            view.coordinates().zip(self.coordinate_bounds(view)).enumerate()
+        {
+            if let Some(&id) = self.state(future).place.get(&at) {
+                let value = self.tables.ranges.min(&self.tables.ranges.max(coordinate, &least), &greatest);
+                self.emit(StmtKind::Assign(id, Expr::from(value).to(Type::S64)), view.span);
+            }
+        }
     }
 
     /// Checks that a copy to `view` may join the family of `future`, and notes its destination.

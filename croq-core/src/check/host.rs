@@ -36,7 +36,7 @@ pub(super) fn is_assigned_within(name: &str, later: &[ast::Stmt]) -> bool {
             Form::Parallel(_) => false,
             Form::Assign { target, .. } if target.is_name(name) => true,
             _ => {
-                stmt.scalar_exprs().iter().any(|expr| expr.any(&mut steps))
+                stmt.exprs().iter().any(|expr| expr.any(&mut steps))
                     || stmt.bodies().into_iter().flatten().any(|inner| assigns(inner, name))
             }
         }

@@ -1,8 +1,7 @@
 //! The `mma` statements, and the accumulators that they work on.
 
-use std::collections::BTreeMap;
-
 use super::Checker;
+
 use super::multiply::Operand;
 use super::value::Value;
 use crate::diagnostic::{Diagnostic, Result};
@@ -15,12 +14,6 @@ use crate::types::Type;
 
 /// The most elements of one tile that a thread can hold: it has 255 registers.
 const MAX_PER_THREAD: u64 = 512;
-
-pub(super) type Foreseen = BTreeMap<(usize, usize, String), (Option<Type>, Option<MmaTile>)>;
-
-fn site(name: &str, span: Span) -> (usize, usize, String) {
-    (span.file, span.start, name.to_string())
-}
 
 impl Checker<'_> {
     pub(super) fn mma(&mut self, mma: &Mma, span: Span) -> Result<()> {
@@ -86,22 +79,27 @@ impl Checker<'_> {
         value: Expr,
         span: Span,
     ) -> Id<Accumulator> {
-        let (element, tile) =
-            self.foreseen.get(&site(&name.text, name.span)).copied().unwrap_or((element, tile));
+        let site = self.sites.next(name);
+        let (element, tile) = self.foreseen.accumulators.get(&site).copied().unwrap_or((element, tile));
         let id = self.tables.accumulators.add(Accumulator {
             name: name.text.clone(),
             element,
             tile,
             span: name.span,
         });
+        self.sites.accumulators.insert(id, site);
         self.emit(StmtKind::DeclareAccumulator(id), span);
         self.emit(StmtKind::MmaFill(id, value), span);
         id
     }
 
-    pub(super) fn shapes_found(&self) -> Foreseen {
-        let shaped = self.tables.accumulators.iter().filter(|(_, each)| each.tile.is_some());
-        shaped.map(|(_, each)| (site(&each.name, each.span), (each.element, each.tile))).collect()
+    pub(super) fn note_accumulators(&mut self) {
+        for (id, site) in &self.sites.accumulators {
+            let Accumulator { element, tile, .. } = self.tables.accumulators[*id];
+            if tile.is_some() {
+                self.learned.accumulators.entry(site.clone()).or_insert((element, tile));
+            }
+        }
     }
 
     pub(super) fn shaped(&mut self, id: Id<Accumulator>, span: Span) -> Result<MmaTile> {

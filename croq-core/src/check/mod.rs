@@ -9,6 +9,7 @@ mod copy;
 mod declare;
 mod events;
 mod expr;
+mod foresight;
 mod frag;
 mod function;
 mod futures;
@@ -22,12 +23,14 @@ mod raw;
 mod require;
 mod reshape;
 mod result;
+mod select;
 mod stmt;
 mod value;
 mod views;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use foresight::Foresight;
 pub(crate) use function::check;
 use parallel::Nest;
 use value::{Int, Value};
@@ -91,8 +94,10 @@ struct Checker<'a> {
     position: Option<frag::Position>,
     /// Accumulators whose products go to a temporary until their `mma.scale`.
     diverted: Vec<[Id<Accumulator>; 2]>,
-    /// The type and shape of accumulators, by where they are declared, as an earlier run found them.
-    foreseen: mma::Foreseen,
+    /// What earlier runs have found, and that with what this one has.
+    foreseen: Foresight,
+    learned: Foresight,
+    sites: foresight::Sites,
     /// A statement has needed the shape of an accumulator before its first multiply.
     needs_foresight: bool,
     /// The tuple that a bare `(0)` indexes.
@@ -122,7 +127,7 @@ impl<'a> Checker<'a> {
     fn new(
         Surroundings { sources, items, macros }: Surroundings<'a>,
         constants: Constants<'a>,
-        foreseen: mma::Foreseen,
+        foreseen: Foresight,
     ) -> Checker<'a> {
         Checker {
             constants,
@@ -152,7 +157,9 @@ impl<'a> Checker<'a> {
             deriving: None,
             position: None,
             diverted: Vec::new(),
+            learned: foreseen.clone(),
             foreseen,
+            sites: foresight::Sites::default(),
             needs_foresight: false,
             printed: String::new(),
         }

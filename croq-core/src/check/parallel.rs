@@ -136,7 +136,7 @@ impl Checker<'_> {
         let (only, buffers) = (effects.next().filter(|_| effects.next().is_none())?, &self.tables.buffers);
         let shape = match &only.kind {
             StmtKind::Copy { destination, .. } => destination.shape(),
-            StmtKind::Fill(id, _) => buffers[*id].shape.clone(),
+            StmtKind::Fill(id, ..) => buffers[*id].shape.clone(),
             _ => return None,
         };
         // Another statement could read what the first blocks have overwritten by then.

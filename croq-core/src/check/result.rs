@@ -84,8 +84,8 @@ impl Checker<'_> {
             return Ok(source.buffer);
         }
         let name = Name { text: "result".to_string(), span };
-        let id = self.new_buffer(&name, buffer.element, source.shape(), Space::Global, span)?;
-        let destination = self.whole(id, span);
+        let destination = self.new_buffer(&name, buffer.element, source.shape(), Space::Global, 1, span)?;
+        let id = destination.buffer;
         self.will_write(&destination);
         self.emit(StmtKind::Copy { source, destination, padding: None, event: None }, span);
         Ok(id)

@@ -27,7 +27,7 @@ pub(super) enum Value {
     View(View),
     /// Indices of a level or a loop. Looking a name up gives their present values.
     Indices(Vec<usize>),
-    /// `tiles` before its `[s]`: the lengths still to be indexed, and the slot so far.
+    /// `tiles` before its `[s]`: the lengths still to be indexed, and its first slot.
     Array(Id<Buffer>, Vec<u32>, Sym),
     Roaming(super::futures::Roaming),
     /// With the event that stands for it, if it is asynchronous.
@@ -36,6 +36,8 @@ pub(super) enum Value {
     Event(EventRef),
     Accumulator(Id<Accumulator>),
     Fragment(Id<Fragment>),
+    /// A future that is complete, and has no one place for its data.
+    Spent,
     /// The future of a multiply, which is complete before any other statement runs.
     Multiplied,
     /// A name that the once-a-row part of an `apply` must not read.
@@ -78,7 +80,7 @@ impl Value {
             Value::Tuple(_) | Value::Indices(_) => "a tuple",
             Value::View(_) => "a tensor",
             Value::Array(..) => "an array of buffers",
-            Value::Future(..) | Value::Roaming(_) | Value::Multiplied => "a future",
+            Value::Future(..) | Value::Roaming(_) | Value::Multiplied | Value::Spent => "a future",
             Value::Ring(_) => "a ring of events",
             Value::Event(_) => "an event",
             Value::Accumulator(_) => "an accumulator",

@@ -23,6 +23,8 @@ impl Checker<'_> {
     pub(super) fn view_of(&mut self, value: Value, span: Span) -> Result<View> {
         match value {
             Value::Roaming(future) => self.data_of(future, span),
+            Value::Spent => Err(Diagnostic::new(span, format!("{} may have no data", self.quote(span)))
+                .help("`select` between futures that have all had a copy")),
             Value::Future(_, Some(event)) if self.uses.is_pending(event) => {
                 Err(Diagnostic::new(span, format!("{} may still be in flight here", self.quote(span)))
                     .help("`wait` for it first"))

@@ -1,5 +1,7 @@
 //! Statements, and what can be asked of any of them.
 
+use std::ops::Range;
+
 use super::{
     Accumulator, Buffer, EventRef, Eviction, Expr, Fragment, Id, Jump, Level, Requirement, Scalar, Space,
     Threads, View,
@@ -41,8 +43,8 @@ pub(crate) enum StmtKind {
     },
     Store(View, Expr),
     DeclareLocal(Id<Buffer>),
-    /// Sets every element of every slot.
-    Fill(Id<Buffer>, Expr),
+    /// Sets every element of these slots.
+    Fill(Id<Buffer>, Range<u32>, Expr),
     If {
         test: Expr,
         kind: Branch,
@@ -242,7 +244,7 @@ impl Stmt {
             | Declare(_, expr)
             | Assign(_, expr)
             | Store(_, expr)
-            | Fill(_, expr)
+            | Fill(_, _, expr)
             | MmaFill(_, expr)
             | SetRegister(_, _, expr) => Some(expr),
             Check { test, .. } | If { test, .. } => Some(test),
@@ -299,7 +301,7 @@ impl Stmt {
     }
 
     pub fn written_buffer(&self) -> Option<Id<Buffer>> {
-        if let StmtKind::Fill(buffer, _) = self.kind {
+        if let StmtKind::Fill(buffer, ..) = self.kind {
             Some(buffer)
         } else {
             self.write().map(|view| view.buffer)

@@ -132,12 +132,32 @@ impl View {
         self.all_axes().all(|axis| axis.risks(ranges).is_empty())
     }
 
+    /// What places it in its buffer: its slot, and the start of each axis.
+    pub fn coordinates(&self) -> impl Iterator<Item = &Sym> {
+        [&self.slot].into_iter().chain(self.all_axes().map(|axis| &axis.start))
+    }
+
+    pub fn coordinates_mut(&mut self) -> impl Iterator<Item = &mut Sym> {
+        let axes = self.axes.iter_mut().chain(&mut self.squeezed);
+        [&mut self.slot].into_iter().chain(axes.map(|axis| &mut axis.start))
+    }
+
+    /// The rest of [`View::syms`].
+    pub fn frame(&self) -> impl Iterator<Item = &Sym> {
+        let axes = self.all_axes();
+        axes.flat_map(|axis| [&axis.extent, &axis.stride].into_iter().chain(axis.edges.iter().flatten()))
+            .chain([&self.base])
+    }
+
+    /// Whether only their buffers and their coordinates may differ.
+    pub fn has_frame_of(&self, other: &View) -> bool {
+        let edges = |view: &View| -> Vec<usize> { view.all_axes().map(|axis| axis.edges.len()).collect() };
+        self.axes.len() == other.axes.len() && edges(self) == edges(other) && self.frame().eq(other.frame())
+    }
+
     /// Every value that decides which elements it covers.
     pub fn syms(&self) -> impl Iterator<Item = &Sym> {
-        fn of_axis(axis: &Axis) -> impl Iterator<Item = &Sym> {
-            [&axis.start, &axis.extent, &axis.stride].into_iter().chain(axis.edges.iter().flatten())
-        }
-        self.all_axes().flat_map(of_axis).chain([&self.slot, &self.base])
+        self.coordinates().chain(self.frame())
     }
 }
 

@@ -1,5 +1,7 @@
 //! Copies and fills that a team of threads shares.
 
+use std::ops::Range;
+
 use super::Lowerer;
 use crate::code::{Code, Line, Section};
 use crate::diagnostic::Result;
@@ -120,7 +122,13 @@ impl Lowerer<'_> {
     }
 
     /// The order of the elements does not matter, so this takes a slot as flat whatever its layout.
-    pub(super) fn fill(&mut self, id: Id<Buffer>, value: &Expr, crew: &Crew) -> Result<()> {
+    pub(super) fn fill(
+        &mut self,
+        id: Id<Buffer>,
+        slots: &Range<u32>,
+        value: &Expr,
+        crew: &Crew,
+    ) -> Result<()> {
         let buffer = &self.tables.buffers[id];
         let count = || -> Sym {
             buffer
@@ -129,9 +137,9 @@ impl Lowerer<'_> {
                 .fold(1.into(), |count: Sym, extent| count * self.tables.ranges.max(extent, &0.into()))
         };
         let pitch = self.layout.buffers.get(&id).map_or_else(count, |placement| placement.pitch.into());
-        self.spread(&[pitch * buffer.slots], crew, |this, point| {
+        self.spread(&[&pitch * (slots.end - slots.start)], crew, |this, point| {
             let line = Line::Assign(
-                this.name(super::Entity::Buffer(id)).at(this.index(&point[0])),
+                this.name(super::Entity::Buffer(id)).at(this.index(&(&pitch * slots.start + &point[0]))),
                 this.expr(value),
             );
             this.lines.push(line);

@@ -69,7 +69,7 @@ impl Lowerer<'_> {
                 })?;
             }
             StmtKind::DeclareLocal(id) => self.declare_local(*id),
-            StmtKind::Fill(id, value) => self.fill(*id, value, &stmt.crew)?,
+            StmtKind::Fill(id, slots, value) => self.fill(*id, slots, value, &stmt.crew)?,
             StmtKind::If { test, then, otherwise, .. } => {
                 let [then, otherwise] = [(then, true), (otherwise, false)].map(|(arm, truth)| {
                     self.scoped(|this| {

@@ -208,14 +208,18 @@ impl Stmt {
         self.any(&mut |inner| matches!(inner.kind, StmtKind::Return(_)))
     }
 
-    /// The expressions that it evaluates as numbers or conditions, not counting its bodies.
-    pub fn scalar_exprs(&self) -> Vec<&Expr> {
+    /// The expressions of a simple statement, or the condition of a compound one.
+    pub fn exprs(&self) -> Vec<&Expr> {
         use StmtKind::*;
         match &self.kind {
             Declare(declaration) => declaration.items.iter().flat_map(|item| &item.value).collect(),
             Assign { target, value, .. } => vec![target, value],
             Effect(test) | While { test, .. } | If { test, .. } | Assert { test, .. } => vec![test],
-            Print { items, .. } => items.iter().collect(),
+            Print { items, .. } | Wait(items) => items.iter().collect(),
+            Copy(copy) => match &copy.destination {
+                Destination::View(view) => vec![&copy.source, view],
+                Destination::New(..) => vec![&copy.source],
+            },
             _ => Vec::new(),
         }
     }
@@ -304,6 +308,8 @@ pub(crate) struct Copy {
     pub eviction: Option<(Eviction, Span)>,
     pub source: Expr,
     pub destination: Destination,
+    /// The futures that are complete before it starts.
+    pub after: Vec<Name>,
 }
 
 /// How soon L2 should drop what a load brings.

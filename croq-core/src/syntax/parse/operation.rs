@@ -15,8 +15,7 @@ impl Parser {
         if self.eat("trigger") {
             self.no_modifier("trigger")?;
             let events = self.separated(Parser::expr)?;
-            let after = if self.eat("after") { self.separated(Parser::name)? } else { Vec::new() };
-            return Ok(Some(StmtKind::Trigger { events, after }));
+            return Ok(Some(StmtKind::Trigger { events, after: self.after()? }));
         }
         let skipped = if self.ahead(1).is("=") { 2 } else { 0 };
         let is_engine = ["dma", "tma", "mma", "sync"].iter().any(|engine| self.ahead(skipped).is(engine));
@@ -43,6 +42,10 @@ impl Parser {
             ("dma.any" | "tma.any", Some(name)) => StmtKind::Placeholder(name),
             (_, result) => StmtKind::Mma(self.mma(result, &whole)?),
         }))
+    }
+
+    fn after(&mut self) -> Result<Vec<Name>> {
+        if self.eat("after") { self.separated(Parser::name) } else { Ok(Vec::new()) }
     }
 
     fn no_modifier(&mut self, operation: &str) -> Result<()> {
@@ -109,11 +112,21 @@ impl Parser {
             Some(space) => Destination::New(space, start),
             None => Destination::View(self.expr()?),
         };
-        if self.peek().is("after") {
-            return Err(Diagnostic::unsupported(self.peek().span, "`after` on a copy"));
-        }
+        let after = self.after()?;
         let is_tma = operation.text.starts_with("tma");
-        Ok(Copy { future, is_tma, is_async, event, swizzle, zero_fills, form, eviction, source, destination })
+        Ok(Copy {
+            future,
+            is_tma,
+            is_async,
+            event,
+            swizzle,
+            zero_fills,
+            form,
+            eviction,
+            source,
+            destination,
+            after,
+        })
     }
 
     /// The `c,` that most MMA statements start with.

@@ -2,16 +2,21 @@
 //!
 //! Usage: `cargo run --example conformance [--nvrtc] FOLDER...`
 //!
-//! A file expects an error if all its `// RUN:` lines start with `not`, as in the reference
-//! compiler's tests, and otherwise expects to compile. `-D` options on its first such line apply.
-//! With `--nvrtc`, the generated CUDA must compile too.
+//! A file's `RUN:` and `CHECK:` comments say whether it expects an error, which `-D` options apply, and
+//! whether it is only to be preprocessed or parsed. With none, it expects to compile. With `--nvrtc`, the
+//! generated CUDA must compile too, though a file that is never built may call C++ that does not exist.
+//!
+//! Each line of output is a verdict, how far the file's own command goes, the file and its first error.
+
+mod expectation;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use croq_core::{Function, Headers, Options, Source};
+use croq_core::{Function, Headers, Source};
 use croqtile::__private::{Arch, Nvrtc};
+use expectation::Expectation;
 
 struct Beside;
 
@@ -30,22 +35,20 @@ fn collect(path: &Path, files: &mut Vec<PathBuf>) -> std::io::Result<()> {
     if path.symlink_metadata()?.is_dir() {
         return std::fs::read_dir(path)?.try_for_each(|entry| collect(&entry?.path(), files));
     }
-    files.extend(path.extension().is_some_and(|extension| extension == "co").then(|| path.to_path_buf()));
+    files.extend(
+        path.extension()
+            .is_some_and(|extension| extension.eq_ignore_ascii_case("co"))
+            .then(|| path.to_path_buf()),
+    );
     Ok(())
 }
 
 /// The first error, if there is one.
-fn first_error(source: Source, run_line: &str, nvrtc: Option<&Nvrtc>) -> Option<String> {
-    let define = |word: &str| -> Option<(String, String)> {
-        let definition = word.strip_prefix("-D")?;
-        let (name, value) = definition.split_once('=').unwrap_or((definition, "1"));
-        Some((name.to_string(), value.to_string()))
-    };
-    let options =
-        Options { defines: run_line.split_whitespace().filter_map(define).collect(), skips_host_code: true };
-    let compilation = croq_core::compile(source, &options, &mut Beside);
+fn first_error(source: Source, expectation: &Expectation, nvrtc: Option<&Nvrtc>) -> Option<String> {
+    let compilation = croq_core::compile(source, &expectation.options, &mut Beside);
     let build = |function: &Function| -> Option<String> {
-        let error = nvrtc?
+        let error = nvrtc
+            .filter(|_| expectation.is_built || !function.plan.is_unsafe)?
             .compile(&function.cuda, Arch { capability: 90, is_virtual: false }, false)
             .err()?
             .to_string();
@@ -73,21 +76,15 @@ fn run() -> Result<bool, Box<dyn std::error::Error>> {
     let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
     for path in files {
         let source = read(&path).map_err(|error| format!("cannot read `{}`: {error}", path.display()))?;
-        let runs: Vec<String> = source
-            .text
-            .lines()
-            .filter_map(|line| Some(line.split_once("RUN:")?.1.trim().to_string()))
-            .collect();
-        let passing = runs.iter().find(|run| !run.starts_with("not "));
-        let expects_error = !runs.is_empty() && passing.is_none();
-        let error = first_error(source, passing.or(runs.first()).map_or("", String::as_str), nvrtc);
-        let verdict = match (&error, expects_error) {
+        let expectation = Expectation::of(&source.text);
+        let error = first_error(source, &expectation, nvrtc);
+        let verdict = match (&error, expectation.is_error) {
             (None, false) => "accepted",
             (Some(_), true) => "rejected",
             (None, true) => "DISAGREES, accepted",
             (Some(_), false) => "DISAGREES, rejected",
         };
-        println!("{verdict}\t{}\t{}", path.display(), error.unwrap_or_default());
+        println!("{verdict}\t{}\t{}\t{}", expectation.reach, path.display(), error.unwrap_or_default());
         *counts.entry(verdict).or_default() += 1;
     }
     counts.iter().for_each(|(verdict, count)| println!("{count} {verdict}"));
