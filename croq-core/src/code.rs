@@ -42,6 +42,8 @@ pub(crate) struct Instruction {
     pub transposed: [bool; 2],
     /// For WGMMA: A is in registers.
     pub is_a_held: bool,
+    /// A holds two of each four elements along K.
+    pub is_sparse: bool,
 }
 
 impl Instruction {
@@ -49,9 +51,9 @@ impl Instruction {
         self.holder.threads() / 2
     }
 
-    /// K: every instruction takes 32 bytes of it.
+    /// K. Every instruction takes 32 bytes of a row of A.
     pub fn depth(&self) -> u32 {
-        32 / self.operand.bytes()
+        (32 << u32::from(self.is_sparse)) / self.operand.bytes()
     }
 
     pub fn name(&self) -> String {
@@ -60,8 +62,9 @@ impl Instruction {
             self.transposed.map(|is_transposed| if is_transposed { "_col" } else { "_row" }).concat();
         let layout = if self.transposed == [false; 2] { "" } else { &layout };
         let held = if self.is_a_held { "_held" } else { "" };
+        let sparse = if self.is_sparse { "_sparse" } else { "" };
         format!(
-            "{family}_m{}n{}k{}_{}_{}{layout}{held}",
+            "{family}_m{}n{}k{}_{}_{}{layout}{held}{sparse}",
             self.rows(),
             self.columns,
             self.depth(),

@@ -199,9 +199,9 @@ fn hardware_rules() {
             &in_warp("frag f32 [16, 8] f; apply {i, j} in f.span «f.at(j, i)» = 1;"),
             "only `apply` reaches them",
         ),
-        (&in_warp("frag «f32 [24]» f;"), "multiple of 16 rows"),
+        (&in_warp("frag «f32 [16, 12]» f;"), "multiple of 8 columns"),
         (
-            "parallel by 1 : group { frag f32 [16, 8] f; frag f32 [16] v; apply {i, j} in f.span v.at(i) += «j»; }",
+            "parallel by 1 : group { frag f32 [16, 8] f; frag f32 [16] v; apply {i, j} in f.span { two = 2; v.at(i) += «two»; } }",
             "once for each row",
         ),
         (
@@ -210,16 +210,20 @@ fn hardware_rules() {
         ),
         (&in_warp("«mma.scale c, x, 1»;"), "there are none"),
         (&in_warp("mma.row.row c, s, «s.subspan(8, 32)»;"), "disagree on K, 64 against 32"),
-        (&in_warp("«mma.row.row c, s.subspan(8, 64), s»;"), "M is a multiple of 16"),
+        (&in_warp("«mma.row.row c, s.subspan(4, 64), s»;"), "M is a multiple of 8"),
         (
             &in_warp("mma.row.row c, s, s; mma.store c, «x»;"),
             "`c` has shape [64, 64], and `x` has shape [8, 12]",
         ),
         (&in_warp("parallel t by 32 if (t < 5) «mma.row.row c, s, s»;"), "all 32 threads"),
         (
-            "parallel by 1 : group-4 { c = mma.fill 0; mma.row.row c, «h.subspan(64, 64)», h; }",
+            "parallel by 1 : group-4 { c = mma.fill 0; t = h.subspan(64, 64); mma.row.row c, t, «t»; }",
             "from shared memory",
         ),
+        (&in_warp("mma.row.row.sp c, s.subspan(16, 32), s, «x»;"), "`u8 [16, 8]` or `u32 [16, 2]`"),
+        (&in_warp("mma.row.row.sp c, s, «s», x;"), "half of its dense K"),
+        (&in_warp("mma.row.row c, s, s; frag f32 [16] v; c += «v»;"), "does not have the shape"),
+        (&in_warp("mma.row.row c, s, s; frag d[2]; mma.row.row «d», s, s;"), "pick one of them"),
     ]);
 }
 

@@ -16,6 +16,7 @@ mod host_code;
 mod interop;
 mod matmul;
 mod mma;
+mod operands;
 mod random_views;
 mod scalars;
 mod shapes;

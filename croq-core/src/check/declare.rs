@@ -134,12 +134,7 @@ impl Checker<'_> {
         }
         let shape = self.syms(shape)?;
         let space = declaration.space.unwrap_or(Space::Global);
-        let (mut lengths, mut slots) = (Vec::new(), 1);
-        for expr in &item.slots {
-            let length = self.int(expr)?.sym;
-            lengths.push(self.fixed(&length, "the length of an array", expr.span)?);
-            slots = self.fixed(&(length * slots), "the length of an array", expr.span)?;
-        }
+        let (lengths, slots) = self.array_lengths(&item.slots)?;
         let view = self.new_buffer(&item.name, element, shape, space, slots, ty.span)?;
         let (id, first) = (view.buffer, view.slot.constant().unwrap_or(0) as u32);
         // These are made once, however often their declaration is met.
@@ -163,6 +158,17 @@ impl Checker<'_> {
             }
         }
         Ok(if lengths.is_empty() { Value::View(view) } else { Value::Array(id, lengths, view.slot) })
+    }
+
+    /// The lengths of `name[2][3]`, and their product.
+    pub(super) fn array_lengths(&mut self, exprs: &[ast::Expr]) -> Result<(Vec<u32>, u32)> {
+        let (mut lengths, mut slots) = (Vec::new(), 1);
+        for expr in exprs {
+            let length = self.int(expr)?.sym;
+            lengths.push(self.fixed(&length, "the length of an array", expr.span)?);
+            slots = self.fixed(&(length * slots), "the length of an array", expr.span)?;
+        }
+        Ok((lengths, slots))
     }
 
     pub(super) fn whole(&self, id: Id<Buffer>, span: Span) -> View {

@@ -285,6 +285,11 @@ impl Checker<'_> {
         self.check_argument_count(args, N, span).map(|()| std::array::from_fn(|at| &args[at]))
     }
 
+    /// The slots before entry `index` of an array of these `lengths`.
+    fn first_slot(&mut self, index: &Sym, lengths: &[u32], array: &str, span: Span) -> Result<Sym> {
+        Ok(self.slot_in_range(index, lengths[0], array, span)? * lengths[1..].iter().product::<u32>())
+    }
+
     fn subscript(&mut self, array: &ast::Expr, items: &[ast::Expr], span: Span) -> Result<Value> {
         let indexed = self.value(array)?;
         if let Value::Tuple(source) = indexed {
@@ -296,10 +301,17 @@ impl Checker<'_> {
         let [slot] = self.exactly(items, span)?;
         let index = self.int(slot)?.sym;
         match indexed {
+            Value::Accumulators(id, lengths, first) => {
+                let name = self.tables.accumulators[id].name.clone();
+                let slot = self.first_slot(&index, &lengths, &name, slot.span)? + first;
+                Ok(match &lengths[1..] {
+                    [] => Value::Accumulator(self.part(id, slot)),
+                    inner => Value::Accumulators(id, inner.to_vec(), slot),
+                })
+            }
             Value::Array(id, lengths, first) => {
                 let name = self.tables.buffers[id].name.clone();
-                let pitch: u32 = lengths[1..].iter().product();
-                let slot = self.slot_in_range(&index, lengths[0], &name, slot.span)? * pitch + first;
+                let slot = self.first_slot(&index, &lengths, &name, slot.span)? + first;
                 Ok(match &lengths[1..] {
                     [] => Value::View(View::whole(id, slot, &self.tables.buffers[id].shape, span)),
                     inner => Value::Array(id, inner.to_vec(), slot),
@@ -307,7 +319,7 @@ impl Checker<'_> {
             }
             Value::Ring(id) => self.ring_slot(id, &index, None, slot.span),
             other => Err(self
-                .mismatch("an array of buffers or events", &other, array.span)
+                .mismatch("an array of buffers, accumulators or events", &other, array.span)
                 .help("elements are read with `.at(..)`")),
         }
     }

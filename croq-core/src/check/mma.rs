@@ -2,10 +2,10 @@
 
 use super::Checker;
 
-use super::multiply::Operand;
+use super::operands::Operand;
 use super::value::Value;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{Accumulator, Expr, Id, Level, MmaTile, Space, StmtKind};
+use crate::ir::{Accumulator, Expr, Id, Level, MmaTile, Space, StmtKind, View};
 use crate::plan::Relation;
 use crate::source::Span;
 use crate::sym::Sym;
@@ -16,7 +16,7 @@ use crate::types::Type;
 const MAX_PER_THREAD: u64 = 512;
 
 impl Checker<'_> {
-    pub(super) fn mma(&mut self, mma: &Mma, span: Span) -> Result<()> {
+    pub(super) fn mma(&mut self, mma: &Mma, later: &[ast::Stmt], span: Span) -> Result<()> {
         match mma {
             Mma::Declare { name, element, value } => self.define(name, |checker| {
                 let value = checker.scalar(value)?;
@@ -27,29 +27,39 @@ impl Checker<'_> {
                 self.emit(kind, span);
                 Ok(())
             }
-            Mma::Load { name, swizzle, view } => self.define(name, |checker| {
+            Mma::Load { name, swizzle, view, is_to_registers } => self.define(name, |checker| {
                 let view = checker.view(view)?;
                 swizzle.iter().try_for_each(|width| checker.request_swizzle(&view, width))?;
-                Ok(match checker.load_operand(&name.text, view, span)? {
+                if is_used_as(name, later, |multiply| Some(&multiply.accumulator)) {
+                    return checker.load_accumulator(name, view, span).map(Value::Accumulator);
+                }
+                // How they are loaded depends on the type of the operand that they belong to.
+                if is_used_as(name, later, |multiply| multiply.positions.as_ref()) {
+                    return Ok(Value::View(view));
+                }
+                Ok(match checker.load_operand(&name.text, view, *is_to_registers, span)? {
                     Operand::Shared(view) => Value::View(view),
                     Operand::Registers(fragment) => Value::Fragment(fragment),
-                    Operand::Held(id) => Value::Accumulator(id),
+                    Operand::Tile(id) => Value::Accumulator(id),
                 })
             }),
             Mma::Multiply(multiply) => {
-                let Multiply { future, accumulator, operands, transposed, scale, order } = &**multiply;
+                let Multiply { future, accumulator, scale, order, .. } = &**multiply;
                 future.iter().try_for_each(|future| self.bind(future, Value::Multiplied))?;
                 let id = self.accumulator(accumulator)?;
                 let diverted =
                     self.diverted.iter().find(|[sums, _]| *sums == id).map(|[_, products]| *products);
                 let products =
                     if scale.is_some() { self.products_for(id, span) } else { diverted.unwrap_or(id) };
-                self.multiply([id, products], operands, *transposed, span)
-                    .inspect_err(|_| self.poison_if_shapeless(id, accumulator))?;
+                self.multiply([id, products], multiply, span)
+                    .inspect_err(|_| self.poison_if_shapeless(id, span))?;
                 self.reorder_last_multiply(order)?;
                 scale.iter().try_for_each(|by| self.add_scaled([id, products], by, span))
             }
-            Mma::LoadInto { view, tile } => self.load_into(view, tile, span),
+            Mma::LoadInto { view, tile } => {
+                let (view, (id, _)) = (self.view(view)?, self.tile_of(tile)?);
+                self.load_into(view, id, span)
+            }
             Mma::Scale { accumulator, by } => {
                 let id = self.accumulator(accumulator)?;
                 let at = self.diverted.iter().position(|[sums, _]| *sums == id);
@@ -79,17 +89,52 @@ impl Checker<'_> {
         value: Expr,
         span: Span,
     ) -> Id<Accumulator> {
+        let id = self.declare_accumulator(name, element, tile, 0, span);
+        self.emit(StmtKind::MmaFill(id, value), span);
+        id
+    }
+
+    /// `c = mma.load v`, for a multiply to add to.
+    fn load_accumulator(&mut self, name: &Name, view: View, span: Span) -> Result<Id<Accumulator>> {
+        let view = if view.axes.len() > 2 { view.squeeze() } else { view };
+        let element = match self.tables.buffers[view.buffer].element {
+            Type::F16 => Type::F16,
+            other => {
+                if other.is_float() {
+                    Type::F32
+                } else {
+                    Type::S32
+                }
+            }
+        };
+        let id = self.new_accumulator(name, Some(element), None, Sym::default().into(), span);
+        match self.shaped(id, name.span) {
+            Ok(_) => self.load_into(view, id, span).map(|()| id),
+            // Its multiply gives it a shape, and the next run loads it.
+            Err(_) => Ok(id),
+        }
+    }
+
+    pub(super) fn declare_accumulator(
+        &mut self,
+        name: &Name,
+        element: Option<Type>,
+        tile: Option<MmaTile>,
+        slots: u32,
+        span: Span,
+    ) -> Id<Accumulator> {
         let site = self.sites.next(name);
         let (element, tile) = self.foreseen.accumulators.get(&site).copied().unwrap_or((element, tile));
         let id = self.tables.accumulators.add(Accumulator {
             name: name.text.clone(),
             element,
             tile,
+            slots,
+            part_of: None,
             span: name.span,
         });
         self.sites.accumulators.insert(id, site);
         self.emit(StmtKind::DeclareAccumulator(id), span);
-        self.emit(StmtKind::MmaFill(id, value), span);
         id
     }
 
@@ -124,12 +169,19 @@ impl Checker<'_> {
     pub(super) fn divert_scaled_products(&mut self, stmt: &ast::Stmt, later: &[ast::Stmt]) {
         for next in later {
             let ast::StmtKind::Mma(Mma::Scale { accumulator, .. }) = &next.kind else { continue };
-            let mut multiplies = |inner: &ast::Stmt| -> bool {
-                matches!(&inner.kind, ast::StmtKind::Mma(Mma::Multiply(own)) if own.accumulator.text == accumulator.text)
+            let text = self.sources.excerpt(accumulator.span);
+            let is_same = |own: &ast::Expr| -> bool {
+                match (&own.kind, &accumulator.kind) {
+                    (ast::ExprKind::Name(own), ast::ExprKind::Name(scaled)) => own == scaled,
+                    _ => self.sources.excerpt(own.span) == text,
+                }
             };
-            if let Ok(sums) = self.accumulator(accumulator)
+            let mut multiplies = |inner: &ast::Stmt| -> bool {
+                matches!(&inner.kind, ast::StmtKind::Mma(Mma::Multiply(own)) if is_same(&own.accumulator))
+            };
+            if stmt.any(&mut multiplies)
+                && let Ok(sums) = self.accumulator(accumulator)
                 && !self.diverted.iter().any(|[own, _]| *own == sums)
-                && stmt.any(&mut multiplies)
             {
                 let products = self.products_for(sums, next.span);
                 self.diverted.push([sums, products]);
@@ -137,41 +189,50 @@ impl Checker<'_> {
         }
     }
 
-    fn accumulator(&self, name: &Name) -> Result<Id<Accumulator>> {
-        match self.lookup(&name.text, name.span)? {
+    fn accumulator(&mut self, name: &ast::Expr) -> Result<Id<Accumulator>> {
+        match self.value(name)? {
             Value::Accumulator(id) => Ok(id),
+            other @ Value::Accumulators(..) => Err(self.mismatch("an accumulator", &other, name.span)),
             other => Err(self.mismatch("an accumulator", &other, name.span).help("make one with `mma.fill`")),
         }
     }
 
-    fn poison_if_shapeless(&mut self, id: Id<Accumulator>, name: &Name) {
-        if self.tables.accumulators[id].tile.is_none() {
-            self.poison(name);
+    fn poison_if_shapeless(&mut self, id: Id<Accumulator>, span: Span) {
+        let Accumulator { name, tile, .. } = &self.tables.accumulators[id];
+        if tile.is_none() {
+            self.poison(&Name { text: name.clone(), span });
         }
     }
 
-    pub(super) fn holder(&self, span: Span) -> Result<Level> {
-        self.nest.and_then(|nest| nest.group).map(|(level, _)| level).ok_or_else(|| {
-            Diagnostic::new(span, "an MMA or a `frag` needs a whole warp or warpgroup").help(
-                "put it inside `parallel .. : group` for `mma.sync`, or `parallel .. : group-4` for WGMMA",
-            )
-        })
+    /// The warps that hold one tile here: those of a `group` or `group-4`, or else of the `thread` level.
+    pub(super) fn holding_warps(&self, span: Span) -> Result<u32> {
+        let threads = self.nest.map_or(0, |nest| nest.group.map_or(nest.width, |(level, _)| level.threads()));
+        Some(threads / 32)
+            .filter(|&warps| warps > 0 && threads.is_multiple_of(32))
+            .ok_or_else(|| not_in_a_group(span))
     }
 
-    pub(super) fn check_registers(&self, [rows, columns]: [u32; 2], holder: Level, span: Span) -> Result<()> {
-        if u64::from(rows) * u64::from(columns) <= MAX_PER_THREAD * u64::from(holder.threads()) {
+    /// The level that one multiply takes.
+    pub(super) fn holder(&self, span: Span) -> Result<Level> {
+        match self.holding_warps(span)? {
+            1 => Ok(Level::Warp),
+            4 => Ok(Level::Warpgroup),
+            _ => Err(not_in_a_group(span)),
+        }
+    }
+
+    pub(super) fn check_registers(&self, [rows, columns]: [u32; 2], warps: u32, span: Span) -> Result<()> {
+        if u64::from(rows) * u64::from(columns) <= MAX_PER_THREAD * 32 * u64::from(warps) {
             return Ok(());
         }
-        Err(Diagnostic::new(
-            span,
-            format!("a tile of [{rows}, {columns}] does not fit the registers of one `{}`", holder.name()),
-        )
-        .help("split it over more of them, or over a loop"))
+        let message =
+            format!("a tile of [{rows}, {columns}] does not fit the registers of {} threads", 32 * warps);
+        Err(Diagnostic::new(span, message).help("split it over more of them, or over a loop"))
     }
 
     fn mma_store(
         &mut self,
-        name: &Name,
+        name: &ast::Expr,
         view: &ast::Expr,
         is_transposed: bool,
         mask: &[ast::Expr],
@@ -182,7 +243,7 @@ impl Checker<'_> {
         if is_transposed {
             view.axes.reverse();
         }
-        let MmaTile { rows, columns, .. } = self.shaped(id, name.span)?;
+        let tile @ MmaTile { rows, columns, .. } = self.shaped(id, name.span)?;
         if columns == 0 {
             return Err(Diagnostic::new(name.span, "`mma.store` takes a tile")
                 .help("write a vector out with `apply`"));
@@ -194,8 +255,8 @@ impl Checker<'_> {
             ));
         }
         let message = format!(
-            "the shapes of this store differ: `{}` has shape [{rows}, {columns}], and {}",
-            name.text,
+            "the shapes of this store differ: {} has shape [{rows}, {columns}], and {}",
+            self.quote(name.span),
             self.with_shape(&view)
         );
         let shape = [rows.into(), columns.into()];
@@ -210,7 +271,8 @@ impl Checker<'_> {
         }
         kept.extend_from_slice(&shape[kept.len()..]);
         let (origin, ranges) = ([0.into(), 0.into()], &self.tables.ranges);
-        let view = view.window(&origin, &kept, ranges).window(&origin, &shape, ranges);
+        let covered = [(tile.bands() * tile.height()).into(), columns.into()];
+        let view = view.window(&origin, &kept, ranges).window(&origin, &covered, ranges);
         self.emit(StmtKind::MmaStore(id, view), span);
         Ok(())
     }
@@ -221,7 +283,7 @@ impl Checker<'_> {
             .tables
             .accumulators
             .iter()
-            .filter(|(_, each)| each.tile.is_none())
+            .filter(|(_, each)| each.tile.is_none() && each.part_of.is_none())
             .map(|(_, each)| (&each.name, each.span));
         let fragments = self
             .tables
@@ -231,6 +293,19 @@ impl Checker<'_> {
             .map(|(_, each)| (&each.name, each.span));
         self.errors.extend(accumulators.chain(fragments).map(|(name, span)| shapeless(name, span)));
     }
+}
+
+/// Whether a multiply in `later` has `name` at the place that `place` picks.
+fn is_used_as(name: &Name, later: &[ast::Stmt], place: fn(&Multiply) -> Option<&ast::Expr>) -> bool {
+    let mut uses_it = |stmt: &ast::Stmt| -> bool {
+        matches!(&stmt.kind, ast::StmtKind::Mma(Mma::Multiply(multiply)) if place(multiply).is_some_and(|expr| expr.is_name(&name.text)))
+    };
+    later.iter().any(|stmt| stmt.any(&mut uses_it))
+}
+
+fn not_in_a_group(span: Span) -> Diagnostic {
+    Diagnostic::new(span, "an MMA or a `frag` needs a whole warp or warpgroup")
+        .help("put it inside `parallel .. : group` for `mma.sync`, or `parallel .. : group-4` for WGMMA")
 }
 
 fn shapeless(name: &str, span: Span) -> Diagnostic {

@@ -3,6 +3,7 @@
 //! The checker runs the program symbolically. Views, tuples and futures exist only here, as
 //! [`Value`]s; statements come out with them resolved.
 
+mod apply;
 mod asm;
 mod builtins;
 mod copy;
@@ -17,6 +18,7 @@ mod host;
 mod loops;
 mod mma;
 mod multiply;
+mod operands;
 mod operators;
 mod parallel;
 mod raw;
@@ -91,7 +93,7 @@ struct Checker<'a> {
     roaming: Vec<(futures::Roaming, usize)>,
     /// Declarations for the top of the launch being checked.
     hoisted: Vec<Stmt>,
-    position: Option<frag::Position>,
+    position: Option<apply::Position>,
     /// Accumulators whose products go to a temporary until their `mma.scale`.
     diverted: Vec<[Id<Accumulator>; 2]>,
     /// What earlier runs have found, and that with what this one has.

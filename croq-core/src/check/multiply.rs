@@ -2,136 +2,27 @@
 //! `group-4`. Either covers a larger tile with as many instructions as it takes.
 
 use super::Checker;
-use super::value::Value;
+use super::operands::Operand;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{Accumulator, Fragment, Id, Level, MmaTile, OperandRole, Space, Stmt, StmtKind, View};
+use crate::ir::{Accumulator, Held, Id, Level, MmaTile, OperandRole, Side, Stmt, StmtKind, View};
 use crate::source::Span;
 use crate::sym::Sym;
-use crate::syntax::ast;
+use crate::syntax::ast::{self, Multiply};
 use crate::types::Type;
 
-pub(super) enum Operand {
-    Shared(View),
-    /// A `frag` that WGMMA reads in place.
-    Held(Id<Accumulator>),
-    Registers(Id<Fragment>),
-}
-
 impl Checker<'_> {
-    fn matrix_shape(&mut self, view: &View) -> Result<[u32; 2]> {
-        let [rows, columns] = &view.shape()[..] else {
-            return Err(Diagnostic::new(
-                view.span,
-                format!("an MMA operand has two axes, but {}", self.with_shape(view)),
-            ));
-        };
-        let what = "the extent of an MMA operand";
-        Ok([self.fixed(rows, what, view.span)?, self.fixed(columns, what, view.span)?])
-    }
-
-    pub(super) fn load_operand(&mut self, name: &str, view: View, span: Span) -> Result<Operand> {
-        let view = if view.axes.len() > 2 { view.squeeze() } else { view };
-        let (holder, shape, buffer) =
-            (self.holder(span)?, self.matrix_shape(&view)?, &self.tables.buffers[view.buffer]);
-        let misplaced = |message: &str| -> Result<Operand> {
-            Err(Diagnostic::new(view.span, message).help("copy the tile to shared memory first"))
-        };
-        match (holder, buffer.space) {
-            (Level::Warpgroup, Space::Shared) => Ok(Operand::Shared(view)),
-            (Level::Warpgroup, _) => misplaced("WGMMA reads its operands from shared memory"),
-            (_, Space::Local) => {
-                misplaced("a warp cannot load an operand from the `local` buffer of one thread")
-            }
-            _ => {
-                self.check_registers(shape, holder, view.span)?;
-                let id = self.tables.fragments.add(Fragment {
-                    name: name.to_string(),
-                    element: buffer.element,
-                    shape,
-                    role: None,
-                    span,
-                });
-                self.emit(StmtKind::MmaLoad(id, view), span);
-                Ok(Operand::Registers(id))
-            }
-        }
-    }
-
-    fn held_operand(&mut self, id: Id<Accumulator>, role: OperandRole, span: Span) -> Result<Operand> {
-        let (tile, held) = (self.shaped(id, span)?, &self.tables.accumulators[id]);
-        let element = held
-            .element
-            .filter(|element| element.bytes() == 2 && tile.columns > 0 && !role.is_b && !role.is_transposed);
-        let Some(element) = element.filter(|_| self.holder(span).ok() == Some(tile.holder)) else {
-            return Err(Diagnostic::new(
-                span,
-                "a `frag` can be the first operand, as `row`, if it is a tile of `f16` or `bf16` of this level",
-            ));
-        };
-        if tile.holder == Level::Warpgroup {
-            return Ok(Operand::Held(id));
-        }
-        let name = format!("{}_fragment", held.name);
-        let fragment = self.tables.fragments.add(Fragment {
-            name,
-            element,
-            shape: [tile.rows, tile.columns],
-            role: None,
-            span,
-        });
-        self.emit(StmtKind::MmaTake(fragment, id), span);
-        Ok(Operand::Registers(fragment))
-    }
-
-    /// The operand with its element type and shape.
-    fn operand(
-        &mut self,
-        expr: &ast::Expr,
-        role: OperandRole,
-        span: Span,
-    ) -> Result<(Operand, Type, [u32; 2])> {
-        let operand = match self.value(expr)? {
-            Value::Fragment(id) => Operand::Registers(id),
-            Value::Accumulator(id) => self.held_operand(id, role, expr.span)?,
-            other => {
-                let view = self.view_of(other, expr.span)?;
-                self.load_operand(if role.is_b { "b_fragment" } else { "a_fragment" }, view, span)?
-            }
-        };
-        let (element, shape) = match &operand {
-            Operand::Shared(view) => (self.tables.buffers[view.buffer].element, self.matrix_shape(view)?),
-            Operand::Held(id) => {
-                let (tile, element) = (self.shaped(*id, expr.span)?, self.tables.accumulators[*id].element);
-                (element.unwrap_or(Type::F16), [tile.rows, tile.columns])
-            }
-            Operand::Registers(id) => {
-                let fragment = &mut self.tables.fragments[*id];
-                if fragment.role.get_or_insert(role).is_transposed != role.is_transposed {
-                    return Err(Diagnostic::new(
-                        expr.span,
-                        "this operand is used both as `row` and as `col`",
-                    )
-                    .help("load it once for each"));
-                }
-                (fragment.element, fragment.shape)
-            }
-        };
-        Ok((operand, element, shape))
-    }
-
     /// The products go to the second accumulator, which may be the first.
     pub(super) fn multiply(
         &mut self,
         [sums, id]: [Id<Accumulator>; 2],
-        operands: &[ast::Expr; 2],
-        transposed: [bool; 2],
+        Multiply { operands, transposed, positions, .. }: &Multiply,
         span: Span,
     ) -> Result<()> {
-        let holder = self.holder(span)?;
+        let (holder, transposed) = (self.holder(span)?, *transposed);
         let (a, element, a_shape) =
-            self.operand(&operands[0], OperandRole { is_b: false, is_transposed: transposed[0] }, span)?;
+            self.operand(&operands[0], OperandRole { side: Side::A, is_transposed: transposed[0] }, span)?;
         let (b, b_element, b_shape) =
-            self.operand(&operands[1], OperandRole { is_b: true, is_transposed: transposed[1] }, span)?;
+            self.operand(&operands[1], OperandRole { side: Side::B, is_transposed: transposed[1] }, span)?;
         let (a_text, b_text) = (self.quote(operands[0].span), self.quote(operands[1].span));
         if element != b_element {
             return Err(Diagnostic::new(
@@ -146,7 +37,12 @@ impl Checker<'_> {
             return Err(Diagnostic::new(operands[0].span, format!("no instruction multiplies `{element}`"))
                 .help("use a float of up to 32 bits, `s8` or `u8`"));
         }
-        if holder == Level::Warpgroup && element.bytes() != 2 && transposed != [false; 2] {
+        if positions.is_some() && element == Type::F32 {
+            return Err(Diagnostic::new(span, "2:4 sparsity is for elements of 8 or 16 bits, not `f32`"));
+        }
+        // An operand in registers has been transposed on its way there.
+        let in_memory = [matches!(a, Operand::Shared(_)) && transposed[0], transposed[1]];
+        if holder == Level::Warpgroup && element.bytes() != 2 && in_memory != [false; 2] {
             return Err(Diagnostic::new(span, format!("WGMMA reads `{element}` only as `row.row`"))
                 .help("copy the tile with `dma.transp<1, 0>`"));
         }
@@ -155,7 +51,9 @@ impl Checker<'_> {
         };
         let ([rows, depth], [columns, b_depth]) =
             (k_last(a_shape, transposed[0]), k_last(b_shape, transposed[1]));
-        let shapes = format!("{a_text} has shape {a_shape:?}, and {b_text} has shape {b_shape:?}");
+        let packing = if positions.is_some() { ", which is half of its dense K" } else { "" };
+        let shapes = format!("{a_text} has shape {a_shape:?}{packing}, and {b_text} has shape {b_shape:?}");
+        let depth = if positions.is_some() { 2 * depth } else { depth };
         if depth != b_depth {
             return Err(Diagnostic::new(
                 operands[1].span,
@@ -163,9 +61,14 @@ impl Checker<'_> {
             )
             .help("K is the last axis of a `row` operand, and the first of a `col` operand"));
         }
-        let (row_step, most_columns) = if holder == Level::Warp { (16, u32::MAX) } else { (64, 256) };
+        // The smaller shapes of `mma.sync` are the usual one with zeros around them.
+        let (row_step, depth_bytes, most_columns) = match (holder, positions.is_some()) {
+            (Level::Warp, false) => (8, if element.bytes() == 2 { 8 } else { 16 }, u32::MAX),
+            (Level::Warp, true) => (16, 64, u32::MAX),
+            (_, is_sparse) => (64, if is_sparse { 64 } else { 32 }, 256),
+        };
         let (depth_step, column_step) = (
-            32 / element.bytes(),
+            depth_bytes / element.bytes(),
             if holder == Level::Warpgroup && !element.is_float() && columns > 32 { 16 } else { 8 },
         );
         if rows % row_step != 0
@@ -183,22 +86,23 @@ impl Checker<'_> {
                 holder.name()
             )));
         }
-        self.check_registers([rows, columns], holder, span)?;
-        [sums, id]
-            .into_iter()
-            .try_for_each(|each| self.accumulate(each, element, MmaTile { rows, columns, holder }, span))?;
+        let tile = MmaTile { rows, columns, warps: holder.threads() / 32 };
+        self.check_registers([rows, columns], tile.warps, span)?;
+        [sums, id].into_iter().try_for_each(|each| self.accumulate(each, element, tile, span))?;
+        let positions =
+            positions.as_ref().map(|expr| self.positions(expr, element, [rows, depth], span)).transpose()?;
+        let wgmma = |held: Option<Held>, operands: Vec<View>| -> StmtKind {
+            StmtKind::Wgmma { accumulator: id, held, positions, operands, transposed: in_memory }
+        };
         let kind = match (a, b) {
-            (Operand::Shared(a), Operand::Shared(b)) => {
-                StmtKind::Wgmma { accumulator: id, held: None, operands: vec![a, b], transposed }
-            }
-            (Operand::Held(a), _) if a == id => {
+            (Operand::Shared(a), Operand::Shared(b)) => wgmma(None, vec![a, b]),
+            (Operand::Tile(a), _) if a == id => {
                 return Err(Diagnostic::new(operands[0].span, "an accumulator cannot be its own operand"));
             }
-            (Operand::Held(a), Operand::Shared(b)) => {
-                StmtKind::Wgmma { accumulator: id, held: Some(a), operands: vec![b], transposed }
-            }
+            (Operand::Tile(a), Operand::Shared(b)) => wgmma(Some(Held::Tile(a)), vec![b]),
+            (Operand::Registers(a), Operand::Shared(b)) => wgmma(Some(Held::Fragment(a)), vec![b]),
             (Operand::Registers(a), Operand::Registers(b)) => {
-                StmtKind::MmaSync { accumulator: id, operands: [a, b] }
+                StmtKind::MmaSync { accumulator: id, operands: [a, b], positions }
             }
             _ => unreachable!("operands are loaded inside the level that multiplies them"),
         };
@@ -212,14 +116,14 @@ impl Checker<'_> {
             return Ok(());
         };
         let Some(Stmt {
-            kind: StmtKind::Wgmma { accumulator, held: None, operands, transposed },
+            kind: StmtKind::Wgmma { accumulator, held: None, positions: None, operands, transposed },
             span: own,
             ..
         }) = self.body.pop()
         else {
             return Err(Diagnostic::unsupported(
                 span,
-                "a schedule for a multiply with an operand in registers",
+                "a schedule for a multiply that is sparse, or has an operand in registers,",
             ));
         };
         let (order, depth_axis) =
@@ -248,6 +152,7 @@ impl Checker<'_> {
                 StmtKind::Wgmma {
                     accumulator,
                     held: None,
+                    positions: None,
                     operands: operands.iter().enumerate().map(slice).collect(),
                     transposed,
                 },
@@ -259,10 +164,11 @@ impl Checker<'_> {
 
     /// Gives the accumulator its type and shape, or checks those that it has.
     fn accumulate(&mut self, id: Id<Accumulator>, operand: Type, tile: MmaTile, span: Span) -> Result<()> {
-        let accumulator = &mut self.tables.accumulators[id];
+        let root = self.tables.root(id);
+        let accumulator = &mut self.tables.accumulators[root];
         let sums: &[Type] = match operand {
             Type::F16 => &[Type::F16, Type::F32],
-            Type::F8E4M3 | Type::F8E5M2 if tile.holder == Level::Warpgroup => &[Type::F32, Type::F16],
+            Type::F8E4M3 | Type::F8E5M2 if tile.holder() == Level::Warpgroup => &[Type::F32, Type::F16],
             Type::S8 | Type::U8 => &[Type::S32],
             _ => &[Type::F32],
         };
@@ -276,10 +182,18 @@ impl Checker<'_> {
         }
         let known = *accumulator.tile.get_or_insert(tile);
         if known == tile {
+            for part in self
+                .tables
+                .accumulators
+                .iter_mut()
+                .filter(|each| each.part_of.as_ref().is_some_and(|(array, _)| *array == root))
+            {
+                (part.element, part.tile) = (Some(element), Some(tile));
+            }
             return Ok(());
         }
         let show = |tile: MmaTile| -> String {
-            format!("[{}, {}] in a `{}`", tile.rows, tile.columns, tile.holder.name())
+            format!("[{}, {}] over {} threads", tile.rows, tile.columns, 32 * tile.warps)
         };
         Err(Diagnostic::new(
             span,

@@ -15,6 +15,8 @@ pub(super) struct Nest {
     pub level: Level,
     /// The `group` or `group-4` level around here, and the threads that it occupies.
     pub group: Option<(Level, u32)>,
+    /// The threads that the innermost level occupies.
+    pub width: u32,
     /// The most threads that any level of this launch occupies so far.
     threads: u32,
     /// The launch stands for a statement outside `parallel`.
@@ -160,8 +162,14 @@ impl Checker<'_> {
     ) {
         let (outer, has_jumped) =
             (std::mem::take(&mut self.requirements), std::mem::take(&mut self.has_jumped));
-        let nest =
-            Nest { level: Level::Block, group: None, threads: 1, is_implicit, host_depth: self.scopes.len() };
+        let nest = Nest {
+            level: Level::Block,
+            group: None,
+            width: 1,
+            threads: 1,
+            is_implicit,
+            host_depth: self.scopes.len(),
+        };
         self.nest = Some(nest);
         let mut grid = Vec::new();
         let mut own = self.scoped(|checker| {
@@ -244,7 +252,7 @@ impl Checker<'_> {
         }
         let threads = outer.group.map_or(own as u32, |(_, threads)| threads);
         let group = if level == Level::Thread { outer.group } else { Some((level, threads)) };
-        self.nest = Some(Nest { level, group, threads: outer.threads.max(threads), ..outer });
+        self.nest = Some(Nest { level, group, width: threads, threads: outer.threads.max(threads), ..outer });
         let origin = |axis: usize| -> Origin {
             Origin::Thread {
                 stride: level.threads() * counts[axis + 1..].iter().product::<u32>(),

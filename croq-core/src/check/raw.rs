@@ -109,6 +109,7 @@ impl Checker<'_> {
                         let view = self.view_of(tensor, arg.span)?;
                         self.pointer_to(view, is_written)
                     }
+                    Value::Accumulator(id) => RawPart::Registers(id),
                     other => passed(self.scalar_of(other, arg.span)?.narrowed(), is_written),
                 },
             };
@@ -160,6 +161,10 @@ impl Checker<'_> {
                 Some(Value::Array(id, _, slot)) => View { slot, ..self.whole(id, span) },
                 Some(tensor @ (Value::View(_) | Value::Future(..) | Value::Roaming(_))) => {
                     self.view_of(tensor, span)?
+                }
+                Some(Value::Accumulator(id)) => {
+                    parts.push(RawPart::Registers(id));
+                    continue;
                 }
                 Some(number @ (Value::Int(_) | Value::Scalar(_) | Value::Mutable(_))) => {
                     parts.push(passed(self.scalar_of(number, span)?, may_be_assigned));

@@ -66,9 +66,9 @@ impl Checker<'_> {
                 let has_effect = self.body[before..].iter().any(|stmt| stmt.write().is_some());
                 has_effect.then_some(()).ok_or_else(|| Diagnostic::new(span, "the value of this is not used"))
             }
-            Form::Frag(ty, items) => items
-                .iter()
-                .try_for_each(|item| self.define(&item.name, |checker| checker.declare_frag(ty, item, span))),
+            Form::Frag(ty, items) => items.iter().try_for_each(|item| {
+                self.define(&item.name, |checker| checker.declare_frag(ty.as_ref(), item, later, span))
+            }),
             Form::Apply { indices, body } => self.apply(indices, body, span),
             Form::With { indices, body } => self.with(indices, body, span),
             Form::Foreach(foreach) => self.foreach(foreach, span),
@@ -87,7 +87,7 @@ impl Checker<'_> {
             Form::Trigger { events, after } => self.trigger(events, after),
             Form::Copy(copy) => self.copy(copy, later, span),
             Form::Rotate(futures) => self.rotate(futures, span),
-            Form::Mma(mma) => self.mma(mma, span),
+            Form::Mma(mma) => self.mma(mma, later, span),
             Form::Print { items, ends_line, .. } => self.print(items, ending(*ends_line), span),
             Form::Barrier(level) => {
                 self.emit(StmtKind::Sync(Sync::Barrier(*level)), span);
@@ -123,8 +123,18 @@ impl Checker<'_> {
         source: &ast::Expr,
         span: Span,
     ) -> Result<()> {
+        let is_update = |name: &str| -> bool {
+            match self.find(name) {
+                Some(Value::Accumulator(_)) => {
+                    matches!(source.kind, Syntax::Binary(..))
+                        && self.position.is_none()
+                        && source.any(&mut |part| part.is_name(name))
+                }
+                found => matches!(found, Some(Value::Mutable(_) | Value::Cell(_))),
+            }
+        };
         if let (Syntax::Name(text), None) = (&target.kind, op)
-            && !matches!(self.find(text), Some(Value::Mutable(_) | Value::Cell(_)))
+            && !is_update(text)
         {
             let name = ast::Name { text: text.clone(), span: target.span };
             return self.define(&name, |checker| {
@@ -133,6 +143,9 @@ impl Checker<'_> {
             });
         }
         let place = self.value(target)?;
+        if let (Value::Accumulator(id), None) = (&place, &self.position) {
+            return self.assign_tile(*id, op, source, span);
+        }
         let is_element = matches!(&place, Value::Scalar(expr) if matches!(expr.kind, ExprKind::Load(_) | ExprKind::Register(..)));
         if !(is_element || matches!(place, Value::Mutable(_))) {
             return Err(self.mismatch("an element or a mutable scalar", &place, target.span).help(

@@ -35,6 +35,8 @@ pub(super) enum Value {
     Ring(Id<Event>),
     Event(EventRef),
     Accumulator(Id<Accumulator>),
+    /// As [`Value::Array`].
+    Accumulators(Id<Accumulator>, Vec<u32>, Sym),
     Fragment(Id<Fragment>),
     /// A future that is complete, and has no one place for its data.
     Spent,
@@ -84,6 +86,7 @@ impl Value {
             Value::Ring(_) => "a ring of events",
             Value::Event(_) => "an event",
             Value::Accumulator(_) => "an accumulator",
+            Value::Accumulators(..) => "an array of accumulators",
             Value::Fragment(_) | Value::PerElement | Value::Poison => "an MMA operand",
         };
         text.to_string()
@@ -97,7 +100,9 @@ impl Checker<'_> {
             format!("expected {wanted}, but {} is {}", self.quote(span), found.describe()),
         );
         match found {
-            Value::Array(..) | Value::Ring(_) => error.help("pick one of them with `[slot]`"),
+            Value::Array(..) | Value::Accumulators(..) | Value::Ring(_) => {
+                error.help("pick one of them with `[slot]`")
+            }
             Value::View(_) if wanted == "a number" => error.help("read an element with `.at(..)`"),
             _ => error,
         }
@@ -109,6 +114,7 @@ impl Checker<'_> {
             Value::Tuple(ints) if ints.len() == 1 => Ok(ints[0].sym.clone().into()),
             Value::Scalar(expr) => Ok(expr),
             Value::Mutable(id) => Ok(self.read(id)),
+            Value::Accumulator(id) if self.is_tilewise() => self.element_reached(id, span),
             other => Err(self.mismatch("a number", &other, span)),
         }
     }

@@ -11,7 +11,7 @@ fn rows(items: impl Iterator<Item = String>, per_row: usize, between_rows: &str)
 }
 
 pub(super) fn wrapper(instruction: &Instruction) -> String {
-    let Instruction { holder, columns, sum, operand, transposed, is_a_held } = *instruction;
+    let Instruction { holder, columns, sum, operand, transposed, is_a_held, is_sparse } = *instruction;
     // Two `f16` sums share a register.
     let (register, constraint, count) = match sum {
         Type::F16 => ("u32", 'r', columns / 4),
@@ -24,43 +24,70 @@ pub(super) fn wrapper(instruction: &Instruction) -> String {
         rows((0..count).map(|index| format!("\"+{constraint}\"(d[{index}])")), 7, ",\n                 ");
     let shape = format!("m{}n{columns}k{}", instruction.rows(), instruction.depth());
     let input = |index: u32| -> String { format!("%{}", count + index) };
-    let (params, model, ptx, inputs) = if holder == Level::Warp {
-        let [a, b] = [0..4, 4..6].map(|range| rows(range.map(input), 4, ""));
-        (
-            "const u32* a_upper, const u32* a_lower, const u32* b",
-            format!("mma<{sum}, {operand}>(d, a_upper, a_lower, b)"),
-            format!(
-                "mma.sync.aligned.{shape}.row.col.{sum}.{ptx_operand}.{ptx_operand}.{sum} \"\n               \"{{{sums}}}, {{{a}}}, {{{b}}}, {{{sums}}};"
-            ),
-            r#""r"(a_upper[0]), "r"(a_lower[0]), "r"(a_upper[1]), "r"(a_lower[1]), "r"(b[0]), "r"(b[1])"#,
+    let inputs_in =
+        |range: std::ops::Range<u32>| -> String { format!("{{{}}}", rows(range.map(input), 4, "")) };
+    let (mut params, mut model, mut inputs, a_and_b) = match (holder, is_a_held) {
+        (Level::Warp, _) => {
+            let b: Vec<String> =
+                (0..2 << u32::from(is_sparse)).map(|index| format!(r#""r"(b[{index}])"#)).collect();
+            (
+                "const u32* a_upper, const u32* a_lower, const u32* b".to_string(),
+                format!("mma<{sum}, {operand}>(d, a_upper, a_lower, b"),
+                format!(
+                    r#""r"(a_upper[0]), "r"(a_lower[0]), "r"(a_upper[1]), "r"(a_lower[1]), {}"#,
+                    b.join(", ")
+                ),
+                format!("{}, {}", inputs_in(0..4), inputs_in(4..4 + b.len() as u32)),
+            )
+        }
+        (_, is_a_held) => {
+            let [a, b] = transposed.map(u8::from);
+            let (params, inputs, a_and_b) = match is_a_held {
+                true => (
+                    "const u32* a, u64 b",
+                    r#""r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)"#,
+                    format!("{}, {}", inputs_in(0..4), input(4)),
+                ),
+                false => ("u64 a, u64 b", r#""l"(a), "l"(b)"#, format!("{}, {}", input(0), input(1))),
+            };
+            (
+                params.to_string(),
+                format!("wgmma<{sum}, {operand}, {columns}, {a}, {b}>(d, a, b"),
+                inputs.to_string(),
+                a_and_b,
+            )
+        }
+    };
+    // The positions, and which lanes of each four supply them.
+    let (family, mut positions) = (if is_sparse { ".sp" } else { "" }, String::new());
+    if is_sparse {
+        positions = format!(", {}, 0", input(inputs.split(", ").count() as u32));
+        params += ", u32 positions";
+        model += ", positions";
+        inputs += r#", "r"(positions)"#;
+    }
+    let ptx = if holder == Level::Warp {
+        format!(
+            "mma{family}.sync.aligned.{shape}.row.col.{sum}.{ptx_operand}.{ptx_operand}.{sum} \"\n               \"{{{sums}}}, {a_and_b}, {{{sums}}}{positions};"
         )
     } else {
-        let [a, b] = transposed.map(u8::from);
-        let (params, sources, inputs) = match is_a_held {
-            true => (
-                "const u32* a, u64 b",
-                format!("{{{}}}, {}", rows((0..4).map(input), 4, ""), input(4)),
-                r#""r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)"#,
-            ),
-            false => ("u64 a, u64 b", format!("{}, {}", input(0), input(1)), r#""l"(a), "l"(b)"#),
-        };
         // Whether to add to the sums, then the signs of floats, then what is transposed in memory.
+        let [a, b] = transposed.map(u8::from);
         let flags = match operand.bytes() {
             _ if !operand.is_float() => "1".to_string(),
             2 if is_a_held => format!("1, 1, 1, {b}"),
             2 => format!("1, 1, 1, {a}, {b}"),
             _ => "1, 1, 1".to_string(),
         };
-        let ptx = format!(
-            "wgmma.mma_async.sync.aligned.{shape}.{sum}.{ptx_operand}.{ptx_operand} \"\n               \"{{{sums}}}, \"\n               \"{sources}, {flags};"
-        );
-        (params, format!("wgmma<{sum}, {operand}, {columns}, {a}, {b}>(d, a, b)"), ptx, inputs)
+        format!(
+            "wgmma.mma_async{family}.sync.aligned.{shape}.{sum}.{ptx_operand}.{ptx_operand} \"\n               \"{{{sums}}}, \"\n               \"{a_and_b}{positions}, {flags};"
+        )
     };
     format!(
         "namespace croq {{
 CROQ_INLINE void {name}({register}* d, {params}) {{
 #ifdef CROQ_CPU
-  model::{model};
+  model::{model});
 #else
   asm volatile(\"{ptx}\"
                : {outputs}

@@ -56,6 +56,11 @@ pub(crate) struct Tables {
 }
 
 impl Tables {
+    /// The array that an accumulator is one of, or else itself.
+    pub fn root(&self, id: Id<Accumulator>) -> Id<Accumulator> {
+        self.accumulators[id].part_of.as_ref().map_or(id, |(array, _)| *array)
+    }
+
     /// The value of `expr`, if the host can work it out.
     pub fn on_host(&self, expr: &Expr) -> Option<Sym> {
         expr.on_host(&self.ranges, &|id| self.twins.get(&id).copied())
@@ -172,6 +177,10 @@ pub(crate) struct Accumulator {
     pub element: Option<Type>,
     /// Given by the first multiply.
     pub tile: Option<MmaTile>,
+    /// The length of an array of accumulators, and 0 for anything else.
+    pub slots: u32,
+    /// The array that it is one of, and which.
+    pub part_of: Option<(Id<Accumulator>, Sym)>,
     pub span: Span,
 }
 
@@ -180,8 +189,8 @@ pub(crate) struct MmaTile {
     pub rows: u32,
     /// 0 for a vector, which has one value for each row.
     pub columns: u32,
-    /// Who holds one tile: a warp for `mma.sync`, a warpgroup for WGMMA.
-    pub holder: Level,
+    /// The warps that hold one tile: one for `mma.sync`, four for WGMMA, and any number for a `frag`.
+    pub warps: u32,
 }
 
 impl MmaTile {
@@ -189,17 +198,34 @@ impl MmaTile {
         [self.rows, self.columns].into_iter().filter(|&extent| extent > 0).map(Sym::from).collect()
     }
 
+    /// The widest level whose instances are sure to hold a tile each, or parts of one.
+    pub fn holder(self) -> Level {
+        if self.warps == 4 { Level::Warpgroup } else { Level::Warp }
+    }
+
+    /// The rows that its warps cover at once.
+    pub fn height(self) -> u32 {
+        16 * self.warps
+    }
+
+    /// How often they do so. The last time may be ragged.
+    pub fn bands(self) -> u32 {
+        self.rows.div_ceil(self.height())
+    }
+
     /// The elements that one thread holds.
     pub fn per_thread(self) -> u32 {
-        self.rows * self.columns.max(4) / self.holder.threads()
+        self.bands() * self.columns.max(4) / 2
     }
 }
 
-/// An operand of `mma.sync` in registers.
+/// An operand in registers.
 pub(crate) struct Fragment {
     pub name: String,
     pub element: Type,
     pub shape: [u32; 2],
+    /// The warps that share it, by rows.
+    pub warps: u32,
     /// Given by the first multiply.
     pub role: Option<OperandRole>,
     pub span: Span,
@@ -207,7 +233,23 @@ pub(crate) struct Fragment {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct OperandRole {
-    pub is_b: bool,
+    pub side: Side,
     /// K is its first axis.
     pub is_transposed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Side {
+    A,
+    B,
+    /// Where the elements of a sparse A, of this type, lie.
+    Positions(Type),
+}
+
+/// The A of a WGMMA in registers.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Held {
+    /// A tile of 16-bit floats, whose registers are laid out as an operand's.
+    Tile(Id<Accumulator>),
+    Fragment(Id<Fragment>),
 }

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::{
-    Accumulator, Buffer, EventRef, Eviction, Expr, Fragment, Id, Jump, Level, Requirement, Scalar, Space,
-    Threads, View,
+    Accumulator, Buffer, EventRef, Eviction, Expr, Fragment, Held, Id, Jump, Level, Requirement, Scalar,
+    Space, Threads, View,
 };
 use crate::source::Span;
 use crate::sym::{Sym, Var};
@@ -107,7 +107,7 @@ pub(crate) enum StmtKind {
     DeclareAccumulator(Id<Accumulator>),
     MmaFill(Id<Accumulator>, Expr),
     MmaLoad(Id<Fragment>, View),
-    /// Takes an operand of `mma.sync` from a `frag`.
+    /// Takes an operand from a `frag`.
     MmaTake(Id<Fragment>, Id<Accumulator>),
     SetRegister(Id<Accumulator>, Sym, Expr),
     /// Along each row of a tile, or over the lanes that each hold their own part of a vector.
@@ -119,11 +119,13 @@ pub(crate) enum StmtKind {
     MmaSync {
         accumulator: Id<Accumulator>,
         operands: [Id<Fragment>; 2],
+        positions: Option<Id<Fragment>>,
     },
     /// With `held`, A is in registers, and `operands` is B alone.
     Wgmma {
         accumulator: Id<Accumulator>,
-        held: Option<Id<Accumulator>>,
+        held: Option<Held>,
+        positions: Option<Id<Fragment>>,
         operands: Vec<View>,
         transposed: [bool; 2],
     },
@@ -155,6 +157,8 @@ pub(crate) struct Raw {
 pub(crate) enum RawPart {
     Text(String),
     Value(Expr),
+    /// A pointer to this thread's elements of a tile.
+    Registers(Id<Accumulator>),
     /// The C++ is trusted to stay inside the view.
     Pointer {
         view: View,
@@ -270,7 +274,7 @@ impl Stmt {
                 .parts
                 .iter()
                 .flat_map(|part| match part {
-                    RawPart::Text(_) => Vec::new(),
+                    RawPart::Text(_) | RawPart::Registers(_) => Vec::new(),
                     RawPart::Value(value) => value.loads(),
                     RawPart::Pointer { view, .. } => vec![view],
                 })

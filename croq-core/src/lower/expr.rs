@@ -85,7 +85,7 @@ impl Lowerer<'_> {
             ExprKind::Int(value) => return integer(*value, expr.ty),
             ExprKind::Float(value) => return float(*value, expr.ty),
             ExprKind::Scalar(id) => return self.name(Entity::Scalar(*id)),
-            ExprKind::Register(id, index) => self.name(Entity::Accumulator(*id)).at(self.index(index)),
+            ExprKind::Register(id, index) => self.tile(*id).at(self.index(index)),
             ExprKind::Load(element) => {
                 let (test, zero) = (self.guard(element), self.zero(expr.ty));
                 return self.element(element).provided(test, zero);

@@ -2,31 +2,19 @@
 //!
 //! Both keep an accumulator as 16x8 pieces, one warp each: a lane has two neighbouring columns of
 //! row `lane / 4`, then the same of the row 8 below. A WGMMA's 64 rows are four warps' pieces.
-//! A fragment is one register per block of 8 rows by 16 bytes, ordered by row of M or N, then along K.
 
+use super::fragments::oriented;
 use super::{Entity, Lowerer};
 use crate::code::{Code, Instruction, Line, Section};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{Accumulator, BinaryOp, Fragment, Id, Level, MmaTile, OperandRole, Space, View};
-use crate::sym::Sym;
+use crate::ir::{Accumulator, Fragment, Held, Id, Level, MmaTile, Space, View};
+use crate::sym::{Sym, Var};
 use crate::types::Type;
-
-/// `[outer, k]` as a view's coordinates, or the reverse.
-fn oriented<T>([outer, k]: [T; 2], is_transposed: bool) -> [T; 2] {
-    if is_transposed { [k, outer] } else { [outer, k] }
-}
 
 impl Lowerer<'_> {
     pub(super) fn accumulator(&self, id: Id<Accumulator>) -> (Type, MmaTile) {
         let accumulator = &self.tables.accumulators[id];
         accumulator.element.zip(accumulator.tile).expect("the checker gave it a type and a shape")
-    }
-
-    /// Its extents along M or N and along K, and how it is used.
-    fn fragment(&self, id: Id<Fragment>) -> ([u32; 2], OperandRole) {
-        let fragment = &self.tables.fragments[id];
-        let role = fragment.role.expect("the checker gave it a role");
-        (oriented(fragment.shape, role.is_transposed), role)
     }
 
     pub(super) fn declare_accumulator(&mut self, id: Id<Accumulator>) {
@@ -35,99 +23,50 @@ impl Lowerer<'_> {
         let (element, tile) = self.accumulator(id);
         let name = self.names.bind(Entity::Accumulator(id), &self.tables.accumulators[id].name);
         let ty = format!("croq::Accumulator<{element}, {}>", tile.per_thread());
-        self.lines.push(Line::Define { ty, name, suffix: String::new(), value: None });
+        let slots = self.tables.accumulators[id].slots;
+        let suffix = if slots > 0 { format!("[{slots}]") } else { String::new() };
+        self.lines.push(Line::Define { ty, name, suffix, value: None });
+    }
+
+    /// The object that holds this thread's part of an accumulator.
+    pub(super) fn tile(&mut self, id: Id<Accumulator>) -> Code {
+        match self.tables.accumulators[id].part_of.clone() {
+            Some((array, slot)) => self.name(Entity::Accumulator(array)).at(self.index(&slot)),
+            None => self.name(Entity::Accumulator(id)),
+        }
+    }
+
+    /// Those of an array, or else its own.
+    pub(super) fn every_tile(&self, id: Id<Accumulator>) -> Vec<Code> {
+        let name = self.name(Entity::Accumulator(id));
+        match self.tables.accumulators[id].slots {
+            0 => vec![name],
+            slots => (0..slots).map(|slot| name.clone().at(Code::literal(slot))).collect(),
+        }
+    }
+
+    /// Whether `var` subscripts an array of accumulators.
+    pub(super) fn picks_tiles(&self, var: Var) -> bool {
+        let mut slots = self.tables.accumulators.iter().filter_map(|(_, each)| each.part_of.as_ref());
+        slots.any(|(_, slot)| self.tables.ranges.expand(slot).mentions(&mut |own| own == var))
+    }
+
+    /// The first row of this thread's warp in each band of a tile that `warps` share.
+    pub(super) fn warp_row(&self, warps: u32) -> Sym {
+        self.tables.ranges.rem(&self.warp, &warps.into()) * 16
     }
 
     /// The registers of an accumulator from its element `first`.
-    fn registers(&mut self, id: Id<Accumulator>, first: &Sym) -> Code {
-        Code::Method(self.name(Entity::Accumulator(id)).into(), "from", vec![self.index(first)])
+    pub(super) fn registers(&mut self, id: Id<Accumulator>, first: &Sym) -> Code {
+        Code::Method(self.tile(id).into(), "from", vec![self.index(first)])
     }
 
     /// Whether `ldmatrix` and `stmatrix` can reach `view`: they move aligned rows of 16 bytes.
-    fn has_matrices(&self, view: &View) -> bool {
+    pub(super) fn has_matrices(&self, view: &View) -> bool {
         let ranges = &self.tables.ranges;
         self.space(view) == Space::Shared
             && view.is_inside(ranges)
             && view.has_aligned_rows(16 / self.element_bytes(view), ranges)
-    }
-
-    /// Declares its registers, and returns how many rows of blocks it has, and blocks in a row.
-    fn declare_fragment(&mut self, id: Id<Fragment>) -> (u32, u32) {
-        let [outer, depth] = self.fragment(id).0;
-        let (rows, pitch) = (outer / 8, depth * self.tables.fragments[id].element.bytes() / 16);
-        let name = self.names.bind(Entity::Fragment(id), &self.tables.fragments[id].name);
-        self.lines.push(Line::Define {
-            ty: "u32".to_string(),
-            name,
-            suffix: format!("[{}]", rows * pitch),
-            value: None,
-        });
-        (rows, pitch)
-    }
-
-    pub(super) fn mma_take(&mut self, id: Id<Fragment>, from: Id<Accumulator>) -> Result<()> {
-        let (rows, pitch) = self.declare_fragment(id);
-        self.repeat("row", rows, |this, row| {
-            this.repeat("k", pitch, |this, k| {
-                let (m, lower) = this.tables.ranges.divide(&row, &2.into());
-                let source = this.registers(from, &((m * pitch + &k) * 4 + lower * 2)).at(Code::literal(0));
-                let line =
-                    Line::Assign(this.name(Entity::Fragment(id)).at(this.index(&(row * pitch + k))), source);
-                this.lines.push(line);
-                Ok(())
-            })
-        })
-    }
-
-    pub(super) fn mma_load(&mut self, id: Id<Fragment>, view: &View) -> Result<()> {
-        let ((rows, pitch), role) = (self.declare_fragment(id), self.fragment(id).1);
-        let per_register = 4 / self.element_bytes(view);
-        let register = |this: &mut Self, row: &Sym, k: &Sym| -> Code {
-            this.name(Entity::Fragment(id)).at(this.index(&(row * pitch + k)))
-        };
-        // `ldmatrix` can transpose 16-bit elements only.
-        if !self.has_matrices(view) || (role.is_transposed && per_register != 2) {
-            let (group, pair) = self.tables.ranges.divide(&self.lane, &4.into());
-            return self.repeat("row", rows, |this, row| {
-                this.repeat("k", pitch, |this, k| {
-                    let parts: Vec<Code> = (0..per_register)
-                        .map(|part| {
-                            let at = oriented(
-                                [&row * 8 + &group, (&k * 4 + &pair) * per_register + part],
-                                role.is_transposed,
-                            );
-                            this.element_or_zero(&view.element(&at, &this.tables.ranges))
-                        })
-                        .collect();
-                    let line = Line::Assign(register(this, &row, &k), Code::prelude("join", parts));
-                    this.lines.push(line);
-                    Ok(())
-                })
-            });
-        }
-        // One instruction loads two rows of blocks if it can, in the order that the MMA takes them.
-        let height: u32 = if rows % 2 == 0 { 2 } else { 1 };
-        let place = |this: &Self, block: &Sym| -> (Sym, Sym) {
-            let (major, minor) = this.tables.ranges.divide(block, &2.into());
-            if role.is_b || height == 1 { (major, minor) } else { (minor, major) }
-        };
-        let (block, line) =
-            self.tables.ranges.divide(&self.tables.ranges.rem(&self.lane, &(16 * height).into()), &8.into());
-        self.repeat("row", rows / height, |this, row| {
-            this.repeat("k", pitch / 2, |this, k| {
-                let (row, k, (own_row, own_k)) = (row * height, k * 2, place(this, &block));
-                let [first, second] =
-                    oriented([(&row + own_row) * 8, (&k + own_k) * (4 * per_register)], role.is_transposed);
-                let mut args =
-                    vec![this.pointer(&view.element(&[first + line, second], &this.tables.ranges))];
-                for block in 0..2 * height {
-                    let (down, along) = place(this, &block.into());
-                    args.push(register(this, &(&row + down), &(&k + along)));
-                }
-                this.call(format_args!("load_matrices<{}>", role.is_transposed), args);
-                Ok(())
-            })
-        })
     }
 
     fn instruction(&mut self, instruction: Instruction, args: impl Into<Vec<Code>>) {
@@ -138,28 +77,34 @@ impl Lowerer<'_> {
         self.call(instruction.name(), args);
     }
 
-    pub(super) fn mma_sync(&mut self, id: Id<Accumulator>, [a, b]: [Id<Fragment>; 2]) -> Result<()> {
-        let ((sum, tile), ([_, depth], _)) = (self.accumulator(id), self.fragment(a));
+    pub(super) fn mma_sync(
+        &mut self,
+        id: Id<Accumulator>,
+        [a, b]: [Id<Fragment>; 2],
+        positions: Option<Id<Fragment>>,
+    ) -> Result<()> {
+        let ((sum, tile), steps) = (self.accumulator(id), self.blocks(a)[1] / 2);
         let instruction = Instruction {
-            holder: tile.holder,
+            holder: Level::Warp,
             columns: 8,
             sum,
             operand: self.tables.fragments[a].element,
             transposed: [false; 2],
             is_a_held: false,
+            is_sparse: positions.is_some(),
         };
-        let steps = depth / instruction.depth();
+        let b_blocks = 2 << u32::from(instruction.is_sparse);
         self.repeat("k", steps, |this, k| {
-            this.repeat("m", tile.rows / 16, |this, m| {
+            this.repeat("m", tile.bands(), |this, m| {
                 this.repeat("n", tile.columns / 8, |this, n| {
                     let mut args = vec![this.registers(id, &((&m * (tile.columns / 8) + &n) * 4))];
-                    // The eight rows of each operand register, two registers along K from there.
-                    for (fragment, row) in [(a, &m * 2), (a, &m * 2 + 1), (b, n)] {
-                        args.push(
-                            this.name(Entity::Fragment(fragment))
-                                .binary(BinaryOp::Add, this.index(&(row * (2 * steps) + &k * 2))),
-                        );
+                    // The eight rows of each operand register, and the registers along K from there.
+                    for (fragment, row, block) in
+                        [(a, &m * 2, &k * 2), (a, &m * 2 + 1, &k * 2), (b, n, &k * b_blocks)]
+                    {
+                        args.push(this.fragment_from(fragment, &row, &block));
                     }
+                    args.extend(positions.map(|id| this.positions_at(id, &m, &k)));
                     this.instruction(instruction, args);
                     Ok(())
                 })
@@ -170,7 +115,8 @@ impl Lowerer<'_> {
     pub(super) fn wgmma(
         &mut self,
         id: Id<Accumulator>,
-        held: Option<Id<Accumulator>>,
+        held: Option<Held>,
+        positions: Option<Id<Fragment>>,
         operands: &[View],
         transposed: [bool; 2],
     ) -> Result<()> {
@@ -178,28 +124,34 @@ impl Lowerer<'_> {
         let ((sum, tile), b) = (self.accumulator(id), &operands[operands.len() - 1]);
         let operand = self.tables.buffers[b.buffer].element;
         let instruction = Instruction {
-            holder: tile.holder,
+            holder: Level::Warpgroup,
             columns: tile.columns,
             sum,
             operand,
             transposed,
             is_a_held: held.is_some(),
+            is_sparse: positions.is_some(),
         };
         let depth =
             self.tables.ranges.expand(&b.axes[usize::from(!transposed[1])].extent).constant().unwrap_or(0)
                 as u32;
-        self.repeat("k", depth / instruction.depth(), |this, k| {
-            this.repeat("m", tile.rows / 64, |this, m| {
-                let along = &k * instruction.depth();
+        let steps = depth / instruction.depth();
+        self.repeat("k", steps, |this, k| {
+            this.repeat("m", tile.bands(), |this, m| {
+                let step = 32 / operand.bytes();
                 let a = match held {
-                    Some(held) => this.registers(held, &(&m * (depth / 2) + &k * 8)),
-                    None => this.descriptor(&operands[0], [&m * 64, along.clone()], transposed[0])?,
+                    Some(Held::Tile(held)) => this.registers(held, &((&m * steps + &k) * 8)),
+                    Some(Held::Fragment(held)) => this.fragment_from(held, &(&m * 2), &(&k * 2)),
+                    None => this.descriptor(&operands[0], [&m * 64, &k * step], step, transposed[0])?,
                 };
-                let args = [
-                    this.registers(id, &(m * (tile.columns / 2))),
-                    a,
-                    this.descriptor(b, [0.into(), along], transposed[1])?,
-                ];
+                let b = this.descriptor(
+                    b,
+                    [0.into(), &k * instruction.depth()],
+                    instruction.depth(),
+                    transposed[1],
+                )?;
+                let mut args = vec![this.registers(id, &(&m * (tile.columns / 2))), a, b];
+                args.extend(positions.map(|id| this.positions_at(id, &m, &k)));
                 this.instruction(instruction, args);
                 Ok(())
             })
@@ -224,8 +176,8 @@ impl Lowerer<'_> {
         .help("declare the buffer with the shape that it is used in"))
     }
 
-    /// How WGMMA finds the part of `view` that starts at `[outer, k]`.
-    fn descriptor(&mut self, view: &View, at: [Sym; 2], is_transposed: bool) -> Result<Code> {
+    /// How WGMMA finds the part of `view` that starts at `[outer, k]`, and is `depth` long along K.
+    fn descriptor(&mut self, view: &View, at: [Sym; 2], depth: u32, is_transposed: bool) -> Result<Code> {
         self.require_inside(view, "WGMMA")?;
         let (placement, ranges) = (self.layout.buffers[&view.buffer], &self.tables.ranges);
         let [width, rows] = placement.panel;
@@ -239,7 +191,14 @@ impl Lowerer<'_> {
             )
             .help("give it a multiple of 8 rows and of 32 bytes in a row, and no `.swiz<0>`"));
         }
-        let column_step = if is_transposed { width } else { 32 / self.element_bytes(view) };
+        let column_step = if is_transposed { width } else { depth };
+        if column_step > width {
+            let message = format!(
+                "a sparse WGMMA reads 64 bytes of a row at once, but this has a swizzle of {}",
+                placement.swizzle
+            );
+            return Err(Diagnostic::new(view.span, message).help("use `.swiz<64>` or `.swiz<128>`"));
+        }
         let row_length = self.row_length(view, "WGMMA")?;
         let (row, column) = ranges.divide(&view.offset(), row_length);
         if !ranges.proves_multiple(&row, 8) || !ranges.proves_multiple(&column, column_step) {
@@ -260,35 +219,29 @@ impl Lowerer<'_> {
 
     pub(super) fn mma_store(&mut self, id: Id<Accumulator>, view: &View) -> Result<()> {
         let (tile, element) = (self.accumulator(id).1, self.tables.buffers[view.buffer].element);
-        let (ranges, height) = (&self.tables.ranges, tile.holder.threads() / 2);
-        let warp_row = ranges.rem(&self.warp, &(height / 16).into()) * 16;
-        let value = |this: &mut Self, index: Sym| -> Code {
-            this.name(Entity::Accumulator(id)).at(this.index(&index))
-        };
+        let (ranges, height, warp_row) = (&self.tables.ranges, tile.height(), self.warp_row(tile.warps));
+        let value = |this: &mut Self, index: Sym| -> Code { this.tile(id).at(this.index(&index)) };
         // `stmatrix` came with WGMMA.
-        if tile.holder == Level::Warpgroup
+        if self.output.unit.sections.contains(&Section::Wgmma)
             && tile.columns % 16 == 0
             && matches!(element, Type::F16 | Type::Bf16)
             && self.accumulator(id).0.is_float()
             && self.has_matrices(view)
         {
             let (half, row) = ranges.divide(&self.lane, &16.into());
-            return self.repeat("m", tile.rows / height, |this, m| {
+            return self.repeat("m", tile.bands(), |this, m| {
                 this.repeat("n", tile.columns / 16, |this, n| {
                     let corner = view
                         .element(&[&m * height + warp_row + row, &n * 16 + half * 8], &this.tables.ranges);
-                    let args = [
-                        this.pointer(&corner),
-                        this.name(Entity::Accumulator(id)),
-                        this.index(&(m * (tile.columns / 2) + n * 8)),
-                    ];
+                    let args =
+                        [this.pointer(&corner), this.tile(id), this.index(&(m * (tile.columns / 2) + n * 8))];
                     this.call("store_matrices", args);
                     Ok(())
                 })
             });
         }
         let ((row, pair), has_pairs) = (ranges.divide(&self.lane, &4.into()), self.has_runs(view, 2));
-        self.repeat("m", tile.rows / height, |this, m| {
+        self.repeat("m", tile.bands(), |this, m| {
             this.repeat("n", tile.columns / 8, |this, n| {
                 this.repeat("lower", 2, |this, lower| {
                     let (row, column) = (&m * height + warp_row + &lower * 8 + row, &n * 8 + pair * 2);

@@ -4,6 +4,7 @@
 mod address;
 mod copy;
 mod expr;
+mod fragments;
 mod host;
 mod kernel;
 mod mma;

@@ -83,7 +83,9 @@ impl Lowerer<'_> {
             StmtKind::Loop { var, bound, unroll, body } => {
                 let is_short =
                     bound.as_ref().and_then(Sym::constant).is_some_and(|times| times <= MAX_UNROLLED);
-                let unroll = unroll.or((is_short && self.is_innermost_on_registers(body)).then_some(None));
+                let unroll = unroll
+                    .or((is_short && (self.is_innermost_on_registers(body) || self.picks_tiles(*var)))
+                        .then_some(None));
                 self.count(*var, bound.as_ref(), unroll, |this| this.stmts(body))?;
             }
             StmtKind::Raw(raw) => self.raw(raw),
@@ -147,23 +149,15 @@ impl Lowerer<'_> {
             StmtKind::DeclareAccumulator(id) => self.declare_accumulator(*id),
             StmtKind::MmaFill(id, value) => {
                 let ty = if self.accumulator(*id).0.is_float() { Type::F32 } else { Type::S32 };
-                let value = self.expr(&value.clone().to(ty));
-                self.lines.push(Line::Do(Code::Method(
-                    self.name(Entity::Accumulator(*id)).into(),
-                    "fill",
-                    vec![value],
-                )));
+                let (value, tile) = (self.expr(&value.clone().to(ty)), self.tile(*id));
+                self.lines.push(Line::Do(Code::Method(tile.into(), "fill", vec![value])));
             }
             StmtKind::SetRegister(id, index, value) => {
-                let args = vec![self.index(index), self.expr(value)];
-                self.lines.push(Line::Do(Code::Method(
-                    self.name(Entity::Accumulator(*id)).into(),
-                    "set",
-                    args,
-                )));
+                let (args, tile) = (vec![self.index(index), self.expr(value)], self.tile(*id));
+                self.lines.push(Line::Do(Code::Method(tile.into(), "set", args)));
             }
             StmtKind::Reduce { is_max, vector, source } => {
-                let args = [vector, source].map(|id| self.name(Entity::Accumulator(*id)));
+                let args = [vector, source].map(|id| self.tile(*id));
                 self.call(
                     format_args!("reduce_rows<{is_max}, {}>", self.accumulator(*source).1.columns),
                     args,
@@ -171,9 +165,11 @@ impl Lowerer<'_> {
             }
             StmtKind::MmaTake(fragment, from) => self.mma_take(*fragment, *from)?,
             StmtKind::MmaLoad(id, view) => self.mma_load(*id, view)?,
-            StmtKind::MmaSync { accumulator, operands } => self.mma_sync(*accumulator, *operands)?,
-            StmtKind::Wgmma { accumulator, held, operands, transposed } => {
-                self.wgmma(*accumulator, *held, operands, *transposed)?
+            StmtKind::MmaSync { accumulator, operands, positions } => {
+                self.mma_sync(*accumulator, *operands, *positions)?
+            }
+            StmtKind::Wgmma { accumulator, held, positions, operands, transposed } => {
+                self.wgmma(*accumulator, *held, *positions, operands, *transposed)?
             }
             StmtKind::MmaStore(id, view) => self.mma_store(*id, view)?,
             // It has ended the group of WGMMAs before it.
@@ -181,8 +177,8 @@ impl Lowerer<'_> {
             StmtKind::Landing(..) => unreachable!("the checker resolves these"),
             StmtKind::Launch(_) | StmtKind::Require(_) => unreachable!("these are the host's"),
             StmtKind::WgmmaGroup(accumulators, body) => {
-                let names: Vec<Code> =
-                    accumulators.iter().map(|id| self.name(Entity::Accumulator(*id))).collect();
+                let names: Vec<Code> = accumulators.iter().flat_map(|id| self.every_tile(*id)).collect();
+                self.pin_fragments(body);
                 self.call("wgmma_begin", names.clone());
                 self.stmts(body)?;
                 self.call("wgmma_finish", names);
@@ -199,6 +195,9 @@ impl Lowerer<'_> {
             parts.push(match part {
                 RawPart::Text(text) => (text.clone(), None),
                 RawPart::Value(value) => (String::new(), Some(self.expr(value))),
+                RawPart::Registers(id) => {
+                    (String::new(), Some(Code::Method(self.tile(*id).into(), "elements", Vec::new())))
+                }
                 RawPart::Pointer { view, .. } => (String::new(), Some(self.tile_pointer(view))),
             });
         }

@@ -1,7 +1,7 @@
 //! Synchronous statements that run on asynchronous hardware: WGMMA, and copies from global to
 //! shared memory. Neighbours are issued together and waited for once, before any other statement.
 
-use crate::ir::{Accumulator, Id, Space, Stmt, StmtKind, Tables, flatten};
+use crate::ir::{Accumulator, Held, Id, Space, Stmt, StmtKind, Tables, flatten};
 
 pub(super) fn insert(body: &mut Vec<Stmt>, tables: &Tables) {
     let mut rest = std::mem::take(body).into_iter().peekable();
@@ -10,7 +10,7 @@ pub(super) fn insert(body: &mut Vec<Stmt>, tables: &Tables) {
             let mut group = stmt.sibling(StmtKind::Block(Vec::new()));
             let mut members = vec![stmt];
             members.extend(std::iter::from_fn(|| rest.next_if(|next| is_wgmma(next) || is_arithmetic(next))));
-            group.kind = StmtKind::WgmmaGroup(accumulators(&members), members);
+            group.kind = StmtKind::WgmmaGroup(accumulators(&members, tables), members);
             body.push(group);
         } else if is_fetch(&stmt, tables) {
             let wait = stmt.sibling(StmtKind::CopyWait);
@@ -50,10 +50,14 @@ fn is_fetch(stmt: &Stmt, tables: &Tables) -> bool {
         && stmt.buffers().map(|id| tables.buffers[id].space).eq([Space::Global, Space::Shared])
 }
 
-fn accumulators(group: &[Stmt]) -> Vec<Id<Accumulator>> {
+fn accumulators(group: &[Stmt], tables: &Tables) -> Vec<Id<Accumulator>> {
     let used = flatten(group).into_iter().flat_map(|stmt| match stmt.kind {
-        StmtKind::Wgmma { accumulator, held, .. } => [accumulator].into_iter().chain(held).collect(),
+        StmtKind::Wgmma { accumulator, held: Some(Held::Tile(held)), .. } => vec![accumulator, held],
+        StmtKind::Wgmma { accumulator, .. } => vec![accumulator],
         _ => Vec::new(),
     });
-    used.collect::<std::collections::BTreeSet<Id<Accumulator>>>().into_iter().collect()
+    used.map(|id| tables.root(id))
+        .collect::<std::collections::BTreeSet<Id<Accumulator>>>()
+        .into_iter()
+        .collect()
 }

@@ -124,7 +124,7 @@ impl Crews<'_> {
             StmtKind::Trigger(event) | StmtKind::Wait(event, _) => {
                 (active, self.variance.of_sym(&event.slot, &self.tables.ranges).level(active))
             }
-            StmtKind::MmaLoad(..) | StmtKind::MmaSync { .. } => {
+            StmtKind::MmaLoad(..) | StmtKind::MmaTake(..) | StmtKind::MmaSync { .. } => {
                 self.collective(stmt, Level::Warp, active, context)?
             }
             StmtKind::Raw(raw) if raw.moves_registers => {
@@ -133,8 +133,10 @@ impl Crews<'_> {
             StmtKind::Reduce { .. } => self.collective(stmt, Level::Warp, active, context)?,
             StmtKind::Wgmma { .. } => self.collective(stmt, Level::Warpgroup, active, context)?,
             StmtKind::MmaStore(accumulator, _) => {
-                let holder =
-                    self.tables.accumulators[*accumulator].tile.expect("the checker gave it a shape").holder;
+                let holder = self.tables.accumulators[*accumulator]
+                    .tile
+                    .expect("the checker gave it a shape")
+                    .holder();
                 let first = active.groups(holder).next().filter(|_| context.instance > holder);
                 self.collective(stmt, holder, first.unwrap_or(active), context)?
             }

@@ -133,7 +133,8 @@ pub(crate) enum StmtKind {
     },
     Cpp(String),
     Asm(Asm),
-    Frag(TypeSpec, Vec<Declarator>),
+    /// `frag f32 [64] v`. With no shape they are accumulators, as in `frag.f32 c[2]` or `frag c[2]`.
+    Frag(Option<TypeSpec>, Vec<Declarator>),
     Apply {
         indices: Indices,
         body: Vec<Stmt>,
@@ -344,13 +345,15 @@ pub(crate) enum Mma {
     },
     /// `mma.fill c, 0`
     Refill {
-        accumulator: Name,
+        accumulator: Expr,
         value: Expr,
     },
     Load {
         name: Name,
         swizzle: Option<Expr>,
         view: Expr,
+        /// `.frag`: into registers, even for WGMMA.
+        is_to_registers: bool,
     },
 
     Multiply(Box<Multiply>),
@@ -361,12 +364,12 @@ pub(crate) enum Mma {
     },
     /// `mma.scale c, rows, factor`
     Scale {
-        accumulator: Name,
+        accumulator: Expr,
         by: [Expr; 2],
     },
     /// `mask` is how many rows, and columns, to store.
     Store {
-        accumulator: Name,
+        accumulator: Expr,
         view: Expr,
         is_transposed: bool,
         mask: Vec<Expr>,
@@ -378,10 +381,12 @@ pub(crate) enum Mma {
 #[derive(Debug)]
 pub(crate) struct Multiply {
     pub future: Option<Name>,
-    pub accumulator: Name,
+    pub accumulator: Expr,
     pub operands: [Expr; 2],
     /// An operand is transposed if its suffix is `col`: K is then its first axis.
     pub transposed: [bool; 2],
+    /// For `.sp`: where the elements of the first operand lie in their groups of four.
+    pub positions: Option<Expr>,
     pub scale: Option<[Expr; 2]>,
     /// The arguments of `[[schedule(k_tiles(..))]]`.
     pub order: Vec<Expr>,

@@ -46,7 +46,7 @@ enum Request : u32 { BARRIER, SYNC_WARP, INIT_EVENT, ARRIVE, EXPECT, WAIT, FAIL 
 struct Queue {
   struct Operation {
     void (*run)(const void* arguments);
-    alignas(8) u8 arguments[80];
+    alignas(8) u8 arguments[104];
   };
   Operation* operations = nullptr;
   u32 length = 0, capacity = 0;
@@ -282,6 +282,36 @@ template <class Sum, class T> void mma(void* sums, const u32* a_upper, const u32
   accumulate<Sum, T>((Sum*)sums, {line(row, 0), line(row, 2)}, {line(column, 4), line(column + 1, 4)});
 }
 
+// The positions of this lane's two rows of a sparse A, two bits for each element.
+struct Positions { u64 rows[2]; };
+template <class T> Positions gather_positions(u32 own) {
+  const u32 (*quad)[8] = exchange(&own, 4) + lane() / 4 * 4;
+  const auto row = [&](u32 lower) -> u64 {
+    if constexpr (sizeof(T) == 2) return u16(quad[0][0] >> 16 * lower) | u32(u16(quad[1][0] >> 16 * lower)) << 16;
+    else return quad[lower][0] | u64(quad[2 + lower][0]) << 32;
+  };
+  return {{row(0), row(1)}};
+}
+
+// One half of the dense row that `packed` stands for.
+template <class T> Line<T> unpacked(const Line<T>& packed, u64 positions, u32 half) {
+  Line<T> line = {};
+  for (int i = 0, from = half * Line<T>::DEPTH / 2; i < Line<T>::DEPTH / 2; ++i, ++from)
+    line.k[i / 2 * 4 + (positions >> 2 * from & 3)] = packed.k[from];
+  return line;
+}
+
+template <class Sum, class T> void mma(void* sums, const u32* a_upper, const u32* a_lower, const u32* b, u32 word) {
+  const Positions positions = gather_positions<T>(word);
+  const u32 own[] = {a_upper[0], a_upper[1], a_lower[0], a_lower[1], b[0], b[1], b[2], b[3]};
+  const u32 (*lanes)[8] = exchange(own, sizeof own);
+  const auto line = [&](u32 group, u32 word) { return held_line<T>(lanes, group, word, word + 1); };
+  const u32 row = lane() / 4, column = lane() % 4 * 2;
+  for (u32 half = 0; half < 2; ++half)
+    accumulate<Sum, T>((Sum*)sums, {unpacked(line(row, 0), positions.rows[0], half), unpacked(line(row, 2), positions.rows[1], half)},
+                       {line(column, 4 + 2 * half), line(column + 1, 4 + 2 * half)});
+}
+
 // Row `outer` of the operand that a WGMMA descriptor describes.
 template <class T, bool IS_TRANSPOSED> Line<T> operand_line(u64 descriptor, u32 outer) {
   const u32 start = (descriptor & 0x3fff) << 4, leading = (descriptor >> 16 & 0x3fff) << 4;
@@ -315,7 +345,31 @@ template <class Sum, class T, int N, bool, bool IS_B_TRANSPOSED> void wgmma(void
   const Line<T> upper = held_line<T>(lanes, lane() / 4, 0, 2), lower = held_line<T>(lanes, lane() / 4, 1, 3);
   self->multiplies.push([=] { multiply_rows<Sum, T, N, IS_B_TRANSPOSED>(sums, {upper, lower}, b); });
 }
+
+template <class Sum, class T, int N, bool IS_TRANSPOSED>
+void multiply_sparse_rows(void* sums, const Line<T> (&rows)[2], Positions positions, u64 b) {
+  // The second half lies 16 rows or 32 bytes further on, in the units of a descriptor's address.
+  for (u32 half = 0; half < 2; ++half, b += IS_TRANSPOSED ? 2 * (b >> 32 & 0x3fff) : 2)
+    multiply_rows<Sum, T, N, IS_TRANSPOSED>(sums, {unpacked(rows[0], positions.rows[0], half), unpacked(rows[1], positions.rows[1], half)}, b);
+}
+
+template <class Sum, class T, int N, bool IS_A_TRANSPOSED, bool IS_B_TRANSPOSED> void wgmma(void* sums, u64 a, u64 b, u32 word) {
+  self->multiplies.push([=, positions = gather_positions<T>(word)] {
+    const u32 row = threadIdx.x % 128 / 32 * 16 + lane() / 4;
+    const auto line = operand_line<T, IS_A_TRANSPOSED>;
+    multiply_sparse_rows<Sum, T, N, IS_B_TRANSPOSED>(sums, {line(a, row), line(a, row + 8)}, positions, b);
+  });
+}
+
+template <class Sum, class T, int N, bool, bool IS_B_TRANSPOSED> void wgmma(void* sums, const u32* a, u64 b, u32 word) {
+  const Positions positions = gather_positions<T>(word);
+  const u32 (*lanes)[8] = exchange(a, 16);
+  const Line<T> upper = held_line<T>(lanes, lane() / 4, 0, 2), lower = held_line<T>(lanes, lane() / 4, 1, 3);
+  self->multiplies.push([=] { multiply_sparse_rows<Sum, T, N, IS_B_TRANSPOSED>(sums, {upper, lower}, positions, b); });
+}
 }  // namespace model
+
+template <class T> void pin(T&) {}
 
 // The lanes of a warp issue and complete WGMMAs as one.
 template <class... A> void wgmma_begin(A&...) { model::request(model::SYNC_WARP, ~0u); }

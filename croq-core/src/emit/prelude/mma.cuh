@@ -26,6 +26,7 @@ template <class T> CROQ_INLINE u32 join(T only) { return only.bits; }
 CROQ_INLINE u32 join(f32 only) { return __float_as_uint(only); }
 CROQ_INLINE u32 join(s8 only) { return u8(only); }
 CROQ_INLINE u32 join(u8 only) { return only; }
+CROQ_INLINE u32 join(u32 only) { return only; }
 template <class T, class... Rest> CROQ_INLINE u32 join(T first, T second, Rest... rest) {
   return join(first) | join(second, rest...) << 8 * sizeof(T);
 }
@@ -35,6 +36,7 @@ template <class T, int N> struct Accumulator {
   static constexpr int LENGTH = N;
   T registers[N];
   CROQ_INLINE T* from(index_t first) { return registers + first; }
+  CROQ_INLINE T* elements() { return registers; }
   CROQ_INLINE T operator[](index_t index) const { return registers[index]; }
   CROQ_INLINE void set(index_t index, T value) { registers[index] = value; }
   CROQ_INLINE void fill(T value) {
@@ -49,6 +51,7 @@ template <int E, int M, int N> struct Accumulator<Narrow<u16, E, M>, N> {
   static constexpr int LENGTH = N;
   u32 registers[N / 2];
   CROQ_INLINE u32* from(index_t first) { return registers + first / 2; }
+  CROQ_INLINE T* elements() { return (T*)registers; }
   CROQ_INLINE f32 operator[](index_t index) const {
     T value;
     value.bits = u16(registers[index / 2] >> index % 2 * 16);
@@ -63,6 +66,26 @@ template <int E, int M, int N> struct Accumulator<Narrow<u16, E, M>, N> {
     for (u32& each : registers) each = join(T(value), T(value));
   }
 };
+
+// Block `block` of the row of a tile whose elements start at `first`, as an operand's register. An operand
+// has neighbours of 4 bytes in a lane where a tile has two elements, so the row's lanes trade them.
+template <class T, int N> CROQ_INLINE u32 as_operand(const Accumulator<T, N>& tile, index_t first, index_t block) {
+  const u32 own = threadIdx.x % 4;
+  if constexpr (sizeof(T) == 1) {
+    const index_t at = first + 8 * block;
+    const u32 pairs = join(tile[at], tile[at + 1], tile[at + 4], tile[at + 5]), shift = own / 2 * 16;
+    const u32 low = from_lane(pairs, own ^ own % 2 * 2), high = from_lane(pairs, own ^ (own % 2 * 2 + 1));
+    return (low >> shift & 0xffff) | high >> shift << 16;
+  } else {
+    const index_t at = first + block / 2 * 4;
+    const u32 bits = own ^ (block % 2 * 2 + own / 2);
+    const u32 even = from_lane(join(tile[at]), bits), odd = from_lane(join(tile[at + 1]), bits);
+    return own % 2 ? odd : even;
+  }
+}
+
+// Positions past an edge read as 0, which names one element twice. This makes them the first two.
+CROQ_INLINE u32 valid_positions(u32 word) { return word | (~(word >> 2 | word >> 3) & 0x11111111 & ~(word | word >> 1)) << 2; }
 
 // The maximum or sum of each row of a tile, for all four lanes that share the row. With no COLUMNS,
 // the source is a vector in which each of those lanes has its own part.

@@ -8,7 +8,7 @@ template <class Bits, int E, int M> struct Narrow {
   static constexpr u32 NOT_A_NUMBER = SIGN - 1, LARGEST = E == 4 ? SIGN - 2 : TOP - 1;
 
   Narrow() = default;
-  CROQ_INLINE explicit Narrow(f32 value) : bits(round(value)) {}
+  CROQ_INLINE Narrow(f32 value) : bits(round(value)) {}
   template <class T> CROQ_INLINE explicit Narrow(T value) : bits(round(f32(value))) {}
 
   static CROQ_INLINE Bits round(f32 value) {

@@ -130,11 +130,9 @@ impl Parser {
     }
 
     /// The `c,` that most MMA statements start with.
-    fn accumulator(&mut self, operation: &Name) -> Result<Name> {
+    fn accumulator(&mut self, operation: &Name) -> Result<Expr> {
         self.no_modifier(&operation.text)?;
-        let name = self.name()?;
-        self.expect(",")?;
-        Ok(name)
+        self.expr_until(",")
     }
 
     fn pair(&mut self) -> Result<[Expr; 2]> {
@@ -153,9 +151,10 @@ impl Parser {
                 Mma::Refill { accumulator: self.accumulator(operation)?, value: self.expr()? }
             }
             ("mma.load", Some(name)) => {
-                let swizzle = self.swizzle()?;
+                let (is_to_registers, swizzle) = (self.modifier("frag"), self.swizzle()?);
+                let is_to_registers = is_to_registers || self.modifier("frag");
                 self.no_modifier("mma.load")?;
-                Mma::Load { name, swizzle, view: self.expr()? }
+                Mma::Load { name, swizzle, view: self.expr()?, is_to_registers }
             }
             ("mma.load", None) => {
                 let [view, tile] = self.no_modifier("mma.load").and_then(|()| self.pair())?;
@@ -166,7 +165,8 @@ impl Parser {
                 if !transposed[1] && !self.modifier("row") {
                     return Err(self.expected("`.row` or `.col`"));
                 }
-                let (is_scaled, is_async) = (self.modifier("scale"), self.modifier("async"));
+                let (is_sparse, is_scaled, is_async) =
+                    (self.modifier("sp"), self.modifier("scale"), self.modifier("async"));
                 if is_async != future.is_some() {
                     return Err(Diagnostic::new(
                         self.since(operation.span),
@@ -174,9 +174,19 @@ impl Parser {
                     ));
                 }
                 let (accumulator, operands) = (self.accumulator(operation)?, self.pair()?);
+                let positions = is_sparse.then(|| self.expect(",").and_then(|()| self.expr())).transpose()?;
                 let scale = is_scaled.then(|| self.expect(",").and_then(|()| self.pair())).transpose()?;
                 Mma::Multiply(
-                    Multiply { future, accumulator, operands, transposed, scale, order: Vec::new() }.into(),
+                    Multiply {
+                        future,
+                        accumulator,
+                        operands,
+                        transposed,
+                        positions,
+                        scale,
+                        order: Vec::new(),
+                    }
+                    .into(),
                 )
             }
             ("mma.scale", None) => Mma::Scale { accumulator: self.accumulator(operation)?, by: self.pair()? },

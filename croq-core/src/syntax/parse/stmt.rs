@@ -270,10 +270,8 @@ impl Parser {
                 is_at_compile_time,
             }
         } else if self.eat("frag") {
-            if self.peek_type().is_none() {
-                return Err(Diagnostic::unsupported(word.span, "an array of accumulators"));
-            }
-            StmtKind::Frag(self.type_spec()?, self.separated(Parser::declarator)?)
+            let ty = (self.eat(".") || self.peek_type().is_some()).then(|| self.type_spec());
+            StmtKind::Frag(ty.transpose()?, self.separated(Parser::declarator)?)
         } else if self.eat("__cpp__") {
             self.expect("(")?;
             let text = self.text()?;
