@@ -79,7 +79,8 @@ fn compile(kernel: &Kernel) -> Result<(), Failed> {
         let log = &compiled.log;
         let is_slow = log.contains("serialized") || !log.contains(" 0 bytes spill stores");
         if !compiled.code.starts_with(b"\x7fELF")
-            || log.contains("warning")
+            || // ptxas advises against multicast on GPUs newer than Hopper, which run it all the same.
+log.lines().any(|line| line.contains("warning") && !line.contains("Advisory"))
             || (kernel.must_be_fast && !is_wide && is_slow)
         {
             return Err(format!("for {arch}:\n{log}").into());

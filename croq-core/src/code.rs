@@ -25,10 +25,13 @@ pub(crate) enum Section {
     Copies,
     Events,
     Tma,
+    Cluster,
+    Grid,
     Mma,
     Wgmma,
     Registers,
     DeviceCode,
+    HalfTypes,
 }
 
 /// An MMA instruction, which the emitter wraps in a function.
@@ -78,6 +81,8 @@ pub(crate) struct Kernel {
     pub name: String,
     pub threads: u32,
     pub limits: Limits,
+    /// The blocks in a cluster.
+    pub cluster: Option<u32>,
     /// Types and names.
     pub params: Vec<(String, String)>,
     pub body: Vec<Line>,

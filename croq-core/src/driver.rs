@@ -28,7 +28,9 @@ pub(crate) fn run(
         Ok((tokens, macros)) => {
             (syntax::parse::program(tokens, options.skips_host_code, &mut errors), macros)
         }
-        Err(error) => return Compilation { sources, functions, errors: vec![error], printed },
+        Err(error) => {
+            return Compilation { sources, functions, errors: vec![error], warnings: Vec::new(), printed };
+        }
     };
     let surroundings = Surroundings { sources: &sources, items: &program.items, macros: &macros };
     let mut compile = |function: &ast::Function| -> Outcome<Function> {
@@ -60,7 +62,7 @@ pub(crate) fn run(
             Err(own) => errors.extend(own),
         }
     }
-    Compilation { sources, functions, errors, printed }
+    Compilation { sources, functions, errors, warnings: program.warnings, printed }
 }
 
 /// The function, and the values that it needs as constants. If there are any, it has no launches.

@@ -79,6 +79,8 @@ pub struct Compilation {
     pub functions: Vec<Function>,
     /// The errors of the others.
     pub errors: Vec<Diagnostic>,
+    /// What compiles, but may not mean what it seems to.
+    pub warnings: Vec<Diagnostic>,
     /// What `print!` and `println!` wrote.
     pub printed: String,
 }

@@ -161,6 +161,10 @@ pub struct Launch {
     pub entry: String,
     /// Blocks along up to three axes.
     pub grid: Vec<Formula>,
+    /// The blocks in a cluster, and 1 with none. The grid's first axis counts clusters.
+    pub cluster: u32,
+    /// All its blocks must run at once.
+    pub is_cooperative: bool,
     /// The entry of [`Plan::params`] that is its stream, if it is not that of the tensors.
     pub stream: Option<usize>,
     /// Threads in a block.

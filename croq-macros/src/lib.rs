@@ -111,5 +111,20 @@ fn expand(
         let span = locate(instances[0].span).map_or(whole, |[first, _]| first);
         wrapper::wrapper(instances, default_visibility, span).unwrap_or_else(syn::Error::into_compile_error)
     });
-    compilation.errors.iter().map(report).chain(wrappers).collect()
+    // A macro has no way to warn but to use something that is deprecated.
+    let warn = |warning: &Diagnostic| -> Tokens {
+        let (span, note) = match locate(warning.span) {
+            Some([first, _]) => (first, warning.summary()),
+            None => (whole, warning.render(&compilation.sources)),
+        };
+        let name = Ident::new("CROQ_WARNING", span);
+        quote::quote!(const _: () = { #[deprecated(note = #note)] const #name: () = (); #name };)
+    };
+    compilation
+        .errors
+        .iter()
+        .map(report)
+        .chain(compilation.warnings.iter().map(warn))
+        .chain(wrappers)
+        .collect()
 }

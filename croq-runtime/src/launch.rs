@@ -37,6 +37,18 @@ pub(crate) struct Ready<'a> {
 }
 
 impl Ready<'_> {
+    pub fn blocks(&self) -> u64 {
+        self.grid.iter().map(|&bound| u64::from(bound)).product()
+    }
+
+    pub fn too_large_to_cooperate(&self) -> Error {
+        Error::argument(format!(
+            "a cooperative launch runs all its blocks at once, and {} of {} threads do not fit; use `Device::multiprocessors` blocks, and loop in each",
+            self.blocks(),
+            self.launch.threads
+        ))
+    }
+
     /// The array of pointers that a launch takes.
     pub fn pointers(&self) -> Vec<*mut std::ffi::c_void> {
         self.parameters.iter().map(|parameter| std::ptr::from_ref(parameter).cast_mut().cast()).collect()
@@ -62,6 +74,7 @@ pub(crate) fn prepare<'a>(index: usize, binding: &Binding<'_>) -> Result<Option<
     for (bound, formula) in bounds.iter_mut().zip(&launch.grid) {
         *bound = binding.evaluate(formula)?;
     }
+    bounds[0] = bounds[0].saturating_mul(launch.cluster.into());
     let is_empty = |tensor: &usize| -> bool { binding.tensor(*tensor).memory.bytes() == 0 };
     if bounds.iter().any(|&bound| bound <= 0)
         || (!launch.outputs.is_empty() && launch.outputs.iter().all(is_empty))

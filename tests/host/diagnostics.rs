@@ -78,6 +78,21 @@ fn signatures_and_results() {
         ("__co__ void k() { «yield»; }", "stands inside `parallel`"),
         ("__co__ void k(int n) { if (n > 0) «yield»; parallel by 1 {} }", "stands inside `parallel`"),
         ("__co__ void k(«float»& x) {}", "passed by value"),
+        ("__co__ void k() { parallel by 2 : cluster, by «3» : block {} }", "whole clusters of 2"),
+        ("__co__ void k() { parallel by «9» : cluster, by 9 : block {} }", "up to 8 blocks"),
+        ("__co__ void k() { «parallel by 2 : cluster» { println(1); } }", "one plain `block` level"),
+        (
+            "__co__ void k() { parallel b by 4 : block<cooperative> { if (b == 3) yield; «sync.barrier : block»; } }",
+            "some blocks may not reach",
+        ),
+        ("__co__ int k(int n) { if (n > 0) «return 1»; return 2; }", "must be the last statement"),
+        ("__co__ void k(int n) { parallel<«n»> by 1 {} }", "a `stream` parameter"),
+        ("__co__ void k() { foreach i in 4 parallel t by «i + 1» {} }", "known when the function is called"),
+        (
+            "__co__ void k() { foreach i in 4 { f32 [i] «y»; parallel by 1 {} } }",
+            "this shape is not known then",
+        ),
+        ("__co__ void k(«f6_e2m3» [4] x) {}", "the narrow type `f6_e2m3`"),
         ("__co__ void k() { s32 a = 1; parallel by 1 «a» = 5; }", "a launch cannot change it"),
     ] {
         check(text, part);
@@ -156,6 +171,13 @@ fn levels_and_synchronisation() {
         ("parallel t by 64 if (t < n) «sync.shared»;", "may not reach this barrier"),
         ("parallel t by 64 «inthreads.async (t < n)» {}", "known at compile time"),
         ("shared event e; wait «e»;", "waits for ever"),
+        ("local event «e»;", "lives in shared memory"),
+        ("shared event e; trigger.cluster «e»; wait e;", "needs a cluster"),
+        ("t = tma.copy.«multicast» x => shared;", "needs a cluster"),
+        ("t = dma.copy.«multicast» x => shared;", "only a TMA load"),
+        ("parallel t by 64 __bar_sync(1, «48»);", "whole warps"),
+        ("parallel t by 64 «__bar_sync(1, 96)»;", "a block has 64"),
+        ("parallel t by 64 «__bar_arrive(t % 2, 64)»;", "all 32 threads"),
         (
             "shared s32 [64] s; parallel t by 64 if (t < n) { s.at(t) = 1; v = «s.at(63 - t)»; }",
             "needs a barrier",
@@ -225,6 +247,43 @@ fn hardware_rules() {
         (&in_warp("mma.row.row c, s, s; frag f32 [16] v; c += «v»;"), "does not have the shape"),
         (&in_warp("mma.row.row c, s, s; frag d[2]; mma.row.row «d», s, s;"), "pick one of them"),
     ]);
+}
+
+#[test]
+fn operators_that_rank_otherwise_in_c_give_a_warning() {
+    let warns = |expr: &str| -> bool {
+        !compile(&format!("__co__ void k(int a, int b) {{ v = {expr}; }}")).warnings.is_empty()
+    };
+    for expr in ["a + b & 3", "a & 3 * b", "a & 1 == 0", "a | b & 3", "!a & b", "a << 1 | b"] {
+        assert!(warns(expr), "{expr}");
+    }
+    for expr in [
+        "a + (b & 3)",
+        "(a + b) & 3",
+        "a & b | 3",
+        "a & 1 && b & 1",
+        "!(a & b)",
+        "a & b & 3",
+        "__min(a & 1, 2) + b",
+    ] {
+        assert!(!warns(expr), "{expr}");
+    }
+}
+
+#[test]
+fn exotic_constructs_are_named() {
+    check_in_block(&[
+        ("with i in 2, j in 2 «where» i <-> j {}", "`where` is not supported"),
+        ("v = b «#+» 1;", "`#+` is not supported"),
+        ("v = x.«modspan»(3, 5);", "`.modspan(..)` is not supported"),
+        ("v = «|f16|»;", "the size of a type"),
+        ("foreach i in 4 : «vectorize»(4) {}", "the hint `vectorize`"),
+        ("t = tma.copy.«promote»<128> x => shared;", "`.promote` on `tma.copy`"),
+        ("t = dma.copy x => shared; v = t.«mdata»;", "`.mdata` is not supported"),
+        ("call «__lib_gemm»(x, x, x);", "the library call `__lib_gemm`"),
+    ]);
+    check("__co__ void k(global f32 [«??», 4] x) {}", "the unbounded extent");
+    check("__co__ void k() { parallel by 1 : «device» {} }", "the level `device`");
 }
 
 #[test]

@@ -162,3 +162,26 @@ fn zfill_clips_or_fills_a_destination_of_run_time_size() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_source_with_fewer_rows_needs_no_modifier() -> Result<()> {
+    croq! {
+        __co__ void short(s32 [M, 8] x, s32 [6, 8] loaded, s32 [6, 8] stored) {
+            parallel by 1 : block, by 32 : thread {
+                shared s32 [6, 8] fixed{-1}, open{-1};
+                dma.copy x.subspan(2, 8) => fixed;
+                dma.copy x => open;
+                dma.copy open => loaded;
+                dma.copy fixed.subspan(3, 8) => stored;
+            }
+        }
+    }
+    let device = Device::auto()?;
+    let (x, values) = integers(&device, shape![5, 8], 1)?;
+    let (mut loaded, mut stored) =
+        (filled(&device, shape![6, 8], POISON)?, filled(&device, shape![6, 8], POISON)?);
+    short(&x, &mut loaded, &mut stored)?;
+    assert_eq!(loaded.to_vec()?, [&values[..], &[0; 8]].concat());
+    assert_eq!(stored.to_vec()?, [&values[..16], &[0; 8], &[POISON; 24]].concat());
+    Ok(())
+}

@@ -223,3 +223,76 @@ fn one_wrapper_serves_each_instantiated_type() -> Result<()> {
     assert!(axpy::cuda_source::<bf16>().contains("const bf16* __restrict__ x"));
     check(f16::from_f32(2.0), 1e-3).and(check(bf16::from_f32(2.0), 8e-3)).and(check(2.0_f32, 1e-6))
 }
+
+croq!(
+    r##"
+#include <cuda_fp16.h>
+#include <cstdint>
+#pragma croq intrinsic namespace pairs
+
+namespace pairs {
+__device__ void scale(__half2* to, const __half2* from, float factor, const void* nothing) {
+  const float2 both = __half22float2(__hadd2(*from, __floats2half2_rn(1, 2)));
+  if (!nothing) *to = make_half2(__float2half(both.x * factor), both.y * factor);
+}
+}
+__cok__ {
+  void total(float* registers, float4 weights) { registers[0] = registers[0] * weights.x + registers[1] * weights.y; }
+  __device__ int own_twice(int n) { return 2 * n; }
+}
+
+__co__ void in_pairs(f16 [N, 2] x, f16 [N, 2] y) {
+  parallel i by N : block
+    pairs::scale(__to<"__half2*">(&y.at(i, 0)), __to<"const __half2*">(x.chunkat(i, _)), 4.0f, nullptr);
+}
+
+__co__ void by_generated_names(global s32 [2, 32] y, f32 [16, 8] z) {
+  #pragma croq intrinsic prefix own_
+  parallel by 1 : block, w by 1 : group, lane by 32 : thread {
+    shared s32 [32] s;
+    foreach {k} in [2] {
+      s.at(lane) = own_twice(lane + k);
+      __cpp__("if (__choreo_vtid_x % 2) {\n");
+      __cpp__("  int lane = 31 - __choreo_vtid_x;\n");
+      __cpp__("  y[__iv_k__elem__0 * 32 + __choreo_vtid_x] = s[lane];\n");
+      __cpp__("} else y[k * 32 + lane] = -lane;\n");
+    }
+    frag f32 [16, 8] tile{3};
+    __cpp__("warpgroup_commit_batch(); warpgroup_wait<0>(); tile[1] = lane; total(tile, make_float4(10, 1, 0, 0));");
+    mma.store tile, z;
+  }
+}
+"##
+);
+
+#[test]
+fn cudas_half_types_are_croqtiles_own() -> Result<()> {
+    let device = Device::auto()?;
+    let (x, values) = crate::support::floats::<f16, _>(&device, shape![19, 2], 1)?;
+    let mut y = filled(&device, shape![19, 2], f16::NAN)?;
+    // SAFETY: each call reads and writes one aligned pair.
+    unsafe { in_pairs(&x, &mut y)? };
+    let expected = values
+        .iter()
+        .zip([1.0, 2.0].iter().cycle())
+        .map(|(value, added)| f16::from_f64(value + added) * f16::from_f32(4.0));
+    assert_eq!(y.to_vec()?, expected.collect::<Vec<f16>>());
+    Ok(())
+}
+
+#[test]
+fn cpp_has_the_references_names_and_spans_statements() -> Result<()> {
+    let device = crate::support::device_for(by_generated_names::runs_on)?;
+    let (mut y, mut z) = (filled(&device, shape![2, 32], POISON)?, filled(&device, shape![16, 8], f32::NAN)?);
+    // SAFETY: every index is below 64 in `y`, 32 in `s` and 4 in the tile.
+    unsafe { by_generated_names(&mut y, &mut z)? };
+    let expected = |k: usize, lane: usize| -> i32 {
+        if lane % 2 == 1 { 2 * (31 - lane + k) as i32 } else { -(lane as i32) }
+    };
+    assert_eq!(y.to_vec()?, crate::support::matrix(2, 32, expected));
+    let expected = |row: usize, column: usize| -> f32 {
+        if row < 8 { (row * 4 + column / 2 + 30 * (1 - column % 2)) as f32 } else { 3.0 }
+    };
+    assert_eq!(z.to_vec()?, crate::support::matrix(16, 8, expected));
+    Ok(())
+}

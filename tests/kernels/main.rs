@@ -11,6 +11,7 @@ mod frags;
 #[forbid(unsafe_code)]
 mod front_ends;
 mod futures;
+mod gangs;
 mod guards;
 mod host_code;
 mod interop;

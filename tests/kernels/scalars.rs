@@ -94,6 +94,7 @@ fn loops_branches_and_mutable_scalars() -> Result<()> {
 }
 
 #[test]
+#[expect(deprecated, reason = "`1 + v & 3` gives the warning about precedence")]
 fn integer_operators_agree_with_rust_on_data_and_on_indices() -> Result<()> {
     croq!(
         r"

@@ -78,7 +78,13 @@ impl Checker<'_> {
         if let Some((_, span)) = copy.eviction.filter(|_| !(copy.is_tma && is_load)) {
             return Err(Diagnostic::new(span, "only a TMA load takes a hint for L2"));
         }
-        let eviction = copy.eviction.map(|(hint, _)| hint);
+        if let Some(span) = copy.multicast {
+            if !(copy.is_tma && is_load) {
+                return Err(Diagnostic::new(span, "only a TMA load can be `.multicast`"));
+            }
+            self.require_cluster("`.multicast`", span)?;
+        }
+        let (eviction, is_multicast) = (copy.eviction.map(|(hint, _)| hint), copy.multicast.is_some());
         if let Some(event) = &copy.event {
             if !(copy.is_tma && is_load) || copy.future.is_some() {
                 return Err(Diagnostic::new(
@@ -87,14 +93,14 @@ impl Checker<'_> {
                 ));
             }
             let event = self.event(event)?;
-            self.emit(StmtKind::TmaLoad { source, destination, event, eviction }, span);
+            self.emit(StmtKind::TmaLoad { source, destination, event, eviction, is_multicast }, span);
             return Ok(Value::Future(landed, None));
         }
         // Any other copy is complete before anything can tell, which `.async` allows too.
         let event =
             (is_load && (copy.is_tma || is_async)).then(|| self.own_event(copy, roaming, &landed, span));
         let kind = match (copy.is_tma, event.clone()) {
-            (true, Some(event)) => StmtKind::TmaLoad { source, destination, event, eviction },
+            (true, Some(event)) => StmtKind::TmaLoad { source, destination, event, eviction, is_multicast },
             (true, None) => StmtKind::TmaStore { source, destination },
             (false, event) => StmtKind::Copy { source, destination, padding, event },
         };
@@ -238,7 +244,17 @@ impl Checker<'_> {
         let [source, destination] =
             [source, destination].map(|view| if ranks_differ && may_squeeze { view.squeeze() } else { view });
         let (have, want) = (source.shape(), destination.shape());
-        let relation = if zero_fills { Relation::AtMost } else { Relation::Equal };
+        // Between global and shared memory, the source may have fewer rows, and a load any run-time extents.
+        let spaces = [&source, &destination].map(|view| self.tables.buffers[view.buffer].space);
+        let is_load = spaces == [Space::Global, Space::Shared];
+        let has_fewer_rows = matches!((&have[..], &want[..]), ([rows, columns], [room, width])
+            if columns == width && self.tables.ranges.proves_less(rows, room));
+        if has_fewer_rows && !zero_fills && spaces == [Space::Shared, Space::Global] {
+            return Ok((source, destination.window(&[0.into(), 0.into()], &have, &self.tables.ranges)));
+        }
+        let is_open = have.iter().zip(&want).all(|(have, want)| have == want || have.constant().is_none());
+        let may_be_smaller = zero_fills || (is_load && (has_fewer_rows || is_open));
+        let relation = if may_be_smaller { Relation::AtMost } else { Relation::Equal };
         // With `.zfill`, a destination of run-time size takes as much of the source as it has room for.
         let clipped = have
             .iter()

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Checker;
 use super::value::Value;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{Event, EventRef, Id, Level, Stmt, StmtKind, View};
+use crate::ir::{Event, EventRef, Id, Level, Space, Stmt, StmtKind, View};
 use crate::source::Span;
 use crate::sym::Sym;
 use crate::syntax::ast::{self, EventDeclarator, Name};
@@ -32,27 +32,32 @@ impl Uses {
 }
 
 fn only_slot(event: Id<Event>) -> EventRef {
-    EventRef { event, slot: 0.into(), lap: None }
+    EventRef::new(event, 0.into())
+}
+
+fn every_slot(event: Id<Event>, lengths: &[u32], first: &Sym) -> impl Iterator<Item = EventRef> {
+    (0..lengths.iter().product()).map(move |slot: u32| EventRef::new(event, first + slot))
 }
 
 impl Checker<'_> {
     pub(super) fn declare_event(
         &mut self,
         declarator: &EventDeclarator,
+        space: Option<Space>,
         arrivals: Option<&ast::Expr>,
     ) -> Result<()> {
         let EventDeclarator { name, slots: length, is_ready } = declarator;
         self.define(name, |checker| {
-            let mut slots = 1;
-            if let Some(length) = length {
-                let count = checker.int(length)?.sym;
-                slots = checker.fixed(&count, "the length of a ring", length.span)?;
-                if slots > MAX_SLOTS {
-                    return Err(Diagnostic::new(
-                        length.span,
-                        format!("a ring has at most {MAX_SLOTS} events, not {slots}"),
-                    ));
-                }
+            if space != Some(Space::Shared) {
+                return Err(Diagnostic::new(name.span, "an event lives in shared memory")
+                    .help("write `shared event`"));
+            }
+            let (lengths, slots) = checker.array_lengths(length)?;
+            if slots > MAX_SLOTS {
+                return Err(Diagnostic::new(
+                    length[0].span,
+                    format!("a ring has at most {MAX_SLOTS} events, not {slots}"),
+                ));
             }
             let count = |count: &ast::Expr| -> Result<Vec<u32>> {
                 match checker.int(count)?.sym.constant().and_then(|count| u32::try_from(count).ok()) {
@@ -64,31 +69,19 @@ impl Checker<'_> {
                 }
             };
             let arrivals = arrivals.map(count).transpose()?.unwrap_or_default();
-            let event = Event {
-                name: name.text.clone(),
-                slots,
-                is_ready: *is_ready,
-                owner: None,
-                is_by_threads: false,
-                arrivals,
-                span: name.span,
-            };
+            let event = Event { is_ready: *is_ready, arrivals, ..Event::new(&name.text, slots, name.span) };
             let id = checker.tables.events.add(event);
-            Ok(if length.is_some() { Value::Ring(id) } else { Value::Event(only_slot(id)) })
+            Ok(if lengths.is_empty() {
+                Value::Event(only_slot(id))
+            } else {
+                Value::Ring(id, lengths, 0.into())
+            })
         })
     }
 
     pub(super) fn future_event(&mut self, future: &Name, slots: u32, is_by_threads: bool) -> Id<Event> {
-        let (name, owner) = (format!("{}_done", future.text), Some(Level::Block));
-        self.tables.events.add(Event {
-            name,
-            slots,
-            is_ready: false,
-            owner,
-            is_by_threads,
-            arrivals: Vec::new(),
-            span: future.span,
-        })
+        let event = Event::new(&format!("{}_done", future.text), slots, future.span);
+        self.tables.events.add(Event { owner: Some(Level::Block), is_by_threads, ..event })
     }
 
     pub(super) fn start_future(&mut self, event: Id<Event>) -> EventRef {
@@ -101,23 +94,14 @@ impl Checker<'_> {
         self.emit(StmtKind::Wait(only_slot(event), Some(landed)), span);
     }
 
-    pub(super) fn ring_slot(
-        &mut self,
-        event: Id<Event>,
-        slot: &Sym,
-        lap: Option<Sym>,
-        span: Span,
-    ) -> Result<Value> {
-        let (name, slots) = (self.tables.events[event].name.clone(), self.tables.events[event].slots);
-        Ok(Value::Event(EventRef { event, slot: self.slot_in_range(slot, slots, &name, span)?, lap }))
-    }
-
     /// `ring.at(n)`.
     pub(super) fn generation(&mut self, event: Id<Event>, args: &[ast::Expr], span: Span) -> Result<Value> {
         let [order] = self.exactly(args, span)?;
         let order = self.int(order)?.sym;
         let (lap, slot) = self.tables.ranges.divide(&order, &self.tables.events[event].slots.into());
-        self.ring_slot(event, &slot, Some(lap), span)
+        let (name, slots) = (self.tables.events[event].name.clone(), self.tables.events[event].slots);
+        let slot = self.slot_in_range(&slot, slots, &name, span)?;
+        Ok(Value::Event(EventRef { lap: Some(lap), ..EventRef::new(event, slot) }))
     }
 
     pub(super) fn event(&mut self, expr: &ast::Expr) -> Result<EventRef> {
@@ -141,6 +125,8 @@ impl Checker<'_> {
                 self.await_future(event, landed, span);
             }
             Value::Roaming(future) => self.land(future, span),
+            Value::Ring(event, lengths, first) => every_slot(event, &lengths, &first)
+                .try_for_each(|event| self.wait_for(Value::Event(event), span))?,
             // It is complete already.
             Value::Future(..) | Value::Spent => {}
             Value::Multiplied => self.emit(StmtKind::MmaCommit, span),
@@ -161,15 +147,31 @@ impl Checker<'_> {
         Ok(())
     }
 
-    pub(super) fn trigger(&mut self, targets: &[ast::Expr], after: &[Name]) -> Result<()> {
+    pub(super) fn trigger(
+        &mut self,
+        targets: &[ast::Expr],
+        after: &[Name],
+        is_cluster_wide: bool,
+    ) -> Result<()> {
         if let ([_, second, ..], [_, ..]) = (targets, after) {
             return Err(Diagnostic::new(second.span, "a load can signal only one event"));
         }
         for target in targets {
-            let event = self.event(target)?;
-            after.iter().try_for_each(|future| self.hand_over(future, &event))?;
-            self.uses.triggered.insert(event.event);
-            self.emit(StmtKind::Trigger(event), target.span);
+            if is_cluster_wide {
+                self.require_cluster("`trigger.cluster`", target.span)?;
+            }
+            let events = match self.value(target)? {
+                Value::Event(event) => vec![event],
+                Value::Ring(event, lengths, first) if after.is_empty() => {
+                    every_slot(event, &lengths, &first).collect()
+                }
+                other => return Err(self.mismatch("an event", &other, target.span)),
+            };
+            for event in events {
+                after.iter().try_for_each(|future| self.hand_over(future, &event))?;
+                self.uses.triggered.insert(event.event);
+                self.emit(StmtKind::Trigger(EventRef { is_cluster_wide, ..event }), target.span);
+            }
         }
         Ok(())
     }
@@ -196,9 +198,10 @@ impl Checker<'_> {
         self.uses.handed_over.insert(own);
         let is_own = |stmt: &mut Stmt| -> bool { stmt.event().is_some_and(|event| event.event == own) };
         let own: Vec<Stmt> = self.body.extract_if(.., is_own).collect();
-        for stmt in own {
-            if let StmtKind::TmaLoad { source, destination, eviction, .. } = stmt.kind {
-                self.emit(StmtKind::TmaLoad { source, destination, event: to.clone(), eviction }, stmt.span);
+        for mut stmt in own {
+            if let StmtKind::TmaLoad { event, .. } = &mut stmt.kind {
+                *event = to.clone();
+                self.body.push(stmt);
             }
         }
         Ok(())

@@ -3,7 +3,7 @@
 use super::Checker;
 use super::value::{Int, Value};
 use crate::diagnostic::{Diagnostic, Result, counted};
-use crate::ir::{BinaryOp, Expr, ExprKind, StmtKind, View};
+use crate::ir::{BinaryOp, EventRef, Expr, ExprKind, StmtKind, View};
 use crate::source::Span;
 use crate::sym::Sym;
 use crate::syntax::ast::{self, ExprKind as Syntax};
@@ -21,6 +21,7 @@ impl Checker<'_> {
             },
             Syntax::Raw(call) => self.call_for_value(call, None, span)?,
             Syntax::Address(_) => return Err(Diagnostic::new(span, "only `call` takes an address")),
+            Syntax::Cast(..) => return Err(Diagnostic::new(span, "only `call` takes a cast to a C++ type")),
             Syntax::Text(_) => {
                 return Err(Diagnostic::new(
                     span,
@@ -51,6 +52,10 @@ impl Checker<'_> {
             },
             Syntax::Compose(outer, inner) => Value::Int(self.compose(outer, inner, span)?),
             Syntax::Count(shape) => {
+                if matches!(&shape.kind, Syntax::Name(name) if self.find(name).is_none() && crate::types::Type::from_name(name).is_some())
+                {
+                    return Err(Diagnostic::unsupported(span, "the size of a type"));
+                }
                 let extents = match self.value(shape)? {
                     Value::Tuple(ints) => ints.into_iter().map(|int| int.sym).collect(),
                     Value::Int(int) => vec![int.sym],
@@ -230,9 +235,7 @@ impl Checker<'_> {
                 Ok(Value::View(self.view_of(tensor, receiver.span)?))
             }
             ("data", other) => Err(self.mismatch("a future", &other, receiver.span)),
-            (other, _) => {
-                Err(Diagnostic::unsupported(member.span, format_args!("`.{other}` without arguments")))
-            }
+            (other, _) => Err(Diagnostic::unsupported(member.span, format_args!("`.{other}`"))),
         }
     }
 
@@ -317,7 +320,14 @@ impl Checker<'_> {
                     inner => Value::Array(id, inner.to_vec(), slot),
                 })
             }
-            Value::Ring(id) => self.ring_slot(id, &index, None, slot.span),
+            Value::Ring(id, lengths, first) => {
+                let name = self.tables.events[id].name.clone();
+                let slot = self.first_slot(&index, &lengths, &name, slot.span)? + first;
+                Ok(match &lengths[1..] {
+                    [] => Value::Event(EventRef::new(id, slot)),
+                    inner => Value::Ring(id, inner.to_vec(), slot),
+                })
+            }
             other => Err(self
                 .mismatch("an array of buffers, accumulators or events", &other, array.span)
                 .help("elements are read with `.at(..)`")),

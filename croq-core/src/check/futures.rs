@@ -224,7 +224,7 @@ impl Checker<'_> {
     /// Marks it as in flight, and returns the slot of `event` that its copy is to signal.
     pub(super) fn take_off(&mut self, future: Roaming, event: Id<Event>, span: Span) -> EventRef {
         self.emit(StmtKind::Assign(self.state(future).is_in_flight, true.into()), span);
-        EventRef { event, slot: self.slot_now(future, span), lap: None }
+        EventRef::new(event, self.slot_now(future, span))
     }
 
     /// Waits for it, if it is in flight. Its family's first copy may come later in a loop than this,
@@ -284,8 +284,7 @@ impl Checker<'_> {
                     let any = self.tables.ranges.counter("slot", Origin::Opaque, &buffer.slots.into());
                     View::whole(view.buffer, any.into(), &buffer.shape, view.span)
                 };
-                stmt.kind =
-                    StmtKind::Wait(EventRef { event: *event, slot: slot.clone(), lap: None }, Some(landed));
+                stmt.kind = StmtKind::Wait(EventRef::new(*event, slot.clone()), Some(landed));
             }
             vec![stmt]
         });

@@ -62,7 +62,7 @@ impl Checker<'_> {
             | Form::Asm(_)
             | Form::Effect(ast::Expr { kind: Syntax::Raw(_), .. })
             | Form::Frag(..)
-            | Form::Events(..)
+            | Form::Events { .. }
             | Form::Mma(_)
             | Form::Trigger { .. } => {
                 Err(Diagnostic::new(stmt.span, "this is device code, so it stands inside `parallel`"))

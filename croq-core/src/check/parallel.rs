@@ -1,9 +1,10 @@
 //! `parallel`: which level each one is, and how its indices map to blocks and threads.
 
 use super::Checker;
-use super::value::Int;
+use super::inline_cpp::level_index_name;
+use super::value::{Int, Value};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{Launch, Level, Limits, MAX_THREADS, Space, Stmt, StmtKind, flatten};
+use crate::ir::{Gang, Launch, Level, Limits, MAX_THREADS, Space, Stmt, StmtKind, flatten};
 use crate::source::Span;
 use crate::sym::{Origin, Sym, Var};
 use crate::syntax::ast::{self, Parallel};
@@ -18,17 +19,25 @@ pub(super) struct Nest {
     /// The threads that the innermost level occupies.
     pub width: u32,
     /// The most threads that any level of this launch occupies so far.
-    threads: u32,
+    pub threads: u32,
     /// The launch stands for a statement outside `parallel`.
     pub is_implicit: bool,
     /// How many scopes are the host's.
     pub host_depth: usize,
+    /// As in [`Launch`].
+    pub cluster: Option<(Var, u32)>,
+    pub is_cooperative: bool,
 }
 
 /// The threads that share a copy or a fill outside `parallel`.
 const HOST_STATEMENT_THREADS: u32 = 256;
 /// If that is all of its launch, it has a block for this many elements, up to a number of blocks.
 const SPREAD: [u32; 2] = [4096, 4096];
+
+/// The start, step and count of an index that takes every value below `bound`.
+fn counting(bound: &Int) -> [Sym; 3] {
+    [0.into(), 1.into(), bound.sym.clone()]
+}
 
 impl Checker<'_> {
     pub(super) fn parallel(&mut self, parallel: &Parallel, span: Span) -> Result<()> {
@@ -38,35 +47,26 @@ impl Checker<'_> {
             (None, None) => Level::Block,
             (None, Some(_)) => Level::Warp,
         };
-        let bounds = self.bounds(&parallel.indices)?;
-        if bounds.len() > 3 {
-            return Err(Diagnostic::new(
-                parallel.indices.bounds.span,
-                "a parallel level has at most three axes",
-            ));
-        }
+        let bounds = self.level_bounds(parallel)?;
         match self.nest {
-            Some(_) if parallel.is_async || parallel.stream.is_some() || !parallel.attributes.is_empty() => {
-                Err(Diagnostic::new(
-                    span,
-                    "only the outermost `parallel` is a launch, and can be `.async` or have a stream or attributes",
-                ))
-            }
+            Some(_) if parallel.has_launch_options() || parallel.gang.is_some() => Err(Diagnostic::new(
+                span,
+                "only the outermost `parallel` is a launch, and can be `.async`, a cluster or cooperative, or have a stream or attributes",
+            )),
             Some(nest) => self.inner_level(parallel, level, &bounds, nest, span),
             // No launch waits, so `.async` asks for what happens anyway.
             None => {
                 let (limits, stream) = (self.limits(parallel)?, self.stream(parallel.stream.as_ref())?);
                 self.launch(span, false, |checker, nest| {
-                    if level != Level::Block {
-                        return checker
-                            .inner_level(parallel, level, &bounds, nest, span)
-                            .map(|()| Vec::new());
+                    checker.nest = Some(Nest { is_cooperative: parallel.gang == Some(Gang::Grid), ..nest });
+                    match (level, parallel.gang) {
+                        (_, Some(Gang::Cluster)) => checker.cluster(parallel, &bounds, nest, span),
+                        (Level::Block, _) => checker.block_level(parallel, &bounds),
+                        _ => checker.inner_level(parallel, level, &bounds, nest, span).map(|()| Vec::new()),
                     }
-                    let vars = checker.run_level(parallel, &bounds, &|_| Origin::Block)?;
-                    Ok(vars.into_iter().zip(bounds.iter().map(|bound| bound.sym.clone())).collect())
                 });
                 let launch = self.launches.last_mut().expect("it has just been added");
-                (launch.limits, launch.stream) = (limits, stream);
+                (launch.limits, launch.stream) = (limits.for_block_of(launch.threads), stream);
                 match limits.most_threads.filter(|&most| most < launch.threads) {
                     Some(most) => Err(Diagnostic::new(
                         span,
@@ -76,6 +76,27 @@ impl Checker<'_> {
                 }
             }
         }
+    }
+
+    pub(super) fn level_bounds(&mut self, parallel: &Parallel) -> Result<Vec<Int>> {
+        let bounds = self.bounds(&parallel.indices)?;
+        if bounds.len() > 3 {
+            return Err(Diagnostic::new(
+                parallel.indices.bounds.span,
+                "a parallel level has at most three axes",
+            ));
+        }
+        Ok(bounds)
+    }
+
+    /// Checks the body of a `block` level, and returns the grid.
+    pub(super) fn block_level(&mut self, parallel: &Parallel, bounds: &[Int]) -> Result<Vec<(Var, Sym)>> {
+        let mut ranges: Vec<[Sym; 3]> = bounds.iter().map(counting).collect();
+        if let Some((rank, size)) = self.nest.and_then(|nest| nest.cluster).filter(|(_, size)| *size > 1) {
+            ranges[0] = [rank.into(), size.into(), self.tables.ranges.div(&bounds[0].sym, &size.into())];
+        }
+        let vars = self.run_level(parallel, bounds, &ranges, &|_| Origin::Block)?;
+        Ok(vars.into_iter().zip(ranges).map(|(var, [.., count])| (var, count)).collect())
     }
 
     fn limits(&mut self, parallel: &Parallel) -> Result<Limits> {
@@ -97,11 +118,6 @@ impl Checker<'_> {
                 *field = Some(
                     self.int(arg).and_then(|int| self.fixed(&int.sym, "an attribute's value", arg.span))?,
                 );
-            }
-            if limits.registers.is_some()
-                && limits.most_threads.or(limits.blocks_per_multiprocessor).is_some()
-            {
-                return Err(Diagnostic::new(name.span, "CUDA takes `launch_bounds` or `maxnreg`, not both"));
             }
         }
         Ok(limits)
@@ -169,6 +185,8 @@ impl Checker<'_> {
             threads: 1,
             is_implicit,
             host_depth: self.scopes.len(),
+            cluster: None,
+            is_cooperative: false,
         };
         self.nest = Some(nest);
         let mut grid = Vec::new();
@@ -181,9 +199,12 @@ impl Checker<'_> {
         self.has_jumped = has_jumped;
         let ranges = &self.tables.ranges;
         self.body.push(Stmt::new(StmtKind::Launch(self.launches.len()), span));
+        let Nest { threads, cluster, is_cooperative, .. } = self.nest.take().unwrap_or(nest);
         self.launches.push(Launch {
             grid,
-            threads: self.nest.take().map_or(1, |nest| nest.threads),
+            cluster,
+            is_cooperative,
+            threads,
             limits: Limits::default(),
             requirements: std::mem::replace(&mut self.requirements, outer),
             facts: ranges.facts_since(self.host.first_local_fact.unwrap_or(ranges.mark())).to_vec(),
@@ -199,13 +220,20 @@ impl Checker<'_> {
         &mut self,
         parallel: &Parallel,
         bounds: &[Int],
+        ranges: &[[Sym; 3]],
         origin: &dyn Fn(usize) -> Origin,
     ) -> Result<Vec<Var>> {
         let axes = self.bind_indices(&parallel.indices, bounds)?;
-        let vary = |(axis, (index, bound)): (usize, (&usize, &Int))| -> Var {
-            self.vary(*index, origin(axis), [&0.into(), &1.into(), &bound.sym])
+        let vary = |(axis, (index, range)): (usize, (&usize, &[Sym; 3]))| -> Var {
+            self.vary(*index, origin(axis), range.each_ref())
         };
-        let vars = axes.iter().zip(bounds).enumerate().map(vary).collect();
+        let vars = axes.iter().zip(ranges).enumerate().map(vary).collect();
+        if let (Some(nest), Some(scope)) = (self.nest, self.scopes.last_mut()) {
+            let alias = |(axis, index): (usize, &usize)| -> (String, Value) {
+                (level_index_name(nest.level, axis), Value::Indices(vec![*index]))
+            };
+            scope.extend(axes.iter().enumerate().map(alias));
+        }
         let outer = self.running.len();
         self.running.extend(axes);
         self.path.loop_depth = None;
@@ -259,8 +287,10 @@ impl Checker<'_> {
                 count: counts[axis],
             }
         };
-        let mut vars = Vec::new();
-        let body = self.scoped(|checker| checker.run_level(parallel, bounds, &origin).map(|own| vars = own));
+        let (mut vars, ranges): (Vec<Var>, Vec<[Sym; 3]>) =
+            (Vec::new(), bounds.iter().map(counting).collect());
+        let body = self
+            .scoped(|checker| checker.run_level(parallel, bounds, &ranges, &origin).map(|own| vars = own));
         self.nest = Some(Nest { threads: outer.threads.max(threads), ..outer });
         self.emit(StmtKind::Parallel { level, vars, threads, body }, span);
         Ok(())

@@ -1,12 +1,12 @@
-//! `call` and `__cpp__`: C++ that the compiler cannot see into.
+//! `call`: C++ that the compiler cannot see into.
 
 use super::Checker;
 use super::value::Value;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{Expr, ExprKind, Raw, RawPart, Scalar, Space, StmtKind, View};
+use crate::ir::{Expr, ExprKind, Raw, RawPart, Scalar, StmtKind, View};
 use crate::source::Span;
 use crate::syntax::ast::{self, RawCall, TemplateArg};
-use crate::syntax::passthrough::{Piece, inline_pieces, words};
+
 use crate::types::Type;
 
 /// The calls that move registers between warpgroups, which the prelude defines.
@@ -77,6 +77,14 @@ impl Checker<'_> {
     }
 
     fn raw_call(&mut self, call: &RawCall) -> Result<Raw> {
+        if call.name.text.starts_with("__lib_")
+            && !self.items.iter().any(|item| item.signature(&call.name.text).is_some())
+        {
+            return Err(Diagnostic::unsupported(
+                call.name.span,
+                format_args!("the library call `{}`", call.name.text),
+            ));
+        }
         if SETREG.contains(&call.name.text.as_str()) {
             let [count] = self.exactly(&call.args, call.name.span)?;
             let registers =
@@ -99,24 +107,36 @@ impl Checker<'_> {
         for (position, arg) in call.args.iter().enumerate() {
             parts.extend((position > 0).then(|| RawPart::Text(", ".to_string())));
             let is_written = signature.is_read_only.get(position) != Some(&true);
-            let part = match &arg.kind {
-                ast::ExprKind::Address(element) => match self.scalar(element)?.kind {
-                    ExprKind::Load(view) => self.pointer_to(*view, is_written),
-                    _ => return Err(Diagnostic::new(arg.span, "`&` takes an element: `&x.at(..)`")),
-                },
-                _ => match self.value(arg)? {
-                    tensor @ (Value::View(_) | Value::Future(..) | Value::Roaming(_)) => {
-                        let view = self.view_of(tensor, arg.span)?;
-                        self.pointer_to(view, is_written)
-                    }
-                    Value::Accumulator(id) => RawPart::Registers(id),
-                    other => passed(self.scalar_of(other, arg.span)?.narrowed(), is_written),
-                },
-            };
-            parts.push(part);
+            self.argument(arg, is_written, &mut parts)?;
         }
         parts.push(RawPart::Text(");".to_string()));
         Ok(Raw { parts, result: None, moves_registers: false })
+    }
+
+    fn argument(&mut self, arg: &ast::Expr, is_written: bool, parts: &mut Vec<RawPart>) -> Result<()> {
+        let part = match &arg.kind {
+            ast::ExprKind::Address(element) => match self.scalar(element)?.kind {
+                ExprKind::Load(view) => self.pointer_to(*view, is_written),
+                _ => return Err(Diagnostic::new(arg.span, "`&` takes an element: `&x.at(..)`")),
+            },
+            ast::ExprKind::Cast(ty, operand) => {
+                parts.push(RawPart::Text(format!("({ty})")));
+                return self.argument(operand, is_written, parts);
+            }
+            ast::ExprKind::Name(name) if name == "nullptr" && self.find(name).is_none() => {
+                RawPart::Text(name.clone())
+            }
+            _ => match self.value(arg)? {
+                tensor @ (Value::View(_) | Value::Future(..) | Value::Roaming(_)) => {
+                    let view = self.view_of(tensor, arg.span)?;
+                    self.pointer_to(view, is_written)
+                }
+                Value::Accumulator(id) => RawPart::Registers(id),
+                other => passed(self.scalar_of(other, arg.span)?.narrowed(), is_written),
+            },
+        };
+        parts.push(part);
+        Ok(())
     }
 
     fn template_arg(&mut self, arg: &TemplateArg) -> Result<String> {
@@ -143,44 +163,5 @@ impl Checker<'_> {
                 )),
             },
         }
-    }
-
-    /// The names in `text` stand for what they do in Croqtile at this point.
-    pub(super) fn inline_cpp(&mut self, text: &str, span: Span) -> Result<()> {
-        for word in words(text).filter(|word| self.macros.contains(*word)) {
-            let place = self.sources.place(span);
-            self.hints.push(format!(
-                "{place}: `{word}` is a macro, and macros do not expand inside the string of `__cpp__`"
-            ));
-        }
-        let mut parts = Vec::new();
-        for Piece { text, is_variable, may_be_assigned } in inline_pieces(text, span, self.sources) {
-            let value =
-                self.find(&text).filter(|_| is_variable).map(|_| self.lookup(&text, span)).transpose()?;
-            let view = match value {
-                Some(Value::Array(id, _, slot)) => View { slot, ..self.whole(id, span) },
-                Some(tensor @ (Value::View(_) | Value::Future(..) | Value::Roaming(_))) => {
-                    self.view_of(tensor, span)?
-                }
-                Some(Value::Accumulator(id)) => {
-                    parts.push(RawPart::Registers(id));
-                    continue;
-                }
-                Some(number @ (Value::Int(_) | Value::Scalar(_) | Value::Mutable(_))) => {
-                    parts.push(passed(self.scalar_of(number, span)?, may_be_assigned));
-                    continue;
-                }
-                _ => {
-                    parts.push(RawPart::Text(text));
-                    continue;
-                }
-            };
-            // An argument is constant here unless it is declared `&`, so that its wrapper can take a `&`.
-            let buffer = &self.tables.buffers[view.buffer];
-            let is_written =
-                buffer.space != Space::Global || buffer.is_written || !self.params.contains(&view.buffer);
-            parts.push(self.pointer_to(view, is_written));
-        }
-        self.emit_raw(Raw { parts, result: None, moves_registers: false }, span)
     }
 }

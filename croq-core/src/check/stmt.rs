@@ -3,7 +3,7 @@
 use super::value::Value;
 use super::{Checker, Path};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{BinaryOp, Branch, Expr, ExprKind, Stmt, StmtKind, Sync, View};
+use crate::ir::{BinaryOp, Branch, Expr, ExprKind, Stmt, StmtKind, View};
 use crate::source::Span;
 use crate::syntax::ast::{self, ExprKind as Syntax, StmtKind as Form};
 
@@ -12,7 +12,12 @@ impl Checker<'_> {
     pub(super) fn stmts(&mut self, body: &[ast::Stmt]) -> Result<()> {
         for (at, stmt) in body.iter().enumerate() {
             self.divert_scaled_products(stmt, &body[at + 1..]);
-            let result = self.stmt(stmt, &body[at + 1..]);
+            let is_cpp = |stmt: &ast::Stmt| -> bool { matches!(stmt.kind, Form::Cpp(_)) };
+            let result = match &stmt.kind {
+                Form::Cpp(_) if self.nest.is_some() && body[..at].last().is_some_and(is_cpp) => Ok(()),
+                Form::Cpp(_) if self.nest.is_some() => self.inline_cpp(&body[at..]),
+                _ => self.stmt(stmt, &body[at + 1..]),
+            };
             self.report(result);
         }
         Ok(())
@@ -56,11 +61,14 @@ impl Checker<'_> {
                 Ok(())
             }
             Form::Asm(asm) => self.asm(asm, span),
-            Form::Cpp(text) => self.inline_cpp(text, span),
+            Form::Cpp(_) => self.inline_cpp(std::slice::from_ref(stmt)),
             Form::Effect(ast::Expr { kind: Syntax::Raw(call), .. }) => self.call_for_effect(call, span),
             Form::Effect(call) => {
                 if let Some((name, args)) = super::frag::command_of(call) {
                     return self.frag_command(name, args, span);
+                }
+                if let Some((waits, args)) = super::gangs::named_barrier_of(call) {
+                    return self.named_barrier(waits, args, span);
                 }
                 let (before, _) = (self.body.len(), self.value(call)?);
                 let has_effect = self.body[before..].iter().any(|stmt| stmt.write().is_some());
@@ -81,18 +89,19 @@ impl Checker<'_> {
                 [body, &[]],
                 span,
             ),
-            Form::Events(arrivals, events) => {
-                events.iter().try_for_each(|event| self.declare_event(event, arrivals.as_ref()))
+            Form::Events { space, arrivals, items } => {
+                for event in items {
+                    let declared = self.declare_event(event, *space, arrivals.as_ref());
+                    self.report(declared);
+                }
+                Ok(())
             }
-            Form::Trigger { events, after } => self.trigger(events, after),
+            Form::Trigger { events, after, is_cluster_wide } => self.trigger(events, after, *is_cluster_wide),
             Form::Copy(copy) => self.copy(copy, later, span),
             Form::Rotate(futures) => self.rotate(futures, span),
             Form::Mma(mma) => self.mma(mma, later, span),
             Form::Print { items, ends_line, .. } => self.print(items, ending(*ends_line), span),
-            Form::Barrier(level) => {
-                self.emit(StmtKind::Sync(Sync::Barrier(*level)), span);
-                Ok(())
-            }
+            Form::Barrier(level, gang) => self.barrier(*level, *gang, span),
             Form::Fence(level) => {
                 self.emit(StmtKind::Fence(*level), span);
                 Ok(())

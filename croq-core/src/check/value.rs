@@ -32,7 +32,8 @@ pub(super) enum Value {
     Roaming(super::futures::Roaming),
     /// With the event that stands for it, if it is asynchronous.
     Future(View, Option<Id<Event>>),
-    Ring(Id<Event>),
+    /// As [`Value::Array`].
+    Ring(Id<Event>, Vec<u32>, Sym),
     Event(EventRef),
     Accumulator(Id<Accumulator>),
     /// As [`Value::Array`].
@@ -83,7 +84,7 @@ impl Value {
             Value::View(_) => "a tensor",
             Value::Array(..) => "an array of buffers",
             Value::Future(..) | Value::Roaming(_) | Value::Multiplied | Value::Spent => "a future",
-            Value::Ring(_) => "a ring of events",
+            Value::Ring(..) => "a ring of events",
             Value::Event(_) => "an event",
             Value::Accumulator(_) => "an accumulator",
             Value::Accumulators(..) => "an array of accumulators",
@@ -100,7 +101,7 @@ impl Checker<'_> {
             format!("expected {wanted}, but {} is {}", self.quote(span), found.describe()),
         );
         match found {
-            Value::Array(..) | Value::Accumulators(..) | Value::Ring(_) => {
+            Value::Array(..) | Value::Accumulators(..) | Value::Ring(..) => {
                 error.help("pick one of them with `[slot]`")
             }
             Value::View(_) if wanted == "a number" => error.help("read an element with `.at(..)`"),

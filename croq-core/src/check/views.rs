@@ -64,7 +64,12 @@ impl Checker<'_> {
                 self.chunk(&parent, indices.into_iter().zip(counts).map(bounded).collect(), span)?
             }
             "span_as" => {
-                let (parent, shape) = (self.view(receiver)?, self.syms(args)?);
+                let parent = match self.value(receiver)? {
+                    // As in C, an array stands for its first entry.
+                    Value::Array(id, _, slot) => View { slot, ..self.whole(id, receiver.span) },
+                    other => self.view_of(other, receiver.span)?,
+                };
+                let shape = self.syms(args)?;
                 if shape.is_empty() {
                     return Err(Diagnostic::new(span, "a shape needs at least one extent"));
                 }
@@ -170,7 +175,9 @@ impl Checker<'_> {
     fn at(&mut self, receiver: &ast::Expr, args: &[ast::Expr], span: Span) -> Result<Value> {
         let parent = match self.value(receiver)? {
             Value::Accumulator(id) => return self.frag_element(id, args, span),
-            Value::Ring(event) => return self.generation(event, args, span),
+            Value::Ring(event, lengths, _) if lengths == [self.tables.events[event].slots] => {
+                return self.generation(event, args, span);
+            }
             Value::Event(single)
                 if matches!(receiver.kind, Syntax::Name(_))
                     && self.tables.events[single.event].slots == 1 =>
@@ -235,6 +242,9 @@ impl Checker<'_> {
             && self.tables.ranges.proves_equal(whole, extent)
         {
             return Ok(tile.clone());
+        }
+        if self.tables.ranges.proves_equal(&count.sym, extent) {
+            return Ok(1.into());
         }
         let divisor = self.nonzero(&count.sym, span)?;
         let ranges = &self.tables.ranges;

@@ -24,10 +24,13 @@ fn section(section: Section) -> &'static str {
         Section::Atomics => include_str!("prelude/atomics.cuh"),
         Section::Registers => include_str!("prelude/registers.cuh"),
         Section::DeviceCode => include_str!("prelude/device_code.cuh"),
+        Section::HalfTypes => include_str!("prelude/half_types.cuh"),
         Section::Guards => include_str!("prelude/guards.cuh"),
         Section::Copies => include_str!("prelude/copies.cuh"),
         Section::Events => include_str!("prelude/events.cuh"),
         Section::Tma => include_str!("prelude/tma.cuh"),
+        Section::Cluster => include_str!("prelude/cluster.cuh"),
+        Section::Grid => include_str!("prelude/grid.cuh"),
         Section::Mma => include_str!("prelude/mma.cuh"),
         Section::Wgmma => include_str!("prelude/wgmma.cuh"),
     }
@@ -53,7 +56,8 @@ fn kernel(kernel: &Kernel) -> String {
         Some(registers) => format!("__maxnreg__({registers})"),
         None => format!("__launch_bounds__({}{blocks})", most_threads.unwrap_or(kernel.threads)),
     };
-    let mut out = format!("extern \"C\" __global__ void {limit}\n");
+    let cluster = kernel.cluster.map(|size| format!(" __cluster_dims__({size}, 1, 1)")).unwrap_or_default();
+    let mut out = format!("extern \"C\" __global__ void {limit}{cluster}\n");
     out += &wrapped("", &kernel.name, &params, " {");
     lines(&kernel.body, "  ", &mut out);
     out + "}\n"

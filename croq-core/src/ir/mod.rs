@@ -20,7 +20,7 @@ pub(crate) use view::{Axis, View};
 use crate::plan::Relation;
 use crate::source::Span;
 use crate::sym::{Ranges, Sym, Var};
-pub(crate) use crate::syntax::ast::{BinaryOp, Eviction, Jump, Level, Space, UnaryOp};
+pub(crate) use crate::syntax::ast::{BinaryOp, Eviction, Gang, Jump, Level, Space, UnaryOp};
 use crate::types::Type;
 
 pub(crate) struct Function {
@@ -88,6 +88,9 @@ pub(crate) struct Requirement {
 pub(crate) struct Launch {
     /// Block indices with their bounds, the fastest first.
     pub grid: Vec<(Var, Sym)>,
+    /// A block's rank in its cluster, and the size of that. The grid's first axis then counts clusters.
+    pub cluster: Option<(Var, u32)>,
+    pub is_cooperative: bool,
     pub threads: u32,
     /// What the attributes before it add to the kernel's declaration.
     pub limits: Limits,
@@ -107,6 +110,21 @@ pub(crate) struct Limits {
     pub most_threads: Option<u32>,
     pub blocks_per_multiprocessor: Option<u32>,
     pub registers: Option<u32>,
+}
+
+impl Limits {
+    /// CUDA takes a register count or launch bounds, not both, so the count is made to cover the bounds.
+    pub fn for_block_of(self, threads: u32) -> Limits {
+        let resident = self
+            .most_threads
+            .unwrap_or(threads)
+            .next_multiple_of(32)
+            .saturating_mul(self.blocks_per_multiprocessor.unwrap_or(1));
+        Limits {
+            registers: self.registers.map(|asked| asked.min((65_536 / resident / 8 * 8).max(16))),
+            ..self
+        }
+    }
 }
 
 pub(crate) struct Scalar {
@@ -159,7 +177,24 @@ pub(crate) struct Event {
     pub is_by_threads: bool,
     /// The arrivals that complete a phase, for each slot of each owner.
     pub arrivals: Vec<u32>,
+    /// What a block's own trigger counts for: where other triggers come from a whole cluster, its size.
+    pub weight: u32,
     pub span: Span,
+}
+
+impl Event {
+    pub fn new(name: &str, slots: u32, span: Span) -> Event {
+        Event {
+            name: name.to_string(),
+            slots,
+            is_ready: false,
+            owner: None,
+            is_by_threads: false,
+            arrivals: Vec::new(),
+            weight: 1,
+            span,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -169,6 +204,14 @@ pub(crate) struct EventRef {
     pub slot: Sym,
     /// How often the ring has wrapped, for `.at(n)`. Otherwise each waiter keeps count.
     pub lap: Option<Sym>,
+    /// For a trigger: it signals the event in every block of the cluster.
+    pub is_cluster_wide: bool,
+}
+
+impl EventRef {
+    pub fn new(event: Id<Event>, slot: Sym) -> EventRef {
+        EventRef { event, slot, lap: None, is_cluster_wide: false }
+    }
 }
 
 pub(crate) struct Accumulator {

@@ -93,6 +93,8 @@ pub(crate) enum StmtKind {
         destination: View,
         event: EventRef,
         eviction: Option<Eviction>,
+        /// It goes to every block of the cluster, from where the first block says.
+        is_multicast: bool,
     },
     /// Starts a store, which [`Sync::StoreWait`] completes.
     TmaStore {
@@ -137,6 +139,16 @@ pub(crate) enum StmtKind {
     Sync(Sync),
     /// What a [`Sync::Barrier`] becomes.
     Barrier(Barrier),
+    /// `__bar_sync`, or with `waits` false, `__bar_arrive`.
+    NamedBarrier {
+        id: Sym,
+        threads: u32,
+        waits: bool,
+    },
+    /// All the threads of a cluster meet.
+    ClusterBarrier,
+    /// All the threads of a cooperative launch meet, by counting in this cell.
+    GridBarrier(Id<Buffer>),
     /// Orders this thread's accesses as a level sees them.
     Fence(Level),
     /// Waits for this thread's part of the copies from global to shared memory before it.

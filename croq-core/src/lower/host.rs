@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Output, kernel};
-use crate::code::Unit;
+use crate::code::{Section, Unit};
 use crate::diagnostic::Result;
 use crate::ir::{Expr, ExprKind, Function, Jump, Param, Requirement, Space, Stmt, StmtKind, Tables};
 use crate::passes;
@@ -66,13 +66,14 @@ pub(crate) fn lower(function: Function, items: &[Item], sources: &Sources) -> Re
     }
     output.plan.program = output.actions(&program, &tables, sources);
     if is_unsafe {
-        output.unit.device_code = device_code(items, output.raw_names, sources);
+        output.unit.device_code = device_code(items, &mut output.raw_names, sources);
+        output.unit.sections.extend(needs_half_types(items, &output.raw_names).then_some(Section::HalfTypes));
     }
     Ok((output.plan, output.unit))
 }
 
 /// All the device code, with the types and constants that it or the `used` names need.
-fn device_code(items: &[Item], mut used: BTreeSet<String>, sources: &Sources) -> String {
+fn device_code(items: &[Item], used: &mut BTreeSet<String>, sources: &Sources) -> String {
     let mut kept = Vec::new();
     // C++ declares before use, so one pass from the end finds everything.
     for item in items.iter().rev() {
@@ -82,6 +83,18 @@ fn device_code(items: &[Item], mut used: BTreeSet<String>, sources: &Sources) ->
         }
     }
     kept.into_iter().rev().collect()
+}
+
+/// Whether the C++ uses what CUDA's headers for narrow floats declare, and defines none of it itself.
+fn needs_half_types(items: &[Item], used: &BTreeSet<String>) -> bool {
+    const STARTS: &str = "__half __nv_ __bfloat16 __float2half __float2bfloat16 __floats2 __float22 __low2 __high2 __int2half \
+        __ushort_as __hadd __hsub __hmul __hdiv __hfma __hmax __hmin __hneg __habs half2 nv_bfloat16 make_half2 make_bfloat162";
+    let mut wanted =
+        used.iter().filter(|name| STARTS.split(' ').any(|start| name.starts_with(start))).peekable();
+    let defines = |item: &Item, name: &str| -> bool {
+        item.signature(name).is_some() || (item.is_neutral() && item.declared().any(|own| own == name))
+    };
+    wanted.peek().is_some() && !wanted.any(|name| items.iter().any(|item| defines(item, name)))
 }
 
 impl Output {

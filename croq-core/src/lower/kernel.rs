@@ -63,6 +63,7 @@ pub(super) fn lower(
         warp,
         lane,
         sharers: launch.grid.first().filter(|_| launch.is_spread).cloned(),
+        cluster: launch.cluster,
     };
     let mut body = lowerer.scoped(|this| {
         launch
@@ -128,15 +129,33 @@ impl Lowerer<'_> {
     }
 
     fn define_block(&mut self, grid: &[(Var, Sym)]) {
-        let bounds: Vec<Code> =
-            grid.iter().map(|(_, bound)| self.index(&self.tables.ranges.expand(bound))).collect();
+        let size = self.cluster.map_or(1, |(_, size)| size);
+        let blocks =
+            grid.iter().zip([size, 1, 1]).map(|((_, bound), size)| self.tables.ranges.expand(bound) * size);
+        let blocks: Vec<Code> = blocks.collect::<Vec<Sym>>().iter().map(|count| self.index(count)).collect();
+        if let Some((rank, _)) = self.cluster {
+            [Section::Cluster, Section::Events, Section::Tma]
+                .into_iter()
+                .for_each(|section| self.require(section));
+            self.define_var(
+                rank,
+                Code::literal("blockIdx.x").binary(BinaryOp::Remainder, Code::literal(size)),
+            );
+        }
         for (axis, (var, bound)) in grid.iter().enumerate() {
             let value = if grid.len() == 1 {
                 Code::literal("blockIdx.x")
             } else {
-                Code::prelude(format_args!("block_index<{axis}>"), &bounds[..2])
+                Code::prelude(format_args!("block_index<{axis}>"), &blocks[..2])
             };
-            self.define_var(*var, value);
+            self.define_var(
+                *var,
+                if axis == 0 && size > 1 {
+                    value.binary(BinaryOp::Divide, Code::literal(size))
+                } else {
+                    value
+                },
+            );
             self.tables.ranges.assume(&(bound - 1));
         }
     }
@@ -176,10 +195,14 @@ impl Lowerer<'_> {
         }
         if !setup.is_empty() {
             let is_first = self.index(&self.thread.clone()).binary(BinaryOp::Equal, Code::literal(0));
-            self.lines.extend([
-                Line::If(is_first, setup, Vec::new()),
-                Line::Do(Code::Call("__syncthreads".to_string(), Vec::new())),
-            ]);
+            let meeting = match self.cluster {
+                Some(_) => {
+                    setup.push(Line::Do(Code::prelude("publish_events", [])));
+                    Code::prelude("sync_cluster", [])
+                }
+                None => Code::Call("__syncthreads".to_string(), Vec::new()),
+            };
+            self.lines.extend([Line::If(is_first, setup, Vec::new()), Line::Do(meeting)]);
         }
         Ok(())
     }
@@ -200,9 +223,12 @@ impl Lowerer<'_> {
             .filter(|&id| self.tables.buffers[id].space == Space::Global)
             .map(|id| output.tensors[&id])
             .collect();
+        let cluster = launch.cluster.map(|(_, size)| size);
         let planned = plan::Launch {
             entry: name.clone(),
             grid: launch.grid.iter().map(|(_, bound)| output.formula(bound, ranges)).collect(),
+            cluster: cluster.unwrap_or(1),
+            is_cooperative: launch.is_cooperative,
             stream: launch.stream,
             threads: launch.threads,
             shared_bytes: self.layout.shared_bytes,
@@ -214,6 +240,6 @@ impl Lowerer<'_> {
         };
         output.plan.launches.push(planned);
         let params = self.params.into_iter().map(|(_, ty, name)| (ty, name)).collect();
-        output.unit.kernels.push(Kernel { name, threads: launch.threads, limits, params, body });
+        output.unit.kernels.push(Kernel { name, threads: launch.threads, limits, cluster, params, body });
     }
 }

@@ -69,6 +69,8 @@ struct Lowerer<'a> {
     lane: Sym,
     /// The index and the count of the blocks, if they share the launch's one copy or fill.
     sharers: Option<(Var, Sym)>,
+    /// As in [`crate::ir::Launch`].
+    cluster: Option<(Var, u32)>,
 }
 
 impl Lowerer<'_> {
@@ -202,8 +204,10 @@ impl Lowerer<'_> {
         let (least, reason) = match section {
             Section::NarrowFloats
             | Section::DeviceCode
+            | Section::HalfTypes
             | Section::Guards
             | Section::Copies
+            | Section::Grid
             | Section::Maths
             | Section::Atomics => {
                 return;
@@ -211,6 +215,7 @@ impl Lowerer<'_> {
             Section::Events => (80, "events"),
             Section::Mma => (80, "`mma`"),
             Section::Tma => (90, "TMA"),
+            Section::Cluster => (90, "clusters"),
             Section::Wgmma => (90, "WGMMA"),
             Section::Registers => (90, "`setreg`"),
         };

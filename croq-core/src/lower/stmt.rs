@@ -137,14 +137,20 @@ impl Lowerer<'_> {
                 self.lines.push(Line::Do(Code::Call(fence.to_string(), Vec::new())));
             }
             StmtKind::CopyWait => self.call("fetch_wait", []),
-            StmtKind::TmaLoad { source, destination, event, eviction } => {
-                self.tma(source, destination, Some(event), *eviction)?
+            StmtKind::TmaLoad { source, destination, event, eviction, is_multicast } => {
+                self.tma_load([source, destination], event, *eviction, *is_multicast)?
             }
-            StmtKind::TmaStore { source, destination } => self.tma(destination, source, None, None)?,
+            StmtKind::TmaStore { source, destination } => self.tma_store([destination, source])?,
             StmtKind::Wait(event, _) => self.wait(event),
-            StmtKind::Trigger(event) => {
-                let event = self.event(event);
-                self.call("arrive", [event]);
+            StmtKind::Trigger(event) => self.trigger(event),
+            StmtKind::NamedBarrier { id, threads, waits } => {
+                let args = [self.index(id), Code::literal(threads)];
+                self.call(if *waits { "sync_named" } else { "arrive_named" }, args);
+            }
+            StmtKind::ClusterBarrier => self.call("sync_cluster", []),
+            StmtKind::GridBarrier(cell) => {
+                self.require(Section::Grid);
+                self.call("sync_grid", [self.name(Entity::Buffer(*cell))]);
             }
             StmtKind::DeclareAccumulator(id) => self.declare_accumulator(*id),
             StmtKind::MmaFill(id, value) => {
@@ -259,6 +265,15 @@ impl Lowerer<'_> {
             + &event.slot;
         let first = self.name(Entity::Event(event.event));
         if slot.is(0) { first } else { first.binary(BinaryOp::Add, self.index(&slot)) }
+    }
+
+    fn trigger(&mut self, event: &EventRef) {
+        let (barrier, weight) = (self.event(event), self.tables.events[event.event].weight);
+        match self.cluster.filter(|_| event.is_cluster_wide) {
+            Some((_, size)) => self.call(format_args!("arrive_everywhere<{size}>"), [barrier]),
+            None if weight > 1 => self.call("arrive", [barrier, Code::literal(weight)]),
+            None => self.call("arrive", [barrier]),
+        }
     }
 
     fn wait(&mut self, event: &EventRef) {

@@ -5,37 +5,59 @@ use crate::code::{Code, Section};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{BinaryOp, EventRef, Eviction, View};
 use crate::plan::{Arg, TensorMap};
-use crate::sym::Sym;
+use crate::sym::{Origin, Sym, Var};
 
 const MAX_RANK: usize = 5;
 /// The most elements that one instruction moves along an axis.
 const MAX_BOX: u32 = 256;
 
 impl Lowerer<'_> {
-    /// A load if it has an event to signal, and a store otherwise.
-    pub(super) fn tma(
+    pub(super) fn tma_load(
         &mut self,
-        global: &View,
-        shared: &View,
-        event: Option<&EventRef>,
+        [global, shared]: [&View; 2],
+        event: &EventRef,
         eviction: Option<Eviction>,
+        is_multicast: bool,
     ) -> Result<()> {
-        self.require(Section::Events);
-        self.require(Section::Tma);
-        let shape = self.tma_shape(global, shared)?;
-        let tile = self.tma_box(shared, &shape)?;
-        // To TMA, squeezed axes are the outermost.
-        let global_axes = || -> _ { global.squeezed.iter().rev().chain(&global.axes) };
-        let map = self.tensor_map(global, &tile, self.swizzle(shared), event.is_none())?;
-        let event = event.map(|event| self.event(event));
-        if let Some(event) = &event {
-            let bytes = shape.iter().product::<u32>() * self.element_bytes(shared);
-            self.call("expect_bytes", [event.clone(), Code::literal(bytes)]);
+        let (shape, barrier) = (self.tma_shape(global, shared)?, self.event(event));
+        let bytes = shape.iter().product::<u32>() * self.element_bytes(shared);
+        self.call("expect_bytes", [barrier.clone(), Code::literal(bytes)]);
+        let hint = eviction.map(|hint| ["croq::EVICT_FIRST", "croq::EVICT_LAST"][hint as usize]);
+        let Some((rank, size)) = self.cluster.filter(|_| is_multicast) else {
+            let function = format!("tma_load{}", hint.map(|hint| format!("<{hint}>")).unwrap_or_default());
+            return self.tma_boxes(&function, [global, shared], Some(barrier));
+        };
+        let function =
+            format!("tma_multicast<{size}{}>", hint.map(|hint| format!(", {hint}")).unwrap_or_default());
+        if let Some([global, shared]) = self.own_share([global, shared], event, shape[0]) {
+            return self.tma_boxes(&function, [&global, &shared], Some(barrier));
         }
-        let counts: Vec<u32> = shape.iter().zip(&tile).map(|(extent, tile)| extent / tile).collect();
+        let is_first = self.index(&rank.into()).binary(BinaryOp::Equal, Code::literal(0));
+        self.when(Some(is_first), |this| this.tma_boxes(&function, [global, shared], Some(barrier)))
+    }
+
+    /// This block's part of a multicast of `rows`, if all the blocks name the same tile and it splits evenly.
+    fn own_share(&self, views: [&View; 2], event: &EventRef, rows: u32) -> Option<[View; 2]> {
+        let ((rank, size), ranges) = (self.cluster?, &self.tables.ranges);
+        let mut may_differ = |var: Var| -> bool { var == rank || *ranges.origin(var) == Origin::Opaque };
+        let mut syms = views.iter().flat_map(|view| view.syms()).chain([&event.slot]);
+        if !rows.is_multiple_of(size) || syms.any(|sym| ranges.expand(sym).mentions(&mut may_differ)) {
+            return None;
+        }
+        let [global, shared] = views.map(|view| {
+            let (mut offsets, mut extents) = (vec![Sym::default(); view.axes.len()], view.shape());
+            (offsets[0], extents[0]) = (Sym::from(rank) * (rows / size), (rows / size).into());
+            view.window(&offsets, &extents, ranges)
+        });
+        let alignment = self.tma_alignment(&shared) / self.element_bytes(&shared);
+        let is_aligned = ranges.proves_multiple(&self.unswizzled_offset(&shared), alignment);
+        (is_aligned && self.tma_shape(&global, &shared).is_ok()).then_some([global, shared])
+    }
+
+    pub(super) fn tma_store(&mut self, [global, shared]: [&View; 2]) -> Result<()> {
         // The hardware clips a store at the far edges only.
         let mut tests = Vec::new();
-        for axis in global_axes().filter(|_| event.is_none()) {
+        for axis in global.squeezed.iter().rev().chain(&global.axes) {
             if !self.tables.ranges.proves_nonnegative(&axis.start) {
                 let mut args = self.guard_site(
                     "a TMA store cannot start at {0}, before the edge of its tensor",
@@ -46,29 +68,36 @@ impl Lowerer<'_> {
             }
         }
         self.when(Code::chain(BinaryOp::And, tests), |this| {
-            this.repeat("piece", counts.iter().product(), |this, mut piece| {
-                let mut at = vec![Sym::default(); shape.len()];
-                for axis in (0..shape.len()).rev() {
-                    let own;
-                    (piece, own) = this.tables.ranges.divide(&piece, &counts[axis].into());
-                    at[axis] = own * tile[axis];
-                }
-                let mut args = vec![map, this.tma_address(&shared.element(&at, &this.tables.ranges))?];
-                args.extend(event.clone());
-                let offsets = at.into_iter().rev().chain(std::iter::repeat(Sym::default()));
-                args.extend(
-                    global_axes().rev().zip(offsets).map(|(axis, at)| this.index(&(&axis.start + at))),
-                );
-                let hint =
-                    eviction.map_or("", |hint| ["<croq::EVICT_FIRST>", "<croq::EVICT_LAST>"][hint as usize]);
-                this.call(format_args!("tma_{}{hint}", if event.is_some() { "load" } else { "store" }), args);
-                Ok(())
-            })
+            this.tma_boxes("tma_store", [global, shared], None)
         })?;
-        if event.is_none() {
-            self.call("tma_store_commit", []);
-        }
+        self.call("tma_store_commit", []);
         Ok(())
+    }
+
+    /// Calls `function` for each box of the tile. It is a load if it has an event to signal.
+    fn tma_boxes(&mut self, function: &str, [global, shared]: [&View; 2], event: Option<Code>) -> Result<()> {
+        self.require(Section::Events);
+        self.require(Section::Tma);
+        let shape = self.tma_shape(global, shared)?;
+        let tile = self.tma_box(shared, &shape)?;
+        let map = self.tensor_map(global, &tile, self.swizzle(shared), event.is_none())?;
+        let counts: Vec<u32> = shape.iter().zip(&tile).map(|(extent, tile)| extent / tile).collect();
+        self.repeat("piece", counts.iter().product(), |this, mut piece| {
+            let mut at = vec![Sym::default(); shape.len()];
+            for axis in (0..shape.len()).rev() {
+                let own;
+                (piece, own) = this.tables.ranges.divide(&piece, &counts[axis].into());
+                at[axis] = own * tile[axis];
+            }
+            let mut args = vec![map, this.tma_address(&shared.element(&at, &this.tables.ranges))?];
+            args.extend(event);
+            // To TMA, squeezed axes are the outermost.
+            let (axes, offsets) = (global.axes.iter().rev().chain(&global.squeezed), at.into_iter().rev());
+            let offsets = offsets.chain(std::iter::repeat(Sym::default()));
+            args.extend(axes.zip(offsets).map(|(axis, at)| this.index(&(&axis.start + at))));
+            this.call(function, args);
+            Ok(())
+        })
     }
 
     fn tma_shape(&self, global: &View, shared: &View) -> Result<Vec<u32>> {

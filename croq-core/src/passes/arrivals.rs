@@ -79,6 +79,9 @@ pub(super) fn count(launch: &mut Launch, tables: &mut Tables) -> Result<()> {
         if !event.arrivals.is_empty() {
             continue;
         }
+        let is_cluster_wide =
+            triggers.iter().any(|stmt| stmt.event().is_some_and(|event| event.is_cluster_wide));
+        let weight = launch.cluster.filter(|_| is_cluster_wide).map_or(1, |(_, size)| size);
         let mut scheme = Scheme::new(&triggers)?;
         scheme.unit = scheme.unit.min(event.owner.unwrap_or(Level::Block));
         let owners = event.owner.map_or(1, |owner| launch.threads.div_ceil(owner.threads()));
@@ -86,15 +89,21 @@ pub(super) fn count(launch: &mut Launch, tables: &mut Tables) -> Result<()> {
         for stmt in triggers {
             note_arrivals(&mut slots, scheme.arrivers(stmt).0, stmt, event, &tables.ranges)?;
         }
-        tables.events[id].arrivals = slots.iter().map(|threads| threads.count().max(1)).collect();
+        tables.events[id].arrivals = slots.iter().map(|threads| threads.count().max(1) * weight).collect();
+        tables.events[id].weight = weight;
         schemes.insert(id, scheme);
     }
     rewrite(&mut launch.body, &mut |mut stmt| {
         let StmtKind::Trigger(event) = &stmt.kind else { return vec![stmt] };
-        // Where the program gives the count, every thread arrives for itself.
-        let Some(scheme) = schemes.get(&event.event) else { return vec![stmt] };
         let meeting;
-        (stmt.crew.workers, meeting) = scheme.arrivers(&stmt);
+        (stmt.crew.workers, meeting) = match schemes.get(&event.event) {
+            Some(scheme) => scheme.arrivers(&stmt),
+            // Where the program gives the count, each thread counts once, or across a cluster each warpgroup.
+            None if event.is_cluster_wide && stmt.crew.uniform >= Level::Warpgroup => {
+                (stmt.crew.active.leaders(Level::Warpgroup), Level::Warpgroup)
+            }
+            None => return vec![stmt],
+        };
         vec![stmt.sibling(StmtKind::Sync(Sync::Barrier(meeting))), stmt]
     });
     Ok(())

@@ -158,12 +158,7 @@ impl Placer<'_> {
                 for arm in [then, otherwise].into_iter().filter(|arm| !arm.is_empty()) {
                     let mut summary = self.body(arm, None);
                     let threads = arm[0].crew.active;
-                    let signals = || -> bool {
-                        flatten(arm)
-                            .iter()
-                            .filter_map(|stmt| stmt.event())
-                            .any(|event| self.hazards.tables.events[event.event].owner.is_none())
-                    };
+                    let signals = || -> bool { flatten(arm).iter().any(|stmt| self.hazards.is_signal(stmt)) };
                     if threads != active && (*kind == Branch::InThreadsAsync || signals()) {
                         summary
                             .tail

@@ -24,6 +24,7 @@ struct Context {
 
 struct Crews<'a> {
     tables: &'a mut Tables,
+    threads: u32,
     variance: Variance,
     /// Where threads may have parted ways at a `break` or `continue` of the loop in hand.
     jumped: Cuts,
@@ -43,6 +44,7 @@ pub(super) fn assign(launch: &mut Launch, tables: &mut Tables) -> Result<()> {
     };
     let mut crews = Crews {
         tables,
+        threads: launch.threads,
         variance: Variance::default(),
         jumped: Cuts::default(),
         exited: Cuts::default(),
@@ -129,6 +131,15 @@ impl Crews<'_> {
             }
             StmtKind::Raw(raw) if raw.moves_registers => {
                 self.collective(stmt, Level::Warpgroup, active, context)?
+            }
+            StmtKind::NamedBarrier { id, threads, .. } => {
+                if *threads > self.threads {
+                    let message =
+                        format!("this barrier waits for {threads} threads, and a block has {}", self.threads);
+                    return Err(Diagnostic::new(stmt.span, message));
+                }
+                let control = context.control.join(self.variance.of_sym(id, &self.tables.ranges));
+                self.collective(stmt, Level::Warp, active, Context { control, ..context })?
             }
             StmtKind::Reduce { .. } => self.collective(stmt, Level::Warp, active, context)?,
             StmtKind::Wgmma { .. } => self.collective(stmt, Level::Warpgroup, active, context)?,

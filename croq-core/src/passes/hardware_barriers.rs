@@ -2,19 +2,33 @@
 
 use std::collections::BTreeMap;
 
-use crate::ir::{Barrier, Event, EventRef, Launch, Level, Stmt, StmtKind, Sync, Tables, Threads, rewrite};
+use crate::ir::{
+    Barrier, Event, EventRef, Launch, Level, Stmt, StmtKind, Sync, Tables, Threads, flatten, rewrite,
+};
 
 /// Barrier 0 is `__syncthreads`.
 const NAMED_BARRIERS: std::ops::Range<u32> = 1..16;
 
+fn bits(ids: std::ops::Range<u32>) -> u32 {
+    (1 << ids.end) - (1 << ids.start)
+}
+
 struct Chooser<'a> {
     tables: &'a mut Tables,
     threads: u32,
-    next_id: u32,
+    /// A bit for each named barrier that is in use.
+    taken: u32,
 }
 
 pub(super) fn choose(launch: &mut Launch, tables: &mut Tables) {
-    let mut chooser = Chooser { tables, threads: launch.threads, next_id: NAMED_BARRIERS.start };
+    let mut taken = 0;
+    for stmt in flatten(&launch.body) {
+        if let StmtKind::NamedBarrier { id, .. } = &stmt.kind {
+            let (low, high) = tables.ranges.interval(id);
+            taken |= bits(low.clamp(0, 15) as u32..high.clamp(0, 15) as u32 + 1);
+        }
+    }
+    let mut chooser = Chooser { tables, threads: launch.threads, taken };
     let mut chosen: BTreeMap<(Level, Threads), Vec<StmtKind>> = BTreeMap::new();
     rewrite(&mut launch.body, &mut |stmt| {
         let StmtKind::Sync(Sync::Barrier(level)) = stmt.kind else { return vec![stmt] };
@@ -38,15 +52,21 @@ impl Chooser<'_> {
             Barrier::Block
         } else if active.is_whole(Level::Warp)
             && groups.iter().all(|group| group.count() == size)
-            && self.next_id + instances.len() as u32 <= NAMED_BARRIERS.end
+            && let Some(first) = self.take(instances.len() as u32)
         {
-            let base = self.next_id as i32 - instances.start as i32;
-            self.next_id += instances.len() as u32;
-            Barrier::Named { level, base, threads: size }
+            Barrier::Named { level, base: first as i32 - instances.start as i32, threads: size }
         } else {
             return self.through_event(level, stmt);
         };
         vec![StmtKind::Barrier(barrier)]
+    }
+
+    /// The first of `count` free named barriers in a row.
+    fn take(&mut self, count: u32) -> Option<u32> {
+        let mut firsts = NAMED_BARRIERS.filter(|first| first + count <= NAMED_BARRIERS.end);
+        let first = firsts.find(|&first| self.taken & bits(first..first + count) == 0)?;
+        self.taken |= bits(first..first + count);
+        Some(first)
     }
 
     /// An event serves any set of threads, where hardware barriers count whole warps.
@@ -57,15 +77,12 @@ impl Chooser<'_> {
         };
         let arrivals = (0..self.threads.div_ceil(size)).map(count).collect();
         let event = Event {
-            name: "meeting".to_string(),
-            slots: 1,
-            is_ready: false,
             owner: Some(level),
             is_by_threads: true,
             arrivals,
-            span: stmt.span,
+            ..Event::new("meeting", 1, stmt.span)
         };
-        let event = EventRef { event: self.tables.events.add(event), slot: 0.into(), lap: None };
+        let event = EventRef::new(self.tables.events.add(event), 0.into());
         vec![StmtKind::Trigger(event.clone()), StmtKind::Wait(event, None)]
     }
 }

@@ -155,6 +155,12 @@ impl<'a> Hazards<'a> {
         self.access(stmt, stmt.written_buffer()?, stmt.write(), kind)
     }
 
+    /// Whether the program orders threads with it: by a named barrier, or an event that is no future's.
+    pub fn is_signal(&self, stmt: &Stmt) -> bool {
+        matches!(stmt.kind, StmtKind::NamedBarrier { .. })
+            || stmt.event().is_some_and(|event| self.tables.events[event.event].owner.is_none())
+    }
+
     /// The accesses of `stmt` itself that must follow earlier ones, and those that later ones must follow.
     pub fn ends(&self, stmt: &Stmt) -> [Vec<Access>; 2] {
         let raw =
@@ -173,7 +179,7 @@ impl<'a> Hazards<'a> {
                     });
                 [Vec::new(), landing.into_iter().collect()]
             }
-            StmtKind::Trigger(event) if self.tables.events[event.event].owner.is_none() => {
+            StmtKind::Trigger(_) | StmtKind::NamedBarrier { .. } if self.is_signal(stmt) => {
                 let buffers = self.usage.iter().filter(|(_, usage)| usage.is_async);
                 [
                     buffers

@@ -4,6 +4,7 @@ mod arrivals;
 mod barriers;
 mod completion;
 mod crews;
+mod gangs;
 mod hardware_barriers;
 mod hazards;
 mod layout;
@@ -21,6 +22,7 @@ pub(crate) fn run(launch: &mut Launch, tables: &mut Tables) -> Result<Layout> {
     crews::assign(launch, tables)?;
     producers::narrow(launch, tables);
     barriers::insert(launch, tables)?;
+    gangs::synchronise(launch, tables)?;
     arrivals::count(launch, tables)?;
     hardware_barriers::choose(launch, tables);
     completion::insert(&mut launch.body, tables);

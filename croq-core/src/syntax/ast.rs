@@ -14,6 +14,7 @@ pub(crate) struct Program {
     /// Each function, once for each type that it is instantiated with.
     pub functions: Vec<Vec<Function>>,
     pub items: Vec<super::passthrough::Item>,
+    pub warnings: Vec<crate::Diagnostic>,
 }
 
 #[derive(Debug)]
@@ -82,6 +83,14 @@ impl Level {
     }
 }
 
+/// Blocks that run at the same time, and so can wait for each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Gang {
+    Cluster,
+    /// All those of a cooperative launch.
+    Grid,
+}
+
 #[derive(Debug)]
 pub(crate) struct Stmt {
     pub kind: StmtKind,
@@ -93,8 +102,12 @@ pub(crate) struct Stmt {
 pub(crate) enum StmtKind {
     Block(Vec<Stmt>),
     Declare(Declaration),
-    /// With the `n` of `event<n>`.
-    Events(Option<Expr>, Vec<EventDeclarator>),
+    Events {
+        space: Option<Space>,
+        /// The `n` of `event<n>`.
+        arrivals: Option<Expr>,
+        items: Vec<EventDeclarator>,
+    },
     /// `target = value` or `target op= value`. With a new name as its target, it declares.
     Assign {
         target: Expr,
@@ -160,9 +173,10 @@ pub(crate) enum StmtKind {
     Trigger {
         events: Vec<Expr>,
         after: Vec<Name>,
+        is_cluster_wide: bool,
     },
-    /// `sync.shared` and `sync.barrier : level`
-    Barrier(Level),
+    /// `sync.shared` and `sync.barrier : level`, with the gang that it is for, should the launch have that.
+    Barrier(Level, Option<Gang>),
     Fence(Level),
 }
 
@@ -273,7 +287,7 @@ pub(crate) struct Declarator {
 #[derive(Debug)]
 pub(crate) struct EventDeclarator {
     pub name: Name,
-    pub slots: Option<Expr>,
+    pub slots: Vec<Expr>,
     pub is_ready: bool,
 }
 
@@ -290,10 +304,18 @@ pub(crate) struct Indices {
 pub(crate) struct Parallel {
     pub indices: Indices,
     pub level: Option<(Level, Span)>,
+    /// With the level `block`: it is `cluster` or `block<cooperative>`.
+    pub gang: Option<Gang>,
     pub is_async: bool,
     pub stream: Option<Name>,
     pub attributes: Vec<(Name, Vec<Expr>)>,
     pub body: Vec<Stmt>,
+}
+
+impl Parallel {
+    pub fn has_launch_options(&self) -> bool {
+        self.is_async || self.stream.is_some() || !self.attributes.is_empty()
+    }
 }
 
 #[derive(Debug)]
@@ -305,6 +327,7 @@ pub(crate) struct Copy {
     pub event: Option<Expr>,
     pub swizzle: Option<Expr>,
     pub zero_fills: bool,
+    pub multicast: Option<Span>,
     pub form: CopyForm,
     pub eviction: Option<(Eviction, Span)>,
     pub source: Expr,
@@ -444,7 +467,13 @@ impl Expr {
         use ExprKind::*;
         let operands: Vec<&Expr> = match &self.kind {
             Raw(call) => call.args.iter().collect(),
-            Step { target: a, .. } | Address(a) | Count(a) | Unary(_, a) | Convert(_, a) | Member(a, _) => {
+            Step { target: a, .. }
+            | Address(a)
+            | Count(a)
+            | Unary(_, a)
+            | Convert(_, a)
+            | Cast(_, a)
+            | Member(a, _) => {
                 vec![a]
             }
             Compose(a, b) | Binary(_, a, b) => vec![a, b],
@@ -467,6 +496,8 @@ pub(crate) enum ExprKind {
     Text(String),
     /// `call f<8>(x)`
     Raw(Box<RawCall>),
+    /// `__to<"const T*">(e)`, which is only for an argument of `call`.
+    Cast(String, Box<Expr>),
     /// `&x.at(i)`
     Address(Box<Expr>),
     /// `?`, an extent with no name.

@@ -10,6 +10,9 @@ const HINTS: [&str; 6] = ["setmaxnreg", "fence", "membar", "prefetch", "nanoslee
 /// The words that start a declaration which both host and device code may use.
 const NEUTRAL: [&str; 8] = ["constexpr", "const", "struct", "class", "union", "enum", "typedef", "using"];
 
+const TOOLKIT_HEADERS: [&str; 6] =
+    ["cooperative_groups", "cuda/", "cuda_pipeline", "cuda_awbarrier", "curand_kernel", "math_constants"];
+
 /// One top-level piece of C++.
 #[derive(Debug)]
 pub(crate) struct Item(pub(super) Vec<Token>);
@@ -27,6 +30,13 @@ impl Item {
         self.0
             .iter()
             .any(|token| ["__device__", "__co_device__", "__cok__"].iter().any(|word| token.is(word)))
+    }
+
+    /// An `#include` of a header for device code that only the CUDA toolkit has.
+    pub fn is_toolkit_header(&self) -> bool {
+        let [Token { kind: Kind::Directive, text, .. }] = &self.0[..] else { return false };
+        text.split_once('<')
+            .is_some_and(|(_, name)| TOOLKIT_HEADERS.iter().any(|start| name.starts_with(start)))
     }
 
     /// Types and constants, which go to the device if its code names them.
@@ -89,10 +99,18 @@ impl Item {
 /// A stretch of passed-through text.
 pub(crate) struct Piece {
     pub text: String,
-    /// It is a name, and not that of a member.
-    pub is_variable: bool,
+    /// If it is a name, and not that of a member.
+    pub usage: Option<Usage>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Usage {
+    Read,
     /// It stands where C++ could change it.
-    pub may_be_assigned: bool,
+    MayBeAssigned,
+    /// It is a pointer, and the text plainly writes through it.
+    WrittenThrough,
+    Declared,
 }
 
 /// Everything in `text` that could be a name, inside its strings too.
@@ -109,9 +127,7 @@ pub(crate) fn inline_pieces(text: &str, span: Span, sources: &Sources) -> Vec<Pi
 /// With `origin`, they come from a string there.
 fn pieces(tokens: &[Token], origin: Option<Span>, sources: &Sources) -> Vec<Piece> {
     let mut pieces: Vec<Piece> = Vec::new();
-    let mut push = |text: String, variable: Option<bool>| {
-        pieces.push(Piece { text, is_variable: variable.is_some(), may_be_assigned: variable == Some(true) })
-    };
+    let mut push = |text: String, usage: Option<Usage>| pieces.push(Piece { text, usage });
     // The line that the compiler thinks it is on, and what the CPU does for the `asm` in hand.
     let (mut line, mut instead): (Option<usize>, Option<String>) = (None, None);
     for (at, token) in tokens.iter().enumerate() {
@@ -133,10 +149,7 @@ fn pieces(tokens: &[Token], origin: Option<Span>, sources: &Sources) -> Vec<Piec
             && (tokens[at - 1].is(".")
                 || tokens[at - 1].is("::")
                 || (at > 1 && tokens[at - 2].is("-") && tokens[at - 1].is(">")));
-        push(
-            token.text.to_string(),
-            (token.kind == Kind::Name && !is_member).then(|| may_be_assigned(tokens, at)),
-        );
+        push(token.text.to_string(), (token.kind == Kind::Name && !is_member).then(|| usage(tokens, at)));
         if let Some(instead) = instead.take_if(|_| token.is(";")) {
             push(format!("\n#else\n{instead};\n#endif"), None);
             line = None;
@@ -145,15 +158,40 @@ fn pieces(tokens: &[Token], origin: Option<Span>, sources: &Sources) -> Vec<Piec
     pieces
 }
 
-/// Whether the name at `at` is assigned, has its address taken, or is a whole argument.
-fn may_be_assigned(tokens: &[Token], at: usize) -> bool {
+/// A name is declared if it follows a type. It may be assigned if it has its address taken, or is a whole argument.
+fn usage(tokens: &[Token], at: usize) -> Usage {
     let text =
         |at: Option<usize>| -> &str { at.and_then(|at| tokens.get(at)).map_or("", |token| &token.text) };
     let (before, after) = (text(at.checked_sub(1)), text(Some(at + 1)));
-    (after.ends_with('=') && !["==", "!=", "<=", ">="].contains(&after))
+    let is_type = |word: &str| -> bool {
+        Type::from_name(word).is_some()
+            || word.ends_with("_t")
+            || ["auto", "unsigned", "long", "short", "char"].contains(&word)
+    };
+    if is_type(before) || (["*", "&"].contains(&before) && after == "=" && is_type(text(at.checked_sub(2)))) {
+        return Usage::Declared;
+    }
+    let assigns = |op: &str| -> bool { op.ends_with('=') && !["==", "!=", "<=", ">="].contains(&op) };
+    let mut depth = 0;
+    let subscript_end = (at + 1..tokens.len()).take_while(|_| after == "[").find(|&end| {
+        depth += i32::from(tokens[end].is("[")) - i32::from(tokens[end].is("]"));
+        depth == 0
+    });
+    let next = subscript_end.map_or("", |end| text(Some(end + 1)));
+    let callee =
+        at.checked_sub(if before == "&" { 3 } else { 2 }).filter(|&callee| tokens[callee + 1].is("("));
+    if assigns(next)
+        || ["++", "--"].contains(&next)
+        || (before == "*" && assigns(after))
+        || text(callee).starts_with("atomic")
+    {
+        return Usage::WrittenThrough;
+    }
+    let may_be_assigned = assigns(after)
         || ["++", "--"].iter().any(|step| before == *step || after == *step)
         || before == "&"
-        || (["(", ","].contains(&before) && [")", ","].contains(&after))
+        || (["(", ","].contains(&before) && [")", ","].contains(&after));
+    if may_be_assigned { Usage::MayBeAssigned } else { Usage::Read }
 }
 
 /// What stands in for the `asm` statement that `tokens` start with.

@@ -12,8 +12,15 @@ use crate::{Headers, Options};
 const MAX_INCLUDE_DEPTH: usize = 64;
 const MAX_INCLUDES: usize = 4096;
 
-/// Headers of the C++ host API, which a kernel never needs.
-const HOST_HEADERS: [&str; 2] = ["choreo.h", "croq.h"];
+/// Headers that need no file: those of the C++ host API, which a kernel never needs, and those
+/// whose common parts the prelude supplies to device code on both back ends.
+const BUILT_IN_HEADERS: &str = "choreo.h croq.h cuda.h cuda_runtime.h cuda_runtime_api.h device_launch_parameters.h \
+    cuda_fp16.h cuda_bf16.h cuda_fp8.h cstdint stdint.h cstddef stddef.h cmath math.h cfloat float.h climits limits.h cstdio stdio.h";
+
+fn is_built_in(operands: &[Token]) -> bool {
+    let name: String = operands.iter().map(|token| &*token.text).collect();
+    BUILT_IN_HEADERS.split(' ').any(|header| header == name.trim_matches(['"', '<', '>']))
+}
 
 /// Whether `#name` at the start of a line is a directive, rather than the bound of an index.
 pub fn is_directive(name: &str) -> bool {
@@ -169,6 +176,7 @@ impl Preprocessor<'_> {
             ("pragma", [once]) if once.is("once") => {
                 self.included_once.insert(self.sources.get(span.file).name.clone());
             }
+            ("include", _) if is_built_in(operands) => {}
             ("include", [path]) if path.kind == Kind::Text => self.include(path, depth)?,
             // System headers and other pragmas belong to C++, and go wherever the code around them does.
             _ => self.pass_on(span),
@@ -183,9 +191,7 @@ impl Preprocessor<'_> {
 
     fn include(&mut self, path: &Token, depth: usize) -> Result<()> {
         let name = path.text.trim_matches('"');
-        if HOST_HEADERS.contains(&name) {
-            return Ok(());
-        }
+
         self.includes += 1;
         if depth == MAX_INCLUDE_DEPTH || self.includes > MAX_INCLUDES {
             let message =

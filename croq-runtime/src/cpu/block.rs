@@ -1,4 +1,5 @@
-//! Runs blocks, one at a time, with each thread on a fiber.
+//! Runs blocks, with each thread on a fiber. Those of a gang, which is a cluster or a cooperative grid,
+//! take turns on one core. Any other block is a gang of one.
 
 use std::ffi::{CStr, c_char, c_void};
 
@@ -16,6 +17,9 @@ const SHARED_ALIGNMENT: usize = 1024;
 /// Where the lanes of one warp exchange values: `Exchange` in `model.hpp`.
 const EXCHANGE_BYTES: usize = 2 * 32 * 32 + 8 * 32;
 
+/// Each fiber is two mappings of memory, of which Linux allows a process 65,530.
+const MAX_GANG_THREADS: u64 = 16_384;
+
 /// What `CROQ_ENTRY` defines: it runs one thread of a kernel on an array of parameters.
 pub(super) type Entry = unsafe extern "C" fn(&Place, *const *mut c_void);
 
@@ -32,10 +36,21 @@ pub(super) struct Place {
     grid: [u32; 3],
     threads: u32,
     shared_bytes: u32,
+    rank: u32,
+    /// From the shared memory of one block of the gang to that of the next.
+    block_bytes: u32,
 }
 
 enum Pause {
     Request(Request),
+    /// Arrivals and bytes for an event in the block of this rank.
+    Remote {
+        rank: u32,
+        event: u32,
+        arrivals: u32,
+        bytes: i32,
+    },
+    GangBarrier,
     /// It broke a rule of the hardware, and must not be resumed.
     Failed(*const c_char),
     /// Its thread is done, and it can take another.
@@ -57,12 +72,15 @@ impl Drop for Fiber {
 extern "C" fn request(channel: *const Channel, kind: u32, first: u64, second: u32) {
     let event = first as u32;
     let pause = match kind {
-        0 => Pause::Request(Request::Barrier { id: first as u32, threads: second }),
+        0 | 6 => Pause::Request(Request::Barrier { id: first as u32, threads: second, waits: kind == 0 }),
         1 => Pause::Request(Request::SyncWarp { mask: first as u32 }),
         2 => Pause::Request(Request::InitEvent { event, arrivals: second }),
-        3 => Pause::Request(Request::Arrive { event }),
+        3 => Pause::Request(Request::Arrive { event, count: second }),
         4 => Pause::Request(Request::Expect { event, bytes: second as i32 }),
         5 => Pause::Request(Request::Wait { event, parity: second }),
+        7 => Pause::Remote { rank: (first >> 32) as u32, event, arrivals: 1, bytes: 0 },
+        8 => Pause::Remote { rank: (first >> 32) as u32, event, arrivals: 0, bytes: second as i32 },
+        9 => Pause::GangBarrier,
         _ => Pause::Failed(first as *const c_char),
     };
     // SAFETY: the model passes back the channel of the fiber that it is running on.
@@ -90,8 +108,21 @@ impl Schedule {
     }
 }
 
-pub(super) fn count(ready: &Ready<'_>) -> u64 {
-    ready.grid.iter().map(|&bound| u64::from(bound)).product()
+/// The blocks in each gang of a launch, and the number of gangs.
+pub(super) fn gangs(ready: &Ready<'_>) -> Result<(u64, u64)> {
+    let size = if ready.launch.is_cooperative { ready.blocks() } else { ready.launch.cluster.into() };
+    if size * u64::from(ready.launch.threads) > MAX_GANG_THREADS {
+        return Err(ready.too_large_to_cooperate());
+    }
+    Ok((size, ready.blocks() / size))
+}
+
+/// One block of the gang in hand.
+struct Block {
+    machine: Machine,
+    started: Vec<Option<Fiber>>,
+    /// The threads at the gang's barrier.
+    gathered: Vec<u32>,
 }
 
 pub(super) struct Runner<'a> {
@@ -99,8 +130,10 @@ pub(super) struct Runner<'a> {
     ready: &'a Ready<'a>,
     schedule: Schedule,
     parameters: Vec<*mut c_void>,
-    /// Shared memory with room to align it, then each warp's exchange.
+    /// Room to align, then for each block of a gang its shared memory and each warp's exchange.
     memory: Vec<u8>,
+    gang_size: u64,
+    block_bytes: usize,
     /// A thread takes a fiber only when it starts, so a kernel that never blocks needs just one.
     idle: Vec<Fiber>,
 }
@@ -109,14 +142,21 @@ impl<'a> Runner<'a> {
     /// # Safety
     ///
     /// While the runner lives, it is sound to call `entry` with the parameters of `ready`.
-    pub unsafe fn new(entry: Entry, ready: &'a Ready<'a>, schedule: Schedule) -> Runner<'a> {
+    pub unsafe fn new(entry: Entry, ready: &'a Ready<'a>, schedule: Schedule, gang_size: u64) -> Runner<'a> {
         let shared_bytes = (ready.launch.shared_bytes as usize).next_multiple_of(16);
-        let memory =
-            vec![
-                0;
-                SHARED_ALIGNMENT + shared_bytes + ready.launch.threads.div_ceil(32) as usize * EXCHANGE_BYTES
-            ];
-        Runner { entry, ready, schedule, parameters: ready.pointers(), memory, idle: Vec::new() }
+        let block_bytes = (shared_bytes + ready.launch.threads.div_ceil(32) as usize * EXCHANGE_BYTES)
+            .next_multiple_of(SHARED_ALIGNMENT);
+        let memory = vec![0; SHARED_ALIGNMENT + gang_size as usize * block_bytes];
+        Runner {
+            entry,
+            ready,
+            schedule,
+            parameters: ready.pointers(),
+            memory,
+            gang_size,
+            block_bytes,
+            idle: Vec::new(),
+        }
     }
 
     fn fiber(&mut self) -> Result<Fiber> {
@@ -140,64 +180,102 @@ impl<'a> Runner<'a> {
         })))
     }
 
-    pub fn run(&mut self, block: u64) -> Result<()> {
-        let (threads, shared_bytes, [x, y, _]) =
-            (self.ready.launch.threads, self.ready.launch.shared_bytes, self.ready.grid.map(u64::from));
-        let (start, length) = (
-            self.memory.as_ptr().align_offset(SHARED_ALIGNMENT),
-            (shared_bytes as usize).next_multiple_of(16),
-        );
-        // SAFETY: `new` left room for the alignment.
-        let shared = unsafe { self.memory.as_mut_ptr().add(start) };
-        // SAFETY: as above.
+    /// Where thread 0 of the block of this rank in `gang` runs. Its shared memory starts anew.
+    fn prepare(&mut self, gang: u64, rank: u64) -> Place {
+        let (threads, shared_bytes, grid) =
+            (self.ready.launch.threads, self.ready.launch.shared_bytes, self.ready.grid);
+        let (block, [x, y, _]) = (gang * self.gang_size + rank, grid.map(u64::from));
+        let start = self.memory.as_ptr().align_offset(SHARED_ALIGNMENT) + rank as usize * self.block_bytes;
+        let (shared, length) =
+            (self.memory.as_mut_ptr().wrapping_add(start), (shared_bytes as usize).next_multiple_of(16));
+        // SAFETY: `new` left room for the alignment, and for each block of a gang.
         unsafe { shared.write_bytes(self.schedule.poison(), length) };
-        let grid = self.ready.grid;
-        let place = |thread: u32| -> Place {
-            let exchange = shared.wrapping_add(length + thread as usize / 32 * EXCHANGE_BYTES);
-            let block = [(block % x) as u32, (block / x % y) as u32, (block / x / y) as u32];
-            Place {
-                request,
-                channel: std::ptr::null(),
-                shared,
-                exchange,
-                thread: [thread, 0, 0],
-                block,
-                grid,
-                threads,
-                shared_bytes,
+        Place {
+            request,
+            channel: std::ptr::null(),
+            shared,
+            exchange: shared.wrapping_add(length),
+            thread: [0; 3],
+            block: [(block % x) as u32, (block / x % y) as u32, (block / x / y) as u32],
+            grid,
+            threads,
+            shared_bytes,
+            rank: rank as u32,
+            block_bytes: self.block_bytes as u32,
+        }
+    }
+
+    pub fn run(&mut self, gang: u64) -> Result<()> {
+        let (threads, schedule, size) = (u64::from(self.ready.launch.threads), self.schedule, self.gang_size);
+        let places: Vec<Place> = (0..size).map(|rank| self.prepare(gang, rank)).collect();
+        let new_block = |_| -> Block {
+            let mut machine = Machine::default();
+            machine.runnable.extend((0..threads).map(|turn| schedule.pick(turn, threads) as u32));
+            Block { machine, started: (0..threads).map(|_| None).collect(), gathered: Vec::new() }
+        };
+        let mut blocks: Vec<Block> = (0..size).map(new_block).collect();
+        let fault = |rank: usize, message: &str| -> Error {
+            Error::new(ErrorKind::Fault, format!("in block {}, {message}", gang * size + rank as u64))
+        };
+        // Each block runs as far ahead of the others as it can, which shows a missing wait best.
+        while blocks.iter().any(|block| !block.machine.runnable.is_empty()) {
+            for rank in (0..size).map(|turn| schedule.pick(turn, size) as usize) {
+                while let Some(thread) = blocks[rank].machine.runnable.pop_front() {
+                    self.resume(&mut blocks, places[rank], thread)?
+                        .map_err(|message| fault(rank, &message))?;
+                }
+            }
+            // A thread that has left counts as having come.
+            if blocks.iter().all(|block| block.gathered.len() == block.started.iter().flatten().count()) {
+                blocks.iter_mut().for_each(|block| block.machine.runnable.extend(block.gathered.drain(..)));
+            }
+        }
+        match blocks
+            .iter()
+            .map(|block| block.machine.blocked())
+            .enumerate()
+            .find(|(_, blocked)| !blocked.is_empty())
+        {
+            Some((rank, blocked)) => {
+                Err(fault(rank, &format!("there is a deadlock: {}", blocked.join("; "))))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Runs a thread of the block at `place` until it pauses. The inner error is a rule that it broke.
+    fn resume(
+        &mut self,
+        blocks: &mut [Block],
+        place: Place,
+        thread: u32,
+    ) -> Result<std::result::Result<(), String>> {
+        let block = &mut blocks[place.rank as usize];
+        let (mut fiber, work) = match block.started[thread as usize].take() {
+            Some(fiber) => (fiber, None),
+            None => {
+                let exchange = place.exchange.wrapping_add(thread as usize / 32 * EXCHANGE_BYTES);
+                (self.fiber()?, Some(Place { thread: [thread, 0, 0], exchange, ..place }))
             }
         };
-        let fault =
-            |message: &str| -> Error { Error::new(ErrorKind::Fault, format!("in block {block}, {message}")) };
-        let mut machine = Machine::default();
-        machine
-            .runnable
-            .extend((0..threads.into()).map(|turn| self.schedule.pick(turn, threads.into()) as u32));
-        let mut started: Vec<Option<Fiber>> =
-            std::iter::repeat_with(|| None).take(threads as usize).collect();
-        while let Some(thread) = machine.runnable.pop_front() {
-            let (mut fiber, work) = match started[thread as usize].take() {
-                Some(fiber) => (fiber, None),
-                None => (self.fiber()?, Some(place(thread))),
-            };
-            match fiber.0.resume(work) {
-                CoroutineResult::Yield(Pause::Request(request)) => {
-                    started[thread as usize] = Some(fiber);
-                    machine.handle(thread, request).map_err(|message| fault(&message))?;
-                }
-                CoroutineResult::Yield(Pause::Failed(message)) => {
-                    // SAFETY: the model passes a string literal.
-                    return Err(fault(&unsafe { CStr::from_ptr(message) }.to_string_lossy()));
-                }
-                CoroutineResult::Yield(Pause::Idle) => self.idle.push(fiber),
-                CoroutineResult::Return(()) => {}
+        let CoroutineResult::Yield(pause) = fiber.0.resume(work) else { return Ok(Ok(())) };
+        match pause {
+            Pause::Idle => self.idle.push(fiber),
+            _ => block.started[thread as usize] = Some(fiber),
+        }
+        Ok(match pause {
+            Pause::Request(request) => block.machine.handle(thread, request),
+            Pause::Remote { rank, event, arrivals, bytes } => {
+                block.machine.runnable.push_front(thread);
+                blocks[rank as usize].machine.signal(event, arrivals, bytes)
             }
-        }
-        let blocked = machine.blocked();
-        if blocked.is_empty() {
-            Ok(())
-        } else {
-            Err(fault(&format!("there is a deadlock: {}", blocked.join("; "))))
-        }
+            Pause::GangBarrier => {
+                block.gathered.push(thread);
+                Ok(())
+            }
+            // SAFETY: the model passes a string literal.
+            Pause::Failed(message) => Err(unsafe { CStr::from_ptr(message) }.to_string_lossy().into_owned()),
+            Pause::Idle => Ok(()),
+        })
     }
 }

@@ -3,12 +3,26 @@
 #define __host__
 #define __noinline__
 #define __align__(bytes) __attribute__((aligned(bytes)))
+#ifdef CROQ_GANGS
+#define __shared__ _Pragma("GCC error \"on the CPU, a cluster or a cooperative launch needs Croqtile's `shared`\"")
+#else
 // A block has its core to itself.
 #define __shared__ static thread_local
+#endif
 #define blockDim (croq::model::Index{croq::model::self->place.threads, 1, 1})
 #define gridDim (croq::model::self->place.grid)
 constexpr int warpSize = 32;
 typedef decltype(sizeof 0) size_t;
+
+#define CROQ_VECTORS(name, T)                                                  \
+  struct alignas(2 * sizeof(T)) name##2 { T x, y; };                           \
+  struct name##3 { T x, y, z; };                                               \
+  struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) name##4 { T x, y, z, w; }; \
+  inline name##2 make_##name##2(T x, T y) { return {x, y}; }                   \
+  inline name##3 make_##name##3(T x, T y, T z) { return {x, y, z}; }           \
+  inline name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
+CROQ_VECTORS(char, signed char) CROQ_VECTORS(uchar, u8) CROQ_VECTORS(short, short) CROQ_VECTORS(ushort, u16)
+CROQ_VECTORS(int, s32) CROQ_VECTORS(uint, u32) CROQ_VECTORS(float, float) CROQ_VECTORS(double, double)
 
 namespace croq::model {
 // Shows `value` to the lanes of `mask`, and returns what `read` makes of all theirs.

@@ -8,6 +8,7 @@ pub(super) enum Request {
     Barrier {
         id: u32,
         threads: u32,
+        waits: bool,
     },
     SyncWarp {
         mask: u32,
@@ -19,6 +20,7 @@ pub(super) enum Request {
     },
     Arrive {
         event: u32,
+        count: u32,
     },
     /// Bytes now expected, or if negative, delivered.
     Expect {
@@ -45,7 +47,8 @@ struct Event {
 pub(super) struct Machine {
     /// Threads that can run, the next one first.
     pub runnable: VecDeque<u32>,
-    barriers: BTreeMap<u32, Vec<u32>>,
+    /// How many have come to each barrier, and those of them that wait.
+    barriers: BTreeMap<u32, (u32, Vec<u32>)>,
     /// For each warp, the masks being met on and the lanes that have come.
     warps: [Vec<(u32, Vec<u32>)>; 32],
     events: BTreeMap<u32, Event>,
@@ -56,13 +59,17 @@ impl Machine {
     /// ahead as it can shows a missing barrier best.
     pub fn handle(&mut self, thread: u32, request: Request) -> Result<(), String> {
         match request {
-            Request::Barrier { id, threads } => {
-                let waiting = self.barriers.entry(id).or_default();
-                waiting.push(thread);
-                if waiting.len() == threads as usize {
+            Request::Barrier { id, threads, waits } => {
+                let (arrived, waiting) = self.barriers.entry(id).or_default();
+                *arrived += 1;
+                waiting.extend(waits.then_some(thread));
+                if *arrived == threads {
+                    *arrived = 0;
                     self.runnable.extend(waiting.drain(..));
                 }
-                return Ok(());
+                if waits {
+                    return Ok(());
+                }
             }
             Request::SyncWarp { mask } => return self.sync_warp(thread, mask),
             Request::InitEvent { event, arrivals } => {
@@ -77,7 +84,7 @@ impl Machine {
                     },
                 );
             }
-            Request::Arrive { event } => self.signal(event, 1, 0)?,
+            Request::Arrive { event, count } => self.signal(event, count, 0)?,
             Request::Expect { event, bytes } => self.signal(event, 0, bytes)?,
             Request::Wait { event, parity } => {
                 let event = self.event(event)?;
@@ -114,7 +121,7 @@ impl Machine {
         self.events.get_mut(&address).ok_or_else(|| "an event is used before it is set up".to_string())
     }
 
-    fn signal(&mut self, address: u32, arrivals: u32, bytes: i32) -> Result<(), String> {
+    pub fn signal(&mut self, address: u32, arrivals: u32, bytes: i32) -> Result<(), String> {
         let event = self.event(address)?;
         event.missing_arrivals = event
             .missing_arrivals
@@ -132,7 +139,7 @@ impl Machine {
     /// Who waits for what, once nobody can run. Empty if every thread has finished.
     pub fn blocked(&self) -> Vec<String> {
         let at_events = self.events.values().map(|event| (&event.waiters, "for an event"));
-        let at_barriers = self.barriers.values().map(|waiting| (waiting, "at a barrier"));
+        let at_barriers = self.barriers.values().map(|(_, waiting)| (waiting, "at a barrier"));
         let in_warps = self.warps.iter().flatten().map(|(_, lanes)| (lanes, "for the rest of a warp"));
         let describe = |(threads, reason): (&Vec<u32>, &str)| -> Option<String> {
             let (first, last) = (threads.iter().min()?, threads.iter().max()?);

@@ -36,8 +36,16 @@ impl Module {
     pub fn build(text: &str, plan: &Plan, is_wide: bool, dump_stem: &str) -> Result<Module> {
         let width = if is_wide { "#define CROQ_WIDE\n" } else { "" };
         let extras = if plan.is_unsafe { include_str!("device_code.hpp") } else { "" };
-        let mut source =
-            [width, include_str!("model.hpp"), include_str!("builtins.hpp"), extras, text].concat();
+        let has_gangs = plan.launches.iter().any(|launch| launch.cluster > 1 || launch.is_cooperative);
+        let mut source = [
+            width,
+            if has_gangs { "#define CROQ_GANGS\n" } else { "" },
+            include_str!("model.hpp"),
+            include_str!("builtins.hpp"),
+            extras,
+            text,
+        ]
+        .concat();
         for (index, launch) in plan.launches.iter().enumerate() {
             source += &format!("CROQ_ENTRY(croq_entry_{index}, {})\n", launch.entry);
         }
@@ -58,20 +66,19 @@ impl Module {
     /// The module was built for the plan and index width that `ready` was prepared for, its
     /// parameters point to live memory, and nothing else uses what it writes.
     pub unsafe fn run(&self, ready: &Ready<'_>) -> Result<()> {
-        let (blocks, next) = (block::count(ready), AtomicU64::new(0));
+        let ((size, gangs), next) = (block::gangs(ready)?, AtomicU64::new(0));
         let work = || -> Result<()> {
             // SAFETY: by the caller's promise.
-            let mut runner = unsafe { Runner::new(self.entries[ready.index], ready, Schedule::Ascending) };
+            let mut runner =
+                unsafe { Runner::new(self.entries[ready.index], ready, Schedule::Ascending, size) };
             let mut taken = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
-                .take_while(|&block| block < blocks);
-            taken
-                .try_for_each(|block| runner.run(block))
-                .inspect_err(|_| next.store(blocks, Ordering::Relaxed))
+                .take_while(|&gang| gang < gangs);
+            taken.try_for_each(|gang| runner.run(gang)).inspect_err(|_| next.store(gangs, Ordering::Relaxed))
         };
         std::thread::scope(|scope| {
             // A helper that cannot be started leaves its share to the others.
             let spawn = |_| -> Option<_> { std::thread::Builder::new().spawn_scoped(scope, work).ok() };
-            let helpers: Vec<_> = (1..blocks.min(cores() as u64)).filter_map(spawn).collect();
+            let helpers: Vec<_> = (1..gangs.min(cores() as u64)).filter_map(spawn).collect();
             let own = work();
             helpers
                 .into_iter()
@@ -95,7 +102,7 @@ impl Module {
             // SAFETY: by the caller's promise the outputs are ours alone, and no kernel runs meanwhile.
             outputs.iter().map(|tensor| unsafe { &*bytes_of(tensor) }.to_vec()).collect()
         };
-        let (blocks, inputs) = (block::count(ready), snapshot());
+        let ((size, gangs), inputs) = (block::gangs(ready)?, snapshot());
         let mut results = Vec::new();
         for schedule in [Schedule::Descending, Schedule::Ascending] {
             // SAFETY: as above.
@@ -104,9 +111,9 @@ impl Module {
                     .iter()
                     .zip(&inputs)
                     .for_each(|(tensor, input)| (*bytes_of(tensor)).copy_from_slice(input));
-                Runner::new(self.entries[ready.index], ready, schedule)
+                Runner::new(self.entries[ready.index], ready, schedule, size)
             };
-            (0..blocks).try_for_each(|turn| runner.run(schedule.pick(turn, blocks)))?;
+            (0..gangs).try_for_each(|turn| runner.run(schedule.pick(turn, gangs)))?;
             results.push(snapshot());
         }
         for ((tensor, first), second) in

@@ -11,6 +11,7 @@
 #define __grid_constant__
 #define __launch_bounds__(...)
 #define __maxnreg__(...)
+#define __cluster_dims__(...)
 #define threadIdx (croq::model::self->place.thread)
 #define blockIdx (croq::model::self->place.block)
 
@@ -38,9 +39,11 @@ struct Place {
   u8* shared;
   Exchange* exchange;
   Index thread, block, grid;
-  u32 threads, shared_bytes;
+  u32 threads, shared_bytes, rank, block_bytes;
 };
-enum Request : u32 { BARRIER, SYNC_WARP, INIT_EVENT, ARRIVE, EXPECT, WAIT, FAIL };
+enum Request : u32 {
+  BARRIER, SYNC_WARP, INIT_EVENT, ARRIVE, EXPECT, WAIT, PASS_BARRIER, ARRIVE_IN, EXPECT_IN, GANG_BARRIER, FAIL
+};
 
 // Operations that a thread has started and not yet waited for.
 struct Queue {
@@ -131,6 +134,7 @@ inline u8* shared_memory() { return model::self->place.shared; }
 inline u32 shared_address(const void* pointer) { return u32((const u8*)pointer - shared_memory()) + model::SHARED_BASE; }
 inline s32 warp_index() { return threadIdx.x / 32; }
 inline void sync_named(u32 id, u32 threads) { model::request(model::BARRIER, id, threads); }
+inline void arrive_named(u32 id, u32 threads) { model::request(model::PASS_BARRIER, id, threads); }
 
 // Copies.
 
@@ -146,7 +150,7 @@ template <int SLOTS> void init_events(Event* events, u32 arrivals) {
   for (int slot = 0; slot < SLOTS; ++slot) model::request(model::INIT_EVENT, shared_address(events + slot), arrivals);
 }
 inline void fetch_signal(Event*) { fetch_wait(); }
-inline void arrive(Event* event) { model::request(model::ARRIVE, shared_address(event)); }
+inline void arrive(Event* event, u32 count = 1) { model::request(model::ARRIVE, shared_address(event), count); }
 inline void wait(Event* event, u32 parity) { model::request(model::WAIT, shared_address(event), parity); }
 
 // TMA.
@@ -212,6 +216,25 @@ inline void tma_store_wait_read() { tma_store_wait(); }
 // There is one view of memory here, so there is nothing to order.
 inline void fence_shared() {}
 inline void fence_global() {}
+
+// Clusters and cooperative grids.
+
+inline void sync_cluster() { model::request(model::GANG_BARRIER, 0); }
+inline void sync_grid(u32*) { sync_cluster(); }
+inline void publish_events() {}
+inline void arrive_in(Event* event, u32 rank) { model::request(model::ARRIVE_IN, u64(rank) << 32 | shared_address(event)); }
+
+template <int RANK> void load_box(const TensorMap& map, void* to, Event* event, const s32 (&at)[RANK], u64, u16 blocks) {
+  model::Place& place = model::self->place;
+  const model::Corner corner = model::corner(map, to, at);
+  u8* const own = place.shared;
+  for (u32 rank = 0, address = shared_address(to); blocks >> rank; ++rank) {
+    place.shared = own + (s64(rank) - place.rank) * place.block_bytes;
+    const u32 bytes = model::move_box(map, address, corner, false);
+    place.shared = own;
+    model::request(model::EXPECT_IN, u64(rank) << 32 | shared_address(event), -bytes);
+  }
+}
 
 // Matrix instructions. Of an 8x8 block, lane `l` has row `l / 4`, columns `2 * (l % 4)` and the next.
 

@@ -59,17 +59,18 @@ impl Module {
     /// and the memory that its parameters point to outlives the kernel.
     pub unsafe fn launch(&self, gpu: &Gpu, ready: &Ready<'_>) -> Result<()> {
         let (block, shared_bytes) = ((ready.launch.threads, 1, 1), ready.launch.shared_bytes);
+        let (kernel, grid, stream) = (self.0[ready.index], ready.grid.into(), gpu.enter()?);
+        let launch = if ready.launch.is_cooperative {
+            result::launch_cooperative_kernel
+        } else {
+            result::launch_kernel
+        };
         // SAFETY: by the caller's promise. The driver copies the parameters before it returns.
-        unsafe {
-            result::launch_kernel(
-                self.0[ready.index],
-                ready.grid.into(),
-                block,
-                shared_bytes,
-                gpu.enter()?,
-                &mut ready.pointers(),
-            )
+        match unsafe { launch(kernel, grid, block, shared_bytes, stream, &mut ready.pointers()) } {
+            Err(error) if error.0 == sys::CUresult::CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE => {
+                Err(ready.too_large_to_cooperate())
+            }
+            other => other.checked("cuLaunchKernel"),
         }
-        .checked("cuLaunchKernel")
     }
 }

@@ -62,6 +62,8 @@ pub struct Nvrtc {
     log: Output,
     cubin: Output,
     ptx: Output,
+    /// The options that give it the toolkit's headers.
+    includes: Vec<String>,
     _libraries: Vec<Library>,
 }
 
@@ -112,6 +114,10 @@ impl Nvrtc {
                 log: (symbol!("nvrtcGetProgramLogSize"), symbol!("nvrtcGetProgramLog")),
                 cubin: (symbol!("nvrtcGetCUBINSize"), symbol!("nvrtcGetCUBIN")),
                 ptx: (symbol!("nvrtcGetPTXSize"), symbol!("nvrtcGetPTX")),
+                includes: search::headers(path)
+                    .iter()
+                    .map(|folder| format!("-I{}", folder.display()))
+                    .collect(),
                 _libraries: {
                     libraries.push(library);
                     libraries
@@ -125,10 +131,17 @@ impl Nvrtc {
     pub fn compile(&self, text: &str, arch: Arch, is_wide: bool) -> Result<Compiled> {
         let target = format!("--gpu-architecture={arch}");
         // The two diagnostics are about variables that are never read.
-        let mut options =
-            vec![target.as_str(), "--std=c++17", "--ptxas-options=-v", "--diag-suppress=177,550"];
+        let mut options = vec![
+            target.as_str(),
+            "--std=c++17",
+            "-default-device",
+            "--ptxas-options=-v",
+            "--diag-suppress=177,550",
+        ];
         options.extend(is_wide.then_some("-DCROQ_WIDE"));
-        cache::cached(&["nvrtc", &self.version, &options.join(" "), text], || self.run(text, &options, arch))
+        let key = options.join(" ");
+        options.extend(self.includes.iter().map(String::as_str));
+        cache::cached(&["nvrtc", &self.version, &key, text], || self.run(text, &options, arch))
     }
 
     fn run(&self, text: &str, options: &[&str], arch: Arch) -> Result<Compiled> {
@@ -155,6 +168,12 @@ impl Nvrtc {
             INVALID_OPTION => Err(Error::setup(format!(
                 "NVRTC {version} cannot compile for {arch}; set CROQ_NVRTC to a release that can\n{log}"
             ))),
+            _ if log.contains("open source file") => Err(Error::new(
+                ErrorKind::Compile,
+                format!(
+                    "NVRTC {version} cannot find a header; install the CUDA toolkit, and set CUDA_HOME to it\n{log}"
+                ),
+            )),
             _ => Err(Error::new(
                 ErrorKind::Compile,
                 format!(

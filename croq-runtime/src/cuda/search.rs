@@ -8,6 +8,8 @@ use crate::settings;
 const BARE_NAMES: [&str; 5] =
     ["libnvrtc.so", "libnvrtc.so.13", "libnvrtc.so.12", "nvrtc64_130_0.dll", "nvrtc64_120_0.dll"];
 
+const USUAL_ROOTS: [&str; 2] = ["/usr/local/cuda", "/opt/cuda"];
+
 /// The entries of `folder` whose names start with one of `starts`, the newest version first.
 fn entries(folder: &Path, starts: &[&str]) -> Vec<PathBuf> {
     let all = std::fs::read_dir(folder).into_iter().flatten().flatten();
@@ -41,8 +43,6 @@ pub(super) fn named(path: PathBuf) -> Vec<PathBuf> {
 
 /// Everything to try without `CROQ_NVRTC`, in order.
 pub(super) fn candidates() -> impl Iterator<Item = PathBuf> {
-    let toolkits =
-        ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CONDA_PREFIX"].into_iter().filter_map(settings::path);
     let programs = std::env::var_os("PATH").unwrap_or_default();
     let on_path: Vec<PathBuf> = std::env::split_paths(&programs)
         .filter(|bin| bin.is_absolute())
@@ -52,14 +52,28 @@ pub(super) fn candidates() -> impl Iterator<Item = PathBuf> {
         .into_iter()
         .chain(on_path)
         .chain(std::env::home_dir().map(|home| home.join(".local")));
-    toolkits
+    toolkits()
         .flat_map(|root| under(&root))
         .chain(BARE_NAMES.map(PathBuf::from))
-        .chain(["/usr/local/cuda", "/opt/cuda"].into_iter().flat_map(|root| under(Path::new(root))))
+        .chain(USUAL_ROOTS.into_iter().flat_map(|root| under(Path::new(root))))
         .chain(pythons.flat_map(|prefix| in_wheel(&prefix)))
 }
 
 /// NVRTC opens these by bare name, which works outside the loader's path only once they are loaded.
 pub(super) fn builtins_beside(library: &Path) -> Vec<PathBuf> {
     entries(library.parent().unwrap_or(Path::new("")), &["libnvrtc-builtins.so", "nvrtc-builtins64_"])
+}
+
+/// The folders of the toolkit's headers: beside the library, or else in a toolkit that the environment names.
+pub(super) fn headers(library: &Path) -> Vec<PathBuf> {
+    let beside =
+        library.ancestors().skip(2).take(2).flat_map(|root| [root.to_path_buf(), root.join("cuda_runtime")]);
+    let mut folders =
+        beside.chain(toolkits()).chain(USUAL_ROOTS.map(PathBuf::from)).map(|root| root.join("include"));
+    let found = folders.find(|folder| folder.is_absolute() && folder.join("cooperative_groups.h").is_file());
+    found.into_iter().flat_map(|folder| [folder.join("cccl"), folder]).collect()
+}
+
+fn toolkits() -> impl Iterator<Item = PathBuf> {
+    ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CONDA_PREFIX"].into_iter().filter_map(settings::path)
 }

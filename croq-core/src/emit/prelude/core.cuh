@@ -34,6 +34,9 @@ CROQ_INLINE index_t warp_index() { return __shfl_sync(~0u, s32(threadIdx.x / 32)
 CROQ_INLINE void sync_named(u32 id, u32 threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
+CROQ_INLINE void arrive_named(u32 id, u32 threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
 #endif
 
 template <class T> CROQ_INLINE T* shared_at(u32 offset) { return (T*)(shared_memory() + offset); }

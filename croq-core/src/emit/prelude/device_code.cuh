@@ -13,7 +13,13 @@ typedef f16 half;
 #endif
 #define FLT_MAX 3.402823466e+38f
 
+
 namespace croq {
 using ::s8, ::u8, ::s16, ::u16, ::s32, ::u32, ::s64, ::u64, ::f8_e4m3, ::f8_e5m2, ::f16, ::bf16, ::f32, ::f64;
+
+// They are by the time that any C++ runs, so there is nothing to wait for.
+template <int PENDING = 0> CROQ_INLINE void multiplies_are_complete() {}
 }
 namespace choreo = croq;
+
+

@@ -11,6 +11,11 @@ template <class Bits, int E, int M> struct Narrow {
   CROQ_INLINE Narrow(f32 value) : bits(round(value)) {}
   template <class T> CROQ_INLINE explicit Narrow(T value) : bits(round(f32(value))) {}
 
+  CROQ_INLINE Narrow& operator+=(f32 other) { return *this = f32(*this) + other; }
+  CROQ_INLINE Narrow& operator-=(f32 other) { return *this = f32(*this) - other; }
+  CROQ_INLINE Narrow& operator*=(f32 other) { return *this = f32(*this) * other; }
+  CROQ_INLINE Narrow& operator/=(f32 other) { return *this = f32(*this) / other; }
+
   static CROQ_INLINE Bits round(f32 value) {
 #if __CUDA_ARCH__ >= 800
     if constexpr (sizeof(Bits) == 2) {

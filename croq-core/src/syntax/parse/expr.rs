@@ -57,7 +57,7 @@ impl Parser {
             let mut left = parser.prefixed()?;
             while let Some((op, precedence)) = parser.operator().filter(|(_, found)| *found >= least) {
                 parser.deepen()?;
-                let symbol = parser.bump();
+                let (in_left, symbol) = (parser.bare_bitwise(), parser.bump());
                 if op.is_none() && ["+", "-", "*", "/", "%"].iter().any(|next| parser.peek().is(next)) {
                     let next = parser.bump();
                     return Err(Diagnostic::unsupported(
@@ -71,9 +71,41 @@ impl Parser {
                     None => ExprKind::Compose(left.into(), right),
                 };
                 left = parser.node(start, kind);
+                let binds_tighter_in_c = |inner: &BinaryOp| -> bool {
+                    op.is_some_and(|op| op.c_precedence() > inner.c_precedence())
+                };
+                if let Some(inner) = in_left.into_iter().chain(parser.bare_bitwise()).find(binds_tighter_in_c)
+                {
+                    parser.warn_of_precedence(inner, &symbol.text, left.span);
+                }
+                parser.bitwise = op.filter(|op| op.is_bitwise()).map(|op| (op, parser.at));
             }
             Ok(left)
         })
+    }
+
+    /// The operator of the operand that has just ended, if that is bitwise and has no parentheses.
+    fn bare_bitwise(&self) -> Option<BinaryOp> {
+        self.bitwise.filter(|(_, end)| *end == self.at && !self.has_c_precedence).map(|(op, _)| op)
+    }
+
+    fn warn_of_precedence(&mut self, first: BinaryOp, second: &str, span: Span) {
+        let message = format!(
+            "`{}` is applied before `{second}` here, and in C it would be applied after",
+            first.symbol()
+        );
+        let warning = Diagnostic::new(span, message).help("add parentheses to say which you mean");
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    /// Whether a call that `#pragma croq intrinsic` has declared starts here.
+    fn is_intrinsic(&self) -> bool {
+        let length = (1..).step_by(2).find(|&at| !self.ahead(at).is("::")).unwrap_or(1);
+        let path: String = (0..length).map(|at| &*self.ahead(at).text).collect();
+        let is_call = self.ahead(length).is("(") || (length > 1 && self.ahead(length).is("<"));
+        is_call && self.intrinsics.iter().any(|start| path.starts_with(start))
     }
 
     fn step_op(&mut self) -> Option<BinaryOp> {
@@ -100,6 +132,9 @@ impl Parser {
             UnaryOp::Complement => TIGHTEST,
         };
         let operand = self.binary(least)?.into();
+        if let Some(inner) = self.bare_bitwise() {
+            self.warn_of_precedence(inner, op.symbol(), self.since(start));
+        }
         Ok(self.node(start, ExprKind::Unary(op, operand)))
     }
 
@@ -192,6 +227,9 @@ impl Parser {
         } else if self.peek().kind == Kind::Text {
             ExprKind::Text(self.text()?)
         } else if self.eat("?") {
+            if self.eat("?") {
+                return Err(Diagnostic::unsupported(self.since(start), "the unbounded extent `??`"));
+            }
             ExprKind::Anonymous
         } else if self.eat("[") {
             ExprKind::Tuple(self.list("]", Parser::expr)?)
@@ -203,13 +241,17 @@ impl Parser {
             ExprKind::Count(self.expr_until("|")?.into())
         } else if self.eat("__to") {
             self.expect("<")?;
-            let ty = self.element_type()?;
-            self.expect(">")?;
-            self.expect("(")?;
-            ExprKind::Convert(ty, self.expr_until(")")?.into())
+            let verbatim = (self.peek().kind == Kind::Text).then(|| self.text()).transpose()?;
+            let ty = verbatim.is_none().then(|| self.element_type()).transpose()?;
+            [">", "("].iter().try_for_each(|word| self.expect(word))?;
+            let operand = self.expr_until(")")?.into();
+            match ty {
+                Some(ty) => ExprKind::Convert(ty, operand),
+                None => ExprKind::Cast(verbatim.unwrap_or_default(), operand),
+            }
         } else if self.peek().is("true") || self.peek().is("false") {
             ExprKind::Bool(self.bump().is("true"))
-        } else if self.eat("call") {
+        } else if self.eat("call") || (self.peek().kind == Kind::Name && self.is_intrinsic()) {
             ExprKind::Raw(self.raw_call()?.into())
         } else if self.eat("&") {
             ExprKind::Address(self.binary(TIGHTEST)?.into())

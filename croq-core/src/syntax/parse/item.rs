@@ -12,14 +12,18 @@ impl Parser {
         let mut program = Program::default();
         while self.peek().kind != Kind::End {
             self.closer = None;
-            let start = self.at;
+            let (start, intrinsics) = (self.at, self.intrinsics.len());
             let outcome = if self.starts_function() {
                 self.instances().map(|instances| program.functions.push(instances))
             } else {
-                self.item(skips_host_code).map(|item| program.items.extend(item))
+                match self.pragma() {
+                    Ok(false) => self.item(skips_host_code).map(|item| program.items.extend(item)),
+                    other => other.map(drop),
+                }
             };
             if let Err(error) = outcome {
                 errors.push(error);
+                self.intrinsics.truncate(intrinsics);
                 self.at = start;
                 // One error for each function, and one for each stretch of what is not one.
                 while !self.bump().is("__co__") && self.at < start + self.head_length(start) + 1 {}
@@ -28,7 +32,7 @@ impl Parser {
                 }
             }
         }
-        program
+        Program { warnings: std::mem::take(&mut self.warnings), ..program }
     }
 
     /// A piece of C++, through its `;` or its closing brace. Host code gives `None`.
@@ -53,7 +57,7 @@ impl Parser {
         }
         let is_arch_test = matches!(&tokens[..], [Token { kind: Kind::Directive, text, .. }] if text.starts_with("#if") || text.starts_with("#e"));
         let (is_empty, item) = (matches!(&tokens[..], [only] if only.is(";")), Item(tokens));
-        if item.is_device_code() || item.is_neutral() || is_arch_test {
+        if item.is_device_code() || item.is_neutral() || is_arch_test || item.is_toolkit_header() {
             return Ok(Some(item));
         }
         if skips_host_code || is_empty { Ok(None) } else { Err(not_wanted) }

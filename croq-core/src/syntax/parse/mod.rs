@@ -6,7 +6,7 @@ mod item;
 mod operation;
 mod stmt;
 
-use super::ast::{Expr, Name, Program};
+use super::ast::{BinaryOp, Expr, Name, Program};
 use super::lex::{Kind, Token};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::source::Span;
@@ -39,6 +39,11 @@ struct Parser {
     type_parameter: Option<(String, crate::types::Type)>,
     /// A token that ends the expression instead of being an operator: the `>` of `<..>`, say.
     closer: Option<&'static str>,
+    /// What the names start with that `#pragma croq intrinsic` lets be called without `call`.
+    intrinsics: Vec<String>,
+    /// The last bitwise operator, and the token after its right operand.
+    bitwise: Option<(BinaryOp, usize)>,
+    warnings: Vec<Diagnostic>,
 }
 
 impl Parser {
@@ -59,6 +64,9 @@ impl Parser {
             has_c_precedence: false,
             type_parameter: None,
             closer: None,
+            intrinsics: Vec::new(),
+            bitwise: None,
+            warnings: Vec::new(),
         }
     }
 
@@ -105,6 +113,24 @@ impl Parser {
             (_, text) => format!("expected {what}, found `{text}`"),
         };
         Diagnostic::new(token.span, message)
+    }
+
+    /// Takes a `#pragma croq ..` if one stands here.
+    fn pragma(&mut self) -> Result<bool> {
+        let Token { kind: Kind::Directive, text, span, .. } = self.peek().clone() else { return Ok(false) };
+        match text.trim_start_matches('#').split_whitespace().collect::<Vec<&str>>()[..] {
+            ["pragma", "croq", "intrinsic", "prefix", prefix] => self.intrinsics.push(prefix.to_string()),
+            ["pragma", "croq", "intrinsic", "namespace", name] => self.intrinsics.push(format!("{name}::")),
+            ["pragma", "croq", ..] => {
+                return Err(Diagnostic::new(
+                    span,
+                    "`#pragma croq` takes `intrinsic prefix NAME` or `intrinsic namespace NAME`",
+                ));
+            }
+            _ => return Ok(false),
+        }
+        self.bump();
+        Ok(true)
     }
 
     fn name(&mut self) -> Result<Name> {

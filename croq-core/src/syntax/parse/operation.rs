@@ -3,7 +3,7 @@
 use super::Parser;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::syntax::ast::{
-    Copy, CopyForm, Destination, Eviction, Expr, ExprKind, Level, Mma, Multiply, Name, StmtKind,
+    Copy, CopyForm, Destination, Eviction, Expr, ExprKind, Gang, Level, Mma, Multiply, Name, StmtKind,
 };
 
 impl Parser {
@@ -13,9 +13,10 @@ impl Parser {
             return Ok(Some(StmtKind::Wait(self.separated(Parser::expr)?)));
         }
         if self.eat("trigger") {
+            let is_cluster_wide = self.modifier("cluster");
             self.no_modifier("trigger")?;
             let events = self.separated(Parser::expr)?;
-            return Ok(Some(StmtKind::Trigger { events, after: self.after()? }));
+            return Ok(Some(StmtKind::Trigger { events, after: self.after()?, is_cluster_wide }));
         }
         let skipped = if self.ahead(1).is("=") { 2 } else { 0 };
         let is_engine = ["dma", "tma", "mma", "sync"].iter().any(|engine| self.ahead(skipped).is(engine));
@@ -32,11 +33,13 @@ impl Parser {
             ("dma.copy" | "dma.transp" | "dma.pad" | "tma.copy" | "tma.load", future) => {
                 StmtKind::Copy(self.copy(future, &whole)?.into())
             }
-            ("sync.shared", None) => StmtKind::Barrier(Level::Block),
+            ("sync.shared", None) => StmtKind::Barrier(Level::Block, None),
             ("sync.barrier" | "sync.fence", None) => {
                 // A barrier among the threads of a `thread` level is their warp's.
-                let level = self.expect(":").and_then(|()| self.level())?.0.max(Level::Warp);
-                if verb.text == "fence" { StmtKind::Fence(level) } else { StmtKind::Barrier(level) }
+                let (level, gang) = self.expect(":").and_then(|()| self.level())?;
+                let (level, gang) =
+                    (level.max(Level::Warp), gang.or((level == Level::Block).then_some(Gang::Grid)));
+                if verb.text == "fence" { StmtKind::Fence(level) } else { StmtKind::Barrier(level, gang) }
             }
             ("sync.global", None) => StmtKind::SyncGlobal,
             ("dma.any" | "tma.any", Some(name)) => StmtKind::Placeholder(name),
@@ -94,18 +97,40 @@ impl Parser {
         let is_async = self.modifier("async");
         let event = if is_async && self.eat("<") { Some(self.expr_until(">")?) } else { None };
         let hints = [("evict_first", Eviction::First), ("evict_last", Eviction::Last)];
-        let eviction = hints
-            .into_iter()
-            .find(|(name, _)| self.modifier(name))
-            .map(|(_, hint)| (hint, self.since(operation.span)));
-        let zero_fills = self.modifier("zfill");
-        let swizzle = self.swizzle()?;
-        let zero_fills = zero_fills || self.modifier("zfill");
-        if self.modifier("async") {
-            return Err(Diagnostic::new(self.since(operation.span), "`.async` must be the first modifier"));
+        let (mut eviction, mut zero_fills, mut swizzle, mut multicast) = (None, false, None, None);
+        while self.peek().is(".") {
+            let start = self.ahead(1).span;
+            let is_repeated = if let Some((_, hint)) = hints.into_iter().find(|(name, _)| self.modifier(name))
+            {
+                eviction.replace((hint, self.since(operation.span))).is_some()
+            } else if self.modifier("zfill") {
+                std::mem::replace(&mut zero_fills, true)
+            } else if self.modifier("multicast") {
+                multicast.replace(start).is_some()
+            } else if let Some(width) = self.swizzle()? {
+                swizzle.replace(width).is_some()
+            } else if self.modifier("async") {
+                return Err(Diagnostic::new(
+                    self.since(operation.span),
+                    "`.async` must be the first modifier",
+                ));
+            } else {
+                self.no_modifier(&operation.text).map(|()| false)?
+            };
+            // `.zfill` may stand on both sides of a swizzle.
+            if is_repeated && !self.tokens[self.at - 1].is("zfill") {
+                return Err(Diagnostic::new(self.since(start), "this copy has such a modifier already"));
+            }
         }
-        self.no_modifier(&operation.text)?;
-        let source = self.expr()?;
+        let mut source = self.expr()?;
+        if let ExprKind::Member(view, modifier) = source.kind {
+            zero_fills |= modifier.text == "zfill";
+            source = if modifier.text == "zfill" {
+                *view
+            } else {
+                Expr { kind: ExprKind::Member(view, modifier), span: source.span }
+            };
+        }
         self.expect("=>")?;
         let start = self.peek().span;
         let destination = match self.space() {
@@ -121,6 +146,7 @@ impl Parser {
             event,
             swizzle,
             zero_fills,
+            multicast,
             form,
             eviction,
             source,

@@ -4,7 +4,7 @@ use super::Parser;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::source::Span;
 use crate::syntax::ast::{
-    BinaryOp, Declaration, Declarator, Domain, EventDeclarator, Expr, ExprKind, Foreach, Indices, Jump,
+    BinaryOp, Declaration, Declarator, Domain, EventDeclarator, Expr, ExprKind, Foreach, Gang, Indices, Jump,
     Level, Mma, Name, Parallel, RawCall, Space, Stmt, StmtKind,
 };
 use crate::syntax::lex::Kind;
@@ -12,15 +12,16 @@ use crate::syntax::lex::Kind;
 impl Parser {
     /// Statements through the closing brace.
     pub(super) fn block(&mut self) -> Result<Vec<Stmt>> {
-        let mut body = Vec::new();
+        let (mut body, intrinsics) = (Vec::new(), self.intrinsics.len());
         while !self.eat("}") {
             if self.peek().kind == Kind::End || self.peek().is("__co__") {
                 return Err(self.expected("`}`"));
             }
-            if !self.eat(";") {
+            if !self.eat(";") && !self.pragma()? {
                 body.push(self.stmt()?);
             }
         }
+        self.intrinsics.truncate(intrinsics);
         Ok(body)
     }
 
@@ -97,13 +98,16 @@ impl Parser {
     /// One level of a `parallel` header. A comma nests the next one inside it.
     fn parallel(&mut self, start: Span, is_async: bool, stream: Option<Name>) -> Result<Stmt> {
         let indices = self.indices("by")?;
-        let level = if self.eat(":") { Some(self.level()?) } else { None };
+        let first = self.ahead(1).span;
+        let (level, gang) = self.eat(":").then(|| self.level()).transpose()?.unzip();
+        let (level, gang) = (level.map(|level| (level, self.since(first))), gang.flatten());
         let span = self.since(start);
         let body = self.rest_of_header(|parser, start| parser.parallel(start, false, None))?;
         Ok(Stmt {
             kind: StmtKind::Parallel(Parallel {
                 indices,
                 level,
+                gang,
                 is_async,
                 stream,
                 attributes: Vec::new(),
@@ -113,12 +117,14 @@ impl Parser {
         })
     }
 
-    pub(super) fn level(&mut self) -> Result<(Level, Span)> {
+    pub(super) fn level(&mut self) -> Result<(Level, Option<Gang>)> {
         let name = self.name()?;
         let level = match name.text.as_str() {
-            "block" if self.peek().is("<") => {
-                return Err(Diagnostic::unsupported(name.span, "a cooperative launch"));
+            "block" if self.eat("<") => {
+                ["cooperative", ">"].iter().try_for_each(|word| self.expect(word))?;
+                return Ok((Level::Block, Some(Gang::Grid)));
             }
+            "cluster" => return Ok((Level::Block, Some(Gang::Cluster))),
             "block" => Level::Block,
             "group" if self.peek().is("-") && &*self.ahead(1).text == "4" => {
                 self.at += 2;
@@ -126,15 +132,13 @@ impl Parser {
             }
             "group" => Level::Warp,
             "thread" => Level::Thread,
-            "cluster" | "device" => {
-                return Err(Diagnostic::unsupported(name.span, format_args!("the level `{}`", name.text)));
-            }
+            "device" => return Err(Diagnostic::unsupported(name.span, "the level `device`")),
             other => {
                 return Err(Diagnostic::new(name.span, format!("`{other}` is not a parallel level"))
-                    .help("the levels are `block`, `group-4`, `group` and `thread`"));
+                    .help("the levels are `cluster`, `block`, `group-4`, `group` and `thread`"));
             }
         };
-        Ok((level, self.since(name.span)))
+        Ok((level, None))
     }
 
     /// `[[name(args)]]` and the statement that it stands before.
@@ -358,24 +362,16 @@ impl Parser {
     }
 
     fn events(&mut self, space: Option<Space>) -> Result<StmtKind> {
-        let keyword = self.bump();
-        if space != Some(Space::Shared) {
-            return Err(
-                Diagnostic::new(keyword.span, "an event lives in shared memory").help("write `shared event`")
-            );
-        }
+        self.bump();
         let arrivals = if self.eat("<") { Some(self.expr_until(">")?) } else { None };
         let declarator = |parser: &mut Parser| -> Result<EventDeclarator> {
-            let (name, mut slots, is_ready) = (parser.name()?, parser.slots()?, parser.eat("="));
-            if let [_, second, ..] = &slots[..] {
-                return Err(Diagnostic::unsupported(second.span, "a ring of events with more than one axis"));
-            }
+            let (name, slots, is_ready) = (parser.name()?, parser.slots()?, parser.eat("="));
             if is_ready {
                 parser.expect("ready")?;
             }
-            Ok(EventDeclarator { name, slots: slots.pop(), is_ready })
+            Ok(EventDeclarator { name, slots, is_ready })
         };
-        Ok(StmtKind::Events(arrivals, self.separated(declarator)?))
+        Ok(StmtKind::Events { space, arrivals, items: self.separated(declarator)? })
     }
 
     fn assignment(&mut self) -> Result<StmtKind> {

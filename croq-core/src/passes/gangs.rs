@@ -1,0 +1,147 @@
+//! What blocks that wait for each other need beyond their own barriers.
+
+use std::collections::BTreeSet;
+
+use crate::diagnostic::{Diagnostic, Result};
+use crate::ir::{
+    Buffer, Event, EventRef, Expr, Id, Jump, Launch, Level, Space, Stmt, StmtKind, Sync, Tables, Threads,
+    flatten, rewrite,
+};
+use crate::sym::{Ranges, Sym, Var};
+
+fn is_barrier(stmt: &Stmt) -> bool {
+    matches!(stmt.kind, StmtKind::ClusterBarrier | StmtKind::GridBarrier(_))
+}
+
+pub(super) fn synchronise(launch: &mut Launch, tables: &mut Tables) -> Result<()> {
+    let gang: Vec<Var> = match launch.cluster {
+        Some((rank, _)) => vec![rank],
+        None if launch.is_cooperative => launch.grid.iter().map(|(var, _)| *var).collect(),
+        None => return Ok(()),
+    };
+    check_everyone_comes(&launch.body, &gang, &tables.ranges, false)?;
+    let (stmts, everyone) = (flatten(&launch.body), Threads::range(0..launch.threads));
+    for stmt in &stmts {
+        if is_barrier(stmt) && stmt.crew.active != everyone {
+            return Err(Diagnostic::new(
+                stmt.span,
+                "this barrier is for all the threads of each block, and only some come here",
+            ));
+        }
+        if matches!(stmt.kind, StmtKind::TmaLoad { is_multicast: true, .. }) && stmt.crew.team != Level::Block
+        {
+            return Err(Diagnostic::new(
+                stmt.span,
+                "the threads that come to a multicast must all ask for the same tile",
+            ));
+        }
+    }
+    let (before, after) = publication(&stmts, tables);
+    let cluster_wide: BTreeSet<Id<Event>> = stmts
+        .iter()
+        .filter_map(|stmt| stmt.event())
+        .filter(|event| event.is_cluster_wide)
+        .map(|event| event.event)
+        .collect();
+    rewrite(&mut launch.body, &mut |stmt| {
+        let (before, after) = match &stmt.kind {
+            // Its future says nothing of when the other blocks are done with the buffer.
+            StmtKind::TmaLoad { is_multicast: true, event, .. }
+                if tables.events[event.event].owner.is_some() =>
+            {
+                let ready = EventRef::new(tables.events.add(Event::new("all_ready", 1, stmt.span)), 0.into());
+                let trigger = StmtKind::Trigger(EventRef { is_cluster_wide: true, ..ready.clone() });
+                let beside = |kind: StmtKind| -> Stmt { Stmt { kind, ..stmt.clone() } };
+                let mut meeting = [beside(trigger), beside(StmtKind::Wait(ready, None))];
+                meeting.iter_mut().for_each(|own| own.crew.workers = stmt.crew.active);
+                return meeting.into_iter().chain([stmt]).collect();
+            }
+            StmtKind::Trigger(event) if event.is_cluster_wide => (&before[..], &[][..]),
+            StmtKind::Wait(event, _) if cluster_wide.contains(&event.event) => (&[][..], &after[..]),
+            _ if is_barrier(&stmt) => (&before[..], &after[..]),
+            _ => return vec![stmt],
+        };
+        let around = |kinds: &[StmtKind]| -> Vec<Stmt> {
+            kinds.iter().map(|kind| stmt.sibling(kind.clone())).collect()
+        };
+        [around(before), vec![stmt.clone()], around(after)].concat()
+    });
+    if launch.cluster.is_some() {
+        hold_until_all_are_done(&mut launch.body, everyone);
+    }
+    Ok(())
+}
+
+/// What stands before a signal to other blocks and after the wait for it, so that they see this
+/// block's writes to global memory. It is nothing unless the launch reads what it writes there.
+fn publication(stmts: &[&Stmt], tables: &Tables) -> (Vec<StmtKind>, Vec<StmtKind>) {
+    let written =
+        stmts.iter().flat_map(|stmt| stmt.raw_writes().map(|view| view.buffer).chain(stmt.written_buffer()));
+    let written: BTreeSet<Id<Buffer>> =
+        written.filter(|id| tables.buffers[*id].space == Space::Global).collect();
+    let read_back: BTreeSet<Id<Buffer>> = stmts
+        .iter()
+        .flat_map(|stmt| stmt.reads())
+        .map(|view| view.buffer)
+        .filter(|id| written.contains(id))
+        .collect();
+    let has_tma = stmts.iter().any(|stmt| {
+        matches!(stmt.kind, StmtKind::TmaLoad { .. } | StmtKind::TmaStore { .. })
+            && stmt.buffers().any(|id| read_back.contains(&id))
+    });
+    let fence = (!read_back.is_empty()).then_some(StmtKind::Fence(Level::Block));
+    let [wait, proxy] =
+        [Sync::StoreWait, Sync::ProxyFence].map(|sync| has_tma.then(|| StmtKind::Sync(sync(Space::Global))));
+    (
+        [wait, proxy.clone(), fence.clone()].into_iter().flatten().collect(),
+        [fence, proxy].into_iter().flatten().collect(),
+    )
+}
+
+/// No block leaves while another may still signal it, or load into it.
+fn hold_until_all_are_done(body: &mut Vec<Stmt>, everyone: Threads) {
+    rewrite(body, &mut |stmt| {
+        let is_exit = matches!(stmt.kind, StmtKind::Jump(Jump::Exit));
+        is_exit.then(|| stmt.sibling(StmtKind::ClusterBarrier)).into_iter().chain([stmt]).collect()
+    });
+    if let Some(mut last) = body.first().map(|first| first.sibling(StmtKind::ClusterBarrier)) {
+        (last.crew.active, last.crew.workers) = (everyone, everyone);
+        body.push(last);
+    }
+}
+
+/// Rejects a barrier that the indices of the `gang` decide whether a block comes to. Returns whether
+/// they decide if it jumps out of `body`.
+fn check_everyone_comes(body: &[Stmt], gang: &[Var], ranges: &Ranges, is_parted: bool) -> Result<bool> {
+    let differs = |sym: &Sym| -> bool { ranges.expand(sym).mentions(&mut |var| gang.contains(&var)) };
+    let mut has_left = false;
+    for stmt in body {
+        let mut is_parted = is_parted || has_left;
+        match &stmt.kind {
+            _ if is_barrier(stmt) && is_parted => {
+                return Err(Diagnostic::new(
+                    stmt.span,
+                    "some blocks may not reach this barrier, and the others would wait for ever",
+                )
+                .help("move it out of the condition or loop that differs between blocks"));
+            }
+            StmtKind::Jump(_) => has_left |= is_parted,
+            StmtKind::If { test, .. } => {
+                test.walk(&mut |part: &Expr| is_parted |= part.as_index().is_some_and(differs))
+            }
+            StmtKind::Loop { bound, .. } => is_parted |= bound.as_ref().is_some_and(differs),
+            _ => {}
+        }
+        for inner in stmt.bodies() {
+            let jumps = check_everyone_comes(inner, gang, ranges, is_parted)?;
+            let is_loop = matches!(stmt.kind, StmtKind::Loop { .. });
+            if jumps && is_loop {
+                check_everyone_comes(inner, gang, ranges, true)?;
+            }
+            has_left |= jumps
+                && (!is_loop
+                    || flatten(inner).iter().any(|own| matches!(own.kind, StmtKind::Jump(Jump::Exit))));
+        }
+    }
+    Ok(has_left)
+}
