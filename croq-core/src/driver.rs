@@ -9,7 +9,19 @@ use crate::{Compilation, Diagnostic, Function, Headers, Options, Source, Sources
 
 /// Stand-ins for run-time values, tried in turn on a function that will be specialised: the first
 /// value, and the step from each to the next.
-const PROBES: [(i64, i64); 8] = [(64, 0), (256, 0), (16, 0), (4, 0), (1, 0), (16, 16), (128, -16), (1024, 0)];
+const PROBES: [(i64, i64); 11] = [
+    (64, 0),
+    (256, 0),
+    (16, 0),
+    (4, 0),
+    (1, 0),
+    (32, 0),
+    (128, 0),
+    (512, 0),
+    (16, 16),
+    (128, -16),
+    (1024, 0),
+];
 
 type Outcome<T> = Result<T, Vec<Diagnostic>>;
 

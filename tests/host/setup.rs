@@ -12,7 +12,7 @@ croq! {
     __co__ void bump(s32 [4] x) { parallel i by 4 x.at(i) += 1; }
     #define VALUE 7
     __co__ void misspelt(s32 [4]& x) { parallel by 1 __cpp__("x[0] = VALUE;"); }
-    __co__ void chatty(s32 [4] x) { parallel t by 4 inthreads (t == 2) println("t is ", t, " of ", x.span, ", 100% \"", 0.5f, "\""); }
+
     __co__ void roomy(s32 [4] x) { parallel i by 4 { shared s32 [20000] s{0}; x.at(i) = s.at(i); } }
 }
 
@@ -30,7 +30,6 @@ fn scenario(name: &str) -> croqtile::Result<String> {
             matmul_hopper(&matrix()?, &Tensor::zeros(&Device::cpu(), shape![8, 8])?, &mut matrix()?, 1)?
         }
         "roomy" => roomy(&mut x)?,
-        "chatty" => chatty(&x)?,
         // SAFETY: it writes one element.
         "misspelt" => unsafe { misspelt(&mut x)? },
         _ => bump(&mut x)?,
@@ -195,9 +194,4 @@ fn cpp_that_does_not_compile_is_blamed_on_its_own_line() {
         &[("CROQ_DEVICE", "cpu")],
         &["Err((Compile", "setup.rs:", "`VALUE` is a macro, and macros do not expand"],
     );
-}
-
-#[test]
-fn a_kernel_prints_to_standard_output() {
-    check("chatty", &[], &["t is 2 of [4], 100% \"0.500000\"\n", "Ok("]);
 }

@@ -6,8 +6,8 @@ mod builtins;
 mod choices;
 mod copies;
 mod events;
-// Wrappers must not need `unsafe` in the crate that defines them.
 mod frags;
+// Wrappers must not need `unsafe` in the crate that defines them.
 #[forbid(unsafe_code)]
 mod front_ends;
 mod futures;
@@ -21,6 +21,7 @@ mod operands;
 mod random_views;
 mod scalars;
 mod shapes;
+mod spellings;
 mod support;
 mod tensors;
 mod tma;
