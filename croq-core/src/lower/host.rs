@@ -94,7 +94,8 @@ fn needs_half_types(items: &[Item], used: &BTreeSet<String>) -> bool {
     let defines = |item: &Item, name: &str| -> bool {
         item.signature(name).is_some() || (item.is_neutral() && item.declared().any(|own| own == name))
     };
-    wanted.peek().is_some() && !wanted.any(|name| items.iter().any(|item| defines(item, name)))
+    (wanted.peek().is_some() || items.iter().any(Item::is_toolkit_header))
+        && !wanted.any(|name| items.iter().any(|item| defines(item, name)))
 }
 
 impl Output {

@@ -1,7 +1,12 @@
 // The common parts of `cuda_fp16.h`, `cuda_bf16.h` and `cuda_fp8.h`, on Croqtile's own types.
+// The guards keep other headers of the toolkit from bringing those in.
 #define __CUDA_FP16_H__
 #define __CUDA_BF16_H__
 #define __CUDA_FP8_H__
+#define __CUDA_FP6_H__
+#define __CUDA_FP4_H__
+#define CCCL_DISABLE_FP16_SUPPORT
+#define CCCL_DISABLE_NVFP8_SUPPORT
 
 namespace croq {
 template <class T> struct alignas(2 * sizeof(T)) Pair { T x, y; };
