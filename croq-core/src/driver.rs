@@ -1,11 +1,15 @@
 //! Takes the functions of a source through every stage.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use crate::check::{self, Constants, Surroundings};
+use crate::check::{self, Callees, Constants, Surroundings};
+use crate::diagnostic::tidied;
 use crate::specialise::{Recipe, Recorder, Request, described};
+use crate::syntax::passthrough::Item;
 use crate::syntax::{self, ast};
-use crate::{Compilation, Diagnostic, Function, Headers, Options, Source, Sources, Stage, emit, lower};
+use crate::{
+    Compilation, Diagnostic, Function, Headers, Options, Outline, Source, Sources, Stage, emit, ir, lower,
+};
 
 /// Stand-ins for run-time values, tried in turn on a function that will be specialised: the first
 /// value, and the step from each to the next.
@@ -31,26 +35,26 @@ pub(crate) fn run(
     headers: &mut dyn Headers,
     request: Option<&Request<'_>>,
 ) -> Compilation {
-    let (mut sources, mut functions, mut errors, mut printed) =
-        (Sources::default(), Vec::new(), Vec::new(), String::new());
+    let (mut sources, mut directive_errors, mut errors) = (Sources::default(), Vec::new(), Vec::new());
     let mut recorder = Recorder(headers, Default::default());
     sources.add(main.clone());
-    let (program, macros) = match syntax::preprocess::preprocess(&mut sources, options, &mut recorder) {
-        Ok(_) if options.last_stage == Stage::Preprocessing => Default::default(),
-        Ok((tokens, macros)) => {
-            (syntax::parse::program(tokens, options.skips_host_code, &mut errors), macros)
-        }
-        Err(error) => {
-            return Compilation { sources, functions, errors: vec![error], warnings: Vec::new(), printed };
-        }
+    let (tokens, macros) =
+        syntax::preprocess::preprocess(&mut sources, options, &mut recorder, &mut directive_errors);
+    let program = match options.last_stage {
+        Stage::Preprocessing => ast::Program::default(),
+        _ => syntax::parse::program(tokens, options.skips_host_code, &mut errors),
     };
-    let surroundings = Surroundings { sources: &sources, items: &program.items, macros: &macros };
+    let (callees, mut printed) = (Callees::new(&program), String::new());
+    let builder = Builder {
+        surroundings: Surroundings { sources: &sources, callees: &callees, macros: &macros },
+        items: &program.items,
+    };
     let mut compile = |function: &ast::Function| -> Outcome<Function> {
         let constants =
             Constants { values: request.map_or(&[], |request| request.constants), is_probe: false };
-        let (mut compiled, needed) = build(function, surroundings, constants, &mut printed)?;
+        let (mut compiled, needed) = builder.build(function, constants, &mut printed)?;
         if !needed.is_empty() {
-            let values = probe(function, surroundings, &mut compiled, needed)?;
+            let values = builder.probe(function, &mut compiled, needed)?;
             let (main, headers, options) = (main.clone(), recorder.1.clone(), options.clone());
             compiled.plan.recipe =
                 Some(Recipe { values, main, headers, options, instance: function.instance });
@@ -62,87 +66,128 @@ pub(crate) fn run(
             (request.name, request.instance) == (&function.name.text, function.instance)
         })
     };
-    let mut names = HashSet::new();
+    let outline = |name: &ast::Name, visibility: &str, instances: &[ast::Function]| -> Outline {
+        let instances: Option<Vec<Function>> =
+            instances.iter().map(|function| builder.outline(function)).collect();
+        Outline {
+            name: name.text.clone(),
+            span: name.span,
+            visibility: visibility.to_string(),
+            instances: instances.unwrap_or_default(),
+        }
+    };
+    let (mut functions, mut outlines, mut names) = (Vec::new(), Vec::new(), HashMap::new());
     for instances in program.functions.iter().filter(|_| options.last_stage == Stage::Generation) {
-        let name = &instances[0].name;
-        if !names.insert(&name.text) {
-            errors.push(Diagnostic::new(name.span, format!("there is already a function `{}`", name.text)));
+        let ast::Function { name, visibility, .. } = &instances[0];
+        if let Some(first) = names.insert(&name.text, name.span) {
+            let error = Diagnostic::new(name.span, format!("there is already a function `{}`", name.text));
+            errors.push(
+                error
+                    .note(first, "it is first defined")
+                    .help("rename one; for several element types, use `#[instantiate]`"),
+            );
             continue;
         }
         match instances.iter().filter(is_wanted).map(&mut compile).collect::<Outcome<Vec<Function>>>() {
             Ok(compiled) => functions.extend(compiled),
-            Err(own) => errors.extend(own),
+            Err(own) => {
+                errors.extend(own);
+                outlines.push(outline(name, visibility, instances));
+            }
         }
     }
-    Compilation { sources, functions, errors, warnings: program.warnings, printed }
+    let unparsed = program.unparsed.iter().filter(|(name, _)| names.insert(&name.text, name.span).is_none());
+    outlines.extend(unparsed.map(|(name, visibility)| outline(name, visibility, &[])));
+    if functions.iter().any(|function| function.plan.is_unsafe) {
+        errors.extend(callees.refusals(&program.items));
+    }
+    // With a header or a macro missing, the other errors would be guesses.
+    let errors = tidied(if directive_errors.is_empty() { errors } else { directive_errors });
+    Compilation { functions, outlines, errors, warnings: tidied(program.warnings.clone()), printed, sources }
 }
 
-/// The function, and the values that it needs as constants. If there are any, it has no launches.
-fn build(
-    function: &ast::Function,
-    surroundings: Surroundings<'_>,
-    constants: Constants<'_>,
-    printed: &mut String,
-) -> Outcome<(Function, Vec<String>)> {
-    let (checked, needed) = check::check(function, surroundings, constants, printed)?;
-    let (plan, unit) =
-        lower::lower(checked, surroundings.items, surroundings.sources).map_err(|error| vec![error])?;
-    let (doc, visibility) = (function.doc.clone(), function.visibility.clone());
-    Ok((
-        Function {
+/// Takes functions from the checker on.
+#[derive(Clone, Copy)]
+struct Builder<'a> {
+    surroundings: Surroundings<'a>,
+    items: &'a [Item],
+}
+
+impl Builder<'_> {
+    /// The function, and the values that it needs as constants. If there are any, it has no launches.
+    fn build(
+        self,
+        function: &ast::Function,
+        constants: Constants<'_>,
+        printed: &mut String,
+    ) -> Outcome<(Function, Vec<String>)> {
+        let (checked, needed) = check::check(function, self.surroundings, constants, printed)?;
+        self.generate(function, checked).map(|compiled| (compiled, needed))
+    }
+
+    fn outline(self, function: &ast::Function) -> Option<Function> {
+        self.generate(function, check::outline(function, self.surroundings)?).ok()
+    }
+
+    fn generate(self, function: &ast::Function, checked: ir::Function) -> Outcome<Function> {
+        let (plan, unit) = lower::lower(checked, self.items, self.surroundings.sources)?;
+        let (doc, visibility) = (function.doc.clone(), function.visibility.clone());
+        Ok(Function {
             doc,
             visibility,
             instance: function.instance,
             span: function.name.span,
             cuda: emit::emit(&unit),
             plan,
-        },
-        needed,
-    ))
-}
+        })
+    }
 
-/// Compiles `function` for stand-in values, to find its errors and the rest of its signature now.
-/// Returns the entries of its plan's values that it has to be specialised on.
-fn probe(
-    function: &ast::Function,
-    surroundings: Surroundings<'_>,
-    general: &mut Function,
-    mut names: Vec<String>,
-) -> Outcome<Vec<usize>> {
-    let (mut first_errors, mut probes) = (None, PROBES.iter().peekable());
-    while let Some(&&(first, step)) = probes.peek() {
-        let values: Vec<(String, i64)> =
-            names.iter().zip(0..).map(|(name, index)| (name.clone(), first + step * index)).collect();
-        match build(function, surroundings, Constants { values: &values, is_probe: true }, &mut String::new())
-        {
-            Ok((_, more)) if !more.is_empty() => names.extend(more),
-            Ok((Function { cuda, plan, .. }, _)) => {
-                general
-                    .plan
-                    .tensors
-                    .iter_mut()
-                    .zip(&plan.tensors)
-                    .for_each(|(own, probed)| own.is_mutable = probed.is_mutable);
-                (general.plan.is_unsafe, general.plan.target) = (plan.is_unsafe, plan.target);
-                general.cuda = format!(
-                    "// This is compiled anew for each value. Here it is {}.\n{cuda}",
-                    described(&values)
-                );
-                return Ok((0..general.plan.values.len())
-                    .filter(|&index| names.contains(&general.plan.values[index].name))
-                    .collect());
-            }
-            Err(errors) => {
-                let explain = |error: Diagnostic| -> Diagnostic {
-                    Diagnostic {
-                        message: format!("{} (tried {})", error.message, described(&values)),
-                        ..error
-                    }
-                };
-                first_errors.get_or_insert_with(|| errors.into_iter().map(explain).collect());
-                probes.next();
+    /// Compiles `function` for stand-in values, to find its errors and the rest of its signature now.
+    /// Returns the entries of its plan's values that it has to be specialised on.
+    fn probe(
+        self,
+        function: &ast::Function,
+        general: &mut Function,
+        mut names: Vec<String>,
+    ) -> Outcome<Vec<usize>> {
+        let (mut failures, mut probes) = (Vec::new(), PROBES.iter().peekable());
+        while let Some(&&(first, step)) = probes.peek() {
+            let values: Vec<(String, i64)> =
+                names.iter().zip(0..).map(|(name, index)| (name.clone(), first + step * index)).collect();
+            match self.build(function, Constants { values: &values, is_probe: true }, &mut String::new()) {
+                Ok((_, more)) if !more.is_empty() => names.extend(more),
+                Ok((Function { cuda, plan, .. }, _)) => {
+                    general
+                        .plan
+                        .tensors
+                        .iter_mut()
+                        .zip(&plan.tensors)
+                        .for_each(|(own, probed)| own.is_mutable = probed.is_mutable);
+                    (general.plan.is_unsafe, general.plan.target) = (plan.is_unsafe, plan.target);
+                    general.cuda = format!(
+                        "// This is compiled anew for each value. Here it is {}.\n{cuda}",
+                        described(&values)
+                    );
+                    return Ok((0..general.plan.values.len())
+                        .filter(|&index| names.contains(&general.plan.values[index].name))
+                        .collect());
+                }
+                Err(errors) => {
+                    failures.push((described(&values), errors));
+                    probes.next();
+                }
             }
         }
+        // Only what changes from one stand-in to the next is theirs.
+        let (tried, errors) = failures.swap_remove(0);
+        let messages: Vec<HashSet<&str>> =
+            failures.iter().map(|(_, own)| own.iter().map(|error| &*error.message).collect()).collect();
+        let explain = |error: Diagnostic| -> Diagnostic {
+            match messages.iter().all(|own| own.contains(&*error.message)) {
+                true => error,
+                false => Diagnostic { message: format!("{} (tried {tried})", error.message), ..error },
+            }
+        };
+        Err(errors.into_iter().map(explain).collect())
     }
-    Err(first_errors.unwrap_or_default())
 }

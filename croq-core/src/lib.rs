@@ -21,7 +21,7 @@ mod types;
 
 pub use diagnostic::Diagnostic;
 pub use emit::KERNELS_MARKER;
-pub use source::{Source, Sources, Span};
+pub use source::{MAX_SOURCE_BYTES, Source, Sources, Span};
 pub use specialise::{Recipe, specialise};
 pub use syntax::is_directive;
 
@@ -70,6 +70,19 @@ pub struct Function {
     pub plan: plan::Plan,
 }
 
+/// What callers need of a function that has errors.
+#[derive(Clone, Debug)]
+pub struct Outline {
+    /// Its name.
+    pub name: String,
+    /// Where that stands.
+    pub span: Span,
+    /// As in [`Function`].
+    pub visibility: String,
+    /// Its copies, with no kernels. There are none if the errors leave its signature unknown.
+    pub instances: Vec<Function>,
+}
+
 /// What became of a source.
 #[derive(Clone, Debug)]
 pub struct Compilation {
@@ -77,7 +90,9 @@ pub struct Compilation {
     pub sources: Sources,
     /// The functions that have no errors.
     pub functions: Vec<Function>,
-    /// The errors of the others.
+    /// The others.
+    pub outlines: Vec<Outline>,
+    /// What is wrong with those, and with the text around them.
     pub errors: Vec<Diagnostic>,
     /// What compiles, but may not mean what it seems to.
     pub warnings: Vec<Diagnostic>,

@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::types::Type;
 
+/// No tensor has this many elements. Clamping 64-bit indices from data to it leaves room to multiply them.
+pub const INDEX_LIMIT: i64 = 1 << 40;
+
 /// Everything needed to run one `__co__` function, apart from its CUDA text.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {

@@ -1,5 +1,9 @@
 //! Source texts, and positions in them.
 
+/// The most text that one compilation reads, its headers included.
+pub const MAX_SOURCE_BYTES: usize = 16 << 20;
+const MAX_EXCERPT_CHARS: usize = 400;
+
 /// A range of bytes in one [`Source`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
@@ -46,13 +50,15 @@ impl Source {
         self
     }
 
-    /// The number and text of the line that holds `offset`, and the bytes before it on that line.
-    pub(crate) fn line_at(&self, offset: usize) -> (usize, &str, usize) {
-        let index = self.line_starts.partition_point(|&start| start <= offset) - 1;
-        let listed = index.min(self.line_numbers.len() - 1);
-        let start = self.line_starts[index];
+    fn line_index(&self, offset: usize) -> usize {
+        self.line_starts.partition_point(|&start| start <= offset) - 1
+    }
+
+    /// The text of the line that holds `offset`, and the bytes before it on that line.
+    pub(crate) fn line_at(&self, offset: usize) -> (&str, usize) {
+        let start = self.line_starts[self.line_index(offset)];
         let text = self.text[start..].lines().next().unwrap_or("");
-        (self.line_numbers[listed] + index - listed, text, (offset - start).min(text.len()))
+        (text, (offset - start).min(text.len()))
     }
 }
 
@@ -71,14 +77,31 @@ impl Sources {
     }
 
     /// The text under `span`, on one line.
-    pub(crate) fn excerpt(&self, span: Span) -> String {
+    pub(crate) fn text(&self, span: Span) -> String {
         let text = &self.0[span.file].text[span.start..span.end];
         text.split_whitespace().collect::<Vec<&str>>().join(" ")
     }
 
+    /// The same, cut short enough for a message.
+    pub(crate) fn excerpt(&self, span: Span) -> String {
+        let text = &self.0[span.file].text[span.start..span.end];
+        match text.char_indices().nth(MAX_EXCERPT_CHARS) {
+            Some((cut, _)) => self.text(Span { end: span.start + cut, ..span }) + " ..",
+            None => self.text(span),
+        }
+    }
+
+    /// What makes a C++ compiler blame the next line on `span`.
+    pub(crate) fn line_marker(&self, span: Span) -> String {
+        format!("#line {} {:?}\n", self.line(span), self.get(span.file).name)
+    }
+
     /// The number of the line on which `span` starts.
     pub fn line(&self, span: Span) -> usize {
-        self.get(span.file).line_at(span.start).0
+        let source = self.get(span.file);
+        let index = source.line_index(span.start);
+        let listed = index.min(source.line_numbers.len() - 1);
+        source.line_numbers[listed] + index - listed
     }
 
     /// `file:line`, for messages at run time.

@@ -54,6 +54,10 @@ impl Type {
         NAMES.iter().find(|(known, _)| *known == name).map(|(_, ty)| *ty)
     }
 
+    pub(crate) fn names() -> impl Iterator<Item = &'static str> {
+        NAMES.iter().map(|(name, _)| *name)
+    }
+
     /// Its name in Croqtile, and in the generated text.
     pub fn name(self) -> &'static str {
         NAMES[self as usize].0

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use croq_core::{Headers, Source};
+use croq_core::{Headers, MAX_SOURCE_BYTES, Source};
 use proc_macro2::TokenStream;
 use quote::quote;
 
@@ -33,6 +33,9 @@ impl Files {
         let path = path.canonicalize()?;
         if !path.is_file() {
             return Err(std::io::Error::other("it is not a file"));
+        }
+        if path.metadata()?.len() > MAX_SOURCE_BYTES as u64 {
+            return Err(std::io::Error::other(format!("it has over {} MiB", MAX_SOURCE_BYTES >> 20)));
         }
         // Bytes that are not UTF-8 do no harm in a comment, and are reported anywhere else.
         let text = String::from_utf8_lossy(&std::fs::read(&path)?).into_owned();

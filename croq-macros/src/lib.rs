@@ -101,20 +101,31 @@ fn expand(
                     .iter()
                     .flat_map(Ident::to_token_stream)
                     .collect::<Tokens>(),
-                error.summary(),
+                error.summary(&compilation.sources),
             ),
             None => syn::Error::new(whole, error.render(&compilation.sources)),
         };
         error.into_compile_error()
     };
-    let wrappers = compilation.functions.chunk_by(|a, b| a.plan.name == b.plan.name).map(|instances| {
-        let span = locate(instances[0].span).map_or(whole, |[first, _]| first);
-        wrapper::wrapper(instances, default_visibility, span).unwrap_or_else(syn::Error::into_compile_error)
+    let place = |span: croq_core::Span| -> Span { locate(span).map_or(whole, |[first, _]| first) };
+    let outlined = compilation
+        .outlines
+        .iter()
+        .map(|outline| &outline.instances[..])
+        .filter(|instances| !instances.is_empty());
+    let wrappers =
+        compilation.functions.chunk_by(|a, b| a.plan.name == b.plan.name).chain(outlined).map(|instances| {
+            wrapper::wrapper(instances, default_visibility, place(instances[0].span))
+                .unwrap_or_else(syn::Error::into_compile_error)
+        });
+    let unknown = compilation.outlines.iter().filter(|outline| outline.instances.is_empty());
+    let stand_ins = unknown.zip(compilation.errors.iter().take(1).cycle()).map(|(outline, error)| {
+        wrapper::stand_in(outline, default_visibility, place(outline.span), &report(error))
     });
     // A macro has no way to warn but to use something that is deprecated.
     let warn = |warning: &Diagnostic| -> Tokens {
         let (span, note) = match locate(warning.span) {
-            Some([first, _]) => (first, warning.summary()),
+            Some([first, _]) => (first, warning.summary(&compilation.sources)),
             None => (whole, warning.render(&compilation.sources)),
         };
         let name = Ident::new("CROQ_WARNING", span);
@@ -126,5 +137,6 @@ fn expand(
         .map(report)
         .chain(compilation.warnings.iter().map(warn))
         .chain(wrappers)
+        .chain(stand_ins)
         .collect()
 }

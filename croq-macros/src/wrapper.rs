@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use croq_core::Function;
 use croq_core::plan::{Formula, Param, Plan, Step, Tensor, Type};
+use croq_core::{Function, Outline};
 use proc_macro2::{Ident, Literal, Span, TokenStream};
 use quote::{format_ident, quote};
 
@@ -232,6 +232,36 @@ fn compiled_items(instances: &[Function]) -> [TokenStream; 3] {
     [items, quote!(<Element: Instantiated>), quote!(::<Element>)]
 }
 
+fn visibility_of(own: &str, default: &str, span: Span) -> syn::Result<syn::Visibility> {
+    syn::parse_str(if own.is_empty() { default } else { own }).map_err(|error| syn::Error::new(span, error))
+}
+
+/// For a function whose signature is unknown. Its type holds one of the errors, which rustc shows only once,
+/// and a value of such a type can be used in any way without a further one.
+pub(crate) fn stand_in(
+    outline: &Outline,
+    default_visibility: &str,
+    span: Span,
+    error: &TokenStream,
+) -> TokenStream {
+    let (Some(name), Ok(visibility)) =
+        (identifier(&outline.name, span), visibility_of(&outline.visibility, default_visibility, span))
+    else {
+        return TokenStream::new();
+    };
+    quote! {
+        #[allow(dead_code, non_upper_case_globals)]
+        #visibility const #name: #name::Unknown = loop {};
+
+        #[allow(dead_code, non_snake_case, non_upper_case_globals, unreachable_pub)]
+        #visibility mod #name {
+            pub type Unknown = [(); #error];
+            pub const cuda_source: Unknown = loop {};
+            pub const runs_on: Unknown = loop {};
+        }
+    }
+}
+
 /// `instances` are the copies of one function.
 pub(crate) fn wrapper(
     instances: &[Function],
@@ -242,9 +272,7 @@ pub(crate) fn wrapper(
     let name = identifier(&plan.name, span).ok_or_else(|| {
         syn::Error::new(span, format!("a Rust function cannot be called `{}`; rename it", plan.name))
     })?;
-    let visibility = if visibility.is_empty() { default_visibility } else { visibility };
-    let visibility: syn::Visibility =
-        syn::parse_str(visibility).map_err(|error| syn::Error::new(span, error))?;
+    let visibility = visibility_of(visibility, default_visibility, span)?;
     let mut signature = Signature::new(instances);
     signature.add_rules(plan, &name);
     let (result, call) = match plan.result {

@@ -53,8 +53,8 @@ impl<'a> Argument<'a> {
             (Kind::Stream(_), Param::Stream(_)) => true,
             (Kind::Tensor { storage, is_mutable }, Param::Tensor(index)) => {
                 let wanted = &plan.tensors[*index];
-                (storage.element, storage.dims.len(), *is_mutable)
-                    == (wanted.element, wanted.shape.len(), wanted.is_mutable)
+                (storage.element, storage.dims.len()) == (wanted.element, wanted.shape.len())
+                    && (*is_mutable || !wanted.is_mutable)
             }
             _ => false,
         }

@@ -1,6 +1,6 @@
 //! Faults that kernels record, and that the next wait reports.
 
-use croq_core::plan::{Plan, fill_in};
+use croq_core::plan::{INDEX_LIMIT, Plan, fill_in};
 
 use crate::cuda::Gpu;
 use crate::error::{Error, ErrorKind, Result};
@@ -39,7 +39,12 @@ impl Record {
         let word = |at: usize| -> usize {
             u32::from_ne_bytes(std::array::from_fn(|byte| bytes[at + byte])) as usize
         };
-        let value = |at: usize| -> i64 { i64::from_ne_bytes(std::array::from_fn(|byte| bytes[at + byte])) };
+        let value = |at: usize| -> String {
+            match i64::from_ne_bytes(std::array::from_fn(|byte| bytes[at + byte])) {
+                clamped if clamped.unsigned_abs() == INDEX_LIMIT as u64 => format!("{clamped} or beyond"),
+                exact => exact.to_string(),
+            }
+        };
         if word(0) == 0 {
             return Ok(None);
         }

@@ -38,8 +38,13 @@ impl Tiling {
         };
         for (own, axis) in (0..rank).rev().enumerate() {
             let extent = binding.evaluate(&map.extents[axis])?;
-            let stride = binding.evaluate(&map.strides[axis])? as u64 * u64::from(element_bytes);
-            let broken_rule = if extent > MAX_EXTENT {
+            let stride = (binding.evaluate(&map.strides[axis])? as u64).saturating_mul(element_bytes.into());
+            let broken_rule = if !tiling.address.is_multiple_of(16) {
+                format!(
+                    "it to start on a multiple of 16 bytes, not {} past one; copy it to a tensor of its own",
+                    tiling.address % 16
+                )
+            } else if extent > MAX_EXTENT {
                 format!("extents of at most {MAX_EXTENT}; use `dma.copy`")
             } else if own > 0 && !stride.is_multiple_of(16) && storage.memory.bytes() > 0 {
                 format!(

@@ -2,9 +2,12 @@
 //! that lack something.
 
 mod diagnostics;
+mod mutation;
+mod scaling;
 #[cfg(target_os = "linux")]
 mod setup;
 mod snapshots;
+mod support;
 
 #[test]
 fn mistakes_fail_cargo_check() {

@@ -25,6 +25,8 @@ fn a_wild_read_names_its_line_index_and_extent_and_leaves_the_device_usable() ->
         let message = format!("guards.rs:{GATHER_LINE}: index {wild} is out of bounds for extent 50");
         assert_fails(out.to_vec(), ErrorKind::Fault, &["`gather`", &message, "table.at(picks.at(i))"]);
     }
+    gather(&table, &Tensor::from_slice(&device, shape![8], &[i64::MAX; 8])?, &mut out)?;
+    assert_fails(device.sync(), ErrorKind::Fault, &["index 1099511627776 or beyond is out of bounds"]);
     let picks = [49, 0, 7, 7, 3, 21, 48, 1];
     gather(&table, &Tensor::from_slice(&device, shape![8], &picks)?, &mut out)?;
     assert_eq!(out.to_vec()?, picks.map(|pick| values[pick as usize]));
@@ -148,5 +150,51 @@ fn a_rule_does_not_apply_to_a_branch_that_the_arguments_switch_off() -> Result<(
     optional(&x, &mut y, 0)?;
     assert_eq!(y.to_vec()?, [POISON; 6]);
     assert_fails(optional(&x, &mut y, 1).and_then(|()| device.sync()), ErrorKind::Fault, &["2 left over"]);
+    Ok(())
+}
+
+#[test]
+fn a_future_is_not_used_on_the_strength_of_a_branch_that_was_not_taken() -> Result<()> {
+    croq! {
+        __co__ void slotted(s32 [4] x, s32 [4] y, int n) {
+            parallel by 1 : block {
+                shared s32 [4] s[2]{0};
+                f = dma.any;
+                if (n >= 0 && n < 2) f = dma.copy x => s[n];
+                f.at(3) = 7;
+                dma.copy s[0] => y;
+            }
+        }
+        __co__ void divided(s32 [4] x, s32 [16] y, int n) {
+            parallel by 1 : block {
+                f = dma.any;
+                if (n > 0) f = dma.copy x => y.view(4).from(8 / n);
+                f.at(3) = 7;
+            }
+        }
+    }
+    let device = Device::auto()?;
+    let (x, mut y, mut wide) = (
+        filled(&device, shape![4], 1)?,
+        filled(&device, shape![4], POISON)?,
+        filled(&device, shape![16], 0)?,
+    );
+    slotted(&x, &mut y, 100_000_000)?;
+    assert_eq!(y.to_vec()?, [0, 0, 0, 7]);
+    divided(&x, &mut wide, 0)?;
+    assert_eq!(wide.to_vec()?.iter().sum::<i32>(), 7);
+
+    Ok(())
+}
+
+#[test]
+fn a_64_bit_index_can_pick_among_long_rows() -> Result<()> {
+    croq! {
+        __co__ void mark(u8 [R, C] table, s64 [1] row) { parallel by 1 table.at(row.at(0), C - 1) = 1; }
+    }
+    let (device, columns) = (Device::auto()?, 1 << 24);
+    let mut table = Tensor::<u8, _>::zeros(&device, shape![2, columns])?;
+    mark(&mut table, &filled(&device, shape![1], 1)?)?;
+    assert_eq!(table.to_vec()?[2 * columns - 2..], [0, 1]);
     Ok(())
 }

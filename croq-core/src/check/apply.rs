@@ -43,6 +43,16 @@ fn mentions_any(stmt: &ast::Stmt, names: &[String]) -> bool {
     mentions(stmt, &mut |part| names.iter().any(|name| part.is_name(name)))
 }
 
+fn adds_to(vector: Id<Accumulator>, value: &Expr) -> bool {
+    match &value.kind {
+        ExprKind::Register(own, _) => *own == vector,
+        ExprKind::Convert(operand) => adds_to(vector, operand),
+        ExprKind::Binary(BinaryOp::Add, operands) => operands.iter().any(|operand| adds_to(vector, operand)),
+        ExprKind::Binary(BinaryOp::Subtract, operands) => adds_to(vector, &operands[0]),
+        _ => false,
+    }
+}
+
 /// The scalars that `stmt` declares or assigns.
 fn written_names(stmt: &ast::Stmt) -> Vec<String> {
     let mut names = Vec::new();
@@ -177,7 +187,8 @@ impl Checker<'_> {
                     .for_each(|(axis, at)| checker.indices[*axis].1.sym = at.clone());
                 let is_row = position.indices.len() == 1;
                 if let Some(scope) = checker.scopes.last_mut().filter(|_| is_row) {
-                    scope.extend(per_element.iter().map(|name| (name.to_string(), Value::PerElement)));
+                    scope
+                        .extend(per_element.iter().map(|name| (name.to_string(), (Value::PerElement, span))));
                 }
                 for (stmt, rate) in
                     body.iter().zip(&rates).filter(|(_, rate)| (**rate == Rate::Row) == is_row)
@@ -222,6 +233,29 @@ impl Checker<'_> {
         (body.iter().map(rate).collect(), per_element)
     }
 
+    /// Whether `c = source` sets the elements of a tile `c`, rather than giving the name to something else.
+    pub(super) fn is_tile_value(&self, source: &ast::Expr) -> bool {
+        fn has_tile(expr: &ast::Expr, is_tile: &dyn Fn(&str) -> bool) -> bool {
+            let any = |parts: &[&ast::Expr]| -> bool { parts.iter().any(|part| has_tile(part, is_tile)) };
+            match &expr.kind {
+                Syntax::Name(name) => is_tile(name),
+                Syntax::Unary(_, a) | Syntax::Convert(_, a) | Syntax::Subscript(a, _) => any(&[a]),
+                Syntax::Binary(_, a, b) => any(&[a, b]),
+                Syntax::Select(a, b, c) => any(&[a, b, c]),
+                Syntax::Call(_, args) => args.iter().any(|arg| has_tile(arg, is_tile)),
+                _ => false,
+            }
+        }
+        let is_literal = !source.any(&mut |part| {
+            !matches!(part.kind, Syntax::Int(..) | Syntax::Float(..) | Syntax::Unary(..))
+                && !part.is_name("inf")
+        });
+        is_literal
+            || has_tile(source, &|name| {
+                matches!(self.find(name), Some(Value::Accumulator(_) | Value::Accumulators(..)))
+            })
+    }
+
     /// `c += x`, or `c = c * d`: for each element, with tiles and vectors standing for theirs.
     pub(super) fn assign_tile(
         &mut self,
@@ -231,7 +265,7 @@ impl Checker<'_> {
         span: Span,
     ) -> Result<()> {
         let tile = self.shaped(id, span)?;
-        self.unrolled("element", tile.per_thread(), span, &mut |checker, register| {
+        let update = |checker: &mut Self, register: Sym| -> Result<()> {
             let ranges = &checker.tables.ranges;
             let row = match tile.columns {
                 0 => register.clone(),
@@ -250,8 +284,20 @@ impl Checker<'_> {
                 None => value?,
             };
             checker.set_register(id, register, value.to(old.ty), span)
-        });
-        Ok(())
+        };
+        if tile.rows.is_multiple_of(tile.height()) {
+            self.unrolled("element", tile.per_thread(), span, &mut |checker, register| {
+                update(checker, register)
+            });
+            return Ok(());
+        }
+        // Some registers are past its last row.
+        self.each_position(tile, ["row", "column"], span, &mut |checker, position| {
+            position
+                .registers
+                .get(tile.shape().len() - 1)
+                .map_or(Ok(()), |register| update(checker, register.clone()))
+        })
     }
 
     pub(super) fn is_tilewise(&self) -> bool {
@@ -297,7 +343,8 @@ impl Checker<'_> {
             .is_none_or(|position| position.indices.get(..tile.shape().len()) != Some(&at[..]))
         {
             let message = "a thread holds only some elements of a tile, so only `apply` reaches them, by its own indices";
-            return Err(Diagnostic::new(span, message));
+            return Err(Diagnostic::new(span, message)
+                .help("write `apply {i, j} in t.span t.at(i, j) = ..`, or store the tile to shared memory"));
         }
         self.element_reached(id, span).map(Value::Scalar)
     }
@@ -319,7 +366,14 @@ impl Checker<'_> {
             return Err(Diagnostic::new(
                 span,
                 "a vector is assigned once for each row, so in a two-axis `apply` not under a condition that ignores the column",
-            ));
+            ).help("give the statement an `apply` over the vector"));
+        }
+        if is_vector
+            && self.position.as_ref().is_some_and(|position| position.is_by_column)
+            && !adds_to(id, &value)
+        {
+            return Err(Diagnostic::new(span, "four lanes share each row of a vector, so what depends on the column can only be added to it")
+                .help("use `+=` and then `all_reduce_sum`, or `reduce_max`"));
         }
         self.emit(StmtKind::SetRegister(id, register, value), span);
         Ok(())

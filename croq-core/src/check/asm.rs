@@ -19,12 +19,15 @@ fn numbered(asm: &Asm, span: Span) -> Result<String> {
     for (position, operand) in operands.iter().enumerate() {
         let Some(name) = &operand.name else { continue };
         if operands[..position].iter().flat_map(|other| &other.name).any(|other| other.text == name.text) {
-            return Err(Diagnostic::new(name.span, format!("`{}` names two operands", name.text)));
+            return Err(
+                Diagnostic::new(name.span, format!("`{}` names two operands", name.text)).help("rename one")
+            );
         }
         template = template.replace(&format!("%[{}]", name.text), &format!("%{position}"));
     }
     match template.split_once("%[").and_then(|(_, rest)| rest.split(']').next()) {
-        Some(name) => Err(Diagnostic::new(span, format!("this `asm` has no operand named `{name}`"))),
+        Some(name) => Err(Diagnostic::new(span, format!("this `asm` has no operand named `{name}`"))
+            .help("name one, as in `[name] \"r\"(value)`")),
         None => Ok(template),
     }
 }

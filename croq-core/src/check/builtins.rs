@@ -18,6 +18,10 @@ const MATHS: [&str; 3] = [
     "fmaf",
 ];
 
+const ATOMICS: &str =
+    "atomic_add atomic_sub atomic_exch atomic_min atomic_max atomic_and atomic_or atomic_xor atomic_cas";
+const OTHERS: &str = "cdiv select copy reduce_max reduce_sum all_reduce_sum __alignup __aligndown __min __max __bar_sync __bar_arrive";
+
 /// CUDA's `printf` takes no more values.
 const MAX_PRINTED: usize = 32;
 
@@ -65,11 +69,26 @@ impl Checker<'_> {
                     kind: ExprKind::Call(bare.to_string(), operands.into()),
                 }))
             }
-            _ if bare.starts_with("atomic_") => self.atomic(bare, args, span).map(Value::Scalar),
+            _ if ATOMICS.split(' ').any(|known| known == bare) => {
+                self.atomic(bare, args, span).map(Value::Scalar)
+            }
             "select" => self.select_one(args, span),
-            _ if !bare.is_empty() => Err(Diagnostic::unsupported(name_span, format_args!("`{name}`"))),
-            _ => Err(Diagnostic::new(name_span, format!("there is no function `{name}`"))),
+            _ => Err(self.unknown_function(name, name_span)),
         }
+    }
+
+    fn unknown_function(&self, name: &str, span: Span) -> Diagnostic {
+        if self.callees.is_on_device(name) {
+            return Diagnostic::new(span, format!("`{name}` is C++, so it takes a `call`"))
+                .help(format!("write `call {name}(..)`"));
+        }
+        let prefixed =
+            MATHS.iter().chain([&ATOMICS]).flat_map(|names| names.split(' ')).map(|bare| format!("__{bare}"));
+        self.callees.refusal(&ast::Name { text: name.to_string(), span }).unwrap_or_else(|| {
+            Diagnostic::new(span, format!("there is no function `{name}`"))
+                .help("a kernel cannot call Rust; define a `__device__` function, and `call` it")
+                .suggest(name, prefixed.chain(OTHERS.split(' ').map(String::from)))
+        })
     }
 
     fn maths(&mut self, name: &str, args: &[ast::Expr], count: usize, span: Span) -> Result<Expr> {
@@ -95,8 +114,7 @@ impl Checker<'_> {
         let floats: &[Type] = match name {
             "atomic_add" | "atomic_sub" => &[Type::F32, Type::F64],
             "atomic_exch" => &[Type::F32],
-            "atomic_min" | "atomic_max" | "atomic_and" | "atomic_or" | "atomic_xor" | "atomic_cas" => &[],
-            _ => return Err(Diagnostic::new(span, format!("there is no function `__{name}`"))),
+            _ => &[],
         };
         self.check_argument_count(args, if name == "atomic_cas" { 3 } else { 2 }, span)?;
         let (ty, element) = match self.value(&args[0])? {
@@ -109,11 +127,13 @@ impl Checker<'_> {
                 return Err(Diagnostic::new(
                     args[0].span,
                     "an atomic acts on an element of a shared or global buffer",
-                ));
+                )
+                .help("pass `x.at(..)`; no other thread sees a `local` buffer, so use `+=` there"));
             }
         };
         if !(Type::S32..=Type::U64).contains(&ty) && !floats.contains(&ty) {
-            return Err(Diagnostic::new(args[0].span, format!("`__{name}` has no form for `{ty}`")));
+            return Err(Diagnostic::new(args[0].span, format!("`__{name}` has no form for `{ty}`"))
+                .help("use an integer of 32 or 64 bits"));
         }
         if self.path.short_circuit.is_some() || self.position.is_some() || self.nest.is_none() {
             return Err(Diagnostic::unsupported(
@@ -184,7 +204,8 @@ impl Checker<'_> {
             };
         }
         if values.len() > MAX_PRINTED {
-            return Err(Diagnostic::new(span, format!("one statement prints at most {MAX_PRINTED} values")));
+            return Err(Diagnostic::new(span, format!("one statement prints at most {MAX_PRINTED} values"))
+                .help("split it in two"));
         }
         self.emit_store(
             StmtKind::Print(

@@ -1,10 +1,12 @@
 //! `dma.copy`, `dma.transp`, `dma.pad` and `tma.copy`.
 
 use super::Checker;
+use super::flights::Future;
 use super::futures::{Roaming, roams};
+use super::later::Later;
 use super::value::Value;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{EventRef, Level, Padding, Space, StmtKind, View};
+use crate::ir::{BinaryOp, Branch, EventRef, Expr, Level, Padding, Requirement, Space, Stmt, StmtKind, View};
 use crate::plan::Relation;
 use crate::source::Span;
 use crate::sym::Sym;
@@ -21,7 +23,7 @@ impl Checker<'_> {
     }
 
     /// `later` is the rest of the block.
-    pub(super) fn copy(&mut self, copy: &Copy, later: &[ast::Stmt], span: Span) -> Result<()> {
+    pub(super) fn copy(&mut self, copy: &Copy, later: Later<'_>, span: Span) -> Result<()> {
         let Some(name) = &copy.future else { return self.start_copy(copy, None, span).map(drop) };
         let future = match self.find(&name.text) {
             Some(Value::Roaming(future)) => *future,
@@ -36,6 +38,16 @@ impl Checker<'_> {
     /// A copy with a future, outside `parallel`.
     pub(super) fn copy_on_host(&mut self, copy: &Copy, span: Span) -> Result<()> {
         let (name, mut landed) = (copy.future.as_ref().expect("it has a future"), Value::Poison);
+        if let Some(Value::Future(..)) = self.find(&name.text) {
+            if matches!(copy.destination, Destination::New(..)) {
+                return Err(Diagnostic::new(
+                    name.span,
+                    "outside `parallel`, a future with a buffer of its own is bound once",
+                )
+                .help(format!("copy into its buffer: `=> {}.data`", name.text)));
+            }
+            self.replace(name, Value::Spent);
+        }
         self.on_device(span, |checker| checker.start_copy(copy, None, span).map(|future| landed = future))?;
         let misplaced = match &landed {
             Value::Future(view, _) => Some(view.span).filter(|_| {
@@ -46,7 +58,11 @@ impl Checker<'_> {
         };
         let message =
             "outside `parallel`, a future is a copy to a place in global memory that the host knows";
-        self.define(name, |_| misplaced.map_or(Ok(landed), |span| Err(Diagnostic::new(span, message))))
+        self.define(name, |_| {
+            misplaced.map_or(Ok(landed), |span| {
+                Err(Diagnostic::new(span, message).help("copy to `global`, or move this into a `parallel`"))
+            })
+        })
     }
 
     fn start_copy(&mut self, copy: &Copy, roaming: Option<Roaming>, span: Span) -> Result<Value> {
@@ -76,13 +92,18 @@ impl Checker<'_> {
                 .help("use `dma.copy`"));
         }
         if let Some((_, span)) = copy.eviction.filter(|_| !(copy.is_tma && is_load)) {
-            return Err(Diagnostic::new(span, "only a TMA load takes a hint for L2"));
+            return Err(Diagnostic::new(span, "only a TMA load takes a hint for L2").help("remove the hint"));
         }
         if let Some(span) = copy.multicast {
             if !(copy.is_tma && is_load) {
-                return Err(Diagnostic::new(span, "only a TMA load can be `.multicast`"));
+                return Err(Diagnostic::new(span, "only a TMA load can be `.multicast`")
+                    .help("use `tma.copy` from global to shared memory"));
             }
             self.require_cluster("`.multicast`", span)?;
+        }
+        let (mut source, mut destination, mut is_aligned) = (source, destination, None);
+        if copy.is_tma {
+            is_aligned = self.align_for_tma(if is_load { &mut source } else { &mut destination })?;
         }
         let (eviction, is_multicast) = (copy.eviction.map(|(hint, _)| hint), copy.multicast.is_some());
         if let Some(event) = &copy.event {
@@ -90,7 +111,8 @@ impl Checker<'_> {
                 return Err(Diagnostic::new(
                     event.span,
                     "only a TMA load without a future can signal an event",
-                ));
+                )
+                .help("write `f = .. ; wait f; trigger e;`"));
             }
             let event = self.event(event)?;
             self.emit(StmtKind::TmaLoad { source, destination, event, eviction, is_multicast }, span);
@@ -101,19 +123,54 @@ impl Checker<'_> {
             (is_load && (copy.is_tma || is_async)).then(|| self.own_event(copy, roaming, &landed, span));
         let kind = match (copy.is_tma, event.clone()) {
             (true, Some(event)) => StmtKind::TmaLoad { source, destination, event, eviction, is_multicast },
-            (true, None) => StmtKind::TmaStore { source, destination },
+            (true, None) => {
+                let store = StmtKind::TmaStore { source, destination };
+                match is_aligned {
+                    Some(test) => StmtKind::If {
+                        test,
+                        kind: Branch::If,
+                        then: vec![Stmt::new(store, span)],
+                        otherwise: Vec::new(),
+                    },
+                    None => store,
+                }
+            }
             (false, event) => StmtKind::Copy { source, destination, padding, event },
         };
         self.emit(kind, span);
         if let Some(event) = &event {
             self.emit(StmtKind::Trigger(event.clone()), span);
             match roaming {
-                _ if is_async => {}
+                _ if is_async => self.start_flight(
+                    roaming.map_or(Future::Plain(event.event), Future::Roaming),
+                    landed.clone(),
+                    span,
+                ),
                 Some(future) => self.land(future, span),
                 None => self.await_future(event.event, landed.clone(), span),
             }
         }
         Ok(Value::Future(landed, event.map(|event| event.event)))
+    }
+
+    /// Makes a tile of a tensor start on 16 bytes, as it must. Returns the test that it did, if only the device can tell.
+    fn align_for_tma(&mut self, tile: &mut View) -> Result<Option<Expr>> {
+        let (buffer, ranges) = (&self.tables.buffers[tile.buffer], &self.tables.ranges);
+        let (step, last) = (16 / buffer.element.bytes(), tile.axes.last_mut().expect("a view has an axis"));
+        if ranges.proves_multiple(&last.start, step) {
+            return Ok(None);
+        }
+        let message = format!(
+            "TMA needs a tile of `{}` to start a multiple of 16 bytes into a row, but this starts {{0}} past a multiple of {step} elements",
+            buffer.name
+        );
+        let (chunks, left_over) = ranges.divide(&last.start, &step.into());
+        let rule = Requirement::new(left_over, Relation::Equal, 0, message, tile.span);
+        last.start = chunks * step;
+        let holds = self
+            .require_all([rule].into_iter(), tile.span)
+            .map_err(|error| error.help("move the tile, or use `dma.copy`"))?;
+        Ok((!holds.is(1)).then(|| Expr::test(holds, BinaryOp::Equal, Sym::from(1))))
     }
 
     /// The event that a load's future stands for, which the load's own team triggers.
@@ -146,7 +203,8 @@ impl Checker<'_> {
                     return Err(Diagnostic::new(
                         span,
                         "`dma.transp` takes the number of each axis once, counting from 0",
-                    ));
+                    )
+                    .help("`dma.transp<1, 0>` swaps two axes"));
                 }
                 source.axes =
                     order.into_iter().flatten().map(|axis| source.axes[axis as usize].clone()).collect();
@@ -195,7 +253,8 @@ impl Checker<'_> {
                 return Err(Diagnostic::new(
                     span,
                     "this future, or one that it is swapped with, is in another kind of memory",
-                ));
+                )
+                .help("copy them all to `shared`, or all to `local`"));
             }
             None => {
                 let name = copy.future.clone().unwrap_or(Name { text: "copy".to_string(), span });
@@ -308,6 +367,7 @@ impl Checker<'_> {
             }
             _ => return Ok(()),
         };
-        Err(Diagnostic::new(width.span, message))
+        Err(Diagnostic::new(width.span, message)
+            .help("leave it out, and the compiler chooses one where an MMA needs it"))
     }
 }

@@ -2,8 +2,9 @@
 
 use super::Checker;
 
+use super::later::Later;
 use super::value::{Int, Value};
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Diagnostic, Result, counted};
 use crate::ir::{Buffer, Expr, ExprKind, Id, Scalar, Space, Stmt, StmtKind, View};
 use crate::source::Span;
 use crate::sym::{Atom, Sym};
@@ -22,7 +23,7 @@ fn is_transparent(expr: &Expr) -> bool {
 }
 
 impl Checker<'_> {
-    pub(super) fn declaration(&mut self, declaration: &Declaration, later: &[ast::Stmt]) -> Result<()> {
+    pub(super) fn declaration(&mut self, declaration: &Declaration, later: Later<'_>) -> Result<()> {
         for item in &declaration.items {
             let result = self.define(&item.name, |checker| match &declaration.ty {
                 Some(ty @ TypeSpec { shape: Some(shape), .. }) => {
@@ -65,17 +66,15 @@ impl Checker<'_> {
     ) -> Result<Value> {
         let ints = self.ints(std::slice::from_ref(value))?;
         if let Some(rank) = rank
-            && !self.int(rank)?.sym.is(ints.len() as i128)
+            && let rank = self.int(rank)?.sym
+            && !rank.is(ints.len() as i128)
         {
+            let (rank, own) = (self.tables.ranges.show(&rank), counted(ints.len(), "axis", "axes"));
             return Err(Diagnostic::new(
                 value.span,
-                format!(
-                    "`{}` is declared with {} axes, but this has {}",
-                    name.text,
-                    self.sources.excerpt(rank.span),
-                    ints.len()
-                ),
-            ));
+                format!("`{}` is declared with rank {rank}, but this has {own}", name.text),
+            )
+            .help("correct the rank, or leave it out"));
         }
         Ok(Value::Tuple(ints))
     }
@@ -84,7 +83,7 @@ impl Checker<'_> {
         &mut self,
         declaration: &Declaration,
         item: &Declarator,
-        later: &[ast::Stmt],
+        later: Later<'_>,
     ) -> Result<Value> {
         let (declared, Name { text: name, span }) = (declaration.ty.as_ref(), &item.name);
         if declaration.space.is_some() || !item.slots.is_empty() {
@@ -130,7 +129,8 @@ impl Checker<'_> {
     ) -> Result<Value> {
         let (element, span) = (ty.element, item.name.span);
         if declaration.is_mutable {
-            return Err(Diagnostic::new(span, "`mutable` is for scalars: a buffer can always be written"));
+            return Err(Diagnostic::new(span, "`mutable` is for scalars: a buffer can always be written")
+                .help("remove it"));
         }
         let shape = self.syms(shape)?;
         let space = declaration.space.unwrap_or(Space::Global);
@@ -189,7 +189,10 @@ impl Checker<'_> {
             Err(Diagnostic::new(name.span, message).help(help))
         };
         match (space, &self.nest) {
-            _ if shape.is_empty() => return Err(Diagnostic::new(span, "a shape needs at least one extent")),
+            _ if shape.is_empty() => {
+                return Err(Diagnostic::new(span, "a shape needs at least one extent")
+                    .help("write `[1]` for a single element"));
+            }
             (Space::Global, Some(nest)) if !nest.is_implicit => {
                 return misplaced(
                     "a global buffer cannot be allocated inside `parallel`",
@@ -211,7 +214,16 @@ impl Checker<'_> {
             }
             (_, Some(_)) => {
                 for extent in &mut shape {
-                    *extent = self.fixed(extent, "the extent of a `shared` or `local` buffer", span)?.into();
+                    if self.is_specialised_to_zero(extent) {
+                        *extent = 0.into();
+                        continue;
+                    }
+                    match self.fixed(extent, "the extent of a `shared` or `local` buffer", span) {
+                        Ok(fixed) => *extent = fixed.into(),
+                        // It will be compiled again with a constant. Until then its shape can be checked as it is.
+                        Err(error) if error.is_echo() => {}
+                        Err(error) => return Err(error),
+                    }
                 }
             }
         }

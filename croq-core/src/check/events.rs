@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Checker;
+use super::flights::Future;
 use super::value::Value;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{Event, EventRef, Id, Level, Space, Stmt, StmtKind, View};
@@ -57,7 +58,8 @@ impl Checker<'_> {
                 return Err(Diagnostic::new(
                     length[0].span,
                     format!("a ring has at most {MAX_SLOTS} events, not {slots}"),
-                ));
+                )
+                .help("use two rings"));
             }
             let count = |count: &ast::Expr| -> Result<Vec<u32>> {
                 match checker.int(count)?.sym.constant().and_then(|count| u32::try_from(count).ok()) {
@@ -91,6 +93,7 @@ impl Checker<'_> {
 
     pub(super) fn await_future(&mut self, event: Id<Event>, landed: View, span: Span) {
         self.uses.pending.remove(&event);
+        self.end_flight(Future::Plain(event));
         self.emit(StmtKind::Wait(only_slot(event), Some(landed)), span);
     }
 
@@ -154,7 +157,8 @@ impl Checker<'_> {
         is_cluster_wide: bool,
     ) -> Result<()> {
         if let ([_, second, ..], [_, ..]) = (targets, after) {
-            return Err(Diagnostic::new(second.span, "a load can signal only one event"));
+            return Err(Diagnostic::new(second.span, "a load can signal only one event")
+                .help("`wait` for it, then trigger both"));
         }
         for target in targets {
             if is_cluster_wide {
@@ -192,10 +196,12 @@ impl Checker<'_> {
                 return Err(Diagnostic::new(
                     future.span,
                     "`after` takes a `tma.load.async` from this block that nothing has waited for",
-                ));
+                )
+                .help("`wait` for anything else, then `trigger` without `after`"));
             }
         };
         self.uses.handed_over.insert(own);
+        self.end_flight(Future::Plain(own));
         let is_own = |stmt: &mut Stmt| -> bool { stmt.event().is_some_and(|event| event.event == own) };
         let own: Vec<Stmt> = self.body.extract_if(.., is_own).collect();
         for mut stmt in own {
@@ -212,23 +218,29 @@ impl Checker<'_> {
         for future in &self.uses.pending {
             let error =
                 Diagnostic::new(self.tables.events[*future].span, "nothing waits for this asynchronous load");
-            self.errors.push(error.help("name it, then `wait` for it or write `trigger e after` it"));
+            self.errors
+                .push(error.help("`wait` for its future, or hand that to an event with `trigger e after f`"));
         }
         for load in self.launches.iter().flat_map(|launch| crate::ir::flatten(&launch.body)) {
             let StmtKind::TmaLoad { event, .. } = &load.kind else { continue };
             if self.tables.events[event.event].owner.is_none() && !self.uses.waited.contains_key(&event.event)
             {
-                self.errors
-                    .push(Diagnostic::new(load.span, "nothing waits for the event that this load signals"));
+                self.errors.push(
+                    Diagnostic::new(load.span, "nothing waits for the event that this load signals")
+                        .help("`wait` for it before its data is read"),
+                );
             }
         }
         for (id, (span, _)) in self.uses.waited.iter().filter(|(id, _)| !self.uses.triggered.contains(id)) {
             let event = &self.tables.events[*id];
             if !event.is_ready {
-                self.errors.push(Diagnostic::new(
-                    *span,
-                    format!("nothing triggers `{}`, so this waits for ever", event.name),
-                ));
+                self.errors.push(
+                    Diagnostic::new(
+                        *span,
+                        format!("nothing triggers `{}`, so this waits for ever", event.name),
+                    )
+                    .help(format!("add `trigger {}` where its data is ready", event.name)),
+                );
             }
         }
     }

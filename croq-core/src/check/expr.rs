@@ -175,6 +175,7 @@ impl Checker<'_> {
                     counted(items.len(), "axis", "axes")
                 ),
             )
+            .help("axes count from 0, and the number is a constant")
         })
     }
 
@@ -235,7 +236,11 @@ impl Checker<'_> {
                 Ok(Value::View(self.view_of(tensor, receiver.span)?))
             }
             ("data", other) => Err(self.mismatch("a future", &other, receiver.span)),
-            (other, _) => Err(Diagnostic::unsupported(member.span, format_args!("`.{other}`"))),
+            ("mdata", _) => Err(Diagnostic::unsupported(member.span, "`.mdata`")),
+            (other, _) => {
+                Err(Diagnostic::new(member.span, format!("{} has no `.{other}`", self.quote(receiver.span)))
+                    .offer(other, &["span", "data"]))
+            }
         }
     }
 

@@ -4,6 +4,7 @@
 //! four lanes that share the row all hold.
 
 use super::Checker;
+use super::later::{LEVEL, Later};
 use super::value::Value;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{Accumulator, BinaryOp, Expr, ExprKind, Id, Level, MmaTile, StmtKind, View};
@@ -38,7 +39,7 @@ impl Checker<'_> {
         &mut self,
         ty: Option<&TypeSpec>,
         item: &Declarator,
-        later: &[ast::Stmt],
+        later: Later<'_>,
         span: Span,
     ) -> Result<Value> {
         let tile =
@@ -69,9 +70,9 @@ impl Checker<'_> {
         Ok(Value::Accumulators(array, lengths, 0.into()))
     }
 
-    fn frag_tile(&mut self, ty: &TypeSpec, later: &[ast::Stmt], span: Span) -> Result<MmaTile> {
+    fn frag_tile(&mut self, ty: &TypeSpec, later: Later<'_>, span: Span) -> Result<MmaTile> {
         let warps = match later
-            .iter()
+            .using(LEVEL)
             .find_map(inner_group)
             .filter(|_| self.nest.is_some_and(|nest| nest.level == Level::Block))
         {
@@ -90,7 +91,8 @@ impl Checker<'_> {
                 return Err(Diagnostic::new(
                     ty.span,
                     "a `frag` has one axis, or two and a multiple of 8 columns",
-                ));
+                )
+                .help("round the columns up"));
             }
         };
         self.check_registers([tile.rows, tile.columns.max(8)], warps, ty.span).map(|()| tile)
@@ -136,7 +138,7 @@ impl Checker<'_> {
                     "`{name}` cannot fill a `frag` of shape {} from one of shape {}",
                     shapes[0], shapes[1]
                 ),
-            ));
+            ).help("a reduction fills a vector with one value for each row, and `copy` a `frag` of the same shape"));
         }
         if let [_, _, axis] = args
             && !self.int(axis)?.sym.is(1)

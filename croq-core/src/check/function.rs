@@ -1,6 +1,7 @@
 //! A whole `__co__` function: its parameters, its body and its result.
 
 use super::foresight::Foresight;
+use super::result::Returned;
 use super::value::Value;
 use super::{Checker, Constants, Surroundings};
 use crate::diagnostic::{Diagnostic, Result};
@@ -8,59 +9,120 @@ use crate::ir::{Function, Param, Requirement, Scalar, Space};
 use crate::plan::Relation;
 use crate::source::Span;
 use crate::sym::{Origin, Sym};
-use crate::syntax::ast::{self, ExprKind, Name, StmtKind};
+use crate::syntax::ast::{self, ExprKind, Name, ResultType, StmtKind};
 use crate::types::Type;
 
 /// With the host values that it needs as constants. If there are any, it is only a signature.
+/// It fails with no errors if the parser has reported its only ones.
 pub(crate) fn check(
     function: &ast::Function,
     surroundings: Surroundings<'_>,
     constants: Constants<'_>,
     printed: &mut String,
 ) -> std::result::Result<(Function, Vec<String>), Vec<Diagnostic>> {
-    let (body, returned) = match function.body.split_last() {
-        Some((ast::Stmt { kind: StmtKind::Return(value), .. }, body)) => (body, value.as_ref()),
-        _ => (&function.body[..], None),
-    };
-    let mut foreseen = Foresight::default();
-    let (mut checker, params, result) = loop {
-        let mut checker = Checker::new(surroundings, constants, foreseen.clone());
-        let (params, mut result) = (checker.params(&function.params).map_err(|error| vec![error])?, None);
-        checker.host.returns_nothing = returned.is_none();
-        if !function.body.iter().any(|stmt| stmt.any(&mut names_a_stream)) {
-            checker.host.stream = params.iter().position(|param| matches!(param, Param::Stream(_)));
-        }
-        let outcome =
-            checker.stmts(body).and_then(|()| checker.result(function, returned)).map(|found| result = found);
-        checker.report(outcome);
-        if checker.needs_foresight {
-            checker.note_accumulators();
-        }
-        if checker.learned == foreseen {
-            break (checker, params, result);
-        }
-        foreseen = checker.learned;
-    };
+    let Run { mut checker, params, result } = Run::settled(function, surroundings, constants);
     printed.push_str(&checker.printed);
     if !checker.needed.is_empty() {
         // What is left of the body once those statements are gone may be in error for that alone.
-        checker.errors.retain(|_| result.is_none() && returned.is_some());
-        checker.launches.clear();
-        checker.body.clear();
-    } else if checker.errors.is_empty() {
+        checker
+            .errors
+            .retain(|error| result.is_none() || params.is_none() || checker.disproved.contains(&error.span));
+        checker.drop_launches();
+    } else if checker.errors.is_empty() && !checker.is_incomplete {
         checker.check_events();
         checker.check_mma_values();
     }
-    if !checker.errors.is_empty() {
-        return Err(checker.errors);
+    let is_sound = checker.errors.is_empty() && (!checker.is_incomplete || !checker.needed.is_empty());
+    match params.filter(|_| is_sound) {
+        Some(params) => {
+            let needed = std::mem::take(&mut checker.needed).into_iter().collect();
+            Ok((checker.finish(function, params, result.flatten()), needed))
+        }
+        None => Err(checker.errors),
     }
-    let Checker { requirements, launches, body: program, mut tables, is_unsafe, hints, needed, host, .. } =
-        checker;
-    host.first_local_fact.into_iter().for_each(|mark| tables.ranges.forget(mark));
-    let (returns_scalar, result) =
-        (result.is_some_and(|result| result.is_scalar), result.map(|result| result.buffer));
-    let name = function.name.text.clone();
-    Ok((
+}
+
+/// What callers need of a function that has errors, unless those leave it unknown.
+pub(crate) fn outline(function: &ast::Function, surroundings: Surroundings<'_>) -> Option<Function> {
+    let Run { mut checker, params, result } =
+        Run::settled(function, surroundings, Constants { values: &[], is_probe: false });
+    let result = match &function.result {
+        ResultType::Void => None,
+        ResultType::Auto => result?,
+        ResultType::Given(ty) => result.flatten().or_else(|| checker.declared_result(ty).ok()).map(Some)?,
+    };
+    checker.drop_launches();
+    checker.requirements.clear();
+    checker.is_unsafe |= function.mentions_raw_code;
+    Some(checker.finish(function, params?, result))
+}
+
+/// One pass over a function. What has an error is `None`.
+struct Run<'a> {
+    checker: Checker<'a>,
+    params: Option<Vec<Param>>,
+    result: Option<Option<Returned>>,
+}
+
+impl<'a> Run<'a> {
+    /// The first that learns nothing new.
+    fn settled(
+        function: &ast::Function,
+        surroundings: Surroundings<'a>,
+        constants: Constants<'a>,
+    ) -> Run<'a> {
+        let mut foreseen = Foresight::default();
+        loop {
+            let run = Run::new(function, Checker::new(surroundings, constants, foreseen));
+            if run.checker.learned == run.checker.foreseen {
+                return run;
+            }
+            foreseen = run.checker.learned;
+        }
+    }
+
+    fn new(function: &ast::Function, mut checker: Checker<'a>) -> Run<'a> {
+        let (body, returned) = match function.body.split_last() {
+            Some((ast::Stmt { kind: StmtKind::Return(value), .. }, body)) => (body, value.as_ref()),
+            _ => (&function.body[..], None),
+        };
+        let params = checker.params(&function.params);
+        checker.host.returns_nothing = returned.is_none();
+        if !function.body.iter().any(|stmt| stmt.any(&mut names_a_stream)) {
+            checker.host.stream = function.params.iter().position(|param| param.ty.is_none());
+        }
+        let is_return_lost = returned.is_none()
+            && body.last().is_some_and(|last| {
+                last.any(&mut |stmt| matches!(stmt.kind, StmtKind::Broken(_) | StmtKind::Return(Some(_))))
+            });
+        let outcome = checker.stmts(body).and_then(|()| {
+            if is_return_lost { Err(Diagnostic::echo()) } else { checker.result(function, returned) }
+        });
+        let result = outcome.as_ref().ok().copied();
+        checker.report(outcome.map(drop));
+        if checker.needs_foresight {
+            checker.note_accumulators();
+        }
+        Run { checker, params, result }
+    }
+}
+
+fn names_a_stream(stmt: &ast::Stmt) -> bool {
+    matches!(&stmt.kind, StmtKind::Parallel(parallel) if parallel.stream.is_some())
+}
+
+impl Checker<'_> {
+    fn drop_launches(&mut self) {
+        self.launches.clear();
+        self.body.clear();
+    }
+
+    fn finish(self, function: &ast::Function, params: Vec<Param>, result: Option<Returned>) -> Function {
+        let Checker { requirements, launches, body: program, mut tables, is_unsafe, hints, host, .. } = self;
+        host.first_local_fact.into_iter().for_each(|mark| tables.ranges.forget(mark));
+        let (returns_scalar, result) =
+            (result.is_some_and(|result| result.is_scalar), result.map(|result| result.buffer));
+        let name = function.name.text.clone();
         Function {
             name,
             params,
@@ -72,25 +134,18 @@ pub(crate) fn check(
             is_unsafe,
             hints,
             tables,
-        },
-        needed.into_iter().collect(),
-    ))
-}
+        }
+    }
 
-fn names_a_stream(stmt: &ast::Stmt) -> bool {
-    matches!(&stmt.kind, StmtKind::Parallel(parallel) if parallel.stream.is_some())
-}
-
-impl Checker<'_> {
     /// Scalars and new extent names come first, so that any shape may use any of them.
-    fn params(&mut self, params: &[ast::Param]) -> Result<Vec<Param>> {
-        let mut scalars: Vec<Option<Param>> = Vec::new();
+    fn params(&mut self, params: &[ast::Param]) -> Option<Vec<Param>> {
+        let mut scalars: Vec<Option<Result<Param>>> = Vec::new();
         for (position, ast::Param { ty, name, .. }) in params.iter().enumerate() {
             scalars.push(match ty {
-                None => self
-                    .bind(name, Value::Stream(position))
-                    .map(|()| Some(Param::Stream(name.text.clone())))?,
-                Some(ty) => ty.shape.is_none().then(|| self.scalar_param(name, ty.element)).transpose()?,
+                None => {
+                    Some(self.bind(name, Value::Stream(position)).map(|()| Param::Stream(name.text.clone())))
+                }
+                Some(ty) => ty.shape.is_none().then(|| self.scalar_param(name, ty.element)),
             });
         }
         for extent in params.iter().flat_map(|param| &param.ty).flat_map(|ty| ty.shape.iter().flatten()) {
@@ -98,14 +153,20 @@ impl Checker<'_> {
                 && self.find(text).is_none()
             {
                 let value = Value::Int(self.new_extent(text).into());
-                self.bind(&Name { text: text.clone(), span: extent.span }, value)?;
+                _ = self.bind(&Name { text: text.clone(), span: extent.span }, value);
             }
         }
-        params
-            .iter()
-            .zip(scalars)
-            .map(|(param, scalar)| scalar.map_or_else(|| self.tensor_param(param), Ok))
-            .collect()
+        let mut all = Vec::new();
+        for (param, scalar) in params.iter().zip(scalars) {
+            match scalar.unwrap_or_else(|| self.tensor_param(param)) {
+                Ok(own) => all.push(own),
+                Err(error) => {
+                    _ = self.bind(&param.name, Value::Poison);
+                    self.report(Err(error));
+                }
+            }
+        }
+        (all.len() == params.len()).then_some(all)
     }
 
     fn constant(&self, name: &str) -> Option<Sym> {
@@ -167,8 +228,7 @@ impl Checker<'_> {
             return Err(Diagnostic::new(span, message));
         }
         for (a, b) in a.iter().zip(b) {
-            let values =
-                if a.constant().is_some() && b.constant().is_some() { "" } else { " ({0} against {1})" };
+            let values = if (a - b).constant().is_some() { "" } else { " ({0} against {1})" };
             self.require(Requirement::new(a, relation, b, format!("{message}{values}"), span))?;
         }
         Ok(())

@@ -8,7 +8,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Checker;
+use super::flights::Future;
 use super::foresight::{Destinations, Site};
+use super::later::Later;
 use super::value::Value;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{Branch, Buffer, Event, EventRef, Expr, Id, Scalar, Space, StmtKind, View};
@@ -56,7 +58,7 @@ fn chooses(stmt: &ast::Stmt, name: &str) -> bool {
 }
 
 /// Whether the future `name` roams in the statements that follow its definition.
-pub(super) fn roams(name: &str, is_async: bool, later: &[ast::Stmt]) -> bool {
+pub(super) fn roams(name: &str, is_async: bool, later: Later<'_>) -> bool {
     let completes = |stmt: &&ast::Stmt| -> bool {
         match &stmt.kind {
             Form::Wait(targets) => targets.iter().any(|target| target.is_name(name)),
@@ -64,13 +66,13 @@ pub(super) fn roams(name: &str, is_async: bool, later: &[ast::Stmt]) -> bool {
             _ => false,
         }
     };
-    let may_skip_its_wait = is_async
-        && later
-            .iter()
-            .take_while(|stmt| !completes(stmt))
-            .any(|stmt| stmt.any(&mut |inner| matches!(inner.kind, Form::Jump(_)) || chooses(inner, name)));
+    let may_skip_its_wait =
+        is_async
+            && later.all().iter().take_while(|stmt| !completes(stmt)).any(|stmt| {
+                stmt.any(&mut |inner| matches!(inner.kind, Form::Jump(_)) || chooses(inner, name))
+            });
     may_skip_its_wait
-        || later.iter().any(|outer| {
+        || later.using(name).any(|outer| {
             outer.any(&mut |stmt| match &stmt.kind {
                 Form::Rotate(futures) => futures.iter().any(|future| future.text == name),
                 Form::Copy(copy) => copy.future.as_ref().is_some_and(|future| future.text == name),
@@ -83,20 +85,30 @@ pub(super) fn roams(name: &str, is_async: bool, later: &[ast::Stmt]) -> bool {
 }
 
 /// The futures that `name` is swapped with in `later`, directly or not, and itself.
-fn relatives(name: &str, later: &[ast::Stmt]) -> BTreeSet<String> {
-    let mut members = BTreeSet::from([name.to_string()]);
-    let mut adds_one = |stmt: &ast::Stmt| -> bool {
-        let Form::Rotate(futures) = &stmt.kind else { return false };
-        futures.iter().any(|future| members.contains(&future.text))
-            && futures.iter().any(|future| members.insert(future.text.clone()))
-    };
-    while later.iter().any(|stmt| stmt.any(&mut adds_one)) {}
+fn relatives(name: &str, later: Later<'_>) -> BTreeSet<String> {
+    let (mut members, mut unexplored) = (BTreeSet::from([name.to_string()]), vec![name.to_string()]);
+    while let Some(member) = unexplored.pop() {
+        let mut add_partners = |stmt: &ast::Stmt| -> bool {
+            if let Form::Rotate(futures) = &stmt.kind
+                && futures.iter().any(|future| future.text == member)
+            {
+                unexplored.extend(
+                    futures
+                        .iter()
+                        .map(|future| future.text.clone())
+                        .filter(|name| members.insert(name.clone())),
+                );
+            }
+            false
+        };
+        later.using(&member).for_each(|stmt| _ = stmt.any(&mut add_partners));
+    }
     members
 }
 
 impl Checker<'_> {
     /// Declares `name` as a future with no copy yet.
-    pub(super) fn declare_roaming(&mut self, name: &Name, later: &[ast::Stmt]) -> Result<Roaming> {
+    pub(super) fn declare_roaming(&mut self, name: &Name, later: Later<'_>) -> Result<Roaming> {
         let is_it =
             |future: &Roaming| -> bool { self.families[future.family].members[future.member].0 == name.text };
         let future = match self.roaming.iter().rev().map(|(future, _)| *future).find(is_it) {
@@ -110,7 +122,7 @@ impl Checker<'_> {
     }
 
     /// Declares the state of `name` and of all its relatives, whose own declarations may be further in.
-    fn found_family(&mut self, name: &Name, later: &[ast::Stmt]) -> Roaming {
+    fn found_family(&mut self, name: &Name, later: Later<'_>) -> Roaming {
         let (site, family, depth) = (self.sites.next(name), self.families.len(), self.scopes.len());
         let moving = match self.foreseen.destinations.get(&site) {
             Some(Destinations::Moving(coordinates)) => coordinates.clone(),
@@ -189,7 +201,8 @@ impl Checker<'_> {
                 format!("{name} is copied to places that are not alike, so it has no one view"),
             )
             .help("name the destination itself, or give each copy a future of its own"),
-            false => Diagnostic::new(span, format!("{name} has no copy yet, so it has no data")),
+            false => Diagnostic::new(span, format!("{name} has no copy yet, so it has no data"))
+                .help("start one, as in `f = dma.copy x => shared`"),
         })
     }
 
@@ -209,6 +222,7 @@ impl Checker<'_> {
                 *coordinate = self.opaque("at", self.read(id), bounds, span);
             }
         }
+        self.note_data(future, &view);
         Ok(view)
     }
 
@@ -230,6 +244,7 @@ impl Checker<'_> {
     /// Waits for it, if it is in flight. Its family's first copy may come later in a loop than this,
     /// so the wait is left for [`Checker::resolve_landings`] to fill in.
     pub(super) fn land(&mut self, future: Roaming, span: Span) {
+        self.end_flight(Future::Roaming(future));
         if self.nest.is_none() {
             return;
         }
@@ -298,7 +313,8 @@ impl Checker<'_> {
         for name in names {
             match self.lookup(&name.text, name.span)? {
                 Value::Roaming(future) if futures.contains(&future) => {
-                    return Err(Diagnostic::new(name.span, format!("`{}` is named twice", name.text)));
+                    return Err(Diagnostic::new(name.span, format!("`{}` is named twice", name.text))
+                        .help("name each future once"));
                 }
                 Value::Roaming(future) if futures.iter().all(|other| other.family == future.family) => {
                     futures.push(future)
@@ -306,6 +322,7 @@ impl Checker<'_> {
                 other => return Err(self.mismatch("a future that can be swapped", &other, name.span)),
             }
         }
+        self.rotate_flights(&futures);
         let values = |future: &Roaming| -> Vec<Id<Scalar>> {
             let State { slot, is_in_flight, place } = self.state(*future);
             [*slot, *is_in_flight].into_iter().chain(place.values().copied()).collect()
@@ -323,12 +340,18 @@ impl Checker<'_> {
     /// Notes a destination that the program names, and how it differs from the family's others.
     pub(super) fn adopt_named(&mut self, future: Roaming, view: &View) {
         let (space, family) = (self.tables.buffers[view.buffer].space, &mut self.families[future.family]);
+        // What is proved under a condition does not hold wherever the future may be used.
+        let is_local_proof =
+            family.view.is_none() && self.path.is_conditional && family.depth < self.scopes.len();
         family.is_named |= family.view.is_none();
         let (first, is_beside) =
             (family.view.get_or_insert_with(|| view.clone()).clone(), family.depth == self.scopes.len());
         let (first_var, site) = (family.first_var, family.site.clone());
         let is_in_scope = |sym: &Sym| -> bool { is_beside || !sym.mentions(&mut |var| var >= first_var) };
+        let shape = &self.tables.buffers[view.buffer].shape;
         let is_one_view = family.is_named
+            && (!is_local_proof
+                || self.tables.ranges.without_facts(|ranges| view.has_frame_within(shape, ranges)))
             && (is_beside || space != Space::Local || view.buffer < family.first_buffer)
             && view.has_frame_of(&first)
             && view.frame().all(is_in_scope)
@@ -338,7 +361,13 @@ impl Checker<'_> {
             return self.scatter(future);
         }
         let pairs = view.coordinates().zip(first.coordinates()).enumerate();
-        let moving = pairs.filter(|(_, (own, first))| own != first || !is_in_scope(own)).map(|(at, _)| at);
+        let needs_proof = |at: usize, own: &Sym| -> bool {
+            if at == 0 { own.constant().is_none() } else { own.may_divide_by_zero() }
+        };
+        let moves = |(at, (own, first)): &(usize, (&Sym, &Sym))| -> bool {
+            own != first || !is_in_scope(own) || (is_local_proof && needs_proof(*at, own))
+        };
+        let moving = pairs.filter(moves).map(|(at, _)| at);
         for at in moving {
             let known = self
                 .learned
@@ -372,6 +401,6 @@ impl Checker<'_> {
             format!(
                 "this future, or one that it is swapped with, holds `{known_element} {old}`, but this copy gives `{element} {new}`"
             ),
-        ))
+        ).help("give copies of another type or shape a future of their own"))
     }
 }

@@ -66,7 +66,9 @@ impl Checker<'_> {
         };
         if !(1..=MAX_CLUSTER).contains(&size) {
             let message = format!("a cluster has one axis, of up to {MAX_CLUSTER} blocks");
-            return Err(Diagnostic::new(cluster.indices.bounds.span, message));
+            return Err(
+                Diagnostic::new(cluster.indices.bounds.span, message).help("write `parallel by 2 : cluster`")
+            );
         }
         let axis = self.bind_indices(&cluster.indices, bounds)?[0];
         let rank = self.vary(axis, Origin::Block, [&0.into(), &1.into(), &size.into()]);
@@ -80,7 +82,8 @@ impl Checker<'_> {
     fn clustered_blocks(&mut self, blocks: &Parallel, size: u32) -> Result<Vec<(Var, Sym)>> {
         let (bounds, span) = (self.level_bounds(blocks)?, blocks.indices.bounds.span);
         if !bounds.iter().all(|bound| self.tables.ranges.is_host(&bound.sym)) {
-            return Err(Diagnostic::new(span, "the number of blocks must be known before the launch"));
+            return Err(Diagnostic::new(span, "the number of blocks must be known before the launch")
+                .help("use numbers, extents and `int` arguments"));
         }
         let message = format!(
             "the first axis of a grid is whole clusters of {size}, but {} leaves {{0}} over; round it up with `__alignup`",
@@ -125,7 +128,8 @@ impl Checker<'_> {
             return Err(Diagnostic::new(
                 count.span,
                 format!("a barrier counts whole warps of one block, not {threads} threads"),
-            ));
+            )
+            .help("use a multiple of 32"));
         }
         self.emit(StmtKind::NamedBarrier { id, threads, waits }, span);
         Ok(())

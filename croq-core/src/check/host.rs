@@ -5,6 +5,7 @@
 //! or a branch, lives in a buffer of one element: a cell. Any other effect is a launch of its own.
 
 use super::Checker;
+use super::later::{Block, Later};
 use super::value::Value;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{Buffer, Expr, ExprKind, Id, Jump, Scalar, Space, Stmt, StmtKind, flatten};
@@ -27,7 +28,7 @@ pub(super) struct Host {
 }
 
 /// Whether a loop, a branch or a block in `later` assigns to `name`, outside `parallel`.
-pub(super) fn is_assigned_within(name: &str, later: &[ast::Stmt]) -> bool {
+pub(super) fn is_assigned_within(name: &str, later: Later<'_>) -> bool {
     fn assigns(stmt: &ast::Stmt, name: &str) -> bool {
         let mut steps = |part: &ast::Expr| -> bool {
             matches!(&part.kind, Syntax::Step { target, .. } if target.is_name(name))
@@ -41,7 +42,7 @@ pub(super) fn is_assigned_within(name: &str, later: &[ast::Stmt]) -> bool {
             }
         }
     }
-    later.iter().any(|stmt| !stmt.bodies().is_empty() && assigns(stmt, name))
+    later.using(name).any(|stmt| !stmt.bodies().is_empty() && assigns(stmt, name))
 }
 
 /// Whether the host runs `stmt` itself, rather than in a launch.
@@ -58,18 +59,37 @@ impl Checker<'_> {
                 .help("to end a function that returns nothing, write `return;`"));
         }
         match &stmt.kind {
+            Form::Effect(ast::Expr { kind: Syntax::Raw(call), .. })
+                if self.callees.refusal(&call.name).is_some() =>
+            {
+                Err(Diagnostic::unsupported(call.name.span, "a call of another function from the host")
+                    .help("call it from Rust"))
+            }
+            Form::Events { items, .. } => {
+                items.iter().for_each(|item| _ = self.bind(&item.name, Value::Poison));
+                Err(Diagnostic::new(stmt.span, "an event lives in the shared memory of a block")
+                    .help("declare it as `shared event`, inside `parallel`"))
+            }
             Form::Cpp(_)
             | Form::Asm(_)
             | Form::Effect(ast::Expr { kind: Syntax::Raw(_), .. })
             | Form::Frag(..)
-            | Form::Events { .. }
             | Form::Mma(_)
             | Form::Trigger { .. } => {
-                Err(Diagnostic::new(stmt.span, "this is device code, so it stands inside `parallel`"))
+                let declared: Vec<ast::Name> = match &stmt.kind {
+                    Form::Frag(_, items) => items.iter().map(|item| item.name.clone()).collect(),
+                    Form::Mma(ast::Mma::Declare { name, .. } | ast::Mma::Load { name, .. }) => {
+                        vec![name.clone()]
+                    }
+                    _ => Vec::new(),
+                };
+                declared.iter().for_each(|name| _ = self.bind(name, Value::Poison));
+                Err(Diagnostic::new(stmt.span, "this is device code, but it is outside any `parallel`")
+                    .help("move it into one"))
             }
             // Launches run in order, so the copy is complete for whatever comes next.
             Form::Copy(copy) if copy.future.is_some() => self.copy_on_host(copy, stmt.span),
-            _ => self.on_device(stmt.span, |checker| checker.stmt(stmt, &[])),
+            _ => self.on_device(stmt.span, |checker| checker.stmt(stmt, Block::new(&[]).from(0))),
         }
     }
 

@@ -7,7 +7,8 @@ use crate::diagnostic::Result;
 use crate::ir::{Level, Raw, RawPart, Space, View};
 use crate::source::Span;
 use crate::syntax::ast::{self, StmtKind as Form};
-use crate::syntax::passthrough::{Piece, Usage, inline_pieces, words};
+use crate::syntax::cpp_scopes::CppScopes;
+use crate::syntax::passthrough::{Usage, inline_pieces, words};
 
 /// The reference's functions for finishing WGMMAs by hand.
 const WGMMA_HELPERS: [&str; 3] = ["warpgroup_arrive", "warpgroup_commit_batch", "warpgroup_wait"];
@@ -18,30 +19,39 @@ pub(super) fn level_index_name(level: Level, axis: usize) -> String {
 }
 
 impl Checker<'_> {
-    /// The `__cpp__` statements that `body` starts with. They are one, since a brace that one opens
-    /// may be closed by the next, and no barrier can stand between.
+    /// The `__cpp__` statements that `body` starts with. Those that make one C++ statement between them
+    /// become one, since no barrier can stand inside it.
     pub(super) fn inline_cpp(&mut self, body: &[ast::Stmt]) -> Result<()> {
-        let (mut parts, mut depth) = (Vec::new(), 0);
-        // The names that the text declares for itself, each with the depth of its braces.
-        let mut own: Vec<(String, i32)> = Vec::new();
+        let (mut parts, mut scopes, mut first) = (Vec::new(), CppScopes::default(), body[0].span);
         for stmt in body {
             let Form::Cpp(text) = &stmt.kind else { break };
+            if scopes.is_between_statements()
+                && !matches!(
+                    text.split_whitespace().next().and_then(|start| words(start).next()),
+                    Some("else" | "while")
+                )
+            {
+                self.emit_raw(
+                    Raw { parts: std::mem::take(&mut parts), result: None, moves_registers: false },
+                    first,
+                )?;
+                first = stmt.span;
+            }
             for word in words(text).filter(|word| self.macros.contains(*word)) {
                 let place = self.sources.place(stmt.span);
                 self.hints.push(format!(
                     "{place}: `{word}` is a macro, and macros do not expand inside the string of `__cpp__`"
                 ));
             }
-            for Piece { text, usage } in inline_pieces(text, stmt.span, self.sources) {
-                depth += i32::from(text == "{") - i32::from(text == "}");
-                own.retain(|(_, declared_at)| *declared_at <= depth);
-                own.extend((usage == Some(Usage::Declared)).then(|| (text.clone(), depth)));
-                let usage = usage.filter(|_| own.iter().all(|(name, _)| *name != text));
-                let part = usage.map(|usage| self.cpp_name(&text, usage, stmt.span)).transpose()?;
-                parts.push(part.flatten().unwrap_or(RawPart::Text(text)));
+            for piece in inline_pieces(text, stmt.span, self.sources) {
+                let part = scopes
+                    .outer_usage(&piece)
+                    .map(|usage| self.cpp_name(&piece.text, usage, stmt.span))
+                    .transpose()?;
+                parts.push(part.flatten().unwrap_or(RawPart::Text(piece.text)));
             }
         }
-        self.emit_raw(Raw { parts, result: None, moves_registers: false }, body[0].span)
+        self.emit_raw(Raw { parts, result: None, moves_registers: false }, first)
     }
 
     /// What `name` stands for, if Croqtile knows it.
@@ -75,7 +85,7 @@ impl Checker<'_> {
             let size = self.nest.map_or(1, |nest| nest.level.threads());
             return Ok(Some(RawPart::Text(format!("int(threadIdx.x % {size})"))));
         }
-        if WGMMA_HELPERS.contains(&name) && !self.items.iter().any(|item| item.signature(name).is_some()) {
+        if WGMMA_HELPERS.contains(&name) && !self.callees.is_on_device(name) {
             return Ok(Some(RawPart::Text("croq::multiplies_are_complete".to_string())));
         }
         let Some(rest) = name.strip_prefix("__iv_") else { return Ok(None) };

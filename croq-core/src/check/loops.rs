@@ -29,7 +29,8 @@ impl Checker<'_> {
                 counted(indices.parts.len().max(1), "index", "indices"),
                 counted(bounds.len(), "bound", "bounds"),
             );
-            return Err(Diagnostic::new(indices.bounds.span, format!("this has {names} but {bounds}")));
+            return Err(Diagnostic::new(indices.bounds.span, format!("this has {names} but {bounds}"))
+                .help("give each index a bound, as in `{i, j} in [4, 8]`"));
         }
         Ok(bounds)
     }
@@ -55,6 +56,10 @@ impl Checker<'_> {
         ranges.assume(&(count - 1));
         index.sym = if count.is(1) { start.clone() } else { step * var + start };
         var
+    }
+
+    pub(super) fn enter_loop(&mut self) {
+        (self.path.loop_depth, self.path.any_loop_depth) = (Some(self.scopes.len()), self.scopes.len());
     }
 
     pub(super) fn with(&mut self, indices: &Indices, body: &[ast::Stmt], span: Span) -> Result<()> {
@@ -109,10 +114,16 @@ impl Checker<'_> {
             Some(Value::Indices(axes)) if !axes.iter().any(|axis| self.running.contains(axis)) => {
                 Ok(axes.clone())
             }
-            _ => self.lookup(&name.text, name.span).and_then(|_| {
-                Err(Diagnostic::new(name.span, format!("`{}` is not a free index of a `with`", name.text))
+            _ => (name.text == "_")
+                .then_some(Value::Poison)
+                .map_or_else(|| self.lookup(&name.text, name.span), Ok)
+                .and_then(|_| {
+                    Err(Diagnostic::new(
+                        name.span,
+                        format!("`{}` is not a free index of a `with`", name.text),
+                    )
                     .help("give the loop a bound: `foreach i in 8`"))
-            }),
+                }),
         }
     }
 
@@ -137,7 +148,7 @@ impl Checker<'_> {
             checker.path.is_conditional |= may_be_empty && !is_on_host;
             checker.path.is_avoidable |= is_on_host;
             checker.path.is_dead |= is_empty;
-            checker.path.loop_depth = Some(checker.scopes.len());
+            checker.enter_loop();
             let origin = if is_on_host { Origin::Host } else { Origin::Loop };
             var = Some(checker.vary(axis, origin, [start, step, &count]));
             checker.tables.counters.extend(var.filter(|_| is_on_host));
@@ -153,7 +164,7 @@ impl Checker<'_> {
     pub(super) fn repeat_while(&mut self, test: &ast::Expr, body: &[ast::Stmt], span: Span) -> Result<()> {
         let var = self.tables.ranges.counter("turn", Origin::Loop, &i128::from(i64::MAX).into());
         let body = self.scoped(|checker| {
-            checker.path.loop_depth = Some(checker.scopes.len());
+            checker.enter_loop();
             let test = checker.branch_condition(test)?.negated();
             let leave = vec![Stmt::new(StmtKind::Jump(Jump::Break), span)];
             checker.enter_arm(&test, false);
@@ -170,7 +181,8 @@ impl Checker<'_> {
             return Err(Diagnostic::new(
                 span,
                 format!("{} is outside any loop of its parallel level", self.quote(span)),
-            ));
+            )
+            .help("to end the thread, write `yield`"));
         }
 
         self.has_jumped = true;

@@ -2,6 +2,7 @@
 
 use super::Checker;
 
+use super::later::{Later, SCALE};
 use super::operands::Operand;
 use super::value::Value;
 use crate::diagnostic::{Diagnostic, Result};
@@ -16,7 +17,7 @@ use crate::types::Type;
 const MAX_PER_THREAD: u64 = 512;
 
 impl Checker<'_> {
-    pub(super) fn mma(&mut self, mma: &Mma, later: &[ast::Stmt], span: Span) -> Result<()> {
+    pub(super) fn mma(&mut self, mma: &Mma, later: Later<'_>, span: Span) -> Result<()> {
         match mma {
             Mma::Declare { name, element, value } => self.define(name, |checker| {
                 let value = checker.scalar(value)?;
@@ -68,6 +69,7 @@ impl Checker<'_> {
                         span,
                         "`mma.scale` scales the multiplies before it in its block, and there are none",
                     )
+                    .help("put it after a multiply into this accumulator")
                 })?);
                 self.add_scaled(pair, by, span)
             }
@@ -166,8 +168,10 @@ impl Checker<'_> {
     }
 
     /// If `stmt` multiplies into an accumulator that is scaled `later`, sends its products aside.
-    pub(super) fn divert_scaled_products(&mut self, stmt: &ast::Stmt, later: &[ast::Stmt]) {
-        for next in later {
+    pub(super) fn divert_scaled_products(&mut self, stmt: &ast::Stmt, later: Later<'_>) {
+        let multiplies_at_all = later.using(SCALE).next().is_some()
+            && stmt.any(&mut |inner| matches!(inner.kind, ast::StmtKind::Mma(Mma::Multiply(_))));
+        for next in later.using(SCALE).filter(|_| multiplies_at_all) {
             let ast::StmtKind::Mma(Mma::Scale { accumulator, .. }) = &next.kind else { continue };
             let text = self.sources.excerpt(accumulator.span);
             let is_same = |own: &ast::Expr| -> bool {
@@ -252,7 +256,8 @@ impl Checker<'_> {
             return Err(Diagnostic::new(
                 view.span,
                 "an accumulator is spread over many threads, so it cannot go to a `local` buffer",
-            ));
+            )
+            .help("store it to a `shared` or global buffer"));
         }
         let message = format!(
             "the shapes of this store differ: {} has shape [{rows}, {columns}], and {}",
@@ -260,7 +265,11 @@ impl Checker<'_> {
             self.with_shape(&view)
         );
         let shape = [rows.into(), columns.into()];
-        self.require_shapes(&shape, Relation::Equal, &view.shape(), &message, view.span)?;
+        self.require_shapes(&shape, Relation::Equal, &view.shape(), &message, view.span).map_err(
+            |error| {
+                error.help("take a tile of the right shape with `subspan`; what sticks out is not stored")
+            },
+        )?;
         self.will_write(&view);
         let mut kept = self.syms(mask)?;
         if kept.len() > 2 {
@@ -296,11 +305,11 @@ impl Checker<'_> {
 }
 
 /// Whether a multiply in `later` has `name` at the place that `place` picks.
-fn is_used_as(name: &Name, later: &[ast::Stmt], place: fn(&Multiply) -> Option<&ast::Expr>) -> bool {
+fn is_used_as(name: &Name, later: Later<'_>, place: fn(&Multiply) -> Option<&ast::Expr>) -> bool {
     let mut uses_it = |stmt: &ast::Stmt| -> bool {
         matches!(&stmt.kind, ast::StmtKind::Mma(Mma::Multiply(multiply)) if place(multiply).is_some_and(|expr| expr.is_name(&name.text)))
     };
-    later.iter().any(|stmt| stmt.any(&mut uses_it))
+    later.using(&name.text).any(|stmt| stmt.any(&mut uses_it))
 }
 
 fn not_in_a_group(span: Span) -> Diagnostic {

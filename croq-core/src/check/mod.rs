@@ -6,10 +6,12 @@
 mod apply;
 mod asm;
 mod builtins;
+mod callees;
 mod copy;
 mod declare;
 mod events;
 mod expr;
+mod flights;
 mod foresight;
 mod frag;
 mod function;
@@ -17,9 +19,11 @@ mod futures;
 mod gangs;
 mod host;
 mod inline_cpp;
+mod later;
 mod loops;
 mod mma;
 mod multiply;
+mod names;
 mod operands;
 mod operators;
 mod parallel;
@@ -27,6 +31,7 @@ mod raw;
 mod require;
 mod reshape;
 mod result;
+mod salvage;
 mod select;
 mod stmt;
 mod value;
@@ -34,22 +39,21 @@ mod views;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+pub(crate) use callees::Callees;
 use foresight::Foresight;
-pub(crate) use function::check;
+pub(crate) use function::{check, outline};
 use parallel::Nest;
-use value::{Int, Value};
+use value::Int;
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{Accumulator, Buffer, Expr, Id, Launch, Requirement, Stmt, StmtKind, Tables};
 use crate::source::{Sources, Span};
-use crate::syntax::ast::Name;
-use crate::syntax::passthrough::Item;
 
 /// What a function sees of the text around it.
 #[derive(Clone, Copy)]
 pub(crate) struct Surroundings<'a> {
     pub sources: &'a Sources,
-    pub items: &'a [Item],
+    pub callees: &'a Callees<'a>,
     pub macros: &'a HashSet<String>,
 }
 
@@ -66,7 +70,7 @@ struct Checker<'a> {
     /// The host values that a statement has needed as constants.
     needed: BTreeSet<String>,
     sources: &'a Sources,
-    items: &'a [Item],
+    callees: &'a Callees<'a>,
     macros: &'a HashSet<String>,
     /// The tensor parameters.
     params: Vec<Id<Buffer>>,
@@ -74,7 +78,18 @@ struct Checker<'a> {
     hints: Vec<String>,
     tables: Tables,
     errors: Vec<Diagnostic>,
-    scopes: Vec<HashMap<String, Value>>,
+    /// Where rules fail whatever the arguments are.
+    disproved: Vec<Span>,
+    /// A statement has been skipped for a syntax error.
+    is_incomplete: bool,
+    /// How many blocks have been checked.
+    blocks: usize,
+    scopes: Vec<names::Scope>,
+    /// Where the names of the scopes that have ended were defined.
+    ended: HashMap<String, Span>,
+    flights: Vec<flights::Flight>,
+    /// Those that the statement in hand reaches through a roaming future.
+    early_data: Vec<flights::Flight>,
     /// The statements of the block being checked.
     body: Vec<Stmt>,
     host: host::Host,
@@ -123,13 +138,17 @@ struct Path {
     is_dead: bool,
     /// The depth of the scope of the innermost loop's body.
     loop_depth: Option<usize>,
+    /// That of the innermost loop in which a condition leads here.
+    turn_depth: usize,
+    /// That of the innermost loop's body, at whatever level.
+    any_loop_depth: usize,
     /// The tests of the `&&`, `||` and `?:` that it is an operand of.
     short_circuit: Option<Expr>,
 }
 
 impl<'a> Checker<'a> {
     fn new(
-        Surroundings { sources, items, macros }: Surroundings<'a>,
+        Surroundings { sources, callees, macros }: Surroundings<'a>,
         constants: Constants<'a>,
         foreseen: Foresight,
     ) -> Checker<'a> {
@@ -137,14 +156,20 @@ impl<'a> Checker<'a> {
             constants,
             needed: BTreeSet::new(),
             sources,
-            items,
+            callees,
             macros,
             params: Vec::new(),
             is_unsafe: false,
             hints: Vec::new(),
             tables: Tables::default(),
             errors: Vec::new(),
+            disproved: Vec::new(),
+            is_incomplete: false,
+            blocks: 0,
             scopes: vec![HashMap::new()],
+            ended: HashMap::new(),
+            flights: Vec::new(),
+            early_data: Vec::new(),
             body: Vec::new(),
             host: host::Host::default(),
             requirements: Vec::new(),
@@ -171,6 +196,7 @@ impl<'a> Checker<'a> {
 
     fn emit(&mut self, kind: StmtKind, span: Span) {
         let stmt = Stmt::new(kind, span);
+        self.check_reads(&stmt);
         if self.nest.is_some() { self.body.push(stmt) } else { self.emit_on_host(stmt) }
     }
 
@@ -189,7 +215,8 @@ impl<'a> Checker<'a> {
     }
 
     fn report(&mut self, result: Result<()>) {
-        self.errors.extend(result.err().filter(|error| !error.is_echo()));
+        let error = result.err().filter(|error| !error.is_echo()).map(|error| self.with_origins(error));
+        self.errors.extend(error);
     }
 
     /// Runs `check` with its own names and facts, and returns the statements that it emits.
@@ -205,7 +232,8 @@ impl<'a> Checker<'a> {
             self.drain_futures(depth, span);
         }
         self.roaming.retain(|(_, own)| *own < depth);
-        self.scopes.pop();
+        self.forget_flights_from(depth);
+        self.ended.extend(self.scopes.pop().into_iter().flatten().map(|(name, (_, span))| (name, span)));
         self.host.definitions.truncate(definitions);
         self.tables.ranges.forget(mark);
         self.path = path;
@@ -220,69 +248,5 @@ impl<'a> Checker<'a> {
         } else {
             self.emit(StmtKind::Block(body), span)
         }
-    }
-
-    /// Keeps the uses of `name` from adding errors of their own.
-    fn poison(&mut self, name: &Name) {
-        if let Some(binding) = self.scopes.iter_mut().rev().find_map(|scope| scope.get_mut(&name.text)) {
-            *binding = Value::Poison;
-        }
-    }
-
-    fn find(&self, name: &str) -> Option<&Value> {
-        self.scopes.iter().rev().find_map(|scope| scope.get(name))
-    }
-
-    fn lookup(&self, name: &str, span: Span) -> Result<Value> {
-        match self.find(name) {
-            Some(Value::Poison) => Err(Diagnostic::echo()),
-            Some(Value::PerElement) => Err(Diagnostic::new(
-                span,
-                format!(
-                    "this statement runs once for each row, before its elements, so it cannot use `{name}`"
-                ),
-            )
-            .help("sum over a row with `reduce_sum`, or give the statement an `apply` of its own")),
-            Some(Value::Indices(axes)) => Ok(match &axes[..] {
-                [axis] => Value::Int(self.indices[*axis].1.clone()),
-                axes => Value::Tuple(axes.iter().map(|axis| self.indices[*axis].1.clone()).collect()),
-            }),
-            Some(Value::Cell(cell)) => Ok(Value::Scalar(self.load_cell(*cell, span))),
-            Some(value) => Ok(value.clone()),
-            None if name == "inf" => Ok(Value::Scalar(Expr {
-                kind: crate::ir::ExprKind::Float(f64::INFINITY),
-                ty: crate::types::Type::F32,
-            })),
-            None => Err(Diagnostic::new(span, format!("`{name}` is not defined here"))),
-        }
-    }
-
-    fn bind(&mut self, name: &Name, value: Value) -> Result<()> {
-        if name.text == "_" {
-            return Ok(());
-        }
-        let scope = self.scopes.last_mut().expect("the function's scope is always there");
-        if scope.contains_key(&name.text) {
-            return Err(Diagnostic::new(
-                name.span,
-                format!("`{}` is already defined in this scope", name.text),
-            )
-            .help("choose another name, or declare a scalar `mutable` to assign to it"));
-        }
-        scope.insert(name.text.clone(), value);
-        Ok(())
-    }
-
-    /// Binds `name` to what `make` gives. If that fails, uses of the name add no further errors.
-    fn define(&mut self, name: &Name, make: impl FnOnce(&mut Self) -> Result<Value>) -> Result<()> {
-        match make(self) {
-            Ok(value) => self.bind(name, value),
-            Err(error) => self.bind(name, Value::Poison).and(Err(error)),
-        }
-    }
-
-    /// The source text at `span`, in backticks.
-    fn quote(&self, span: Span) -> String {
-        format!("`{}`", self.sources.excerpt(span))
     }
 }

@@ -28,7 +28,8 @@ impl Checker<'_> {
             return Err(Diagnostic::new(
                 operands[1].span,
                 format!("{a_text} holds `{element}`, but {b_text} holds `{b_element}`"),
-            ));
+            )
+            .help("convert one as it is stored, so that both have one type"));
         }
         if !matches!(
             element,
@@ -203,6 +204,7 @@ impl Checker<'_> {
                 accumulator.name,
                 show(known)
             ),
-        ))
+        )
+        .help("give this product an accumulator of its own"))
     }
 }

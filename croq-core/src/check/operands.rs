@@ -23,7 +23,8 @@ impl Checker<'_> {
             return Err(Diagnostic::new(
                 view.span,
                 format!("an MMA operand has two axes, but {}", self.with_shape(&view)),
-            ));
+            )
+            .help("reshape it with `span_as`, or take a tile"));
         };
         let what = "the extent of an MMA operand";
         let shape = [self.fixed(rows, what, view.span)?, self.fixed(columns, what, view.span)?];
@@ -81,7 +82,9 @@ impl Checker<'_> {
         if !is_whole || role.side != Side::A || role.is_transposed || self.holding_warps(span)? != tile.warps
         {
             let message = "a `frag` can be the first operand, as `row`, if it is of this level and has rows of a multiple of 32 bytes";
-            return Err(Diagnostic::new(span, message));
+            return Err(
+                Diagnostic::new(span, message).help("otherwise store it to shared memory, and pass that")
+            );
         }
         if tile.holder() == Level::Warpgroup && element.bytes() == 2 {
             return Ok(Operand::Tile(id));

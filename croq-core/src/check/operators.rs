@@ -35,7 +35,8 @@ impl Checker<'_> {
         }
         let value = self.scalar(operand)?;
         if op == UnaryOp::Complement && value.ty.is_float() {
-            return Err(Diagnostic::new(operand.span, format!("`~` needs an integer, not `{}`", value.ty)));
+            return Err(Diagnostic::new(operand.span, format!("`~` needs an integer, not `{}`", value.ty))
+                .help("convert with `__to<s32>(..)`"));
         }
         let ty = value.ty.common(value.ty);
         Ok(match &value.kind {
@@ -69,6 +70,7 @@ impl Checker<'_> {
 
     pub(super) fn enter_branch(&mut self, test: &Expr, truth: bool) {
         test.assume(truth, &mut self.tables.ranges);
+        self.path.turn_depth = self.path.any_loop_depth;
         self.path.is_conditional |= test.integer() != Some(truth.into());
         let (ranges, mut is_from_host) = (&self.tables.ranges, test.integer().is_none());
         test.walk(&mut |part| {
@@ -144,7 +146,8 @@ impl Checker<'_> {
             return Err(Diagnostic::new(
                 span,
                 format!("`{}` needs integers, not `{}`", op.symbol(), float.ty),
-            ));
+            )
+            .help("convert with `__to<s32>(..)`"));
         }
         let [left, right] = operands;
         let promoted = left.ty.common(left.ty);
@@ -154,7 +157,7 @@ impl Checker<'_> {
         if !divides || operands[1].integer().is_some_and(|divisor| divisor > 0) {
             return Ok(Expr { kind: ExprKind::Binary(op, operands.into()), ty });
         }
-        let message = format!("division by zero: {} is 0", self.quote(right_span));
+        let message = self.division_by_zero(right_span);
         if operands[1].integer() == Some(0) && !self.path.is_dead {
             return Err(Diagnostic::new(right_span, message));
         }

@@ -29,6 +29,22 @@ pub(super) struct Nest {
     pub is_cooperative: bool,
 }
 
+impl Nest {
+    /// At the top of a launch.
+    pub fn new(is_implicit: bool, host_depth: usize) -> Nest {
+        Nest {
+            level: Level::Block,
+            group: None,
+            width: 1,
+            threads: 1,
+            is_implicit,
+            host_depth,
+            cluster: None,
+            is_cooperative: false,
+        }
+    }
+}
+
 /// The threads that share a copy or a fill outside `parallel`.
 const HOST_STATEMENT_THREADS: u32 = 256;
 /// If that is all of its launch, it has a block for this many elements, up to a number of blocks.
@@ -40,19 +56,22 @@ fn counting(bound: &Int) -> [Sym; 3] {
 }
 
 impl Checker<'_> {
-    pub(super) fn parallel(&mut self, parallel: &Parallel, span: Span) -> Result<()> {
-        let level = match (parallel.level, self.nest) {
+    pub(super) fn level_of(&self, parallel: &Parallel) -> Level {
+        match (parallel.level, self.nest) {
             (Some((level, _)), _) => level,
             _ if !parallel.body.iter().any(ast::Stmt::has_parallel) => Level::Thread,
             (None, None) => Level::Block,
             (None, Some(_)) => Level::Warp,
-        };
-        let bounds = self.level_bounds(parallel)?;
+        }
+    }
+
+    pub(super) fn parallel(&mut self, parallel: &Parallel, span: Span) -> Result<()> {
+        let (level, bounds) = (self.level_of(parallel), self.level_bounds(parallel)?);
         match self.nest {
             Some(_) if parallel.has_launch_options() || parallel.gang.is_some() => Err(Diagnostic::new(
                 span,
                 "only the outermost `parallel` is a launch, and can be `.async`, a cluster or cooperative, or have a stream or attributes",
-            )),
+            ).help("move that to the outermost one")),
             Some(nest) => self.inner_level(parallel, level, &bounds, nest, span),
             // No launch waits, so `.async` asks for what happens anyway.
             None => {
@@ -71,7 +90,7 @@ impl Checker<'_> {
                     Some(most) => Err(Diagnostic::new(
                         span,
                         format!("`launch_bounds` allows {most} threads, but a block has {}", launch.threads),
-                    )),
+                    ).help("raise it, or write `_` for the size of the block")),
                     None => Ok(()),
                 }
             }
@@ -84,7 +103,8 @@ impl Checker<'_> {
             return Err(Diagnostic::new(
                 parallel.indices.bounds.span,
                 "a parallel level has at most three axes",
-            ));
+            )
+            .help("merge two of them, or loop over one with `foreach`"));
         }
         Ok(bounds)
     }
@@ -106,7 +126,8 @@ impl Checker<'_> {
                 "launch_bounds" => vec![&mut limits.most_threads, &mut limits.blocks_per_multiprocessor],
                 "maxnreg" => vec![&mut limits.registers],
                 other => {
-                    return Err(Diagnostic::unsupported(name.span, format_args!("the attribute `{other}`")));
+                    return Err(Diagnostic::new(name.span, format!("a launch has no attribute `{other}`"))
+                        .offer(other, &["launch_bounds", "maxnreg"]));
                 }
             };
             self.check_argument_count(args, args.len().clamp(1, fields.len()), name.span)?;
@@ -178,16 +199,7 @@ impl Checker<'_> {
     ) {
         let (outer, has_jumped) =
             (std::mem::take(&mut self.requirements), std::mem::take(&mut self.has_jumped));
-        let nest = Nest {
-            level: Level::Block,
-            group: None,
-            width: 1,
-            threads: 1,
-            is_implicit,
-            host_depth: self.scopes.len(),
-            cluster: None,
-            is_cooperative: false,
-        };
+        let nest = Nest::new(is_implicit, self.scopes.len());
         self.nest = Some(nest);
         let mut grid = Vec::new();
         let mut own = self.scoped(|checker| {
@@ -229,8 +241,11 @@ impl Checker<'_> {
         };
         let vars = axes.iter().zip(ranges).enumerate().map(vary).collect();
         if let (Some(nest), Some(scope)) = (self.nest, self.scopes.last_mut()) {
-            let alias = |(axis, index): (usize, &usize)| -> (String, Value) {
-                (level_index_name(nest.level, axis), Value::Indices(vec![*index]))
+            let alias = |(axis, index): (usize, &usize)| -> (String, (Value, Span)) {
+                (
+                    level_index_name(nest.level, axis),
+                    (Value::Indices(vec![*index]), parallel.indices.bounds.span),
+                )
             };
             scope.extend(axes.iter().enumerate().map(alias));
         }
@@ -258,6 +273,9 @@ impl Checker<'_> {
         }
         let bounds_span = parallel.indices.bounds.span;
         let what = format!("the bound of a `{}` level", level.name());
+        if bounds.iter().any(|bound| self.is_specialised_to_zero(&bound.sym)) {
+            return Ok(());
+        }
         let counts: Vec<u32> =
             bounds.iter().map(|bound| self.fixed(&bound.sym, &what, bounds_span)).collect::<Result<_>>()?;
         let own = counts
@@ -269,7 +287,8 @@ impl Checker<'_> {
                 outer.level.name(),
                 outer.level.threads()
             );
-            return Err(Diagnostic::new(bounds_span, message));
+            return Err(Diagnostic::new(bounds_span, message)
+                .help(format!("make its bounds multiply to {}", outer.level.threads())));
         }
         if own > u64::from(MAX_THREADS) {
             return Err(Diagnostic::new(

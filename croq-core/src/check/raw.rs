@@ -50,6 +50,7 @@ impl Checker<'_> {
         wanted: Option<Type>,
         span: Span,
     ) -> Result<Value> {
+        self.callees.refusal(&call.name).map_or(Ok(()), Err)?;
         let ty = self.signature(call).result.or(wanted).ok_or_else(|| {
             Diagnostic::new(span, format!("the type that `{}` returns is not known", call.name.text))
                 .help("assign the call to a typed scalar: `f32 x = call ..`")
@@ -65,7 +66,7 @@ impl Checker<'_> {
 
     fn signature(&self, call: &RawCall) -> crate::syntax::passthrough::Signature {
         let name = call.name.text.rsplit("::").next().unwrap_or_default();
-        let mut found = self.items.iter().filter_map(|item| item.signature(name));
+        let mut found = self.callees.signatures(name);
         let first = found.next().unwrap_or_default();
         // Only what all its overloads agree on can be relied on.
         found.fold(first, |mut agreed, other| {
@@ -77,14 +78,13 @@ impl Checker<'_> {
     }
 
     fn raw_call(&mut self, call: &RawCall) -> Result<Raw> {
-        if call.name.text.starts_with("__lib_")
-            && !self.items.iter().any(|item| item.signature(&call.name.text).is_some())
-        {
+        if call.name.text.starts_with("__lib_") && !self.callees.is_on_device(&call.name.text) {
             return Err(Diagnostic::unsupported(
                 call.name.span,
                 format_args!("the library call `{}`", call.name.text),
             ));
         }
+        self.callees.refusal(&call.name).map_or(Ok(()), Err)?;
         if SETREG.contains(&call.name.text.as_str()) {
             let [count] = self.exactly(&call.args, call.name.span)?;
             let registers =
@@ -102,8 +102,14 @@ impl Checker<'_> {
             call.template_args.iter().map(|arg| self.template_arg(arg)).collect::<Result<_>>()?;
         let template =
             if template_args.is_empty() { String::new() } else { format!("<{}>", template_args.join(", ")) };
-        let (mut parts, signature) =
-            (vec![RawPart::Text(format!("{}{template}(", call.name.text))], self.signature(call));
+        let (mut parts, signature) = (
+            vec![RawPart::Text(format!(
+                "\n{}{}{template}(",
+                self.sources.line_marker(call.name.span),
+                call.name.text
+            ))],
+            self.signature(call),
+        );
         for (position, arg) in call.args.iter().enumerate() {
             parts.extend((position > 0).then(|| RawPart::Text(", ".to_string())));
             let is_written = signature.is_read_only.get(position) != Some(&true);

@@ -50,10 +50,11 @@ impl Requirement {
 
 impl Checker<'_> {
     /// Whether `requirement` is proved. It is an error if it is disproved.
-    fn proves(&self, requirement: &Requirement) -> Result<bool> {
+    fn proves(&mut self, requirement: &Requirement) -> Result<bool> {
         let ranges = &self.tables.ranges;
         match requirement.decide(ranges) {
             Some(false) if !self.path.is_dead && !self.constants.is_probe => {
+                self.disproved.push(requirement.span);
                 let sides = [&requirement.left, &requirement.right].map(|side| ranges.show(side));
                 Err(Diagnostic::new(requirement.span, fill_in(&requirement.message, [&sides[0], &sides[1]])))
             }
@@ -114,9 +115,16 @@ impl Checker<'_> {
         }))
     }
 
+    pub(super) fn division_by_zero(&self, span: Span) -> String {
+        match self.quote(span) {
+            literal if literal == "`0`" => "division by zero".to_string(),
+            text => format!("division by zero: {text} is 0"),
+        }
+    }
+
     /// `divisor`, or a stand-in that is 1 where that is zero.
     pub(super) fn nonzero(&mut self, divisor: &Sym, span: Span) -> Result<Sym> {
-        let message = format!("division by zero: {} is 0", self.quote(span));
+        let message = self.division_by_zero(span);
         let requirement = Requirement::new(divisor, Relation::Different, 0, message, span);
         if self.proves(&requirement)?
             || (!self.path.is_conditional

@@ -23,7 +23,7 @@ impl Checker<'_> {
         let mut dense = Sym::from(1);
         for axis in parent.axes.iter().rev() {
             let message = format!(
-                "{} is not contiguous, so it cannot be reshaped: it has a stride of {{0}}, not {{1}}",
+                "{} is not contiguous, so it cannot be reshaped: it has a stride of {{0}}, not {{1}}; copy it to a buffer first",
                 self.quote(parent.span)
             );
             rules.extend(
@@ -73,7 +73,7 @@ impl Checker<'_> {
         let span = view.span;
         let inside = |least: &Sym, most: &Sym| -> Requirement {
             let message = format!(
-                "{} sticks out of its tensor ({{0}} against {{1}}), so it cannot be given new axes",
+                "{} sticks out of its tensor ({{0}} against {{1}}), so it cannot be given new axes; copy it to a buffer first",
                 self.quote(parent.span)
             );
             Requirement::new(least, Relation::AtMost, most, message, span)

@@ -6,6 +6,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{Buffer, Id, Space, StmtKind, View};
 use crate::plan::Relation;
 use crate::syntax::ast::{self, ExprKind, Name, ResultType, TypeSpec};
+use crate::types::Type;
 
 #[derive(Clone, Copy)]
 pub(super) struct Returned {
@@ -23,7 +24,11 @@ impl Checker<'_> {
         let name = &function.name.text;
         let (declared, returned) = match (&function.result, returned) {
             (ResultType::Given(ty), None) => {
-                return Err(Diagnostic::new(ty.span, format!("`{name}` must end in a `return` of this")));
+                return Err(Diagnostic::new(
+                    ty.span,
+                    format!("`{name}` is declared to return this, but does not end in a `return`"),
+                )
+                .help("add one, or declare it `void`"));
             }
             (ResultType::Void, Some(value)) => {
                 return Err(Diagnostic::new(
@@ -40,13 +45,23 @@ impl Checker<'_> {
         let is_number = matches!(value, Value::Int(_) | Value::Scalar(_) | Value::Mutable(_));
         if declared.map_or(is_number, |ty| ty.shape.is_none()) {
             let value = self.scalar_of(value, returned.span)?;
-            let ty = declared.map_or(value.ty, |ty| ty.element);
+            let (least, greatest) = value.as_index().map_or((0, 0), |sym| self.tables.ranges.interval(sym));
+            let fits = [least, greatest].iter().all(|&end| i32::try_from(end).is_ok());
+            let ty = declared.map_or(if fits { value.ty } else { Type::S64 }, |ty| ty.element);
             let buffer = self.new_cell("result", value.to(ty).narrowed(), returned.span);
             return Ok(Some(Returned { buffer, is_scalar: true }));
         }
         let view = self.view_of(value, returned.span)?;
         declared.iter().try_for_each(|ty| self.check_result_type(&view, ty, name))?;
         self.owned(view).map(|buffer| Some(Returned { buffer, is_scalar: false }))
+    }
+
+    /// A stand-in for a result that has an error.
+    pub(super) fn declared_result(&mut self, ty: &TypeSpec) -> Result<Returned> {
+        let shape = ty.shape.as_ref().map_or(Ok(vec![1.into()]), |shape| self.syms(shape))?;
+        let name = Name { text: "result".to_string(), span: ty.span };
+        let view = self.new_buffer(&name, ty.element, shape, Space::Global, 1, ty.span)?;
+        Ok(Returned { buffer: view.buffer, is_scalar: ty.shape.is_none() })
     }
 
     fn check_result_type(&mut self, view: &View, ty: &TypeSpec, function: &str) -> Result<()> {
@@ -57,7 +72,8 @@ impl Checker<'_> {
                 self.quote(view.span),
                 ty.element
             );
-            return Err(Diagnostic::new(view.span, message));
+            return Err(Diagnostic::new(view.span, message)
+                .help("change one of the two, or declare the result `auto`"));
         }
         let mut declared = Vec::new();
         for extent in ty.shape.iter().flatten() {
@@ -74,6 +90,7 @@ impl Checker<'_> {
             self.tables.ranges.show_shape(&declared)
         );
         self.require_shapes(&view.shape(), Relation::Equal, &declared, &message, view.span)
+            .map_err(|error| error.help("change one of the two, or declare the result `auto`"))
     }
 
     /// A buffer of the function's own that holds just `source`, which is copied unless it is one.

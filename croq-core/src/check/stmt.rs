@@ -1,5 +1,6 @@
 //! Statements: assignment and control flow, and the dispatch to the rest.
 
+use super::later::{Block, Later};
 use super::value::Value;
 use super::{Checker, Path};
 use crate::diagnostic::{Diagnostic, Result};
@@ -10,27 +11,43 @@ use crate::syntax::ast::{self, ExprKind as Syntax, StmtKind as Form};
 impl Checker<'_> {
     /// Checks every statement, whatever errors the earlier ones have.
     pub(super) fn stmts(&mut self, body: &[ast::Stmt]) -> Result<()> {
+        let block = Block::new(body);
+        self.blocks += 1;
         for (at, stmt) in body.iter().enumerate() {
-            self.divert_scaled_products(stmt, &body[at + 1..]);
+            let (later, blocks) = (block.from(at + 1), self.blocks);
+            self.early_data.clear();
+            self.divert_scaled_products(stmt, later);
+            // For these arguments the host never comes here, so no limit applies.
+            if self.path.is_dead && self.nest.is_none() && self.is_specialised() {
+                break;
+            }
             let is_cpp = |stmt: &ast::Stmt| -> bool { matches!(stmt.kind, Form::Cpp(_)) };
             let result = match &stmt.kind {
                 Form::Cpp(_) if self.nest.is_some() && body[..at].last().is_some_and(is_cpp) => Ok(()),
                 Form::Cpp(_) if self.nest.is_some() => self.inline_cpp(&body[at..]),
-                _ => self.stmt(stmt, &body[at + 1..]),
+                _ => self.stmt(stmt, later),
             };
             self.report(result);
+            let has_failed = !self.errors.is_empty() || self.is_incomplete;
+            if has_failed && self.blocks == blocks && self.needed.is_empty() {
+                self.salvage(stmt);
+            }
         }
         Ok(())
     }
 
     /// `later` is the rest of its block.
-    pub(super) fn stmt(&mut self, stmt: &ast::Stmt, later: &[ast::Stmt]) -> Result<()> {
+    pub(super) fn stmt(&mut self, stmt: &ast::Stmt, later: Later<'_>) -> Result<()> {
         let (span, is_on_host) = (stmt.span, self.nest.is_none());
         let ending = |ends_line: bool| -> &str { if ends_line { "\n" } else { "" } };
         if is_on_host && super::host::steers(stmt) {
             self.start_steering();
         }
         match &stmt.kind {
+            Form::Broken(names) => {
+                self.skip_broken(names);
+                Ok(())
+            }
             Form::Declare(declaration) => self.declaration(declaration, later),
             Form::Tuple { name, rank, value } => {
                 self.define(name, |checker| checker.declare_tuple(name, rank.as_ref(), value))
@@ -47,12 +64,19 @@ impl Checker<'_> {
             }
             Form::Assert { test, message } => self.assert(test, message, span),
             Form::Return(value) => self.return_early(value.as_ref(), span),
-            Form::Wait(targets) => targets.iter().try_for_each(|target| self.wait(target)),
+            Form::Wait(targets) => {
+                for target in targets {
+                    let waited = self.wait(target).inspect_err(|_| self.flights.clear());
+                    self.report(waited);
+                }
+                Ok(())
+            }
             Form::Placeholder(name) => self.declare_roaming(name, later).map(drop),
             // Launches run in order, so each has waited for those before it.
             Form::SyncGlobal if is_on_host => Ok(()),
             Form::SyncGlobal => {
-                Err(Diagnostic::new(span, "`sync.global` stands between launches, outside `parallel`"))
+                Err(Diagnostic::new(span, "`sync.global` stands between launches, outside `parallel`")
+                    .help("for the threads of a block, write `sync.shared`"))
             }
             _ if is_on_host && !super::host::steers(stmt) => self.on_host(stmt),
             Form::Assign { target, op, value } => self.assign(target, *op, value, span),
@@ -72,7 +96,10 @@ impl Checker<'_> {
                 }
                 let (before, _) = (self.body.len(), self.value(call)?);
                 let has_effect = self.body[before..].iter().any(|stmt| stmt.write().is_some());
-                has_effect.then_some(()).ok_or_else(|| Diagnostic::new(span, "the value of this is not used"))
+                has_effect.then_some(()).ok_or_else(|| {
+                    Diagnostic::new(span, "the value of this is not used")
+                        .help("give it a name, as in `v = ..`")
+                })
             }
             Form::Frag(ty, items) => items.iter().try_for_each(|item| {
                 self.define(&item.name, |checker| checker.declare_frag(ty.as_ref(), item, later, span))
@@ -134,11 +161,7 @@ impl Checker<'_> {
     ) -> Result<()> {
         let is_update = |name: &str| -> bool {
             match self.find(name) {
-                Some(Value::Accumulator(_)) => {
-                    matches!(source.kind, Syntax::Binary(..))
-                        && self.position.is_none()
-                        && source.any(&mut |part| part.is_name(name))
-                }
+                Some(Value::Accumulator(_)) => self.position.is_none() && self.is_tile_value(source),
                 found => matches!(found, Some(Value::Mutable(_) | Value::Cell(_))),
             }
         };

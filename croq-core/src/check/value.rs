@@ -10,8 +10,7 @@ use crate::sym::{Origin, Ranges, Sym, Var};
 use crate::syntax::ast;
 use crate::types::Type;
 
-/// No tensor has this many elements. Clamping 64-bit indices to it leaves room to multiply them.
-const INDEX_LIMIT: i128 = 1 << 40;
+const INDEX_LIMIT: i128 = crate::plan::INDEX_LIMIT as i128;
 
 #[derive(Clone)]
 pub(super) enum Value {
@@ -148,8 +147,8 @@ impl Checker<'_> {
         if self.nest.is_none() {
             return Err(Diagnostic::new(
                 span,
-                "outside `parallel`, an extent must be arithmetic on extents and `int` arguments",
-            ));
+                format!("{} comes from the device, and outside `parallel` an extent or an index must be known to the host", self.quote(span)),
+            ).help("use numbers, extents and `int` arguments, or move this into a `parallel`"));
         }
         let name = match expr.kind {
             ExprKind::Scalar(id) => format!("{}_index", self.tables.scalars[id].name),
@@ -238,6 +237,15 @@ impl Checker<'_> {
             ranges.expand(sym).each_var(|var| _ = self.needed.insert(ranges.name(var).to_string()));
             Diagnostic::echo()
         })
+    }
+
+    pub(super) fn is_specialised(&self) -> bool {
+        !self.constants.is_probe && !self.constants.values.is_empty()
+    }
+
+    /// Whether it is 0 for the arguments of a call, which unlike a 0 in the source is no mistake.
+    pub(super) fn is_specialised_to_zero(&self, sym: &Sym) -> bool {
+        self.tables.ranges.expand(sym).is(0) && self.is_specialised()
     }
 
     /// A positive size that must be known now. `what` names its use.

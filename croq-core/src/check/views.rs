@@ -117,7 +117,15 @@ impl Checker<'_> {
                     "`.step(..)` stands between `.subspan(..)` and `.at(..)`",
                 ));
             }
-            other => return Err(Diagnostic::unsupported(method.span, format_args!("`.{other}(..)`"))),
+            other @ ("modspan" | "map" | "remap") => {
+                return Err(Diagnostic::unsupported(method.span, format_args!("`.{other}(..)`")));
+            }
+            other => {
+                let known =
+                    ["at", "chunkat", "chunk", "subspan", "step", "view", "from", "span", "span_as", "sqz"];
+                return Err(Diagnostic::new(method.span, format!("a tensor has no `.{other}(..)`"))
+                    .offer(other, &known));
+            }
         };
         Ok(Value::View(view))
     }
@@ -146,7 +154,8 @@ impl Checker<'_> {
             return Ok(());
         }
         let wanted = counted(view.axes.len(), "value", "values");
-        Err(Diagnostic::new(span, format!("{}, so this takes {wanted}, not {given}", self.with_shape(view))))
+        Err(Diagnostic::new(span, format!("{}, so this takes {wanted}, not {given}", self.with_shape(view)))
+            .help("give one for each axis"))
     }
 
     pub(super) fn per_axis(&mut self, view: &View, args: &[ast::Expr], span: Span) -> Result<Vec<Sym>> {
@@ -196,10 +205,12 @@ impl Checker<'_> {
                 ranges.proves_less(index, &0.into()) || ranges.proves_at_most(&axis.extent, index);
             // Where both are proved, the facts contradict each other and the code never runs.
             if is_outside && !(ranges.proves_nonnegative(index) && ranges.proves_less(index, &axis.extent)) {
+                self.disproved.push(span);
                 return Err(Diagnostic::new(
                     span,
                     format!("index {} is out of bounds: {}", ranges.show(index), self.with_shape(&parent)),
-                ));
+                )
+                .help("indices run from 0 to one below the extent"));
             }
         }
         let element = self.window(&parent, &indices, &vec![1.into(); indices.len()], span)?;

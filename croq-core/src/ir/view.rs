@@ -108,6 +108,13 @@ impl View {
 
     /// Whether the two are proved to share some elements, though not each with itself.
     pub fn overlaps(&self, other: &View, ranges: &Ranges) -> bool {
+        self.meets(other, ranges)
+            && !(self.offset() == other.offset()
+                && self.axes.iter().zip(&other.axes).all(|(a, b)| a.stride == b.stride))
+    }
+
+    /// Whether the two are proved to share some elements.
+    pub fn meets(&self, other: &View, ranges: &Ranges) -> bool {
         let meets = |own: &Axis| -> bool {
             let starts_within =
                 |a: &Axis, b: &Axis| -> bool { ranges.proves_less(&a.start, &(&b.start + &b.extent)) };
@@ -123,8 +130,6 @@ impl View {
         };
         (self.buffer, &self.slot) == (other.buffer, &other.slot)
             && ((self.base == other.base && self.all_axes().all(meets)) || runs_meet())
-            && !(self.offset() == other.offset()
-                && self.axes.iter().zip(&other.axes).all(|(a, b)| a.stride == b.stride))
     }
 
     /// Whether all of it is proved to exist.
@@ -147,6 +152,17 @@ impl View {
         let axes = self.all_axes();
         axes.flat_map(|axis| [&axis.extent, &axis.stride].into_iter().chain(axis.edges.iter().flatten()))
             .chain([&self.base])
+    }
+
+    /// Whether all that its outermost edges let exist is proved to lie in a buffer of `shape`.
+    pub fn has_frame_within(&self, shape: &[Sym], ranges: &Ranges) -> bool {
+        let last = self
+            .all_axes()
+            .fold(self.base.clone(), |last, axis| last + (&axis.edges[0][1] - 1) * &axis.stride);
+        !self.frame().any(Sym::may_divide_by_zero)
+            && ranges.proves_nonnegative(&self.base)
+            && self.all_axes().all(|axis| ranges.proves_nonnegative(&axis.stride))
+            && ranges.proves_less(&last, &Sym::product(shape))
     }
 
     /// Whether only their buffers and their coordinates may differ.

@@ -3,7 +3,7 @@
 use super::{Entity, Lowerer};
 use crate::code::Code;
 use crate::ir::{Axis, BinaryOp, Space, View};
-use crate::sym::Sym;
+use crate::sym::{Atom, Origin, Sym};
 
 impl Lowerer<'_> {
     pub(super) fn space(&self, view: &View) -> Space {
@@ -55,9 +55,19 @@ impl Lowerer<'_> {
         (!sym.is(0)).then(|| self.index(sym))
     }
 
-    /// The first element of `view`, unguarded.
+    /// The first element of `view`, for code that runs only if it exists. An index from data is then below
+    /// its extent, whatever its type could hold.
     pub(super) fn element(&mut self, view: &View) -> Code {
+        let mut confined = Vec::new();
+        for axis in view.all_axes() {
+            if let Some(&Atom::Var(var)) = axis.start.as_atom()
+                && *self.tables.ranges.origin(var) == Origin::Opaque
+            {
+                confined.push((var, self.peak.confine(&mut self.tables.ranges, var, &axis.edges[0][1])));
+            }
+        }
         let offset = Code::chain(BinaryOp::Add, self.offsets(view)).unwrap_or(Code::literal(0));
+        confined.into_iter().rev().for_each(|(var, old)| self.peak.release(var, old));
         self.name(Entity::Buffer(view.buffer)).at(offset)
     }
 

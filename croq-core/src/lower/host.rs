@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Output, kernel};
 use crate::code::{Section, Unit};
-use crate::diagnostic::Result;
+use crate::diagnostic::Diagnostic;
 use crate::ir::{Expr, ExprKind, Function, Jump, Param, Requirement, Space, Stmt, StmtKind, Tables};
 use crate::passes;
 use crate::plan::{self, Action, Formula, Plan, Step, Target, Test};
@@ -16,7 +16,11 @@ use crate::types::Type;
 /// The oldest GPUs that current releases of NVRTC compile for.
 const OLDEST_CAPABILITY: u32 = 75;
 
-pub(crate) fn lower(function: Function, items: &[Item], sources: &Sources) -> Result<(Plan, Unit)> {
+pub(crate) fn lower(
+    function: Function,
+    items: &[Item],
+    sources: &Sources,
+) -> Result<(Plan, Unit), Vec<Diagnostic>> {
     let Function {
         name,
         params,
@@ -52,6 +56,7 @@ pub(crate) fn lower(function: Function, items: &[Item], sources: &Sources) -> Re
         values: BTreeMap::new(),
         tensors: BTreeMap::new(),
         raw_names: BTreeSet::new(),
+        errors: Vec::new(),
     };
     output.bind_values(&params, &tables);
     output.describe_arguments(&params, &tables);
@@ -60,9 +65,13 @@ pub(crate) fn lower(function: Function, items: &[Item], sources: &Sources) -> Re
     for mut launch in launches {
         let mark = tables.ranges.mark();
         launch.facts.iter().for_each(|fact| tables.ranges.assume(fact));
-        let layout = passes::run(&mut launch, &mut tables)?;
-        kernel::lower(&launch, layout, &params, &mut tables, &mut output, sources)?;
+        let lowered = passes::run(&mut launch, &mut tables)
+            .and_then(|layout| kernel::lower(&launch, layout, &params, &mut tables, &mut output, sources));
+        output.errors.extend(lowered.err());
         tables.ranges.forget(mark);
+    }
+    if !output.errors.is_empty() {
+        return Err(output.errors);
     }
     output.plan.program = output.actions(&program, &tables, sources);
     if is_unsafe {

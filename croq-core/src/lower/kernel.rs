@@ -6,13 +6,17 @@ use super::names::Names;
 use super::prune::prune;
 use super::{Entity, Lowerer, Output};
 use crate::code::{Code, Kernel, Line, Section};
-use crate::diagnostic::Result;
+use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{BinaryOp, Launch, Limits, Param, RawPart, Space, StmtKind, Tables, flatten};
 use crate::passes::Layout;
 use crate::plan::{self, Arg};
-use crate::source::Sources;
+use crate::source::{Sources, Span};
 use crate::sym::{Origin, Peak, Sym, Var};
 use crate::syntax::passthrough;
+use crate::types::Type;
+
+/// From CUDA 12.1. Before that it is 4,096.
+const MAX_PARAMETER_BYTES: u32 = 32_764;
 
 pub(super) fn lower(
     launch: &Launch,
@@ -78,8 +82,33 @@ pub(super) fn lower(
     })?;
     let mut used = HashSet::new();
     prune(&mut body, &mut used);
-    lowerer.finish(launch, limits, body, &used);
+    lowerer.params.retain(|(_, _, name)| used.contains(name));
+    check_parameter_bytes(&lowerer.params, launch.span)?;
+    lowerer.finish(launch, limits, body);
     Ok(())
+}
+
+fn check_parameter_bytes(params: &[(Arg, String, String)], launch: Span) -> Result<()> {
+    let size = |(arg, ty, _): &(Arg, String, String)| -> u32 {
+        match arg {
+            Arg::TensorMap(_) => 128,
+            Arg::Faults => 16,
+            Arg::Scalar(_) => Type::from_name(ty).map_or(8, Type::bytes),
+            Arg::Tensor(_) | Arg::Value(_) => 8,
+        }
+    };
+    let bytes = params.iter().map(size).fold(0, |end: u32, size| end.next_multiple_of(size.min(8)) + size);
+    if bytes <= MAX_PARAMETER_BYTES {
+        return Ok(());
+    }
+    let maps = params.iter().filter(|(arg, ..)| matches!(arg, Arg::TensorMap(_))).count();
+    let message = format!(
+        "this launch takes {bytes} bytes of arguments, and CUDA passes at most {MAX_PARAMETER_BYTES}"
+    );
+    Err(Diagnostic::new(launch, message).help(format!(
+        "each of its {maps} shapes of TMA tile takes 128, and each of its {} other values up to 8; use fewer, or pass numbers in a tensor",
+        params.len() - maps
+    )))
 }
 
 impl Lowerer<'_> {
@@ -208,8 +237,7 @@ impl Lowerer<'_> {
     }
 
     /// Adds the kernel to the text and its launch to the plan.
-    fn finish(mut self, launch: &Launch, limits: Limits, body: Vec<Line>, used: &HashSet<String>) {
-        self.params.retain(|(_, _, name)| used.contains(name));
+    fn finish(mut self, launch: &Launch, limits: Limits, body: Vec<Line>) {
         self.params.sort_by_key(|(arg, _, _)| !matches!(arg, Arg::TensorMap(_)));
         let (ranges, output) = (&self.tables.ranges, self.output);
         let name = match output.plan.launches.len() {

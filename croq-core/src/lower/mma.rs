@@ -207,7 +207,8 @@ impl Lowerer<'_> {
                 format!(
                     "WGMMA needs this tile to start on a multiple of 8 rows and of {column_step} columns"
                 ),
-            ));
+            )
+            .help("move the tile, or give it a buffer of its own"));
         }
         let corner = view.element(&oriented(at, is_transposed), ranges);
         // One instruction spans several panels only along M or N, so only when it is transposed.

@@ -19,7 +19,7 @@ pub(crate) use host::lower;
 use names::Names;
 
 use crate::code::{Code, Line, Section, Unit};
-use crate::diagnostic::Result;
+use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{Accumulator, BinaryOp, Buffer, Event, Fragment, Id, Level, Scalar, Tables, Threads};
 use crate::passes::Layout;
 use crate::plan::{Arg, Plan, Target};
@@ -49,6 +49,7 @@ struct Output {
     tensors: BTreeMap<Id<Buffer>, usize>,
     /// The words in `call` and `__cpp__`.
     raw_names: BTreeSet<String>,
+    errors: Vec<Diagnostic>,
 }
 
 /// The state of lowering one launch.
@@ -106,10 +107,11 @@ impl Lowerer<'_> {
     fn scoped(&mut self, lower: impl FnOnce(&mut Self) -> Result<()>) -> Result<Vec<Line>> {
         let (outer, names, facts) =
             (std::mem::take(&mut self.lines), self.names.mark(), self.tables.ranges.mark());
-        lower(self)?;
+        let outcome = lower(self);
         self.names.release(names);
         self.tables.ranges.forget(facts);
-        Ok(std::mem::replace(&mut self.lines, outer))
+        let lines = std::mem::replace(&mut self.lines, outer);
+        outcome.map(|()| lines)
     }
 
     /// Writes what `lower` does under `test`, if there is one.

@@ -44,7 +44,8 @@ impl<K: Ord> Names<K> {
             if is_foreign { format!("v_{}", wanted.trim_start_matches('_')) } else { wanted.to_string() };
         let (mut name, mut number) = (stem.clone(), 1);
         while !self.taken.insert(name.clone()) {
-            number += 1;
+            // Counting through a long run of one stem each time would take quadratic time.
+            number = if number == 32 { self.taken.len().max(33) } else { number + 1 };
             name = format!("{stem}_{number}");
         }
         name

@@ -22,11 +22,12 @@ impl Lowerer<'_> {
                 self.define(Entity::Scalar(*old), &name, ty, zero);
             }
             let test = self.among(stmt.crew.workers, stmt.crew.active);
-            match &stmt.kind {
+            let lowered = match &stmt.kind {
                 // The test opens a scope already.
-                StmtKind::Block(body) if test.is_some() => self.when(test, |this| this.stmts(body))?,
-                _ => self.when(test, |this| this.stmt(stmt))?,
-            }
+                StmtKind::Block(body) if test.is_some() => self.when(test, |this| this.stmts(body)),
+                _ => self.when(test, |this| this.stmt(stmt)),
+            };
+            self.output.errors.extend(lowered.err());
             stmt.aftermath()
                 .into_iter()
                 .for_each(|(test, truth)| test.assume(truth, &mut self.tables.ranges));
@@ -239,7 +240,7 @@ impl Lowerer<'_> {
             (self.type_name(self.tables.buffers[id].element).to_string(), &self.tables.buffers[id]);
         let (name, suffix) = (
             self.names.bind(Entity::Buffer(id), &buffer.name),
-            format!("[{}]", buffer.elements() * u64::from(buffer.slots)),
+            format!("[{}]", (buffer.elements() * u64::from(buffer.slots)).max(1)),
         );
         self.lines.push(Line::Define { ty, name, suffix, value: Some(Code::literal("{}")) });
     }

@@ -129,15 +129,6 @@ impl Lowerer<'_> {
             return Err(Diagnostic::new(global.span, "TMA needs a tile of a whole tensor, reshaped or not, whose last axis is contiguous on both sides")
                 .help("take the tile after any `span_as`, or use `dma.copy`"));
         }
-        let (first, step) = (&global.axes[shape.len() - 1].start, 16 / self.element_bytes(global));
-        if !ranges.proves_multiple(first, step) {
-            let message = format!(
-                "a TMA tile starts a multiple of 16 bytes into a row, but column {} is not known to",
-                ranges.show(first)
-            );
-            return Err(Diagnostic::new(global.span, message)
-                .help(format!("start at a multiple of {step} elements, or use `dma.copy`")));
-        }
         Ok(shape)
     }
 
@@ -185,7 +176,8 @@ impl Lowerer<'_> {
                     "TMA needs the rows of this tile to be a multiple of {unit} bytes, but they have {}",
                     shape[last] * bytes
                 ),
-            ));
+            )
+            .help("widen the tile, or use `dma.copy`"));
         }
         Ok(tile)
     }

@@ -4,7 +4,7 @@
 //! accesses are ordered in the innermost block of statements that holds both, so a barrier is never
 //! placed where only some of its threads come. A loop's body is also ordered against itself.
 
-use super::hazards::{Access, Hazards, Need, Passed};
+use super::hazards::{Access, Accesses, Hazards, Need, Passed};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{
     Branch, Crew, Expr, ExprKind, Jump, Launch, Level, Scalar, Space, Stmt, StmtKind, Sync, Tables, Threads,
@@ -234,53 +234,60 @@ impl Placer<'_> {
     ) -> Summary {
         let (incoming, outer_reach) = incoming.unzip();
         // Each with the first position that is after it.
-        let mut pending: Vec<(Access, usize)> =
-            incoming.into_iter().flatten().map(|access| (access, 0)).collect();
-        let mut whole = Summary::default();
-        let mut at = 0;
-        while at < body.len() {
-            let crew = body[at].crew;
+        let mut pending = Accesses::<usize>::default();
+        pending.extend(incoming.into_iter().flatten());
+        let (mut whole, mut head, mut escaping) =
+            (Summary::default(), Accesses::<()>::default(), None::<Accesses>);
+        for (mut stmt, mut own) in std::mem::take(body).into_iter().zip(std::mem::take(summaries)) {
+            let crew = stmt.crew;
             let reach = outer_reach.unwrap_or(Reach { carrier: None, uniform: crew.uniform });
-            let (mut missing, mut earliest) = self.missing(&pending, &summaries[at].head, reach, &crew);
+            let (mut missing, mut earliest) = self.missing(&pending.0, &own.head, reach, &crew);
             let is_entered_once =
-                matches!(body[at].kind, StmtKind::Block(_) | StmtKind::Parallel { .. } | StmtKind::If { .. });
+                matches!(stmt.kind, StmtKind::Block(_) | StmtKind::Parallel { .. } | StmtKind::If { .. });
             if is_entered_once && missing.iter().any(|sync| matches!(sync, Sync::StoreWait(_))) {
-                self.sink(&mut body[at], &pending, reach);
-                summaries[at] = self.summarise(&mut body[at]);
-                (missing, earliest) = self.missing(&pending, &summaries[at].head, reach, &crew);
+                self.sink(&mut stmt, &pending.0, reach);
+                own = self.summarise(&mut stmt);
+                (missing, earliest) = self.missing(&pending.0, &own.head, reach, &crew);
             }
             // As late as possible, but not between two roles: the first may wait for the second.
-            let place = (earliest..at).find(|&index| summaries[index].has_role).unwrap_or(at);
+            let place = (earliest..body.len())
+                .take_while(|_| !missing.is_empty())
+                .find(|&index| summaries[index].has_role)
+                .unwrap_or(body.len());
             for (offset, sync) in merged(&missing).into_iter().enumerate() {
                 let passed = [(sync, crew.active)];
-                body.insert(place + offset, body[at].sibling(StmtKind::Sync(sync)));
+                body.insert(place + offset, stmt.sibling(StmtKind::Sync(sync)));
                 summaries.insert(place + offset, Summary { syncs: passed.to_vec(), ..Summary::default() });
-                for (access, position) in &mut pending {
+                for (access, position) in &mut pending.0 {
                     if *position <= place { access.pass(&passed) } else { *position += 1 }
                 }
                 whole.syncs.extend(passed);
-                at += 1;
             }
-            let own = &summaries[at];
             for mut access in own.head.iter().cloned() {
                 access.pass_earlier(&whole.syncs);
-                whole.head.extend(Some(access).filter(|access| !self.hazards.is_settled(access)));
+                head.extend(Some(access).filter(|access| !self.hazards.is_settled(access)));
             }
             if let Some(escapes) = &own.escapes {
-                whole
-                    .escapes
-                    .get_or_insert_default()
-                    .extend(pending.iter().map(|(access, _)| access).chain(escapes).cloned());
+                escaping.get_or_insert_default().extend(pending.iter().chain(escapes).cloned());
             }
-            pending.iter_mut().for_each(|(access, _)| access.pass(&own.syncs));
-            pending.retain(|(access, _)| !self.hazards.is_settled(access));
-            at += 1;
-            pending
-                .extend(own.tail.iter().filter(|_| outer_reach.is_none()).map(|access| (access.clone(), at)));
+            pending.0.iter_mut().for_each(|(access, _)| access.pass(&own.syncs));
+            pending.0.retain(|(access, _)| !self.hazards.is_settled(access));
+            body.push(stmt);
+            own.tail
+                .iter()
+                .filter(|_| outer_reach.is_none())
+                .for_each(|access| pending.push(access.clone(), body.len()));
             whole.syncs.extend(&own.syncs);
             whole.has_role |= own.has_role;
+            summaries.push(own);
         }
-        Summary { tail: pending.into_iter().map(|(access, _)| access).collect(), ..whole }
+        let escapes = escaping.map(|accesses| accesses.iter().cloned().collect());
+        Summary {
+            head: head.iter().cloned().collect(),
+            tail: pending.iter().cloned().collect(),
+            escapes,
+            ..whole
+        }
     }
 }
 

@@ -136,7 +136,9 @@ impl Crews<'_> {
                 if *threads > self.threads {
                     let message =
                         format!("this barrier waits for {threads} threads, and a block has {}", self.threads);
-                    return Err(Diagnostic::new(stmt.span, message));
+                    return Err(
+                        Diagnostic::new(stmt.span, message).help("count only the threads that come to it")
+                    );
                 }
                 let control = context.control.join(self.variance.of_sym(id, &self.tables.ranges));
                 self.collective(stmt, Level::Warp, active, Context { control, ..context })?

@@ -7,7 +7,7 @@ use crate::ir::{
     Buffer, Event, EventRef, Expr, Id, Jump, Launch, Level, Space, Stmt, StmtKind, Sync, Tables, Threads,
     flatten, rewrite,
 };
-use crate::sym::{Ranges, Sym, Var};
+use crate::sym::{Sym, Var};
 
 fn is_barrier(stmt: &Stmt) -> bool {
     matches!(stmt.kind, StmtKind::ClusterBarrier | StmtKind::GridBarrier(_))
@@ -19,21 +19,23 @@ pub(super) fn synchronise(launch: &mut Launch, tables: &mut Tables) -> Result<()
         None if launch.is_cooperative => launch.grid.iter().map(|(var, _)| *var).collect(),
         None => return Ok(()),
     };
-    check_everyone_comes(&launch.body, &gang, &tables.ranges, false)?;
+    check_everyone_comes(&launch.body, &gang, tables, false)?;
     let (stmts, everyone) = (flatten(&launch.body), Threads::range(0..launch.threads));
     for stmt in &stmts {
         if is_barrier(stmt) && stmt.crew.active != everyone {
             return Err(Diagnostic::new(
                 stmt.span,
                 "this barrier is for all the threads of each block, and only some come here",
-            ));
+            )
+            .help("move it out of the condition or level that leaves some out"));
         }
         if matches!(stmt.kind, StmtKind::TmaLoad { is_multicast: true, .. }) && stmt.crew.team != Level::Block
         {
             return Err(Diagnostic::new(
                 stmt.span,
                 "the threads that come to a multicast must all ask for the same tile",
-            ));
+            )
+            .help("move it to the `block` level, or into one role"));
         }
     }
     let (before, after) = publication(&stmts, tables);
@@ -112,8 +114,8 @@ fn hold_until_all_are_done(body: &mut Vec<Stmt>, everyone: Threads) {
 
 /// Rejects a barrier that the indices of the `gang` decide whether a block comes to. Returns whether
 /// they decide if it jumps out of `body`.
-fn check_everyone_comes(body: &[Stmt], gang: &[Var], ranges: &Ranges, is_parted: bool) -> Result<bool> {
-    let differs = |sym: &Sym| -> bool { ranges.expand(sym).mentions(&mut |var| gang.contains(&var)) };
+fn check_everyone_comes(body: &[Stmt], gang: &[Var], tables: &Tables, is_parted: bool) -> Result<bool> {
+    let differs = |sym: &Sym| -> bool { tables.ranges.expand(sym).mentions(&mut |var| gang.contains(&var)) };
     let mut has_left = false;
     for stmt in body {
         let mut is_parted = is_parted || has_left;
@@ -125,6 +127,22 @@ fn check_everyone_comes(body: &[Stmt], gang: &[Var], ranges: &Ranges, is_parted:
                 )
                 .help("move it out of the condition or loop that differs between blocks"));
             }
+            StmtKind::TmaLoad { is_multicast: true, destination, .. } if destination.syms().any(differs) => {
+                return Err(Diagnostic::new(
+                    destination.span,
+                    "a multicast lands in the same place in every block, but this differs between them",
+                )
+                .help("name the whole tile; the compiler splits the load between the blocks"));
+            }
+            StmtKind::TmaLoad { is_multicast: true, event, .. }
+                if is_parted && tables.events[event.event].owner.is_some() =>
+            {
+                return Err(Diagnostic::new(
+                    stmt.span,
+                    "some blocks may not reach this multicast, and the others would wait for ever",
+                )
+                .help("move it out of the condition or loop that differs between blocks"));
+            }
             StmtKind::Jump(_) => has_left |= is_parted,
             StmtKind::If { test, .. } => {
                 test.walk(&mut |part: &Expr| is_parted |= part.as_index().is_some_and(differs))
@@ -133,10 +151,10 @@ fn check_everyone_comes(body: &[Stmt], gang: &[Var], ranges: &Ranges, is_parted:
             _ => {}
         }
         for inner in stmt.bodies() {
-            let jumps = check_everyone_comes(inner, gang, ranges, is_parted)?;
+            let jumps = check_everyone_comes(inner, gang, tables, is_parted)?;
             let is_loop = matches!(stmt.kind, StmtKind::Loop { .. });
             if jumps && is_loop {
-                check_everyone_comes(inner, gang, ranges, true)?;
+                check_everyone_comes(inner, gang, tables, true)?;
             }
             has_left |= jumps
                 && (!is_loop

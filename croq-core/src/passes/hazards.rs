@@ -10,6 +10,7 @@ use crate::sym::{Sym, Var};
 
 /// An access remembers this many synchronisations. Forgetting one can only add a barrier.
 const MEMORY: usize = 16;
+const MAX_ALIKE: usize = 32;
 
 /// A synchronisation with the threads that execute it.
 pub(super) type Passed = (Sync, Threads);
@@ -49,7 +50,42 @@ pub(super) struct Access {
     pub passed: Vec<Passed>,
 }
 
+/// Accesses, each with something else, in a list that stays short so that compile time stays linear.
+#[derive(Clone, Default)]
+pub(super) struct Accesses<T = ()>(pub Vec<(Access, T)>);
+
+impl<T> Accesses<T> {
+    /// An access stands for a like one that has passed more. Too many that differ only in their regions
+    /// become one to all of the buffer, which can only add a barrier.
+    pub fn push(&mut self, mut access: Access, with: T) {
+        let is_covered = |old: &Access, new: &Access| -> bool {
+            old.region == new.region && old.passed.ends_with(&new.passed)
+        };
+        self.0.retain(|(old, _)| !(old.is_like(&access) && is_covered(old, &access)));
+        if self.0.iter().filter(|(old, _)| old.is_like(&access)).count() >= MAX_ALIKE {
+            self.0.retain(|(old, _)| !old.is_like(&access));
+            (access.region, access.passed) = (None, Vec::new());
+        }
+        self.0.push((access, with));
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Access> {
+        self.0.iter().map(|(access, _)| access)
+    }
+}
+
+impl<T: Default> Extend<Access> for Accesses<T> {
+    fn extend<I: IntoIterator<Item = Access>>(&mut self, accesses: I) {
+        accesses.into_iter().for_each(|access| self.push(access, T::default()));
+    }
+}
+
 impl Access {
+    fn is_like(&self, other: &Access) -> bool {
+        (self.buffer, self.kind, self.engine) == (other.buffer, other.kind, other.engine)
+            && (&self.workers, &self.active, &self.role) == (&other.workers, &other.active, &other.role)
+    }
+
     pub fn pass(&mut self, syncs: &[Passed]) {
         let room = MEMORY.saturating_sub(self.passed.len());
         self.passed.extend(syncs.iter().take(room));

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{Buffer, Event, Id, Launch, Space, Stmt, StmtKind, Tables, View, flatten};
+use crate::source::Span;
 use crate::sym::Sym;
 
 /// The most that a block can have on any GPU.
@@ -62,7 +63,7 @@ pub(super) fn place(launch: &Launch, tables: &Tables) -> Result<Layout> {
                     format!(
                         "this brings a thread's `local` buffers to {local_bytes} bytes, and the limit is {MAX_LOCAL_BYTES}"
                     ),
-                ));
+                ).help("spread the data over more threads, or keep it in a global buffer"));
             }
         }
     }
@@ -78,25 +79,23 @@ pub(super) fn place(launch: &Launch, tables: &Tables) -> Result<Layout> {
         .collect();
     // The most aligned go first, which leaves no gaps.
     order.sort_by_key(|(_, _, alignment)| std::cmp::Reverse(*alignment));
-    let (mut end, mut sizes): (u64, Vec<String>) = (0, Vec::new());
+    let (mut end, mut sizes): (u64, Vec<(Span, String)>) = (0, Vec::new());
     for (id, swizzle, alignment) in order {
         let buffer = &tables.buffers[id];
         let element = buffer.element.bytes();
         let pitch = (buffer.elements() * u64::from(element)).next_multiple_of(alignment);
         let owners = buffer.owner.map_or(1, |owner| launch.threads.div_ceil(owner.threads()));
         let bytes = pitch.saturating_mul(u64::from(buffer.slots) * u64::from(owners));
-        let row = buffer.shape.last().and_then(Sym::constant).unwrap_or(1) as u32;
+        let row = buffer.shape.last().and_then(Sym::constant).unwrap_or(1).max(1) as u32;
         let panel =
             [if swizzle == 0 { row } else { swizzle / element }, (buffer.elements() / u64::from(row)) as u32];
         layout.buffers.insert(
             id,
             Placement { offset: end as u32, swizzle, pitch: (pitch / u64::from(element)) as u32, panel },
         );
-        sizes.push(format!(
-            "`{}` takes {bytes}{}",
-            buffer.name,
-            if owners > 1 { format!(" in {owners} copies") } else { String::new() }
-        ));
+        let slots = if buffer.slots > 1 { format!(", in {} slots", buffer.slots) } else { String::new() };
+        let copies = if owners > 1 { format!(", in {owners} copies") } else { String::new() };
+        sizes.push((buffer.span, format!("`{}` takes {bytes} bytes{slots}{copies}", buffer.name)));
         end = end.saturating_add(bytes);
     }
     for event in stmts
@@ -110,10 +109,10 @@ pub(super) fn place(launch: &Launch, tables: &Tables) -> Result<Layout> {
     }
     if end > MAX_SHARED_BYTES {
         let message = format!(
-            "a block needs {end} bytes of shared memory, and no GPU has more than {MAX_SHARED_BYTES}: {}",
-            sizes.join(", ")
+            "a block needs {end} bytes of shared memory, and no GPU has more than {MAX_SHARED_BYTES}"
         );
-        return Err(Diagnostic::new(launch.span, message).help("use smaller tiles or fewer stages"));
+        return Err(Diagnostic { notes: sizes, ..Diagnostic::new(launch.span, message) }
+            .help("use smaller tiles or fewer stages"));
     }
     Ok(Layout { shared_bytes: end as u32, local_bytes: local_bytes as u32, ..layout })
 }

@@ -8,6 +8,7 @@ use crate::ir::{Axis, Level, Threads, View};
 use crate::sym::{Origin, Ranges, Sym, Term, Var};
 
 /// Where an access lies, as starts and extents with names expanded.
+#[derive(PartialEq)]
 pub(super) struct Region {
     /// Along its slot and along the flattened buffer.
     flat: [[Sym; 2]; 2],

@@ -27,6 +27,17 @@ impl Peak {
         });
     }
 
+    /// Takes `var` to be within `limit` for now, and returns its old bound, for [`Peak::release`].
+    pub fn confine(&mut self, ranges: &mut Ranges, var: Var, limit: &Sym) -> Option<Sym> {
+        let limit = ranges.without_facts(|ranges| self.bound(ranges, limit));
+        self.vars.insert(var, limit)
+    }
+
+    pub fn release(&mut self, var: Var, old: Option<Sym>) {
+        self.vars.remove(&var);
+        self.vars.extend(old.map(|old| (var, old)));
+    }
+
     pub fn formula(&self) -> Sym {
         let term = |(factors, coefficient): (&Vec<Atom>, &i128)| -> Term {
             Term { factors: factors.clone(), coefficient: *coefficient }

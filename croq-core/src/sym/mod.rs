@@ -5,6 +5,7 @@
 //! Values are mathematical integers, and division truncates as in C. Ring arithmetic needs no
 //! context and lives here. Whatever depends on the ranges of variables lives on [`Ranges`].
 
+mod facts;
 mod magnitude;
 mod prove;
 mod ranges;
@@ -140,6 +141,16 @@ impl Sym {
     /// Whether any variable inside passes `test`.
     pub fn mentions(&self, test: &mut dyn FnMut(Var) -> bool) -> bool {
         self.atoms().any(|atom| atom.mentions(test))
+    }
+
+    pub fn may_divide_by_zero(&self) -> bool {
+        self.atoms().any(|atom| match atom {
+            Atom::Var(_) => false,
+            Atom::Op(op, operands) => {
+                (matches!(op, Op::Div | Op::Mod) && operands[1].constant().is_none())
+                    || operands.iter().any(Sym::may_divide_by_zero)
+            }
+        })
     }
 
     pub fn each_var(&self, mut visit: impl FnMut(Var)) {

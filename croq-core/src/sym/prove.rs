@@ -7,6 +7,8 @@ use super::{Atom, Op, Ranges, Sym, Term, Var, gcd};
 
 /// Steps that one proof may take, which keeps compile time linear in the source.
 const FUEL: u32 = 150;
+/// The facts that one step may try.
+const MAX_FACTS: usize = 32;
 
 impl Ranges {
     pub fn proves_nonnegative(&self, sym: &Sym) -> bool {
@@ -53,7 +55,7 @@ impl Ranges {
         let steepness = if rises { slope.clone() } else { -&slope };
         // With `scale > 0` and `slack >= 0`, `scale * (sym + 1) > steepness * slack` gives `sym > -1`.
         let without = |scale: &Sym, slack: &Sym| -> Sym { scale * (sym + 1) - &steepness * slack - 1 };
-        for fact in self.facts.iter().rev().filter(|fact| innermost(fact) == Some(atom)) {
+        for fact in self.facts.about(atom).take(MAX_FACTS) {
             let fact_slope = fact.split(&whole).0;
             let scale = if rises { fact_slope } else { -&fact_slope };
             let (times, left_over) = steepness.split(&scale);
@@ -98,7 +100,7 @@ fn tightened(sym: &Sym) -> Sym {
 }
 
 /// The atom to eliminate first: the one with the newest variable, and of those the most nested.
-fn innermost(sym: &Sym) -> Option<&Atom> {
+pub(super) fn innermost(sym: &Sym) -> Option<&Atom> {
     fn rank(atom: &Atom) -> (Option<Var>, usize) {
         match atom {
             Atom::Var(var) => (Some(*var), 0),

@@ -1,6 +1,7 @@
 //! What is known about variables: where each comes from, its bounds, and the facts that hold at
 //! the statement in hand.
 
+use super::facts::Facts;
 use super::{Atom, Op, Sym, Term, Var};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,7 +38,7 @@ struct Info {
 pub(crate) struct Ranges {
     vars: Vec<Info>,
     /// Expanded values that are not negative here.
-    pub(super) facts: Vec<Sym>,
+    pub(super) facts: Facts,
 }
 
 impl Ranges {
@@ -105,7 +106,7 @@ impl Ranges {
 
     /// Pass the result to [`Ranges::forget`] to drop the facts assumed from now on.
     pub fn mark(&self) -> usize {
-        self.facts.len()
+        self.facts.all().len()
     }
 
     pub fn forget(&mut self, mark: usize) {
@@ -114,7 +115,7 @@ impl Ranges {
 
     /// What has been assumed since `mark`.
     pub fn facts_since(&self, mark: usize) -> &[Sym] {
-        &self.facts[mark..]
+        &self.facts.all()[mark..]
     }
 
     /// Runs `work` on what holds everywhere.
@@ -136,7 +137,11 @@ impl Ranges {
         if product.terms().len() == 1 && self.interval(&rest).1 < 0 {
             let factors: Vec<Sym> = product.atoms().map(|atom| atom.clone().into()).collect();
             if factors.iter().all(|factor| self.interval(factor).0 >= 0) {
-                self.facts.extend(factors.iter().map(|factor| factor - 1).filter(|derived| *derived != fact));
+                factors
+                    .iter()
+                    .map(|factor| factor - 1)
+                    .filter(|derived| *derived != fact)
+                    .for_each(|derived| self.facts.push(derived));
             }
         }
         self.facts.push(fact);
@@ -154,18 +159,9 @@ impl Ranges {
 
     /// Narrowed by the facts that compare just this atom with a number.
     fn atom_interval(&self, atom: &Atom) -> Interval {
-        self.facts.iter().fold(self.own_interval(atom), |(low, high), fact| {
-            let (constant, term) = match fact.terms() {
-                [term] => (0, term),
-                [constant, term] if constant.factors.is_empty() => (constant.coefficient, term),
-                _ => return (low, high),
-            };
-            match (&term.factors[..], term.coefficient) {
-                ([only], 1) if only == atom => (low.max(-constant).min(high), high),
-                ([only], -1) if only == atom => (low, high.min(constant).max(low)),
-                _ => (low, high),
-            }
-        })
+        let ((low, high), (least, greatest)) = (self.own_interval(atom), self.facts.interval(atom));
+        let low = low.max(least).min(high);
+        (low, high.min(greatest).max(low))
     }
 
     fn own_interval(&self, atom: &Atom) -> Interval {

@@ -13,7 +13,11 @@ pub(crate) struct Name {
 pub(crate) struct Program {
     /// Each function, once for each type that it is instantiated with.
     pub functions: Vec<Vec<Function>>,
+    /// The name and visibility of each function whose signature has a syntax error.
+    pub unparsed: Vec<(Name, String)>,
     pub items: Vec<super::passthrough::Item>,
+    /// The C++ functions that are not for the device.
+    pub host_functions: Vec<Name>,
     pub warnings: Vec<crate::Diagnostic>,
 }
 
@@ -27,6 +31,8 @@ pub(crate) struct Function {
     pub name: Name,
     pub params: Vec<Param>,
     pub body: Vec<Stmt>,
+    /// A word in it starts C++, whether or not that statement is right.
+    pub mentions_raw_code: bool,
 }
 
 #[derive(Debug)]
@@ -100,6 +106,8 @@ pub(crate) struct Stmt {
 
 #[derive(Debug)]
 pub(crate) enum StmtKind {
+    /// It has a syntax error, which has been reported, and these names in it.
+    Broken(Vec<Name>),
     Block(Vec<Stmt>),
     Declare(Declaration),
     Events {

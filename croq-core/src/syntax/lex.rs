@@ -56,10 +56,12 @@ pub(crate) fn lex(text: &str, file: usize) -> Vec<Token> {
         if let Some(kind) = kind {
             let is_joined = tokens.last().is_some_and(|last: &Token| last.span.end == at);
             let skipped = if kind == Kind::Doc { 3 } else { 0 };
-            let span = Span { file, start: at, end: at + length };
+            let shown =
+                if kind == Kind::Invalid { first.len_utf8() + usize::from(first == '/') } else { length };
+            let span = Span { file, start: at, end: at + shown };
             tokens.push(Token {
                 kind,
-                text: rest[skipped..length].trim_end().into(),
+                text: rest[skipped..shown].trim_end().into(),
                 span,
                 starts_line,
                 is_joined,
@@ -75,35 +77,36 @@ pub(crate) fn lex(text: &str, file: usize) -> Vec<Token> {
 /// The kind and length of what `rest` starts with. Blanks and comments have no kind.
 fn next(rest: &str, first: char) -> (Option<Kind>, usize) {
     let line = || -> usize { rest.find('\n').unwrap_or(rest.len()) };
-    let until = |close: &str, from: usize| -> Option<usize> {
-        rest[from..].find(close).map(|at| from + at + close.len())
+    // What is never closed takes the rest of the text, so that no end is sought twice.
+    let until = |close: &str, from: usize, kind: Option<Kind>| -> (Option<Kind>, usize) {
+        rest[from..]
+            .find(close)
+            .map_or((Some(Kind::Invalid), rest.len()), |at| (kind, from + at + close.len()))
     };
     if first.is_whitespace() || first == '\u{feff}' {
         (None, first.len_utf8())
-    } else if first == '\\' && rest[1..line()].trim().is_empty() {
+    } else if first == '\\' && rest[1..].chars().take_while(|&c| c != '\n').all(char::is_whitespace) {
         (None, (line() + 1).min(rest.len()))
     } else if rest.starts_with("//") {
         let is_doc = rest.starts_with("///") && !rest.starts_with("////");
         (is_doc.then_some(Kind::Doc), line())
     } else if rest.starts_with("/*") {
-        until("*/", 2).map_or((Some(Kind::Invalid), 2), |end| (None, end))
+        until("*/", 2, None)
     } else if let Some(open) =
         rest.strip_prefix("R\"").and_then(|raw| raw.bytes().take(17).position(|b| b == b'('))
     {
-        until(&format!("){}\"", &rest[2..2 + open]), 2 + open)
-            .map_or((Some(Kind::Invalid), 2), |end| (Some(Kind::Text), end))
+        until(&format!("){}\"", &rest[2..2 + open]), 2 + open, Some(Kind::Text))
     } else if let Some(hashes) =
         rest.strip_prefix('r').and_then(|raw| raw.find(|c| c != '#').filter(|&at| raw[at..].starts_with('"')))
     {
-        until(&format!("\"{}", "#".repeat(hashes)), 2 + hashes)
-            .map_or((Some(Kind::Invalid), 1), |end| (Some(Kind::Text), end))
+        until(&format!("\"{}", "#".repeat(hashes)), 2 + hashes, Some(Kind::Text))
     } else if first.is_ascii_alphabetic() || first == '_' {
         let end = rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
         (Some(Kind::Name), end.unwrap_or(rest.len()))
     } else if rest.strip_prefix('.').unwrap_or(rest).starts_with(|c: char| c.is_ascii_digit()) {
         (Some(Kind::Number), number(rest.as_bytes()))
     } else if first == '"' || first == '\'' {
-        quoted(rest.as_bytes()).map_or((Some(Kind::Invalid), 1), |end| (Some(Kind::Text), end))
+        quoted(rest.as_bytes()).map_or_else(|| (Some(Kind::Invalid), line()), |end| (Some(Kind::Text), end))
     } else if first.is_ascii_punctuation() {
         let long = PUNCTUATION.iter().find(|punct| rest.starts_with(**punct));
         (Some(Kind::Punct), long.map_or(1, |punct| punct.len()))

@@ -23,11 +23,17 @@ pub(super) struct Macros {
     open: Vec<Rc<str>>,
     depth: usize,
     expanded_tokens: usize,
+    /// Uses that were wrong, and stand for nothing.
+    pub errors: Vec<Diagnostic>,
 }
 
 impl Macros {
     pub fn is_defined(&self, name: &str) -> bool {
         self.table.contains_key(name)
+    }
+
+    pub fn is_exhausted(&self) -> bool {
+        self.depth > MAX_DEPTH || self.expanded_tokens > MAX_EXPANDED_TOKENS
     }
 
     pub fn names(&self) -> HashSet<String> {
@@ -62,6 +68,7 @@ impl Macros {
     }
 
     /// Appends `tokens` to `out` with macros expanded. A macro's text takes the span of its use.
+    /// It fails only past a limit.
     pub fn expand(&mut self, mut tokens: &[Token], out: &mut Vec<Token>) -> Result<()> {
         while let [token, rest @ ..] = tokens {
             tokens = rest;
@@ -72,17 +79,23 @@ impl Macros {
                 out.push(token.clone());
                 continue;
             };
-            if self.depth == MAX_DEPTH {
-                return Err(Diagnostic::new(token.span, format!("macros nest more than {MAX_DEPTH} deep")));
-            }
-            self.depth += 1;
             let mut lists = Vec::new();
             let mut span = token.span;
             if found.params.is_some() {
                 let length;
-                (lists, length) = arguments(token, rest)?;
+                (lists, length) = match arguments(token, rest) {
+                    Ok(found) => found,
+                    Err(error) => {
+                        self.errors.push(error);
+                        return Ok(());
+                    }
+                };
                 span = span.to(rest[length - 1].span);
                 tokens = &rest[length..];
+            }
+            self.depth += 1;
+            if self.depth > MAX_DEPTH {
+                return Err(Diagnostic::new(token.span, format!("macros nest more than {MAX_DEPTH} deep")));
             }
             let body = self.substitute(token, span, &found, &lists)?;
             self.open.push(token.text.clone());
@@ -110,10 +123,11 @@ impl Macros {
         let named = params.len() - usize::from(is_variadic);
         if lists.len().max(1) < named || (lists.len() > named && !is_variadic) {
             let takes = counted(named, "argument", "arguments");
-            return Err(Diagnostic::new(
+            self.errors.push(Diagnostic::new(
                 span,
                 format!("macro `{}` takes {takes}, not {}", name.text, lists.len()),
             ));
+            return Ok(Vec::new());
         }
         let comma =
             [Token { kind: Kind::Punct, text: ",".into(), span, starts_line: false, is_joined: false }];
@@ -128,6 +142,7 @@ impl Macros {
                     let taken = if index < named { 1 } else { usize::MAX };
                     let lists: Vec<&[Token]> = lists.iter().skip(index).take(taken).copied().collect();
                     let argument = lists.join(&comma[..]);
+                    self.expanded_tokens += argument.len() / MAX_DEPTH;
                     if pastes_left || pastes_right {
                         body.extend(argument);
                     } else {
@@ -143,10 +158,12 @@ impl Macros {
                 return Err(Diagnostic::new(
                     span,
                     format!("macros expand to more than {MAX_EXPANDED_TOKENS} tokens"),
-                ));
+                )
+                .help("repeat code with `foreach`"));
             }
             if pastes_left && start > 0 && start < body.len() {
                 let pasted = lex(&format!("{}{}", body[start - 1].text, body[start].text), span.file);
+                self.expanded_tokens += body[start - 1].text.len() / 64;
                 body.splice(start - 1..=start, pasted.into_iter().map(|token| Token { span, ..token }));
             }
         }

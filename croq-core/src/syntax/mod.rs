@@ -2,6 +2,7 @@
 
 pub(crate) mod ast;
 mod condition;
+pub(crate) mod cpp_scopes;
 mod lex;
 mod macros;
 pub(crate) mod parse;

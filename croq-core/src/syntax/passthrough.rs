@@ -1,5 +1,6 @@
 //! C++ that is passed through: device functions, and the text of `__cpp__`.
 
+use super::ast::Name;
 use super::lex::{Kind, Token, lex};
 use crate::source::{Sources, Span};
 use crate::types::Type;
@@ -58,6 +59,41 @@ impl Item {
             let is_declarator = ["=", ";", "{", "[", ":", ",", "}"].iter().any(|next| pair[1].is(next));
             (pair[0].kind == Kind::Name && is_declarator && (depth == 0 || is_enum)).then_some(&*pair[0].text)
         })
+    }
+
+    /// The function that it declares or defines, if it is one.
+    pub fn function_name(&self) -> Option<Name> {
+        let head = self.0.split(|token| token.is("{") || token.is("=")).next()?;
+        let is_name = |three: &&[Token]| -> bool {
+            let follows_type =
+                three[0].kind == Kind::Name || ["*", "&", ">"].iter().any(|mark| three[0].is(mark));
+            follows_type
+                && three[1].kind == Kind::Name
+                && three[2].is("(")
+                && !three[1].text.starts_with("__")
+        };
+        head.windows(3)
+            .find(is_name)
+            .map(|three| Name { text: three[1].text.to_string(), span: three[1].span })
+    }
+
+    /// The functions that it plainly calls, leaving out any name that it also uses in another way.
+    pub fn calls(&self) -> Vec<Name> {
+        let is_call = |three: &[Token]| -> bool {
+            let is_operand = ["return", "else", "=", "(", ",", ";", "{", "}", ")", "+", "-", "/", "+=", "?"];
+            three[2].is("(") && is_operand.iter().any(|before| three[0].is(before))
+        };
+        let (calls, others): (Vec<&[Token]>, Vec<&[Token]>) =
+            self.0.windows(3).filter(|three| three[1].kind == Kind::Name).partition(|three| is_call(three));
+        let others: std::collections::HashSet<&str> = others.iter().map(|three| &*three[1].text).collect();
+        // What stands under `#if __CUDA_ARCH__` may not be for the device.
+        let is_conditional =
+            self.0.iter().any(|token| token.kind == Kind::Directive && token.text.starts_with("#if"));
+        let calls = calls
+            .iter()
+            .map(|three| &three[1])
+            .filter(|name| !is_conditional && !others.contains(&*name.text));
+        calls.map(|name| Name { text: name.text.to_string(), span: name.span }).collect()
     }
 
     pub fn signature(&self, function: &str) -> Option<Signature> {
@@ -139,7 +175,7 @@ fn pieces(tokens: &[Token], origin: Option<Span>, sources: &Sources) -> Vec<Piec
         }
         let own_line = sources.line(span);
         if line.is_none() || token.starts_line || token.kind == Kind::Directive {
-            let marker = format!("#line {own_line} {:?}\n", sources.get(span.file).name);
+            let marker = sources.line_marker(span);
             push(format!("\n{}", if line == Some(own_line.wrapping_sub(1)) { "" } else { &marker }), None);
             line = Some(own_line).filter(|_| token.kind != Kind::Directive);
         } else if !token.is_joined {

@@ -6,7 +6,7 @@ use super::condition;
 use super::lex::{Kind, Token, lex};
 use super::macros::Macros;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::source::{Source, Sources, Span};
+use crate::source::{MAX_SOURCE_BYTES, Source, Sources, Span};
 use crate::{Headers, Options};
 
 const MAX_INCLUDE_DEPTH: usize = 64;
@@ -46,24 +46,38 @@ struct Preprocessor<'a> {
     macros: Macros,
     included_once: HashSet<String>,
     includes: usize,
+    bytes: usize,
     out: Vec<Token>,
+    errors: &'a mut Vec<Diagnostic>,
 }
 
-/// The tokens of source 0, and of what it includes, with the names of its macros.
+/// The tokens of source 0, and of what it includes, with the names of its macros. A directive with an
+/// error is reported and skipped, and text past a limit is reported and dropped.
 pub(crate) fn preprocess(
     sources: &mut Sources,
     options: &Options,
     headers: &mut dyn Headers,
-) -> Result<(Vec<Token>, HashSet<String>)> {
+    errors: &mut Vec<Diagnostic>,
+) -> (Vec<Token>, HashSet<String>) {
     let mut macros = Macros::default();
     for (name, value) in &options.defines {
         macros.define_object(name, lex(value, 0));
     }
     let included_once = HashSet::new();
-    let mut state =
-        Preprocessor { sources, headers, options, macros, included_once, includes: 0, out: Vec::new() };
-    state.file(0, 0)?;
-    Ok((state.out, state.macros.names()))
+    let mut state = Preprocessor {
+        sources,
+        headers,
+        options,
+        macros,
+        included_once,
+        includes: 0,
+        bytes: 0,
+        out: Vec::new(),
+        errors,
+    };
+    let outcome = state.file(0, 0);
+    state.errors.extend(outcome.err());
+    (state.out, state.macros.names())
 }
 
 fn starts_directive(tokens: &[Token]) -> bool {
@@ -72,7 +86,19 @@ fn starts_directive(tokens: &[Token]) -> bool {
 }
 
 impl Preprocessor<'_> {
+    fn is_past_a_limit(&self) -> bool {
+        self.bytes > MAX_SOURCE_BYTES || self.includes > MAX_INCLUDES || self.macros.is_exhausted()
+    }
+
+    /// It fails only past a limit.
     fn file(&mut self, file: usize, depth: usize) -> Result<()> {
+        self.bytes += self.sources.get(file).text.len();
+        if self.is_past_a_limit() {
+            let message = format!("the source and its headers have over {} MiB", MAX_SOURCE_BYTES >> 20);
+            return Err(
+                Diagnostic::new(Span { file, start: 0, end: 0 }, message).help("split it into several")
+            );
+        }
         let tokens = lex(&self.sources.get(file).text, file);
         let mut open: Vec<Conditional> = Vec::new();
         let mut rest = &tokens[..];
@@ -84,18 +110,28 @@ impl Preprocessor<'_> {
             };
             let run;
             (run, rest) = rest.split_at((1..rest.len()).find(ends).unwrap_or(rest.len()));
-            if is_directive {
+            let outcome = if is_directive {
                 let span = run[0].span.to(run[run.len() - 1].span);
                 let operands: Vec<Token> =
                     run[2..].iter().filter(|token| token.kind != Kind::Doc).cloned().collect();
-                if !self.conditional(&run[1].text, &operands, span, &mut open)? && is_live {
-                    self.directive(&run[1].text, &operands, span, depth)?;
+                match self.conditional(&run[1].text, &operands, span, &mut open) {
+                    Ok(false) if is_live => self.directive(&run[1].text, &operands, span, depth),
+                    other => other.map(drop),
                 }
             } else if is_live {
-                self.macros.expand(run, &mut self.out)?;
+                self.macros.expand(run, &mut self.out)
+            } else {
+                Ok(())
+            };
+            if outcome.is_err() && self.is_past_a_limit() {
+                return outcome;
             }
+            self.errors.extend(outcome.err().into_iter().chain(self.macros.errors.drain(..)));
         }
-        open.pop().map_or(Ok(()), |last| Err(Diagnostic::new(last.span, "this conditional has no `#endif`")))
+        self.errors.extend(open.iter().map(|each| {
+            Diagnostic::new(each.span, "this conditional has no `#endif`").help("add one where it ends")
+        }));
+        Ok(())
     }
 
     /// Handles the `#if` family, and says whether `name` is one of it.
@@ -116,7 +152,7 @@ impl Preprocessor<'_> {
         let last =
             open.last_mut().ok_or_else(|| Diagnostic::new(span, format!("`#{name}` without `#if`")))?;
         if let ("else" | "endif", [extra, ..]) = (name, operands) {
-            return Err(Diagnostic::new(extra.span, format!("`#{name}` must stand alone on its line")));
+            self.errors.push(Diagnostic::new(extra.span, format!("`#{name}` must stand alone on its line")));
         }
         if last.is_passed_on {
             self.pass_on(span);
@@ -185,15 +221,15 @@ impl Preprocessor<'_> {
     }
 
     fn pass_on(&mut self, span: Span) {
-        let text = self.sources.excerpt(span).replace("\\ ", "").into();
+        let text = self.sources.text(span).replace("\\ ", "").into();
         self.out.push(Token { kind: Kind::Directive, text, span, starts_line: true, is_joined: false });
     }
 
     fn include(&mut self, path: &Token, depth: usize) -> Result<()> {
         let name = path.text.trim_matches('"');
 
-        self.includes += 1;
-        if depth == MAX_INCLUDE_DEPTH || self.includes > MAX_INCLUDES {
+        self.includes += if depth == MAX_INCLUDE_DEPTH { MAX_INCLUDES } else { 1 };
+        if self.includes > MAX_INCLUDES {
             let message =
                 format!("includes nest more than {MAX_INCLUDE_DEPTH} deep, or number over {MAX_INCLUDES}");
             return Err(Diagnostic::new(path.span, message)

@@ -61,10 +61,17 @@ impl Compiler {
         })?;
         let log = String::from_utf8_lossy(&output.stderr).into_owned();
         if !output.status.success() {
-            let message = format!(
-                "the C++ compiler `{}` failed ({}); it must support C++17, and CXX can name another\n{log}",
-                self.words[0], output.status
-            );
+            let advice = match log.lines().find(|line| line.contains("error")) {
+                Some(first)
+                    if !first.contains("kernel.cpp")
+                        && !first.starts_with("generated")
+                        && first.contains(": error: ") =>
+                {
+                    format!("rejects {first}")
+                }
+                _ => format!("failed ({}); it must support C++17, and CXX can name another", output.status),
+            };
+            let message = format!("the C++ compiler `{}` {advice}\n{log}", self.words[0]);
             return Err(Error::new(ErrorKind::Compile, message));
         }
         Ok(Compiled { code: std::fs::read(library).map_err(no_scratch)?, log })

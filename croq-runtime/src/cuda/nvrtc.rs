@@ -174,12 +174,19 @@ impl Nvrtc {
                     "NVRTC {version} cannot find a header; install the CUDA toolkit, and set CUDA_HOME to it\n{log}"
                 ),
             )),
-            _ => Err(Error::new(
+            _ if log.contains("parameter space") => Err(Error::new(
                 ErrorKind::Compile,
                 format!(
-                    "NVRTC {version} failed for {arch}; set CROQ_DUMP to a folder to see the text\n{log}"
+                    "NVRTC {version} passes at most 4,096 bytes of arguments to a kernel; use 12.1 or newer\n{log}"
                 ),
             )),
+            _ => {
+                let cause = users_error(&log).map_or(
+                    format!("failed for {arch}; set CROQ_DUMP to a folder to see the text"),
+                    |error| format!("rejects {error}"),
+                );
+                Err(Error::new(ErrorKind::Compile, format!("NVRTC {version} {cause}\n{log}")))
+            }
         }
     }
 
@@ -204,4 +211,12 @@ impl Nvrtc {
         let name = unsafe { CStr::from_ptr((self.error_name)(status)) }.to_string_lossy();
         Err(Error::new(ErrorKind::Compile, format!("NVRTC failed with {name}")))
     }
+}
+
+/// The first error in `log` as `file:line: error: ..`, if it is in the user's own text.
+fn users_error(log: &str) -> Option<String> {
+    let (place, error) = log.lines().find_map(|line| line.split_once("): error"))?;
+    let (file, line) =
+        place.rsplit_once('(').filter(|(file, _)| !["kernel.cu", "generated"].contains(file))?;
+    Some(format!("{file}:{line}: error{error}"))
 }

@@ -95,9 +95,7 @@ impl Parser {
             first.symbol()
         );
         let warning = Diagnostic::new(span, message).help("add parentheses to say which you mean");
-        if !self.warnings.contains(&warning) {
-            self.warnings.push(warning);
-        }
+        self.warnings.push(warning);
     }
 
     /// Whether a call that `#pragma croq intrinsic` has declared starts here.
@@ -265,8 +263,11 @@ impl Parser {
 }
 
 fn number(token: &Token) -> Result<ExprKind> {
-    let invalid =
-        || -> Diagnostic { Diagnostic::new(token.span, format!("`{}` is not a valid number", token.text)) };
+    let invalid = || -> Diagnostic {
+        Diagnostic::new(token.span, format!("`{}` is not a valid number", token.text)).help(
+            "an integer fits 64 bits, a leading 0 makes it octal, and the suffixes are `u`, `l` and `f`",
+        )
+    };
     let text = token.text.replace(['\'', '_'], "").to_ascii_lowercase();
     let (radix, digits) = match text.split_at_checked(2) {
         Some(("0x", digits)) => (16, digits),

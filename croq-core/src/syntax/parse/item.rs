@@ -8,35 +8,57 @@ use crate::syntax::passthrough::Item;
 use crate::types::Type;
 
 impl Parser {
-    pub(super) fn program(&mut self, skips_host_code: bool, errors: &mut Vec<Diagnostic>) -> Program {
-        let mut program = Program::default();
+    pub(super) fn program(&mut self, skips_host_code: bool) -> Program {
+        let (mut program, mut is_astray) = (Program::default(), false);
         while self.peek().kind != Kind::End {
-            self.closer = None;
-            let (start, intrinsics) = (self.at, self.intrinsics.len());
-            let outcome = if self.starts_function() {
-                self.instances().map(|instances| program.functions.push(instances))
-            } else {
-                match self.pragma() {
-                    Ok(false) => self.item(skips_host_code).map(|item| program.items.extend(item)),
-                    other => other.map(drop),
+            (self.closer, self.is_unclosed) = (None, false);
+            let start = self.at;
+            if self.starts_function() {
+                let errors = self.errors.len();
+                match self.instances() {
+                    Ok(instances) => program.functions.push(instances),
+                    Err(error) => {
+                        self.errors.push(error);
+                        self.at = start;
+                        program.unparsed.extend(self.skip_function());
+                    }
                 }
+                is_astray = self.errors.len() > errors;
+                continue;
+            }
+            let outcome = match self.pragma() {
+                Ok(false) => self.item(skips_host_code, &mut program),
+                other => other.map(drop),
             };
+            // One error for each stretch of what is not wanted, and none for what an error has left over.
             if let Err(error) = outcome {
-                errors.push(error);
-                self.intrinsics.truncate(intrinsics);
-                self.at = start;
-                // One error for each function, and one for each stretch of what is not one.
-                while !self.bump().is("__co__") && self.at < start + self.head_length(start) + 1 {}
-                while self.peek().kind != Kind::End && !self.starts_function() {
-                    self.bump();
-                }
+                self.errors.extend(Some(error).filter(|_| !is_astray));
+                (self.at, is_astray) = (self.at.max(start + 1), true);
             }
         }
         Program { warnings: std::mem::take(&mut self.warnings), ..program }
     }
 
-    /// A piece of C++, through its `;` or its closing brace. Host code gives `None`.
-    fn item(&mut self, skips_host_code: bool) -> Result<Option<Item>> {
+    /// Skips a function whose signature has an error, and returns its name and visibility if it can tell.
+    fn skip_function(&mut self) -> Option<(Name, String)> {
+        let head: Vec<Token> = (0..=self.head_length(self.at)).map(|_| self.bump()).collect();
+        let words = head[..head.len() - 1].iter().map(|token| &*token.text).skip_while(|word| *word != "pub");
+        let (visibility, mut name, mut depth) = (words.collect::<Vec<&str>>().join(" "), None, 0);
+        while !self.is_past_function() {
+            let token = self.bump();
+            depth += i32::from(token.is("{") || token.is("[")) - i32::from(token.is("}") || token.is("]"));
+            if name.is_none() && depth == 0 && token.kind == Kind::Name && self.peek().is("(") {
+                name = Some(Name { text: token.text.to_string(), span: token.span });
+            }
+            if depth <= 0 && token.is("}") {
+                break;
+            }
+        }
+        name.map(|name| (name, visibility))
+    }
+
+    /// A piece of C++, through its `;` or its closing brace. Of host code, only a function's name is kept.
+    fn item(&mut self, skips_host_code: bool, program: &mut Program) -> Result<()> {
         let (not_wanted, mut tokens, mut depth) =
             (self.expected("a `__co__` function or `__device__` code"), Vec::new(), 0);
         while self.peek().kind != Kind::End && !self.starts_function() {
@@ -58,9 +80,18 @@ impl Parser {
         let is_arch_test = matches!(&tokens[..], [Token { kind: Kind::Directive, text, .. }] if text.starts_with("#if") || text.starts_with("#e"));
         let (is_empty, item) = (matches!(&tokens[..], [only] if only.is(";")), Item(tokens));
         if item.is_device_code() || item.is_neutral() || is_arch_test || item.is_toolkit_header() {
-            return Ok(Some(item));
+            program.items.push(item);
+            return Ok(());
         }
-        if skips_host_code || is_empty { Ok(None) } else { Err(not_wanted) }
+        let function = item.function_name();
+        program.host_functions.extend(function.clone());
+        match function {
+            _ if skips_host_code || is_empty => Ok(()),
+            Some(name) if item.names().any(|word| word == "__global__") => Err(Diagnostic::unsupported(name.span, "a `__global__` function")),
+            Some(name) => Err(Diagnostic::new(name.span, format!("`{}` is a host function, and host code is written in Rust", name.text))
+                .help("put `__co__` before a function that launches kernels, or `__device__` before one that a kernel calls")),
+            None => Err(not_wanted),
+        }
     }
 
     /// The tokens of the `#[..]` and the `pub` or `pub(..)` that may stand at `start`.
@@ -79,7 +110,7 @@ impl Parser {
         }
     }
 
-    fn starts_function(&self) -> bool {
+    pub(super) fn starts_function(&self) -> bool {
         self.ahead(self.head_length(self.at)).is("__co__")
     }
 
@@ -101,7 +132,9 @@ impl Parser {
         let types = self.separated(Parser::element_type)?;
         ["]", ")", "]"].iter().try_for_each(|word| self.expect(word))?;
         if (1..types.len()).any(|at| types[..at].contains(&types[at])) {
-            return Err(Diagnostic::new(self.since(parameter.span), "a type is listed twice"));
+            return Err(
+                Diagnostic::new(self.since(parameter.span), "a type is listed twice").help("remove one")
+            );
         }
         let (start, mut instances) = (self.at, Vec::new());
         for ty in types {
@@ -129,6 +162,10 @@ impl Parser {
         self.expect("(")?;
         let params = self.list(")", Parser::param)?;
         self.expect("{")?;
+        let (start, body) = (self.at, self.block());
+        let mentions_raw_code = self.tokens[start..self.at].windows(2).any(|pair| {
+            ["call", "__cpp__", "asm", "__asm__"].iter().any(|word| pair[0].is(word)) && !pair[1].is("croq")
+        });
         Ok(Function {
             instance: None,
             doc,
@@ -136,7 +173,8 @@ impl Parser {
             result,
             name,
             params,
-            body: self.block()?,
+            body,
+            mentions_raw_code,
         })
     }
 
@@ -175,7 +213,13 @@ impl Parser {
                 format_args!("the narrow type `{}`", token.text),
             ));
         }
-        let element = self.peek_type().ok_or_else(|| self.expected("a type such as `f32` or `s32`"))?;
+        let element = self.peek_type().ok_or_else(|| {
+            let error = self.expected("a type such as `f32` or `s32`");
+            match super::recovery::meant_type(token) {
+                Some(meant) => error.help(format!("did you mean `{meant}`?")),
+                None => error.suggest(&token.text, Type::names()),
+            }
+        })?;
         self.bump();
         Ok(element)
     }

@@ -4,6 +4,7 @@ mod asm;
 mod expr;
 mod item;
 mod operation;
+mod recovery;
 mod stmt;
 
 use super::ast::{BinaryOp, Expr, Name, Program};
@@ -14,9 +15,12 @@ use crate::source::Span;
 /// Bounds the depth of the tree, and so the stack that every later pass needs.
 const MAX_NESTING: usize = 200;
 
-/// A function with a syntax error is reported and skipped.
+/// A statement or a signature with a syntax error is reported and skipped.
 pub(crate) fn program(tokens: Vec<Token>, skips_host_code: bool, errors: &mut Vec<Diagnostic>) -> Program {
-    Parser::new(tokens, Span::default()).program(skips_host_code, errors)
+    let mut parser = Parser::new(tokens, Span::default());
+    let program = parser.program(skips_host_code);
+    errors.append(&mut parser.errors);
+    program
 }
 
 /// The expression of an `#if`, in which operators bind as they do in C.
@@ -43,6 +47,9 @@ struct Parser {
     intrinsics: Vec<String>,
     /// The last bitwise operator, and the token after its right operand.
     bitwise: Option<(BinaryOp, usize)>,
+    /// The function in hand lacks a `}`.
+    is_unclosed: bool,
+    errors: Vec<Diagnostic>,
     warnings: Vec<Diagnostic>,
 }
 
@@ -66,6 +73,8 @@ impl Parser {
             closer: None,
             intrinsics: Vec::new(),
             bitwise: None,
+            is_unclosed: false,
+            errors: Vec::new(),
             warnings: Vec::new(),
         }
     }
@@ -101,13 +110,19 @@ impl Parser {
 
     fn expected(&self, what: &str) -> Diagnostic {
         let token = self.peek();
+
         let message = match (token.kind, &*token.text) {
             (Kind::End, _) => format!("expected {what}, but the text ends here"),
-            (Kind::Invalid, "/*") => "this comment is never closed".to_string(),
-            (Kind::Invalid, "\"" | "'" | "R\"") => "this quote is never closed".to_string(),
+            (Kind::Invalid, text) if text.starts_with("/*") => {
+                return Diagnostic::new(token.span, "this comment is never closed").help("end it with `*/`");
+            }
+            (Kind::Invalid, text) if text.starts_with(['"', '\'', 'R', 'r']) => {
+                return Diagnostic::new(token.span, "this quote is never closed");
+            }
             (Kind::Invalid, text) => {
                 let code = text.chars().next().map_or(0, u32::from);
-                format!("the character `{text}` (U+{code:04X}) has no meaning in Croqtile")
+                let message = format!("the character `{text}` (U+{code:04X}) has no meaning in Croqtile");
+                return Diagnostic::new(token.span, message).help("retype it in plain ASCII");
             }
             (Kind::Directive, text) => return Diagnostic::unsupported(token.span, format_args!("`{text}`")),
             (_, text) => format!("expected {what}, found `{text}`"),

@@ -6,6 +6,23 @@ use crate::syntax::ast::{
     Copy, CopyForm, Destination, Eviction, Expr, ExprKind, Gang, Level, Mma, Multiply, Name, StmtKind,
 };
 
+const OPERATIONS: &str = "dma.copy dma.transp dma.pad dma.any tma.copy tma.load tma.any sync.shared sync.global \
+    sync.barrier sync.fence mma.fill mma.load mma.row mma.col mma.scale mma.store mma.wait mma.commit";
+
+fn unknown_operation(operation: &Name, has_result: bool) -> Diagnostic {
+    let Name { text, span } = operation;
+    if !OPERATIONS.split_whitespace().any(|known| known == text) {
+        let engine = text.split_inclusive('.').next().unwrap_or_default();
+        let own: Vec<&str> =
+            OPERATIONS.split_whitespace().filter(|known| known.starts_with(engine)).collect();
+        return Diagnostic::new(*span, format!("there is no operation `{text}`")).offer(text, &own);
+    }
+    match has_result {
+        true => Diagnostic::new(*span, format!("`{text}` has no result")).help("remove the name before it"),
+        false => Diagnostic::new(*span, format!("`{text}` needs a name")).help(format!("write `f = {text}`")),
+    }
+}
+
 impl Parser {
     /// Parses one of these statements, if one starts here.
     pub(super) fn operation(&mut self) -> Result<Option<StmtKind>> {
@@ -56,7 +73,29 @@ impl Parser {
             return Ok(());
         }
         let modifier = self.name()?;
-        Err(Diagnostic::unsupported(modifier.span, format_args!("`.{}` on `{operation}`", modifier.text)))
+        let known: &[&str] = match operation {
+            "trigger" => &["cluster"],
+            "mma.load" => &["frag", "swiz"],
+            "mma.row" | "mma.col" => &["sp", "scale", "async"],
+            "mma.store" => &["async", "transp", "mask"],
+            _ if operation.starts_with("mma") => &[],
+            _ if matches!(modifier.text.as_str(), "promote" | "sp") => {
+                return Err(Diagnostic::unsupported(
+                    modifier.span,
+                    format_args!("`.{}` on `{operation}`", modifier.text),
+                ));
+            }
+            _ => &["async", "zfill", "swiz", "multicast", "evict_first", "evict_last"],
+        };
+        let error =
+            Diagnostic::new(modifier.span, format!("`{operation}` takes no `.{}` here", modifier.text));
+        Err(match known {
+            [] => error.help("remove it"),
+            _ if known.contains(&modifier.text.as_str()) => {
+                error.help(format!("the order is `.{}`", known.join(".")))
+            }
+            _ => error.offer(&modifier.text, known),
+        })
     }
 
     fn modifier(&mut self, name: &str) -> bool {
@@ -119,7 +158,8 @@ impl Parser {
             };
             // `.zfill` may stand on both sides of a swizzle.
             if is_repeated && !self.tokens[self.at - 1].is("zfill") {
-                return Err(Diagnostic::new(self.since(start), "this copy has such a modifier already"));
+                return Err(Diagnostic::new(self.since(start), "this copy has such a modifier already")
+                    .help("remove one"));
             }
         }
         let mut source = self.expr()?;
@@ -197,7 +237,8 @@ impl Parser {
                     return Err(Diagnostic::new(
                         self.since(operation.span),
                         "a multiply has a future exactly if it is `.async`",
-                    ));
+                    )
+                    .help("write `f = mma.row.row.async ..`, or neither"));
                 }
                 let (accumulator, operands) = (self.accumulator(operation)?, self.pair()?);
                 let positions = is_sparse.then(|| self.expect(",").and_then(|()| self.expr())).transpose()?;
@@ -238,10 +279,7 @@ impl Parser {
                 }
             }
             ("mma.commit", None) => Mma::Commit,
-            (text, None) => return Err(Diagnostic::unsupported(operation.span, format_args!("`{text}`"))),
-            (text, Some(_)) => {
-                return Err(Diagnostic::unsupported(operation.span, format_args!("`{text}` with a result")));
-            }
+            (_, result) => return Err(unknown_operation(operation, result.is_some())),
         })
     }
 }

@@ -10,24 +10,31 @@ use crate::syntax::ast::{
 use crate::syntax::lex::Kind;
 
 impl Parser {
-    /// Statements through the closing brace.
-    pub(super) fn block(&mut self) -> Result<Vec<Stmt>> {
-        let (mut body, intrinsics) = (Vec::new(), self.intrinsics.len());
+    /// Statements through the closing brace, after the opening one.
+    pub(super) fn block(&mut self) -> Vec<Stmt> {
+        let (mut body, intrinsics, open) = (Vec::new(), self.intrinsics.len(), self.tokens[self.at - 1].span);
         while !self.eat("}") {
-            if self.peek().kind == Kind::End || self.peek().is("__co__") {
-                return Err(self.expected("`}`"));
+            if self.is_past_function() {
+                // Which brace lacks its partner is anyone's guess, and so is what the statements mean.
+                if !matches!(body.last(), Some(Stmt { kind: StmtKind::Broken(_), .. })) && !self.is_unclosed {
+                    self.errors
+                        .push(Diagnostic::new(open, "this `{` is never closed").help("add the missing `}`"));
+                }
+                self.is_unclosed = true;
+                body = vec![Stmt { kind: StmtKind::Broken(Vec::new()), span: open }];
+                break;
             }
-            if !self.eat(";") && !self.pragma()? {
-                body.push(self.stmt()?);
+            if !self.eat(";") {
+                body.extend(self.stmt_or_skip());
             }
         }
         self.intrinsics.truncate(intrinsics);
-        Ok(body)
+        body
     }
 
     fn body(&mut self) -> Result<Vec<Stmt>> {
         if self.eat("{") {
-            self.block()
+            Ok(self.block())
         } else if self.eat(";") {
             Ok(Vec::new())
         } else {
@@ -35,11 +42,11 @@ impl Parser {
         }
     }
 
-    fn stmt(&mut self) -> Result<Stmt> {
+    pub(super) fn stmt(&mut self) -> Result<Stmt> {
         self.nested(|parser| {
             let start = parser.peek().span;
             if parser.eat("{") {
-                Ok(Stmt { kind: StmtKind::Block(parser.block()?), span: start })
+                Ok(Stmt { kind: StmtKind::Block(parser.block()), span: start })
             } else if parser.eat("parallel") {
                 let is_async = parser.async_modifier()?;
                 let stream =
@@ -68,7 +75,7 @@ impl Parser {
                 Ok(Stmt { kind: StmtKind::InThreads { test, is_async, body: parser.body()? }, span })
             } else {
                 let (kind, span) = (parser.simple()?, parser.since(start));
-                parser.expect(";")?;
+                parser.semicolon()?;
                 Ok(Stmt { kind, span })
             }
         })
@@ -135,7 +142,7 @@ impl Parser {
             "device" => return Err(Diagnostic::unsupported(name.span, "the level `device`")),
             other => {
                 return Err(Diagnostic::new(name.span, format!("`{other}` is not a parallel level"))
-                    .help("the levels are `cluster`, `block`, `group-4`, `group` and `thread`"));
+                    .offer(other, &["cluster", "block", "group-4", "group", "thread"]));
             }
         };
         Ok((level, None))
@@ -193,11 +200,14 @@ impl Parser {
         let domain = if is_new { Domain::New(self.indices("in")?) } else { self.bound_domain()? };
         let mut unroll = None;
         if self.eat(":") {
-            if !self.eat("unroll") {
-                return Err(Diagnostic::unsupported(
-                    self.peek().span,
-                    format_args!("the hint `{}`", self.peek().text),
-                ));
+            let hint = self.name()?;
+            match hint.text.as_str() {
+                "unroll" => {}
+                "vectorize" => return Err(Diagnostic::unsupported(hint.span, "the hint `vectorize`")),
+                other => {
+                    return Err(Diagnostic::new(hint.span, format!("a loop has no hint `{other}`"))
+                        .help("its one hint is `unroll`"));
+                }
             }
             unroll = Some(if self.eat("(") { Some(self.expr_until(")")?) } else { None });
         }

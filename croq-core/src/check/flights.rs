@@ -1,0 +1,78 @@
+//! Loads that are sure to be in flight, and the reads that come too early for them.
+
+use super::Checker;
+use super::futures::Roaming;
+use crate::diagnostic::Diagnostic;
+use crate::ir::{Event, Id, Stmt, View};
+use crate::source::Span;
+
+/// Older ones are forgotten, which keeps compile time linear in the source.
+const MAX_FLIGHTS: usize = 64;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Future {
+    Plain(Id<Event>),
+    Roaming(Roaming),
+}
+
+#[derive(Clone)]
+pub(super) struct Flight {
+    future: Future,
+    destination: View,
+    start: Span,
+    /// That of the scope in which it started.
+    depth: usize,
+}
+
+impl Checker<'_> {
+    pub(super) fn start_flight(&mut self, future: Future, destination: View, start: Span) {
+        self.flights.drain(..self.flights.len().saturating_sub(MAX_FLIGHTS));
+        self.flights.push(Flight { future, destination, start, depth: self.scopes.len() });
+    }
+
+    pub(super) fn end_flight(&mut self, future: Future) {
+        self.flights.retain(|flight| flight.future != future);
+    }
+
+    /// Those from a scope that ends may never have started.
+    pub(super) fn forget_flights_from(&mut self, depth: usize) {
+        self.flights.retain(|flight| flight.depth < depth);
+    }
+
+    /// Each of `futures` takes the load of the next. In an inner scope that may not happen, or happen often.
+    pub(super) fn rotate_flights(&mut self, futures: &[Roaming]) {
+        let depth = self.scopes.len();
+        for flight in &mut self.flights {
+            if let Some(at) = futures.iter().position(|own| flight.future == Future::Roaming(*own)) {
+                (flight.future, flight.depth) =
+                    (Future::Roaming(futures[(at + futures.len() - 1) % futures.len()]), depth);
+            }
+        }
+    }
+
+    /// Notes that `view` is the data of `future`, as the statement in hand names it.
+    pub(super) fn note_data(&mut self, future: Roaming, view: &View) {
+        let flight = self.flights.iter().find(|flight| flight.future == Future::Roaming(future));
+        self.early_data.extend(flight.map(|flight| Flight { destination: view.clone(), ..flight.clone() }));
+    }
+
+    pub(super) fn check_reads(&mut self, stmt: &Stmt) {
+        if self.flights.is_empty() || self.path.is_dead {
+            return;
+        }
+        // Under a condition in a loop, an earlier turn may have waited for what started before the loop.
+        let is_sure = |flight: &&Flight| -> bool { flight.depth >= self.path.turn_depth };
+        for read in stmt.reads() {
+            let mut flights = self.flights.iter().chain(&self.early_data).filter(is_sure);
+            if let Some(flight) = flights.find(|flight| flight.destination.meets(read, &self.tables.ranges)) {
+                let error = Diagnostic::new(
+                    read.span,
+                    format!("{} is read while a load into it is in flight", self.quote(read.span)),
+                );
+                return self
+                    .errors
+                    .push(error.note(flight.start, "the load starts").help("`wait` for its future first"));
+            }
+        }
+    }
+}

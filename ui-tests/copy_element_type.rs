@@ -1,0 +1,10 @@
+croqtile::croq! {
+    __co__ void kernel(f32 [8, 12] x) {
+        parallel b by 2 : block {
+            shared f16 [8, 12] s;
+            dma.copy x => s;
+        }
+    }
+}
+
+fn main() {}

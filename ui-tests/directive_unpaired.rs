@@ -1,0 +1,10 @@
+croqtile::croq! {
+    #endif
+    #if 1
+    #else
+    #else
+    #endif now
+    #ifdef N
+}
+
+fn main() {}

@@ -1,0 +1,7 @@
+croqtile::croq! {
+    __co__ void scale() {}
+
+    __co__ void scale() {}
+}
+
+fn main() {}

@@ -1,0 +1,5 @@
+croqtile::croq! {
+    __co__ void self() {}
+}
+
+fn main() {}

@@ -1,0 +1,5 @@
+croqtile::croq! {
+    __global__ void raw(float* x) {}
+}
+
+fn main() {}

@@ -1,0 +1,5 @@
+croqtile::croq! {
+    #include "files/itself.h"
+}
+
+fn main() {}

@@ -1,0 +1,5 @@
+croqtile::croq! {
+    use std::fmt;
+}
+
+fn main() {}
