@@ -164,7 +164,7 @@ impl Function {
             }
             Backend::Cpu { is_checked } => {
                 let build = || -> Result<cpu::Module> {
-                    cpu::Module::build(self.cuda, plan, ready.is_wide, &self.dump(plan)?)
+                    self.dumping(plan, |stem| cpu::Module::build(self.cuda, plan, ready.is_wide, stem))
                 };
                 let module = self.cpu_modules[usize::from(ready.is_wide)].get_or_try_init(build)?;
                 let mut record = Record::new(None)?;
@@ -199,23 +199,19 @@ impl Function {
         if let Some((_, module)) = modules.iter().find(|(known, _)| *known == key) {
             return Ok(module);
         }
-        let module = Box::leak(Box::new(cuda::Module::build(
-            gpu,
-            self.cuda,
-            plan,
-            key.1,
-            is_wide,
-            &self.dump(plan)?,
-        )?));
+        let module = Box::leak(Box::new(
+            self.dumping(plan, |stem| cuda::Module::build(gpu, self.cuda, plan, key.1, is_wide, stem))?,
+        ));
         modules.push((key, module));
         Ok(module)
     }
 
-    /// Writes its text and plan to `CROQ_DUMP`, and returns the name that its files there share.
-    fn dump(&self, plan: &Plan) -> Result<String> {
+    /// Writes its text to `CROQ_DUMP`, and its plan too if it builds. `build` gets the name that its files share.
+    fn dumping<T>(&self, plan: &Plan, build: impl FnOnce(&str) -> Result<T>) -> Result<T> {
         let stem = format!("{}-{:08x}", plan.name, xxhash_rust::xxh3::xxh3_64(self.cuda.as_bytes()) as u32);
         settings::dump(&format!("{stem}.cu"), self.cuda)?;
-        settings::dump(&format!("{stem}.plan"), self.plan_bytes).map(|()| stem)
+        let built = build(&stem)?;
+        settings::dump(&format!("{stem}.plan"), self.plan_bytes).map(|()| built)
     }
 }
 

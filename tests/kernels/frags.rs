@@ -3,7 +3,9 @@
 use croqtile::prelude::*;
 use croqtile::{Element, Result};
 
-use crate::support::{assert_close, device_for, filled, floats, matrix, product, transposed, widened};
+use crate::support::{
+    POISON, assert_close, device_for, filled, floats, matrix, product, transposed, widened,
+};
 
 /// Runs the same kernels on `mma.sync` and on WGMMA.
 macro_rules! both_families {
@@ -173,5 +175,26 @@ fn statements_on_vectors_happen_once_a_row_and_in_every_lane_that_holds_it() -> 
         (out.to_vec()?, counts.to_vec()?),
         (matrix(16, 8, |i, _| i as f32), matrix(16, 1, |i, _| i as f32 + 1.0))
     );
+    Ok(())
+}
+
+#[test]
+fn a_tile_is_assigned_as_a_whole_and_only_in_the_rows_that_it_has() -> Result<()> {
+    croq! {
+        __co__ void whole(s32 [10, 8] x, s32 [10, 8] y) {
+            parallel by 1 : group {
+                frag s32 [10, 8] divisors, c{1}, d{5};
+                mma.load x, divisors;
+                foreach turn in 2 { c = 0; c = d; c += 1000; }
+                c = c / divisors + d;
+                mma.store c, y;
+            }
+        }
+    }
+    let device = device_for(whole::runs_on)?;
+    let (x, mut y) =
+        (Tensor::random(&device, shape![10, 8], 1..50, 1)?, filled(&device, shape![10, 8], POISON)?);
+    whole(&x, &mut y)?;
+    assert_eq!(y.to_vec()?, x.to_vec()?.iter().map(|divisor: &i32| 1005 / divisor + 5).collect::<Vec<i32>>());
     Ok(())
 }

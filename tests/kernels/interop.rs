@@ -296,3 +296,47 @@ fn cpp_has_the_references_names_and_spans_statements() -> Result<()> {
     assert_eq!(z.to_vec()?, crate::support::matrix(16, 8, expected));
     Ok(())
 }
+
+#[test]
+fn an_error_in_cpp_names_the_users_own_line() -> Result<()> {
+    const LINE: u32 = line!();
+    croq! {
+        __device__ int twice(int n) {
+            return 2 * m;
+        }
+        __co__ void in_function(s32 [1] y) { parallel by 1 y.at(0) = call twice(1); }
+    }
+    croq! {
+        __device__ int once(int n) { return n; }
+        __co__ void in_call(s32 [1] y) { parallel by 1 y.at(0) = call once(1, 2); }
+        __co__ void in_text(s32 [1] y) { parallel by 1 __cpp__("y[0] = nothing;"); }
+    }
+    let mut y = filled(&Device::auto()?, shape![1], POISON)?;
+    // SAFETY: none of them compiles.
+    let outcomes = unsafe { [(in_function(&mut y), 3), (in_call(&mut y), 9), (in_text(&mut y), 10)] };
+    for (outcome, below) in outcomes {
+        assert_fails(outcome, ErrorKind::Compile, &[&format!("rejects {}:{}:", file!(), LINE + below)]);
+    }
+    Ok(())
+}
+
+#[test]
+fn whole_cpp_statements_get_their_barriers_and_keep_their_own_names() -> Result<()> {
+    croq! {
+        __co__ void mirrored(s32 [4] x, s32 [4]& y) {
+            parallel t by 4 {
+                shared s32 [4] s;
+                __cpp__("int sum = 0; for (int t = 0; t < 3; t++) { int a[1], x[1]; x[0] = t; sum += x[0]; }");
+                __cpp__("s[t] = x[t] + sum;");
+                __cpp__("if (t < 4) y[t] = s[3 - t];");
+                __cpp__("else y[t] = 0;");
+            }
+        }
+    }
+    let device = Device::auto()?;
+    let ((x, xs), mut y) = (integers(&device, shape![4], 1)?, filled(&device, shape![4], POISON)?);
+    // SAFETY: its indices are below 4.
+    unsafe { mirrored(&x, &mut y)? };
+    assert_eq!(y.to_vec()?, [3, 2, 1, 0].map(|at| xs[at] + 3));
+    Ok(())
+}

@@ -21,6 +21,7 @@ mod operands;
 mod random_views;
 mod scalars;
 mod shapes;
+mod sizes;
 mod spellings;
 mod support;
 mod tensors;

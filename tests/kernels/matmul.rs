@@ -53,3 +53,10 @@ fn ampere_takes_any_size() -> Result<()> {
         .into_iter()
         .try_for_each(|size| check(&device, size, matmul_ampere))
 }
+
+#[test]
+fn neither_has_a_guard() {
+    for text in [matmul_hopper::cuda_source(), matmul_ampere::cuda_source()] {
+        assert!(!text.contains("Faults"), "{text}");
+    }
+}

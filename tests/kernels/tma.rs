@@ -121,3 +121,29 @@ fn tma_and_threads_see_each_other_through_global_memory() -> Result<()> {
     assert_eq!(x.to_vec()?, (0..64).rev().map(|t| xs[t] + t as i32).collect::<Vec<i32>>());
     Ok(())
 }
+
+#[test]
+fn a_misaligned_start_is_an_error_that_names_the_argument() -> Result<()> {
+    croq! {
+        __co__ void shifted(s32 [4, 32] x, s32 [4, 32] y, int from, s32 [1] to) {
+            parallel by 1 : block {
+                tile = tma.copy x.view(4, 8).from(0, from) => shared;
+                tma.copy tile => y.view(4, 8).from(0, to.at(0));
+            }
+        }
+    }
+    let device = device_for(shifted::runs_on)?;
+    let ((x, xs), mut y) = (integers(&device, shape![4, 32], 1)?, filled(&device, shape![4, 32], POISON)?);
+    let (aligned, misaligned) = (filled(&device, shape![1], 12)?, filled(&device, shape![1], 13)?);
+    let rule = "to start a multiple of 16 bytes into a row";
+    assert_fails(shifted(&x, &mut y, 6, &aligned), ErrorKind::Argument, &["a tile of `x`", rule, "from = 6"]);
+    shifted(&x, &mut y, 4, &misaligned)?;
+    assert_fails(device.sync(), ErrorKind::Fault, &["a tile of `y`", rule, "starts 1 past"]);
+    assert_eq!(y.to_vec()?, [POISON; 128]);
+    shifted(&x, &mut y, 4, &aligned)?;
+    assert_eq!(
+        y.to_vec()?,
+        matrix(4, 32, |i, j| if (12..20).contains(&j) { xs[i * 32 + j - 8] } else { POISON })
+    );
+    Ok(())
+}

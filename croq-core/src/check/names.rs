@@ -136,8 +136,17 @@ impl Checker<'_> {
                         self.tables.ranges.show_shape(&buffer.shape)
                     )
                 }
-                Value::Accumulator(_) | Value::Accumulators(..) | Value::Fragment(_) => {
-                    format!("`{name}` is defined")
+                Value::Accumulator(id) | Value::Accumulators(id, ..) => {
+                    match self.tables.accumulators[*id].tile {
+                        Some(tile) => format!(
+                            "`{name}` is defined, and it or its first multiply has shape {}",
+                            self.tables.ranges.show_shape(&tile.shape())
+                        ),
+                        None => continue,
+                    }
+                }
+                Value::Fragment(id) => {
+                    format!("`{name}` is loaded, with shape {:?}", self.tables.fragments[*id].shape)
                 }
                 _ => continue,
             };
