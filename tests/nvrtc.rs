@@ -5,15 +5,30 @@
 
 use std::path::Path;
 
-use croq_core::plan::Plan;
+use croq_core::plan::{Candidate, Plan};
 use croq_core::{Headers, Options, Source};
 use croqtile::__private::{Arch, Nvrtc};
 use libtest_mimic::{Arguments, Failed, Trial};
 
 const CAPABILITIES: [u32; 7] = [75, 80, 86, 89, 90, 100, 120];
 
-const EXAMPLES: [&str; 2] =
-    [include_str!("../examples/matmul/hopper.co"), include_str!("../examples/matmul/ampere.co")];
+/// Each file under `examples`, with its `-D` values.
+const EXAMPLES: [(&str, &[(&str, &str)]); 11] = [
+    ("matmul/hopper.co", &[]),
+    ("matmul/ampere.co", &[]),
+    ("bench/kernels/gemm.co", &[]),
+    ("bench/kernels/gemm.co", &[("OPERAND", "f8_e4m3"), ("TILE_K", "128"), ("CLUSTER", "2")]),
+    ("bench/kernels/gemm.co", &[("FUSED", "1"), ("CLUSTER", "2")]),
+    ("bench/kernels/attention.co", &[]),
+    ("bench/kernels/attention.co", &[("CAUSAL", "1")]),
+    ("bench/kernels/add.co", &[]),
+    ("bench/kernels/rms_norm.co", &[]),
+    ("bench/kernels/softmax.co", &[]),
+    ("bench/kernels/transpose.co", &[]),
+];
+
+/// The row length of the benchmark, for kernels that are compiled for each.
+const SPECIALISED_FOR: i64 = 8192;
 
 struct Kernel {
     name: String,
@@ -23,30 +38,53 @@ struct Kernel {
     must_be_fast: bool,
 }
 
-struct NoHeaders;
+struct Examples;
 
-impl Headers for NoHeaders {
-    fn read(&mut self, name: &str, _: &str) -> Result<Source, String> {
-        Err(format!("no header `{name}`"))
+impl Headers for Examples {
+    fn read(&mut self, name: &str, from: &str) -> Result<Source, String> {
+        let path = Path::new(from).with_file_name(name);
+        let text =
+            std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("examples").join(&path));
+        Ok(Source::new(path.to_string_lossy(), text.map_err(|error| error.to_string())?))
     }
 }
 
+/// Every form in which a function can run.
+fn forms(name: String, cuda: String, plan: Plan) -> Vec<Kernel> {
+    if let Some(tuning) = plan.tuning {
+        let form = |each: Candidate| -> Vec<Kernel> {
+            forms(
+                format!("{name}, {}", each.settings),
+                each.cuda,
+                Plan::from_bytes(&each.plan).expect("it has just been made"),
+            )
+        };
+        return tuning.candidates.into_iter().flat_map(form).collect();
+    }
+    let specialised = plan
+        .recipe
+        .as_ref()
+        .map(|recipe| croq_core::specialise(&plan, recipe, &vec![SPECIALISED_FOR; recipe.values.len()]));
+    let (cuda, plan) = specialised.map_or((cuda, plan), |outcome| outcome.expect("the size suits it"));
+    vec![Kernel { name, cuda, plan, must_be_fast: true }]
+}
+
 fn examples() -> Vec<Kernel> {
-    let compile = |text: &&str| -> Vec<croq_core::Function> {
+    let compile = |(file, defines): (&str, &[(&str, &str)])| -> Vec<Kernel> {
+        let options = Options {
+            defines: defines.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
+            ..Options::default()
+        };
         let compilation =
-            croq_core::compile(Source::new("example", *text), &Options::default(), &mut NoHeaders);
+            croq_core::compile(Examples.read(file, "").expect("the example exists"), &options, &mut Examples);
         assert_eq!(compilation.errors, []);
-        compilation.functions
+        compilation
+            .functions
+            .into_iter()
+            .flat_map(|function| forms(format!("{file} {defines:?}"), function.cuda, function.plan))
+            .collect()
     };
-    let functions = EXAMPLES.iter().flat_map(compile);
-    functions
-        .map(|function| Kernel {
-            name: function.plan.name.clone(),
-            cuda: function.cuda,
-            plan: function.plan,
-            must_be_fast: true,
-        })
-        .collect()
+    EXAMPLES.into_iter().flat_map(compile).collect()
 }
 
 fn dumped(folder: &Path) -> Result<Vec<Kernel>, Box<dyn std::error::Error>> {
@@ -78,11 +116,9 @@ fn compile(kernel: &Kernel) -> Result<(), Failed> {
         let compiled = Nvrtc::find()?.compile(&kernel.cuda, arch, is_wide)?;
         let log = &compiled.log;
         let is_slow = log.contains("serialized") || !log.contains(" 0 bytes spill stores");
-        if !compiled.code.starts_with(b"\x7fELF")
-            || // ptxas advises against multicast on GPUs newer than Hopper, which run it all the same.
-log.lines().any(|line| line.contains("warning") && !line.contains("Advisory"))
-            || (kernel.must_be_fast && !is_wide && is_slow)
-        {
+        // ptxas advises against multicast on GPUs newer than Hopper, which run it all the same.
+        let warns = log.lines().any(|line| line.contains("warning") && !line.contains("Advisory"));
+        if !compiled.code.starts_with(b"\x7fELF") || warns || (kernel.must_be_fast && !is_wide && is_slow) {
             return Err(format!("for {arch}:\n{log}").into());
         }
     }

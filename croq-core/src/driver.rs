@@ -4,9 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use crate::check::{self, Callees, Constants, Surroundings};
 use crate::diagnostic::tidied;
-use crate::specialise::{Recipe, Recorder, Request, described};
+use crate::specialise::{Recipe, Recorder, Request, listed};
 use crate::syntax::passthrough::Item;
+use crate::syntax::preprocess::Preprocessed;
 use crate::syntax::{self, ast};
+use crate::tuning::{self, Settings};
 use crate::{
     Compilation, Diagnostic, Function, Headers, Options, Outline, Source, Sources, Stage, emit, ir, lower,
 };
@@ -38,7 +40,7 @@ pub(crate) fn run(
     let (mut sources, mut directive_errors, mut errors) = (Sources::default(), Vec::new(), Vec::new());
     let mut recorder = Recorder(headers, Default::default());
     sources.add(main.clone());
-    let (tokens, macros) =
+    let Preprocessed { tokens, macros, tested } =
         syntax::preprocess::preprocess(&mut sources, options, &mut recorder, &mut directive_errors);
     let program = match options.last_stage {
         Stage::Preprocessing => ast::Program::default(),
@@ -49,17 +51,42 @@ pub(crate) fn run(
         surroundings: Surroundings { sources: &sources, callees: &callees, macros: &macros },
         items: &program.items,
     };
-    let mut compile = |function: &ast::Function| -> Outcome<Function> {
+    let mut compile_with = |function: &ast::Function, settings: &[(String, i64)]| -> Outcome<Function> {
         let constants =
-            Constants { values: request.map_or(&[], |request| request.constants), is_probe: false };
+            Constants { values: request.map_or(&[], |request| request.constants), settings, is_probe: false };
         let (mut compiled, needed) = builder.build(function, constants, &mut printed)?;
         if !needed.is_empty() {
-            let values = builder.probe(function, &mut compiled, needed)?;
+            let values = builder.probe(function, settings, &mut compiled, needed)?;
             let (main, headers, options) = (main.clone(), recorder.1.clone(), options.clone());
-            compiled.plan.recipe =
-                Some(Recipe { values, main, headers, options, instance: function.instance });
+            compiled.plan.recipe = Some(Recipe {
+                values,
+                main,
+                headers,
+                options,
+                instance: function.instance,
+                settings: settings.to_vec(),
+            });
         }
         Ok(compiled)
+    };
+    let mut compile = |function: &ast::Function| -> Outcome<Function> {
+        let (Some(tuning), None) = (&function.tuning, request) else {
+            return compile_with(function, request.map_or(&[], |request| request.settings));
+        };
+        let (mut candidates, mut failures) = (Vec::new(), Vec::new());
+        for settings in
+            tuning::combinations(tuning, &tested, options, &sources).map_err(|error| vec![error])?
+        {
+            match compile_with(function, &settings) {
+                Ok(compiled) => candidates.push((settings, compiled)),
+                Err(errors) => failures.push((settings, errors)),
+            }
+        }
+        if candidates.is_empty() {
+            Err(first_failure(failures))
+        } else {
+            tuning::gather(tuning, candidates).map_err(|error| vec![error])
+        }
     };
     let is_wanted = |function: &&ast::Function| -> bool {
         request.is_none_or(|request| {
@@ -126,7 +153,9 @@ impl Builder<'_> {
     }
 
     fn outline(self, function: &ast::Function) -> Option<Function> {
-        self.generate(function, check::outline(function, self.surroundings)?).ok()
+        let parameters = function.tuning.iter().flat_map(|tuning| &tuning.parameters);
+        let settings: Settings = parameters.map(|(name, values)| (name.text.clone(), values[0])).collect();
+        self.generate(function, check::outline(function, self.surroundings, &settings)?).ok()
     }
 
     fn generate(self, function: &ast::Function, checked: ir::Function) -> Outcome<Function> {
@@ -147,6 +176,7 @@ impl Builder<'_> {
     fn probe(
         self,
         function: &ast::Function,
+        settings: &[(String, i64)],
         general: &mut Function,
         mut names: Vec<String>,
     ) -> Outcome<Vec<usize>> {
@@ -154,7 +184,11 @@ impl Builder<'_> {
         while let Some(&&(first, step)) = probes.peek() {
             let values: Vec<(String, i64)> =
                 names.iter().zip(0..).map(|(name, index)| (name.clone(), first + step * index)).collect();
-            match self.build(function, Constants { values: &values, is_probe: true }, &mut String::new()) {
+            match self.build(
+                function,
+                Constants { values: &values, settings, is_probe: true },
+                &mut String::new(),
+            ) {
                 Ok((_, more)) if !more.is_empty() => names.extend(more),
                 Ok((Function { cuda, plan, .. }, _)) => {
                     general
@@ -165,29 +199,35 @@ impl Builder<'_> {
                         .for_each(|(own, probed)| own.is_mutable = probed.is_mutable);
                     (general.plan.is_unsafe, general.plan.target) = (plan.is_unsafe, plan.target);
                     general.cuda = format!(
-                        "// This is compiled anew for each value. Here it is {}.\n{cuda}",
-                        described(&values)
+                        "// This is compiled anew for each value. Here it is with {}.\n{cuda}",
+                        listed(&values)
                     );
                     return Ok((0..general.plan.values.len())
                         .filter(|&index| names.contains(&general.plan.values[index].name))
                         .collect());
                 }
                 Err(errors) => {
-                    failures.push((described(&values), errors));
+                    failures.push((values, errors));
                     probes.next();
                 }
             }
         }
-        // Only what changes from one stand-in to the next is theirs.
-        let (tried, errors) = failures.swap_remove(0);
-        let messages: Vec<HashSet<&str>> =
-            failures.iter().map(|(_, own)| own.iter().map(|error| &*error.message).collect()).collect();
-        let explain = |error: Diagnostic| -> Diagnostic {
-            match messages.iter().all(|own| own.contains(&*error.message)) {
-                true => error,
-                false => Diagnostic { message: format!("{} (tried {tried})", error.message), ..error },
-            }
-        };
-        Err(errors.into_iter().map(explain).collect())
+        Err(first_failure(failures))
     }
+}
+
+/// The errors of the first of several attempts. Those that differ between attempts say what was tried.
+fn first_failure(mut failures: Vec<(Settings, Vec<Diagnostic>)>) -> Vec<Diagnostic> {
+    let (tried, errors) = failures.swap_remove(0);
+    let messages: Vec<HashSet<&str>> =
+        failures.iter().map(|(_, own)| own.iter().map(|error| &*error.message).collect()).collect();
+    let explain = |error: Diagnostic| -> Diagnostic {
+        match messages.iter().all(|own| own.contains(&*error.message)) {
+            true => error,
+            false => {
+                Diagnostic { message: format!("{} (tried with {})", error.message, listed(&tried)), ..error }
+            }
+        }
+    };
+    errors.into_iter().map(explain).collect()
 }

@@ -17,6 +17,7 @@ mod source;
 mod specialise;
 mod sym;
 mod syntax;
+mod tuning;
 mod types;
 
 pub use diagnostic::Diagnostic;

@@ -40,6 +40,28 @@ pub struct Plan {
     pub hints: Vec<String>,
     /// If it has one, each call compiles the function for its values, and runs that plan instead.
     pub recipe: Option<crate::Recipe>,
+    /// If it has one, each call runs one of the candidates instead.
+    pub tuning: Option<Tuning>,
+}
+
+/// The forms of a function with `#[tune]`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tuning {
+    /// The entries of [`Plan::values`] for each set of which the fastest is sought anew.
+    pub key: Vec<usize>,
+    /// Those that compile, in the order that the source lists them.
+    pub candidates: Vec<Candidate>,
+}
+
+/// A function, compiled with one value for each parameter of its `#[tune]`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Candidate {
+    /// As `TILE = 64, STAGES = 3`.
+    pub settings: String,
+    /// Its kernels.
+    pub cuda: String,
+    /// Its own plan, from [`Plan::to_bytes`].
+    pub plan: Vec<u8>,
 }
 
 impl Plan {

@@ -18,6 +18,7 @@ pub struct Recipe {
     pub(crate) headers: Recorded,
     pub(crate) options: Options,
     pub(crate) instance: Option<Type>,
+    pub(crate) settings: Vec<(String, i64)>,
 }
 
 /// Headers, each with the two arguments that it was read by.
@@ -47,6 +48,7 @@ pub(crate) struct Request<'a> {
     pub name: &'a str,
     pub instance: Option<Type>,
     pub constants: &'a [(String, i64)],
+    pub settings: &'a [(String, i64)],
 }
 
 /// The text and the plan of a function for these values of its recipe's, or the compile errors.
@@ -57,18 +59,23 @@ pub fn specialise(plan: &Plan, recipe: &Recipe, values: &[i64]) -> Result<(Strin
         .map(|&index| plan.values[index].name.clone())
         .zip(values.iter().copied())
         .collect();
-    let request = Request { name: &plan.name, instance: recipe.instance, constants: &constants };
+    let request = Request {
+        name: &plan.name,
+        instance: recipe.instance,
+        constants: &constants,
+        settings: &recipe.settings,
+    };
     let mut compilation =
         crate::on_own_stack(&recipe.main, &recipe.options, &mut recipe.headers.clone(), Some(&request));
     compilation.functions.pop().map(|function| (function.cuda, function.plan)).ok_or_else(|| {
         let errors: Vec<String> =
             compilation.errors.iter().map(|error| error.render(&compilation.sources)).collect();
-        format!("{}, {}", described(&constants), errors.join("\n"))
+        format!("with {}, {}", listed(&constants), errors.join("\n"))
     })
 }
 
-/// `with K = 3, N = 4`.
-pub(crate) fn described(constants: &[(String, i64)]) -> String {
+/// `K = 3, N = 4`.
+pub(crate) fn listed(constants: &[(String, i64)]) -> String {
     let each: Vec<String> = constants.iter().map(|(name, value)| format!("{name} = {value}")).collect();
-    format!("with {}", each.join(", "))
+    each.join(", ")
 }

@@ -5,6 +5,7 @@ use croq_core::plan::{Formula, Launch, Param, Plan, Relation, Requirement, Step,
 use crate::device::Device;
 use crate::element::{Element, bytes_of};
 use crate::error::{Error, Result};
+use crate::memory::Memory;
 use crate::tensor::{AsView, AsViewMut, Storage};
 
 /// One argument of a call.
@@ -37,6 +38,11 @@ impl<'a> Argument<'a> {
     /// The device whose stream a launch is to run on.
     pub fn stream(device: &'a Device) -> Argument<'a> {
         Argument(Kind::Stream(device))
+    }
+
+    /// Its memory, if the call may write that.
+    pub(crate) fn written(&self) -> Option<&'a Memory> {
+        if let Kind::Tensor { storage, is_mutable: true } = self.0 { Some(&storage.memory) } else { None }
     }
 
     fn as_stream(&self) -> Option<&'a Device> {

@@ -32,14 +32,20 @@ pub(crate) fn folder() -> Option<PathBuf> {
 
 /// What `compile` gives, or gave before. `inputs` must hold everything that it depends on.
 pub(crate) fn cached(inputs: &[&str], compile: impl FnOnce() -> Result<Compiled>) -> Result<Compiled> {
+    recall(inputs).map_or_else(|| compile().inspect(|compiled| remember(inputs, compiled)), Ok)
+}
+
+fn locate(inputs: &[&str]) -> Option<(PathBuf, u128)> {
     let key = xxh3_128(inputs.join("\0").as_bytes());
-    let path = folder().map(|folder| folder.join(format!("{key:032x}")));
-    if let Some(found) = path.as_ref().and_then(|path| decode(&std::fs::read(path).ok()?, key)) {
-        return Ok(found);
-    }
-    let compiled = compile()?;
-    path.and_then(|path| publish(&path, &encode(&compiled, key)));
-    Ok(compiled)
+    folder().map(|folder| (folder.join(format!("{key:032x}")), key))
+}
+
+pub(crate) fn recall(inputs: &[&str]) -> Option<Compiled> {
+    locate(inputs).and_then(|(path, key)| decode(&std::fs::read(path).ok()?, key))
+}
+
+pub(crate) fn remember(inputs: &[&str], compiled: &Compiled) {
+    locate(inputs).and_then(|(path, key)| publish(&path, &encode(compiled, key)));
 }
 
 /// An entry is a checksum that covers its key too, the log's length, the log and the code.

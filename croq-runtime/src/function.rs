@@ -15,6 +15,7 @@ use crate::faults::Record;
 use crate::launch::Ready;
 use crate::shape::Shape;
 use crate::tensor::{Storage, Tensor};
+use crate::tuner::Tuner;
 use crate::{cpu, cuda, program, settings};
 
 /// What a macro expands each `__co__` function to. It is built for a device on its first call there.
@@ -27,6 +28,7 @@ pub struct Function {
     gpu_modules: Mutex<Vec<(ModuleKey, &'static cuda::Module)>>,
     /// For a function with a recipe, what it has become for each set of values.
     specialised: Mutex<BTreeMap<Vec<i64>, &'static Function>>,
+    tuner: OnceCell<Tuner>,
 }
 
 /// A GPU's ordinal, what is compiled for, and whether indices are wide.
@@ -45,6 +47,7 @@ impl Function {
             cpu_modules: [const { OnceCell::new() }; 2],
             gpu_modules: Mutex::new(Vec::new()),
             specialised: Mutex::new(BTreeMap::new()),
+            tuner: OnceCell::new(),
         }
     }
 
@@ -55,7 +58,10 @@ impl Function {
 
     /// Whether `device` has the instructions and the shared memory that it needs.
     pub fn runs_on(&'static self, device: &Device) -> bool {
-        self.plan().and_then(|plan| check_device(plan, device)).is_ok()
+        self.plan().is_ok_and(|plan| match self.tuner(plan) {
+            Some(tuner) => tuner.candidates.iter().any(|candidate| candidate.runs_on(device)),
+            None => check_device(plan, device).is_ok(),
+        })
     }
 
     /// Calls a function that returns nothing.
@@ -88,8 +94,47 @@ impl Function {
         })
     }
 
+    fn tuner(&'static self, plan: &'static Plan) -> Option<&'static Tuner> {
+        // SAFETY: by the promise made to `Function::new`.
+        plan.tuning.as_ref().map(|tuning| self.tuner.get_or_init(|| unsafe { Tuner::new(tuning) }))
+    }
+
+    /// Makes every check of a call that can be made without running it. With `builds`, it compiles it for a GPU too.
+    pub(crate) fn rehearse(&'static self, args: &[Argument<'_>], builds: bool) -> Result<()> {
+        let plan = self.plan()?;
+        if let Some(function) = self.specialised_for(plan, args)? {
+            return function.rehearse(args, builds);
+        }
+        let mut binding = Binding::new(plan, args)?;
+        check_device(plan, &binding.device)?;
+        binding.allocate()?;
+        program::rehearse(&mut binding, &mut |ready, binding| match binding.device.gpu().filter(|_| builds) {
+            Some(gpu) => self.gpu_module(gpu, binding.device.capability()?, ready.is_wide, plan).map(drop),
+            None => Ok(()),
+        })
+    }
+
+    /// A winner may not suit every call with its key, and then gives way to one that does.
+    fn run_tuned(
+        tuner: &'static Tuner,
+        plan: &'static Plan,
+        args: &[Argument<'_>],
+    ) -> Result<Option<Storage>> {
+        let named = |error: Error| -> Error { error.in_function(&plan.name) };
+        match Binding::new(plan, args).and_then(|binding| tuner.winner(&binding, args)).map_err(named)? {
+            Some(winner) => winner.run(args).or_else(|error| match winner.rehearse(args, false) {
+                Ok(()) => Err(error),
+                Err(_) => tuner.first_valid(args).map_err(named)?.run(args),
+            }),
+            None => tuner.first_valid(args).map_err(named)?.run(args),
+        }
+    }
+
     fn run(&'static self, args: &[Argument<'_>]) -> Result<Option<Storage>> {
         let plan = self.plan()?;
+        if let Some(tuner) = self.tuner(plan) {
+            return Function::run_tuned(tuner, plan, args);
+        }
         if let Some(function) =
             self.specialised_for(plan, args).map_err(|error| error.in_function(&plan.name))?
         {

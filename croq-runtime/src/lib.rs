@@ -21,6 +21,7 @@ mod settings;
 mod shape;
 mod tensor;
 mod tensor_map;
+mod tuner;
 
 pub use device::Device;
 pub use element::Element;

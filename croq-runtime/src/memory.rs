@@ -52,6 +52,33 @@ impl Memory {
         self.bytes
     }
 
+    /// A copy on the same device, after the work queued so far.
+    pub fn duplicate(&self) -> Result<Memory> {
+        let copy = Memory::zeroed(self.gpu, self.bytes)?;
+        // SAFETY: it is new, and like this one.
+        unsafe { copy.overwrite(self) }.map(|()| copy)
+    }
+
+    /// # Safety
+    ///
+    /// Nothing else uses it, and `from` is another allocation of its size on its device.
+    pub unsafe fn overwrite(&self, from: &Memory) -> Result<()> {
+        // SAFETY: by the caller's promise.
+        unsafe {
+            match self.gpu.filter(|_| self.bytes > 0) {
+                Some(gpu) => gpu.copy(self.address, from.address, self.bytes),
+                None => {
+                    std::ptr::copy_nonoverlapping(
+                        from.address as *const u8,
+                        self.address as *mut u8,
+                        self.bytes,
+                    );
+                    Ok(())
+                }
+            }
+        }
+    }
+
     /// Replaces all of it, after the work queued so far.
     pub fn write(&mut self, from: &[u8]) -> Result<()> {
         assert_eq!(from.len(), self.bytes);

@@ -35,6 +35,11 @@ pub(crate) fn run(binding: &mut Binding<'_>, launch: &mut Launcher<'_>) -> Resul
     perform(program, binding, false, launch).map(drop)
 }
 
+/// Makes the checks of [`run`], and shows `visit` each launch that is sure to happen.
+pub(crate) fn rehearse(binding: &mut Binding<'_>, visit: &mut Launcher<'_>) -> Result<()> {
+    perform(&binding.plan.program, binding, true, visit).map(drop)
+}
+
 fn perform(
     actions: &[Action],
     binding: &mut Binding<'_>,

@@ -107,3 +107,19 @@ fn input_past_the_limits_is_refused_at_once() {
         assert!(start.elapsed().as_secs() < 20, "{part}: {:?}", start.elapsed());
     }
 }
+
+#[test]
+fn one_configuration_of_the_largest_example_compiles_quickly() {
+    let gemm = include_str!("../../examples/bench/kernels/gemm.co");
+    let gemm =
+        gemm.replace("[128, 256]", "[128]").replace("[256, 160, 128, 112]", "[256]").replace("[2, 1]", "[2]");
+    for (name, text) in
+        [("GEMM", &*gemm), ("attention", include_str!("../../examples/bench/kernels/attention.co"))]
+    {
+        let (taken, compilation) = (time(text), compile(text));
+        println!("{name}: {taken:.0?}");
+        assert!(compilation.errors.is_empty() && compilation.functions[0].plan.tuning.is_none());
+        // The aim is 100 ms, but other tests share the machine.
+        assert!(taken.as_millis() < 500, "{name}: {taken:?}");
+    }
+}

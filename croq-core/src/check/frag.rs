@@ -127,8 +127,11 @@ impl Checker<'_> {
             },
             span,
         )?;
-        let ((to, target), (from, source)) =
-            (self.tile_of(&args[0])?, self.tile_of(&args[1.min(args.len() - 1)])?);
+        let ((to, target), source) = (self.tile_of(&args[0])?, &args[1.min(args.len() - 1)]);
+        let (from, source, first_column) = match name {
+            "copy" => self.columns_of(source)?,
+            _ => self.tile_of(source).map(|(id, tile)| (id, tile, 0.into()))?,
+        };
         let wanted = MmaTile { columns: if name == "copy" { source.columns } else { 0 }, ..source };
         if target != wanted || (args.len() == 3 && source.columns == 0) {
             let shapes = [target, source].map(|tile| self.tables.ranges.show_shape(&tile.shape()));
@@ -150,8 +153,19 @@ impl Checker<'_> {
             return Ok(());
         }
         let (count, ty) = (target.per_thread(), self.register(to, &0.into()).ty);
+        let (whole, per_band) = (self.shaped(from, span)?, count / target.bands());
+        if whole == source
+            && matches!(ty, Type::F16 | Type::Bf16)
+            && self.register(from, &0.into()).ty == Type::F32
+        {
+            self.emit(StmtKind::ConvertTile([to, from]), span);
+            return Ok(());
+        }
         self.unrolled("element", count, span, &mut |checker, index| {
-            checker.set_register(to, index.clone(), checker.register(from, &index).to(ty), span)
+            let ranges = &checker.tables.ranges;
+            let skipped = ranges.div(&index, &per_band.into()) * ((whole.columns - source.columns) / 2)
+                + ranges.div(&first_column, &2.into());
+            checker.set_register(to, index.clone(), checker.register(from, &(index + skipped)).to(ty), span)
         });
         Ok(())
     }

@@ -43,9 +43,13 @@ pub(crate) fn check(
 }
 
 /// What callers need of a function that has errors, unless those leave it unknown.
-pub(crate) fn outline(function: &ast::Function, surroundings: Surroundings<'_>) -> Option<Function> {
+pub(crate) fn outline(
+    function: &ast::Function,
+    surroundings: Surroundings<'_>,
+    settings: &[(String, i64)],
+) -> Option<Function> {
     let Run { mut checker, params, result } =
-        Run::settled(function, surroundings, Constants { values: &[], is_probe: false });
+        Run::settled(function, surroundings, Constants { values: &[], settings, is_probe: false });
     let result = match &function.result {
         ResultType::Void => None,
         ResultType::Auto => result?,
@@ -86,6 +90,12 @@ impl<'a> Run<'a> {
             Some((ast::Stmt { kind: StmtKind::Return(value), .. }, body)) => (body, value.as_ref()),
             _ => (&function.body[..], None),
         };
+        for ((name, _), (_, value)) in
+            function.tuning.iter().flat_map(|tuning| &tuning.parameters).zip(checker.constants.settings)
+        {
+            let bound = checker.bind(name, Value::Int(Sym::from(i128::from(*value)).into()));
+            checker.report(bound);
+        }
         let params = checker.params(&function.params);
         checker.host.returns_nothing = returned.is_none();
         if !function.body.iter().any(|stmt| stmt.any(&mut names_a_stream)) {

@@ -9,7 +9,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{Accumulator, Expr, Id, Level, MmaTile, Space, StmtKind, View};
 use crate::plan::Relation;
 use crate::source::Span;
-use crate::sym::Sym;
+use crate::sym::{Origin, Sym};
 use crate::syntax::ast::{self, Mma, Multiply, Name};
 use crate::types::Type;
 
@@ -234,6 +234,42 @@ impl Checker<'_> {
         Err(Diagnostic::new(span, message).help("split it over more of them, or over a loop"))
     }
 
+    /// A tile or `tile.chunkat(_, i)`: its accumulator, its shape and its first column.
+    pub(super) fn columns_of(&mut self, expr: &ast::Expr) -> Result<(Id<Accumulator>, MmaTile, Sym)> {
+        let (whole, chunk) = super::views::method_call(expr, "chunkat")
+            .map_or((expr, None), |(whole, args)| (whole, Some(args)));
+        let id = self.accumulator(whole)?;
+        let tile = self.shaped(id, whole.span)?;
+        let Some(args) = chunk else { return Ok((id, tile, 0.into())) };
+        let misfit = || -> Diagnostic {
+            Diagnostic::new(
+                expr.span,
+                format!(
+                    "the {} columns of this tile split only into equal chunks of a multiple of 8",
+                    tile.columns
+                ),
+            )
+            .help("write `.chunkat(_, i)`, with the index of a `foreach`")
+        };
+        let [_, index] =
+            self.exactly(args, expr.span).ok().filter(|[rows, _]| rows.is_name("_")).ok_or_else(misfit)?;
+        let at = self.int(index)?;
+        let count = self
+            .bound(&at, index.span)
+            .and_then(|count| self.fixed(&count.sym, "the number of chunks", index.span))?;
+        let ranges = &self.tables.ranges;
+        let is_uniform = !ranges.expand(&at.sym).mentions(&mut |var| *ranges.origin(var) != Origin::Loop);
+        if !tile.columns.is_multiple_of(8 * count)
+            || !is_uniform
+            || !ranges.proves_nonnegative(&at.sym)
+            || !ranges.proves_less(&at.sym, &count.into())
+        {
+            return Err(misfit());
+        }
+        let columns = tile.columns / count;
+        Ok((id, MmaTile { columns, ..tile }, at.sym * columns))
+    }
+
     fn mma_store(
         &mut self,
         name: &ast::Expr,
@@ -242,12 +278,12 @@ impl Checker<'_> {
         mask: &[ast::Expr],
         span: Span,
     ) -> Result<()> {
-        let (id, view) = (self.accumulator(name)?, self.view(view)?);
+        let ((id, tile, first), view) = (self.columns_of(name)?, self.view(view)?);
         let mut view = if view.axes.len() > 2 { view.squeeze() } else { view };
         if is_transposed {
             view.axes.reverse();
         }
-        let tile @ MmaTile { rows, columns, .. } = self.shaped(id, name.span)?;
+        let MmaTile { rows, columns, .. } = tile;
         if columns == 0 {
             return Err(Diagnostic::new(name.span, "`mma.store` takes a tile")
                 .help("write a vector out with `apply`"));
@@ -282,7 +318,7 @@ impl Checker<'_> {
         let (origin, ranges) = ([0.into(), 0.into()], &self.tables.ranges);
         let covered = [(tile.bands() * tile.height()).into(), columns.into()];
         let view = view.window(&origin, &kept, ranges).window(&origin, &covered, ranges);
-        self.emit(StmtKind::MmaStore(id, view), span);
+        self.emit(StmtKind::MmaStore(id, view, first), span);
         Ok(())
     }
 

@@ -61,6 +61,8 @@ pub(crate) struct Surroundings<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct Constants<'a> {
     pub values: &'a [(String, i64)],
+    /// The values of the parameters of `#[tune]`.
+    pub settings: &'a [(String, i64)],
     /// They are stand-ins, so a rule that they break is no error.
     pub is_probe: bool,
 }

@@ -93,7 +93,14 @@ impl Checker<'_> {
         let positions =
             positions.as_ref().map(|expr| self.positions(expr, element, [rows, depth], span)).transpose()?;
         let wgmma = |held: Option<Held>, operands: Vec<View>| -> StmtKind {
-            StmtKind::Wgmma { accumulator: id, held, positions, operands, transposed: in_memory }
+            StmtKind::Wgmma {
+                accumulator: id,
+                held,
+                positions,
+                operands,
+                transposed: in_memory,
+                adds_unless: None,
+            }
         };
         let kind = match (a, b) {
             (Operand::Shared(a), Operand::Shared(b)) => wgmma(None, vec![a, b]),
@@ -117,7 +124,7 @@ impl Checker<'_> {
             return Ok(());
         };
         let Some(Stmt {
-            kind: StmtKind::Wgmma { accumulator, held: None, positions: None, operands, transposed },
+            kind: StmtKind::Wgmma { accumulator, held: None, positions: None, operands, transposed, .. },
             span: own,
             ..
         }) = self.body.pop()
@@ -156,6 +163,7 @@ impl Checker<'_> {
                     positions: None,
                     operands: operands.iter().enumerate().map(slice).collect(),
                     transposed,
+                    adds_unless: None,
                 },
                 own,
             );

@@ -66,6 +66,7 @@ pub(super) fn wrapper(instruction: &Instruction) -> String {
         model += ", positions";
         inputs += r#", "r"(positions)"#;
     }
+    let mut clear = String::new();
     let ptx = if holder == Level::Warp {
         format!(
             "mma{family}.sync.aligned.{shape}.row.col.{sum}.{ptx_operand}.{ptx_operand}.{sum} \"\n               \"{{{sums}}}, {a_and_b}, {{{sums}}}{positions};"
@@ -74,20 +75,24 @@ pub(super) fn wrapper(instruction: &Instruction) -> String {
         // Whether to add to the sums, then the signs of floats, then what is transposed in memory.
         let [a, b] = transposed.map(u8::from);
         let flags = match operand.bytes() {
-            _ if !operand.is_float() => "1".to_string(),
-            2 if is_a_held => format!("1, 1, 1, {b}"),
-            2 => format!("1, 1, 1, {a}, {b}"),
-            _ => "1, 1, 1".to_string(),
+            _ if !operand.is_float() => String::new(),
+            2 if is_a_held => format!(", 1, 1, {b}"),
+            2 => format!(", 1, 1, {a}, {b}"),
+            _ => ", 1, 1".to_string(),
         };
+        let adds = input(inputs.split(", ").count() as u32);
+        params += ", bool adds = true";
+        inputs += r#", "r"(u32(adds))"#;
+        clear = format!("if (!adds) model::clear_sums(d, {});\n  ", 4 * count);
         format!(
-            "wgmma.mma_async{family}.sync.aligned.{shape}.{sum}.{ptx_operand}.{ptx_operand} \"\n               \"{{{sums}}}, \"\n               \"{a_and_b}{positions}, {flags};"
+            "{{ .reg .pred adds; setp.ne.u32 adds, {adds}, 0; \"\n               \"wgmma.mma_async{family}.sync.aligned.{shape}.{sum}.{ptx_operand}.{ptx_operand} \"\n               \"{{{sums}}}, \"\n               \"{a_and_b}{positions}, adds{flags}; }}"
         )
     };
     format!(
         "namespace croq {{
 CROQ_INLINE void {name}({register}* d, {params}) {{
 #ifdef CROQ_CPU
-  model::{model});
+  {clear}model::{model});
 #else
   asm volatile(\"{ptx}\"
                : {outputs}

@@ -15,7 +15,7 @@ pub(crate) use stmt::{
     Barrier, Branch, Crew, Padding, Raw, RawPart, Stmt, StmtKind, Sync, flatten, rewrite, walk_mut,
 };
 pub(crate) use threads::{MAX_THREADS, Threads};
-pub(crate) use view::{Axis, View};
+pub(crate) use view::{Axis, Risk, View};
 
 use crate::plan::Relation;
 use crate::source::Span;

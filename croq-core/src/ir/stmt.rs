@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::{
-    Accumulator, Buffer, EventRef, Eviction, Expr, Fragment, Held, Id, Jump, Level, Requirement, Scalar,
-    Space, Threads, View,
+    Accumulator, Buffer, EventRef, Eviction, Expr, ExprKind, Fragment, Held, Id, Jump, Level, Requirement,
+    Scalar, Space, Threads, View,
 };
 use crate::source::Span;
 use crate::sym::{Sym, Var};
@@ -130,12 +130,23 @@ pub(crate) enum StmtKind {
         positions: Option<Id<Fragment>>,
         operands: Vec<View>,
         transposed: [bool; 2],
+        /// Where this is 0, the products replace the sums.
+        adds_unless: Option<Sym>,
     },
-    MmaStore(Id<Accumulator>, View),
-    /// `mma.commit`: no WGMMA is in flight past it.
+    /// The view takes as many columns as it has, from this one on.
+    MmaStore(Id<Accumulator>, View, Sym),
+    /// Converts each element of the second tile into the first.
+    ConvertTile([Id<Accumulator>; 2]),
+    /// `mma.commit`: it ends a group of WGMMAs.
     MmaCommit,
-    /// WGMMAs on these accumulators, issued back to back and complete at its end.
+    /// WGMMAs on these accumulators, issued back to back.
     WgmmaGroup(Vec<Id<Accumulator>>, Vec<Stmt>),
+    /// Waits for all but this many groups, which frees these accumulators.
+    WgmmaWait(u32, Vec<Id<Accumulator>>),
+    /// Waits until all but this many of the thread's TMA stores have read their tiles.
+    EarlierStoresWait(u32),
+    /// This warpgroup gives registers back, or with `true` takes more, until it has this many.
+    SetRegisterCount(bool, u32),
     Sync(Sync),
     /// What a [`Sync::Barrier`] becomes.
     Barrier(Barrier),
@@ -147,6 +158,8 @@ pub(crate) enum StmtKind {
     },
     /// All the threads of a cluster meet.
     ClusterBarrier,
+    /// The same before they leave, which orders no memory.
+    ClusterExit,
     /// All the threads of a cooperative launch meet, by counting in this cell.
     GridBarrier(Id<Buffer>),
     /// Orders this thread's accesses as a level sees them.
@@ -302,7 +315,7 @@ impl Stmt {
             Copy { destination, .. } | TmaLoad { destination, .. } | TmaStore { destination, .. } => {
                 Some(destination)
             }
-            Store(view, _) | MmaStore(_, view) | Atomic { element: view, .. } => Some(view),
+            Store(view, _) | MmaStore(_, view, _) | Atomic { element: view, .. } => Some(view),
             _ => None,
         }
     }
@@ -335,6 +348,30 @@ impl Stmt {
     /// The buffers that it reads or writes, not counting its bodies.
     pub fn buffers(&self) -> impl Iterator<Item = Id<Buffer>> {
         self.reads().into_iter().map(|view| view.buffer).chain(self.written_buffer())
+    }
+
+    /// The tiles that it reads or writes, not counting its bodies.
+    pub fn accumulators(&self) -> Vec<Id<Accumulator>> {
+        use StmtKind::*;
+        let mut used = match &self.kind {
+            MmaFill(id, _)
+            | MmaTake(_, id)
+            | SetRegister(id, ..)
+            | MmaStore(id, ..)
+            | MmaSync { accumulator: id, .. } => vec![*id],
+            Reduce { vector, source, .. } => vec![*vector, *source],
+            ConvertTile(pair) => pair.to_vec(),
+            Wgmma { accumulator, held: Some(Held::Tile(held)), .. } => vec![*accumulator, *held],
+            Wgmma { accumulator, .. } => vec![*accumulator],
+            _ => Vec::new(),
+        };
+        let mut note = |part: &Expr| {
+            if let ExprKind::Register(id, _) = part.kind {
+                used.push(id);
+            }
+        };
+        self.expr().into_iter().for_each(|expr| expr.walk(&mut note));
+        used
     }
 
     pub fn event(&self) -> Option<&EventRef> {

@@ -9,8 +9,10 @@ use crate::ir::{BinaryOp, Buffer, Crew, Expr, Id, Level, Padding, Space, View};
 use crate::sym::{Origin, Sym};
 
 /// The widest access of one thread.
-const VECTOR_BYTES: u32 = 16;
+pub(super) const VECTOR_BYTES: u32 = 16;
 const MAX_UNROLLED_STEPS: i128 = 32;
+/// A `local` buffer stays in registers only if every loop over it is unrolled.
+pub(super) const MAX_UNROLLED_OWN_STEPS: i128 = 128;
 
 impl Lowerer<'_> {
     /// Spreads the points of a grid over the team, neighbours on neighbouring threads.
@@ -51,7 +53,8 @@ impl Lowerer<'_> {
                 lower(this, point)
             })
         };
-        let unroll = steps.constant().is_some_and(|steps| steps <= MAX_UNROLLED_STEPS).then_some(None);
+        let most = if crew.team == Level::Thread { MAX_UNROLLED_OWN_STEPS } else { MAX_UNROLLED_STEPS };
+        let unroll = steps.constant().is_some_and(|steps| steps <= most).then_some(None);
         if steps.is(1) { each_step(self) } else { self.count(step, Some(&steps), unroll, each_step) }
     }
 
@@ -69,11 +72,25 @@ impl Lowerer<'_> {
         padding: Option<&Padding>,
         crew: &Crew,
     ) -> Result<()> {
-        let mut grid = destination.shape();
-        if grid.iter().any(|extent| extent.is(0)) {
+        if destination.axes.iter().any(|axis| axis.extent.is(0)) {
             return Ok(());
         }
-        let last = grid.len() - 1;
+        if padding.is_none()
+            && let Some(length) = self.register_run(source, destination)
+        {
+            return self.copy_registers([source, destination], length);
+        }
+        self.copy_in_runs(source, destination, padding, crew)
+    }
+
+    fn copy_in_runs(
+        &mut self,
+        source: &View,
+        destination: &View,
+        padding: Option<&Padding>,
+        crew: &Crew,
+    ) -> Result<()> {
+        let (mut grid, last) = (destination.shape(), destination.axes.len() - 1);
         let suits = |length: &u32| -> bool {
             padding.is_none()
                 && grid[last].constant().is_none_or(|row| row % i128::from(*length) == 0)

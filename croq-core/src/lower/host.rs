@@ -47,6 +47,7 @@ pub(crate) fn lower(
         launches: Vec::new(),
         guards: Vec::new(),
         recipe: None,
+        tuning: None,
         is_unsafe,
         hints,
     };

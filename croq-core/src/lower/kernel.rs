@@ -227,7 +227,7 @@ impl Lowerer<'_> {
             let meeting = match self.cluster {
                 Some(_) => {
                     setup.push(Line::Do(Code::prelude("publish_events", [])));
-                    Code::prelude("sync_cluster", [])
+                    Code::prelude("meet_cluster", [])
                 }
                 None => Code::Call("__syncthreads".to_string(), Vec::new()),
             };
@@ -251,7 +251,7 @@ impl Lowerer<'_> {
             .filter(|&id| self.tables.buffers[id].space == Space::Global)
             .map(|id| output.tensors[&id])
             .collect();
-        let cluster = launch.cluster.map(|(_, size)| size);
+        let cluster = launch.cluster.map(|(_, size)| size).filter(|&size| size > 1);
         let planned = plan::Launch {
             entry: name.clone(),
             grid: launch.grid.iter().map(|(_, bound)| output.formula(bound, ranges)).collect(),

@@ -7,7 +7,7 @@ use super::fragments::oriented;
 use super::{Entity, Lowerer};
 use crate::code::{Code, Instruction, Line, Section};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{Accumulator, Fragment, Held, Id, Level, MmaTile, Space, View};
+use crate::ir::{Accumulator, BinaryOp, Fragment, Held, Id, Level, MmaTile, Space, View};
 use crate::sym::{Sym, Var};
 use crate::types::Type;
 
@@ -119,6 +119,7 @@ impl Lowerer<'_> {
         positions: Option<Id<Fragment>>,
         operands: &[View],
         transposed: [bool; 2],
+        adds_unless: Option<&Sym>,
     ) -> Result<()> {
         self.require(Section::Wgmma);
         let ((sum, tile), b) = (self.accumulator(id), &operands[operands.len() - 1]);
@@ -152,6 +153,10 @@ impl Lowerer<'_> {
                 )?;
                 let mut args = vec![this.registers(id, &(&m * (tile.columns / 2))), a, b];
                 args.extend(positions.map(|id| this.positions_at(id, &m, &k)));
+                args.extend(
+                    adds_unless
+                        .map(|turns| this.index(&(turns + &k)).binary(BinaryOp::Greater, Code::literal(0))),
+                );
                 this.instruction(instruction, args);
                 Ok(())
             })
@@ -218,24 +223,29 @@ impl Lowerer<'_> {
         Ok(Code::prelude(format_args!("descriptor<{}, {panel_bytes}>", placement.swizzle), args))
     }
 
-    pub(super) fn mma_store(&mut self, id: Id<Accumulator>, view: &View) -> Result<()> {
+    pub(super) fn mma_store(&mut self, id: Id<Accumulator>, view: &View, first_column: &Sym) -> Result<()> {
+        let columns = self.tables.ranges.expand(&view.axes[1].extent).constant().unwrap_or(0) as u32;
+        let skipped = self.tables.ranges.div(first_column, &2.into());
         let (tile, element) = (self.accumulator(id).1, self.tables.buffers[view.buffer].element);
         let (ranges, height, warp_row) = (&self.tables.ranges, tile.height(), self.warp_row(tile.warps));
         let value = |this: &mut Self, index: Sym| -> Code { this.tile(id).at(this.index(&index)) };
         // `stmatrix` came with WGMMA.
         if self.output.unit.sections.contains(&Section::Wgmma)
-            && tile.columns % 16 == 0
+            && columns.is_multiple_of(16)
             && matches!(element, Type::F16 | Type::Bf16)
             && self.accumulator(id).0.is_float()
             && self.has_matrices(view)
         {
             let (half, row) = ranges.divide(&self.lane, &16.into());
             return self.repeat("m", tile.bands(), |this, m| {
-                this.repeat("n", tile.columns / 16, |this, n| {
+                this.repeat("n", columns / 16, |this, n| {
                     let corner = view
                         .element(&[&m * height + warp_row + row, &n * 16 + half * 8], &this.tables.ranges);
-                    let args =
-                        [this.pointer(&corner), this.tile(id), this.index(&(m * (tile.columns / 2) + n * 8))];
+                    let args = [
+                        this.pointer(&corner),
+                        this.tile(id),
+                        this.index(&(m * (tile.columns / 2) + n * 8 + skipped)),
+                    ];
                     this.call("store_matrices", args);
                     Ok(())
                 })
@@ -243,10 +253,10 @@ impl Lowerer<'_> {
         }
         let ((row, pair), has_pairs) = (ranges.divide(&self.lane, &4.into()), self.has_runs(view, 2));
         self.repeat("m", tile.bands(), |this, m| {
-            this.repeat("n", tile.columns / 8, |this, n| {
+            this.repeat("n", columns / 8, |this, n| {
                 this.repeat("lower", 2, |this, lower| {
                     let (row, column) = (&m * height + warp_row + &lower * 8 + row, &n * 8 + pair * 2);
-                    let first = m * (tile.columns / 2) + n * 4 + lower * 2;
+                    let first = m * (tile.columns / 2) + n * 4 + lower * 2 + skipped;
                     let values = [0, 1].map(|offset| {
                         let sum = value(this, &first + offset);
                         let read_as = if this.accumulator(id).0.is_float() { Type::F32 } else { Type::S32 };

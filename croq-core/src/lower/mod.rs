@@ -10,6 +10,7 @@ mod kernel;
 mod mma;
 mod names;
 mod prune;
+mod registers;
 mod stmt;
 mod tma;
 

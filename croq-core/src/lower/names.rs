@@ -51,9 +51,15 @@ impl<K: Ord> Names<K> {
         name
     }
 
-    pub fn bind(&mut self, key: K, wanted: &str) -> String {
+    /// A name that is free again once its scope ends.
+    pub fn local(&mut self, wanted: &str) -> String {
         let name = self.fresh(wanted);
         self.locals.push(name.clone());
+        name
+    }
+
+    pub fn bind(&mut self, key: K, wanted: &str) -> String {
+        let name = self.local(wanted);
         self.bound.insert(key, name.clone());
         name
     }

@@ -85,7 +85,7 @@ impl Lowerer<'_> {
                 let is_short =
                     bound.as_ref().and_then(Sym::constant).is_some_and(|times| times <= MAX_UNROLLED);
                 let unroll = unroll
-                    .or((is_short && (self.is_innermost_on_registers(body) || self.picks_tiles(*var)))
+                    .or((is_short && (self.is_on_registers(*var, body) || self.picks_tiles(*var)))
                         .then_some(None));
                 self.count(*var, bound.as_ref(), unroll, |this| this.stmts(body))?;
             }
@@ -149,6 +149,7 @@ impl Lowerer<'_> {
                 self.call(if *waits { "sync_named" } else { "arrive_named" }, args);
             }
             StmtKind::ClusterBarrier => self.call("sync_cluster", []),
+            StmtKind::ClusterExit => self.call("meet_cluster", []),
             StmtKind::GridBarrier(cell) => {
                 self.require(Section::Grid);
                 self.call("sync_grid", [self.name(Entity::Buffer(*cell))]);
@@ -175,10 +176,28 @@ impl Lowerer<'_> {
             StmtKind::MmaSync { accumulator, operands, positions } => {
                 self.mma_sync(*accumulator, *operands, *positions)?
             }
-            StmtKind::Wgmma { accumulator, held, positions, operands, transposed } => {
-                self.wgmma(*accumulator, *held, *positions, operands, *transposed)?
+            StmtKind::Wgmma { accumulator, held, positions, operands, transposed, adds_unless } => {
+                self.wgmma(*accumulator, *held, *positions, operands, *transposed, adds_unless.as_ref())?
             }
-            StmtKind::MmaStore(id, view) => self.mma_store(*id, view)?,
+            StmtKind::MmaStore(id, view, first) => self.mma_store(*id, view, first)?,
+            StmtKind::ConvertTile(pair) => {
+                let args = pair.map(|id| self.tile(id));
+                self.call("convert_tile", args);
+            }
+            StmtKind::WgmmaWait(pending, freed) => {
+                let names: Vec<Code> = freed.iter().flat_map(|id| self.every_tile(*id)).collect();
+                self.call(format_args!("wgmma_wait<{pending}>"), names);
+            }
+            StmtKind::EarlierStoresWait(pending) => {
+                self.call(format_args!("tma_store_wait_read<{pending}>"), [])
+            }
+            StmtKind::SetRegisterCount(is_raised, count) => {
+                self.require(Section::Registers);
+                self.call(
+                    format_args!("cuda::setreg_{}<{count}>", if *is_raised { "inc" } else { "dec" }),
+                    [],
+                );
+            }
             // It has ended the group of WGMMAs before it.
             StmtKind::MmaCommit => {}
             StmtKind::Landing(..) => unreachable!("the checker resolves these"),
@@ -186,9 +205,9 @@ impl Lowerer<'_> {
             StmtKind::WgmmaGroup(accumulators, body) => {
                 let names: Vec<Code> = accumulators.iter().flat_map(|id| self.every_tile(*id)).collect();
                 self.pin_fragments(body);
-                self.call("wgmma_begin", names.clone());
+                self.call("wgmma_begin", names);
                 self.stmts(body)?;
-                self.call("wgmma_finish", names);
+                self.call("wgmma_commit", []);
             }
             StmtKind::Sync(sync) => self.sync(*sync),
             StmtKind::Barrier(barrier) => self.barrier(*barrier),
@@ -226,13 +245,29 @@ impl Lowerer<'_> {
     }
 
     /// A register array must be subscripted by constants, and WGMMAs must be issued back to back.
-    fn is_innermost_on_registers(&self, body: &[Stmt]) -> bool {
-        body.iter().any(|stmt| matches!(stmt.kind, StmtKind::Wgmma { .. }))
-            || (flatten(body).iter().all(|stmt| !matches!(stmt.kind, StmtKind::Loop { .. }))
-                && flatten(body)
-                    .iter()
-                    .flat_map(|stmt| stmt.buffers())
-                    .any(|id| self.tables.buffers[id].space == Space::Local))
+    fn is_on_registers(&self, var: Var, body: &[Stmt]) -> bool {
+        let picks = |sym: &Sym| -> bool { self.tables.ranges.expand(sym).mentions(&mut |own| own == var) };
+        let (mut size, mut is_picked, mut is_needed) = (0, false, false);
+        let is_innermost = flatten(body).iter().all(|stmt| !matches!(stmt.kind, StmtKind::Loop { .. }));
+        for stmt in flatten(body) {
+            let mut views = stmt.reads().into_iter().chain(stmt.write());
+            is_picked |= views.any(|view| {
+                self.space(view) == Space::Local && (is_innermost || view.coordinates().any(picks))
+            });
+            is_needed |= matches!(&stmt.kind, StmtKind::MmaStore(_, _, first) if picks(first));
+            stmt.expr().into_iter().for_each(|expr| {
+                expr.walk(&mut |part| {
+                    is_needed |= matches!(&part.kind, ExprKind::Register(_, index) if picks(index))
+                })
+            });
+            if let StmtKind::Loop { bound, .. } = &stmt.kind {
+                size = bound.as_ref().and_then(Sym::constant).unwrap_or(i128::MAX).max(size);
+            }
+        }
+        let times = self.tables.ranges.interval(&var.into()).1 + 1;
+        is_needed
+            || body.iter().any(|stmt| matches!(stmt.kind, StmtKind::Wgmma { .. }))
+            || (is_picked && size.saturating_mul(times) <= 4 * MAX_UNROLLED)
     }
 
     fn declare_local(&mut self, id: Id<Buffer>) {
@@ -270,7 +305,7 @@ impl Lowerer<'_> {
 
     fn trigger(&mut self, event: &EventRef) {
         let (barrier, weight) = (self.event(event), self.tables.events[event.event].weight);
-        match self.cluster.filter(|_| event.is_cluster_wide) {
+        match self.cluster.filter(|(_, size)| event.is_cluster_wide && *size > 1) {
             Some((_, size)) => self.call(format_args!("arrive_everywhere<{size}>"), [barrier]),
             None if weight > 1 => self.call("arrive", [barrier, Code::literal(weight)]),
             None => self.call("arrive", [barrier]),

@@ -23,7 +23,7 @@ impl Lowerer<'_> {
         let bytes = shape.iter().product::<u32>() * self.element_bytes(shared);
         self.call("expect_bytes", [barrier.clone(), Code::literal(bytes)]);
         let hint = eviction.map(|hint| ["croq::EVICT_FIRST", "croq::EVICT_LAST"][hint as usize]);
-        let Some((rank, size)) = self.cluster.filter(|_| is_multicast) else {
+        let Some((rank, size)) = self.cluster.filter(|(_, size)| is_multicast && *size > 1) else {
             let function = format!("tma_load{}", hint.map(|hint| format!("<{hint}>")).unwrap_or_default());
             return self.tma_boxes(&function, [global, shared], Some(barrier));
         };

@@ -145,7 +145,7 @@ impl Crews<'_> {
             }
             StmtKind::Reduce { .. } => self.collective(stmt, Level::Warp, active, context)?,
             StmtKind::Wgmma { .. } => self.collective(stmt, Level::Warpgroup, active, context)?,
-            StmtKind::MmaStore(accumulator, _) => {
+            StmtKind::MmaStore(accumulator, ..) => {
                 let holder = self.tables.accumulators[*accumulator]
                     .tile
                     .expect("the checker gave it a shape")

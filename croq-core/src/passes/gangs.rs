@@ -104,9 +104,9 @@ fn publication(stmts: &[&Stmt], tables: &Tables) -> (Vec<StmtKind>, Vec<StmtKind
 fn hold_until_all_are_done(body: &mut Vec<Stmt>, everyone: Threads) {
     rewrite(body, &mut |stmt| {
         let is_exit = matches!(stmt.kind, StmtKind::Jump(Jump::Exit));
-        is_exit.then(|| stmt.sibling(StmtKind::ClusterBarrier)).into_iter().chain([stmt]).collect()
+        is_exit.then(|| stmt.sibling(StmtKind::ClusterExit)).into_iter().chain([stmt]).collect()
     });
-    if let Some(mut last) = body.first().map(|first| first.sibling(StmtKind::ClusterBarrier)) {
+    if let Some(mut last) = body.first().map(|first| first.sibling(StmtKind::ClusterExit)) {
         (last.crew.active, last.crew.workers) = (everyone, everyone);
         body.push(last);
     }

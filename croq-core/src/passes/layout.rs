@@ -4,7 +4,10 @@
 //! row, and within each eight rows the hardware permutes 16-byte chunks. TMA writes that layout,
 //! WGMMA reads it, and it spares `ldmatrix` and `stmatrix` their bank conflicts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use super::lifetimes::{Lifetimes, insert_handovers};
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{Buffer, Event, Id, Launch, Space, Stmt, StmtKind, Tables, View, flatten};
@@ -13,6 +16,8 @@ use crate::sym::Sym;
 
 /// The most that a block can have on any GPU.
 const MAX_SHARED_BYTES: u64 = 227 * 1024;
+/// Buffers share memory only past this much, below which the barriers would cost more than they gain.
+const AMPLE_BYTES: u64 = 48 * 1024;
 const MAX_LOCAL_BYTES: u64 = 256 * 1024;
 
 #[derive(Default)]
@@ -43,7 +48,7 @@ impl Buffer {
     }
 }
 
-pub(super) fn place(launch: &Launch, tables: &Tables) -> Result<Layout> {
+pub(super) fn place(launch: &mut Launch, tables: &Tables) -> Result<Layout> {
     let stmts = flatten(&launch.body);
     let mut users: BTreeMap<Id<Buffer>, Vec<&Stmt>> = BTreeMap::new();
     let mut layout = Layout::default();
@@ -80,6 +85,7 @@ pub(super) fn place(launch: &Launch, tables: &Tables) -> Result<Layout> {
     // The most aligned go first, which leaves no gaps.
     order.sort_by_key(|(_, _, alignment)| std::cmp::Reverse(*alignment));
     let (mut end, mut sizes): (u64, Vec<(Span, String)>) = (0, Vec::new());
+    let (lifetimes, mut taken, mut handovers) = (Lifetimes::new(launch, tables), Vec::new(), BTreeSet::new());
     for (id, swizzle, alignment) in order {
         let buffer = &tables.buffers[id];
         let element = buffer.element.bytes();
@@ -89,20 +95,22 @@ pub(super) fn place(launch: &Launch, tables: &Tables) -> Result<Layout> {
         let row = buffer.shape.last().and_then(Sym::constant).unwrap_or(1).max(1) as u32;
         let panel =
             [if swizzle == 0 { row } else { swizzle / element }, (buffer.elements() / u64::from(row)) as u32];
+        let mut offset = end.checked_next_multiple_of(alignment).unwrap_or(end);
+        if offset.saturating_add(bytes) > AMPLE_BYTES && end <= MAX_SHARED_BYTES {
+            offset = reuse(id, [bytes, alignment], &taken, &lifetimes, &mut handovers).unwrap_or(offset);
+        }
+        taken.push((id, offset..offset.saturating_add(bytes)));
         layout.buffers.insert(
             id,
-            Placement { offset: end as u32, swizzle, pitch: (pitch / u64::from(element)) as u32, panel },
+            Placement { offset: offset as u32, swizzle, pitch: (pitch / u64::from(element)) as u32, panel },
         );
         let slots = if buffer.slots > 1 { format!(", in {} slots", buffer.slots) } else { String::new() };
         let copies = if owners > 1 { format!(", in {owners} copies") } else { String::new() };
         sizes.push((buffer.span, format!("`{}` takes {bytes} bytes{slots}{copies}", buffer.name)));
-        end = end.saturating_add(bytes);
+        end = end.max(offset.saturating_add(bytes));
     }
-    for event in stmts
-        .iter()
-        .filter_map(|stmt| stmt.event())
-        .map(|event| event.event)
-        .collect::<std::collections::BTreeSet<Id<Event>>>()
+    for event in
+        stmts.iter().filter_map(|stmt| stmt.event()).map(|event| event.event).collect::<BTreeSet<Id<Event>>>()
     {
         layout.events.insert(event, end as u32);
         end = end.saturating_add(8 * tables.events[event].arrivals.len() as u64);
@@ -114,7 +122,32 @@ pub(super) fn place(launch: &Launch, tables: &Tables) -> Result<Layout> {
         return Err(Diagnostic { notes: sizes, ..Diagnostic::new(launch.span, message) }
             .help("use smaller tiles or fewer stages"));
     }
+    if !handovers.is_empty() {
+        insert_handovers(&mut launch.body, &handovers);
+    }
     Ok(Layout { shared_bytes: end as u32, local_bytes: local_bytes as u32, ..layout })
+}
+
+/// The first place for a buffer among those that are `taken` at other times, with the barriers that this needs.
+fn reuse(
+    id: Id<Buffer>,
+    [bytes, alignment]: [u64; 2],
+    taken: &[(Id<Buffer>, Range<u64>)],
+    lifetimes: &Lifetimes,
+    handovers: &mut BTreeSet<usize>,
+) -> Option<u64> {
+    taken
+        .iter()
+        .flat_map(|(_, range)| [range.start, range.end])
+        .map(|start| start.next_multiple_of(alignment))
+        .find(|&start| {
+            let covered = taken
+                .iter()
+                .filter(|(_, range)| range.start < start.saturating_add(bytes) && start < range.end);
+            let needed: Option<Vec<usize>> =
+                covered.map(|(other, _)| lifetimes.handover([id, *other])).collect();
+            needed.map(|steps| handovers.extend(steps)).is_some()
+        })
 }
 
 /// The widest swizzle that suits every use of a buffer that feeds or drains an MMA.

@@ -8,9 +8,15 @@ mod gangs;
 mod hardware_barriers;
 mod hazards;
 mod layout;
+mod lifetimes;
+mod multiplies;
 mod ownership;
+mod pipelines;
 mod producers;
+mod registers;
+mod slabs;
 mod variance;
+mod zeros;
 
 pub(crate) use layout::Layout;
 
@@ -25,6 +31,12 @@ pub(crate) fn run(launch: &mut Launch, tables: &mut Tables) -> Result<Layout> {
     gangs::synchronise(launch, tables)?;
     arrivals::count(launch, tables)?;
     hardware_barriers::choose(launch, tables);
+    let layout = layout::place(launch, tables)?;
     completion::insert(&mut launch.body, tables);
-    layout::place(launch, tables)
+    slabs::relax_waits(launch, tables);
+    zeros::drop_fills(&mut launch.body, tables);
+    multiplies::place_waits(&mut launch.body, tables);
+    pipelines::overlap_turns(launch, tables);
+    registers::reallocate(launch, tables);
+    Ok(layout)
 }

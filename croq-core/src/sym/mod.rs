@@ -153,6 +153,23 @@ impl Sym {
         })
     }
 
+    /// With `value` in place of `var`.
+    pub fn with(&self, var: Var, value: &Sym) -> Sym {
+        let atom = |atom: &Atom| -> Sym {
+            match atom {
+                Atom::Var(own) if *own == var => value.clone(),
+                Atom::Var(own) => (*own).into(),
+                Atom::Op(op, operands) => {
+                    Sym::raw(*op, operands[0].with(var, value), operands[1].with(var, value))
+                }
+            }
+        };
+        let term = |term: &Term| -> Sym {
+            term.factors.iter().fold(term.coefficient.into(), |product: Sym, factor| product * atom(factor))
+        };
+        Sym::from_terms(self.0.iter().flat_map(|each| term(each).0))
+    }
+
     pub fn each_var(&self, mut visit: impl FnMut(Var)) {
         self.mentions(&mut |var| {
             visit(var);

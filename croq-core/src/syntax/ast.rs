@@ -23,6 +23,7 @@ pub(crate) struct Program {
 
 #[derive(Debug)]
 pub(crate) struct Function {
+    pub tuning: Option<Tuning>,
     pub instance: Option<Type>,
     pub doc: Vec<String>,
     /// As Rust spells it; empty if none was written.
@@ -33,6 +34,16 @@ pub(crate) struct Function {
     pub body: Vec<Stmt>,
     /// A word in it starts C++, whether or not that statement is right.
     pub mentions_raw_code: bool,
+}
+
+/// `#[tune(TILE = [64, 128], key = [N])]`
+#[derive(Clone, Debug)]
+pub(crate) struct Tuning {
+    pub parameters: Vec<(Name, Vec<i64>)>,
+    /// Where a macro has replaced the name of a parameter.
+    pub replaced: Vec<Span>,
+    pub key: Option<Vec<Name>>,
+    pub span: Span,
 }
 
 #[derive(Debug)]

@@ -1,6 +1,6 @@
 //! Directives: conditions, definitions and includes.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::condition;
 use super::lex::{Kind, Token, lex};
@@ -47,18 +47,26 @@ struct Preprocessor<'a> {
     included_once: HashSet<String>,
     includes: usize,
     bytes: usize,
+    tested: HashMap<String, Span>,
     out: Vec<Token>,
     errors: &'a mut Vec<Diagnostic>,
 }
 
-/// The tokens of source 0, and of what it includes, with the names of its macros. A directive with an
-/// error is reported and skipped, and text past a limit is reported and dropped.
+pub(crate) struct Preprocessed {
+    /// Those of source 0, and of what it includes.
+    pub tokens: Vec<Token>,
+    pub macros: HashSet<String>,
+    /// The names that conditions have asked about.
+    pub tested: HashMap<String, Span>,
+}
+
+/// A directive with an error is reported and skipped, and text past a limit is reported and dropped.
 pub(crate) fn preprocess(
     sources: &mut Sources,
     options: &Options,
     headers: &mut dyn Headers,
     errors: &mut Vec<Diagnostic>,
-) -> (Vec<Token>, HashSet<String>) {
+) -> Preprocessed {
     let mut macros = Macros::default();
     for (name, value) in &options.defines {
         macros.define_object(name, lex(value, 0));
@@ -72,12 +80,13 @@ pub(crate) fn preprocess(
         included_once,
         includes: 0,
         bytes: 0,
+        tested: HashMap::new(),
         out: Vec::new(),
         errors,
     };
     let outcome = state.file(0, 0);
     state.errors.extend(outcome.err());
-    (state.out, state.macros.names())
+    Preprocessed { tokens: state.out, macros: state.macros.names(), tested: state.tested }
 }
 
 fn starts_directive(tokens: &[Token]) -> bool {
@@ -172,6 +181,7 @@ impl Preprocessor<'_> {
                     "if" | "elif" => self.condition(operands, span)?,
                     _ => self.macros.is_defined(&only_name(operands, span)?.text) == (name == "ifdef"),
                 };
+        self.note_tested(operands);
         last.is_settled |= last.is_live;
         Ok(true)
     }
@@ -195,7 +205,17 @@ impl Preprocessor<'_> {
         }
         let mut expanded = Vec::new();
         self.macros.expand(&resolved, &mut expanded)?;
+        self.note_tested(&expanded);
         condition::holds(expanded, span)
+    }
+
+    fn note_tested(&mut self, tokens: &[Token]) {
+        self.tested.extend(
+            tokens
+                .iter()
+                .filter(|token| token.kind == Kind::Name)
+                .map(|name| (name.text.to_string(), name.span)),
+        );
     }
 
     fn directive(&mut self, name: &str, operands: &[Token], span: Span, depth: usize) -> Result<()> {

@@ -55,9 +55,19 @@ struct Queue {
   u32 length = 0, capacity = 0;
 
   template <class F> void push(F work);
-  void finish() {
-    for (u32 i = 0; i < length; ++i) operations[i].run(operations[i].arguments);
-    length = 0;
+  // Ends a group.
+  void commit() {
+    push([] {});
+    operations[length - 1].run = nullptr;
+  }
+  // Does all but the last `pending` groups.
+  void finish(u32 pending = 0) {
+    u32 end = length;
+    for (u32 marks = 0; pending && end > 0; --end)
+      if (!operations[end - 1].run && marks++ == pending) break;
+    for (u32 i = 0; i < end; ++i)
+      if (operations[i].run) operations[i].run(operations[i].arguments);
+    if (length -= end) __builtin_memmove(operations, operations + end, length * sizeof(Operation));
   }
 };
 
@@ -209,9 +219,9 @@ template <int RANK> void store_box(const TensorMap& map, const void* from, const
     model::move_box(map, address, corner, true);
   });
 }
-inline void tma_store_commit() {}
+inline void tma_store_commit() { model::self->stores.commit(); }
 inline void tma_store_wait() { model::self->stores.finish(); }
-inline void tma_store_wait_read() { tma_store_wait(); }
+template <int PENDING = 0> void tma_store_wait_read() { model::self->stores.finish(PENDING); }
 
 // There is one view of memory here, so there is nothing to order.
 inline void fence_shared() {}
@@ -220,6 +230,7 @@ inline void fence_global() {}
 // Clusters and cooperative grids.
 
 inline void sync_cluster() { model::request(model::GANG_BARRIER, 0); }
+inline void meet_cluster() { sync_cluster(); }
 inline void sync_grid(u32*) { sync_cluster(); }
 inline void publish_events() {}
 inline void arrive_in(Event* event, u32 rank) { model::request(model::ARRIVE_IN, u64(rank) << 32 | shared_address(event)); }
@@ -350,6 +361,10 @@ template <class T, bool IS_TRANSPOSED> Line<T> operand_line(u64 descriptor, u32 
   return line;
 }
 
+inline void clear_sums(void* sums, u32 bytes) {
+  self->multiplies.push([=] { __builtin_memset(sums, 0, bytes); });
+}
+
 template <class Sum, class T, int N, bool IS_TRANSPOSED> void multiply_rows(void* sums, const Values<T> (&rows)[2], u64 b) {
   for (int n = lane() % 4 * 2; n < N; n += 8)
     accumulate<Sum, T>((Sum*)sums + n / 8 * 4, rows, {operand_line<T, IS_TRANSPOSED>(b, n), operand_line<T, IS_TRANSPOSED>(b, n + 1)});
@@ -396,8 +411,9 @@ template <class T> void pin(T&) {}
 
 // The lanes of a warp issue and complete WGMMAs as one.
 template <class... A> void wgmma_begin(A&...) { model::request(model::SYNC_WARP, ~0u); }
-template <class... A> void wgmma_finish(A&...) {
-  model::self->multiplies.finish();
+inline void wgmma_commit() { model::self->multiplies.commit(); }
+template <int PENDING, class... A> void wgmma_wait(A&...) {
+  model::self->multiplies.finish(PENDING);
   model::request(model::SYNC_WARP, ~0u);
 }
 }  // namespace croq

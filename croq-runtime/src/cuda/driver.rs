@@ -22,7 +22,8 @@ const SYMBOLS: &str = "cuInit cuGetErrorName cuGetErrorString cuDeviceGetCount c
     cuDeviceGetAttribute cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2 cuCtxGetCurrent cuCtxSetCurrent \
     cuCtxSynchronize cuStreamCreate cuStreamSynchronize cuMemAlloc_v2 cuMemAllocAsync cuMemFree_v2 cuMemFreeAsync \
     cuMemsetD8Async cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuModuleLoadData cuModuleGetFunction \
-    cuFuncSetAttribute cuLaunchKernel";
+    cuFuncSetAttribute cuLaunchKernel cuLaunchCooperativeKernel cuMemcpyDtoDAsync_v2 cuStreamIsCapturing \
+    cuEventCreate cuEventRecord cuEventSynchronize cuEventElapsedTime cuEventDestroy_v2";
 
 static LIBRARY: Lazy<Result<Library>> = Lazy::new(|| {
     // SAFETY: the driver's initialisers have no preconditions.
@@ -126,11 +127,14 @@ pub(super) fn encode_tiled(tiling: &Tiling) -> Result<Parameter> {
         Lazy::new(|| unsafe { LIBRARY.as_ref().ok()?.get::<Encode>(NAME) }.ok().map(|symbol| *symbol));
     const NO_INTERLEAVE: u32 = 0;
     const PROMOTE_128_BYTES: u32 = 2;
+    const PROMOTE_256_BYTES: u32 = 3;
     const FILL_WITH_ZERO: u32 = 0;
     let encode = ENCODE.ok_or_else(|| too_old(NAME))?;
     // TMA only moves bits, so the unsigned type of each size serves.
     let element = if tiling.element_bytes == 8 { 4 } else { tiling.element_bytes.ilog2() };
     let swizzle = (tiling.swizzle / 16).max(1).ilog2();
+    // Fetching ahead pays for what streams from memory, unless rows straddle the pieces fetched.
+    let promotion = if tiling.strides[1].is_multiple_of(256) { PROMOTE_256_BYTES } else { PROMOTE_128_BYTES };
     let (mut map, steps) = (Parameter([0; 128]), [1_u32; 5]);
     // SAFETY: `map` has the size and alignment of a `CUtensorMap`, and each array is as long as any rank needs.
     let status = unsafe {
@@ -146,7 +150,7 @@ pub(super) fn encode_tiled(tiling: &Tiling) -> Result<Parameter> {
             steps.as_ptr(),
             NO_INTERLEAVE,
             swizzle,
-            PROMOTE_128_BYTES,
+            promotion,
             FILL_WITH_ZERO,
         )
     };

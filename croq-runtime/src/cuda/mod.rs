@@ -8,7 +8,7 @@ mod search;
 use std::sync::{Arc, Mutex};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
-use cudarc::driver::{CudaContext, CudaStream, result};
+use cudarc::driver::{CudaContext, CudaEvent, CudaStream, result};
 use once_cell::sync::OnceCell;
 
 use driver::Checked;
@@ -131,6 +131,30 @@ impl Gpu {
         // SAFETY: by the caller's promise, and `to` is borrowed until the copy is waited for.
         unsafe { result::memcpy_dtoh_async(to, address, self.enter()?) }.checked("cuMemcpyDtoHAsync")?;
         self.sync()
+    }
+
+    /// # Safety
+    ///
+    /// Both ranges are allocated on this GPU.
+    pub unsafe fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()> {
+        // SAFETY: by the caller's promise.
+        unsafe { result::memcpy_dtod_async(to, from, bytes, self.enter()?) }.checked("cuMemcpyDtoDAsync")
+    }
+
+    /// Whether its stream is recording a graph, rather than running work.
+    pub fn is_capturing(&self) -> Result<bool> {
+        let status = self.stream.capture_status().checked("cuStreamIsCapturing")?;
+        Ok(status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+    }
+
+    /// The seconds that it takes over what `work` queues, which this waits for.
+    pub fn time(&self, work: impl FnOnce() -> Result<()>) -> Result<f32> {
+        let mark = || -> Result<CudaEvent> {
+            self.stream.record_event(Some(sys::CUevent_flags::CU_EVENT_DEFAULT)).checked("cuEventRecord")
+        };
+        let start = mark()?;
+        work()?;
+        Ok(start.elapsed_ms(&mark()?).checked("cuEventElapsedTime")? / 1e3)
     }
 
     /// The hardware's form of a tensor map.

@@ -2,6 +2,8 @@ namespace croq {
 #ifndef CROQ_CPU
 CROQ_INLINE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
+// The same without ordering memory, which would cost a microsecond.
+CROQ_INLINE void meet_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
 // Lets the other blocks of the cluster see events that this thread has set up.
 CROQ_INLINE void publish_events() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 

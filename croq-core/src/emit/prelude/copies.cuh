@@ -1,3 +1,9 @@
+#ifdef CROQ_CPU
+#define CROQ_MEMCPY __builtin_memcpy
+#else
+#define CROQ_MEMCPY memcpy
+#endif
+
 namespace croq {
 #ifndef CROQ_CPU
 template <class V> CROQ_INLINE void fetch_vector(V* to, const V* from) {
@@ -35,5 +41,27 @@ CROQ_INLINE void copy(T* to, index_t room, const T* from, index_t available) {
 // The same from global to shared memory, complete after `fetch_wait`.
 template <int N, class T> CROQ_INLINE void fetch(T* to, index_t room, const T* from, index_t available) {
   copy<N, true>(to, room, from, available);
+}
+
+// Neighbouring elements on their way between memory and a `local` buffer.
+template <int BYTES> using Run = Vector<u32, BYTES / 4>;
+template <class R, class T> CROQ_INLINE void pack_run(R& run, const T* own) { CROQ_MEMCPY(&run, own, sizeof run); }
+template <class R, class T> CROQ_INLINE void unpack_run(const R& run, T* own) { CROQ_MEMCPY(own, &run, sizeof run); }
+template <class R, class T> CROQ_INLINE void load_run(R& run, const T* from) { run = *(const R*)from; }
+template <class R, class T> CROQ_INLINE void store_run(const R& run, T* to) { *(R*)to = run; }
+
+// Where the run may be misaligned, and only `room` of its elements exist.
+template <class R, class T> CROQ_INLINE void load_run(R& run, const T* from, index_t room) {
+  T parts[sizeof run / sizeof(T)];
+#pragma unroll
+  for (int i = 0; i < sizeof run / sizeof(T); ++i) parts[i] = i < room ? from[i] : T();
+  pack_run(run, parts);
+}
+template <class R, class T> CROQ_INLINE void store_run(const R& run, T* to, index_t room) {
+  T parts[sizeof run / sizeof(T)];
+  unpack_run(run, parts);
+#pragma unroll
+  for (int i = 0; i < sizeof run / sizeof(T); ++i)
+    if (i < room) to[i] = parts[i];
 }
 }  // namespace croq

@@ -60,6 +60,11 @@ template <int BYTES, class T> CROQ_INLINE index_t swizzle(index_t element) {
 template <class T> CROQ_INLINE T min(T a, T b) { return b < a || a != a ? b : a; }
 template <class T> CROQ_INLINE T max(T a, T b) { return b > a || a != a ? b : a; }
 
+#ifdef __CUDA_ARCH__
+template <> CROQ_INLINE f32 min(f32 a, f32 b) { return fminf(a, b); }
+template <> CROQ_INLINE f32 max(f32 a, f32 b) { return fmaxf(a, b); }
+#endif
+
 // Integer data wraps, and a shift past its width moves all the bits out.
 template <class T> CROQ_INLINE T add(T a, T b) { return T(u64(a) + u64(b)); }
 template <class T> CROQ_INLINE T subtract(T a, T b) { return T(u64(a) - u64(b)); }

@@ -13,7 +13,6 @@ CROQ_MATHS(ceil, ceil)
 CROQ_MATHS(cos, cos)
 CROQ_MATHS(cosh, cosh)
 CROQ_MATHS(exp, exp)
-CROQ_MATHS(exp2f, exp2)
 CROQ_MATHS(expm1, expm1)
 CROQ_MATHS(fabs, fabs)
 CROQ_MATHS(floor, floor)
@@ -29,14 +28,34 @@ CROQ_MATHS(sqrt, sqrt)
 CROQ_MATHS(tan, tan)
 CROQ_MATHS(tanh, tanh)
 
+// One instruction, which gives 0 below 2^-126.
+template <class T> CROQ_INLINE T exp2f(T x) {
+  if constexpr (sizeof(T) == 8) return ::exp2(x);
+#ifdef __CUDA_ARCH__
+  f32 power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(f32(x)));
+  return power;
+#else
+  return x < -126 ? 0 : ::exp2f(x);
+#endif
+}
+
 template <class T> CROQ_INLINE T frcp_rn(T x) { return 1 / x; }
 template <class T> CROQ_INLINE T sign(T x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
 template <class T> CROQ_INLINE bool isfinite(T x) { return fabs(x) < infinity<T>(); }
 template <class T> CROQ_INLINE T sigmoid(T x) { return 1 / (1 + exp(-x)); }
 // In a form that cannot overflow.
 template <class T> CROQ_INLINE T softplus(T x) { return max<T>(x, 0) + log1p(exp(-fabs(x))); }
-// The approximation through tanh.
+// The approximation through tanh, in which (1 + tanh(u)) / 2 is 1 / (1 + exp(-2 u)).
 template <class T> CROQ_INLINE T gelu(T x) {
-  return x / 2 * (1 + tanh(T(0.7978845608028654) * (x + T(0.044715) * x * x * x)));
+  const T divisor = 1 + exp2f(x * (T(-2.302208198144325) + T(-2.302208198144325 * 0.044715) * (x * x)));
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(T) == 4) {
+    f32 inverse;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(divisor));
+    return x * inverse;
+  }
+#endif
+  return x / divisor;
 }
 }  // namespace croq::maths

@@ -41,7 +41,7 @@ template <class T, int N> struct Accumulator {
   CROQ_INLINE void set(index_t index, T value) { registers[index] = value; }
   CROQ_INLINE void fill(T value) {
 #pragma unroll
-    for (T& each : registers) each = value;
+    for (int i = 0; i < N; ++i) registers[i] = value;
   }
 };
 
@@ -63,9 +63,26 @@ template <int E, int M, int N> struct Accumulator<Narrow<u16, E, M>, N> {
   }
   CROQ_INLINE void fill(f32 value) {
 #pragma unroll
-    for (u32& each : registers) each = join(T(value), T(value));
+    for (int i = 0; i < N / 2; ++i) registers[i] = join(T(value), T(value));
   }
 };
+
+// Rounds two sums into one register.
+template <class T> CROQ_INLINE u32 pack(f32 low, f32 high) {
+#ifdef __CUDA_ARCH__
+  u32 pair;
+  if constexpr (T::BIAS == f16::BIAS) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+#else
+  return join(T(low), T(high));
+#endif
+}
+
+template <class T, int N> CROQ_INLINE void convert_tile(Accumulator<T, N>& to, const Accumulator<f32, N>& from) {
+#pragma unroll
+  for (int i = 0; i < N / 2; ++i) to.registers[i] = pack<T>(from[2 * i], from[2 * i + 1]);
+}
 
 // Block `block` of the row of a tile whose elements start at `first`, as an operand's register. An operand
 // has neighbours of 4 bytes in a lane where a tile has two elements, so the row's lanes trade them.

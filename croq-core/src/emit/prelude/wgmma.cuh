@@ -6,15 +6,16 @@ CROQ_INLINE void pin(u32& sums) { asm volatile("" : "+r"(sums)::"memory"); }
 CROQ_INLINE void pin(s32& sum) { asm volatile("" : "+r"(sum)::"memory"); }
 template <class T, int N> CROQ_INLINE void pin(T (&registers)[N]) {
 #pragma unroll
-  for (T& each : registers) pin(each);
+  for (int i = 0; i < N; ++i) pin(registers[i]);
 }
 
 template <class... A> CROQ_INLINE void wgmma_begin(A&... accumulators) {
   (pin(accumulators.registers), ...);
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
-template <class... A> CROQ_INLINE void wgmma_finish(A&... accumulators) {
-  asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
+CROQ_INLINE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int PENDING, class... A> CROQ_INLINE void wgmma_wait(A&... accumulators) {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
   (pin(accumulators.registers), ...);
 }
 
@@ -24,18 +25,6 @@ CROQ_INLINE void store_matrices(void* row, u32 a, u32 b, u32 c, u32 d) {
                ::"r"(shared_address(row)), "r"(a), "r"(b), "r"(c), "r"(d) : "memory");
 }
 #endif
-
-// Rounds two sums into one register.
-template <class T> CROQ_INLINE u32 pack(f32 low, f32 high) {
-#ifdef __CUDA_ARCH__
-  u32 pair;
-  if constexpr (T::BIAS == f16::BIAS) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
-#else
-  return join(T(low), T(high));
-#endif
-}
 
 // Stores a warp's 16x16 piece of a tile, from each thread's eight sums that start at `i`.
 template <class T, class A> CROQ_INLINE void store_matrices(T* row, const A& sums, index_t i) {

@@ -1,6 +1,7 @@
 //! The top level: `__co__` functions, and the C++ around them.
 
 use super::Parser;
+use super::attribute::Attributes;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::syntax::ast::{Expr, ExprKind, Function, Name, Param, Program, ResultType, TypeSpec};
 use crate::syntax::lex::{Kind, Token};
@@ -94,22 +95,6 @@ impl Parser {
         }
     }
 
-    /// The tokens of the `#[..]` and the `pub` or `pub(..)` that may stand at `start`.
-    fn head_length(&self, start: usize) -> usize {
-        let is = |at: usize, text: &str| -> bool {
-            self.tokens.get(start + at).is_some_and(|token| token.is(text))
-        };
-        let past = |from: usize, ends: &dyn Fn(usize) -> bool| -> usize {
-            (from..from + 64).find(|&at| ends(at)).map_or(from, |last| last + 1)
-        };
-        let attribute =
-            if is(0, "#") && is(1, "[") { past(1, &|at| is(at - 1, ")") && is(at, "]")) } else { 0 };
-        match (is(attribute, "pub"), is(attribute + 1, "(")) {
-            (true, true) => past(attribute, &|at| is(at, ")")),
-            (is_public, _) => attribute + usize::from(is_public),
-        }
-    }
-
     pub(super) fn starts_function(&self) -> bool {
         self.ahead(self.head_length(self.at)).is("__co__")
     }
@@ -123,25 +108,16 @@ impl Parser {
             .take_while(|(before, _)| head.contains(before))
             .map(|(_, text)| text.clone())
             .collect();
-        if !self.eat("#") {
-            return Ok(vec![self.function(doc)?]);
-        }
-        ["[", "instantiate", "("].iter().try_for_each(|word| self.expect(word))?;
-        let parameter = self.name()?;
-        ["=", "["].iter().try_for_each(|word| self.expect(word))?;
-        let types = self.separated(Parser::element_type)?;
-        ["]", ")", "]"].iter().try_for_each(|word| self.expect(word))?;
-        if (1..types.len()).any(|at| types[..at].contains(&types[at])) {
-            return Err(
-                Diagnostic::new(self.since(parameter.span), "a type is listed twice").help("remove one")
-            );
-        }
+        let Attributes { instantiation, tuning } = self.attributes()?;
+        let Some((parameter, types)) = instantiation else {
+            return Ok(vec![Function { tuning, ..self.function(doc)? }]);
+        };
         let (start, mut instances) = (self.at, Vec::new());
         for ty in types {
             (self.at, self.type_parameter) = (start, Some((parameter.text.clone(), ty)));
             let function = self.function(doc.clone());
             self.type_parameter = None;
-            instances.push(Function { instance: Some(ty), ..function? });
+            instances.push(Function { instance: Some(ty), tuning: tuning.clone(), ..function? });
         }
         Ok(instances)
     }
@@ -168,6 +144,7 @@ impl Parser {
         });
         Ok(Function {
             instance: None,
+            tuning: None,
             doc,
             visibility: words.join(" "),
             result,

@@ -1,6 +1,7 @@
 //! Tokens to syntax tree, by recursive descent. This file holds the cursor.
 
 mod asm;
+mod attribute;
 mod expr;
 mod item;
 mod operation;

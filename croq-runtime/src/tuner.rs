@@ -1,0 +1,193 @@
+//! Chooses among the candidates of a function with `#[tune]`.
+//!
+//! On a GPU the first call for a key times them all, and the winner is remembered on disk for that model.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use croq_core::plan::Tuning;
+
+use crate::binding::{Argument, Binding};
+use crate::cache;
+use crate::cuda::Gpu;
+use crate::device::{Device, lock};
+use crate::error::{Error, ErrorKind, Result};
+use crate::function::Function;
+use crate::memory::Memory;
+
+/// Candidates take turns, so that all see the same clocks. Each gets at least and at most this many.
+const ROUNDS: [usize; 2] = [3, 41];
+/// Past the fewest, rounds go on until they have taken this long on the device.
+const BUDGET_SECONDS: f32 = 0.5;
+/// After the fewest, a candidate this much slower than the best is out.
+const HOPELESS: f32 = 1.25;
+
+pub(crate) struct Tuner {
+    tuning: &'static Tuning,
+    pub candidates: Vec<Function>,
+    /// By the GPU's ordinal, then the values of the key.
+    winners: Mutex<BTreeMap<Vec<i64>, usize>>,
+}
+
+impl Tuner {
+    /// # Safety
+    ///
+    /// As for [`Function::new`], of the function that `tuning` belongs to.
+    pub unsafe fn new(tuning: &'static Tuning) -> Tuner {
+        // SAFETY: the compiler produced each pair together, and none is unsafe unless the whole is.
+        let candidates =
+            tuning.candidates.iter().map(|each| unsafe { Function::new(&each.cuda, &each.plan) }).collect();
+        Tuner { tuning, candidates, winners: Mutex::default() }
+    }
+
+    /// The candidate to try first, if one has won for these arguments.
+    pub fn winner(
+        &'static self,
+        binding: &Binding<'_>,
+        args: &[Argument<'_>],
+    ) -> Result<Option<&'static Function>> {
+        let Some(gpu) = binding.device.gpu() else { return Ok(None) };
+        let key: Vec<i64> = [gpu.ordinal as i64]
+            .into_iter()
+            .chain(self.tuning.key.iter().map(|&at| binding.values[at]))
+            .collect();
+        // Held while timing, so that threads which meet on a new key neither repeat nor disturb that.
+        let mut winners = lock(&self.winners);
+        if let Some(&winner) = winners.get(&key) {
+            return Ok(Some(&self.candidates[winner]));
+        }
+        let texts = self
+            .tuning
+            .candidates
+            .iter()
+            .flat_map(|each| [&*each.settings, &each.cuda])
+            .collect::<Vec<&str>>();
+        let about = format!("{} {:?} {:?}", gpu.name, binding.device.capability()?, &key[1..]);
+        let inputs: Vec<&str> = [&["tuned", &about], &texts[..]].concat();
+        let is_named = |settings: &[u8]| -> Option<usize> {
+            self.tuning.candidates.iter().position(|each| each.settings.as_bytes() == settings)
+        };
+        let mut winner = cache::recall(&inputs).and_then(|entry| is_named(&entry.code));
+        if winner.is_none() && !gpu.is_capturing()? {
+            let values: Vec<String> = self
+                .tuning
+                .key
+                .iter()
+                .map(|&at| format!("{} = {}", binding.plan.values[at].name, binding.values[at]))
+                .collect();
+            let _span = tracing::info_span!("tuning", function = binding.plan.name, key = values.join(", "))
+                .entered();
+            winner = self.contest(gpu, &binding.device, args)?;
+            for each in winner.iter().map(|&winner| &self.tuning.candidates[winner]) {
+                tracing::info!("chose {}", each.settings);
+                cache::remember(
+                    &inputs,
+                    &cache::Compiled { code: each.settings.clone().into_bytes(), log: String::new() },
+                );
+            }
+        }
+        winners.extend(winner.map(|winner| (key, winner)));
+        Ok(winner.map(|winner| &self.candidates[winner]))
+    }
+
+    /// The first candidate that suits the device and the arguments, or else why the first of all does not.
+    pub fn first_valid(&'static self, args: &[Argument<'_>]) -> Result<&'static Function> {
+        let mut first_error = None;
+        for candidate in &self.candidates {
+            match candidate.rehearse(args, false) {
+                Ok(()) => return Ok(candidate),
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
+        }
+        Err(first_error.unwrap_or_else(|| Error::argument("it has no candidates")))
+    }
+
+    /// Those that suit the device and the arguments, compiled on all cores.
+    fn entrants(&'static self, args: &[Argument<'_>]) -> Vec<usize> {
+        let (next, verdicts) = (AtomicUsize::new(0), Mutex::new(BTreeMap::new()));
+        let work = || {
+            for at in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+                .take_while(|&at| at < self.candidates.len())
+            {
+                let verdict = self.candidates[at].rehearse(args, true);
+                lock(&verdicts).insert(at, verdict);
+            }
+        };
+        std::thread::scope(|scope| {
+            // A helper that cannot be started leaves its share to the others.
+            (1..crate::cpu::cores().min(self.candidates.len()))
+                .for_each(|_| _ = std::thread::Builder::new().spawn_scoped(scope, work));
+            work();
+        });
+        let verdicts = std::mem::take(&mut *lock(&verdicts));
+        verdicts
+            .into_iter()
+            .filter_map(|(at, verdict)| self.unless_dropped(at, verdict).map(|()| at))
+            .collect()
+    }
+
+    fn unless_dropped<T>(&self, at: usize, outcome: Result<T>) -> Option<T> {
+        outcome
+            .inspect_err(|error| tracing::info!("dropped {}: {error}", self.tuning.candidates[at].settings))
+            .ok()
+    }
+
+    /// The fastest. With none, a plain call of the first reports why. The arguments end as they began.
+    fn contest(
+        &'static self,
+        gpu: &'static Gpu,
+        device: &Device,
+        args: &[Argument<'_>],
+    ) -> Result<Option<usize>> {
+        tracing::info!("compiling {} candidates", self.candidates.len());
+        let mut field: Vec<(usize, Vec<f32>)> =
+            self.entrants(args).into_iter().map(|at| (at, Vec::new())).collect();
+        let outputs: Vec<&Memory> = args.iter().filter_map(Argument::written).collect();
+        let saved = match outputs.iter().map(|memory| memory.duplicate()).collect::<Result<Vec<Memory>>>() {
+            Ok(saved) => saved,
+            Err(error) => {
+                tracing::warn!("cannot keep copies of the arguments, so the first candidate runs: {error}");
+                return Ok(None);
+            }
+        };
+        let restore_one = |(output, saved): (&&Memory, &Memory)| -> Result<()> {
+            // SAFETY: the call borrows this tensor exclusively, and its copy has the same size and device.
+            unsafe { output.overwrite(saved) }
+        };
+        let restore = || -> Result<()> { outputs.iter().zip(&saved).try_for_each(restore_one) };
+        // A fault of earlier work is kept for the caller's next wait.
+        let earlier = match device.sync() {
+            Err(error) if error.kind() != ErrorKind::Fault => return Err(error),
+            other => other.err(),
+        };
+        let (mut spent, mut rounds) = (0.0, 0);
+        while rounds < ROUNDS[0] || (rounds < ROUNDS[1] && spent < BUDGET_SECONDS && field.len() > 1) {
+            field.retain_mut(|(at, times)| {
+                // The first run keeps the device busy while the second is queued.
+                let run = || -> Result<()> { self.candidates[*at].call(args) };
+                let timed =
+                    restore().and_then(|()| run()).and_then(|()| restore()).and_then(|()| gpu.time(run));
+                let seconds = self.unless_dropped(*at, device.sync().and(timed));
+                spent += seconds.unwrap_or(0.0);
+                times.extend(seconds);
+                seconds.is_some()
+            });
+            rounds += 1;
+            let best = field.iter().map(|(_, times)| median(times)).fold(f32::MAX, f32::min);
+            field.retain(|(_, times)| rounds < ROUNDS[0] || median(times) <= best * HOPELESS);
+        }
+        earlier.into_iter().for_each(|fault| device.faults().defer(fault));
+        restore()?;
+        field.iter().for_each(|(at, times)| {
+            tracing::info!("{:.1} µs with {}", median(times) * 1e6, self.tuning.candidates[*at].settings)
+        });
+        Ok(field.iter().min_by(|a, b| median(&a.1).total_cmp(&median(&b.1))).map(|(at, _)| *at))
+    }
+}
+
+fn median(times: &[f32]) -> f32 {
+    let mut sorted = times.to_vec();
+    sorted.sort_by(f32::total_cmp);
+    sorted[sorted.len() / 2]
+}

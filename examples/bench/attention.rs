@@ -1,0 +1,72 @@
+//! Flash attention, causal and full.
+
+use std::cell::RefCell;
+
+use croqtile::prelude::*;
+
+use crate::report::Rate;
+use crate::{Bench, Result, check};
+
+mod full {
+    croqtile::include_croq!("examples/bench/kernels/attention.co");
+}
+mod causal {
+    croqtile::include_croq!("examples/bench/kernels/attention.co", CAUSAL = 1);
+}
+
+const DIM: usize = 128;
+
+pub fn run(bench: &mut Bench) -> Result<()> {
+    let sizes = if bench.is_small { &[[1, 2, 300], [1, 1, 1]][..] } else { &[[4, 32, 8192]] };
+    sizes
+        .iter()
+        .try_for_each(|size| [true, false].into_iter().try_for_each(|is_causal| one(bench, *size, is_causal)))
+}
+
+fn one(bench: &mut Bench, [batch, heads, length]: [usize; 3], is_causal: bool) -> Result<()> {
+    let work =
+        format!("{} attention {batch}×{heads}×{length}×{DIM}", if is_causal { "Causal" } else { "Full" });
+    if !bench.wants(&work) {
+        return Ok(());
+    }
+    let shape = shape![batch * heads, length, { DIM }];
+    // Wide enough that a few keys stand out, as they do in a model.
+    let q = Tensor::<bf16, _>::random(&bench.device, shape, -8.0..8.0, 1)?;
+    let (queries, (k, keys), (v, values), mut out) =
+        (q.to_vec()?, bench.input(shape, 2)?, bench.input(shape, 3)?, bench.poisoned(shape)?);
+    let attend = |out: &mut Tensor<bf16, _>| -> Result<()> {
+        Ok(if is_causal { causal::attention(&q, &k, &v, out) } else { full::attention(&q, &k, &v, out) }?)
+    };
+    attend(&mut out)?;
+
+    let weights_of = |row: usize| -> Vec<f64> {
+        let (first, seen) = (row - row % length, if is_causal { row % length + 1 } else { length });
+        let score = |key: &[bf16]| -> f64 {
+            queries[row * DIM..][..DIM].iter().zip(key).map(|(q, k)| f64::from(q.to_f32() * k.to_f32())).sum()
+        };
+        keys[first * DIM..]
+            .chunks(DIM)
+            .take(seen)
+            .map(|key| (score(key) / (DIM as f64).sqrt()).exp())
+            .collect()
+    };
+    let last = RefCell::new((usize::MAX, Vec::new()));
+    // The weights are rounded to bf16 on their way to the tensor cores.
+    check(&out, 2e-3, |index| {
+        let ((row, column), (known, weights)) = ((index / DIM, index % DIM), &mut *last.borrow_mut());
+        if std::mem::replace(known, row) != row {
+            *weights = weights_of(row);
+        }
+        let own = values[(row - row % length) * DIM + column..].iter().step_by(DIM);
+        weights.iter().zip(own).map(|(weight, value): (&f64, &bf16)| weight * value.to_f64()).sum::<f64>()
+            / weights.iter().sum::<f64>()
+    })?;
+    let rate = Rate::Operations((4 * batch * heads * length * length * DIM) >> u32::from(is_causal));
+    bench.beside_python(
+        &work,
+        rate,
+        &[batch, heads, length, DIM, is_causal.into()],
+        &[("cuDNN", "attention")],
+        &mut || attend(&mut out),
+    )
+}

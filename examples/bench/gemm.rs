@@ -1,0 +1,128 @@
+//! Matrix products: in bf16, in e4m3, and with a bias and a GELU.
+
+use croqtile::Element;
+use croqtile::prelude::*;
+
+use crate::cublas::Cublas;
+use crate::report::{Figure, Rate};
+use crate::{Bench, Result, check, timing};
+
+mod plain {
+    croqtile::include_croq!("examples/bench/kernels/gemm.co");
+}
+mod narrow {
+    croqtile::include_croq!("examples/bench/kernels/gemm.co", OPERAND = f8_e4m3, TILE_K = 128, CLUSTER = 2);
+}
+mod fused {
+    croqtile::include_croq!("examples/bench/kernels/gemm.co", FUSED, CLUSTER = 2);
+}
+
+const SIZES: [[usize; 3]; 7] = [
+    [4096; 3],
+    [8192; 3],
+    [4096, 14336, 4096],
+    [4096, 4096, 14336],
+    [2048; 3],
+    [5000, 3000, 4104],
+    [128, 14336, 4096],
+];
+const SMALL: [usize; 3] = [300, 520, 336];
+
+#[cfg(test)]
+pub fn runs_on(device: &Device) -> bool {
+    plain::gemm::runs_on(device)
+}
+
+pub fn run(bench: &mut Bench) -> Result<()> {
+    let or_small = |size: [usize; 3]| -> [usize; 3] { if bench.is_small { SMALL } else { size } };
+    let (sizes, narrow, fused) = (
+        if bench.is_small { &[SMALL, [1, 8, 8], [70, 16, 0]][..] } else { &SIZES },
+        or_small([8192; 3]),
+        or_small(SIZES[2]),
+    );
+    sizes.iter().try_for_each(|size| in_bf16(bench, *size))?;
+    in_e4m3(bench, narrow)?;
+    with_bias_and_gelu(bench, fused)
+}
+
+/// Element `index` of `a * bᵀ`.
+fn product<T: Element + Into<f64>>([a, b]: [&[T]; 2], [_, n, k]: [usize; 3], index: usize) -> f64 {
+    a[index / n * k..][..k].iter().zip(&b[index % n * k..][..k]).map(|(&a, &b)| a.into() * b.into()).sum()
+}
+
+fn in_bf16(bench: &mut Bench, size @ [m, n, k]: [usize; 3]) -> Result<()> {
+    let work = format!("bf16 GEMM {m}×{n}×{k}");
+    if !bench.wants(&work) {
+        return Ok(());
+    }
+    let ((a, left), (b, right), mut c) =
+        (bench.input(shape![m, k], 1)?, bench.input(shape![n, k], 2)?, bench.poisoned(shape![m, n])?);
+    let blocks = bench.device.multiprocessors() as i32;
+    plain::gemm(&a, &b, &mut c, blocks)?;
+    check(&c, k as f64 * 2e-6, |index| product([&left, &right], size, index))?;
+
+    let Some(stream) = bench.device.cuda_stream().filter(|_| !bench.is_small) else { return Ok(()) };
+    let mut ours = || -> Result<()> { Ok(plain::gemm(&a, &b, &mut c, blocks)?) };
+    let (calls, mut theirs) = (timing::calls_per_round(stream, &mut ours)?, bench.poisoned(shape![m, n])?);
+    let mut peer = Cublas::find(stream)?.map(|cublas| {
+        let (a, b) = (&a, &b);
+        move || -> Result<f64> {
+            timing::on_device(stream, calls, &mut || cublas.multiply(a, b, &mut theirs))
+        }
+    });
+    let (ours, peer) = timing::in_turns(
+        &mut || timing::on_device(stream, calls, &mut ours),
+        peer.as_mut().map(|peer| peer as _),
+    )?;
+    let rate = Rate::Operations(2 * m * n * k);
+    bench.figures.push(Figure {
+        work,
+        ours: (rate, ours),
+        peer: peer.map(|times| ("cuBLAS".to_string(), rate, times)),
+    });
+    Ok(())
+}
+
+fn in_e4m3(bench: &mut Bench, size @ [m, n, k]: [usize; 3]) -> Result<()> {
+    let work = format!("e4m3 GEMM {m}×{n}×{k}");
+    if !bench.wants(&work) {
+        return Ok(());
+    }
+    let ((a, left), (b, right)) =
+        (bench.input::<F8E4M3, _>(shape![m, k], 1)?, bench.input::<F8E4M3, _>(shape![n, k], 2)?);
+    let (mut c, blocks) = (bench.poisoned(shape![m, n])?, bench.device.multiprocessors() as i32);
+    narrow::gemm(&a, &b, &mut c, blocks)?;
+    // The hardware keeps only about 14 bits of these sums.
+    check(&c, k as f64 * 2e-4, |index| product([&left, &right], size, index))?;
+    bench.beside_python(
+        &work,
+        Rate::Operations(2 * m * n * k),
+        &size,
+        &[("cuBLASLt", "e4m3_gemm")],
+        &mut || Ok(narrow::gemm(&a, &b, &mut c, blocks)?),
+    )
+}
+
+fn with_bias_and_gelu(bench: &mut Bench, size @ [m, n, k]: [usize; 3]) -> Result<()> {
+    let work = format!("GEMM, bias and GELU {m}×{n}×{k}");
+    if !bench.wants(&work) {
+        return Ok(());
+    }
+    let ((a, left), (b, right), (bias, biases)) =
+        (bench.input(shape![m, k], 1)?, bench.input(shape![n, k], 2)?, bench.input::<bf16, _>(shape![n], 3)?);
+    let (mut c, blocks) = (bench.poisoned(shape![m, n])?, bench.device.multiprocessors() as i32);
+    fused::gemm(&a, &b, &bias, &mut c, blocks)?;
+    let gelu = |x: f64| -> f64 {
+        x / 2.0 * (1.0 + ((2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh())
+    };
+    check(&c, k as f64 * 3e-6, |index| {
+        gelu(product([&left, &right], size, index) + biases[index % n].to_f64())
+    })?;
+    bench.beside_python(
+        &work,
+        Rate::Operations(2 * m * n * k),
+        &size,
+        &[("torch.compile", "fused_gemm")],
+        &mut || Ok(fused::gemm(&a, &b, &bias, &mut c, blocks)?),
+    )
+}

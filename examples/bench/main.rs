@@ -1,0 +1,158 @@
+//! Checks each kernel in `kernels`, and on a GPU times it beside its peer.
+//!
+//! Usage: `cargo run --release --example bench -- [--json] [--chart=FILE.svg] [--verbose] [WORD..]`
+//!
+//! With words, only the work whose name holds one of them runs. `--verbose` shows the tuning.
+
+mod attention;
+#[path = "../matmul/cublas.rs"]
+mod cublas;
+mod gemm;
+mod overheads;
+mod python;
+mod report;
+mod rows;
+mod timing;
+
+use std::process::ExitCode;
+
+use croqtile::prelude::*;
+use croqtile::{Element, Shape};
+use python::Python;
+use report::{Figure, Rate};
+
+type Matrix = Tensor<bf16, (usize, usize)>;
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// At most this many elements of a result are compared with sums in f64.
+const SAMPLES: usize = 2000;
+
+struct Bench {
+    device: Device,
+    /// Small and ragged sizes, which are only checked.
+    is_small: bool,
+    words: Vec<String>,
+    python: Python,
+    figures: Vec<Figure>,
+}
+
+fn main() -> ExitCode {
+    run().inspect_err(|error| eprintln!("error: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn run() -> Result<()> {
+    let (flags, words): (Vec<String>, Vec<String>) =
+        std::env::args().skip(1).partition(|arg| arg.starts_with('-'));
+    let mut show: fn(&[Figure]) -> String = report::table;
+    let mut chart = None;
+    for flag in &flags {
+        match flag.as_str() {
+            "--json" => show = report::json,
+            _ if flag.starts_with("--chart=") => chart = flag.strip_prefix("--chart="),
+            "--verbose" => tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init(),
+            overheads::FIRST_CALL => return overheads::time_first_call(),
+            _ => return Err(format!("`{flag}` is none of `--json`, `--chart=FILE` and `--verbose`").into()),
+        }
+    }
+    let device = Device::auto()?;
+    eprintln!("device: {device}");
+    let mut bench = Bench {
+        is_small: device.cuda_stream().is_none(),
+        device,
+        words,
+        python: Python::default(),
+        figures: Vec::new(),
+    };
+    bench.run()?;
+    match bench.is_small {
+        true => eprintln!("with no GPU, nothing is timed"),
+        false => println!("{}", show(&bench.figures)),
+    }
+    Ok(chart.map_or(Ok(()), |path| std::fs::write(path, report::chart(&bench.figures) + "\n"))?)
+}
+
+impl Bench {
+    fn run(&mut self) -> Result<()> {
+        [gemm::run, attention::run, rows::run, overheads::run].into_iter().try_for_each(|part| part(self))
+    }
+
+    fn wants(&self, work: &str) -> bool {
+        let is_wanted = self.words.is_empty()
+            || self.words.iter().any(|word| work.to_lowercase().contains(&word.to_lowercase()));
+        if is_wanted {
+            eprintln!("running: {work}");
+        }
+        is_wanted
+    }
+
+    /// Random values below 1 in size, with a copy on the host.
+    fn input<T: Element, S: Shape>(&self, shape: S, seed: u64) -> Result<(Tensor<T, S>, Vec<T>)> {
+        let tensor = Tensor::random(&self.device, shape, -1.0..1.0, seed)?;
+        let values = tensor.to_vec()?;
+        Ok((tensor, values))
+    }
+
+    /// No kernel here computes such values.
+    fn poisoned<S: Shape>(&self, shape: S) -> Result<Tensor<bf16, S>> {
+        Ok(Tensor::random(&self.device, shape, 1e30..1e31, 0)?)
+    }
+
+    /// Times `ours` beside the peers that `python` names, each given as its label and its name in `peers.py`.
+    fn beside_python(
+        &mut self,
+        work: &str,
+        rate: Rate,
+        sizes: &[usize],
+        peers: &[(&str, &str)],
+        ours: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<()> {
+        let Some(stream) = self.device.cuda_stream().filter(|_| !self.is_small).cloned() else {
+            return Ok(());
+        };
+        let calls = timing::calls_per_round(&stream, ours)?;
+        for (label, name) in peers {
+            let is_ready = self
+                .python
+                .prepare(name, sizes)
+                .inspect_err(|error| eprintln!("note: {label} is left out: {error}"))
+                .is_ok();
+            let mut own = || -> Result<f64> { timing::on_device(&stream, calls, ours) };
+            let mut theirs = || -> Result<f64> { self.python.time(calls) };
+            let (ours, peer) = timing::in_turns(&mut own, is_ready.then_some(&mut theirs))?;
+            let peer_rate =
+                if *name == "add" { Rate::Bytes(3 * 2 * sizes.iter().product::<usize>()) } else { rate };
+            self.figures.push(Figure {
+                work: work.to_string(),
+                ours: (rate, ours),
+                peer: peer.map(|times| (label.to_string(), peer_rate, times)),
+            });
+        }
+        Ok(())
+    }
+}
+
+/// Requires that every element was written, and that a sample is within `tolerance` of what `exact`
+/// gives, beyond the rounding to bf16.
+fn check<S: Shape>(result: &Tensor<bf16, S>, tolerance: f64, exact: impl Fn(usize) -> f64) -> Result<()> {
+    let values = result.to_vec()?;
+    if let Some(index) = values.iter().position(|value| value.is_nan() || value.to_f32().abs() > 1e20) {
+        return Err(format!("element {index} of {result:?} is {}", values[index]).into());
+    }
+    let count = values.len().min(SAMPLES);
+    for sample in 0..count {
+        let (start, end) = (sample * values.len() / count, (sample + 1) * values.len() / count);
+        let index = end - 1 - (count - 1 - sample) * 7919 % (end - start);
+        let (actual, expected) = (values[index].to_f64(), exact(index));
+        if (actual - expected).abs() > expected.abs() / 256.0 + tolerance {
+            return Err(format!("element {index} of {result:?} is {actual}, not {expected}").into());
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn every_kernel_is_right_on_ragged_sizes() -> Result<()> {
+    let device = Device::auto()?;
+    let device = if gemm::runs_on(&device) { device } else { Device::cpu() };
+    Bench { device, is_small: true, words: Vec::new(), python: Python::default(), figures: Vec::new() }.run()
+}

@@ -1,0 +1,86 @@
+//! What the host spends: on a warm launch, and on the first call of all.
+
+use std::time::Instant;
+
+use croqtile::__private::{Arch, Nvrtc};
+use croqtile::prelude::*;
+use cudarc::driver::{LaunchConfig, PushKernelArg};
+use cudarc::nvrtc::Ptx;
+
+use crate::report::{Figure, Rate};
+use crate::{Bench, Matrix, Result, timing};
+
+include_croq!("examples/bench/kernels/add.co");
+include_croq!("examples/bench/kernels/gemm.co", TILE_M = 128, TILE_N = 256, CLUSTER = 2);
+
+/// Makes this program time its own first call, for the run that started it.
+pub const FIRST_CALL: &str = "--first-call";
+/// Few enough that the driver's queue never fills, which would time the GPU instead.
+const LAUNCHES: u32 = 200;
+const BARE: &str = r#"extern "C" __global__ void bare(float* a, float* b, float* c) { if (!a) *c = *b; }"#;
+
+fn operands(device: &Device) -> Result<[Matrix; 3]> {
+    let (side, new) = (64, |shape: (usize, usize)| -> Result<Matrix> { Ok(Tensor::zeros(device, shape)?) });
+    Ok([new(shape![side, side])?, new(shape![side, side])?, new(shape![side, side])?])
+}
+
+pub fn time_first_call() -> Result<()> {
+    let device = Device::auto()?;
+    let ([a, b, mut c], start) = (operands(&device)?, Instant::now());
+    gemm(&a, &b, &mut c, 2)?;
+    device.sync()?;
+    println!("{}", start.elapsed().as_secs_f64());
+    Ok(())
+}
+
+pub fn run(bench: &mut Bench) -> Result<()> {
+    let Some(stream) = bench.device.cuda_stream().filter(|_| !bench.is_small).cloned() else { return Ok(()) };
+    let ([a, b, mut c], device) = (operands(&bench.device)?, bench.device.clone());
+    let on_host = |launch: &mut dyn FnMut() -> Result<()>| -> Result<f64> {
+        launch()?;
+        device.sync()?;
+        let start = Instant::now();
+        (0..LAUNCHES).try_for_each(|_| launch())?;
+        let seconds = start.elapsed().as_secs_f64() / f64::from(LAUNCHES);
+        Ok(device.sync().map(|()| seconds)?)
+    };
+    for (work, has_tma) in [("Host time of a launch", false), ("Host time of a launch with TMA", true)] {
+        if !bench.wants(work) {
+            continue;
+        }
+        let cubin = Nvrtc::find()?.compile(BARE, Arch { capability: 90, is_virtual: false }, false)?.code;
+        let (bare, address) =
+            (stream.context().load_module(Ptx::from_binary(cubin))?.load_function("bare")?, a.address());
+        let config = LaunchConfig { grid_dim: (2, 1, 1), block_dim: (256, 1, 1), shared_mem_bytes: 0 };
+        let mut peer = || -> Result<()> {
+            // SAFETY: it takes three addresses, and touches none unless the first is null.
+            Ok(unsafe {
+                stream.launch_builder(&bare).arg(&address).arg(&address).arg(&address).launch(config)
+            }
+            .map(drop)?)
+        };
+        let mut ours =
+            || -> Result<()> { Ok(if has_tma { gemm(&a, &b, &mut c, 2) } else { add(&a, &b, &mut c) }?) };
+        let (ours, peer) = timing::in_turns(&mut || on_host(&mut ours), Some(&mut || on_host(&mut peer)))?;
+        bench.figures.push(Figure {
+            work: work.to_string(),
+            ours: (Rate::Time, ours),
+            peer: peer.map(|times| ("bare cudarc".to_string(), Rate::Time, times)),
+        });
+    }
+    let work = "First call of one GEMM, with an empty cache";
+    if bench.wants(work) {
+        let once = |_| -> Result<f64> {
+            let (cache, mut command) =
+                (tempfile::tempdir()?, std::process::Command::new(std::env::current_exe()?));
+            Ok(String::from_utf8(
+                command.arg(FIRST_CALL).env("CROQ_CACHE_DIR", cache.path()).output()?.stdout,
+            )?
+            .trim()
+            .parse()?)
+        };
+        let times = timing::Times::new((0..3).map(once).collect::<Result<_>>()?);
+        bench.figures.push(Figure { work: work.to_string(), ours: (Rate::Time, times), peer: None });
+    }
+    Ok(())
+}

@@ -1,0 +1,132 @@
+//! What the compiler overlaps in time or in memory, which must not change a result.
+
+use croqtile::Result;
+use croqtile::prelude::*;
+
+use crate::support::{POISON, assert_close, device_for, filled, floats, integers, kernels, product, widened};
+
+macro_rules! pinned {
+    ($($name:ident: $rows:literal by $columns:literal in $cluster:literal;)*) => {$(
+        #[test]
+        fn $name() -> Result<()> {
+            include_croq!("examples/bench/kernels/gemm.co", TILE_M = $rows, TILE_N = $columns, CLUSTER = $cluster);
+            assert!(kernels(gemm::cuda_source()).contains("wgmma_wait<1>"));
+            let device = device_for(gemm::runs_on)?;
+            for [m, n, k] in [[270, 296, 520], [1, 8, 8]] {
+                let ((a, left), (b, right)) = (floats(&device, shape![m, k], 1)?, floats(&device, shape![n, k], 2)?);
+                let mut c = filled(&device, shape![m, n], bf16::NAN)?;
+                gemm(&a, &b, &mut c, 2)?;
+                assert_close(&widened(&c)?, &product(&left, &right, [m, n, k]), 1.0 / 250.0);
+            }
+            Ok(())
+        }
+    )*};
+}
+
+pinned! {
+    the_gemm_with_tall_tiles: 256 by 160 in 2;
+    the_gemm_with_narrow_tiles: 128 by 112 in 1;
+    the_gemm_with_square_tiles: 128 by 128 in 2;
+}
+
+#[test]
+fn a_stage_is_released_at_once_if_the_next_load_waits_for_it() -> Result<()> {
+    croq! {
+        __co__ void lockstep(f16 [64, K] a, f32 [64, 64] c) {
+            parallel by 1 : block {
+                shared f16 [64, 64] tiles[2];
+                shared event full[2], empty = ready;
+                parallel role by 2 : group-4 {
+                    inthreads.async (role == 0) foreach k in cdiv(K, 64) {
+                        wait empty;
+                        load = tma.load.async a.subspan(64, 64).at(0, k) => tiles[k % 2];
+                        trigger full.at(k) after load;
+                    }
+                    inthreads.async (role == 1) {
+                        sum = mma.fill.f32 0;
+                        foreach k in cdiv(K, 64) {
+                            wait full.at(k);
+                            mma.row.row sum, tiles[k % 2], tiles[k % 2];
+                            trigger empty;
+                        }
+                        mma.store sum, c;
+                    }
+                }
+            }
+        }
+    }
+    let device = device_for(lockstep::runs_on)?;
+    for k in [200, 0] {
+        let ((a, values), mut c) =
+            (floats::<f16, _>(&device, shape![64, k], 1)?, filled(&device, shape![64, 64], f32::NAN)?);
+        lockstep(&a, &mut c)?;
+        assert_close(&widened(&c)?, &product(&values, &values, [64, 64, k]), 1e-4);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_multiply_is_complete_before_its_operand_is_overwritten_or_its_sums_are_read() -> Result<()> {
+    croq! {
+        __co__ void chained(f16 [64, 64] a, f16 [64, 64] b, f32 [64, 64] c, f32 [64, 64] d) {
+            parallel by 1 : group-4 {
+                tile = dma.copy a => shared;
+                other = dma.copy b => shared;
+                first = mma.fill.f32 0;
+                second = mma.fill.f32 0;
+                mma.row.row first, tile, tile;
+                mma.row.row second, tile, other;
+                foreach piece in 4 mma.store first.chunkat(_, piece), c.chunkat(_, piece);
+                dma.copy b => tile.data;
+                mma.row.row second, tile, other;
+                mma.store second, d;
+            }
+        }
+    }
+    let device = device_for(chained::runs_on)?;
+    let ((a, left), (b, right)) =
+        (floats::<f16, _>(&device, shape![64, 64], 1)?, floats::<f16, _>(&device, shape![64, 64], 2)?);
+    let (mut c, mut d) =
+        (filled(&device, shape![64, 64], f32::NAN)?, filled(&device, shape![64, 64], f32::NAN)?);
+    chained(&a, &b, &mut c, &mut d)?;
+    assert_close(&widened(&c)?, &product(&left, &left, [64; 3]), 1e-4);
+    let both: Vec<f64> = product(&left, &right, [64; 3])
+        .iter()
+        .zip(product(&right, &right, [64; 3]))
+        .map(|(a, b)| a + b)
+        .collect();
+    assert_close(&widened(&d)?, &both, 1e-4);
+    Ok(())
+}
+
+#[test]
+fn buffers_that_are_used_in_turn_share_memory() -> Result<()> {
+    croq! {
+        // The three large ones would not fit side by side.
+        __co__ void in_turn(s32 [3, 160, 128] x, s32 [3, 160, 128] y, s32 [128] kept) {
+            parallel by 1 : block, t by 128 : thread {
+                shared s32 [160, 128] first, second, third;
+                shared s32 [128] lasting;
+                lasting.at(127 - t) = t;
+                #define REVERSE(tile, at_) dma.copy x.subspan(1, _, _).at(at_, 0, 0) => tile; foreach i in 160 y.at(at_, i, t) = tile.at(159 - i, 127 - t);
+                REVERSE(first, 0)
+                REVERSE(second, 1)
+                REVERSE(third, 2)
+                kept.at(t) = lasting.at(t);
+            }
+        }
+    }
+    let device = device_for(in_turn::runs_on)?;
+    let ((x, xs), mut y, mut kept) = (
+        integers(&device, shape![3, 160, 128], 1)?,
+        filled(&device, shape![3, 160, 128], POISON)?,
+        filled(&device, shape![128], POISON)?,
+    );
+    in_turn(&x, &mut y, &mut kept)?;
+    assert_eq!(
+        y.to_vec()?,
+        xs.chunks(160 * 128).flat_map(|tile| tile.iter().rev().copied()).collect::<Vec<i32>>()
+    );
+    assert_eq!(kept.to_vec()?, (0..128).rev().collect::<Vec<i32>>());
+    Ok(())
+}
