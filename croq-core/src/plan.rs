@@ -36,6 +36,8 @@ pub struct Plan {
     pub guards: Vec<String>,
     /// It reaches hand-written C++, which nothing keeps in bounds.
     pub is_unsafe: bool,
+    /// A second call may do otherwise than the first, because it can read a tensor that it writes.
+    pub reads_back: bool,
     /// Likely causes, should that C++ not compile.
     pub hints: Vec<String>,
     /// If it has one, each call compiles the function for its values, and runs that plan instead.
@@ -261,24 +263,34 @@ pub enum Step {
 impl Formula {
     /// Its value, or `None` on overflow. Dividing by zero gives 0: a requirement or a guard
     /// reports that wherever the result matters.
+    #[inline]
     pub fn evaluate(&self, values: &[i64]) -> Option<i64> {
         fn take(steps: &mut &[Step], values: &[i64]) -> Option<i64> {
             let (step, rest) = steps.split_last()?;
             *steps = rest;
-            let op: fn(i64, i64) -> Option<i64> = match *step {
-                Step::Constant(constant) => return Some(constant),
-                Step::Value(index) => return values.get(index).copied(),
-                Step::Add => i64::checked_add,
-                Step::Multiply => i64::checked_mul,
-                Step::Divide => |a, b| if b == 0 { Some(0) } else { a.checked_div(b) },
-                Step::Remainder => |a, b| Some(a.checked_rem(b).unwrap_or(0)),
-                Step::Min => |a, b| Some(a.min(b)),
-                Step::Max => |a, b| Some(a.max(b)),
-            };
-            let right = take(steps, values)?;
-            op(take(steps, values)?, right)
+            if let Some(value) = leaf(*step, values) {
+                return Some(value);
+            }
+            let (b, a) = (take(steps, values)?, take(steps, values)?);
+            match step {
+                Step::Add => a.checked_add(b),
+                Step::Multiply => a.checked_mul(b),
+                Step::Divide if b == 0 => Some(0),
+                Step::Divide => a.checked_div(b),
+                Step::Remainder => Some(a.checked_rem(b).unwrap_or(0)),
+                Step::Min => Some(a.min(b)),
+                Step::Max => Some(a.max(b)),
+                Step::Constant(_) | Step::Value(_) => None,
+            }
         }
-        take(&mut &self.0[..], values)
+        fn leaf(step: Step, values: &[i64]) -> Option<i64> {
+            match step {
+                Step::Constant(constant) => Some(constant),
+                Step::Value(index) => values.get(index).copied(),
+                _ => None,
+            }
+        }
+        if let [only] = self.0[..] { leaf(only, values) } else { take(&mut &self.0[..], values) }
     }
 }
 

@@ -85,6 +85,7 @@ pub(crate) fn gather(tuning: &Tuning, mut candidates: Vec<(Settings, Function)>)
             .help("tune only what callers cannot see"));
         }
         whole.plan.is_unsafe |= plan.is_unsafe;
+        whole.plan.reads_back |= plan.reads_back;
         whole
             .plan
             .tensors

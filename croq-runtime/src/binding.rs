@@ -8,6 +8,9 @@ use crate::error::{Error, Result};
 use crate::memory::Memory;
 use crate::tensor::{AsView, AsViewMut, Storage};
 
+/// A list of extents and `int` arguments that is usually too short to need the heap.
+pub(crate) type Values = smallvec::SmallVec<[i64; 8]>;
+
 /// One argument of a call.
 pub struct Argument<'a>(Kind<'a>);
 
@@ -71,7 +74,7 @@ impl<'a> Argument<'a> {
 pub(crate) struct Binding<'a> {
     pub plan: &'static Plan,
     pub device: Device,
-    pub values: Vec<i64>,
+    pub values: Values,
     args: &'a [Argument<'a>],
     /// The tensors that the call allocates, which follow the arguments in the plan.
     pub own: Vec<Storage>,
@@ -91,13 +94,9 @@ impl<'a> Binding<'a> {
                 Kind::Stream(_) => 0,
             }
         };
-        let binding = Binding {
-            plan,
-            device: device_of(plan, args)?,
-            values: plan.values.iter().map(value).chain(std::iter::repeat_n(0, plan.counters)).collect(),
-            args,
-            own: Vec::new(),
-        };
+        let mut values: Values = plan.values.iter().map(value).collect();
+        values.resize(values.len() + plan.counters, 0);
+        let binding = Binding { plan, device: device_of(plan, args)?, values, args, own: Vec::new() };
         binding.check_shapes()?;
         binding.check(&plan.requirements)?;
         Ok(binding)

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use croq_core::plan::{Param, Plan};
 use once_cell::sync::OnceCell;
 
-use crate::binding::{Argument, Binding};
+use crate::binding::{Argument, Binding, Values};
 use crate::cuda::nvrtc::Arch;
 use crate::device::{Backend, Device, lock};
 use crate::element::Element;
@@ -29,6 +29,7 @@ pub struct Function {
     /// For a function with a recipe, what it has become for each set of values.
     specialised: Mutex<BTreeMap<Vec<i64>, &'static Function>>,
     tuner: OnceCell<Tuner>,
+    recent: program::Recent,
 }
 
 /// A GPU's ordinal, what is compiled for, and whether indices are wide.
@@ -48,6 +49,7 @@ impl Function {
             gpu_modules: Mutex::new(Vec::new()),
             specialised: Mutex::new(BTreeMap::new()),
             tuner: OnceCell::new(),
+            recent: program::Recent::new(),
         }
     }
 
@@ -144,7 +146,7 @@ impl Function {
             let mut binding = Binding::new(plan, args)?;
             check_device(plan, &binding.device)?;
             binding.allocate()?;
-            program::run(&mut binding, &mut |ready, binding| self.launch(ready, binding))?;
+            program::run(&mut binding, &self.recent, &mut |ready, binding| self.launch(ready, binding))?;
             // With no tensor and no stream, the caller has no device to wait on for its faults.
             if plan.result.is_none() && plan.params.iter().all(|param| matches!(param, Param::Scalar(..))) {
                 binding.device.sync()?;
@@ -177,9 +179,9 @@ impl Function {
         if outputs.peek().is_some() && outputs.all(is_empty) {
             return Ok(None);
         }
-        let values: Vec<i64> = recipe.values.iter().map(|&index| binding.values[index]).collect();
+        let values: Values = recipe.values.iter().map(|&index| binding.values[index]).collect();
         let mut known = lock(&self.specialised);
-        if let Some(function) = known.get(&values) {
+        if let Some(function) = known.get(&values[..]) {
             return Ok(Some(function));
         }
         let (cuda, own) = croq_core::specialise(plan, recipe, &values).map_err(Error::argument)?;
@@ -190,10 +192,10 @@ impl Function {
         }
         // SAFETY: the compiler has just produced both, and the plan is unsafe only if this one is.
         let function = Box::leak(Box::new(unsafe { Function::new(cuda.leak(), own.to_bytes().leak()) }));
-        Ok(Some(*known.entry(values).or_insert(function)))
+        Ok(Some(*known.entry(values.to_vec()).or_insert(function)))
     }
 
-    fn launch(&self, mut ready: Ready<'_>, binding: &Binding<'_>) -> Result<()> {
+    fn launch(&self, ready: &mut Ready<'_>, binding: &Binding<'_>) -> Result<()> {
         let (plan, device) = (binding.plan, &binding.device);
         match binding.device_for(ready.launch).backend() {
             Backend::Cuda(gpu) => {
@@ -205,7 +207,7 @@ impl Function {
                 }
                 // SAFETY: the parameters were built for this launch of this plan, from live tensors on
                 // this GPU, which frees memory only after the work queued on it.
-                unsafe { module.launch(gpu, &ready) }
+                unsafe { module.launch(gpu, ready) }
             }
             Backend::Cpu { is_checked } => {
                 let build = || -> Result<cpu::Module> {
@@ -216,7 +218,7 @@ impl Function {
                 ready.attach(plan, || Ok(&mut record))?;
                 // SAFETY: as above. The tensors that it writes are borrowed exclusively until it returns.
                 let outcome = unsafe {
-                    if is_checked { module.run_checked(&ready, binding) } else { module.run(&ready) }
+                    if is_checked { module.run_checked(ready, binding) } else { module.run(ready) }
                 };
                 match (record.take()?, outcome) {
                     (Some(fault), _) => device.faults().defer(fault),

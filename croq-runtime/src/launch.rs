@@ -1,8 +1,9 @@
 //! One launch: its grid and its parameters, worked out for a call.
 
-use croq_core::plan::{Arg, Launch, Plan};
+use croq_core::plan::{Arg, Launch, Plan, TensorMap};
 
 use crate::binding::Binding;
+use crate::cuda::Gpu;
 use crate::error::{Error, Result};
 use crate::faults::Record;
 use crate::tensor_map::Tiling;
@@ -10,6 +11,8 @@ use crate::tensor_map::Tiling;
 /// CUDA's limits on a grid: along its first axis, and along the others.
 const MAX_BLOCKS: i64 = i32::MAX as i64;
 const MAX_BLOCKS_ACROSS: i64 = 65_535;
+
+pub(crate) type Pointers = smallvec::SmallVec<[*mut std::ffi::c_void; 16]>;
 
 /// The bytes of one kernel parameter, with room and alignment for a tensor map.
 #[derive(Clone, Copy)]
@@ -34,6 +37,8 @@ pub(crate) struct Ready<'a> {
     pub grid: [u32; 3],
     pub is_wide: bool,
     parameters: Vec<Parameter>,
+    /// One for each tensor map among them.
+    tilings: Vec<Tiling>,
 }
 
 impl Ready<'_> {
@@ -50,8 +55,40 @@ impl Ready<'_> {
     }
 
     /// The array of pointers that a launch takes.
-    pub fn pointers(&self) -> Vec<*mut std::ffi::c_void> {
+    pub fn pointers(&self) -> Pointers {
         self.parameters.iter().map(|parameter| std::ptr::from_ref(parameter).cast_mut().cast()).collect()
+    }
+
+    /// Puts in the tensors and the numbers of a call with the values that it was prepared for.
+    pub fn rebind(&mut self, binding: &Binding<'_>) -> Result<()> {
+        let mut tilings = self.tilings.iter_mut();
+        // The driver wants a current context for its tensor maps.
+        binding.device.gpu().filter(|_| tilings.len() > 0).map(Gpu::enter).transpose()?;
+        for (arg, parameter) in self.launch.args.iter().zip(&mut self.parameters) {
+            let word = match arg {
+                Arg::Tensor(tensor) => binding.tensor(*tensor).memory.address().to_ne_bytes(),
+                Arg::Scalar(param) => binding.scalar(*param),
+                Arg::TensorMap(map) => {
+                    let storage = binding.tensor(map.tensor);
+                    match tilings.next() {
+                        // The stand-in for an empty tensor is not the same on every GPU.
+                        Some(tiling) if tiling.extents.contains(&0) => {
+                            *parameter = encode(*tiling, map, binding)?
+                        }
+                        Some(tiling) if tiling.address != storage.memory.address() => {
+                            let moved = tiling.moved_to(map, binding)?;
+                            crate::cuda::replace_address(parameter, moved.address)?;
+                            *tiling = moved;
+                        }
+                        _ => {}
+                    }
+                    continue;
+                }
+                Arg::Value(_) | Arg::Faults => continue,
+            };
+            parameter.0[..8].copy_from_slice(&word);
+        }
+        Ok(())
     }
 
     /// Points the kernel's guards, if it has any, at the record that `record` gives.
@@ -92,25 +129,24 @@ pub(crate) fn prepare<'a>(index: usize, binding: &Binding<'_>) -> Result<Option<
     }
     let is_wide =
         binding.evaluate(&launch.peak)? > i32::MAX.into() || bounds[1].max(bounds[2]) > MAX_BLOCKS_ACROSS;
+    let mut tilings = Vec::new();
     let parameter = |arg: &Arg| -> Result<Parameter> {
         Ok(match arg {
             Arg::Tensor(tensor) => Parameter::new(binding.tensor(*tensor).memory.address()),
             Arg::Value(value) if is_wide => Parameter::new(binding.values[*value]),
             Arg::Value(value) => Parameter::new(binding.values[*value] as i32),
             Arg::Scalar(param) => Parameter::new(binding.scalar(*param)),
-            Arg::TensorMap(map) => match (Tiling::new(map, binding)?, binding.device.gpu()) {
-                (tiling, Some(gpu)) => gpu.encode(tiling, map.is_store)?,
-                (tiling, None) => Parameter::new(tiling),
-            },
+            Arg::TensorMap(map) => Tiling::new(map, binding)
+                .inspect(|tiling| tilings.push(*tiling))
+                .and_then(|tiling| encode(tiling, map, binding))?,
             Arg::Faults => Parameter::new(()),
         })
     };
     let grid = if is_wide { [blocks, 1, 1] } else { bounds }.map(|bound| bound as u32);
-    Ok(Some(Ready {
-        index,
-        launch,
-        grid,
-        is_wide,
-        parameters: launch.args.iter().map(parameter).collect::<Result<_>>()?,
-    }))
+    let parameters = launch.args.iter().map(parameter).collect::<Result<_>>()?;
+    Ok(Some(Ready { index, launch, grid, is_wide, parameters, tilings }))
+}
+
+fn encode(tiling: Tiling, map: &TensorMap, binding: &Binding<'_>) -> Result<Parameter> {
+    binding.device.gpu().map_or(Ok(Parameter::new(tiling)), |gpu| gpu.encode(tiling, map.is_store))
 }

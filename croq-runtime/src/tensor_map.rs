@@ -39,12 +39,7 @@ impl Tiling {
         for (own, axis) in (0..rank).rev().enumerate() {
             let extent = binding.evaluate(&map.extents[axis])?;
             let stride = (binding.evaluate(&map.strides[axis])? as u64).saturating_mul(element_bytes.into());
-            let broken_rule = if !tiling.address.is_multiple_of(16) {
-                format!(
-                    "it to start on a multiple of 16 bytes, not {} past one; copy it to a tensor of its own",
-                    tiling.address % 16
-                )
-            } else if extent > MAX_EXTENT {
+            let broken_rule = if extent > MAX_EXTENT {
                 format!("extents of at most {MAX_EXTENT}; use `dma.copy`")
             } else if own > 0 && !stride.is_multiple_of(16) && storage.memory.bytes() > 0 {
                 format!(
@@ -61,6 +56,18 @@ impl Tiling {
                 storage.dims
             )));
         }
-        Ok(tiling)
+        tiling.moved_to(map, binding)
+    }
+
+    /// For a tensor of the same shape.
+    pub fn moved_to(self, map: &TensorMap, binding: &Binding<'_>) -> Result<Tiling> {
+        let address = binding.tensor(map.tensor).memory.address();
+        match address % 16 {
+            0 => Ok(Tiling { address, ..self }),
+            past => Err(Error::argument(format!(
+                "TMA needs `{}` to start on a multiple of 16 bytes, not {past} past one; copy it to a tensor of its own",
+                binding.plan.tensors[map.tensor].name
+            ))),
+        }
     }
 }

@@ -8,20 +8,23 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use croq_core::plan::Tuning;
 
-use crate::binding::{Argument, Binding};
+use crate::binding::{Argument, Binding, Values};
 use crate::cache;
 use crate::cuda::Gpu;
-use crate::device::{Device, lock};
+use crate::device::lock;
 use crate::error::{Error, ErrorKind, Result};
 use crate::function::Function;
 use crate::memory::Memory;
 
 /// Candidates take turns, so that all see the same clocks. Each gets at least and at most this many.
-const ROUNDS: [usize; 2] = [3, 41];
+const ROUNDS: [usize; 2] = [4, 41];
 /// Past the fewest, rounds go on until they have taken this long on the device.
-const BUDGET_SECONDS: f32 = 0.5;
+const BUDGET_SECONDS: f32 = 1.0;
+const BURST_SECONDS: f32 = 0.008;
 /// After the fewest, a candidate this much slower than the best is out.
-const HOPELESS: f32 = 1.25;
+const HOPELESS: f32 = 1.1;
+/// Up to this much slower is within the noise, and the earlier candidate wins.
+const TIE: f32 = 1.005;
 
 pub(crate) struct Tuner {
     tuning: &'static Tuning,
@@ -48,13 +51,13 @@ impl Tuner {
         args: &[Argument<'_>],
     ) -> Result<Option<&'static Function>> {
         let Some(gpu) = binding.device.gpu() else { return Ok(None) };
-        let key: Vec<i64> = [gpu.ordinal as i64]
+        let key: Values = [gpu.ordinal as i64]
             .into_iter()
             .chain(self.tuning.key.iter().map(|&at| binding.values[at]))
             .collect();
         // Held while timing, so that threads which meet on a new key neither repeat nor disturb that.
         let mut winners = lock(&self.winners);
-        if let Some(&winner) = winners.get(&key) {
+        if let Some(&winner) = winners.get(&key[..]) {
             return Ok(Some(&self.candidates[winner]));
         }
         let texts = self
@@ -78,7 +81,7 @@ impl Tuner {
                 .collect();
             let _span = tracing::info_span!("tuning", function = binding.plan.name, key = values.join(", "))
                 .entered();
-            winner = self.contest(gpu, &binding.device, args)?;
+            winner = self.contest(gpu, binding, args)?;
             for each in winner.iter().map(|&winner| &self.tuning.candidates[winner]) {
                 tracing::info!("chose {}", each.settings);
                 cache::remember(
@@ -87,7 +90,7 @@ impl Tuner {
                 );
             }
         }
-        winners.extend(winner.map(|winner| (key, winner)));
+        winners.extend(winner.map(|winner| (key.to_vec(), winner)));
         Ok(winner.map(|winner| &self.candidates[winner]))
     }
 
@@ -137,9 +140,10 @@ impl Tuner {
     fn contest(
         &'static self,
         gpu: &'static Gpu,
-        device: &Device,
+        binding: &Binding<'_>,
         args: &[Argument<'_>],
     ) -> Result<Option<usize>> {
+        let device = &binding.device;
         tracing::info!("compiling {} candidates", self.candidates.len());
         let mut field: Vec<(usize, Vec<f32>)> =
             self.entrants(args).into_iter().map(|at| (at, Vec::new())).collect();
@@ -164,30 +168,42 @@ impl Tuner {
         let (mut spent, mut rounds) = (0.0, 0);
         while rounds < ROUNDS[0] || (rounds < ROUNDS[1] && spent < BUDGET_SECONDS && field.len() > 1) {
             field.retain_mut(|(at, times)| {
-                // The first run keeps the device busy while the second is queued.
                 let run = || -> Result<()> { self.candidates[*at].call(args) };
-                let timed =
-                    restore().and_then(|()| run()).and_then(|()| restore()).and_then(|()| gpu.time(run));
-                let seconds = self.unless_dropped(*at, device.sync().and(timed));
-                spent += seconds.unwrap_or(0.0);
+                // Speed under load is what counts, so runs go back to back unless each needs its arguments restored.
+                let runs = times
+                    .last()
+                    .filter(|_| !binding.plan.reads_back)
+                    .map_or(1.0, |last| (BURST_SECONDS / last).clamp(1.0, 64.0).floor());
+                // The first keeps the device busy while the others are queued.
+                let warm = restore()
+                    .and_then(|()| run())
+                    .and_then(|()| if binding.plan.reads_back { restore() } else { Ok(()) });
+                let timed = warm.and_then(|()| gpu.time(|| (0..runs as u32).try_for_each(|_| run())));
+                let seconds = self
+                    .unless_dropped(*at, device.sync().and(timed))
+                    .inspect(|total| spent += total)
+                    .map(|total| total / runs);
                 times.extend(seconds);
                 seconds.is_some()
             });
             rounds += 1;
-            let best = field.iter().map(|(_, times)| median(times)).fold(f32::MAX, f32::min);
-            field.retain(|(_, times)| rounds < ROUNDS[0] || median(times) <= best * HOPELESS);
+            let best = field.iter().map(|(_, times)| typical(times)).fold(f32::MAX, f32::min);
+            field
+                .retain(|(_, times)| rounds < ROUNDS[0] || times.iter().any(|&time| time <= best * HOPELESS));
         }
         earlier.into_iter().for_each(|fault| device.faults().defer(fault));
         restore()?;
         field.iter().for_each(|(at, times)| {
-            tracing::info!("{:.1} µs with {}", median(times) * 1e6, self.tuning.candidates[*at].settings)
+            tracing::info!("{:.1} µs with {}", typical(times) * 1e6, self.tuning.candidates[*at].settings)
         });
-        Ok(field.iter().min_by(|a, b| median(&a.1).total_cmp(&median(&b.1))).map(|(at, _)| *at))
+        let best = field.iter().map(|(_, times)| typical(times)).fold(f32::MAX, f32::min);
+        Ok(field.iter().find(|(_, times)| typical(times) <= best * TIE).map(|(at, _)| *at))
     }
 }
 
-fn median(times: &[f32]) -> f32 {
+/// The first quartile. Other work on the stream can only make a run slower.
+fn typical(times: &[f32]) -> f32 {
     let mut sorted = times.to_vec();
     sorted.sort_by(f32::total_cmp);
-    sorted[sorted.len() / 2]
+    sorted[sorted.len() / 4]
 }

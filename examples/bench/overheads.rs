@@ -35,7 +35,7 @@ pub fn time_first_call() -> Result<()> {
 
 pub fn run(bench: &mut Bench) -> Result<()> {
     let Some(stream) = bench.device.cuda_stream().filter(|_| !bench.is_small).cloned() else { return Ok(()) };
-    let ([a, b, mut c], device) = (operands(&bench.device)?, bench.device.clone());
+    let (mut sets, device) = ([operands(&bench.device)?, operands(&bench.device)?], bench.device.clone());
     let on_host = |launch: &mut dyn FnMut() -> Result<()>| -> Result<f64> {
         launch()?;
         device.sync()?;
@@ -44,13 +44,19 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         let seconds = start.elapsed().as_secs_f64() / f64::from(LAUNCHES);
         Ok(device.sync().map(|()| seconds)?)
     };
-    for (work, has_tma) in [("Host time of a launch", false), ("Host time of a launch with TMA", true)] {
+    for (work, has_tma, changes) in [
+        ("Host time of a launch", false, true),
+        ("Host time with TMA", true, false),
+        ("Host time with TMA, on new tensors", true, true),
+    ] {
         if !bench.wants(work) {
             continue;
         }
         let cubin = Nvrtc::find()?.compile(BARE, Arch { capability: 90, is_virtual: false }, false)?.code;
-        let (bare, address) =
-            (stream.context().load_module(Ptx::from_binary(cubin))?.load_function("bare")?, a.address());
+        let (bare, address) = (
+            stream.context().load_module(Ptx::from_binary(cubin))?.load_function("bare")?,
+            sets[0][0].address(),
+        );
         let config = LaunchConfig { grid_dim: (2, 1, 1), block_dim: (256, 1, 1), shared_mem_bytes: 0 };
         let mut peer = || -> Result<()> {
             // SAFETY: it takes three addresses, and touches none unless the first is null.
@@ -59,8 +65,12 @@ pub fn run(bench: &mut Bench) -> Result<()> {
             }
             .map(drop)?)
         };
-        let mut ours =
-            || -> Result<()> { Ok(if has_tma { gemm(&a, &b, &mut c, 2) } else { add(&a, &b, &mut c) }?) };
+        let mut turn = 0;
+        let mut ours = || -> Result<()> {
+            turn ^= usize::from(changes);
+            let [a, b, c] = &mut sets[turn];
+            Ok(if has_tma { gemm(a, b, c, 2) } else { add(a, b, c) }?)
+        };
         let (ours, peer) = timing::in_turns(&mut || on_host(&mut ours), Some(&mut || on_host(&mut peer)))?;
         bench.figures.push(Figure {
             work: work.to_string(),
@@ -71,10 +81,16 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     let work = "First call of one GEMM, with an empty cache";
     if bench.wants(work) {
         let once = |_| -> Result<f64> {
+            // NVRTC has a cache of its own.
             let (cache, mut command) =
                 (tempfile::tempdir()?, std::process::Command::new(std::env::current_exe()?));
             Ok(String::from_utf8(
-                command.arg(FIRST_CALL).env("CROQ_CACHE_DIR", cache.path()).output()?.stdout,
+                command
+                    .arg(FIRST_CALL)
+                    .env("CROQ_CACHE_DIR", cache.path())
+                    .env("CUDA_CACHE_DISABLE", "1")
+                    .output()?
+                    .stdout,
             )?
             .trim()
             .parse()?)

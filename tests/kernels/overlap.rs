@@ -26,7 +26,7 @@ macro_rules! pinned {
 pinned! {
     the_gemm_with_tall_tiles: 256 by 160 in 2;
     the_gemm_with_narrow_tiles: 128 by 112 in 1;
-    the_gemm_with_square_tiles: 128 by 128 in 2;
+    the_gemm_with_unswizzled_slabs: 128 by 240 in 2;
 }
 
 #[test]

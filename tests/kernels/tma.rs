@@ -147,3 +147,27 @@ fn a_misaligned_start_is_an_error_that_names_the_argument() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn calls_of_one_size_each_get_their_own_tensors_and_numbers() -> Result<()> {
+    croq! {
+        __co__ auto scaled(s32 [M, 32] x, s64 factor) {
+            s32 [M, 32] y;
+            parallel row by M : block, t by 32 : thread {
+                tile = tma.copy x.chunkat(row, _) => shared;
+                y.at(row, t) = tile.at(0, t) * factor;
+            }
+            return y;
+        }
+    }
+    let device = device_for(scaled::runs_on)?;
+    let inputs = [3, 3, 5]
+        .into_iter()
+        .zip(1..)
+        .map(|(rows, seed)| integers(&device, shape![rows, 32], seed))
+        .collect::<Result<Vec<_>>>()?;
+    for ((x, xs), factor) in inputs.iter().cycle().zip(1..8) {
+        assert_eq!(scaled(x, factor.into())?.to_vec()?, xs.iter().map(|x| x * factor).collect::<Vec<i32>>());
+    }
+    Ok(())
+}

@@ -7,7 +7,7 @@ use crate::support::{assert_fails, filled, integers};
 
 croq! {
     /// `chosen` shows which candidate ran. Those with much `WASTE` are slow.
-    #[tune(CHUNKS = [7, 3, 2], THREADS = [2048, 32], WASTE = [20000, 0], key = [N])]
+    #[tune(CHUNKS = [7, 3, 2], THREADS = [2048, 32], WASTE = [500000, 0], key = [N])]
     __co__ void add_to(s32 [N] x, s32 [N] sums, s32 [3] chosen) {
         parallel b by CHUNKS : block, t by THREADS : thread {
             u32 noise = 1;
@@ -29,7 +29,7 @@ fn a_call_has_its_effect_once_through_a_candidate_that_suits_it() -> Result<()> 
         add_to(&x, &mut sums, &mut chosen)?;
         assert_eq!(sums.to_vec()?, xs.iter().zip(before).map(|(x, sum)| x + sum).collect::<Vec<i32>>());
         // A GPU takes the fastest, and the CPU the first.
-        assert_eq!(chosen.to_vec()?[..2], [chunks, if device.cuda_stream().is_some() { 0 } else { 20000 }]);
+        assert_eq!(chosen.to_vec()?[..2], [chunks, if device.cuda_stream().is_some() { 0 } else { 500000 }]);
     }
     let (x, mut sums) = (filled(&device, shape![11], 1)?, filled(&device, shape![11], 0)?);
     assert_fails(

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Output, kernel};
 use crate::code::{Section, Unit};
 use crate::diagnostic::Diagnostic;
-use crate::ir::{Expr, ExprKind, Function, Jump, Param, Requirement, Space, Stmt, StmtKind, Tables};
+use crate::ir::{
+    Buffer, Expr, ExprKind, Function, Id, Jump, Param, Requirement, Space, Stmt, StmtKind, Tables, flatten,
+};
 use crate::passes;
 use crate::plan::{self, Action, Formula, Plan, Step, Target, Test};
 use crate::source::Sources;
@@ -46,6 +48,7 @@ pub(crate) fn lower(
         requirements: Vec::new(),
         launches: Vec::new(),
         guards: Vec::new(),
+        reads_back: launches.is_empty() || launches.iter().any(|launch| reads_back(&launch.body, &tables)),
         recipe: None,
         tuning: None,
         is_unsafe,
@@ -80,6 +83,15 @@ pub(crate) fn lower(
         output.unit.sections.extend(needs_half_types(items, &output.raw_names).then_some(Section::HalfTypes));
     }
     Ok((output.plan, output.unit))
+}
+
+fn reads_back(body: &[Stmt], tables: &Tables) -> bool {
+    let is_output = |id: Id<Buffer>| -> bool {
+        tables.buffers[id].space == Space::Global && tables.buffers[id].is_written
+    };
+    flatten(body).iter().any(|stmt| {
+        matches!(stmt.kind, StmtKind::Atomic { .. }) || stmt.reads().iter().any(|view| is_output(view.buffer))
+    })
 }
 
 /// All the device code, with the types and constants that it or the `used` names need.

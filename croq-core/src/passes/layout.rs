@@ -181,5 +181,18 @@ fn choose_swizzle(id: Id<Buffer>, users: &[&Stmt], tables: &Tables) -> u32 {
                 _ => true,
             })
     };
-    [128, 64, 32].into_iter().find(suits).unwrap_or(0)
+    // A narrow swizzle would cut the rows that TMA stores into short pieces, which costs more than bank conflicts.
+    let only_drains = users.iter().any(|stmt| matches!(stmt.kind, StmtKind::TmaStore { .. }))
+        && users.iter().all(|stmt| match &stmt.kind {
+            StmtKind::TmaStore { source, .. } => source.shape() == buffer.shape,
+            kind => matches!(kind, StmtKind::MmaStore(..)),
+        });
+    let row = buffer.shape.last().and_then(Sym::constant).unwrap_or(0);
+    let pays = |swizzle: &u32| -> bool {
+        *swizzle == 128
+            || !only_drains
+            || row > 256
+            || row * i128::from(buffer.element.bytes()) == i128::from(*swizzle)
+    };
+    [128, 64, 32].into_iter().find(suits).filter(pays).unwrap_or(0)
 }

@@ -151,7 +151,7 @@ impl<'a> Runner<'a> {
             entry,
             ready,
             schedule,
-            parameters: ready.pointers(),
+            parameters: ready.pointers().into_vec(),
             memory,
             gang_size,
             block_bytes,

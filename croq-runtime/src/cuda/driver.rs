@@ -157,6 +157,17 @@ pub(super) fn encode_tiled(tiling: &Tiling) -> Result<Parameter> {
     status.result().checked(NAME).map(|()| map)
 }
 
+/// Points a tensor map at another tensor of the same shape, which is quicker than encoding it anew.
+pub(crate) fn replace_address(map: &mut Parameter, address: u64) -> Result<()> {
+    type Replace = unsafe extern "C" fn(*mut Parameter, u64) -> CUresult;
+    const NAME: &str = "cuTensorMapReplaceAddress";
+    // SAFETY: this is its signature in `cuda.h`, and the library is never unloaded.
+    static REPLACE: Lazy<Option<Replace>> =
+        Lazy::new(|| unsafe { LIBRARY.as_ref().ok()?.get::<Replace>(NAME) }.ok().map(|symbol| *symbol));
+    // SAFETY: `map` has the size and alignment of a `CUtensorMap`, and the address is only recorded.
+    unsafe { REPLACE.ok_or_else(|| too_old(NAME))?(map, address) }.result().checked(NAME)
+}
+
 #[cfg(all(test, unix))]
 mod tests {
     use super::*;

@@ -12,7 +12,7 @@ use cudarc::driver::{CudaContext, CudaEvent, CudaStream, result};
 use once_cell::sync::OnceCell;
 
 use driver::Checked;
-pub(crate) use driver::is_present;
+pub(crate) use driver::{is_present, replace_address};
 pub(crate) use module::Module;
 
 use crate::device::lock;
@@ -68,7 +68,7 @@ impl Gpu {
     }
 
     /// Makes its context current on this thread, and returns its stream.
-    fn enter(&self) -> Result<sys::CUstream> {
+    pub fn enter(&self) -> Result<sys::CUstream> {
         self.stream.context().bind_to_thread().checked("cuCtxSetCurrent").map(|()| self.stream.cu_stream())
     }
 
