@@ -24,6 +24,8 @@ DOES_NOTHING(cuDevicePrimaryCtxRelease_v2) DOES_NOTHING(cuCtxSetCurrent) DOES_NO
 DOES_NOTHING(cuStreamSynchronize) DOES_NOTHING(cuMemFree_v2) DOES_NOTHING(cuMemsetD8Async)
 DOES_NOTHING(cuMemcpyHtoDAsync_v2) DOES_NOTHING(cuMemcpyDtoHAsync_v2) DOES_NOTHING(cuModuleLoadData)
 DOES_NOTHING(cuModuleGetFunction) DOES_NOTHING(cuFuncSetAttribute) DOES_NOTHING(cuLaunchKernel)
+DOES_NOTHING(cuLaunchCooperativeKernel) DOES_NOTHING(cuMemcpyDtoDAsync_v2) DOES_NOTHING(cuStreamIsCapturing)
+DOES_NOTHING(cuEventCreate) DOES_NOTHING(cuEventRecord) DOES_NOTHING(cuEventDestroy_v2)
 #ifndef ANCIENT
 DOES_NOTHING(cuMemAllocAsync) DOES_NOTHING(cuMemFreeAsync)
 #endif

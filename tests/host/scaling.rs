@@ -27,7 +27,7 @@ const SHAPES: [(&str, &str, &str); 14] = [
     ),
     (
         "__co__ void k(f32 [N] x, s32 [N] picks) { parallel t by 64 {",
-        "if (t < @) x.at(picks.at(t)) = 1;\n",
+        "if (t < N + @) x.at(picks.at(t)) = 1;\n",
         "} }",
     ),
     (
@@ -63,11 +63,7 @@ fn ten_times_the_source_takes_about_ten_times_as_long() {
             let parts: String = (0..count).map(|number| part.replace('@', &number.to_string())).collect();
             format!("{start}{parts}{end}")
         };
-        assert_eq!(
-            compile(&text(2)).errors.is_empty(),
-            !part.contains("missing") && !part.contains("/*"),
-            "{part}"
-        );
+        assert_eq!(compile(&text(2)).errors.is_empty(), !part.contains("missing"), "{part}");
         // Long enough to measure. Other tests share the machine, so a ratio gets a second chance.
         let count = [50, 500].into_iter().find(|&count| time(&text(count)).as_millis() >= 10).unwrap_or(2000);
         let ratio = |_| -> f64 { time(&text(10 * count)).div_duration_f64(time(&text(count))) };

@@ -5,8 +5,8 @@
 use std::ffi::c_void;
 use std::path::Path;
 
-use cudarc::driver::sys::CUresult;
-use cudarc::driver::{CudaContext, DriverError};
+use cudarc::driver::sys::{CUevent, CUresult};
+use cudarc::driver::{CudaContext, CudaEvent, DriverError};
 use libloading::Library;
 use once_cell::sync::Lazy;
 
@@ -23,7 +23,7 @@ const SYMBOLS: &str = "cuInit cuGetErrorName cuGetErrorString cuDeviceGetCount c
     cuCtxSynchronize cuStreamCreate cuStreamSynchronize cuMemAlloc_v2 cuMemAllocAsync cuMemFree_v2 cuMemFreeAsync \
     cuMemsetD8Async cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuModuleLoadData cuModuleGetFunction \
     cuFuncSetAttribute cuLaunchKernel cuLaunchCooperativeKernel cuMemcpyDtoDAsync_v2 cuStreamIsCapturing \
-    cuEventCreate cuEventRecord cuEventSynchronize cuEventElapsedTime cuEventDestroy_v2";
+    cuEventCreate cuEventRecord cuEventDestroy_v2";
 
 static LIBRARY: Lazy<Result<Library>> = Lazy::new(|| {
     // SAFETY: the driver's initialisers have no preconditions.
@@ -155,6 +155,22 @@ pub(super) fn encode_tiled(tiling: &Tiling) -> Result<Parameter> {
         )
     };
     status.result().checked(NAME).map(|()| map)
+}
+
+/// The milliseconds between two events that are complete. cudarc may ask for a form that only new drivers have.
+pub(super) fn elapsed([start, end]: [&CudaEvent; 2]) -> Result<f32> {
+    type Elapsed = unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult;
+    const NAME: &str = "cuEventElapsedTime";
+    let (library, mut milliseconds) = (LIBRARY.as_ref().map_err(Error::clone)?, 0.0);
+    // SAFETY: this is its signature in `cuda.h`, and the events are live.
+    let status = unsafe {
+        library.get::<Elapsed>(NAME).map_err(|_| too_old(NAME))?(
+            &mut milliseconds,
+            start.cu_event(),
+            end.cu_event(),
+        )
+    };
+    status.result().checked(NAME).map(|()| milliseconds)
 }
 
 /// Points a tensor map at another tensor of the same shape, which is quicker than encoding it anew.

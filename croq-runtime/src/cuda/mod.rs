@@ -154,7 +154,9 @@ impl Gpu {
         };
         let start = mark()?;
         work()?;
-        Ok(start.elapsed_ms(&mark()?).checked("cuEventElapsedTime")? / 1e3)
+        let end = mark()?;
+        self.sync()?;
+        Ok(driver::elapsed([&start, &end])? / 1e3)
     }
 
     /// The hardware's form of a tensor map.
