@@ -125,8 +125,10 @@ impl Function {
         let named = |error: Error| -> Error { error.in_function(&plan.name) };
         match Binding::new(plan, args).and_then(|binding| tuner.winner(&binding, args)).map_err(named)? {
             Some(winner) => winner.run(args).or_else(|error| match winner.rehearse(args, false) {
-                Ok(()) => Err(error),
-                Err(_) => tuner.first_valid(args).map_err(named)?.run(args),
+                Err(early) if matches!(early.kind(), ErrorKind::Argument | ErrorKind::Unsupported) => {
+                    tuner.first_valid(args).map_err(named)?.run(args)
+                }
+                _ => Err(error),
             }),
             None => tuner.first_valid(args).map_err(named)?.run(args),
         }

@@ -161,7 +161,7 @@ impl Tuner {
         };
         let restore = || -> Result<()> { outputs.iter().zip(&saved).try_for_each(restore_one) };
         // A fault of earlier work is kept for the caller's next wait.
-        let earlier = match device.sync() {
+        let mut earlier = match device.sync() {
             Err(error) if error.kind() != ErrorKind::Fault => return Err(error),
             other => other.err(),
         };
@@ -179,8 +179,19 @@ impl Tuner {
                     .and_then(|()| run())
                     .and_then(|()| if binding.plan.reads_back { restore() } else { Ok(()) });
                 let timed = warm.and_then(|()| gpu.time(|| (0..runs as u32).try_for_each(|_| run())));
+                let waited = match device.sync() {
+                    // Another thread's.
+                    Err(fault)
+                        if fault.kind() == ErrorKind::Fault
+                            && !fault.to_string().starts_with(&format!("`{}`", binding.plan.name)) =>
+                    {
+                        earlier.get_or_insert(fault);
+                        Ok(())
+                    }
+                    own => own,
+                };
                 let seconds = self
-                    .unless_dropped(*at, device.sync().and(timed))
+                    .unless_dropped(*at, waited.and(timed))
                     .inspect(|total| spent += total)
                     .map(|total| total / runs);
                 times.extend(seconds);

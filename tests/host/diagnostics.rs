@@ -34,6 +34,7 @@ fn a_read_that_may_follow_its_wait_is_no_error() {
     for body in [
         "f = dma.copy.async x.subspan(4).at(0) => s.subspan(4).at(0); v = s.at(4); wait f;",
         "f = dma.copy.async x => s; foreach k in 4 { if (k > 0) v = s.at(0); wait f; }",
+        "f = dma.copy.async x => s; foreach k in 2 { foreach j in k v = s.at(0); wait f; }",
         "f = dma.copy.async x => s; if (n > 0) wait f; v = s.at(0);",
         "f = dma.any; if (n > 0) f = dma.copy.async x => s; if (n <= 0) v = s.at(0);",
         "f = dma.copy.async x => shared; g = dma.copy x => shared; swap(f, g); v = f.at(0); early = g.data;",

@@ -130,3 +130,82 @@ fn buffers_that_are_used_in_turn_share_memory() -> Result<()> {
     assert_eq!(kept.to_vec()?, (0..128).rev().collect::<Vec<i32>>());
     Ok(())
 }
+
+#[test]
+fn sums_are_complete_before_they_are_an_operand() -> Result<()> {
+    croq! {
+        __co__ void fed_back(f16 [64, 64] ones, f32 [64, 64] looped, f32 [64, 64] paired) {
+            parallel by 1 : group-4 {
+                s = dma.copy ones => shared;
+                c = mma.fill.f16 0;
+                d = mma.fill.f32 0;
+                foreach i in 2 { mma.row.row c, s, s; mma.row.row d, c, s; }
+                mma.store d, looped;
+                frag.f16 pair[2] {0};
+                mma.row.row pair[0], s, s;
+                mma.row.row pair[1], pair[0], s;
+                mma.row.row pair[0], s, s;
+                mma.store pair[1], paired;
+            }
+        }
+    }
+    let device = device_for(fed_back::runs_on)?;
+    let (mut looped, mut paired) =
+        (filled(&device, shape![64, 64], f32::NAN)?, filled(&device, shape![64, 64], f32::NAN)?);
+    fed_back(&filled(&device, shape![64, 64], f16::ONE)?, &mut looped, &mut paired)?;
+    assert_eq!((looped.to_vec()?, paired.to_vec()?), (vec![3.0 * 4096.0; 4096], vec![4096.0; 4096]));
+    Ok(())
+}
+
+#[test]
+fn a_producer_may_drain_its_ring_between_batches() -> Result<()> {
+    croq! {
+        __co__ void batched(f16 [64, 256] a, f32 [64, 64] c) {
+            parallel by 1 : block {
+                shared f16 [64, 64] s[2];
+                shared event full[2], empty[2] = ready;
+                parallel role by 2 : group-4 {
+                    inthreads.async (role == 0) foreach batch in 2 {
+                        foreach k in 3 {
+                            wait empty.at(batch # k);
+                            load = tma.load.async a.subspan(64, 64).at(0, batch # k) => s[batch # k % 2];
+                            trigger full.at(batch # k) after load;
+                        }
+                        wait empty.at(batch * 3 + 4);
+                    }
+                    inthreads.async (role == 1) {
+                        sum = mma.fill.f32 0;
+                        foreach k in 6 { wait full.at(k); mma.row.row sum, s[k % 2], s[k % 2]; trigger empty.at(k); }
+                        mma.store sum, c;
+                    }
+                }
+            }
+        }
+    }
+    let device = device_for(batched::runs_on)?;
+    let ((a, values), mut c) =
+        (floats::<f16, _>(&device, shape![64, 256], 1)?, filled(&device, shape![64, 64], f32::NAN)?);
+    batched(&a, &mut c)?;
+    assert_close(&widened(&c)?, &product(&values, &values, [64, 64, 256]), 1e-4);
+    Ok(())
+}
+
+#[test]
+fn warps_may_store_through_rings_that_overlap() -> Result<()> {
+    croq! {
+        __co__ void relayed(s32 [8, 4] x, s32 [8, 4] y) {
+            parallel by 1 : block {
+                shared s32 [1, 4] s[3];
+                parallel g by 2 : group foreach i in 4 {
+                    dma.copy x.view(1, 4).from(i # g, 0) => s[g + i % 2];
+                    tma.copy s[g + i % 2] => y.view(1, 4).from(i # g, 0);
+                }
+            }
+        }
+    }
+    let device = device_for(relayed::runs_on)?;
+    let ((x, xs), mut y) = (integers(&device, shape![8, 4], 1)?, filled(&device, shape![8, 4], POISON)?);
+    relayed(&x, &mut y)?;
+    assert_eq!(y.to_vec()?, xs);
+    Ok(())
+}

@@ -247,7 +247,7 @@ impl Checker<'_> {
             }
         }
         let is_literal = !source.any(&mut |part| {
-            !matches!(part.kind, Syntax::Int(..) | Syntax::Float(..) | Syntax::Unary(..))
+            !matches!(part.kind, Syntax::Int(..) | Syntax::Float(..) | Syntax::Unary(..) | Syntax::Binary(..))
                 && !part.is_name("inf")
         });
         is_literal

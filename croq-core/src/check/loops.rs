@@ -148,6 +148,9 @@ impl Checker<'_> {
             checker.path.is_conditional |= may_be_empty && !is_on_host;
             checker.path.is_avoidable |= is_on_host;
             checker.path.is_dead |= is_empty;
+            if may_be_empty {
+                checker.path.turn_depth = checker.path.any_loop_depth;
+            }
             checker.enter_loop();
             let origin = if is_on_host { Origin::Host } else { Origin::Loop };
             var = Some(checker.vary(axis, origin, [start, step, &count]));

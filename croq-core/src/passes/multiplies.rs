@@ -5,13 +5,15 @@
 
 use std::collections::BTreeSet;
 
-use crate::ir::{Accumulator, Buffer, Id, Stmt, StmtKind, Tables, flatten};
+use crate::ir::{Accumulator, Buffer, Held, Id, Stmt, StmtKind, Tables, flatten};
 
 /// The hardware counts no more.
 const MAX_IN_FLIGHT: usize = 7;
 
 struct Group {
     accumulators: Vec<Id<Accumulator>>,
+    /// Those of them that are operands.
+    held: BTreeSet<Id<Accumulator>>,
     operands: BTreeSet<Id<Buffer>>,
 }
 
@@ -20,16 +22,21 @@ pub(super) fn place_waits(body: &mut Vec<Stmt>, tables: &Tables) {
     while let Some(mut stmt) = rest.next() {
         if let Some(sums) = sums_of(&stmt, tables) {
             let (mut group, mut members) = (stmt.sibling(StmtKind::Block(Vec::new())), vec![stmt]);
+            let is_alone = !held_by(&members[0], tables).is_disjoint(&sums);
             let joins = |next: &Stmt| -> bool {
-                sums_of(next, tables).as_ref() == Some(&sums) || is_arithmetic(next)
+                !is_alone
+                    && ((sums_of(next, tables).as_ref() == Some(&sums)
+                        && held_by(next, tables).is_disjoint(&sums))
+                        || is_arithmetic(next))
             };
             members.extend(std::iter::from_fn(|| rest.next_if(joins)));
             let own = Group::of(&members, tables);
             // The hardware orders the sums of one accumulator, but not its use as an operand.
             let is_needed = |earlier: &Group| -> bool {
-                earlier.accumulators.iter().any(|id| {
-                    own.accumulators.contains(id) && !(sums.contains(id) && earlier.accumulators.len() == 1)
-                })
+                earlier
+                    .accumulators
+                    .iter()
+                    .any(|id| own.held.contains(id) || (earlier.held.contains(id) && sums.contains(id)))
             };
             let count = in_flight
                 .iter()
@@ -67,11 +74,13 @@ fn wait(body: &mut Vec<Stmt>, in_flight: &mut Vec<Group>, count: usize) {
 
 impl Group {
     fn of(members: &[Stmt], tables: &Tables) -> Group {
+        let held = members.iter().flat_map(|stmt| held_by(stmt, tables)).collect();
         let members = flatten(members);
         let accumulators: BTreeSet<Id<Accumulator>> =
             members.iter().flat_map(|stmt| stmt.accumulators()).map(|id| tables.root(id)).collect();
         Group {
             accumulators: accumulators.into_iter().collect(),
+            held,
             operands: members.iter().flat_map(|stmt| stmt.buffers()).collect(),
         }
     }
@@ -106,10 +115,23 @@ fn sums_of(stmt: &Stmt, tables: &Tables) -> Option<BTreeSet<Id<Accumulator>>> {
                 .filter(|inner| !is_arithmetic(inner))
                 .map(|inner| sums_of(inner, tables))
                 .collect();
-            each.filter(|each| !each.is_empty()).map(|each| each.into_iter().flatten().collect())
+            let sums: BTreeSet<Id<Accumulator>> = each?.into_iter().flatten().collect();
+            (!sums.is_empty() && held_by(stmt, tables).is_disjoint(&sums)).then_some(sums)
         }
         _ => None,
     }
+}
+
+/// The tiles that its WGMMAs take as operands.
+fn held_by(stmt: &Stmt, tables: &Tables) -> BTreeSet<Id<Accumulator>> {
+    let held = |own: &Stmt| -> Option<Id<Accumulator>> {
+        if let StmtKind::Wgmma { held: Some(Held::Tile(id)), .. } = own.kind {
+            Some(tables.root(id))
+        } else {
+            None
+        }
+    };
+    flatten(std::slice::from_ref(stmt)).into_iter().filter_map(held).collect()
 }
 
 pub(super) fn is_arithmetic(stmt: &Stmt) -> bool {

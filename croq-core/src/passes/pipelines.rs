@@ -52,6 +52,26 @@ fn has_slot_of(event: &EventRef, other: &EventRef, ranges: &Ranges) -> bool {
 /// For each ring, the one that its producers wait on before they fill the same slot, if they wait for nothing else.
 fn refills(body: &[Stmt], tables: &Tables) -> BTreeMap<Id<Event>, Id<Event>> {
     let (mut found, mut triggers) = (BTreeMap::new(), BTreeMap::<Id<Event>, i32>::new());
+    let blocks = |stmt: &&Stmt| -> bool {
+        use StmtKind::*;
+        matches!(
+            stmt.kind,
+            Wait(..)
+                | Barrier(self::Barrier::Block | self::Barrier::Named { .. })
+                | NamedBarrier { .. }
+                | ClusterBarrier
+                | GridBarrier(_)
+                | Raw(_)
+        )
+    };
+    let mut in_loops: Vec<&Stmt> = flatten(body)
+        .into_iter()
+        .filter(|stmt| matches!(stmt.kind, StmtKind::Loop { .. }))
+        .flat_map(|stmt| flatten(stmt.bodies()[0]))
+        .filter(blocks)
+        .collect();
+    in_loops.sort_by_key(|stmt| std::ptr::from_ref(*stmt));
+    in_loops.dedup_by(|a, b| std::ptr::eq(*a, *b));
     for stmt in flatten(body) {
         match &stmt.kind {
             StmtKind::Trigger(event) => *triggers.entry(event.event).or_default() += 1,
@@ -77,6 +97,8 @@ fn refills(body: &[Stmt], tables: &Tables) -> BTreeMap<Id<Event>, Id<Event>> {
                 if let [StmtKind::Wait(empty, _), StmtKind::Trigger(full)] = signals[..]
                     && cycles(full, *var, tables)
                     && has_slot_of(empty, full, &tables.ranges)
+                    && in_loops.iter().filter(|own| own.crew.active.meets(stmt.crew.active)).take(2).count()
+                        == 1
                 {
                     found.insert(full.event, empty.event);
                 }

@@ -44,11 +44,11 @@ pub(super) fn relax_waits(launch: &mut Launch, tables: &Tables) {
     });
 }
 
-/// The `n` of a slot that is `var % n`, plus what only the thread decides.
+/// The `n` of a slot that is `var % n`, plus a multiple of `n` that only the thread decides.
 fn ring_length(slot: &Sym, var: Var, tables: &Tables) -> Option<u32> {
     let ranges = &tables.ranges;
     let is_other = |own: Var| -> bool { !matches!(ranges.origin(own), Origin::Thread { .. }) };
-    let (moving, _) = ranges
+    let (moving, first) = ranges
         .expand(slot)
         .partition(|term| term.factors.iter().any(|atom| atom.mentions(&mut |own| is_other(own))));
     let length = match moving.as_atom()? {
@@ -56,5 +56,7 @@ fn ring_length(slot: &Sym, var: Var, tables: &Tables) -> Option<u32> {
         Atom::Var(own) if *own == var => ranges.interval(&moving).1 + 1,
         _ => return None,
     };
-    u32::try_from(length).ok().filter(|length| (2..=8).contains(length))
+    u32::try_from(length)
+        .ok()
+        .filter(|length| (2..=8).contains(length) && ranges.proves_multiple(&first, *length))
 }
