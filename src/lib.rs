@@ -20,4 +20,6 @@ mod manual {
     struct Guide;
     #[doc = include_str!("../docs/runtime.md")]
     struct Runtime;
+    #[doc = include_str!("../docs/checking.md")]
+    struct Checking;
 }

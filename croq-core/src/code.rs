@@ -108,6 +108,8 @@ pub(crate) enum Line {
         body: Vec<Line>,
     },
     Block(Vec<Line>),
+    /// Tells the checked device which entry of the plan's sites the next lines belong to.
+    Site(usize),
 }
 
 #[derive(Clone)]
@@ -122,6 +124,8 @@ pub(crate) enum Code {
     Unary(UnaryOp, Box<Code>),
     Binary(BinaryOp, Box<[Code; 2]>),
     Select(Box<[Code; 3]>),
+    /// An element, which the checked device reaches through this function.
+    Watched(&'static str, Box<Code>),
 }
 
 impl Code {
@@ -166,7 +170,7 @@ impl Code {
                 args
             }
             Code::Subscript(operands) | Code::Binary(_, operands) => &**operands,
-            Code::Unary(_, operand) => std::slice::from_ref(operand),
+            Code::Unary(_, operand) | Code::Watched(_, operand) => std::slice::from_ref(operand),
             Code::Select(operands) => &**operands,
         };
         operands.iter().for_each(|operand| operand.walk(visit));

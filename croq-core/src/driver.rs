@@ -50,6 +50,7 @@ pub(crate) fn run(
     let builder = Builder {
         surroundings: Surroundings { sources: &sources, callees: &callees, macros: &macros },
         items: &program.items,
+        options,
     };
     let mut compile_with = |function: &ast::Function, settings: &[(String, i64)]| -> Outcome<Function> {
         let constants =
@@ -138,6 +139,7 @@ pub(crate) fn run(
 struct Builder<'a> {
     surroundings: Surroundings<'a>,
     items: &'a [Item],
+    options: &'a Options,
 }
 
 impl Builder<'_> {
@@ -159,16 +161,11 @@ impl Builder<'_> {
     }
 
     fn generate(self, function: &ast::Function, checked: ir::Function) -> Outcome<Function> {
-        let (plan, unit) = lower::lower(checked, self.items, self.surroundings.sources)?;
+        let (mut plan, unit) = lower::lower(checked, self.items, self.surroundings.sources, self.options)?;
+        let cuda;
+        (cuda, plan.checked_kernels) = emit::emit(&unit);
         let (doc, visibility) = (function.doc.clone(), function.visibility.clone());
-        Ok(Function {
-            doc,
-            visibility,
-            instance: function.instance,
-            span: function.name.span,
-            cuda: emit::emit(&unit),
-            plan,
-        })
+        Ok(Function { doc, visibility, instance: function.instance, span: function.name.span, cuda, plan })
     }
 
     /// Compiles `function` for stand-in values, to find its errors and the rest of its signature now.

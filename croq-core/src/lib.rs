@@ -33,6 +33,8 @@ pub struct Options {
     pub defines: Vec<(String, String)>,
     /// Pass over whatever is not a `__co__` function, as host C++, instead of reporting it.
     pub skips_host_code: bool,
+    /// Insert no barriers, fences or waits for stores. It is for testing the checked device.
+    pub omits_barriers: bool,
     /// Only the last stage gives functions.
     pub last_stage: Stage,
 }

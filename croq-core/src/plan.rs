@@ -34,6 +34,10 @@ pub struct Plan {
     pub counters: usize,
     /// What each guard in the device code reports, with `{0}` and `{1}` for its two values.
     pub guards: Vec<String>,
+    /// The kernels again, telling the checked device of each access, and of the site that makes it.
+    pub checked_kernels: String,
+    /// Each as `file:line`.
+    pub sites: Vec<String>,
     /// It reaches hand-written C++, which nothing keeps in bounds.
     pub is_unsafe: bool,
     /// A second call may do otherwise than the first, because it can read a tensor that it writes.
@@ -198,6 +202,8 @@ pub struct Launch {
     pub threads: u32,
     /// Dynamic shared memory of a block.
     pub shared_bytes: u32,
+    /// What lies there, for reports.
+    pub shared: Vec<Shared>,
     /// The `local` buffers of a thread.
     pub local_bytes: u32,
     /// Bounds all of its index arithmetic. Past 32 bits, the text needs `CROQ_WIDE` defined.
@@ -208,6 +214,25 @@ pub struct Launch {
     pub requirements: Vec<Requirement>,
     /// The kernel's parameters.
     pub args: Vec<Arg>,
+}
+
+/// A buffer or a ring of events in shared memory.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Shared {
+    /// Its name in the source.
+    pub name: String,
+    /// The bytes that it takes.
+    pub bytes: std::ops::Range<u32>,
+    /// The size of one element.
+    pub element_bytes: u32,
+    /// The elements from one slot to the next.
+    pub pitch: u32,
+    /// The extents of one slot. A ring has none.
+    pub shape: Vec<u32>,
+    /// In bytes; 0 is none.
+    pub swizzle: u32,
+    /// C++ has a pointer into it.
+    pub is_exposed: bool,
 }
 
 /// One parameter of a kernel.

@@ -64,8 +64,8 @@ impl Device {
         Device::new(Backend::Cpu { is_checked: false })
     }
 
-    /// The CPU, running each launch twice: with its blocks and threads in opposite orders, and with
-    /// shared memory that starts out different. Results that differ are reported as a fault.
+    /// The CPU, reporting races, reads of uninitialised shared memory and loads left in flight as faults.
+    /// It finds a race by the ordering that is missing, whatever values this run gives.
     pub fn cpu_checked() -> Device {
         Device::new(Backend::Cpu { is_checked: true })
     }

@@ -23,8 +23,8 @@ pub struct Function {
     cuda: &'static str,
     plan_bytes: &'static [u8],
     plan: OnceCell<Plan>,
-    /// With 32-bit and with 64-bit indices.
-    cpu_modules: [OnceCell<cpu::Module>; 2],
+    /// With 32-bit and with 64-bit indices, plain and then checked.
+    cpu_modules: [OnceCell<cpu::Module>; 4],
     gpu_modules: Mutex<Vec<(ModuleKey, &'static cuda::Module)>>,
     /// For a function with a recipe, what it has become for each set of values.
     specialised: Mutex<BTreeMap<Vec<i64>, &'static Function>>,
@@ -45,7 +45,7 @@ impl Function {
             cuda,
             plan_bytes,
             plan: OnceCell::new(),
-            cpu_modules: [const { OnceCell::new() }; 2],
+            cpu_modules: [const { OnceCell::new() }; 4],
             gpu_modules: Mutex::new(Vec::new()),
             specialised: Mutex::new(BTreeMap::new()),
             tuner: OnceCell::new(),
@@ -213,9 +213,12 @@ impl Function {
             }
             Backend::Cpu { is_checked } => {
                 let build = || -> Result<cpu::Module> {
-                    self.dumping(plan, |stem| cpu::Module::build(self.cuda, plan, ready.is_wide, stem))
+                    self.dumping(plan, |stem| {
+                        cpu::Module::build(self.cuda, plan, [ready.is_wide, is_checked], stem)
+                    })
                 };
-                let module = self.cpu_modules[usize::from(ready.is_wide)].get_or_try_init(build)?;
+                let module = self.cpu_modules[usize::from(ready.is_wide) + 2 * usize::from(is_checked)]
+                    .get_or_try_init(build)?;
                 let mut record = Record::new(None)?;
                 ready.attach(plan, || Ok(&mut record))?;
                 // SAFETY: as above. The tensors that it writes are borrowed exclusively until it returns.

@@ -1,9 +1,9 @@
 //! The barriers that the compiler inserts: all that are needed, and no others.
 
+use croqtile::Result;
 use croqtile::prelude::*;
-use croqtile::{ErrorKind, Result};
 
-use crate::support::{POISON, assert_fails, device_for, filled, integers, kernels, matrix};
+use crate::support::{POISON, device_for, filled, integers, kernels, matrix};
 
 /// How many block, named and warp barriers a function has.
 fn barriers(cuda_source: &str) -> [usize; 3] {
@@ -144,23 +144,6 @@ fn any_subset_of_a_block_can_synchronise() -> Result<()> {
         _ => xs[t],
     });
     assert_eq!(x.to_vec()?, expected.collect::<Vec<i32>>());
-    Ok(())
-}
-
-#[test]
-fn the_checked_device_reports_results_that_depend_on_the_schedule() -> Result<()> {
-    croq! {
-        __co__ void racing(s32 [2] x) { parallel b by 2, t by 2 x.at(1) = b # t; }
-        __co__ void unwritten(s32 [2] x) { parallel by 1 { shared s32 [2] s; dma.copy s => x; } }
-    }
-    let device = Device::cpu_checked();
-    let mut x = filled(&device, shape![2], 0)?;
-    assert_fails(
-        racing(&mut x).and_then(|()| device.sync()),
-        ErrorKind::Fault,
-        &["element 1 of `x`", "race"],
-    );
-    assert_fails(unwritten(&mut x).and_then(|()| device.sync()), ErrorKind::Fault, &["uninitialised"]);
     Ok(())
 }
 

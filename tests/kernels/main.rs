@@ -17,6 +17,7 @@ mod host_code;
 mod interop;
 mod matmul;
 mod mma;
+mod mutants;
 mod operands;
 mod overlap;
 mod random_views;

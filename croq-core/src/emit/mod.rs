@@ -11,6 +11,8 @@ const WIDTH: usize = 110;
 const UNARY: u8 = 11;
 const POSTFIX: u8 = 12;
 
+/// Stands on both sides of what only the checked device gets.
+const MARK: char = '\0';
 /// Stops a compiler from blaming the user's file for what follows.
 const GENERATED_LINE: &str = "#line 1 \"generated\"";
 
@@ -36,7 +38,8 @@ fn section(section: Section) -> &'static str {
     }
 }
 
-pub(crate) fn emit(unit: &Unit) -> String {
+/// The whole text, and its kernels again as the checked device needs them.
+pub(crate) fn emit(unit: &Unit) -> (String, String) {
     let mut parts = vec![include_str!("prelude/core.cuh").to_string()];
     parts.extend(unit.sections.iter().map(|each| section(*each).to_string()));
     parts.extend(unit.instructions.iter().map(instructions::wrapper));
@@ -44,8 +47,13 @@ pub(crate) fn emit(unit: &Unit) -> String {
         parts.push(format!("{}\n{GENERATED_LINE}\n", unit.device_code));
     }
     parts.push(KERNELS_MARKER.to_string());
-    parts.extend(unit.kernels.iter().map(kernel));
-    parts.join("\n")
+    let kernels: Vec<String> = unit.kernels.iter().map(kernel).collect();
+    parts.extend(kernels.iter().map(|text| unchecked(text)));
+    (parts.join("\n"), kernels.concat().replace(MARK, ""))
+}
+
+fn unchecked(text: &str) -> String {
+    text.split(MARK).step_by(2).collect()
 }
 
 fn kernel(kernel: &Kernel) -> String {
@@ -66,7 +74,7 @@ fn kernel(kernel: &Kernel) -> String {
 /// `head(items)tail`, with an item to a line if it is too long for one.
 fn wrapped(indent: &str, head: &str, items: &[String], tail: &str) -> String {
     let line = format!("{indent}{head}({}){tail}\n", items.join(", "));
-    if line.len() <= WIDTH {
+    if unchecked(&line).len() <= WIDTH {
         return line;
     }
     format!("{indent}{head}(\n{indent}    {}){tail}\n", items.join(&format!(",\n{indent}    ")))
@@ -92,7 +100,8 @@ fn lines(body: &[Line], indent: &str, out: &mut String) {
                 let text: String = parts
                     .iter()
                     .map(|(text, value)| {
-                        text.clone() + &value.as_ref().map(|value| code(value, POSTFIX)).unwrap_or_default()
+                        text.replace(MARK, " ")
+                            + &value.as_ref().map(|value| code(value, POSTFIX)).unwrap_or_default()
                     })
                     .collect();
                 let ending =
@@ -118,6 +127,7 @@ fn lines(body: &[Line], indent: &str, out: &mut String) {
                 });
                 block(format!("for ({}) ", header.as_deref().unwrap_or(";;")), body, out);
             }
+            Line::Site(site) => *out += &format!("{MARK}{indent}croq::model::at({site});\n{MARK}"),
             Line::Block(body) => block(String::new(), body, out),
         }
         if matches!(line, Line::If(..) | Line::For { .. } | Line::Block(_)) {
@@ -140,6 +150,9 @@ fn code(expr: &Code, least: u8) -> String {
         }
         Code::Subscript(operands) => {
             (POSTFIX, format!("{}[{}]", code(&operands[0], POSTFIX), code(&operands[1], 0)))
+        }
+        Code::Watched(function, element) => {
+            (POSTFIX, format!("{MARK}croq::model::{function}({MARK}{}{MARK}){MARK}", code(element, POSTFIX)))
         }
         Code::Unary(op, operand) => (UNARY, format!("{}{}", op.symbol(), code(operand, POSTFIX))),
         Code::Binary(op, operands) => {

@@ -2,7 +2,7 @@
 
 use super::{Entity, Lowerer};
 use crate::code::Code;
-use crate::ir::{Axis, BinaryOp, Space, View};
+use crate::ir::{Axis, BinaryOp, Buffer, Id, Space, View};
 use crate::sym::{Atom, Origin, Sym};
 
 impl Lowerer<'_> {
@@ -57,7 +57,7 @@ impl Lowerer<'_> {
 
     /// The first element of `view`, for code that runs only if it exists. An index from data is then below
     /// its extent, whatever its type could hold.
-    pub(super) fn element(&mut self, view: &View) -> Code {
+    pub(super) fn element(&mut self, view: &View, is_written: bool) -> Code {
         let mut confined = Vec::new();
         for axis in view.all_axes() {
             if let Some(&Atom::Var(var)) = axis.start.as_atom()
@@ -68,7 +68,18 @@ impl Lowerer<'_> {
         }
         let offset = Code::chain(BinaryOp::Add, self.offsets(view)).unwrap_or(Code::literal(0));
         confined.into_iter().rev().for_each(|(var, old)| self.peak.release(var, old));
-        self.name(Entity::Buffer(view.buffer)).at(offset)
+        self.element_at(view.buffer, offset, is_written)
+    }
+
+    pub(super) fn element_at(&self, id: Id<Buffer>, offset: Code, is_written: bool) -> Code {
+        let (element, buffer) = (self.name(Entity::Buffer(id)).at(offset), &self.tables.buffers[id]);
+        let is_private =
+            buffer.space == Space::Local || (buffer.space == Space::Global && !buffer.is_written);
+        if is_private {
+            element
+        } else {
+            Code::Watched(if is_written { "stored" } else { "loaded" }, element.into())
+        }
     }
 
     /// A pointer to the first element of `view`.
@@ -128,7 +139,7 @@ impl Lowerer<'_> {
     pub(super) fn element_or_zero(&mut self, element: &View) -> Code {
         let (test, zero) =
             (self.exists(element.all_axes()), self.zero(self.tables.buffers[element.buffer].element));
-        self.element(element).provided(test, zero)
+        self.element(element, false).provided(test, zero)
     }
 
     /// Whether each row of `view` can be handled in runs of `length` neighbouring elements, of

@@ -132,7 +132,7 @@ impl Lowerer<'_> {
     pub(super) fn store_if_exists(&mut self, element: &View, value: Code) -> Result<()> {
         let test = self.exists(element.all_axes());
         self.when(test, |this| {
-            let target = this.element(element);
+            let target = this.element(element, true);
             this.lines.push(Line::Assign(target, value));
             Ok(())
         })
@@ -155,10 +155,8 @@ impl Lowerer<'_> {
         };
         let pitch = self.layout.buffers.get(&id).map_or_else(count, |placement| placement.pitch.into());
         self.spread(&[&pitch * (slots.end - slots.start)], crew, |this, point| {
-            let line = Line::Assign(
-                this.name(super::Entity::Buffer(id)).at(this.index(&(&pitch * slots.start + &point[0]))),
-                this.expr(value),
-            );
+            let offset = this.index(&(&pitch * slots.start + &point[0]));
+            let line = Line::Assign(this.element_at(id, offset, true), this.expr(value));
             this.lines.push(line);
             Ok(())
         })

@@ -88,7 +88,7 @@ impl Lowerer<'_> {
             ExprKind::Register(id, index) => self.tile(*id).at(self.index(index)),
             ExprKind::Load(element) => {
                 let (test, zero) = (self.guard(element), self.zero(expr.ty));
-                return self.element(element).provided(test, zero);
+                return self.element(element, false).provided(test, zero);
             }
             ExprKind::Convert(operand) => {
                 let value = self.expr(operand);

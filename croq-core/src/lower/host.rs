@@ -8,12 +8,12 @@ use crate::diagnostic::Diagnostic;
 use crate::ir::{
     Buffer, Expr, ExprKind, Function, Id, Jump, Param, Requirement, Space, Stmt, StmtKind, Tables, flatten,
 };
-use crate::passes;
 use crate::plan::{self, Action, Formula, Plan, Step, Target, Test};
 use crate::source::Sources;
 use crate::sym::{Atom, Op, Ranges, Sym, Var};
 use crate::syntax::passthrough::Item;
 use crate::types::Type;
+use crate::{Options, passes};
 
 /// The oldest GPUs that current releases of NVRTC compile for.
 const OLDEST_CAPABILITY: u32 = 75;
@@ -22,6 +22,7 @@ pub(crate) fn lower(
     function: Function,
     items: &[Item],
     sources: &Sources,
+    options: &Options,
 ) -> Result<(Plan, Unit), Vec<Diagnostic>> {
     let Function {
         name,
@@ -49,6 +50,8 @@ pub(crate) fn lower(
         launches: Vec::new(),
         guards: Vec::new(),
         reads_back: launches.is_empty() || launches.iter().any(|launch| reads_back(&launch.body, &tables)),
+        sites: Vec::new(),
+        checked_kernels: String::new(),
         recipe: None,
         tuning: None,
         is_unsafe,
@@ -69,7 +72,7 @@ pub(crate) fn lower(
     for mut launch in launches {
         let mark = tables.ranges.mark();
         launch.facts.iter().for_each(|fact| tables.ranges.assume(fact));
-        let lowered = passes::run(&mut launch, &mut tables)
+        let lowered = passes::run(&mut launch, &mut tables, options)
             .and_then(|layout| kernel::lower(&launch, layout, &params, &mut tables, &mut output, sources));
         output.errors.extend(lowered.err());
         tables.ranges.forget(mark);

@@ -236,9 +236,43 @@ impl Lowerer<'_> {
         Ok(())
     }
 
+    fn describe_shared(&self, threads: u32) -> Vec<plan::Shared> {
+        let buffers = self.layout.buffers.iter().map(|(id, placement)| {
+            let (buffer, element_bytes) =
+                (&self.tables.buffers[*id], self.tables.buffers[*id].element.bytes());
+            let slots = buffer.slots * buffer.owner.map_or(1, |owner| threads.div_ceil(owner.threads()));
+            plan::Shared {
+                name: buffer.name.clone(),
+                bytes: placement.offset..placement.offset + slots * placement.pitch * element_bytes,
+                element_bytes,
+                pitch: placement.pitch,
+                shape: buffer.shape.iter().map(|extent| extent.constant().unwrap_or(1) as u32).collect(),
+                swizzle: placement.swizzle,
+                is_exposed: buffer.is_exposed,
+            }
+        });
+        let events = self.layout.events.iter().map(|(id, &offset)| {
+            let (name, bytes) = (
+                self.tables.events[*id].name.clone(),
+                offset..offset + 8 * self.tables.events[*id].arrivals.len() as u32,
+            );
+            plan::Shared {
+                name,
+                bytes,
+                element_bytes: 8,
+                pitch: 1,
+                shape: Vec::new(),
+                swizzle: 0,
+                is_exposed: false,
+            }
+        });
+        buffers.chain(events).collect()
+    }
+
     /// Adds the kernel to the text and its launch to the plan.
     fn finish(mut self, launch: &Launch, limits: Limits, body: Vec<Line>) {
         self.params.sort_by_key(|(arg, _, _)| !matches!(arg, Arg::TensorMap(_)));
+        let shared = self.describe_shared(launch.threads);
         let (ranges, output) = (&self.tables.ranges, self.output);
         let name = match output.plan.launches.len() {
             0 => format!("{}_kernel", output.plan.name),
@@ -260,6 +294,7 @@ impl Lowerer<'_> {
             stream: launch.stream,
             threads: launch.threads,
             shared_bytes: self.layout.shared_bytes,
+            shared,
             local_bytes: self.layout.local_bytes,
             peak: output.formula(&self.peak.formula(), ranges),
             outputs: outputs.into_iter().collect(),

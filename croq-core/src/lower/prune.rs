@@ -16,6 +16,7 @@ pub(super) fn prune(lines: &mut Vec<Line>, used: &mut HashSet<String>) {
             }
             Line::Assign(target, value) => vec![target, value],
             Line::Do(code) => vec![code],
+            Line::Site(_) => Vec::new(),
             Line::Raw(parts) => parts.iter().filter_map(|(_, code)| code.as_ref()).collect(),
             Line::If(test, then, otherwise) => {
                 prune(then, used);

@@ -36,6 +36,26 @@ impl Lowerer<'_> {
     }
 
     fn stmt(&mut self, stmt: &Stmt) -> Result<()> {
+        let is_watched = stmt.buffers().next().is_some()
+            || stmt.event().is_some()
+            || matches!(
+                stmt.kind,
+                StmtKind::Raw(_)
+                    | StmtKind::Barrier(_)
+                    | StmtKind::NamedBarrier { .. }
+                    | StmtKind::ClusterBarrier
+                    | StmtKind::GridBarrier(_)
+            );
+        // One piece of C++ may go on in the next, so nothing can stand between them.
+        if is_watched
+            && !matches!(self.lines.last(), Some(Line::Raw(_)) if matches!(stmt.kind, StmtKind::Raw(_)))
+        {
+            let (sites, place) = (&mut self.output.plan.sites, self.sources.place(stmt.span));
+            if sites.last() != Some(&place) {
+                sites.push(place);
+            }
+            self.lines.push(Line::Site(sites.len() - 1));
+        }
         match &stmt.kind {
             StmtKind::Block(body) => {
                 let body = self.scoped(|this| this.stmts(body))?;
@@ -64,7 +84,7 @@ impl Lowerer<'_> {
             StmtKind::Store(element, value) => {
                 let test = self.guard(element);
                 self.when(test, |this| {
-                    let line = Line::Assign(this.element(element), this.expr(value));
+                    let line = Line::Assign(this.element(element, true), this.expr(value));
                     this.lines.push(line);
                     Ok(())
                 })?;

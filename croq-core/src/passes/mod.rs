@@ -20,14 +20,17 @@ mod zeros;
 
 pub(crate) use layout::Layout;
 
+use crate::Options;
 use crate::diagnostic::Result;
 use crate::ir::{Launch, Tables};
 
 /// Decides who runs each statement of `launch`, how they synchronise, and where its data lives.
-pub(crate) fn run(launch: &mut Launch, tables: &mut Tables) -> Result<Layout> {
+pub(crate) fn run(launch: &mut Launch, tables: &mut Tables, options: &Options) -> Result<Layout> {
     crews::assign(launch, tables)?;
     producers::narrow(launch, tables);
-    barriers::insert(launch, tables)?;
+    if !options.omits_barriers {
+        barriers::insert(launch, tables)?;
+    }
     gangs::synchronise(launch, tables)?;
     arrivals::count(launch, tables)?;
     hardware_barriers::choose(launch, tables);

@@ -1,12 +1,15 @@
 //! Runs blocks, with each thread on a fiber. Those of a gang, which is a cluster or a cooperative grid,
 //! take turns on one core. Any other block is a gang of one.
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_void};
 
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 
-use super::machine::{Machine, Request};
+use super::checked::{Checker, Note, shared_element};
+use super::machine::{Cause, Machine, Request};
+use crate::binding::Binding;
 use crate::error::{Error, ErrorKind, Result};
 use crate::launch::Ready;
 
@@ -17,6 +20,10 @@ const SHARED_ALIGNMENT: usize = 1024;
 /// Where the lanes of one warp exchange values: `Exchange` in `model.hpp`.
 const EXCHANGE_BYTES: usize = 2 * 32 * 32 + 8 * 32;
 
+/// What shared memory starts as: a NaN in every float type.
+const POISON: u8 = 0xff;
+/// `SHARED_BASE` in `model.hpp`.
+const SHARED_BASE: u32 = 1024;
 /// Each fiber is two mappings of memory, of which Linux allows a process 65,530.
 const MAX_GANG_THREADS: u64 = 16_384;
 
@@ -39,6 +46,10 @@ pub(super) struct Place {
     rank: u32,
     /// From the shared memory of one block of the gang to that of the next.
     block_bytes: u32,
+    note: Option<Note>,
+    checker: *mut c_void,
+    /// Where the thread keeps the site of its statement.
+    site: *mut u32,
 }
 
 enum Pause {
@@ -51,6 +62,8 @@ enum Pause {
         bytes: i32,
     },
     GangBarrier,
+    /// The checker has found something, and it must not be resumed.
+    Found,
     /// It broke a rule of the hardware, and must not be resumed.
     Failed(*const c_char),
     /// Its thread is done, and it can take another.
@@ -81,31 +94,11 @@ extern "C" fn request(channel: *const Channel, kind: u32, first: u64, second: u3
         7 => Pause::Remote { rank: (first >> 32) as u32, event, arrivals: 1, bytes: 0 },
         8 => Pause::Remote { rank: (first >> 32) as u32, event, arrivals: 0, bytes: second as i32 },
         9 => Pause::GangBarrier,
+        10 => Pause::Found,
         _ => Pause::Failed(first as *const c_char),
     };
     // SAFETY: the model passes back the channel of the fiber that it is running on.
     unsafe { &*channel }.suspend(pause);
-}
-
-/// The order in which blocks and threads start.
-#[derive(Clone, Copy)]
-pub(super) enum Schedule {
-    Ascending,
-    Descending,
-}
-
-impl Schedule {
-    pub fn pick(self, turn: u64, count: u64) -> u64 {
-        match self {
-            Schedule::Ascending => turn,
-            Schedule::Descending => count - 1 - turn,
-        }
-    }
-
-    /// What shared memory starts as. All ones is a NaN in every float type.
-    fn poison(self) -> u8 {
-        [0xff, 0x55][self as usize]
-    }
 }
 
 /// The blocks in each gang of a launch, and the number of gangs.
@@ -128,7 +121,9 @@ struct Block {
 pub(super) struct Runner<'a> {
     entry: Entry,
     ready: &'a Ready<'a>,
-    schedule: Schedule,
+    checker: Option<Checker<'a>>,
+    /// For each thread of a gang, the site of its statement.
+    sites: Vec<u32>,
     parameters: Vec<*mut c_void>,
     /// Room to align, then for each block of a gang its shared memory and each warp's exchange.
     memory: Vec<u8>,
@@ -142,7 +137,7 @@ impl<'a> Runner<'a> {
     /// # Safety
     ///
     /// While the runner lives, it is sound to call `entry` with the parameters of `ready`.
-    pub unsafe fn new(entry: Entry, ready: &'a Ready<'a>, schedule: Schedule, gang_size: u64) -> Runner<'a> {
+    pub unsafe fn new(entry: Entry, ready: &'a Ready<'a>, gang_size: u64) -> Runner<'a> {
         let shared_bytes = (ready.launch.shared_bytes as usize).next_multiple_of(16);
         let block_bytes = (shared_bytes + ready.launch.threads.div_ceil(32) as usize * EXCHANGE_BYTES)
             .next_multiple_of(SHARED_ALIGNMENT);
@@ -150,13 +145,21 @@ impl<'a> Runner<'a> {
         Runner {
             entry,
             ready,
-            schedule,
+            checker: None,
+            sites: vec![0; gang_size as usize * ready.launch.threads as usize],
             parameters: ready.pointers().into_vec(),
             memory,
             gang_size,
             block_bytes,
             idle: Vec::new(),
         }
+    }
+
+    /// From now on, the kernel's accesses go to a checker.
+    pub fn check(&mut self, binding: &'a Binding<'a>) -> Result<()> {
+        let blocks = (0..self.gang_size).map(|rank| self.prepare(0, rank).shared as u64).collect();
+        self.checker = Some(Checker::new(binding, self.ready.launch, blocks)?);
+        Ok(())
     }
 
     fn fiber(&mut self) -> Result<Fiber> {
@@ -189,7 +192,7 @@ impl<'a> Runner<'a> {
         let (shared, length) =
             (self.memory.as_mut_ptr().wrapping_add(start), (shared_bytes as usize).next_multiple_of(16));
         // SAFETY: `new` left room for the alignment, and for each block of a gang.
-        unsafe { shared.write_bytes(self.schedule.poison(), length) };
+        unsafe { shared.write_bytes(POISON, length) };
         Place {
             request,
             channel: std::ptr::null(),
@@ -202,15 +205,19 @@ impl<'a> Runner<'a> {
             shared_bytes,
             rank: rank as u32,
             block_bytes: self.block_bytes as u32,
+            note: self.checker.as_ref().map(|checker| checker.hook().0),
+            checker: self.checker.as_ref().map_or(std::ptr::null_mut(), |checker| checker.hook().1),
+            site: self.sites.as_mut_ptr().wrapping_add(rank as usize * threads as usize),
         }
     }
 
     pub fn run(&mut self, gang: u64) -> Result<()> {
-        let (threads, schedule, size) = (u64::from(self.ready.launch.threads), self.schedule, self.gang_size);
+        let (threads, size) = (self.ready.launch.threads, self.gang_size);
+        self.checker.iter().for_each(|checker| checker.start_gang(gang));
         let places: Vec<Place> = (0..size).map(|rank| self.prepare(gang, rank)).collect();
         let new_block = |_| -> Block {
             let mut machine = Machine::default();
-            machine.runnable.extend((0..threads).map(|turn| schedule.pick(turn, threads) as u32));
+            machine.runnable.extend(0..threads);
             Block { machine, started: (0..threads).map(|_| None).collect(), gathered: Vec::new() }
         };
         let mut blocks: Vec<Block> = (0..size).map(new_block).collect();
@@ -219,10 +226,10 @@ impl<'a> Runner<'a> {
         };
         // Each block runs as far ahead of the others as it can, which shows a missing wait best.
         while blocks.iter().any(|block| !block.machine.runnable.is_empty()) {
-            for rank in (0..size).map(|turn| schedule.pick(turn, size) as usize) {
+            for rank in 0..size as usize {
                 while let Some(thread) = blocks[rank].machine.runnable.pop_front() {
-                    self.resume(&mut blocks, places[rank], thread)?
-                        .map_err(|message| fault(rank, &message))?;
+                    let outcome = self.resume(&mut blocks, places[rank], thread)?;
+                    outcome.map_err(|message| fault(rank, &(message + &self.site(rank, thread))))?;
                 }
             }
             // A thread that has left counts as having come.
@@ -232,15 +239,49 @@ impl<'a> Runner<'a> {
         }
         match blocks
             .iter()
-            .map(|block| block.machine.blocked())
             .enumerate()
-            .find(|(_, blocked)| !blocked.is_empty())
+            .map(|(rank, block)| (rank, self.waiters(rank, block)))
+            .find(|(_, waiters)| !waiters.is_empty())
         {
-            Some((rank, blocked)) => {
-                Err(fault(rank, &format!("there is a deadlock: {}", blocked.join("; "))))
+            Some((rank, waiters)) => {
+                Err(fault(rank, &format!("there is a deadlock:\n  {}", waiters.join("\n  "))))
             }
-            None => Ok(()),
+            None => self.checker.as_ref().map_or(Ok(()), |checker| checker.verdict(true)),
         }
+    }
+
+    /// Where a thread stands in the source, which only the checked device knows.
+    fn site(&self, rank: usize, thread: u32) -> String {
+        let site = self.sites[rank * self.ready.launch.threads as usize + thread as usize] as usize;
+        self.checker
+            .as_ref()
+            .and_then(|checker| checker.plan().sites.get(site))
+            .map(|site| format!(", at {site}"))
+            .unwrap_or_default()
+    }
+
+    /// Who waits for what, once nobody can run. Empty if every thread of the block has finished.
+    fn waiters(&self, rank: usize, block: &Block) -> Vec<String> {
+        let mut groups: BTreeMap<String, Vec<u32>> = BTreeMap::new();
+        for (thread, cause) in block.machine.blocked() {
+            let cause = match cause {
+                Cause::Event(address) => {
+                    format!("for an event, {}", shared_element(self.ready.launch, address - SHARED_BASE))
+                }
+                Cause::Barrier => "at a barrier that others do not reach".to_string(),
+                Cause::Warp => "for the rest of a warp".to_string(),
+            };
+            groups.entry(cause + &self.site(rank, thread)).or_default().push(thread);
+        }
+        let describe = |(cause, threads): (String, Vec<u32>)| -> Option<String> {
+            let (first, last) = (threads.iter().min()?, threads.iter().max()?);
+            Some(if first == last {
+                format!("thread {first} waits {cause}")
+            } else {
+                format!("threads {first} to {last} wait {cause}")
+            })
+        };
+        groups.into_iter().filter_map(describe).collect()
     }
 
     /// Runs a thread of the block at `place` until it pauses. The inner error is a rule that it broke.
@@ -255,7 +296,15 @@ impl<'a> Runner<'a> {
             Some(fiber) => (fiber, None),
             None => {
                 let exchange = place.exchange.wrapping_add(thread as usize / 32 * EXCHANGE_BYTES);
-                (self.fiber()?, Some(Place { thread: [thread, 0, 0], exchange, ..place }))
+                (
+                    self.fiber()?,
+                    Some(Place {
+                        thread: [thread, 0, 0],
+                        exchange,
+                        site: place.site.wrapping_add(thread as usize),
+                        ..place
+                    }),
+                )
             }
         };
         let CoroutineResult::Yield(pause) = fiber.0.resume(work) else { return Ok(Ok(())) };
@@ -275,6 +324,9 @@ impl<'a> Runner<'a> {
             }
             // SAFETY: the model passes a string literal.
             Pause::Failed(message) => Err(unsafe { CStr::from_ptr(message) }.to_string_lossy().into_owned()),
+            Pause::Found => {
+                return self.checker.as_ref().map_or(Ok(()), |checker| checker.verdict(false)).map(Ok);
+            }
             Pause::Idle => Ok(()),
         })
     }

@@ -11,7 +11,7 @@ use crate::cache::{self, Compiled};
 use crate::error::{Error, ErrorKind, Result, load_failure};
 use crate::settings;
 
-const FLAGS: &str = "-std=c++17 -O2 -w -shared -fPIC -fvisibility=hidden -fno-exceptions -fno-strict-aliasing -fwrapv -ffp-contract=off";
+const FLAGS: &str = "-std=c++17 -O2 -w -shared -fPIC -fvisibility=hidden -fno-exceptions -fno-strict-aliasing -fwrapv -fstack-clash-protection -ffp-contract=off";
 
 struct Compiler {
     /// The program, with any arguments that `CXX` gives it.
@@ -97,7 +97,7 @@ pub(super) fn build(source: &str) -> Result<Library> {
     // A private copy, which nothing can replace between its checksum and its loading.
     let path = folder.path().join(libloading::library_filename("kernel"));
     std::fs::write(&path, compiled.code).map_err(no_scratch)?;
-    // SAFETY: it is the generated text and the model, which run nothing on loading.
+    // SAFETY: it is the generated text and the model, or the checker, which run nothing on loading.
     unsafe { Library::new(&path) }.map_err(|error| {
         let reason = load_failure(error);
         Error::setup(format!(

@@ -33,6 +33,13 @@ pub(super) enum Request {
     },
 }
 
+#[derive(Clone, Copy)]
+pub(super) enum Cause {
+    Event(u32),
+    Barrier,
+    Warp,
+}
+
 /// An mbarrier.
 struct Event {
     arrivals: u32,
@@ -136,19 +143,14 @@ impl Machine {
         Ok(())
     }
 
-    /// Who waits for what, once nobody can run. Empty if every thread has finished.
-    pub fn blocked(&self) -> Vec<String> {
-        let at_events = self.events.values().map(|event| (&event.waiters, "for an event"));
-        let at_barriers = self.barriers.values().map(|(_, waiting)| (waiting, "at a barrier"));
-        let in_warps = self.warps.iter().flatten().map(|(_, lanes)| (lanes, "for the rest of a warp"));
-        let describe = |(threads, reason): (&Vec<u32>, &str)| -> Option<String> {
-            let (first, last) = (threads.iter().min()?, threads.iter().max()?);
-            Some(if first == last {
-                format!("thread {first} waits {reason}")
-            } else {
-                format!("threads {first} to {last} wait {reason}")
-            })
-        };
-        at_events.chain(at_barriers).chain(in_warps).filter_map(describe).collect()
+    /// Each thread that waits, and for what.
+    pub fn blocked(&self) -> impl Iterator<Item = (u32, Cause)> {
+        let at_events = self.events.iter().map(|(address, event)| (&event.waiters, Cause::Event(*address)));
+        let at_barriers = self.barriers.values().map(|(_, waiting)| (waiting, Cause::Barrier));
+        let in_warps = self.warps.iter().flatten().map(|(_, lanes)| (lanes, Cause::Warp));
+        at_events
+            .chain(at_barriers)
+            .chain(in_warps)
+            .flat_map(|(threads, cause)| threads.iter().map(move |thread| (*thread, cause)))
     }
 }

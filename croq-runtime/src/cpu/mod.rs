@@ -5,6 +5,7 @@
 //! because that is optimised even when this crate is not.
 
 mod block;
+mod checked;
 mod compiler;
 mod machine;
 
@@ -14,7 +15,7 @@ use croq_core::plan::Plan;
 use libloading::Library;
 use once_cell::sync::Lazy;
 
-use block::{Entry, Runner, Schedule};
+use block::{Entry, Runner};
 
 use crate::binding::Binding;
 use crate::error::{Error, ErrorKind, Result};
@@ -33,17 +34,29 @@ pub(crate) struct Module {
 }
 
 impl Module {
-    pub fn build(text: &str, plan: &Plan, is_wide: bool, dump_stem: &str) -> Result<Module> {
+    pub fn build(
+        text: &str,
+        plan: &Plan,
+        [is_wide, is_checked]: [bool; 2],
+        dump_stem: &str,
+    ) -> Result<Module> {
         let width = if is_wide { "#define CROQ_WIDE\n" } else { "" };
         let extras = if plan.is_unsafe { include_str!("device_code.hpp") } else { "" };
         let has_gangs = plan.launches.iter().any(|launch| launch.cluster > 1 || launch.is_cooperative);
         let mut source = [
             width,
             if has_gangs { "#define CROQ_GANGS\n" } else { "" },
+            if is_checked { "#define CROQ_CHECKED\n" } else { "" },
+            include_str!("notes.hpp"),
             include_str!("model.hpp"),
             include_str!("builtins.hpp"),
             extras,
-            text,
+            if is_checked {
+                text.rsplit_once(croq_core::KERNELS_MARKER).map_or(text, |(prelude, _)| prelude)
+            } else {
+                text
+            },
+            if is_checked { &plan.checked_kernels } else { "" },
         ]
         .concat();
         for (index, launch) in plan.launches.iter().enumerate() {
@@ -69,8 +82,7 @@ impl Module {
         let ((size, gangs), next) = (block::gangs(ready)?, AtomicU64::new(0));
         let work = || -> Result<()> {
             // SAFETY: by the caller's promise.
-            let mut runner =
-                unsafe { Runner::new(self.entries[ready.index], ready, Schedule::Ascending, size) };
+            let mut runner = unsafe { Runner::new(self.entries[ready.index], ready, size) };
             let mut taken = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
                 .take_while(|&gang| gang < gangs);
             taken.try_for_each(|gang| runner.run(gang)).inspect_err(|_| next.store(gangs, Ordering::Relaxed))
@@ -87,47 +99,16 @@ impl Module {
         })
     }
 
-    /// Runs the launch under both schedules, from the same inputs, and compares what it writes.
+    /// Runs the launch on one core, and reports the first access that it finds unordered.
     ///
     /// # Safety
     ///
-    /// As for [`Module::run`], and `ready` was prepared from `binding`.
+    /// As for [`Module::run`], and it was built as checked.
     pub unsafe fn run_checked(&self, ready: &Ready<'_>, binding: &Binding<'_>) -> Result<()> {
-        let outputs = &ready.launch.outputs;
-        let bytes_of = |tensor: &usize| -> *mut [u8] {
-            let memory = &binding.tensor(*tensor).memory;
-            std::ptr::slice_from_raw_parts_mut(memory.address() as *mut u8, memory.bytes())
-        };
-        let snapshot = || -> Vec<Vec<u8>> {
-            // SAFETY: by the caller's promise the outputs are ours alone, and no kernel runs meanwhile.
-            outputs.iter().map(|tensor| unsafe { &*bytes_of(tensor) }.to_vec()).collect()
-        };
-        let ((size, gangs), inputs) = (block::gangs(ready)?, snapshot());
-        let mut results = Vec::new();
-        for schedule in [Schedule::Descending, Schedule::Ascending] {
-            // SAFETY: as above.
-            let mut runner = unsafe {
-                outputs
-                    .iter()
-                    .zip(&inputs)
-                    .for_each(|(tensor, input)| (*bytes_of(tensor)).copy_from_slice(input));
-                Runner::new(self.entries[ready.index], ready, schedule, size)
-            };
-            (0..gangs).try_for_each(|turn| runner.run(schedule.pick(turn, gangs)))?;
-            results.push(snapshot());
-        }
-        for ((tensor, first), second) in
-            outputs.iter().zip(&results[0]).zip(&results[1]).filter(|((_, first), second)| first != second)
-        {
-            if let Some(byte) = first.iter().zip(second).position(|(a, b)| a != b) {
-                let tensor = &binding.plan.tensors[*tensor];
-                let (element, name) = (byte / tensor.element.bytes() as usize, &tensor.name);
-                let message = format!(
-                    "element {element} of `{name}` differs between two runs: there is a race, or a read of uninitialised shared memory"
-                );
-                return Err(Error::new(ErrorKind::Fault, message));
-            }
-        }
-        Ok(())
+        let (size, gangs) = block::gangs(ready)?;
+        // SAFETY: by the caller's promise.
+        let mut runner = unsafe { Runner::new(self.entries[ready.index], ready, size) };
+        runner.check(binding)?;
+        (0..gangs).try_for_each(|gang| runner.run(gang))
     }
 }

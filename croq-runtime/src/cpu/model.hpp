@@ -40,9 +40,13 @@ struct Place {
   Exchange* exchange;
   Index thread, block, grid;
   u32 threads, shared_bytes, rank, block_bytes;
+  // For the checked device.
+  bool (*note)(void* checker, u32 thread, u32 site, u32 kind, u64 first, u64 second);
+  void* checker;
+  u32* site;
 };
 enum Request : u32 {
-  BARRIER, SYNC_WARP, INIT_EVENT, ARRIVE, EXPECT, WAIT, PASS_BARRIER, ARRIVE_IN, EXPECT_IN, GANG_BARRIER, FAIL
+  BARRIER, SYNC_WARP, INIT_EVENT, ARRIVE, EXPECT, WAIT, PASS_BARRIER, ARRIVE_IN, EXPECT_IN, GANG_BARRIER, FOUND, FAIL
 };
 
 // Operations that a thread has started and not yet waited for.
@@ -75,6 +79,8 @@ struct Thread {
   Place place;
   Queue fetches, stores, multiplies;
   u32 exchanges = 0;
+  // What `shared_bytes_at` tells the checker.
+  Note access = NOTHING;
 };
 static thread_local Thread* self;
 
@@ -86,6 +92,56 @@ static void request(Request kind, u64 first, u32 second = 0) {
 static void require(bool holds, const char* otherwise) {
   if (!holds) request(FAIL, u64(otherwise));
 }
+
+#ifdef CROQ_CHECKED
+constexpr bool IS_CHECKED = true;
+#define CROQ_NOTE(kind, pointer, count) croq::model::note_access(kind, pointer, s64(count) * s64(sizeof *(pointer)))
+#else
+constexpr bool IS_CHECKED = false;
+#endif
+
+static void note(Note kind, u64 first = 0, u64 second = 0) {
+  if (!IS_CHECKED || kind == NOTHING) return;
+  const Place& place = self->place;
+  if (place.note(place.checker, place.rank * place.threads + place.thread.x, *place.site, kind, first, second)) request(FOUND, 0);
+}
+
+static void note_access(Note kind, const void* address, s64 bytes) {
+  if (bytes > 0) note(kind, u64(address), bytes);
+}
+
+static Note writing(const void* to, const void* from, s64 bytes) {
+  return bytes > 0 && __builtin_memcmp(to, from, bytes) ? WRITE : REWRITE;
+}
+
+// Runs `work` on the checked device only, with its accesses to shared memory taken as of this kind.
+template <class F> void noting(Note kind, F work) {
+  if (!IS_CHECKED) return;
+  self->access = kind;
+  work();
+  self->access = NOTHING;
+}
+
+// A barrier, which unlike an exchange between lanes orders memory.
+static void meet(Request kind, u32 first, u32 second = 0) {
+  const u64 scope = kind == GANG_BARRIER ? 0 : 64 * (self->place.rank + 1) + (kind == SYNC_WARP ? 1 + self->place.thread.x / 32 : 0);
+  note(RELEASE, scope << 32 | first);
+  request(kind, first, second);
+  if (kind != PASS_BARRIER) note(ACQUIRE, scope << 32 | first);
+}
+
+inline void at(u32 site) { *self->place.site = site; }
+
+template <class T> T& loaded(T& element) { return note_access(READ, &element, sizeof element), element; }
+
+template <class T> struct Stored {
+  T& element;
+  void operator=(T value) {
+    note_access(writing(&element, &value, sizeof value), &element, sizeof element);
+    element = value;
+  }
+};
+template <class T> Stored<T> stored(T& element) { return {element}; }
 
 template <class F> void Queue::push(F work) {
   static_assert(sizeof(F) <= sizeof(Operation::arguments));
@@ -105,7 +161,9 @@ constexpr u32 SHARED_BASE = 1024;
 static u8* shared_bytes_at(u32 address, u32 swizzle, u32 bytes) {
   if (swizzle) address ^= address >> 3 & (swizzle - 16);
   require(u64(address - SHARED_BASE) + bytes <= self->place.shared_bytes, "a tile is out of bounds in shared memory");
-  return self->place.shared + (address - SHARED_BASE);
+  u8* const first = self->place.shared + (address - SHARED_BASE);
+  note_access(self->access, first, bytes);
+  return first;
 }
 
 static u32 lane() { return self->place.thread.x % 32; }
@@ -127,7 +185,7 @@ template <class Kernel> void run_thread(Kernel kernel, const Place& place, void*
   Thread thread{place};
   self = &thread;
   call(kernel, parameters);
-  require(!(thread.fetches.length | thread.stores.length | thread.multiplies.length), "a thread exits with work in flight");
+  require(!(thread.fetches.length | thread.stores.length | thread.multiplies.length), "a thread leaves with copies or multiplies in flight");
   __builtin_free(thread.fetches.operations);
   __builtin_free(thread.stores.operations);
   __builtin_free(thread.multiplies.operations);
@@ -143,25 +201,34 @@ namespace croq {
 inline u8* shared_memory() { return model::self->place.shared; }
 inline u32 shared_address(const void* pointer) { return u32((const u8*)pointer - shared_memory()) + model::SHARED_BASE; }
 inline s32 warp_index() { return threadIdx.x / 32; }
-inline void sync_named(u32 id, u32 threads) { model::request(model::BARRIER, id, threads); }
-inline void arrive_named(u32 id, u32 threads) { model::request(model::PASS_BARRIER, id, threads); }
+inline void sync_named(u32 id, u32 threads) { model::meet(model::BARRIER, id, threads); }
+inline void arrive_named(u32 id, u32 threads) { model::meet(model::PASS_BARRIER, id, threads); }
 
 // Copies.
 
 template <class V> void fetch_vector(V* to, const V* from) {
   model::self->fetches.push([=] { *to = *from; });
 }
-inline void fetch_wait() { model::self->fetches.finish(); }
+inline void fetch_wait() { model::self->fetches.finish(), model::note(FETCH_WAIT); }
 
 // Events.
 
 struct Event { u64 state; };
 template <int SLOTS> void init_events(Event* events, u32 arrivals) {
-  for (int slot = 0; slot < SLOTS; ++slot) model::request(model::INIT_EVENT, shared_address(events + slot), arrivals);
+  for (Event* event = events; event < events + SLOTS; ++event) {
+    model::note(SET_UP, u64(event), arrivals);
+    model::request(model::INIT_EVENT, shared_address(event), arrivals);
+  }
 }
-inline void fetch_signal(Event*) { fetch_wait(); }
-inline void arrive(Event* event, u32 count = 1) { model::request(model::ARRIVE, shared_address(event), count); }
-inline void wait(Event* event, u32 parity) { model::request(model::WAIT, shared_address(event), parity); }
+inline void fetch_signal(Event* event) { model::self->fetches.finish(), model::note(FETCHES_TO, u64(event)); }
+inline void arrive(Event* event, u32 count = 1) {
+  model::note(ARRIVAL, u64(event), count);
+  model::request(model::ARRIVE, shared_address(event), count);
+}
+inline void wait(Event* event, u32 parity) {
+  model::request(model::WAIT, shared_address(event), parity);
+  model::note(AWAITED, u64(event));
+}
 
 // TMA.
 
@@ -183,7 +250,7 @@ template <int RANK> Corner corner(const TensorMap& map, const void* tile, const 
   return corner;
 }
 
-// Moves one box, 16 bytes at a time, and returns its size.
+// Moves one box, 16 bytes at a time, and returns its size. A store that is only being noted moves nothing.
 inline u32 move_box(const TensorMap& map, u32 address, Corner corner, bool is_store) {
   const u32 row_bytes = map.tile[0] * map.element_bytes, rows = map.tile[1] * map.tile[2] * map.tile[3] * map.tile[4];
   for (u32 row = 0; row < rows; ++row) {
@@ -201,39 +268,58 @@ inline u32 move_box(const TensorMap& map, u32 address, Corner corner, bool is_st
       if (!is_store) __builtin_memset(chunk, 0, 16);
       if (inside == 0) continue;
       u8* const global = map.address + row_start + start;
-      __builtin_memcpy(is_store ? global : chunk, is_store ? chunk : global, inside);
+      if (self->access != NOTHING) note_access(is_store ? STORE_WRITE : LOAD_READ, global, inside);
+      if (self->access != STORE_READ) __builtin_memcpy(is_store ? global : chunk, is_store ? chunk : global, inside);
     }
   }
   return rows * row_bytes;
 }
+
+inline u32 load_into(const TensorMap& map, u32 address, Corner corner, const Event* event) {
+  note(LOAD_TO, u64(event));
+  self->access = LOAD_WRITE;
+  const u32 bytes = move_box(map, address, corner, false);
+  self->access = NOTHING;
+  return bytes;
+}
+
+// The same event in another block of the cluster.
+inline Event* event_in(Event* event, u32 rank) { return (Event*)((u8*)event + (s64(rank) - self->place.rank) * self->place.block_bytes); }
 }  // namespace model
 
-inline void expect_bytes(Event* event, u32 bytes) { model::request(model::EXPECT, shared_address(event), bytes); }
+inline void expect_bytes(Event* event, u32 bytes) {
+  model::note(BYTES, u64(event), bytes);
+  model::request(model::EXPECT, shared_address(event), bytes);
+}
 
 template <int RANK> void load_box(const TensorMap& map, void* to, Event* event, const s32 (&at)[RANK], u64) {
-  expect_bytes(event, -model::move_box(map, shared_address(to), model::corner(map, to, at), false));
+  expect_bytes(event, -model::load_into(map, shared_address(to), model::corner(map, to, at), event));
 }
 template <int RANK> void store_box(const TensorMap& map, const void* from, const s32 (&at)[RANK]) {
   for (s32 each : at) model::require(each >= 0, "a TMA store starts before its tensor");
+  model::noting(STORE_READ, [&] { model::move_box(map, shared_address(from), model::corner(map, from, at), true); });
   model::self->stores.push([&map, address = shared_address(from), corner = model::corner(map, from, at)] {
     model::move_box(map, address, corner, true);
   });
 }
-inline void tma_store_commit() { model::self->stores.commit(); }
-inline void tma_store_wait() { model::self->stores.finish(); }
-template <int PENDING = 0> void tma_store_wait_read() { model::self->stores.finish(PENDING); }
+inline void tma_store_commit() { model::self->stores.commit(), model::note(STORE_COMMIT); }
+inline void tma_store_wait() { model::self->stores.finish(), model::note(STORE_WAIT); }
+template <int PENDING = 0> void tma_store_wait_read() { model::self->stores.finish(PENDING), model::note(STORE_READ_WAIT, PENDING); }
 
-// There is one view of memory here, so there is nothing to order.
-inline void fence_shared() {}
-inline void fence_global() {}
+// There is one view of memory here, so only the checker cares.
+inline void fence_shared() { model::note(PROXY_FENCE); }
+inline void fence_global() { model::note(PROXY_FENCE); }
 
 // Clusters and cooperative grids.
 
-inline void sync_cluster() { model::request(model::GANG_BARRIER, 0); }
+inline void sync_cluster() { model::meet(model::GANG_BARRIER, 0); }
 inline void meet_cluster() { sync_cluster(); }
 inline void sync_grid(u32*) { sync_cluster(); }
 inline void publish_events() {}
-inline void arrive_in(Event* event, u32 rank) { model::request(model::ARRIVE_IN, u64(rank) << 32 | shared_address(event)); }
+inline void arrive_in(Event* event, u32 rank) {
+  model::note(ARRIVAL, u64(model::event_in(event, rank)), 1);
+  model::request(model::ARRIVE_IN, u64(rank) << 32 | shared_address(event));
+}
 
 template <int RANK> void load_box(const TensorMap& map, void* to, Event* event, const s32 (&at)[RANK], u64, u16 blocks) {
   model::Place& place = model::self->place;
@@ -241,8 +327,9 @@ template <int RANK> void load_box(const TensorMap& map, void* to, Event* event, 
   u8* const own = place.shared;
   for (u32 rank = 0, address = shared_address(to); blocks >> rank; ++rank) {
     place.shared = own + (s64(rank) - place.rank) * place.block_bytes;
-    const u32 bytes = model::move_box(map, address, corner, false);
+    const u32 bytes = model::load_into(map, address, corner, model::event_in(event, rank));
     place.shared = own;
+    model::note(BYTES, u64(model::event_in(event, rank)), -bytes);
     model::request(model::EXPECT_IN, u64(rank) << 32 | shared_address(event), -bytes);
   }
 }
@@ -251,6 +338,7 @@ template <int RANK> void load_box(const TensorMap& map, void* to, Event* event, 
 
 template <bool IS_TRANSPOSED, class... Register> void load_matrices(const void* row, Register&... registers) {
   model::require(shared_address(row) % 16 == 0, "a row of `ldmatrix` is misaligned");
+  model::note_access(READ, row, 16);
   const u32 (*rows)[8] = model::exchange(model::shared_bytes_at(shared_address(row), 0, 16), 16);
   const u32 group = model::lane() / 4, pair = model::lane() % 4;
   const auto next_block = [&] {
@@ -266,6 +354,7 @@ inline void store_matrices(void* row, u32 a, u32 b, u32 c, u32 d) {
   model::require(shared_address(row) % 16 == 0, "a row of `stmatrix` is misaligned");
   const u32 own[] = {a, b, c, d};
   const u32 (*lanes)[8] = model::exchange(own, sizeof own);
+  model::note_access(WRITE, row, 16);
   u32* const words = (u32*)model::shared_bytes_at(shared_address(row), 0, 16);
   for (u32 pair = 0; pair < 4; ++pair) words[pair] = lanes[model::lane() % 8 * 4 + pair][model::lane() / 8];
 }
@@ -361,6 +450,15 @@ template <class T, bool IS_TRANSPOSED> Line<T> operand_line(u64 descriptor, u32 
   return line;
 }
 
+// One lane stands for its warp, which reads 16 rows of A and all of B. A sparse one reads B for two steps.
+template <class T, int N, bool IS_A_TRANSPOSED, bool IS_B_TRANSPOSED> void note_operands(const u64* a, u64 b, u32 steps) {
+  if (lane() == 0) noting(MULTIPLY_READ, [&] {
+    for (u32 row = 0; a && row < 16; ++row) operand_line<T, IS_A_TRANSPOSED>(*a, threadIdx.x % 128 / 2 + row);
+    for (; steps > 0; --steps, b += IS_B_TRANSPOSED ? 2 * (b >> 32 & 0x3fff) : 2)
+      for (u32 n = 0; n < N; ++n) operand_line<T, IS_B_TRANSPOSED>(b, n);
+  });
+}
+
 inline void clear_sums(void* sums, u32 bytes) {
   self->multiplies.push([=] { __builtin_memset(sums, 0, bytes); });
 }
@@ -371,6 +469,7 @@ template <class Sum, class T, int N, bool IS_TRANSPOSED> void multiply_rows(void
 }
 
 template <class Sum, class T, int N, bool IS_A_TRANSPOSED, bool IS_B_TRANSPOSED> void wgmma(void* sums, u64 a, u64 b) {
+  note_operands<T, N, IS_A_TRANSPOSED, IS_B_TRANSPOSED>(&a, b, 1);
   self->multiplies.push([=] {
     const u32 row = threadIdx.x % 128 / 32 * 16 + lane() / 4;
     const auto line = operand_line<T, IS_A_TRANSPOSED>;
@@ -379,6 +478,7 @@ template <class Sum, class T, int N, bool IS_A_TRANSPOSED, bool IS_B_TRANSPOSED>
 }
 
 template <class Sum, class T, int N, bool, bool IS_B_TRANSPOSED> void wgmma(void* sums, const u32* a, u64 b) {
+  note_operands<T, N, false, IS_B_TRANSPOSED>(nullptr, b, 1);
   const u32 (*lanes)[8] = exchange(a, 16);
   const Line<T> upper = held_line<T>(lanes, lane() / 4, 0, 2), lower = held_line<T>(lanes, lane() / 4, 1, 3);
   self->multiplies.push([=] { multiply_rows<Sum, T, N, IS_B_TRANSPOSED>(sums, {upper, lower}, b); });
@@ -392,6 +492,7 @@ void multiply_sparse_rows(void* sums, const Line<T> (&rows)[2], Positions positi
 }
 
 template <class Sum, class T, int N, bool IS_A_TRANSPOSED, bool IS_B_TRANSPOSED> void wgmma(void* sums, u64 a, u64 b, u32 word) {
+  note_operands<T, N, IS_A_TRANSPOSED, IS_B_TRANSPOSED>(&a, b, 2);
   self->multiplies.push([=, positions = gather_positions<T>(word)] {
     const u32 row = threadIdx.x % 128 / 32 * 16 + lane() / 4;
     const auto line = operand_line<T, IS_A_TRANSPOSED>;
@@ -400,6 +501,7 @@ template <class Sum, class T, int N, bool IS_A_TRANSPOSED, bool IS_B_TRANSPOSED>
 }
 
 template <class Sum, class T, int N, bool, bool IS_B_TRANSPOSED> void wgmma(void* sums, const u32* a, u64 b, u32 word) {
+  note_operands<T, N, false, IS_B_TRANSPOSED>(nullptr, b, 2);
   const Positions positions = gather_positions<T>(word);
   const u32 (*lanes)[8] = exchange(a, 16);
   const Line<T> upper = held_line<T>(lanes, lane() / 4, 0, 2), lower = held_line<T>(lanes, lane() / 4, 1, 3);
@@ -410,11 +512,12 @@ template <class Sum, class T, int N, bool, bool IS_B_TRANSPOSED> void wgmma(void
 template <class T> void pin(T&) {}
 
 // The lanes of a warp issue and complete WGMMAs as one.
-template <class... A> void wgmma_begin(A&...) { model::request(model::SYNC_WARP, ~0u); }
-inline void wgmma_commit() { model::self->multiplies.commit(); }
+template <class... A> void wgmma_begin(A&...) { model::meet(model::SYNC_WARP, ~0u); }
+inline void wgmma_commit() { model::self->multiplies.commit(), model::note(MULTIPLY_COMMIT); }
 template <int PENDING, class... A> void wgmma_wait(A&...) {
   model::self->multiplies.finish(PENDING);
-  model::request(model::SYNC_WARP, ~0u);
+  model::note(MULTIPLY_WAIT, PENDING);
+  model::meet(model::SYNC_WARP, ~0u);
 }
 }  // namespace croq
 

@@ -6,6 +6,7 @@ template <> struct Bits<s64> { typedef u64 Type; };
 #define CROQ_ATOMIC(name, function)                                                      \
   template <class T, class... Value> CROQ_INLINE T name(T* element, Value... values) { \
     typedef typename Bits<T>::Type B;                                                    \
+    CROQ_NOTE(ATOMIC, element, 1);                                                       \
     return T(function((B*)element, B(values)...));                                       \
   }
 CROQ_ATOMIC(atomic_add, atomicAdd)
@@ -16,6 +17,12 @@ CROQ_ATOMIC(atomic_xor, atomicXor)
 CROQ_ATOMIC(atomic_cas, atomicCAS)
 
 template <class T> CROQ_INLINE T atomic_sub(T* element, T value) { return atomic_add(element, T(-value)); }
-template <class T> CROQ_INLINE T atomic_min(T* element, T value) { return atomicMin(element, value); }
-template <class T> CROQ_INLINE T atomic_max(T* element, T value) { return atomicMax(element, value); }
+template <class T> CROQ_INLINE T atomic_min(T* element, T value) {
+  CROQ_NOTE(ATOMIC, element, 1);
+  return atomicMin(element, value);
+}
+template <class T> CROQ_INLINE T atomic_max(T* element, T value) {
+  CROQ_NOTE(ATOMIC, element, 1);
+  return atomicMax(element, value);
+}
 }  // namespace croq

@@ -29,6 +29,8 @@ CROQ_INLINE void fetch_wait() {
 template <int N, bool IS_FETCH = false, class T>
 CROQ_INLINE void copy(T* to, index_t room, const T* from, index_t available) {
   typedef Vector<T, N> V;
+  CROQ_NOTE(IS_FETCH ? FETCH_READ : READ, from, min<index_t>(min(room, available), N));
+  CROQ_NOTE(IS_FETCH ? FETCH_WRITE : WRITE, to, min<index_t>(room, N));
   if (room >= N && available >= N && is_aligned<V>(to) && is_aligned<V>(from)) {
     if constexpr (IS_FETCH) fetch_vector((V*)to, (const V*)from);
     else *(V*)to = *(const V*)from;
@@ -47,17 +49,26 @@ template <int N, class T> CROQ_INLINE void fetch(T* to, index_t room, const T* f
 template <int BYTES> using Run = Vector<u32, BYTES / 4>;
 template <class R, class T> CROQ_INLINE void pack_run(R& run, const T* own) { CROQ_MEMCPY(&run, own, sizeof run); }
 template <class R, class T> CROQ_INLINE void unpack_run(const R& run, T* own) { CROQ_MEMCPY(own, &run, sizeof run); }
-template <class R, class T> CROQ_INLINE void load_run(R& run, const T* from) { run = *(const R*)from; }
-template <class R, class T> CROQ_INLINE void store_run(const R& run, T* to) { *(R*)to = run; }
+template <class R, class T> CROQ_INLINE void load_run(R& run, const T* from) {
+  CROQ_NOTE(READ, (const R*)from, 1);
+  run = *(const R*)from;
+}
+template <class R, class T> CROQ_INLINE void store_run(const R& run, T* to) {
+  CROQ_NOTE(croq::model::writing(to, &run, sizeof run), (R*)to, 1);
+  *(R*)to = run;
+}
 
 // Where the run may be misaligned, and only `room` of its elements exist.
 template <class R, class T> CROQ_INLINE void load_run(R& run, const T* from, index_t room) {
+  CROQ_NOTE(READ, from, min<index_t>(room, sizeof run / sizeof(T)));
   T parts[sizeof run / sizeof(T)];
 #pragma unroll
   for (int i = 0; i < sizeof run / sizeof(T); ++i) parts[i] = i < room ? from[i] : T();
   pack_run(run, parts);
 }
 template <class R, class T> CROQ_INLINE void store_run(const R& run, T* to, index_t room) {
+  CROQ_NOTE(croq::model::writing(to, &run, min<index_t>(room, sizeof run / sizeof(T)) * index_t(sizeof(T))), to,
+            min<index_t>(room, sizeof run / sizeof(T)));
   T parts[sizeof run / sizeof(T)];
   unpack_run(run, parts);
 #pragma unroll

@@ -21,6 +21,11 @@ typedef s32 index_t;
 
 #define CROQ_INLINE __device__ __forceinline__
 
+// Tells the checked device of an access to `count` elements.
+#ifndef CROQ_NOTE
+#define CROQ_NOTE(kind, pointer, count)
+#endif
+
 namespace croq {
 #ifndef CROQ_CPU
 CROQ_INLINE u8* shared_memory() {

@@ -126,6 +126,7 @@ template <bool IS_MAX, int COLUMNS, class V, class A> CROQ_INLINE void reduce_ro
 
 // Stores two neighbours, of which `room` exist.
 template <class T> CROQ_INLINE void store_pair(T* to, index_t room, T first, T second) {
+  CROQ_NOTE(WRITE, to, min<index_t>(room, 2));
   if (room >= 2 && is_aligned<Vector<T, 2>>(to)) {
     *(Vector<T, 2>*)to = {{first, second}};
   } else {

@@ -1,0 +1,268 @@
+//! The checked device: it drives `checker.cpp` through one launch, and puts what that finds into words.
+
+use std::ffi::c_void;
+
+use croq_core::plan::{Launch, Plan, Shared};
+use libloading::Library;
+use once_cell::sync::OnceCell;
+
+use crate::binding::Binding;
+use crate::error::{Error, ErrorKind, Result};
+
+/// What each of the first kinds in `notes.hpp` does.
+const DEEDS: [&str; 11] = [
+    "reads it",
+    "writes it",
+    "updates it atomically",
+    "starts a copy from it",
+    "starts a copy into it",
+    "starts a TMA load from it",
+    "starts a TMA load into it",
+    "starts a TMA store from it",
+    "starts a TMA store into it",
+    "starts a WGMMA that reads it",
+    "writes it",
+];
+
+pub(super) type Note = unsafe extern "C" fn(*mut c_void, u32, u32, u32, u64, u64) -> bool;
+
+/// `Stamp` in `checker.cpp`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Access {
+    gang: u32,
+    /// Counted through the gang's blocks.
+    thread: u32,
+    site: u32,
+    kind: u32,
+    clock: [u32; 2],
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Finding {
+    problem: u32,
+    earlier: Access,
+    later: Access,
+    address: u64,
+}
+
+struct Functions {
+    new: unsafe extern "C" fn() -> *mut c_void,
+    free: unsafe extern "C" fn(*mut c_void),
+    watch: unsafe extern "C" fn(*mut c_void, u64, u64, u32, bool, bool),
+    start_gang: unsafe extern "C" fn(*mut c_void, u32, u32),
+    note: Note,
+    finding: unsafe extern "C" fn(*mut c_void, bool) -> *const Finding,
+    _library: Library,
+}
+
+fn functions() -> Result<&'static Functions> {
+    static BUILT: OnceCell<Functions> = OnceCell::new();
+    BUILT.get_or_try_init(|| {
+        let library = super::compiler::build(concat!(include_str!("notes.hpp"), include_str!("checker.cpp")))?;
+        macro_rules! symbol {
+            ($name:literal) => {
+                // SAFETY: the field has the type that `checker.cpp` gives it, and the library stays loaded beside it.
+                *unsafe { library.get($name) }.map_err(|error| Error::new(ErrorKind::Compile, format!("the checker is incomplete: {error}")))?
+            };
+        }
+        Ok(Functions {
+            new: symbol!("checker_new"),
+            free: symbol!("checker_free"),
+            watch: symbol!("checker_watch"),
+            start_gang: symbol!("checker_start_gang"),
+            note: symbol!("checker_note"),
+            finding: symbol!("checker_finding"),
+            _library: library,
+        })
+    })
+}
+
+pub(super) struct Checker<'a> {
+    functions: &'static Functions,
+    state: *mut c_void,
+    binding: &'a Binding<'a>,
+    launch: &'a Launch,
+    /// Where the shared memory of each block of a gang starts.
+    blocks: Vec<u64>,
+}
+
+impl<'a> Checker<'a> {
+    pub fn new(binding: &'a Binding<'a>, launch: &'a Launch, blocks: Vec<u64>) -> Result<Checker<'a>> {
+        let functions = functions()?;
+        // SAFETY: the state is live until this is dropped, and the checker only compares the addresses that it is given.
+        unsafe {
+            let state = (functions.new)();
+            let granule = launch.shared.iter().map(|each| each.element_bytes).min().unwrap_or(1);
+            // C++ may have written what it has a pointer to. The first region that holds an address counts.
+            for &start in &blocks {
+                for Shared { bytes, .. } in launch.shared.iter().filter(|each| each.is_exposed) {
+                    (functions.watch)(
+                        state,
+                        start + u64::from(bytes.start),
+                        bytes.len() as u64,
+                        granule,
+                        true,
+                        false,
+                    );
+                }
+                (functions.watch)(state, start, launch.shared_bytes.into(), granule, true, true);
+            }
+            for storage in launch.outputs.iter().map(|&tensor| binding.tensor(tensor)) {
+                (functions.watch)(
+                    state,
+                    storage.memory.address(),
+                    storage.memory.bytes() as u64,
+                    storage.element.bytes(),
+                    false,
+                    false,
+                );
+            }
+            Ok(Checker { functions, state, binding, launch, blocks })
+        }
+    }
+
+    /// What a kernel calls, and its first argument.
+    pub fn hook(&self) -> (Note, *mut c_void) {
+        (self.functions.note, self.state)
+    }
+
+    pub fn plan(&self) -> &Plan {
+        self.binding.plan
+    }
+
+    pub fn start_gang(&self, gang: u64) {
+        // SAFETY: the state is live.
+        unsafe {
+            (self.functions.start_gang)(
+                self.state,
+                gang as u32,
+                self.blocks.len() as u32 * self.launch.threads,
+            )
+        }
+    }
+
+    pub fn verdict(&self, has_gang_ended: bool) -> Result<()> {
+        // SAFETY: the state is live, and the result points into it.
+        let Finding { problem, earlier, later, address } =
+            unsafe { *(self.functions.finding)(self.state, has_gang_ended) };
+        let doing = |access: Access, deed: &str| -> String {
+            let (block, thread) = (
+                u64::from(access.gang) * self.blocks.len() as u64
+                    + u64::from(access.thread / self.launch.threads),
+                access.thread % self.launch.threads,
+            );
+            format!(
+                "\n  {}: thread {thread} of block {block} {}",
+                self.plan().sites.get(access.site as usize).map_or("?", String::as_str),
+                deed
+            )
+        };
+        let deed = |access: Access| -> String { doing(access, DEEDS[access.kind as usize]) };
+        let message = match problem {
+            0 => return Ok(()),
+            1 if earlier.gang != later.gang => format!(
+                "there is a race on {}, between blocks:{}{}",
+                self.element(address),
+                deed(earlier),
+                deed(later)
+            ),
+            1 => format!(
+                "there is a race on {}, since no barrier, event or wait orders these:{}{}",
+                self.element(address),
+                deed(earlier),
+                deed(later)
+            ),
+            2 => format!(
+                "there is a race on {}, since no proxy fence stands between these:{}{}",
+                self.element(address),
+                deed(earlier),
+                deed(later)
+            ),
+            4 => format!(
+                "there is a race on {}, whose next phase may pass before a waiter has seen this one:{}{}",
+                self.element(address),
+                doing(earlier, "waits for it"),
+                doing(later, "triggers it again")
+            ),
+            3 => format!("{} is uninitialised:{}", self.element(address), deed(later)),
+            _ => format!(
+                "a block leaves with a load in flight, since nothing waits for {}:{}",
+                self.element(address),
+                deed(later).replace(" into it", "").replace(" from it", "")
+            ),
+        };
+        Err(Error::new(ErrorKind::Fault, message))
+    }
+
+    fn element(&self, address: u64) -> String {
+        let offset_from = |start: u64, bytes: u64| -> Option<u64> {
+            address.checked_sub(start).filter(|offset| *offset < bytes)
+        };
+        if let Some(offset) =
+            self.blocks.iter().find_map(|&start| offset_from(start, self.launch.shared_bytes.into()))
+        {
+            return shared_element(self.launch, offset as u32);
+        }
+        let in_tensor = |&tensor: &usize| -> Option<String> {
+            let storage = self.binding.tensor(tensor);
+            let index = offset_from(storage.memory.address(), storage.memory.bytes() as u64)?
+                / u64::from(storage.element.bytes());
+            Some(format!(
+                "element {:?} of `{}`",
+                coordinates(index as usize, storage.dims.iter().copied()),
+                self.plan().tensors[tensor].name
+            ))
+        };
+        self.launch.outputs.iter().find_map(in_tensor).unwrap_or_default()
+    }
+}
+
+impl Drop for Checker<'_> {
+    fn drop(&mut self) {
+        // SAFETY: it is live, and no kernel runs any more.
+        unsafe { (self.functions.free)(self.state) }
+    }
+}
+
+fn coordinates(mut index: usize, extents: impl DoubleEndedIterator<Item = usize>) -> Vec<usize> {
+    let own = |extent: usize| -> usize {
+        {
+            let outer = index / extent;
+            std::mem::replace(&mut index, outer) % extent
+        }
+    };
+    let innermost_first: Vec<usize> = extents.rev().map(own).collect();
+    innermost_first.into_iter().rev().collect()
+}
+
+/// The element or the event at this byte of a block's shared memory. Buffers that share the byte are all named.
+pub(super) fn shared_element(launch: &Launch, offset: u32) -> String {
+    let describe = |Shared { name, bytes, element_bytes, pitch, shape, swizzle, .. }: &Shared| -> String {
+        let byte = offset - bytes.start;
+        let element = (byte ^ ((byte >> 3) & swizzle.saturating_sub(16))) / element_bytes;
+        let name = if bytes.len() as u32 > pitch * element_bytes {
+            format!("`{name}[{}]`", element / pitch)
+        } else {
+            format!("`{name}`")
+        };
+        let Some(&row) = shape.last() else { return name };
+        // A swizzled buffer is cut into panels, each with its columns of every row.
+        let (width, rows) =
+            (if *swizzle == 0 { row } else { swizzle / element_bytes }, shape.iter().product::<u32>() / row);
+        let (panel, within) = (element % pitch / (width * rows), element % pitch % (width * rows));
+        let index = within / width * row + panel * width + within % width;
+        format!(
+            "element {:?} of {name}",
+            coordinates(index as usize, shape.iter().map(|&extent| extent as usize))
+        )
+    };
+    launch
+        .shared
+        .iter()
+        .filter(|each| each.bytes.contains(&offset))
+        .map(describe)
+        .collect::<Vec<String>>()
+        .join(", which is also ")
+}

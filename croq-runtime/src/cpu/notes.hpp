@@ -1,0 +1,17 @@
+// What a kernel tells the checker. `checked.rs` has the same list.
+
+namespace croq {
+enum Note : unsigned {
+  // Accesses: an address and a number of bytes.
+  READ, WRITE, ATOMIC, FETCH_READ, FETCH_WRITE, LOAD_READ, LOAD_WRITE, STORE_READ, STORE_WRITE, MULTIPLY_READ,
+  // A write that leaves its element as it was.
+  REWRITE,
+  // A meeting of threads, by a number of its own: before it, and after.
+  RELEASE, ACQUIRE,
+  // An event, by its address, and a count. `LOAD_TO` names that of the TMA load whose accesses follow.
+  SET_UP, ARRIVAL, BYTES, AWAITED, FETCHES_TO, LOAD_TO,
+  // Asynchronous work. A wait has the number of groups that it leaves in flight.
+  FETCH_WAIT, STORE_COMMIT, STORE_READ_WAIT, STORE_WAIT, MULTIPLY_COMMIT, MULTIPLY_WAIT,
+  PROXY_FENCE, MEMORY_FENCE, NOTHING
+};
+}
