@@ -182,8 +182,10 @@ fn a_damaged_or_unwritable_cache_only_costs_time() {
             &["[1, 1, 1, 1] on cpu (checked)"],
         );
         let entries: Vec<std::fs::DirEntry> = std::fs::read_dir(&cache).unwrap().flatten().collect();
-        assert_eq!(entries.len(), 1);
-        std::fs::write(entries[0].path(), "not an entry, though long enough to have a checksum").unwrap();
+        assert_eq!(entries.len(), 2, "the kernel and the checker");
+        for entry in entries {
+            std::fs::write(entry.path(), "not an entry, though long enough to have a checksum").unwrap();
+        }
     }
 }
 
