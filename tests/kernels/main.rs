@@ -20,6 +20,7 @@ mod mma;
 mod mutants;
 mod operands;
 mod overlap;
+mod races;
 mod random_views;
 mod scalars;
 mod shapes;

@@ -59,7 +59,10 @@ struct Region {
 struct Thread {
   Clock clock;
   u32 known[LANES] = {1}, issued[LANES] = {};
-  bool is_fenced = false;
+  // Its past as of its last fence, whether that reaches other blocks, and a bit for each place that has been told.
+  Clock fenced;
+  bool is_fence_wide = false;
+  u64 told = 0;
   // The event of the TMA load in hand, and the generation of the meeting that it is at.
   u64 loading = 0;
   u32 generation = 0;
@@ -82,7 +85,7 @@ struct Event : Meeting {
 };
 
 // A fence and then an atomic publish a thread's past to whoever does a later atomic there.
-struct Publication { u32 place, order; Clock clock; };
+struct Publication { u32 place, order; Clock clock; bool is_wide; };
 constexpr u32 PLACES = 64;
 
 struct Checker {
@@ -113,7 +116,8 @@ struct Checker {
     const auto published = publications.find(stamp.gang);
     return published != publications.end() &&
            std::any_of(published->second.begin(), published->second.end(), [&](const Publication& each) {
-             return knowledge(thread, each.place) >= each.order && stamp.actor < each.clock->size() && (*each.clock)[stamp.actor] >= stamp.count;
+             return (each.is_wide || stamp.gang == gang) && knowledge(thread, each.place) >= each.order &&
+                    stamp.actor < each.clock->size() && (*each.clock)[stamp.actor] >= stamp.count;
            });
   }
 
@@ -149,15 +153,13 @@ struct Checker {
 
   void synchronise_at(u32 thread, u64 address) {
     Thread& own = threads[thread];
-    if (own.is_fenced && !places.count(address)) places.emplace(address, std::min<size_t>(places.size(), PLACES - 1));
+    if (own.fenced && !places.count(address)) places.emplace(address, std::min<size_t>(places.size(), PLACES - 1));
     const auto found = places.find(address);
     if (found == places.end()) return;
     const u32 place = found->second;
-    if (own.is_fenced) {
-      Meeting past;
-      release(thread, past);
-      publications[gang].push_back({place, ++orders[place], std::make_shared<Counts>(std::move(past.gathered))});
-      own.is_fenced = false;
+    if (own.fenced && !(own.told >> place & 1)) {
+      publications[gang].push_back({place, ++orders[place], own.fenced, own.is_fence_wide});
+      own.told |= u64(1) << place;
     }
     Counts seen;
     raise(seen, place, orders[place]);
@@ -186,12 +188,17 @@ struct Checker {
     if (write.count && write.gang == gang && is_async_proxy(now.kind) && !is_async_proxy(write.kind) &&
         knowledge(now.thread, write.actor + OWN_FENCED) < write.count)
       return UNFENCED;
-    const u32 atomic = 1 << ATOMIC, rivals = is_write(now.kind) ? ~0u : now.kind == ATOMIC ? ~atomic : atomic;
+    const u32 atomic = 1 << ATOMIC, rivals = agrees ? ~(1u << REWRITE) : is_write(now.kind) ? ~0u : now.kind == ATOMIC ? ~atomic : atomic;
     if (cell.kinds & rivals)
       for (const Stamp& other : cell.others)
         if (rivals >> other.kind & 1 && !precedes(other, now.thread)) return finding.earlier = other, RACE;
-    if (is_write(now.kind)) cell.write = now, cell.others.clear(), cell.kinds = 0;
-    else remember(cell, now);
+    if (!is_write(now.kind)) return remember(cell, now), NONE;
+    // Of the unordered writes that agree with this one, one is kept, for a later write that does not.
+    Stamp witness = agrees && !precedes(write, now.thread) ? write : Stamp{};
+    for (const Stamp& other : cell.others)
+      if (agrees && other.kind == REWRITE && !precedes(other, now.thread)) witness = other;
+    cell.write = now, cell.others.clear(), cell.kinds = 0;
+    if (witness.count) witness.kind = REWRITE, remember(cell, witness);
     return NONE;
   }
 
@@ -265,7 +272,12 @@ struct Checker {
       case MULTIPLY_COMMIT: ++own.issued[MULTIPLY]; break;
       case MULTIPLY_WAIT: complete(MULTIPLY, first); break;
       case PROXY_FENCE: own.known[OWN_FENCED] = own.known[OWN]++, own.known[FETCH_FENCED] = knowledge(thread, actor_of(thread, FETCH)); break;
-      case MEMORY_FENCE: own.is_fenced = true; break;
+      case MEMORY_FENCE: {
+        Meeting past;
+        release(thread, past);
+        own.fenced = std::make_shared<Counts>(std::move(past.gathered)), own.is_fence_wide = first, own.told = 0;
+        break;
+      }
       default: access(thread, site, kind, first, second);
     }
   }
