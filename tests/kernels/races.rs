@@ -22,6 +22,22 @@ croq! {
         }
     }
 
+    __co__ void last_block_sums(s32 [4] x, s32 [4] y) {
+        s32 [4, 8] parts;
+        parallel b by 4 : block {
+            shared s32 [1] ticket;
+            parallel t by 8 : thread {
+                parts.at(b, t) = b + t;
+                sync.fence : block;
+                sync.barrier : block;
+                if (t == 0) ticket.at(0) = __atomic_add(x.at(0), 1);
+                sync.barrier : block;
+                sync.fence : block;
+                if (ticket.at(0) == 3) foreach k in 4 __atomic_add(y.at(0), parts.at(k, t));
+            }
+        }
+    }
+
     __co__ void set_together(s32 [4] x, s32 [4] y, int step) {
         parallel b by 2 : block, by 1 : thread {
             if (b == 0) { y.at(0) = 1; } else { foreach k in 2 y.at(x.at(k)) = 1 + k * step; }
@@ -49,6 +65,12 @@ fn a_flag_needs_a_wide_fence_between_it_and_the_data() -> Result<()> {
             &["race on element [1] of `x`, between blocks"],
         );
     }
+    Ok(())
+}
+
+#[test]
+fn one_thread_may_raise_the_flag_for_all_that_fenced_before_a_barrier() -> Result<()> {
+    assert_eq!(first(last_block_sums)?, (0..32).map(|at| at / 8 + at % 8).sum::<i32>());
     Ok(())
 }
 

@@ -63,6 +63,7 @@ struct Thread {
   Clock fenced;
   bool is_fence_wide = false;
   u64 told = 0;
+  u32 fence_count = 0;
   // The event of the TMA load in hand, and the generation of the meeting that it is at.
   u64 loading = 0;
   u32 generation = 0;
@@ -158,7 +159,12 @@ struct Checker {
     if (found == places.end()) return;
     const u32 place = found->second;
     if (own.fenced && !(own.told >> place & 1)) {
-      publications[gang].push_back({place, ++orders[place], own.fenced, own.is_fence_wide});
+      // It speaks too for the threads that it has heard from since their own fences.
+      Counts past = *own.fenced;
+      for (u32 other = 0; other < threads.size(); ++other)
+        if (threads[other].is_fence_wide && knowledge(thread, actor_of(other, OWN)) > threads[other].fence_count)
+          raise(past, actor_of(other, OWN), threads[other].fence_count);
+      publications[gang].push_back({place, ++orders[place], std::make_shared<Counts>(std::move(past)), own.is_fence_wide});
       own.told |= u64(1) << place;
     }
     Counts seen;
@@ -274,6 +280,7 @@ struct Checker {
       case PROXY_FENCE: own.known[OWN_FENCED] = own.known[OWN]++, own.known[FETCH_FENCED] = knowledge(thread, actor_of(thread, FETCH)); break;
       case MEMORY_FENCE: {
         Meeting past;
+        own.fence_count = own.known[OWN];
         release(thread, past);
         own.fenced = std::make_shared<Counts>(std::move(past.gathered)), own.is_fence_wide = first, own.told = 0;
         break;
