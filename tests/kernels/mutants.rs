@@ -1,22 +1,16 @@
 //! Breaks the pipelines of the examples, one mistake at a time, and expects each to be found at its line.
 
-use croq_core::{Headers, Options, Source};
+use croq_core::{Options, Source};
 use croqtile::__private::{Argument, Function};
 use croqtile::prelude::*;
+
+use crate::support::NoHeaders;
 
 const MATMUL: &str = include_str!("../../examples/matmul/hopper.co");
 const ATTENTION: &str = include_str!("../../examples/attention/attention.co");
 
 /// A result, or the report of the compiler or the checker.
 type Outcome<T> = Result<T, String>;
-
-struct NoHeaders;
-
-impl Headers for NoHeaders {
-    fn read(&mut self, name: &str, _from: &str) -> Outcome<Source> {
-        Err(format!("there is no {name}"))
-    }
-}
 
 fn compile(text: &str, options: &Options) -> Outcome<&'static Function> {
     let mut compilation = croq_core::compile(Source::new("mutant.co", text), options, &mut NoHeaders);

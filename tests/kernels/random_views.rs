@@ -1,12 +1,12 @@
 //! Random chains of views and copies over ragged tensors, against a model that keeps, for each
 //! element of a view, which element of the tensor it is.
 
-use croq_core::{Headers, Options, Source};
+use croq_core::{Options, Source};
 use croqtile::__private::{Argument, Function};
 use croqtile::Result;
 use croqtile::prelude::*;
 
-use crate::support::{POISON, filled, integers, matrix};
+use crate::support::{NoHeaders, POISON, filled, integers, matrix};
 
 /// Each case copies into its own `SIDE` by `SIDE` plane of the output.
 const CASES: usize = 40;
@@ -69,14 +69,6 @@ impl Model {
         let outer = (0..random.within(0, 2))
             .fold(self.clone(), |view, _| view.view([(); 2].map(|()| random.within(6, 20)), random));
         outer.view(shape, random)
-    }
-}
-
-struct NoHeaders;
-
-impl Headers for NoHeaders {
-    fn read(&mut self, name: &str, _: &str) -> std::result::Result<Source, String> {
-        Err(format!("no header `{name}`"))
     }
 }
 
