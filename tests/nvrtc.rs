@@ -115,9 +115,7 @@ fn compile(kernel: &Kernel) -> Result<(), Failed> {
         let arch = Arch { capability, is_virtual: false };
         let compiled = Nvrtc::find()?.compile(&kernel.cuda, arch, is_wide)?;
         let log = &compiled.log;
-        // The benchmark's candidates are chosen for Hopper. On a later GPU, the tuner passes over one that is slow.
-        let may_spill = kernel.name.starts_with("bench/") && capability > 90;
-        let is_slow = log.contains("serialized") || !(may_spill || log.contains(" 0 bytes spill stores"));
+        let is_slow = log.contains("serialized") || !log.contains(" 0 bytes spill stores");
         // ptxas advises against multicast on GPUs newer than Hopper, which run it all the same.
         let warns = log.lines().any(|line| line.contains("warning") && !line.contains("Advisory"));
         if !compiled.code.starts_with(b"\x7fELF") || warns || (kernel.must_be_fast && !is_wide && is_slow) {
