@@ -108,8 +108,8 @@ pub(crate) enum Line {
         body: Vec<Line>,
     },
     Block(Vec<Line>),
-    /// Tells the checked device which entry of the plan's sites the next lines belong to.
-    Site(usize),
+    /// A call that only the checked device makes, with a name if its result must live on.
+    Checked(Option<String>, Code),
 }
 
 #[derive(Clone)]

@@ -19,6 +19,15 @@ pub(crate) fn text(name: &str) -> Option<String> {
     path(name).map(|value| value.to_string_lossy().trim().to_string()).filter(|value| !value.is_empty())
 }
 
+/// A switch, which is off if it is unset.
+pub(crate) fn is_on(name: &str) -> Result<bool> {
+    match text(name).map(|value| value.to_ascii_lowercase()).as_deref() {
+        None | Some("0" | "false" | "off" | "no") => Ok(false),
+        Some("1" | "true" | "on" | "yes") => Ok(true),
+        Some(value) => Err(Error::setup(format!("{name} is `{value}`; set it to `1` or `0`"))),
+    }
+}
+
 /// `CROQ_DEVICE`.
 pub(crate) fn device() -> Result<Option<Choice>> {
     let parse = |value: String| -> Result<Choice> {

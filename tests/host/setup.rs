@@ -1,8 +1,9 @@
 //! A machine that lacks something gives an `Err` that says what, and what to do. Each case runs in
 //! a process of its own, with the environment of such a machine.
 
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Output};
 
 use croqtile::prelude::*;
 use tempfile::TempDir;
@@ -12,6 +13,16 @@ croq! {
     __co__ void bump(s32 [4] x) { parallel i by 4 x.at(i) += 1; }
     #define VALUE 7
     __co__ void misspelt(s32 [4]& x) { parallel by 1 __cpp__("x[0] = VALUE;"); }
+
+    __co__ void blank(s32 [4] x) { parallel by 1 { local s32 [4] r; r.at(0) = 1; r.at(1) = 1; dma.copy r => x; } }
+    __co__ void zeroed(s32 [4] x) { parallel by 1 { local s32 [4] r{0}, s; dma.copy x => s; x.at(0) = r.at(1) + s.at(2); } }
+
+    __device__ int descend(int depth) {
+        volatile int frame[4096];
+        frame[depth % 4096] = 1;
+        return depth == 0 ? 0 : descend(depth - 1) + frame[depth % 4096];
+    }
+    __co__ void recurse(s32 [4] x, int depth) { parallel i by 4 x.at(i) = call descend(depth); }
 
     __co__ void roomy(s32 [4] x) { parallel i by 4 { shared s32 [20000] s{0}; x.at(i) = s.at(i); } }
 }
@@ -30,6 +41,10 @@ fn scenario(name: &str) -> croqtile::Result<String> {
             matmul_hopper(&matrix()?, &Tensor::zeros(&Device::cpu(), shape![8, 8])?, &mut matrix()?, 1)?
         }
         "roomy" => roomy(&mut x)?,
+        "blank" => blank(&mut x)?,
+        "zeroed" => zeroed(&mut x)?,
+        // SAFETY: it touches only its own stack.
+        "deep" | "bottomless" => unsafe { recurse(&mut x, if name == "deep" { 32 } else { 1 << 20 })? },
         // SAFETY: it writes one element.
         "misspelt" => unsafe { misspelt(&mut x)? },
         _ => bump(&mut x)?,
@@ -39,7 +54,7 @@ fn scenario(name: &str) -> croqtile::Result<String> {
 
 /// What `scenario` gives in a new process with these variables. That process runs the calling test
 /// again, and ends here.
-fn run(name: &str, variables: &[(&str, &str)]) -> String {
+fn run(name: &str, variables: &[(&str, &str)]) -> Output {
     if let Ok(name) = std::env::var(SCENARIO) {
         println!("\noutcome: {:?}", scenario(&name).map_err(|error| (error.kind(), error)));
         std::process::exit(0);
@@ -49,14 +64,14 @@ fn run(name: &str, variables: &[(&str, &str)]) -> String {
         command.env_remove(variable);
     }
     command.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]);
-    let output = command.env(SCENARIO, name).envs(variables.iter().copied()).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8_lossy(&output.stdout).into_owned()
+    command.env(SCENARIO, name).envs(variables.iter().copied()).output().unwrap()
 }
 
 #[track_caller]
 fn check(name: &str, variables: &[(&str, &str)], parts: &[&str]) {
-    let outcome = run(name, variables);
+    let output = run(name, variables);
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let outcome = String::from_utf8_lossy(&output.stdout);
     assert!(parts.iter().all(|part| outcome.contains(part)), "{parts:?} are not all in {outcome}");
 }
 
@@ -196,4 +211,19 @@ fn cpp_that_does_not_compile_is_blamed_on_its_own_line() {
         &[("CROQ_DEVICE", "cpu")],
         &["Err((Compile", "setup.rs:", "`VALUE` is a macro, and macros do not expand"],
     );
+}
+
+#[test]
+fn a_local_buffer_that_nothing_wrote_is_zeros_or_on_request_a_report() {
+    let [checked, strict] = [("CROQ_DEVICE", "check"), ("CROQ_CHECK_LOCALS", "1")];
+    check("blank", &[checked], &["[1, 1, 0, 0]"]);
+    check("blank", &[checked, strict], &["Err((Fault", "element 2 of `r` is uninitialised", "setup.rs:"]);
+    check("zeroed", &[checked, strict], &["[0, 0, 0, 0]"]);
+}
+
+#[test]
+fn a_thread_has_the_stack_of_a_gpu_and_cannot_run_past_it() {
+    const SEGMENTATION_FAULT: i32 = 11;
+    check("deep", &[("CROQ_DEVICE", "cpu")], &["[32, 32, 32, 32]"]);
+    assert_eq!(run("bottomless", &[("CROQ_DEVICE", "cpu")]).status.signal(), Some(SEGMENTATION_FAULT));
 }

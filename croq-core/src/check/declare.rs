@@ -143,6 +143,9 @@ impl Checker<'_> {
             _ => space == Space::Local && self.tables.buffers[id].slots > slots,
         };
         let value = item.value.as_ref().map(|source| self.scalar(source)).transpose()?;
+        let buffer = &mut self.tables.buffers[id];
+        (buffer.is_blank, buffer.declared_in) =
+            (value.is_none() && buffer.slots == slots, self.path.innermost_loop);
         if let Some(value) = value.or(is_met_again.then(|| Sym::default().into())) {
             let is_zero = value.integer() == Some(0)
                 || matches!(value.kind, ExprKind::Float(constant) if constant.to_bits() == 0);

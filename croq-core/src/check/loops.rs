@@ -154,6 +154,7 @@ impl Checker<'_> {
             checker.enter_loop();
             let origin = if is_on_host { Origin::Host } else { Origin::Loop };
             var = Some(checker.vary(axis, origin, [start, step, &count]));
+            checker.path.innermost_loop = var;
             checker.tables.counters.extend(var.filter(|_| is_on_host));
             checker.nest_loops(inner, range, unroll, body, span)
         });
@@ -168,6 +169,7 @@ impl Checker<'_> {
         let var = self.tables.ranges.counter("turn", Origin::Loop, &i128::from(i64::MAX).into());
         let body = self.scoped(|checker| {
             checker.enter_loop();
+            checker.path.innermost_loop = Some(var);
             let test = checker.branch_condition(test)?.negated();
             let leave = vec![Stmt::new(StmtKind::Jump(Jump::Break), span)];
             checker.enter_arm(&test, false);

@@ -144,6 +144,8 @@ struct Path {
     turn_depth: usize,
     /// That of the innermost loop's body, at whatever level.
     any_loop_depth: usize,
+    /// The variable of that loop.
+    innermost_loop: Option<crate::sym::Var>,
     /// The tests of the `&&`, `||` and `?:` that it is an operand of.
     short_circuit: Option<Expr>,
 }

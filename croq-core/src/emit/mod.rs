@@ -127,7 +127,10 @@ fn lines(body: &[Line], indent: &str, out: &mut String) {
                 });
                 block(format!("for ({}) ", header.as_deref().unwrap_or(";;")), body, out);
             }
-            Line::Site(site) => *out += &format!("{MARK}{indent}croq::model::at({site});\n{MARK}"),
+            Line::Checked(name, call) => {
+                let target = name.as_ref().map(|name| format!("auto {name} = ")).unwrap_or_default();
+                *out += &format!("{MARK}{indent}{target}{};\n{MARK}", code(call, 0))
+            }
             Line::Block(body) => block(String::new(), body, out),
         }
         if matches!(line, Line::If(..) | Line::For { .. } | Line::Block(_)) {

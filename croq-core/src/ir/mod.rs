@@ -145,6 +145,10 @@ pub(crate) struct Buffer {
     pub swizzle: Option<u32>,
     /// C++ gets a pointer into it, so it is swizzled only if a statement asks.
     pub is_exposed: bool,
+    /// It is declared on its own, with no fill.
+    pub is_blank: bool,
+    /// The innermost loop around that declaration.
+    pub declared_in: Option<Var>,
     /// For the destination of `=> shared`: each instance of this level has its own.
     pub owner: Option<Level>,
     pub span: Span,
@@ -161,6 +165,8 @@ impl Buffer {
             is_written: false,
             swizzle: None,
             is_exposed: false,
+            is_blank: false,
+            declared_in: None,
             owner: None,
             span,
         }

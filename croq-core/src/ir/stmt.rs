@@ -43,6 +43,8 @@ pub(crate) enum StmtKind {
     },
     Store(View, Expr),
     DeclareLocal(Id<Buffer>),
+    /// These bytes of shared memory pass from one buffer to another.
+    Renew(Range<u32>),
     /// Sets every element of these slots.
     Fill(Id<Buffer>, Range<u32>, Expr),
     If {

@@ -73,12 +73,12 @@ impl Lowerer<'_> {
 
     pub(super) fn element_at(&self, id: Id<Buffer>, offset: Code, is_written: bool) -> Code {
         let (element, buffer) = (self.name(Entity::Buffer(id)).at(offset), &self.tables.buffers[id]);
-        let is_private =
-            buffer.space == Space::Local || (buffer.space == Space::Global && !buffer.is_written);
-        if is_private {
-            element
-        } else {
-            Code::Watched(if is_written { "stored" } else { "loaded" }, element.into())
+        match buffer.space {
+            Space::Global if !buffer.is_written => element,
+            Space::Local => {
+                Code::Watched(if is_written { "stored_local" } else { "loaded_local" }, element.into())
+            }
+            _ => Code::Watched(if is_written { "stored" } else { "loaded" }, element.into()),
         }
     }
 

@@ -16,7 +16,14 @@ pub(super) fn prune(lines: &mut Vec<Line>, used: &mut HashSet<String>) {
             }
             Line::Assign(target, value) => vec![target, value],
             Line::Do(code) => vec![code],
-            Line::Site(_) => Vec::new(),
+            Line::Checked(_, call) => {
+                let mut is_orphan = false;
+                call.walk(&mut |part| is_orphan |= matches!(part, Code::Name(name) if !used.contains(name)));
+                if is_orphan {
+                    continue;
+                }
+                Vec::new()
+            }
             Line::Raw(parts) => parts.iter().filter_map(|(_, code)| code.as_ref()).collect(),
             Line::If(test, then, otherwise) => {
                 prune(then, used);

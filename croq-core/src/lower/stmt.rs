@@ -1,5 +1,7 @@
 //! Statements: control flow, scalars and synchronisation, and the dispatch to the rest.
 
+use std::ops::Range;
+
 use super::{Entity, Lowerer};
 use crate::code::{Code, Line, Section};
 use crate::diagnostic::Result;
@@ -54,7 +56,8 @@ impl Lowerer<'_> {
             if sites.last() != Some(&place) {
                 sites.push(place);
             }
-            self.lines.push(Line::Site(sites.len() - 1));
+            self.lines
+                .push(Line::Checked(None, Code::prelude("model::at", [Code::literal(sites.len() - 1)])));
         }
         match &stmt.kind {
             StmtKind::Block(body) => {
@@ -107,8 +110,13 @@ impl Lowerer<'_> {
                 let unroll = unroll
                     .or((is_short && (self.is_on_registers(*var, body) || self.picks_tiles(*var)))
                         .then_some(None));
-                self.count(*var, bound.as_ref(), unroll, |this| this.stmts(body))?;
+                self.count(*var, bound.as_ref(), unroll, |this| {
+                    let renewed = this.layout.renewed.get(var).cloned().unwrap_or_default();
+                    renewed.iter().for_each(|bytes| this.renew(bytes));
+                    this.stmts(body)
+                })?;
             }
+            StmtKind::Renew(bytes) => self.renew(bytes),
             StmtKind::Raw(raw) => self.raw(raw),
             StmtKind::Jump(jump) => {
                 self.lines.push(Line::Do(Code::literal(["break", "continue", "return"][*jump as usize])))
@@ -235,6 +243,11 @@ impl Lowerer<'_> {
         Ok(())
     }
 
+    fn renew(&mut self, bytes: &Range<u32>) {
+        let args = [bytes.start, bytes.end - bytes.start].map(Code::literal);
+        self.lines.push(Line::Checked(None, Code::prelude("model::renew", args)));
+    }
+
     fn raw(&mut self, raw: &Raw) {
         let mut parts: Vec<(String, Option<Code>)> = Vec::new();
         for part in &raw.parts {
@@ -297,7 +310,14 @@ impl Lowerer<'_> {
             self.names.bind(Entity::Buffer(id), &buffer.name),
             format!("[{}]", (buffer.elements() * u64::from(buffer.slots)).max(1)),
         );
+        let shadow = Code::prelude(
+            "model::shadow",
+            [Code::literal(format_args!("{:?}", buffer.name)), Code::Name(name.clone())],
+        );
+        let shadow = (buffer.is_blank && !buffer.is_exposed)
+            .then(|| Line::Checked(Some(format!("croq_shadow_{name}")), shadow));
         self.lines.push(Line::Define { ty, name, suffix, value: Some(Code::literal("{}")) });
+        self.lines.extend(shadow);
     }
 
     fn define_thread_index(&mut self, var: Var, threads: u32) {

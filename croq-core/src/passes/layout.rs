@@ -7,12 +7,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::lifetimes::{Lifetimes, insert_handovers};
+use super::lifetimes::{Handover, Lifetimes, insert_handovers};
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{Buffer, Event, Id, Launch, Space, Stmt, StmtKind, Tables, View, flatten};
 use crate::source::Span;
-use crate::sym::Sym;
+use crate::sym::{Sym, Var};
 
 /// The most that a block can have on any GPU.
 const MAX_SHARED_BYTES: u64 = 227 * 1024;
@@ -25,6 +25,8 @@ pub(crate) struct Layout {
     pub buffers: BTreeMap<Id<Buffer>, Placement>,
     /// The byte at which each event's slots start.
     pub events: BTreeMap<Id<Event>, u32>,
+    /// For each loop, the bytes of the buffers that are declared in it with no fill.
+    pub renewed: BTreeMap<Var, Vec<Range<u32>>>,
     pub shared_bytes: u32,
     pub local_bytes: u32,
 }
@@ -85,7 +87,7 @@ pub(super) fn place(launch: &mut Launch, tables: &Tables) -> Result<Layout> {
     // The most aligned go first, which leaves no gaps.
     order.sort_by_key(|(_, _, alignment)| std::cmp::Reverse(*alignment));
     let (mut end, mut sizes): (u64, Vec<(Span, String)>) = (0, Vec::new());
-    let (lifetimes, mut taken, mut handovers) = (Lifetimes::new(launch, tables), Vec::new(), BTreeSet::new());
+    let (lifetimes, mut taken, mut handovers) = (Lifetimes::new(launch, tables), Vec::new(), Vec::new());
     for (id, swizzle, alignment) in order {
         let buffer = &tables.buffers[id];
         let element = buffer.element.bytes();
@@ -100,6 +102,9 @@ pub(super) fn place(launch: &mut Launch, tables: &Tables) -> Result<Layout> {
             offset = reuse(id, [bytes, alignment], &taken, &lifetimes, &mut handovers).unwrap_or(offset);
         }
         taken.push((id, offset..offset.saturating_add(bytes)));
+        if let Some(var) = buffer.declared_in.filter(|_| buffer.is_blank) {
+            layout.renewed.entry(var).or_default().push(offset as u32..offset.saturating_add(bytes) as u32);
+        }
         layout.buffers.insert(
             id,
             Placement { offset: offset as u32, swizzle, pitch: (pitch / u64::from(element)) as u32, panel },
@@ -134,7 +139,7 @@ fn reuse(
     [bytes, alignment]: [u64; 2],
     taken: &[(Id<Buffer>, Range<u64>)],
     lifetimes: &Lifetimes,
-    handovers: &mut BTreeSet<usize>,
+    handovers: &mut Vec<Handover>,
 ) -> Option<u64> {
     taken
         .iter()
@@ -144,8 +149,11 @@ fn reuse(
             let covered = taken
                 .iter()
                 .filter(|(_, range)| range.start < start.saturating_add(bytes) && start < range.end);
-            let needed: Option<Vec<usize>> =
-                covered.map(|(other, _)| lifetimes.handover([id, *other])).collect();
+            let handover = |(other, range): &(Id<Buffer>, Range<u64>)| -> Option<Handover> {
+                let common = start.max(range.start) as u32..start.saturating_add(bytes).min(range.end) as u32;
+                lifetimes.handover([id, *other]).map(|step| (step, common))
+            };
+            let needed: Option<Vec<Handover>> = covered.map(handover).collect();
             needed.map(|steps| handovers.extend(steps)).is_some()
         })
 }

@@ -2,10 +2,13 @@
 //!
 //! Time is counted in steps: the statements that the whole block runs once, in order. A loop is one step.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
+use std::collections::BTreeMap;
+use std::ops::{Range, RangeInclusive};
 
 use crate::ir::{Barrier, Branch, Buffer, Id, Jump, Launch, Space, Stmt, StmtKind, Sync, Tables, flatten};
+
+/// A step, and the bytes that change hands before it.
+pub(super) type Handover = (usize, Range<u32>);
 
 #[derive(Default)]
 pub(super) struct Lifetimes {
@@ -71,15 +74,19 @@ impl Lifetimes {
 }
 
 /// Before each of these steps, everything that has to do with shared memory comes to rest.
-pub(super) fn insert_handovers(body: &mut Vec<Stmt>, before: &BTreeSet<usize>) {
-    fn insert(body: &mut Vec<Stmt>, before: &BTreeSet<usize>, kinds: &[StmtKind], step: &mut usize) {
+pub(super) fn insert_handovers(body: &mut Vec<Stmt>, before: &[Handover]) {
+    fn insert(body: &mut Vec<Stmt>, before: &[Handover], kinds: &[StmtKind], step: &mut usize) {
         for mut stmt in std::mem::take(body) {
             if is_transparent(&stmt) {
                 insert(stmt.bodies_mut().remove(0), before, kinds, step);
             } else {
-                body.extend(
-                    kinds.iter().filter(|_| before.contains(step)).map(|kind| stmt.sibling(kind.clone())),
-                );
+                let renewals: Vec<StmtKind> = before
+                    .iter()
+                    .filter(|(own, _)| own == step)
+                    .map(|(_, bytes)| StmtKind::Renew(bytes.clone()))
+                    .collect();
+                let all = kinds.iter().filter(|_| !renewals.is_empty()).chain(&renewals);
+                body.extend(all.map(|kind| stmt.sibling(kind.clone())));
                 *step += 1;
             }
             body.push(stmt);

@@ -9,12 +9,14 @@ use corosensei::{Coroutine, CoroutineResult, Yielder};
 
 use super::checked::{Checker, Note, shared_element};
 use super::machine::{Cause, Machine, Request};
+use super::progress::Progress;
 use crate::binding::Binding;
 use crate::error::{Error, ErrorKind, Result};
 use crate::launch::Ready;
 
-/// For a kernel's frame and the model's, on top of its `local` buffers.
-const STACK_BYTES: usize = 256 * 1024;
+/// For a kernel's frame and the model's, on top of its `local` buffers, and twice what a GPU gives a thread's C++.
+/// Only the pages that are touched cost memory.
+const STACK_BYTES: usize = 1 << 20;
 /// Swizzles depend on the address, up to this alignment.
 const SHARED_ALIGNMENT: usize = 1024;
 /// Where the lanes of one warp exchange values: `Exchange` in `model.hpp`.
@@ -62,6 +64,10 @@ enum Pause {
         bytes: i32,
     },
     GangBarrier,
+    /// It keeps doing atomics that change nothing.
+    Spin {
+        is_first: bool,
+    },
     /// The checker has found something, and it must not be resumed.
     Found,
     /// It broke a rule of the hardware, and must not be resumed.
@@ -95,6 +101,7 @@ extern "C" fn request(channel: *const Channel, kind: u32, first: u64, second: u3
         8 => Pause::Remote { rank: (first >> 32) as u32, event, arrivals: 0, bytes: second as i32 },
         9 => Pause::GangBarrier,
         10 => Pause::Found,
+        11 => Pause::Spin { is_first: first != 0 },
         _ => Pause::Failed(first as *const c_char),
     };
     // SAFETY: the model passes back the channel of the fiber that it is running on.
@@ -116,12 +123,15 @@ struct Block {
     started: Vec<Option<Fiber>>,
     /// The threads at the gang's barrier.
     gathered: Vec<u32>,
+    /// Those that have given way while they poll an atomic.
+    spinning: Vec<u32>,
 }
 
 pub(super) struct Runner<'a> {
     entry: Entry,
     ready: &'a Ready<'a>,
     checker: Option<Checker<'a>>,
+    progress: &'a Progress,
     /// For each thread of a gang, the site of its statement.
     sites: Vec<u32>,
     parameters: Vec<*mut c_void>,
@@ -137,7 +147,12 @@ impl<'a> Runner<'a> {
     /// # Safety
     ///
     /// While the runner lives, it is sound to call `entry` with the parameters of `ready`.
-    pub unsafe fn new(entry: Entry, ready: &'a Ready<'a>, gang_size: u64) -> Runner<'a> {
+    pub unsafe fn new(
+        entry: Entry,
+        ready: &'a Ready<'a>,
+        gang_size: u64,
+        progress: &'a Progress,
+    ) -> Runner<'a> {
         let shared_bytes = (ready.launch.shared_bytes as usize).next_multiple_of(16);
         let block_bytes = (shared_bytes + ready.launch.threads.div_ceil(32) as usize * EXCHANGE_BYTES)
             .next_multiple_of(SHARED_ALIGNMENT);
@@ -146,6 +161,7 @@ impl<'a> Runner<'a> {
             entry,
             ready,
             checker: None,
+            progress,
             sites: vec![0; gang_size as usize * ready.launch.threads as usize],
             parameters: ready.pointers().into_vec(),
             memory,
@@ -218,7 +234,12 @@ impl<'a> Runner<'a> {
         let new_block = |_| -> Block {
             let mut machine = Machine::default();
             machine.runnable.extend(0..threads);
-            Block { machine, started: (0..threads).map(|_| None).collect(), gathered: Vec::new() }
+            Block {
+                machine,
+                started: (0..threads).map(|_| None).collect(),
+                gathered: Vec::new(),
+                spinning: Vec::new(),
+            }
         };
         let mut blocks: Vec<Block> = (0..size).map(new_block).collect();
         let fault = |rank: usize, message: &str| -> Error {
@@ -235,6 +256,9 @@ impl<'a> Runner<'a> {
             // A thread that has left counts as having come.
             if blocks.iter().all(|block| block.gathered.len() == block.started.iter().flatten().count()) {
                 blocks.iter_mut().for_each(|block| block.machine.runnable.extend(block.gathered.drain(..)));
+            }
+            if blocks.iter().all(|block| block.spinning.is_empty()) || !self.progress.has_stalled() {
+                blocks.iter_mut().for_each(|block| block.machine.runnable.extend(block.spinning.drain(..)));
             }
         }
         match blocks
@@ -273,6 +297,10 @@ impl<'a> Runner<'a> {
             };
             groups.entry(cause + &self.site(rank, thread)).or_default().push(thread);
         }
+        for &thread in &block.spinning {
+            let cause = "for an atomic that nothing changes; a block may wait for a later one only in a cooperative launch";
+            groups.entry(cause.to_string() + &self.site(rank, thread)).or_default().push(thread);
+        }
         let describe = |(cause, threads): (String, Vec<u32>)| -> Option<String> {
             let (first, last) = (threads.iter().min()?, threads.iter().max()?);
             Some(if first == last {
@@ -308,6 +336,9 @@ impl<'a> Runner<'a> {
             }
         };
         let CoroutineResult::Yield(pause) = fiber.0.resume(work) else { return Ok(Ok(())) };
+        if !matches!(pause, Pause::Spin { is_first: false }) {
+            self.progress.note();
+        }
         match pause {
             Pause::Idle => self.idle.push(fiber),
             _ => block.started[thread as usize] = Some(fiber),
@@ -317,6 +348,10 @@ impl<'a> Runner<'a> {
             Pause::Remote { rank, event, arrivals, bytes } => {
                 block.machine.runnable.push_front(thread);
                 blocks[rank as usize].machine.signal(event, arrivals, bytes)
+            }
+            Pause::Spin { .. } => {
+                block.spinning.push(thread);
+                Ok(())
             }
             Pause::GangBarrier => {
                 block.gathered.push(thread);

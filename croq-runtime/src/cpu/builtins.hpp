@@ -24,6 +24,7 @@ template <class T, class F> T croq_update(T* element, F next) {
   __atomic_load(element, &old, __ATOMIC_RELAXED);
   do desired = next(old);
   while (!__atomic_compare_exchange(element, &old, &desired, false, __ATOMIC_SEQ_CST, __ATOMIC_RELAXED));
+  croq::model::note_atomic(__builtin_memcmp(&old, &desired, sizeof old));
   return old;
 }
 #define CROQ_UPDATE(name, result) \

@@ -26,7 +26,7 @@ const DEEDS: [&str; 11] = [
 
 pub(super) type Note = unsafe extern "C" fn(*mut c_void, u32, u32, u32, u64, u64) -> bool;
 
-/// `Stamp` in `checker.cpp`.
+/// `Stamp` in `clocks.hpp`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Access {
@@ -60,7 +60,7 @@ struct Functions {
 fn functions() -> Result<&'static Functions> {
     static BUILT: OnceCell<Functions> = OnceCell::new();
     BUILT.get_or_try_init(|| {
-        let library = super::compiler::build(concat!(include_str!("notes.hpp"), include_str!("checker.cpp")))?;
+        let library = super::compiler::build(concat!(include_str!("notes.hpp"), include_str!("clocks.hpp"), include_str!("handovers.hpp"), include_str!("checker.cpp")))?;
         macro_rules! symbol {
             ($name:literal) => {
                 // SAFETY: the field has the type that `checker.cpp` gives it, and the library stays loaded beside it.
@@ -228,10 +228,8 @@ impl Drop for Checker<'_> {
 
 fn coordinates(mut index: usize, extents: impl DoubleEndedIterator<Item = usize>) -> Vec<usize> {
     let own = |extent: usize| -> usize {
-        {
-            let outer = index / extent;
-            std::mem::replace(&mut index, outer) % extent
-        }
+        let outer = index / extent;
+        std::mem::replace(&mut index, outer) % extent
     };
     let innermost_first: Vec<usize> = extents.rev().map(own).collect();
     innermost_first.into_iter().rev().collect()

@@ -1,42 +1,8 @@
-// Finds accesses that nothing orders, by vector clocks. It follows `notes.hpp`.
-//
-// Each thread is several actors: itself, and one for each kind of asynchronous work that it starts. Each event
-// is one more, for its TMA loads. An access is stamped with its actor's count when it is issued, and others learn
-// of that count only through the wait that covers it. So it conflicts with all that could overlap it in time.
-#include <algorithm>
-#include <cstdint>
-#include <map>
-#include <memory>
-#include <unordered_map>
-#include <vector>
+// Finds accesses that nothing orders. It follows `notes.hpp`, `clocks.hpp` and `handovers.hpp`.
 
 namespace {
 
-using namespace croq;
-using u32 = std::uint32_t;
-using u64 = std::uint64_t;
-
-// `OWN_FENCED` and `FETCH_FENCED` count how far a proxy fence has made the first two visible to TMA and WGMMA.
-enum Lane : u32 { OWN, FETCH, OWN_FENCED, FETCH_FENCED, STORE_READS, STORE_WRITES, MULTIPLY, LANES };
-
-// Threads share a clock until one of them learns more.
-using Counts = std::vector<u32>;
-using Clock = std::shared_ptr<const Counts>;
-
-void raise(Counts& counts, u32 actor, u32 count) {
-  if (count == 0) return;
-  if (counts.size() <= actor) counts.resize(actor + 1);
-  counts[actor] = std::max(counts[actor], count);
-}
-
-void join(Counts& counts, const Counts& other) {
-  if (counts.size() < other.size()) counts.resize(other.size());
-  for (size_t actor = 0; actor < other.size(); ++actor) counts[actor] = std::max(counts[actor], other[actor]);
-}
-
-// `Access` in `checked.rs`.
-struct Stamp { u32 gang, thread, site, kind, actor, count; };
-// `Finding` there.
+// `Finding` in `checked.rs`.
 enum Problem : u32 { NONE, RACE, UNFENCED, UNINITIALISED, OVERTAKEN, IN_FLIGHT };
 struct Finding { u32 problem; Stamp earlier, later; u64 address; };
 
@@ -56,14 +22,13 @@ struct Region {
   std::unordered_map<u64, std::vector<Cell>> pages;
 };
 
-struct Thread {
-  Clock clock;
-  u32 known[LANES] = {1}, issued[LANES] = {};
-  // Its past as of its last fence, whether that reaches other blocks, and a bit for each place that has been told.
-  Clock fenced;
-  bool is_fence_wide = false;
-  u64 told = 0;
-  u32 fence_count = 0;
+// Shared memory that holds nothing from before this moment.
+struct Renewal { u64 start, end; Past past; };
+
+struct Thread : Past {
+  u32 issued[LANES] = {};
+  Correspondent correspondent;
+  std::vector<Renewal> renewals;
   // The event of the TMA load in hand, and the generation of the meeting that it is at.
   u64 loading = 0;
   u32 generation = 0;
@@ -85,47 +50,27 @@ struct Event : Meeting {
   std::vector<Stamp> waits;
 };
 
-// A fence and then an atomic publish a thread's past to whoever does a later atomic there.
-struct Publication { u32 place, order; Clock clock; bool is_wide; };
-constexpr u32 PLACES = 64;
-
 struct Checker {
   std::vector<Region> regions;
   std::vector<Thread> threads;
   std::unordered_map<u64, Meeting> meetings;
   std::map<u64, Event> events;
-  std::unordered_map<u64, u32> places;
-  u32 orders[PLACES] = {};
-  std::unordered_map<u32, std::vector<Publication>> publications;
+  Handovers handovers;
   // The two clocks that were joined last, and the result.
   Clock joined[3];
   u32 gang = 0;
   Finding finding = {};
 
-  // Places come first, so that a clock is only as long as the threads that it knows of.
-  static u32 actor_of(u32 thread, u32 lane) { return PLACES + thread * LANES + lane; }
-
-  u32 knowledge(u32 thread, u32 actor) const {
-    const Thread& own = threads[thread];
-    const u32 learned = own.clock && actor < own.clock->size() ? (*own.clock)[actor] : 0, lane = actor - actor_of(thread, 0);
-    return lane < LANES ? std::max(learned, own.known[lane]) : learned;
-  }
-
-  bool precedes(const Stamp& stamp, u32 thread) const {
-    if (stamp.count == 0 || (stamp.gang == gang && knowledge(thread, stamp.actor) >= stamp.count)) return true;
-    if (publications.empty()) return false;
-    const auto published = publications.find(stamp.gang);
-    return published != publications.end() &&
-           std::any_of(published->second.begin(), published->second.end(), [&](const Publication& each) {
-             return (each.is_wide || stamp.gang == gang) && knowledge(thread, each.place) >= each.order &&
-                    stamp.actor < each.clock->size() && (*each.clock)[stamp.actor] >= stamp.count;
-           });
+  bool precedes(const Stamp& stamp, u32 thread) {
+    Thread& own = threads[thread];
+    return stamp.count == 0 || (stamp.gang == gang && own.has(stamp)) || handovers.has_reached(stamp, gang, own.correspondent, own);
   }
 
   void release(u32 thread, Meeting& meeting) {
     Thread& own = threads[thread];
     if (own.clock && own.clock != meeting.last_joined) join(meeting.gathered, *(meeting.last_joined = own.clock));
-    for (u32 lane = 0; lane < LANES; ++lane) raise(meeting.gathered, actor_of(thread, lane), own.known[lane]);
+    for (u32 lane = 0; lane < LANES; ++lane) meeting.gathered.raise(actor_of(thread, lane), own.known[lane]);
+    join(meeting.gathered.flags, own.correspondent.flags);
     ++own.known[OWN];
   }
 
@@ -137,7 +82,7 @@ struct Checker {
       join(counts, *other);
       joined[0] = own, joined[1] = other, joined[2] = std::make_shared<Counts>(std::move(counts));
     }
-    own = own ? joined[2] : other;
+    own = own ? joined[2] : other, threads[thread].correspondent.is_complete = false;
   }
 
   void signal(u64 address, u32 arrivals, std::int32_t bytes) {
@@ -146,30 +91,10 @@ struct Checker {
     if (event.missing != 0 || event.bytes != 0) return;
     // A wait tests only the parity of a phase, so one that the next phase overtakes would hang.
     for (const Stamp& wait : event.waits)
-      if (wait.actor >= event.gathered.size() || event.gathered[wait.actor] < wait.count) finding = {OVERTAKEN, wait, event.last_arrival, address};
+      if (event.gathered.of(wait.actor) < wait.count) finding = {OVERTAKEN, wait, event.last_arrival, address};
     event.waits.clear();
-    raise(event.gathered, event.actor, ++event.generation);
+    event.gathered.raise(event.actor, ++event.generation);
     event.complete = std::make_shared<Counts>(event.gathered), event.missing = event.arrivals;
-  }
-
-  void synchronise_at(u32 thread, u64 address) {
-    Thread& own = threads[thread];
-    if (own.fenced && !places.count(address)) places.emplace(address, std::min<size_t>(places.size(), PLACES - 1));
-    const auto found = places.find(address);
-    if (found == places.end()) return;
-    const u32 place = found->second;
-    if (own.fenced && !(own.told >> place & 1)) {
-      // It speaks too for the threads that it has heard from since their own fences.
-      Counts past = *own.fenced;
-      for (u32 other = 0; other < threads.size(); ++other)
-        if (threads[other].is_fence_wide && knowledge(thread, actor_of(other, OWN)) > threads[other].fence_count)
-          raise(past, actor_of(other, OWN), threads[other].fence_count);
-      publications[gang].push_back({place, ++orders[place], std::make_shared<Counts>(std::move(past)), own.is_fence_wide});
-      own.told |= u64(1) << place;
-    }
-    Counts seen;
-    raise(seen, place, orders[place]);
-    acquire(thread, std::make_shared<Counts>(std::move(seen)));
   }
 
   Stamp stamp(u32 thread, u32 site, u32 kind) {
@@ -186,13 +111,26 @@ struct Checker {
   static bool is_write(u32 kind) { return kind == WRITE || kind == REWRITE || kind == FETCH_WRITE || kind == LOAD_WRITE || kind == STORE_WRITE; }
   static bool is_async_proxy(u32 kind) { return LOAD_READ <= kind && kind <= MULTIPLY_READ; }
 
-  Problem visit(Cell& cell, const Stamp& now, const Region& region) {
+  bool is_stale(const Stamp& write, u32 thread, u64 address) const {
+    for (const Renewal& each : threads[thread].renewals)
+      if (each.start <= address && address < each.end && each.past.has(write)) return true;
+    return write.count == 0;
+  }
+
+  void renew(u32 thread, u64 start, u64 end) {
+    Thread& own = threads[thread];
+    const auto same = std::find_if(own.renewals.begin(), own.renewals.end(), [&](const Renewal& each) { return each.start == start && each.end == end; });
+    (same == own.renewals.end() ? own.renewals.emplace_back() : *same) = {start, end, own};
+    ++own.known[OWN];
+  }
+
+  Problem visit(Cell& cell, const Stamp& now, const Region& region, u64 address) {
     const Stamp& write = finding.earlier = cell.write;
-    if (write.count == 0 && region.starts_unwritten && !is_write(now.kind)) return UNINITIALISED;
+    if (region.starts_unwritten && !is_write(now.kind) && is_stale(write, now.thread, address)) return UNINITIALISED;
     const bool agrees = now.kind == REWRITE && (write.kind == WRITE || write.kind == REWRITE);
     if (!agrees && !precedes(write, now.thread)) return RACE;
     if (write.count && write.gang == gang && is_async_proxy(now.kind) && !is_async_proxy(write.kind) &&
-        knowledge(now.thread, write.actor + OWN_FENCED) < write.count)
+        threads[now.thread].of(write.actor + OWN_FENCED) < write.count)
       return UNFENCED;
     const u32 atomic = 1 << ATOMIC, rivals = agrees ? ~(1u << REWRITE) : is_write(now.kind) ? ~0u : now.kind == ATOMIC ? ~atomic : atomic;
     if (cell.kinds & rivals)
@@ -232,12 +170,13 @@ struct Checker {
       std::vector<Cell>* page = nullptr;
       for (u64 index = first; index < end; ++index) {
         if (index == first || index % PAGE == 0) (page = &region.pages[index / PAGE])->resize(PAGE);
-        if ((finding.problem = visit((*page)[index % PAGE], now, region))) {
-          finding.later = now, finding.address = region.start + index * region.granule;
+        finding.address = region.start + index * region.granule;
+        if ((finding.problem = visit((*page)[index % PAGE], now, region, finding.address))) {
+          finding.later = now;
           return;
         }
       }
-      if (kind == ATOMIC) synchronise_at(thread, address);
+      if (kind == ATOMIC) handovers.atomic(gang, threads[thread].correspondent, threads[thread], address);
       return;
     }
   }
@@ -253,7 +192,7 @@ struct Checker {
         // The first thread to go on closes the meeting, before it can come to the next.
         Meeting& meeting = meetings[first];
         if (own.generation == meeting.generation) ++meeting.generation, meeting.complete = std::make_shared<Counts>(meeting.gathered);
-        own.clock = meeting.complete;
+        own.clock = meeting.complete, own.correspondent.is_complete = false;
         break;
       }
       case SET_UP: {
@@ -269,7 +208,7 @@ struct Checker {
         if (thread % 32 == 0) event.waits.push_back(stamp(thread, site, kind));
         break;
       }
-      case FETCHES_TO: raise(events[first].gathered, actor_of(thread, FETCH), ++own.issued[FETCH]); break;
+      case FETCHES_TO: events[first].gathered.raise(actor_of(thread, FETCH), ++own.issued[FETCH]); break;
       case LOAD_TO: own.loading = first; break;
       case FETCH_WAIT: own.known[FETCH] = ++own.issued[FETCH]; break;
       case STORE_COMMIT: ++own.issued[STORE_READS], ++own.issued[STORE_WRITES]; break;
@@ -277,14 +216,9 @@ struct Checker {
       case STORE_READ_WAIT: complete(STORE_READS, first); break;
       case MULTIPLY_COMMIT: ++own.issued[MULTIPLY]; break;
       case MULTIPLY_WAIT: complete(MULTIPLY, first); break;
-      case PROXY_FENCE: own.known[OWN_FENCED] = own.known[OWN]++, own.known[FETCH_FENCED] = knowledge(thread, actor_of(thread, FETCH)); break;
-      case MEMORY_FENCE: {
-        Meeting past;
-        own.fence_count = own.known[OWN];
-        release(thread, past);
-        own.fenced = std::make_shared<Counts>(std::move(past.gathered)), own.is_fence_wide = first, own.told = 0;
-        break;
-      }
+      case PROXY_FENCE: own.known[OWN_FENCED] = own.known[OWN]++, own.known[FETCH_FENCED] = own.of(actor_of(thread, FETCH)); break;
+      case MEMORY_FENCE: handovers.fence(gang, own.correspondent, own, first); break;
+      case RENEWAL: renew(thread, first, first + second); break;
       default: access(thread, site, kind, first, second);
     }
   }
@@ -304,6 +238,7 @@ EXPORT void checker_watch(Checker* checker, u64 start, u64 bytes, u32 granule, b
 EXPORT void checker_start_gang(Checker* checker, u32 gang, u32 threads) {
   checker->gang = gang;
   checker->threads.assign(threads, Thread());
+  for (u32 thread = 0; thread < threads; ++thread) checker->threads[thread].thread = thread;
   checker->meetings.clear(), checker->events.clear();
   for (Region& region : checker->regions)
     if (region.is_shared) region.pages.clear();

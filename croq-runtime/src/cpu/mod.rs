@@ -8,6 +8,7 @@ mod block;
 mod checked;
 mod compiler;
 mod machine;
+mod progress;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -16,6 +17,7 @@ use libloading::Library;
 use once_cell::sync::Lazy;
 
 use block::{Entry, Runner};
+use progress::Progress;
 
 use crate::binding::Binding;
 use crate::error::{Error, ErrorKind, Result};
@@ -47,8 +49,14 @@ impl Module {
             width,
             if has_gangs { "#define CROQ_GANGS\n" } else { "" },
             if is_checked { "#define CROQ_CHECKED\n" } else { "" },
+            if is_checked && settings::is_on("CROQ_CHECK_LOCALS")? {
+                "#define CROQ_CHECK_LOCALS\n"
+            } else {
+                ""
+            },
             include_str!("notes.hpp"),
             include_str!("model.hpp"),
+            include_str!("locals.hpp"),
             include_str!("builtins.hpp"),
             extras,
             if is_checked {
@@ -79,10 +87,10 @@ impl Module {
     /// The module was built for the plan and index width that `ready` was prepared for, its
     /// parameters point to live memory, and nothing else uses what it writes.
     pub unsafe fn run(&self, ready: &Ready<'_>) -> Result<()> {
-        let ((size, gangs), next) = (block::gangs(ready)?, AtomicU64::new(0));
+        let ((size, gangs), next, progress) = (block::gangs(ready)?, AtomicU64::new(0), Progress::new());
         let work = || -> Result<()> {
             // SAFETY: by the caller's promise.
-            let mut runner = unsafe { Runner::new(self.entries[ready.index], ready, size) };
+            let mut runner = unsafe { Runner::new(self.entries[ready.index], ready, size, &progress) };
             let mut taken = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
                 .take_while(|&gang| gang < gangs);
             taken.try_for_each(|gang| runner.run(gang)).inspect_err(|_| next.store(gangs, Ordering::Relaxed))
@@ -105,9 +113,9 @@ impl Module {
     ///
     /// As for [`Module::run`], and it was built as checked.
     pub unsafe fn run_checked(&self, ready: &Ready<'_>, binding: &Binding<'_>) -> Result<()> {
-        let (size, gangs) = block::gangs(ready)?;
+        let ((size, gangs), progress) = (block::gangs(ready)?, Progress::new());
         // SAFETY: by the caller's promise.
-        let mut runner = unsafe { Runner::new(self.entries[ready.index], ready, size) };
+        let mut runner = unsafe { Runner::new(self.entries[ready.index], ready, size, &progress) };
         runner.check(binding)?;
         (0..gangs).try_for_each(|gang| runner.run(gang))
     }

@@ -46,7 +46,7 @@ struct Place {
   u32* site;
 };
 enum Request : u32 {
-  BARRIER, SYNC_WARP, INIT_EVENT, ARRIVE, EXPECT, WAIT, PASS_BARRIER, ARRIVE_IN, EXPECT_IN, GANG_BARRIER, FOUND, FAIL
+  BARRIER, SYNC_WARP, INIT_EVENT, ARRIVE, EXPECT, WAIT, PASS_BARRIER, ARRIVE_IN, EXPECT_IN, GANG_BARRIER, FOUND, SPIN, FAIL
 };
 
 // Operations that a thread has started and not yet waited for.
@@ -81,6 +81,9 @@ struct Thread {
   u32 exchanges = 0;
   // What `shared_bytes_at` tells the checker.
   Note access = NOTHING;
+  struct Shadow* shadows = nullptr;
+  // How many atomics in a row have changed nothing.
+  u64 polls = 0;
 };
 static thread_local Thread* self;
 
@@ -114,6 +117,13 @@ static Note writing(const void* to, const void* from, s64 bytes) {
   return bytes > 0 && __builtin_memcmp(to, from, bytes) ? WRITE : REWRITE;
 }
 
+// A thread whose atomics change nothing may be waiting for another, which then needs a turn.
+static void note_atomic(bool has_changed) {
+  constexpr u64 PATIENCE = 256;
+  self->polls = has_changed ? 0 : self->polls + 1;
+  if (self->polls && self->polls % PATIENCE == 0) request(SPIN, self->polls == PATIENCE);
+}
+
 // Runs `work` on the checked device only, with its accesses to shared memory taken as of this kind.
 template <class F> void noting(Note kind, F work) {
   if (!IS_CHECKED) return;
@@ -131,6 +141,7 @@ static void meet(Request kind, u32 first, u32 second = 0) {
 }
 
 inline void at(u32 site) { *self->place.site = site; }
+inline void renew(u32 offset, u32 bytes) { note(RENEWAL, u64(self->place.shared + offset), bytes); }
 
 template <class T> T& loaded(T& element) { return note_access(READ, &element, sizeof element), element; }
 

@@ -12,6 +12,8 @@ enum Note : unsigned {
   SET_UP, ARRIVAL, BYTES, AWAITED, FETCHES_TO, LOAD_TO,
   // Asynchronous work. A wait has the number of groups that it leaves in flight.
   FETCH_WAIT, STORE_COMMIT, STORE_READ_WAIT, STORE_WAIT, MULTIPLY_COMMIT, MULTIPLY_WAIT,
-  PROXY_FENCE, MEMORY_FENCE, NOTHING
+  PROXY_FENCE, MEMORY_FENCE,
+  // An address and a number of bytes, whose contents so far belong to another buffer or another trip.
+  RENEWAL, NOTHING
 };
 }

@@ -4,6 +4,10 @@
 #define CROQ_MEMCPY memcpy
 #endif
 
+#ifndef CROQ_NOTE_LOCAL
+#define CROQ_NOTE_LOCAL(pointer, bytes, is_write)
+#endif
+
 namespace croq {
 #ifndef CROQ_CPU
 template <class V> CROQ_INLINE void fetch_vector(V* to, const V* from) {
@@ -47,8 +51,14 @@ template <int N, class T> CROQ_INLINE void fetch(T* to, index_t room, const T* f
 
 // Neighbouring elements on their way between memory and a `local` buffer.
 template <int BYTES> using Run = Vector<u32, BYTES / 4>;
-template <class R, class T> CROQ_INLINE void pack_run(R& run, const T* own) { CROQ_MEMCPY(&run, own, sizeof run); }
-template <class R, class T> CROQ_INLINE void unpack_run(const R& run, T* own) { CROQ_MEMCPY(own, &run, sizeof run); }
+template <class R, class T> CROQ_INLINE void pack_run(R& run, const T* own) {
+  CROQ_NOTE_LOCAL(own, sizeof run, false);
+  CROQ_MEMCPY(&run, own, sizeof run);
+}
+template <class R, class T> CROQ_INLINE void unpack_run(const R& run, T* own) {
+  CROQ_NOTE_LOCAL(own, sizeof run, true);
+  CROQ_MEMCPY(own, &run, sizeof run);
+}
 template <class R, class T> CROQ_INLINE void load_run(R& run, const T* from) {
   CROQ_NOTE(READ, (const R*)from, 1);
   run = *(const R*)from;

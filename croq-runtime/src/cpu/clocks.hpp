@@ -1,0 +1,74 @@
+// What the checker knows of a thread's past.
+//
+// Each thread is several actors: itself, and one for each kind of asynchronous work that it starts. Each event
+// is one more, for its TMA loads. An access is stamped with its actor's count when it is issued, and others learn
+// of that count only through the wait that covers it. So it conflicts with all that could overlap it in time.
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+namespace {
+
+using namespace croq;
+using u32 = std::uint32_t;
+using u64 = std::uint64_t;
+
+// `OWN_FENCED` and `FETCH_FENCED` count how far a proxy fence has made the first two visible to TMA and WGMMA.
+enum Lane : u32 { OWN, FETCH, OWN_FENCED, FETCH_FENCED, STORE_READS, STORE_WRITES, MULTIPLY, LANES };
+
+u32 actor_of(u32 thread, u32 lane) { return thread * LANES + lane; }
+
+// A flag is an element that gets an atomic behind a fence. For each, by its address, this counts the publications
+// that an atomic has seen, and those that a later fence has taken from its own block and from all.
+enum Reach : u32 { SEEN, NEAR, FAR };
+using Flags = std::map<u64, std::array<u32, 3>>;
+
+void join(Flags& flags, const Flags& other) {
+  for (const auto& [address, counts] : other)
+    for (u32 reach = SEEN; reach <= FAR; ++reach) flags[address][reach] = std::max(flags[address][reach], counts[reach]);
+}
+
+struct Counts {
+  std::vector<u32> actors;
+  Flags flags;
+
+  u32 of(u32 actor) const { return actor < actors.size() ? actors[actor] : 0; }
+
+  void raise(u32 actor, u32 count) {
+    if (count == 0) return;
+    if (actors.size() <= actor) actors.resize(actor + 1);
+    actors[actor] = std::max(actors[actor], count);
+  }
+};
+
+void join(Counts& counts, const Counts& other) {
+  std::vector<u32>& actors = counts.actors;
+  if (actors.size() < other.actors.size()) actors.resize(other.actors.size());
+  for (size_t actor = 0; actor < other.actors.size(); ++actor) actors[actor] = std::max(actors[actor], other.actors[actor]);
+  join(counts.flags, other.flags);
+}
+
+// Threads share a clock until one of them learns more.
+using Clock = std::shared_ptr<const Counts>;
+
+// `Access` in `checked.rs`.
+struct Stamp { u32 gang, thread, site, kind, actor, count; };
+
+// What is sure to have happened in a gang, before some moment of one of its threads.
+struct Past {
+  u32 thread = 0;
+  Clock clock;
+  u32 known[LANES] = {1};
+
+  u32 of(u32 actor) const {
+    const u32 learned = clock ? clock->of(actor) : 0, lane = actor - actor_of(thread, 0);
+    return lane < LANES ? std::max(learned, known[lane]) : learned;
+  }
+  bool has(const Stamp& stamp) const { return of(stamp.actor) >= stamp.count; }
+};
+
+}  // namespace
