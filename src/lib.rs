@@ -1,12 +1,25 @@
 #![doc = include_str!("../README.md")]
 
-pub use croq_macros::{croq, include_croq};
+/// The release of candle that [`CandleStorage`] is for.
+#[cfg(feature = "candle")]
+pub use candle_core;
+pub use croq_macros::{croq, include_croq, include_raw_cpp, include_raw_cuda, raw_cpp, raw_cuda};
 #[doc(hidden)]
 pub use croq_runtime::__private;
+#[cfg(feature = "candle")]
+pub use croq_runtime::CandleStorage;
+/// The release of cudarc whose streams and slices this crate takes.
+pub use croq_runtime::cudarc;
+/// The grid, the block and the dynamic shared memory of a raw kernel.
+pub use croq_runtime::cudarc::driver::LaunchConfig;
 pub use croq_runtime::{
-    AsView, AsViewMut, Const, Device, Dim, Element, Error, ErrorKind, F8E4M3, F8E5M2, Result, Shape, Tensor,
-    TensorView, TensorViewMut, bf16, f16, shape,
+    AsView, AsViewMut, Const, CudaMut, CudaRef, Device, Dim, Element, Error, ErrorKind, F8E4M3, F8E5M2,
+    HostTensor, Kernel, Resources, Result, Shape, Tensor, TensorMut, TensorRef, TensorView, TensorViewMut,
+    assert_close, bf16, f16, shape,
 };
+/// The release of ndarray whose arrays this crate takes.
+#[cfg(feature = "ndarray")]
+pub use ndarray;
 
 /// What most programs need: `use croqtile::prelude::*;`.
 pub mod prelude {
@@ -20,6 +33,10 @@ mod manual {
     struct Guide;
     #[doc = include_str!("../docs/runtime.md")]
     struct Runtime;
+    #[doc = include_str!("../docs/interop.md")]
+    struct Interop;
+    #[doc = include_str!("../docs/deploying.md")]
+    struct Deploying;
     #[doc = include_str!("../docs/checking.md")]
     struct Checking;
 }

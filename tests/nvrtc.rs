@@ -113,7 +113,7 @@ fn compile(kernel: &Kernel) -> Result<(), Failed> {
         supported.iter().map(|&capability| (capability, false)).chain([(supported[0], true)])
     {
         let arch = Arch { capability, is_virtual: false };
-        let compiled = Nvrtc::find()?.compile(&kernel.cuda, arch, is_wide)?;
+        let compiled = Nvrtc::find()?.compile(&kernel.plan.with_lines(&kernel.cuda), arch, is_wide)?;
         let log = &compiled.log;
         let is_slow = log.contains("serialized") || !log.contains(" 0 bytes spill stores");
         // ptxas advises against multicast on GPUs newer than Hopper, which run it all the same.

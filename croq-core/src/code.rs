@@ -108,6 +108,8 @@ pub(crate) enum Line {
         body: Vec<Line>,
     },
     Block(Vec<Line>),
+    /// The lines after it, in its block, come from this entry of the plan's sites.
+    Site(usize),
     /// A call that only the checked device makes, with a name if its result must live on.
     Checked(Option<String>, Code),
 }

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use crate::check::{self, Callees, Constants, Surroundings};
 use crate::diagnostic::tidied;
+use crate::plan::Dialect;
 use crate::specialise::{Recipe, Recorder, Request, listed};
 use crate::syntax::passthrough::Item;
 use crate::syntax::preprocess::Preprocessed;
@@ -11,6 +12,7 @@ use crate::syntax::{self, ast};
 use crate::tuning::{self, Settings};
 use crate::{
     Compilation, Diagnostic, Function, Headers, Options, Outline, Source, Sources, Stage, emit, ir, lower,
+    raw,
 };
 
 /// Stand-ins for run-time values, tried in turn on a function that will be specialised: the first
@@ -40,8 +42,11 @@ pub(crate) fn run(
     let (mut sources, mut directive_errors, mut errors) = (Sources::default(), Vec::new(), Vec::new());
     let mut recorder = Recorder(headers, Default::default());
     sources.add(main.clone());
-    let Preprocessed { tokens, macros, tested } =
+    let Preprocessed { tokens, macros, tested, edits } =
         syntax::preprocess::preprocess(&mut sources, options, &mut recorder, &mut directive_errors);
+    if options.dialect != Dialect::Croqtile {
+        return raw::compile(tokens, &edits, sources, options, directive_errors);
+    }
     let program = match options.last_stage {
         Stage::Preprocessing => ast::Program::default(),
         _ => syntax::parse::program(tokens, options.skips_host_code, &mut errors),
@@ -131,7 +136,15 @@ pub(crate) fn run(
     }
     // With a header or a macro missing, the other errors would be guesses.
     let errors = tidied(if directive_errors.is_empty() { errors } else { directive_errors });
-    Compilation { functions, outlines, errors, warnings: tidied(program.warnings.clone()), printed, sources }
+    Compilation {
+        functions,
+        outlines,
+        raw: None,
+        errors,
+        warnings: tidied(program.warnings.clone()),
+        printed,
+        sources,
+    }
 }
 
 /// Takes functions from the checker on.
@@ -162,8 +175,7 @@ impl Builder<'_> {
 
     fn generate(self, function: &ast::Function, checked: ir::Function) -> Outcome<Function> {
         let (mut plan, unit) = lower::lower(checked, self.items, self.surroundings.sources, self.options)?;
-        let cuda;
-        (cuda, plan.checked_kernels) = emit::emit(&unit);
+        let cuda = emit::emit(&unit, &mut plan);
         let (doc, visibility) = (function.doc.clone(), function.visibility.clone());
         Ok(Function { doc, visibility, instance: function.instance, span: function.name.span, cuda, plan })
     }

@@ -13,6 +13,7 @@ mod ir;
 mod lower;
 mod passes;
 pub mod plan;
+mod raw;
 mod source;
 mod specialise;
 mod sym;
@@ -22,6 +23,7 @@ mod types;
 
 pub use diagnostic::Diagnostic;
 pub use emit::KERNELS_MARKER;
+pub use raw::{RawFunction, RawKind, RawUnit};
 pub use source::{MAX_SOURCE_BYTES, Source, Sources, Span};
 pub use specialise::{Recipe, specialise};
 pub use syntax::is_directive;
@@ -31,6 +33,8 @@ pub use syntax::is_directive;
 pub struct Options {
     /// Macros given from outside, as by `-D`. They win over a `#define` of the same name.
     pub defines: Vec<(String, String)>,
+    /// What the source is written in.
+    pub dialect: plan::Dialect,
     /// Pass over whatever is not a `__co__` function, as host C++, instead of reporting it.
     pub skips_host_code: bool,
     /// Insert no barriers, fences or waits for stores. It is for testing the checked device.
@@ -95,6 +99,8 @@ pub struct Compilation {
     pub functions: Vec<Function>,
     /// The others.
     pub outlines: Vec<Outline>,
+    /// What a raw source gives instead.
+    pub raw: Option<RawUnit>,
     /// What is wrong with those, and with the text around them.
     pub errors: Vec<Diagnostic>,
     /// What compiles, but may not mean what it seems to.

@@ -8,10 +8,12 @@ pub use crate::types::Type;
 pub const INDEX_LIMIT: i64 = 1 << 40;
 
 /// Everything needed to run one `__co__` function, apart from its CUDA text.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
     /// The function's name.
     pub name: String,
+    /// What it is written in. Of a raw source, the launches are its functions, and hold only their names.
+    pub dialect: Dialect,
     /// The GPUs that can run it.
     pub target: Target,
     /// The integers that formulas read: named extents and `int` arguments.
@@ -38,6 +40,8 @@ pub struct Plan {
     pub checked_kernels: String,
     /// Each as `file:line`.
     pub sites: Vec<String>,
+    /// The bytes of the text from which its lines come from another site, or mark their own.
+    pub line_sites: Vec<(usize, Option<usize>)>,
     /// It reaches hand-written C++, which nothing keeps in bounds.
     pub is_unsafe: bool,
     /// A second call may do otherwise than the first, because it can read a tensor that it writes.
@@ -48,6 +52,18 @@ pub struct Plan {
     pub recipe: Option<crate::Recipe>,
     /// If it has one, each call runs one of the candidates instead.
     pub tuning: Option<Tuning>,
+}
+
+/// The language of a source.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Dialect {
+    /// `__co__` functions, and the C++ around them.
+    #[default]
+    Croqtile,
+    /// `__global__` functions.
+    RawCuda,
+    /// C++ functions over tensors, for the CPU.
+    RawCpp,
 }
 
 /// The forms of a function with `#[tune]`.
@@ -76,6 +92,18 @@ impl Plan {
         postcard::to_allocvec(self).expect("a plan is plain data")
     }
 
+    /// Its function's `text`, with a `#line` wherever that tells a profiler the line of the source.
+    pub fn with_lines(&self, text: &str) -> String {
+        let starts = || -> _ { self.line_sites.iter().map(|(start, _)| *start).chain([text.len()]) };
+        let mut marked = text[..starts().next().unwrap_or(0)].to_string();
+        for ((start, site), end) in self.line_sites.iter().zip(starts().skip(1)) {
+            let place = site.and_then(|site| self.sites[site].rsplit_once(':'));
+            let marker = place.map(|(file, line)| format!("#line {line} {file:?}\n")).unwrap_or_default();
+            text[*start..end].split_inclusive('\n').for_each(|line| marked.extend([&marker, line]));
+        }
+        marked
+    }
+
     /// The reverse of [`Plan::to_bytes`].
     pub fn from_bytes(bytes: &[u8]) -> Option<Plan> {
         postcard::from_bytes(bytes).ok()
@@ -91,6 +119,13 @@ pub struct Target {
     pub is_exact: bool,
     /// The feature that sets the limit.
     pub reason: String,
+}
+
+impl Default for Target {
+    /// The oldest GPUs that current releases of NVRTC compile for.
+    fn default() -> Target {
+        Target { least: 75, is_exact: false, reason: "croqtile".to_string() }
+    }
 }
 
 impl Target {
@@ -186,9 +221,9 @@ pub struct Requirement {
 }
 
 /// One kernel launch.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Launch {
-    /// The `__global__` function.
+    /// The `__global__` function. In a raw source, its namespaces come before it.
     pub entry: String,
     /// Blocks along up to three axes.
     pub grid: Vec<Formula>,
@@ -214,6 +249,13 @@ pub struct Launch {
     pub requirements: Vec<Requirement>,
     /// The kernel's parameters.
     pub args: Vec<Arg>,
+}
+
+impl Launch {
+    /// Its entry without any namespaces.
+    pub fn symbol(&self) -> &str {
+        self.entry.rsplit("::").next().unwrap_or_default()
+    }
 }
 
 /// A buffer or a ring of events in shared memory.
@@ -268,7 +310,7 @@ pub struct TensorMap {
 }
 
 /// An integer that the host computes from [`Plan::values`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Formula(pub Vec<Step>);
 
 /// One step of a [`Formula`], which runs on a stack.

@@ -54,6 +54,12 @@ impl Source {
         self.line_starts.partition_point(|&start| start <= offset) - 1
     }
 
+    /// Whether the line that holds `offset` has another number than the one after the last line's.
+    pub(crate) fn skips_lines_at(&self, offset: usize) -> bool {
+        let index = self.line_index(offset);
+        index > 0 && self.line_numbers.get(index).is_some_and(|&own| own != self.line_numbers[index - 1] + 1)
+    }
+
     /// The text of the line that holds `offset`, and the bytes before it on that line.
     pub(crate) fn line_at(&self, offset: usize) -> (&str, usize) {
         let start = self.line_starts[self.line_index(offset)];

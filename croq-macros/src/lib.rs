@@ -3,9 +3,11 @@
 //! Invariant: nothing here knows how a kernel is lowered.
 
 mod files;
+mod raw;
 mod tokens;
 mod wrapper;
 
+use croq_core::plan::Dialect;
 use croq_core::{Compilation, Diagnostic, Options, Source};
 use files::Files;
 use proc_macro::TokenStream;
@@ -19,21 +21,7 @@ use syn::{Ident, LitStr, Token};
 /// It takes Croqtile as Rust tokens, or verbatim as one string literal.
 #[proc_macro]
 pub fn croq(input: TokenStream) -> TokenStream {
-    let mut files = Files::new();
-    let expansion = match syn::parse::<LitStr>(input.clone()) {
-        Ok(literal) => {
-            let start = literal.span().unwrap();
-            let source = Source::new(start.file(), literal.value()).numbered(vec![start.line()]);
-            let compilation = croq_core::compile(source, &Options::default(), &mut files);
-            expand(&compilation, "", &|_| None, literal.span())
-        }
-        Err(_) => {
-            let (source, spans) = tokens::to_source(input);
-            let compilation = croq_core::compile(source, &Options::default(), &mut files);
-            expand(&compilation, "", &|span| spans.find(span), Span::call_site())
-        }
-    };
-    [expansion, files.dependencies()].into_iter().collect::<Tokens>().into()
+    inline(input, Dialect::Croqtile)
 }
 
 /// Compiles the `__co__` functions of a file, and defines a public typed wrapper for each.
@@ -42,15 +30,66 @@ pub fn croq(input: TokenStream) -> TokenStream {
 /// and win over the file's own `#define`s. Host C++ in the file is left out.
 #[proc_macro]
 pub fn include_croq(input: TokenStream) -> TokenStream {
+    from_file(input, Dialect::Croqtile)
+}
+
+/// Defines a public `unsafe` wrapper for each `__global__` function of plain CUDA, given as tokens or as one string.
+///
+/// A wrapper takes a `LaunchConfig`, then a tensor for each pointer and a number for each number. A pointer to `const`
+/// is an input, and any other an output.
+#[proc_macro]
+pub fn raw_cuda(input: TokenStream) -> TokenStream {
+    inline(input, Dialect::RawCuda)
+}
+
+/// Defines a public `unsafe` wrapper for each function of plain C++ that takes a `croq::Tensor`. It runs on the CPU.
+///
+/// A `const` tensor is an input, and any other an output. The source is tokens, or one string.
+#[proc_macro]
+pub fn raw_cpp(input: TokenStream) -> TokenStream {
+    inline(input, Dialect::RawCpp)
+}
+
+/// As [`raw_cuda!`], from a file that is named as for [`include_croq!`]. Host functions in it are left out.
+#[proc_macro]
+pub fn include_raw_cuda(input: TokenStream) -> TokenStream {
+    from_file(input, Dialect::RawCuda)
+}
+
+/// As [`raw_cpp!`], from a file that is named as for [`include_croq!`].
+#[proc_macro]
+pub fn include_raw_cpp(input: TokenStream) -> TokenStream {
+    from_file(input, Dialect::RawCpp)
+}
+
+fn inline(input: TokenStream, dialect: Dialect) -> TokenStream {
+    let (mut files, options) = (Files::new(), Options { dialect, ..Options::default() });
+    let expansion = match syn::parse::<LitStr>(input.clone()) {
+        Ok(literal) => {
+            let start = literal.span().unwrap();
+            let source = Source::new(start.file(), literal.value()).numbered(vec![start.line()]);
+            let compilation = croq_core::compile(source, &options, &mut files);
+            expand(&compilation, "", &|_| None, literal.span())
+        }
+        Err(_) => {
+            let (source, spans) = tokens::to_source(input);
+            let compilation = croq_core::compile(source, &options, &mut files);
+            expand(&compilation, "", &|span| spans.find(span), Span::call_site())
+        }
+    };
+    [expansion, files.dependencies()].into_iter().collect::<Tokens>().into()
+}
+
+fn from_file(input: TokenStream, dialect: Dialect) -> TokenStream {
     let Include { path, defines } = syn::parse_macro_input!(input as Include);
     let mut files = Files::new();
     let expansion = files.read_main(&path.value()).and_then(|source| {
         let compilation = croq_core::compile(
             source,
-            &Options { defines, skips_host_code: true, ..Options::default() },
+            &Options { defines, dialect, skips_host_code: true, ..Options::default() },
             &mut files,
         );
-        if compilation.functions.is_empty() && compilation.errors.is_empty() {
+        if compilation.functions.is_empty() && compilation.raw.is_none() && compilation.errors.is_empty() {
             return Err(format!("`{}` has no `__co__` function", path.value()));
         }
         Ok(expand(&compilation, "pub", &|_| None, path.span()))
@@ -138,5 +177,6 @@ fn expand(
         .chain(compilation.warnings.iter().map(warn))
         .chain(wrappers)
         .chain(stand_ins)
+        .chain(compilation.raw.iter().flat_map(|unit| raw::wrappers(unit, &place)))
         .collect()
 }

@@ -7,7 +7,7 @@ use croq_core::{Function, Outline};
 use proc_macro2::{Ident, Literal, Span, TokenStream};
 use quote::{format_ident, quote};
 
-fn rust_type(ty: Type) -> TokenStream {
+pub(crate) fn rust_type(ty: Type) -> TokenStream {
     let primitive = |name: &str| -> TokenStream {
         let name = format_ident!("{name}");
         quote!(::core::primitive::#name)
@@ -28,11 +28,56 @@ fn element_type(instances: &[Function], at: impl Fn(&Plan) -> Type) -> TokenStre
 }
 
 /// `name` as an identifier, raw if it is a keyword. A few keywords cannot be even that.
-fn identifier(name: &str, span: Span) -> Option<Ident> {
+pub(crate) fn identifier(name: &str, span: Span) -> Option<Ident> {
     let mut ident =
         [name.to_string(), format!("r#{name}")].iter().find_map(|text| syn::parse_str::<Ident>(text).ok())?;
     ident.set_span(span);
     Some(ident)
+}
+
+/// `name`, or the like of it that is not among `taken` and is then.
+pub(crate) fn fresh(taken: &mut HashSet<String>, mut name: String) -> Ident {
+    loop {
+        match identifier(&name, Span::mixed_site()).filter(|_| taken.insert(name.clone())) {
+            Some(ident) => return ident,
+            None => name.push('_'),
+        }
+    }
+}
+
+pub(crate) fn function_name(name: &str, span: Span) -> syn::Result<Ident> {
+    identifier(name, span)
+        .ok_or_else(|| syn::Error::new(span, format!("a Rust function cannot be called `{name}`; rename it")))
+}
+
+/// The body of a function that gives the compiled form.
+pub(crate) fn compiled_form(text: &str, plan: &Plan) -> TokenStream {
+    let plan = Literal::byte_string(&plan.to_bytes());
+    quote! {
+        // SAFETY: the compiler has just produced this text and this plan together.
+        static FUNCTION: ::croqtile::__private::Function = unsafe { ::croqtile::__private::Function::new(#text, #plan) };
+        &FUNCTION
+    }
+}
+
+/// What every kernel's module has, after its `function()`.
+pub(crate) fn module_items(generic: &TokenStream, instantiation: &TokenStream) -> TokenStream {
+    quote! {
+        /// The text that is compiled on the first call.
+        pub fn cuda_source #generic() -> &'static ::core::primitive::str {
+            function #instantiation().cuda_source()
+        }
+
+        /// Whether `device` has the instructions and the shared memory that the kernel needs.
+        pub fn runs_on #generic(device: &::croqtile::Device) -> ::core::primitive::bool {
+            function #instantiation().runs_on(device)
+        }
+
+        /// The kernel, for compiling it ahead of time and for asking what it takes.
+        pub fn kernel #generic() -> ::croqtile::Kernel {
+            function #instantiation().kernel()
+        }
+    }
 }
 
 /// A tensor parameter, with a type parameter for the argument and one for each of its extents.
@@ -92,13 +137,8 @@ impl<'a> Signature<'a> {
         signature
     }
 
-    fn fresh(&mut self, mut name: String) -> Ident {
-        loop {
-            match identifier(&name, Span::mixed_site()).filter(|_| self.names.insert(name.clone())) {
-                Some(ident) => return ident,
-                None => name.push('_'),
-            }
-        }
+    fn fresh(&mut self, name: String) -> Ident {
+        fresh(&mut self.names, name)
     }
 
     fn add_tensor(&mut self, tensor: &'a Tensor, element: &TokenStream, param: usize) {
@@ -197,14 +237,7 @@ fn constant(formula: &Formula) -> Option<TokenStream> {
 /// The items of the function's module that give its compiled form as `function()`, with the generic
 /// parameter of that and the argument for it.
 fn compiled_items(instances: &[Function]) -> [TokenStream; 3] {
-    let body = |function: &Function| -> TokenStream {
-        let (cuda, plan) = (&function.cuda, Literal::byte_string(&function.plan.to_bytes()));
-        quote! {
-            // SAFETY: the compiler has just produced this text and this plan together.
-            static FUNCTION: ::croqtile::__private::Function = unsafe { ::croqtile::__private::Function::new(#cuda, #plan) };
-            &FUNCTION
-        }
-    };
+    let body = |function: &Function| -> TokenStream { compiled_form(&function.cuda, &function.plan) };
     let (bodies, result) = (instances.iter().map(body), quote!(&'static ::croqtile::__private::Function));
     let Some(types) = instances.iter().map(|function| function.instance).collect::<Option<Vec<Type>>>()
     else {
@@ -258,6 +291,7 @@ pub(crate) fn stand_in(
             pub type Unknown = [(); #error];
             pub const cuda_source: Unknown = loop {};
             pub const runs_on: Unknown = loop {};
+            pub const kernel: Unknown = loop {};
         }
     }
 }
@@ -269,9 +303,7 @@ pub(crate) fn wrapper(
     span: Span,
 ) -> syn::Result<TokenStream> {
     let Function { doc, visibility, instance, plan, .. } = &instances[0];
-    let name = identifier(&plan.name, span).ok_or_else(|| {
-        syn::Error::new(span, format!("a Rust function cannot be called `{}`; rename it", plan.name))
-    })?;
+    let name = function_name(&plan.name, span)?;
     let visibility = visibility_of(visibility, default_visibility, span)?;
     let mut signature = Signature::new(instances);
     signature.add_rules(plan, &name);
@@ -292,6 +324,7 @@ pub(crate) fn wrapper(
     let (types, extents) =
         (operands.iter().map(|operand| &operand.ty), operands.iter().flat_map(|operand| &operand.extents));
     let [compiled, generic, instantiation] = compiled_items(instances);
+    let items = module_items(&generic, &instantiation);
     let element = instance.map(|_| quote!(Element: #name::Instantiated,));
     let module_doc = format!("About the kernel `{}`.", plan.name);
     let fallback_doc = doc.is_empty().then(|| format!("Runs the kernel `{}`.", plan.name));
@@ -314,15 +347,7 @@ pub(crate) fn wrapper(
         #visibility mod #name {
             #compiled
 
-            /// The generated CUDA text.
-            pub fn cuda_source #generic() -> &'static ::core::primitive::str {
-                function #instantiation().cuda_source()
-            }
-
-            /// Whether `device` has the instructions and the shared memory that the kernel needs.
-            pub fn runs_on #generic(device: &::croqtile::Device) -> ::core::primitive::bool {
-                function #instantiation().runs_on(device)
-            }
+            #items
 
             #(#rules)*
         }

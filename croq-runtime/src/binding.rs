@@ -5,16 +5,17 @@ use croq_core::plan::{Formula, Launch, Param, Plan, Relation, Requirement, Step,
 use crate::device::Device;
 use crate::element::{Element, bytes_of};
 use crate::error::{Error, Result};
-use crate::memory::Memory;
-use crate::tensor::{AsView, AsViewMut, Storage};
+use crate::memory::{ALIGNMENT, Memory};
+use crate::storage::Storage;
+use crate::tensor::{AsView, AsViewMut};
 
 /// A list of extents and `int` arguments that is usually too short to need the heap.
 pub(crate) type Values = smallvec::SmallVec<[i64; 8]>;
 
 /// One argument of a call.
-pub struct Argument<'a>(Kind<'a>);
+pub struct Argument<'a>(pub(crate) Kind<'a>);
 
-enum Kind<'a> {
+pub(crate) enum Kind<'a> {
     Tensor { storage: &'a Storage, is_mutable: bool },
     Scalar(Type, [u8; 8]),
     Stream(&'a Device),
@@ -48,7 +49,7 @@ impl<'a> Argument<'a> {
         if let Kind::Tensor { storage, is_mutable: true } = self.0 { Some(&storage.memory) } else { None }
     }
 
-    fn as_stream(&self) -> Option<&'a Device> {
+    pub(crate) fn as_stream(&self) -> Option<&'a Device> {
         if let Kind::Stream(device) = self.0 { Some(device) } else { None }
     }
 
@@ -94,9 +95,15 @@ impl<'a> Binding<'a> {
                 Kind::Stream(_) => 0,
             }
         };
+        let name = |index: usize| -> &str {
+            match &plan.params[index] {
+                Param::Tensor(tensor) => &plan.tensors[*tensor].name,
+                Param::Scalar(name, _) | Param::Stream(name) => name,
+            }
+        };
         let mut values: Values = plan.values.iter().map(value).collect();
         values.resize(values.len() + plan.counters, 0);
-        let binding = Binding { plan, device: device_of(plan, args)?, values, args, own: Vec::new() };
+        let binding = Binding { plan, device: device_of(args, name)?, values, args, own: Vec::new() };
         binding.check_shapes()?;
         binding.check(&plan.requirements)?;
         Ok(binding)
@@ -196,6 +203,19 @@ impl<'a> Binding<'a> {
             .expect("every tensor is bound or allocated")
     }
 
+    /// Whether a view with an offset keeps its kernels from assuming that tensors start on 16 bytes.
+    pub fn is_misaligned(&self) -> bool {
+        self.args
+            .iter()
+            .filter_map(Argument::storage)
+            .any(|storage| !storage.memory.address().is_multiple_of(ALIGNMENT as u64))
+    }
+
+    /// The memory of every tensor, and whether the call may write it.
+    pub fn memories(&self) -> impl Iterator<Item = (&Memory, bool)> + Clone {
+        memories(self.args).chain(self.own.iter().map(|storage| (&storage.memory, true)))
+    }
+
     pub fn scalar(&self, param: usize) -> [u8; 8] {
         if let Kind::Scalar(_, bytes) = self.args[param].0 { bytes } else { [0; 8] }
     }
@@ -209,6 +229,10 @@ impl<'a> Binding<'a> {
         let from_end = self.plan.tensors.len() - self.plan.result?;
         Some(self.own.swap_remove(self.own.len() - from_end))
     }
+}
+
+pub(crate) fn memories<'a>(args: &'a [Argument<'a>]) -> impl Iterator<Item = (&'a Memory, bool)> + Clone {
+    args.iter().filter_map(|arg| Some((&arg.storage()?.memory, arg.written().is_some())))
 }
 
 /// An integer argument of up to 32 bits.
@@ -225,23 +249,19 @@ fn integer(ty: Type, [a, b, c, d, ..]: [u8; 8]) -> i64 {
 
 /// The device of the first tensor that is written, or else read, or else of the first stream, since
 /// waiting for that one is what reports the call's faults.
-fn device_of(plan: &Plan, args: &[Argument<'_>]) -> Result<Device> {
+pub(crate) fn device_of<'n>(args: &[Argument<'_>], name: impl Fn(usize) -> &'n str) -> Result<Device> {
     let placed = || -> _ {
-        args.iter().zip(&plan.params).filter_map(|(arg, param)| match (&arg.0, param) {
-            (Kind::Tensor { storage, is_mutable }, Param::Tensor(index)) => {
-                Some((u8::from(!is_mutable), &plan.tensors[*index].name, &storage.device))
-            }
-            (Kind::Stream(device), Param::Stream(name)) => Some((2, name, *device)),
-            _ => None,
+        args.iter().enumerate().filter_map(|(index, arg)| match &arg.0 {
+            Kind::Tensor { storage, is_mutable } => Some((u8::from(!is_mutable), index, &storage.device)),
+            Kind::Stream(device) => Some((2, index, *device)),
+            Kind::Scalar(..) => None,
         })
     };
-    let Some((_, chosen_name, chosen)) = placed().min_by_key(|(rank, ..)| *rank) else {
+    let Some((_, chosen_index, chosen)) = placed().min_by_key(|(rank, ..)| *rank) else {
         return Device::auto();
     };
-    match placed().find(|(.., device)| !device.shares_memory_with(chosen)) {
-        None => Ok(chosen.clone()),
-        Some((_, name, device)) => Err(Error::argument(format!(
-            "`{name}` is on {device}, but `{chosen_name}` is on {chosen}; put all its tensors on one device"
-        ))),
+    for (_, index, device) in placed().filter(|(.., device)| !device.shares_memory_with(chosen)) {
+        Device::require_together([(name(index), device), (name(chosen_index), chosen)])?;
     }
+    Ok(chosen.clone())
 }

@@ -6,20 +6,20 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use croq_core::plan::Target;
 use cudarc::driver::CudaStream;
 
-use crate::cuda::Gpu;
+use crate::cuda::nvrtc::Arch;
+use crate::cuda::{Gpu, Stream};
 use crate::error::{Error, ErrorKind, Result};
 use crate::faults::Faults;
 use crate::settings::{self, Choice};
 
-#[derive(Clone, Copy)]
 pub(crate) enum Backend {
-    Cuda(&'static Gpu),
+    Cuda(Stream),
     Cpu { is_checked: bool },
 }
 
 /// A GPU, or the CPU standing in for one. Clones are cheap.
 ///
-/// Work runs in the order that it is asked for. All the `Device`s of one GPU share one stream.
+/// Work runs in the order that it is asked for. On a GPU, a device is one stream.
 #[derive(Clone)]
 pub struct Device(Arc<State>);
 
@@ -53,10 +53,43 @@ impl Device {
         device.capability().map(|_| device)
     }
 
-    /// The GPU with this ordinal.
+    /// The GPU with this ordinal. All such devices of one GPU share its primary context and one stream.
     pub fn cuda(ordinal: usize) -> Result<Device> {
         let device = Device::new(Backend::Cuda(Gpu::open(ordinal)?));
         device.capability().map(|_| device)
+    }
+
+    /// The caller's own stream, in its own context. That context then stays open, since its kernels stay loaded.
+    ///
+    /// It is cheap enough to call for each launch, and every call with one stream gives the same device.
+    pub fn from_stream(stream: &Arc<CudaStream>) -> Result<Device> {
+        /// A fault must outlast the `Device` of its call, so these are kept while their streams are in use.
+        static KNOWN: Mutex<Vec<Device>> = Mutex::new(Vec::new());
+        let mut known = lock(&KNOWN);
+        if let Some(device) =
+            known.iter().find(|device| device.cuda_stream().is_some_and(|own| Arc::ptr_eq(own, stream)))
+        {
+            return Ok(device.clone());
+        }
+        known.retain(|device| !device.is_abandoned());
+        let device = Device::new(Backend::Cuda(Gpu::adopt(stream.clone())?));
+        device.capability()?;
+        known.push(device.clone());
+        Ok(device)
+    }
+
+    /// Whether only the list in [`Device::from_stream`] holds it and its stream.
+    fn is_abandoned(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+            && self
+                .cuda_stream()
+                .is_some_and(|stream| Arc::strong_count(stream) <= 1 + self.faults().records())
+    }
+
+    /// The CPU, checked if `CROQ_DEVICE` says so.
+    #[cfg(any(feature = "candle", feature = "ndarray"))]
+    pub(crate) fn host() -> Result<Device> {
+        Ok(Device::new(Backend::Cpu { is_checked: settings::device()? == Some(Choice::Checked) }))
     }
 
     /// The CPU. It runs the same generated text as a GPU, built by the host's C++ compiler.
@@ -72,7 +105,7 @@ impl Device {
 
     /// Waits for all the work so far, and returns the first fault in it, if any.
     pub fn sync(&self) -> Result<()> {
-        self.gpu().map_or(Ok(()), Gpu::sync)?;
+        self.stream().map_or(Ok(()), Stream::sync)?;
         self.faults().take()
     }
 
@@ -82,17 +115,25 @@ impl Device {
     }
 
     /// The stream that its work runs on, if it is a GPU, for handing to another library.
-    #[doc(hidden)]
     pub fn cuda_stream(&self) -> Option<&Arc<CudaStream>> {
-        self.gpu().map(|gpu| &gpu.stream)
+        self.stream().map(|stream| &stream.own)
     }
 
-    pub(crate) fn backend(&self) -> Backend {
-        self.0.backend
+    /// A GPU's architecture, such as `sm_90a`, as [`Kernel::precompile`](crate::Kernel::precompile) takes it.
+    pub fn arch(&self) -> Option<String> {
+        self.gpu().map(|gpu| Arch { capability: gpu.capability, is_virtual: false }.to_string())
+    }
+
+    pub(crate) fn backend(&self) -> &Backend {
+        &self.0.backend
+    }
+
+    pub(crate) fn stream(&self) -> Option<&Stream> {
+        if let Backend::Cuda(stream) = &self.0.backend { Some(stream) } else { None }
     }
 
     pub(crate) fn gpu(&self) -> Option<&'static Gpu> {
-        if let Backend::Cuda(gpu) = self.0.backend { Some(gpu) } else { None }
+        self.stream().map(|stream| stream.gpu)
     }
 
     pub(crate) fn faults(&self) -> MutexGuard<'_, Faults> {
@@ -100,7 +141,22 @@ impl Device {
     }
 
     pub(crate) fn shares_memory_with(&self, other: &Device) -> bool {
-        self.gpu().map(|gpu| gpu.ordinal) == other.gpu().map(|gpu| gpu.ordinal)
+        self.gpu().map(std::ptr::from_ref) == other.gpu().map(std::ptr::from_ref)
+    }
+
+    /// Requires that two arguments, each with its name, can meet in one call.
+    pub(crate) fn require_together([(name, own), (other_name, other)]: [(&str, &Device); 2]) -> Result<()> {
+        if own.shares_memory_with(other) {
+            return Ok(());
+        }
+        let context = if own.gpu().map(|gpu| gpu.ordinal) == other.gpu().map(|gpu| gpu.ordinal) {
+            " in another context"
+        } else {
+            ""
+        };
+        Err(Error::argument(format!(
+            "`{name}` is on {own}, but `{other_name}` is on {other}{context}; put all its tensors on one device"
+        )))
     }
 
     /// The compute capability to compile for. The CPU has none unless `CROQ_ARCH` gives it one.
@@ -120,27 +176,30 @@ impl Device {
         else {
             return Ok(());
         };
-        let needed = if target.is_exact {
-            format!("sm_{}a", target.least)
-        } else {
-            format!("sm_{} or newer", target.least)
-        };
+
         let (cause, fix) = if Some(refused) == own {
             (format!("the device is {self}"), "use such a GPU, or set CROQ_DEVICE=cpu")
         } else {
             (format!("CROQ_ARCH asks for sm_{refused}"), "unset it")
         };
-        Err(Error::new(
-            ErrorKind::Unsupported,
-            format!("it needs {needed} for {}, but {cause}; {fix}", target.reason),
-        ))
+        Err(unsupported(target, &format!("{cause}; {fix}")))
     }
+}
+
+pub(crate) fn unsupported(target: &Target, obstacle: &str) -> Error {
+    let rest = if target.is_exact { "a" } else { " or newer" };
+    Error::new(
+        ErrorKind::Unsupported,
+        format!("it needs sm_{}{rest} for {}, but {obstacle}", target.least, target.reason),
+    )
 }
 
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0.backend {
-            Backend::Cuda(gpu) => write!(f, "cuda:{} ({}, sm_{})", gpu.ordinal, gpu.name, gpu.capability),
+            Backend::Cuda(Stream { gpu, .. }) => {
+                write!(f, "cuda:{} ({}, sm_{})", gpu.ordinal, gpu.name, gpu.capability)
+            }
             Backend::Cpu { is_checked } => f.write_str(if is_checked { "cpu (checked)" } else { "cpu" }),
         }
     }

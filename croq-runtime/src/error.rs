@@ -10,6 +10,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    is_context_lost: bool,
 }
 
 /// The broad cause of an [`Error`].
@@ -34,7 +35,7 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
-        Error { kind, message: message.into() }
+        Error { kind, message: message.into(), is_context_lost: false }
     }
 
     pub(crate) fn argument(message: impl Into<String>) -> Error {
@@ -47,7 +48,23 @@ impl Error {
 
     /// Says which `__co__` function it is about.
     pub(crate) fn in_function(self, name: &str) -> Error {
-        Error { message: format!("`{name}`: {}", self.message), ..self }
+        let start = format!("`{name}`: ");
+        if self.message.starts_with(&start) { self } else { Error { message: start + &self.message, ..self } }
+    }
+
+    /// Adds to the end of its message.
+    pub(crate) fn and(self, more: &str) -> Error {
+        Error { message: self.message + more, ..self }
+    }
+
+    pub(crate) fn losing_the_context(self) -> Error {
+        let advice = "\nThe CUDA context is lost for good, with all its memory: only a new process can use the GPU again.";
+        Error { is_context_lost: true, ..self.and(advice) }
+    }
+
+    /// Whether a kernel has crashed the GPU's context. Every later call on it fails too, so a server should exit.
+    pub fn is_context_lost(&self) -> bool {
+        self.is_context_lost
     }
 
     /// Its broad cause.

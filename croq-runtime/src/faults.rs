@@ -1,39 +1,50 @@
 //! Faults that kernels record, and that the next wait reports.
 
+use std::sync::Mutex;
+
 use croq_core::plan::{INDEX_LIMIT, Plan, fill_in};
 
-use crate::cuda::Gpu;
+use crate::cuda::Stream;
+use crate::device::lock;
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Memory;
 
 /// The size of the prelude's `Fault`: four 32-bit words, then two 64-bit values.
 const RECORD_BYTES: usize = 32;
 
-/// Where the first guard to fail writes, and the functions that may have.
+/// Every plan that has run. A record names one by its position, which a graph may hold on to.
+static PLANS: Mutex<Vec<&'static Plan>> = Mutex::new(Vec::new());
+
+/// The number by which the guards of `plan` are to report.
+pub(crate) fn register(plan: &'static Plan) -> u64 {
+    let mut plans = lock(&PLANS);
+    plans.push(plan);
+    plans.len() as u64 - 1
+}
+
+/// Where the first guard to fail writes.
 pub(crate) struct Record {
-    memory: Memory,
-    functions: Vec<&'static Plan>,
+    pub memory: Memory,
+    /// Something may have written it since it was last read.
+    is_pending: bool,
 }
 
 impl Record {
-    pub fn new(gpu: Option<&'static Gpu>) -> Result<Record> {
-        Ok(Record { memory: Memory::zeroed(gpu, RECORD_BYTES)?, functions: Vec::new() })
+    pub fn new(stream: Option<&Stream>) -> Result<Record> {
+        Ok(Record { memory: Memory::zeroed(stream, RECORD_BYTES, 8)?, is_pending: true })
     }
 
-    /// The prelude's `Faults`, for a launch of `plan`.
-    pub fn argument(&mut self, plan: &'static Plan) -> [u64; 2] {
-        let index = self.functions.iter().position(|known| std::ptr::eq(*known, plan)).unwrap_or_else(|| {
-            self.functions.push(plan);
-            self.functions.len() - 1
-        });
-        [self.memory.address(), index as u64]
+    fn for_good(home: &Stream) -> Result<Record> {
+        // SAFETY: it is never freed.
+        let memory =
+            unsafe { Memory::borrowed(Some(home), home.gpu.allocate_for_good(RECORD_BYTES)?, RECORD_BYTES) };
+        Ok(Record { memory, is_pending: true })
     }
 
     /// The fault since the last time, if any.
     pub fn take(&mut self) -> Result<Option<Error>> {
-        let functions = std::mem::take(&mut self.functions);
         let mut bytes = [0; RECORD_BYTES];
-        if !functions.is_empty() {
+        if std::mem::take(&mut self.is_pending) {
             self.memory.read(&mut bytes)?;
         }
         let word = |at: usize| -> usize {
@@ -49,7 +60,7 @@ impl Record {
             return Ok(None);
         }
         self.memory.write(&[0; RECORD_BYTES])?;
-        let plan = functions[word(4)];
+        let plan = lock(&PLANS)[word(4)];
         let message = fill_in(&plan.guards[word(8)], [&value(16), &value(24)]);
         Ok(Some(Error::new(ErrorKind::Fault, message).in_function(&plan.name)))
     }
@@ -60,14 +71,26 @@ impl Record {
 pub(crate) struct Faults {
     /// On a GPU, made for the first kernel that has a guard.
     record: Option<Record>,
+    /// For those in graphs, which may be replayed at any time, even after the device is dropped.
+    captured: Option<Record>,
     /// On the CPU a fault is known at once, but waits to be reported as a GPU's would be.
     pending: Option<Error>,
 }
 
 impl Faults {
-    pub fn record(&mut self, gpu: &'static Gpu) -> Result<&mut Record> {
-        let record = self.record.take().map_or_else(|| Record::new(Some(gpu)), Ok)?;
-        Ok(self.record.insert(record))
+    /// The record for a launch on `stream`, of a device whose own is `home`.
+    pub fn record(&mut self, home: &Stream, stream: &Stream) -> Result<&Record> {
+        let is_captured = stream.is_capturing()?;
+        let place = if is_captured { &mut self.captured } else { &mut self.record };
+        let record = place
+            .take()
+            .map_or_else(|| if is_captured { Record::for_good(home) } else { Record::new(Some(home)) }, Ok)?;
+        Ok(place.insert(Record { is_pending: true, ..record }))
+    }
+
+    /// How many it has made, each of which holds its stream.
+    pub fn records(&self) -> usize {
+        self.record.iter().chain(&self.captured).count()
     }
 
     pub fn defer(&mut self, fault: Error) {
@@ -75,7 +98,11 @@ impl Faults {
     }
 
     pub fn take(&mut self) -> Result<()> {
-        let recorded = self.record.as_mut().map(Record::take).transpose()?.flatten();
-        self.pending.take().or(recorded).map_or(Ok(()), Err)
+        self.captured.iter_mut().for_each(|record| record.is_pending = true);
+        let mut first = self.pending.take();
+        for record in self.record.iter_mut().chain(&mut self.captured) {
+            first = first.or(record.take()?);
+        }
+        first.map_or(Ok(()), Err)
     }
 }

@@ -3,37 +3,33 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use croq_core::plan::{Param, Plan};
+use croq_core::Recipe;
+use croq_core::plan::{Dialect, Param, Plan};
 use once_cell::sync::OnceCell;
 
 use crate::binding::{Argument, Binding, Values};
-use crate::cuda::nvrtc::Arch;
-use crate::device::{Backend, Device, lock};
+use crate::builds::{Builds, Setting};
+use crate::device::{Device, lock};
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
-use crate::faults::Record;
+
 use crate::launch::Ready;
+use crate::program;
 use crate::shape::Shape;
-use crate::tensor::{Storage, Tensor};
+use crate::storage::Storage;
+use crate::tensor::Tensor;
 use crate::tuner::Tuner;
-use crate::{cpu, cuda, program, settings};
 
 /// What a macro expands each `__co__` function to. It is built for a device on its first call there.
 pub struct Function {
     cuda: &'static str,
     plan_bytes: &'static [u8],
-    plan: OnceCell<Plan>,
-    /// With 32-bit and with 64-bit indices, plain and then checked.
-    cpu_modules: [OnceCell<cpu::Module>; 4],
-    gpu_modules: Mutex<Vec<(ModuleKey, &'static cuda::Module)>>,
+    builds: OnceCell<&'static Builds>,
     /// For a function with a recipe, what it has become for each set of values.
     specialised: Mutex<BTreeMap<Vec<i64>, &'static Function>>,
     tuner: OnceCell<Tuner>,
     recent: program::Recent,
 }
-
-/// A GPU's ordinal, what is compiled for, and whether indices are wide.
-type ModuleKey = (usize, Arch, bool);
 
 impl Function {
     /// # Safety
@@ -44,9 +40,7 @@ impl Function {
         Function {
             cuda,
             plan_bytes,
-            plan: OnceCell::new(),
-            cpu_modules: [const { OnceCell::new() }; 4],
-            gpu_modules: Mutex::new(Vec::new()),
+            builds: OnceCell::new(),
             specialised: Mutex::new(BTreeMap::new()),
             tuner: OnceCell::new(),
             recent: program::Recent::new(),
@@ -88,20 +82,37 @@ impl Function {
         values.first().copied().ok_or_else(|| Error::argument("the function does not return a number"))
     }
 
-    fn plan(&'static self) -> Result<&'static Plan> {
-        self.plan.get_or_try_init(|| {
-            Plan::from_bytes(self.plan_bytes).ok_or_else(|| {
+    /// The wrappers of one raw source get the same, so that they share its variables.
+    pub(crate) fn builds(&self) -> Result<&'static Builds> {
+        static RAW: Mutex<Vec<&'static Builds>> = Mutex::new(Vec::new());
+        let read = || -> Result<&'static Builds> {
+            let plan = Plan::from_bytes(self.plan_bytes).ok_or_else(|| {
                 Error::setup("cannot read a launch plan; use one version of all the croqtile crates")
-            })
-        })
+            })?;
+            let new = |plan: Plan| -> &'static Builds { Box::leak(Box::new(Builds::new(self.cuda, plan))) };
+            if plan.dialect == Dialect::Croqtile {
+                return Ok(new(plan));
+            }
+            let mut raw = lock(&RAW);
+            let known = raw.iter().copied().find(|known| known.text == self.cuda);
+            Ok(known.unwrap_or_else(|| {
+                raw.push(new(plan));
+                raw[raw.len() - 1]
+            }))
+        };
+        self.builds.get_or_try_init(read).copied()
     }
 
-    fn tuner(&'static self, plan: &'static Plan) -> Option<&'static Tuner> {
+    pub(crate) fn plan(&self) -> Result<&'static Plan> {
+        self.builds().map(|builds| &builds.plan)
+    }
+
+    pub(crate) fn tuner(&'static self, plan: &'static Plan) -> Option<&'static Tuner> {
         // SAFETY: by the promise made to `Function::new`.
         plan.tuning.as_ref().map(|tuning| self.tuner.get_or_init(|| unsafe { Tuner::new(tuning) }))
     }
 
-    /// Makes every check of a call that can be made without running it. With `builds`, it compiles it for a GPU too.
+    /// Makes every check of a call that can be made without running it. With `builds`, it compiles it too.
     pub(crate) fn rehearse(&'static self, args: &[Argument<'_>], builds: bool) -> Result<()> {
         let plan = self.plan()?;
         if let Some(function) = self.specialised_for(plan, args)? {
@@ -110,9 +121,8 @@ impl Function {
         let mut binding = Binding::new(plan, args)?;
         check_device(plan, &binding.device)?;
         binding.allocate()?;
-        program::rehearse(&mut binding, &mut |ready, binding| match binding.device.gpu().filter(|_| builds) {
-            Some(gpu) => self.gpu_module(gpu, binding.device.capability()?, ready.is_wide, plan).map(drop),
-            None => Ok(()),
+        program::rehearse(&mut binding, &mut |ready, binding| {
+            if builds { self.builds()?.prepare(&binding.device, ready.is_wide) } else { Ok(()) }
         })
     }
 
@@ -134,7 +144,7 @@ impl Function {
         }
     }
 
-    fn run(&'static self, args: &[Argument<'_>]) -> Result<Option<Storage>> {
+    pub(crate) fn run(&'static self, args: &[Argument<'_>]) -> Result<Option<Storage>> {
         let plan = self.plan()?;
         if let Some(tuner) = self.tuner(plan) {
             return Function::run_tuned(tuner, plan, args);
@@ -155,15 +165,7 @@ impl Function {
             }
             Ok(binding.into_result())
         };
-        let with_hints = |error: Error| -> Error {
-            let hints = plan
-                .hints
-                .iter()
-                .filter(|_| error.kind() == ErrorKind::Compile)
-                .map(|hint| format!("\nnote: {hint}"));
-            Error::new(error.kind(), hints.fold(error.to_string(), |message, hint| message + &hint))
-        };
-        run().map_err(|error| with_hints(error).in_function(&plan.name))
+        run().map_err(|error| explained(error, plan))
     }
 
     /// What to run instead of a plan that has a recipe. With nothing to write, that plan itself will do.
@@ -182,11 +184,21 @@ impl Function {
             return Ok(None);
         }
         let values: Values = recipe.values.iter().map(|&index| binding.values[index]).collect();
+        self.specialised(plan, recipe, &values).map(Some)
+    }
+
+    /// What it becomes with these values of its recipe's.
+    pub(crate) fn specialised(
+        &self,
+        plan: &Plan,
+        recipe: &Recipe,
+        values: &[i64],
+    ) -> Result<&'static Function> {
         let mut known = lock(&self.specialised);
-        if let Some(function) = known.get(&values[..]) {
-            return Ok(Some(function));
+        if let Some(function) = known.get(values) {
+            return Ok(function);
         }
-        let (cuda, own) = croq_core::specialise(plan, recipe, &values).map_err(Error::argument)?;
+        let (cuda, own) = croq_core::specialise(plan, recipe, values).map_err(Error::argument)?;
         if own.recipe.is_some() || (own.is_unsafe && !plan.is_unsafe) {
             return Err(Error::argument(
                 "these values change what kind of function it is; make them constants",
@@ -194,80 +206,39 @@ impl Function {
         }
         // SAFETY: the compiler has just produced both, and the plan is unsafe only if this one is.
         let function = Box::leak(Box::new(unsafe { Function::new(cuda.leak(), own.to_bytes().leak()) }));
-        Ok(Some(*known.entry(values.to_vec()).or_insert(function)))
+        Ok(*known.entry(values.to_vec()).or_insert(function))
     }
 
     fn launch(&self, ready: &mut Ready<'_>, binding: &Binding<'_>) -> Result<()> {
-        let (plan, device) = (binding.plan, &binding.device);
-        match binding.device_for(ready.launch).backend() {
-            Backend::Cuda(gpu) => {
-                let module = self.gpu_module(gpu, device.capability()?, ready.is_wide, plan)?;
-                // The lock is held until the launch is queued, so that a wait cannot come between.
-                let mut faults = (!plan.guards.is_empty()).then(|| device.faults());
-                if let Some(faults) = &mut faults {
-                    ready.attach(plan, || faults.record(gpu))?;
-                }
-                // SAFETY: the parameters were built for this launch of this plan, from live tensors on
-                // this GPU, which frees memory only after the work queued on it.
-                unsafe { module.launch(gpu, ready) }
-            }
-            Backend::Cpu { is_checked } => {
-                let build = || -> Result<cpu::Module> {
-                    self.dumping(plan, |stem| {
-                        cpu::Module::build(self.cuda, plan, [ready.is_wide, is_checked], stem)
-                    })
-                };
-                let module = self.cpu_modules[usize::from(ready.is_wide) + 2 * usize::from(is_checked)]
-                    .get_or_try_init(build)?;
-                let mut record = Record::new(None)?;
-                ready.attach(plan, || Ok(&mut record))?;
-                // SAFETY: as above. The tensors that it writes are borrowed exclusively until it returns.
-                let outcome = unsafe {
-                    if is_checked { module.run_checked(ready, binding) } else { module.run(ready) }
-                };
-                match (record.take()?, outcome) {
-                    (Some(fault), _) => device.faults().defer(fault),
-                    (None, Err(error)) if error.kind() == ErrorKind::Fault => {
-                        device.faults().defer(error.in_function(&plan.name))
-                    }
-                    (None, outcome) => outcome?,
-                }
-                Ok(())
-            }
-        }
-    }
-
-    fn gpu_module(
-        &self,
-        gpu: &'static cuda::Gpu,
-        capability: Option<u32>,
-        is_wide: bool,
-        plan: &Plan,
-    ) -> Result<&'static cuda::Module> {
-        let capability = capability.unwrap_or(gpu.capability);
-        let key = (gpu.ordinal, Arch { capability, is_virtual: capability != gpu.capability }, is_wide);
-        // Held while compiling, so that threads which meet on a cold kernel compile it once.
-        let mut modules = lock(&self.gpu_modules);
-        if let Some((_, module)) = modules.iter().find(|(known, _)| *known == key) {
-            return Ok(module);
-        }
-        let module = Box::leak(Box::new(
-            self.dumping(plan, |stem| cuda::Module::build(gpu, self.cuda, plan, key.1, is_wide, stem))?,
-        ));
-        modules.push((key, module));
-        Ok(module)
-    }
-
-    /// Writes its text to `CROQ_DUMP`, and its plan too if it builds. `build` gets the name that its files share.
-    fn dumping<T>(&self, plan: &Plan, build: impl FnOnce(&str) -> Result<T>) -> Result<T> {
-        let stem = format!("{}-{:08x}", plan.name, xxhash_rust::xxh3::xxh3_64(self.cuda.as_bytes()) as u32);
-        settings::dump(&format!("{stem}.cu"), self.cuda)?;
-        let built = build(&stem)?;
-        settings::dump(&format!("{stem}.plan"), self.plan_bytes).map(|()| built)
+        let setting = Setting {
+            device: &binding.device,
+            runs_on: binding.device_for(ready.launch),
+            memories: binding.memories(),
+            binding: Some(binding),
+        };
+        // SAFETY: the launch was prepared from this binding, whose arguments are borrowed as its plan needs.
+        unsafe { self.builds()?.launch(ready, setting) }
     }
 }
 
-fn check_device(plan: &Plan, device: &Device) -> Result<()> {
+/// With the function's name, and if its C++ does not compile, the likely causes.
+pub(crate) fn explained(error: Error, plan: &Plan) -> Error {
+    let hints = plan
+        .hints
+        .iter()
+        .filter(|_| error.kind() == ErrorKind::Compile)
+        .map(|hint| format!("\nnote: {hint}"))
+        .collect::<String>();
+    error.and(&hints).in_function(&plan.name)
+}
+
+pub(crate) fn check_device(plan: &Plan, device: &Device) -> Result<()> {
+    if plan.dialect == Dialect::RawCpp && device.gpu().is_some() {
+        return Err(Error::new(
+            ErrorKind::Unsupported,
+            format!("plain C++ runs only on the CPU, not on {device}; put its tensors on `Device::cpu()`"),
+        ));
+    }
     device.check_target(&plan.target)?;
     let needed = plan.launches.iter().map(|launch| launch.shared_bytes).max().unwrap_or(0);
     match device.gpu().filter(|gpu| needed > gpu.max_shared_bytes) {

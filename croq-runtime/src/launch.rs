@@ -1,6 +1,7 @@
 //! One launch: its grid and its parameters, worked out for a call.
 
-use croq_core::plan::{Arg, Launch, Plan, TensorMap};
+use croq_core::plan::{Arg, Launch, TensorMap};
+use cudarc::driver::LaunchConfig;
 
 use crate::binding::Binding;
 use crate::cuda::Gpu;
@@ -9,8 +10,8 @@ use crate::faults::Record;
 use crate::tensor_map::Tiling;
 
 /// CUDA's limits on a grid: along its first axis, and along the others.
-const MAX_BLOCKS: i64 = i32::MAX as i64;
-const MAX_BLOCKS_ACROSS: i64 = 65_535;
+pub(crate) const MAX_BLOCKS: i64 = i32::MAX as i64;
+pub(crate) const MAX_BLOCKS_ACROSS: i64 = 65_535;
 
 pub(crate) type Pointers = smallvec::SmallVec<[*mut std::ffi::c_void; 16]>;
 
@@ -20,7 +21,7 @@ pub(crate) type Pointers = smallvec::SmallVec<[*mut std::ffi::c_void; 16]>;
 pub(crate) struct Parameter(pub [u8; 128]);
 
 impl Parameter {
-    fn new<T: Copy>(value: T) -> Parameter {
+    pub fn new<T: Copy>(value: T) -> Parameter {
         let mut parameter = Parameter([0; 128]);
         const { assert!(size_of::<T>() <= 128 && align_of::<T>() <= 128) };
         // SAFETY: it fits, as just asserted. Only kernels read the bytes, and only as a `T`.
@@ -35,13 +36,39 @@ pub(crate) struct Ready<'a> {
     pub index: usize,
     pub launch: &'a Launch,
     pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared_bytes: u32,
     pub is_wide: bool,
     parameters: Vec<Parameter>,
     /// One for each tensor map among them.
     tilings: Vec<Tiling>,
 }
 
-impl Ready<'_> {
+impl<'a> Ready<'a> {
+    /// A launch whose sizes and parameters are the caller's own.
+    pub fn raw(
+        index: usize,
+        launch: &'a Launch,
+        config: LaunchConfig,
+        parameters: Vec<Parameter>,
+    ) -> Ready<'a> {
+        let (grid, block) = (config.grid_dim.into(), config.block_dim.into());
+        Ready {
+            index,
+            launch,
+            grid,
+            block,
+            shared_bytes: config.shared_mem_bytes,
+            is_wide: false,
+            parameters,
+            tilings: Vec::new(),
+        }
+    }
+
+    pub fn threads(&self) -> u32 {
+        self.block.iter().product()
+    }
+
     pub fn blocks(&self) -> u64 {
         self.grid.iter().map(|&bound| u64::from(bound)).product()
     }
@@ -91,16 +118,11 @@ impl Ready<'_> {
         Ok(())
     }
 
-    /// Points the kernel's guards, if it has any, at the record that `record` gives.
-    pub fn attach<'r>(
-        &mut self,
-        plan: &'static Plan,
-        record: impl FnOnce() -> Result<&'r mut Record>,
-    ) -> Result<()> {
+    /// Points the kernel's guards, if it has any, at `record`, which is to name their function by this number.
+    pub fn attach(&mut self, record: &Record, function: u64) {
         if let Some(at) = self.launch.args.iter().position(|arg| *arg == Arg::Faults) {
-            self.parameters[at] = Parameter::new(record()?.argument(plan));
+            self.parameters[at] = Parameter::new([record.memory.address(), function]);
         }
-        Ok(())
     }
 }
 
@@ -127,8 +149,9 @@ pub(crate) fn prepare<'a>(index: usize, binding: &Binding<'_>) -> Result<Option<
         );
         return Err(Error::argument(message));
     }
-    let is_wide =
-        binding.evaluate(&launch.peak)? > i32::MAX.into() || bounds[1].max(bounds[2]) > MAX_BLOCKS_ACROSS;
+    let is_wide = binding.is_misaligned()
+        || binding.evaluate(&launch.peak)? > i32::MAX.into()
+        || bounds[1].max(bounds[2]) > MAX_BLOCKS_ACROSS;
     let mut tilings = Vec::new();
     let parameter = |arg: &Arg| -> Result<Parameter> {
         Ok(match arg {
@@ -144,7 +167,16 @@ pub(crate) fn prepare<'a>(index: usize, binding: &Binding<'_>) -> Result<Option<
     };
     let grid = if is_wide { [blocks, 1, 1] } else { bounds }.map(|bound| bound as u32);
     let parameters = launch.args.iter().map(parameter).collect::<Result<_>>()?;
-    Ok(Some(Ready { index, launch, grid, is_wide, parameters, tilings }))
+    Ok(Some(Ready {
+        index,
+        launch,
+        grid,
+        block: [launch.threads, 1, 1],
+        shared_bytes: launch.shared_bytes,
+        is_wide,
+        parameters,
+        tilings,
+    }))
 }
 
 fn encode(tiling: Tiling, map: &TensorMap, binding: &Binding<'_>) -> Result<Parameter> {

@@ -5,6 +5,7 @@
 //! Invariant: it knows plans and CUDA text, never Croqtile syntax.
 
 mod binding;
+mod builds;
 mod cache;
 mod cpu;
 mod cuda;
@@ -13,21 +14,32 @@ mod element;
 mod error;
 mod faults;
 mod function;
+mod host;
+mod interop;
+mod kernel;
 mod launch;
 mod memory;
 mod program;
 mod random;
+mod raw;
 mod settings;
 mod shape;
+mod storage;
 mod tensor;
 mod tensor_map;
 mod tuner;
 
+pub use cudarc;
 pub use device::Device;
 pub use element::Element;
 pub use error::{Error, ErrorKind, Result};
 pub use float8::{F8E4M3, F8E5M2};
 pub use half::{bf16, f16};
+pub use host::{HostTensor, assert_close};
+#[cfg(feature = "candle")]
+pub use interop::CandleStorage;
+pub use interop::{CudaMut, CudaRef, TensorMut, TensorRef};
+pub use kernel::{Kernel, Resources};
 pub use shape::{Const, Dim, Shape};
 pub use tensor::{AsView, AsViewMut, Tensor, TensorView, TensorViewMut};
 
@@ -35,6 +47,9 @@ pub use tensor::{AsView, AsViewMut, Tensor, TensorView, TensorViewMut};
 #[doc(hidden)]
 pub mod __private {
     pub use crate::binding::Argument;
+    pub use crate::cache::{Usage, clear as clear_cache, usage as cache_usage};
+    pub use crate::cpu::compiler::Compiler;
+    pub use crate::cuda::device_count;
     pub use crate::cuda::nvrtc::{Arch, Nvrtc};
     pub use crate::function::Function;
     pub use crate::shape::Agrees;

@@ -1,47 +1,89 @@
-//! Untyped memory on a device.
+//! Untyped memory on a device, and the order of its uses on several streams.
+//!
+//! Memory on a GPU has a home stream, which sees every write to it. Another stream waits for that only before its
+//! first read since the last write, so weights can serve many streams at no cost.
 
 use std::alloc::Layout;
+use std::sync::Mutex;
 
-use crate::cuda::Gpu;
+use crate::cuda::Stream;
+use crate::device::lock;
 use crate::error::{Error, ErrorKind, Result};
 
-/// What vector accesses and TMA need, and no more than `calloc` gives.
-const CPU_ALIGNMENT: usize = 16;
+/// What vector accesses and TMA need.
+pub(crate) const ALIGNMENT: usize = 16;
+/// Streams come and go, so a list of them must not grow for ever.
+const MAX_READERS: usize = 256;
 
-/// Zeroed bytes on a GPU, or with `None`, on the host.
+enum Owner {
+    Host(Layout),
+    Stream,
+    Nobody,
+}
+
+/// Bytes on a GPU, or with no stream, on the host.
 pub(crate) struct Memory {
-    gpu: Option<&'static Gpu>,
+    home: Option<Stream>,
     address: u64,
     bytes: usize,
+    owner: Owner,
+    /// The other streams that have read it since it was last written.
+    readers: Mutex<Vec<Stream>>,
 }
 
 pub(crate) fn out_of_memory(bytes: usize, place: &str) -> Error {
     Error::new(ErrorKind::OutOfMemory, format!("out of memory: cannot allocate {bytes} bytes on {place}"))
 }
 
-fn layout(bytes: usize) -> Option<Layout> {
-    Layout::from_size_align(bytes, CPU_ALIGNMENT).ok()
+/// With the layout of a `Vec` of such elements if that happens to be aligned enough, so that it can become one.
+fn allocate_on_host(bytes: usize, element_bytes: usize) -> Option<(u64, Layout)> {
+    for alignment in [element_bytes, ALIGNMENT] {
+        let layout = Layout::from_size_align(bytes, alignment).ok()?;
+        // SAFETY: the caller's size is not zero.
+        let pointer = std::ptr::NonNull::new(unsafe { std::alloc::alloc_zeroed(layout) })?.as_ptr();
+        if pointer.addr().is_multiple_of(ALIGNMENT) {
+            return Some((pointer as u64, layout));
+        }
+        // SAFETY: it was allocated just now, with this layout.
+        unsafe { std::alloc::dealloc(pointer, layout) };
+    }
+    None
 }
 
 impl Memory {
-    pub fn zeroed(gpu: Option<&'static Gpu>, bytes: usize) -> Result<Memory> {
-        let address = match gpu {
-            _ if bytes == 0 => CPU_ALIGNMENT as u64,
-            Some(gpu) => gpu.allocate(bytes)?,
-            None => {
-                // SAFETY: the size is not zero.
-                let pointer = layout(bytes).map(|layout| unsafe { std::alloc::alloc_zeroed(layout) });
-                pointer
-                    .filter(|pointer| !pointer.is_null())
-                    .ok_or_else(|| out_of_memory(bytes, "the host"))? as u64
+    fn new(home: Option<&Stream>, address: u64, bytes: usize, owner: Owner) -> Memory {
+        let address = if bytes == 0 { ALIGNMENT as u64 } else { address };
+        Memory { home: home.cloned(), address, bytes, owner, readers: Mutex::default() }
+    }
+
+    /// # Safety
+    ///
+    /// The range stays allocated on the stream's device while this lives, and until the work queued by then is done.
+    pub unsafe fn borrowed(home: Option<&Stream>, address: u64, bytes: usize) -> Memory {
+        Memory::new(home, address, bytes, Owner::Nobody)
+    }
+
+    /// # Safety
+    ///
+    /// The range is one whole allocation, as [`Stream::allocate`] makes them, and nothing else frees it.
+    pub unsafe fn adopted(home: &Stream, address: u64, bytes: usize) -> Memory {
+        Memory::new(Some(home), address, bytes, Owner::Stream)
+    }
+
+    pub fn zeroed(home: Option<&Stream>, bytes: usize, element_bytes: usize) -> Result<Memory> {
+        match home {
+            _ if bytes == 0 => Ok(Memory::new(home, 0, 0, Owner::Nobody)),
+            Some(stream) => {
+                let memory = Memory::new(home, stream.allocate(bytes)?, bytes, Owner::Stream);
+                // SAFETY: the range was allocated just now.
+                unsafe { stream.set(memory.address, 0, bytes) }.map(|()| memory)
             }
-        };
-        let memory = Memory { gpu, address, bytes };
-        if let Some(gpu) = gpu.filter(|_| bytes > 0) {
-            // SAFETY: the range was allocated just now.
-            unsafe { gpu.clear(address, bytes)? };
+            None => {
+                let (address, layout) =
+                    allocate_on_host(bytes, element_bytes).ok_or_else(|| out_of_memory(bytes, "the host"))?;
+                Ok(Memory::new(None, address, bytes, Owner::Host(layout)))
+            }
         }
-        Ok(memory)
     }
 
     pub fn address(&self) -> u64 {
@@ -52,43 +94,125 @@ impl Memory {
         self.bytes
     }
 
+    /// Whether it is the host's, and laid out as a `Vec<T>` of its size is.
+    pub fn suits_a_vec_of<T>(&self) -> bool {
+        matches!(self.owner, Owner::Host(layout) if layout.align() == align_of::<T>())
+    }
+
+    /// Leaves the freeing to the caller, after the home stream's work.
+    pub fn release(mut self) -> Result<u64> {
+        self.recall()?;
+        self.owner = Owner::Nobody;
+        Ok(self.address)
+    }
+
+    fn stream(&self) -> Option<&Stream> {
+        self.home.as_ref().filter(|_| self.bytes > 0)
+    }
+
+    /// Puts the home stream behind every read so far.
+    pub fn recall(&self) -> Result<()> {
+        let Some(home) = self.stream() else { return Ok(()) };
+        let mut readers = lock(&self.readers);
+        readers.iter().try_for_each(|reader| home.follow(reader))?;
+        readers.clear();
+        Ok(())
+    }
+
+    /// Puts the next work on `stream` behind what it depends on. After a write, [`Memory::take_back`] must follow.
+    pub fn lend(&self, stream: &Stream, is_written: bool) -> Result<()> {
+        let Some(home) = self.stream() else { return Ok(()) };
+        if is_written {
+            return self.recall().and_then(|()| stream.follow(home));
+        }
+        let Some(mut readers) =
+            (home != stream).then(|| lock(&self.readers)).filter(|readers| !readers.contains(stream))
+        else {
+            return Ok(());
+        };
+        if readers.len() == MAX_READERS {
+            home.follow(&readers[0])?;
+            readers.remove(0);
+        }
+        stream.follow(home).map(|()| readers.push(stream.clone()))
+    }
+
+    pub fn take_back(&self, stream: &Stream) -> Result<()> {
+        self.stream().map_or(Ok(()), |home| home.follow(stream))
+    }
+
     /// A copy on the same device, after the work queued so far.
     pub fn duplicate(&self) -> Result<Memory> {
-        let copy = Memory::zeroed(self.gpu, self.bytes)?;
+        let copy = Memory::zeroed(self.home.as_ref(), self.bytes, 1)?;
         // SAFETY: it is new, and like this one.
         unsafe { copy.overwrite(self) }.map(|()| copy)
     }
 
     /// # Safety
     ///
-    /// Nothing else uses it, and `from` is another allocation of its size on its device.
+    /// Nothing else uses it, and `from` is another allocation of its size with its home.
     pub unsafe fn overwrite(&self, from: &Memory) -> Result<()> {
+        self.recall()?;
+        // SAFETY: by the caller's promise.
+        unsafe { self.copy(self.address, from.address, self.bytes) }
+    }
+
+    /// # Safety
+    ///
+    /// The ranges are on its device, and do not overlap.
+    unsafe fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()> {
         // SAFETY: by the caller's promise.
         unsafe {
-            match self.gpu.filter(|_| self.bytes > 0) {
-                Some(gpu) => gpu.copy(self.address, from.address, self.bytes),
+            match self.stream() {
+                Some(stream) => stream.copy(to, from, bytes),
                 None => {
-                    std::ptr::copy_nonoverlapping(
-                        from.address as *const u8,
-                        self.address as *mut u8,
-                        self.bytes,
-                    );
+                    std::ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes);
                     Ok(())
                 }
             }
         }
     }
 
+    /// Repeats `element` all through it, without waiting.
+    pub fn fill(&mut self, element: &[u8]) -> Result<()> {
+        assert!(self.bytes.is_multiple_of(element.len()));
+        self.recall()?;
+        let set = |offset: usize, byte: u8, bytes: usize| -> Result<()> {
+            let address = self.address + offset as u64;
+            // SAFETY: the range is in this allocation, which is borrowed exclusively.
+            unsafe {
+                match self.stream() {
+                    Some(stream) => stream.set(address, byte, bytes),
+                    None => {
+                        (address as *mut u8).write_bytes(byte, bytes);
+                        Ok(())
+                    }
+                }
+            }
+        };
+        if self.bytes == 0 || element.iter().all(|byte| *byte == element[0]) {
+            return set(0, element[0], self.bytes);
+        }
+        element.iter().enumerate().try_for_each(|(offset, byte)| set(offset, *byte, 1))?;
+        let mut done = element.len();
+        while done < self.bytes {
+            let more = done.min(self.bytes - done);
+            // SAFETY: as above, and the second range starts where the first can at most end.
+            unsafe { self.copy(self.address + done as u64, self.address, more)? };
+            done += more;
+        }
+        Ok(())
+    }
+
     /// Replaces all of it, after the work queued so far.
     pub fn write(&mut self, from: &[u8]) -> Result<()> {
         assert_eq!(from.len(), self.bytes);
-        match self.gpu.filter(|_| self.bytes > 0) {
-            // SAFETY: the range is this allocation, which is borrowed exclusively.
-            Some(gpu) => unsafe { gpu.upload(self.address, from) },
-            None => {
-                // SAFETY: as above, so `from` cannot overlap it.
-                unsafe { std::ptr::copy_nonoverlapping(from.as_ptr(), self.address as *mut u8, self.bytes) };
-                Ok(())
+        self.recall()?;
+        // SAFETY: the range is this allocation, which is borrowed exclusively, so `from` cannot overlap it.
+        unsafe {
+            match self.stream() {
+                Some(stream) => stream.upload(self.address, from),
+                None => self.copy(self.address, from.as_ptr() as u64, self.bytes),
             }
         }
     }
@@ -96,15 +220,11 @@ impl Memory {
     /// Copies all of it, after the work queued so far.
     pub fn read(&self, to: &mut [u8]) -> Result<()> {
         assert_eq!(to.len(), self.bytes);
-        match self.gpu.filter(|_| self.bytes > 0) {
-            // SAFETY: the range is this allocation.
-            Some(gpu) => unsafe { gpu.download(self.address, to) },
-            None => {
-                // SAFETY: as above. A kernel on the CPU writes it only while it is borrowed exclusively.
-                unsafe {
-                    std::ptr::copy_nonoverlapping(self.address as *const u8, to.as_mut_ptr(), self.bytes)
-                };
-                Ok(())
+        // SAFETY: the range is this allocation. A kernel on the CPU writes it only while it is borrowed exclusively.
+        unsafe {
+            match self.stream() {
+                Some(stream) => stream.download(self.address, to),
+                None => self.copy(to.as_mut_ptr() as u64, self.address, self.bytes),
             }
         }
     }
@@ -112,13 +232,16 @@ impl Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        match (self.gpu, layout(self.bytes)) {
-            _ if self.bytes == 0 => {}
-            // SAFETY: this GPU allocated it, and frees it only after the work that is queued on it.
-            (Some(gpu), _) => unsafe { gpu.free(self.address) },
+        // If other streams may still be reading it, it is better lost than freed.
+        if self.recall().is_err() {
+            return;
+        }
+        match (&self.owner, &self.home) {
+            // SAFETY: this stream owns it, and frees it only after the work that is queued.
+            (Owner::Stream, Some(stream)) => unsafe { stream.free(self.address) },
             // SAFETY: it was allocated with this layout, and kernels on the CPU are done when they return.
-            (None, Some(layout)) => unsafe { std::alloc::dealloc(self.address as *mut u8, layout) },
-            (None, None) => {}
+            (Owner::Host(layout), _) => unsafe { std::alloc::dealloc(self.address as *mut u8, *layout) },
+            _ => {}
         }
     }
 }

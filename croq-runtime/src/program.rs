@@ -28,7 +28,7 @@ enum Flow {
 }
 
 /// The launches of a function's latest calls on a GPU, newest first. They depend only on the values that
-/// formulas read, so a call with the same needs no more than its own addresses and numbers put in.
+/// formulas read and on alignment, so a call with the same needs no more than its own addresses and numbers put in.
 pub(crate) struct Recent(Mutex<Vec<(Values, Vec<Ready<'static>>)>>);
 
 impl Recent {
@@ -39,7 +39,8 @@ impl Recent {
 
 /// A rehearsal comes first and makes every check that it can, so that a bad argument changes nothing.
 pub(crate) fn run(binding: &mut Binding<'_>, recent: &Recent, launch: &mut Launcher<'_>) -> Result<()> {
-    let (key, is_gpu) = (Values::from_slice(&binding.values), binding.device.gpu().is_some());
+    let (mut key, is_gpu) = (Values::from_slice(&binding.values), binding.device.gpu().is_some());
+    key.push(binding.is_misaligned().into());
     if is_gpu {
         let mut calls = lock(&recent.0);
         if let Some(at) = calls.iter().position(|(own, _)| *own == key) {

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use once_cell::sync::Lazy;
+
 use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +30,21 @@ pub(crate) fn is_on(name: &str) -> Result<bool> {
     }
 }
 
+/// `CROQ_SYNC`, which is read once, since every launch asks.
+pub(crate) fn waits_for_each_launch() -> Result<bool> {
+    static WAITS: Lazy<Result<bool>> = Lazy::new(|| is_on("CROQ_SYNC"));
+    WAITS.clone()
+}
+
+/// `CROQ_CACHE_MB`.
+pub(crate) fn cache_bytes() -> Result<u64> {
+    let value = text("CROQ_CACHE_MB").unwrap_or("1000".to_string());
+    let megabytes = value.parse().ok().filter(|megabytes: &f64| *megabytes >= 0.0);
+    megabytes
+        .map(|megabytes| (megabytes * 1e6) as u64)
+        .ok_or_else(|| Error::setup(format!("CROQ_CACHE_MB is `{value}`; set it to a number of megabytes")))
+}
+
 /// `CROQ_DEVICE`.
 pub(crate) fn device() -> Result<Option<Choice>> {
     let parse = |value: String| -> Result<Choice> {
@@ -44,21 +61,20 @@ pub(crate) fn device() -> Result<Option<Choice>> {
     text("CROQ_DEVICE").map(parse).transpose()
 }
 
-/// `CROQ_ARCH`, as a compute capability such as 90.
+/// The compute capability, such as 90, of an architecture that `source` names.
+pub(crate) fn capability(source: &str, arch: &str) -> Result<u32> {
+    let lower = arch.to_ascii_lowercase();
+    let digits = lower.strip_prefix("sm_").map(|digits| digits.strip_suffix('a').unwrap_or(digits));
+    let capability =
+        digits.and_then(|digits| digits.parse().ok()).filter(|capability| (10..1000).contains(capability));
+    capability.ok_or_else(|| {
+        Error::setup(format!("{source} is `{arch}`; set it to an architecture such as `sm_80` or `sm_90a`"))
+    })
+}
+
+/// `CROQ_ARCH`.
 pub(crate) fn arch() -> Result<Option<u32>> {
-    let parse = |value: String| -> Result<u32> {
-        let lower = value.to_ascii_lowercase();
-        let digits = lower.strip_prefix("sm_").map(|digits| digits.strip_suffix('a').unwrap_or(digits));
-        let capability = digits
-            .and_then(|digits| digits.parse().ok())
-            .filter(|capability| (10..1000).contains(capability));
-        capability.ok_or_else(|| {
-            Error::setup(format!(
-                "CROQ_ARCH is `{value}`; set it to an architecture such as `sm_80` or `sm_90a`"
-            ))
-        })
-    };
-    text("CROQ_ARCH").map(parse).transpose()
+    text("CROQ_ARCH").map(|arch| capability("CROQ_ARCH", &arch)).transpose()
 }
 
 /// Writes a file into the `CROQ_DUMP` folder, if one is set.

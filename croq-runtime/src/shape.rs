@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::error::{Error, Result};
+
 mod sealed {
     pub trait Sealed {}
 }
@@ -24,10 +26,21 @@ impl<const N: usize> fmt::Debug for Const<N> {
 pub trait Dim: sealed::Sealed + Copy + Send + Sync + fmt::Debug + 'static {
     /// The number of elements along the axis.
     fn size(self) -> usize;
+
+    #[doc(hidden)]
+    fn from_size(size: usize) -> Option<Self>;
+    #[doc(hidden)]
+    const FIXED: Option<usize>;
 }
 
 impl sealed::Sealed for usize {}
 impl Dim for usize {
+    const FIXED: Option<usize> = None;
+
+    fn from_size(size: usize) -> Option<usize> {
+        Some(size)
+    }
+
     fn size(self) -> usize {
         self
     }
@@ -35,6 +48,12 @@ impl Dim for usize {
 
 impl<const N: usize> sealed::Sealed for Const<N> {}
 impl<const N: usize> Dim for Const<N> {
+    const FIXED: Option<usize> = Some(N);
+
+    fn from_size(size: usize) -> Option<Const<N>> {
+        (size == N).then_some(Const)
+    }
+
     fn size(self) -> usize {
         N
     }
@@ -55,6 +74,22 @@ impl Agrees<usize> for usize {}
 pub trait Shape: sealed::Sealed + Copy + Send + Sync + fmt::Debug + 'static {
     #[doc(hidden)]
     fn extents(self) -> Vec<usize>;
+    #[doc(hidden)]
+    fn from_extents(extents: &[usize]) -> Option<Self>;
+    #[doc(hidden)]
+    const FIXED: &'static [Option<usize>];
+}
+
+/// The shape of type `S` that has these extents.
+pub(crate) fn checked<S: Shape>(extents: &[usize]) -> Result<S> {
+    S::from_extents(extents).ok_or_else(|| {
+        let wanted: Vec<String> =
+            S::FIXED.iter().map(|fixed| fixed.map_or("_".to_string(), |size| size.to_string())).collect();
+        Error::argument(format!(
+            "the tensor has shape {extents:?}, but its type is to say [{}]",
+            wanted.join(", ")
+        ))
+    })
 }
 
 macro_rules! shapes {
@@ -67,6 +102,14 @@ macro_rules! shapes {
                 let ($($dim,)+) = self;
                 vec![$($dim.size()),+]
             }
+
+            #[allow(non_snake_case)]
+            fn from_extents(extents: &[usize]) -> Option<Self> {
+                let &[$($dim),+] = extents else { return None };
+                Some(($($dim::from_size($dim)?,)+))
+            }
+
+            const FIXED: &'static [Option<usize>] = &[$($dim::FIXED),+];
         }
         shapes!(@shorter $($dim)+);
     };

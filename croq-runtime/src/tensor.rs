@@ -4,71 +4,17 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use croq_core::plan::Type;
-
 use crate::device::Device;
 use crate::element::{Element, bytes_of};
-use crate::error::{Error, Result};
-use crate::memory::{Memory, out_of_memory};
-use crate::shape::Shape;
-
-/// A tensor without its types.
-pub struct Storage {
-    pub(crate) device: Device,
-    pub(crate) element: Type,
-    pub(crate) dims: Vec<usize>,
-    pub(crate) memory: Memory,
-}
-
-/// The size of a tensor. The extents of an empty one must multiply without overflow too.
-fn byte_size(element: Type, dims: &[usize]) -> Result<usize> {
-    let size = dims.iter().try_fold(element.bytes() as isize, |size, &extent| {
-        size.checked_mul(isize::try_from(extent.max(1)).ok()?)
-    });
-    let size =
-        size.ok_or_else(|| Error::argument(format!("a tensor of shape {dims:?} is too large to address")))?;
-    Ok(if dims.contains(&0) { 0 } else { size as usize })
-}
-
-impl Storage {
-    pub(crate) fn zeroed(device: &Device, element: Type, dims: Vec<usize>) -> Result<Storage> {
-        let memory = Memory::zeroed(device.gpu(), byte_size(element, &dims)?)?;
-        Ok(Storage { device: device.clone(), element, dims, memory })
-    }
-
-    pub(crate) fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        let mut values = zeroed_vec::<T>(self.memory.bytes() / size_of::<T>())?;
-        self.device.sync()?;
-        // SAFETY: the bytes are the vector's own. Any pattern is a value of `T`, or is made one below
-        // before the vector is used, and dropping it on an error reads none.
-        let bytes =
-            unsafe { std::slice::from_raw_parts_mut(values.as_mut_ptr().cast::<u8>(), self.memory.bytes()) };
-        self.memory.read(bytes)?;
-        if T::TYPE == Type::Bool {
-            bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
-        }
-        Ok(values)
-    }
-
-    fn describe(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{name}({} {:?} on {})", self.element, self.dims, self.device)
-    }
-}
-
-fn zeroed_vec<T: Element>(length: usize) -> Result<Vec<T>> {
-    let mut values = Vec::<T>::new();
-    values.try_reserve_exact(length).map_err(|_| out_of_memory(length * size_of::<T>(), "the host"))?;
-    // SAFETY: the capacity is there, and zero bytes are a value of every element type.
-    unsafe {
-        values.as_mut_ptr().write_bytes(0, length);
-        values.set_len(length);
-    }
-    Ok(values)
-}
+use crate::error::Result;
+use crate::host::HostTensor;
+use crate::interop::{CudaMut, CudaRef, TensorMut, TensorRef};
+use crate::shape::{self, Shape};
+use crate::storage::{Storage, checked_size, zeroed_vec};
 
 /// A dense row-major array of `T` on a [`Device`], with its shape `S` in its type.
 pub struct Tensor<T, S> {
-    storage: Storage,
+    pub(crate) storage: Storage,
     types: PhantomData<(T, S)>,
 }
 
@@ -97,33 +43,35 @@ impl<T: Element, S: Shape> Tensor<T, S> {
 
     /// A copy of `data`, which holds every element in row-major order.
     pub fn from_slice(device: &Device, shape: S, data: &[T]) -> Result<Tensor<T, S>> {
-        let dims = shape.extents();
-        let count = byte_size(T::TYPE, &dims)? / size_of::<T>();
-        if count != data.len() {
-            return Err(Error::argument(format!(
-                "a tensor of shape {dims:?} has {count} elements, but the data has {}",
-                data.len()
-            )));
-        }
+        checked_size(T::TYPE, &shape.extents(), data.len())?;
         let mut tensor = Tensor::zeros(device, shape)?;
-        tensor.storage.memory.write(bytes_of(data))?;
-        Ok(tensor)
+        tensor.storage.write(data).map(|()| tensor)
+    }
+
+    /// A tensor with `value` in every element.
+    pub fn full(device: &Device, shape: S, value: T) -> Result<Tensor<T, S>> {
+        let mut tensor = Tensor::zeros(device, shape)?;
+        tensor.fill(value).map(|()| tensor)
     }
 
     /// Uniform values in `range`, such as `-1.0..1.0` or `0..10`. A seed gives the same values on
     /// every device.
     pub fn random(device: &Device, shape: S, range: Range<impl Element>, seed: u64) -> Result<Tensor<T, S>> {
         let mut tensor = Tensor::zeros(device, shape)?;
-        let mut values = zeroed_vec::<T>(tensor.storage.memory.bytes() / size_of::<T>())?;
+        let mut values = zeroed_vec::<T>(tensor.storage.len())?;
         crate::random::fill(&mut values, range.start.widened()..range.end.widened(), seed)?;
-        tensor.storage.memory.write(bytes_of(&values))?;
-        Ok(tensor)
+        tensor.storage.write(&values).map(|()| tensor)
     }
 
-    /// Its address on its device, for handing to another library.
-    #[doc(hidden)]
-    pub fn address(&self) -> u64 {
-        self.storage.memory.address()
+    /// The same tensor with another type for its shape, such as `(usize, Const<8>)`, if its extents suit that.
+    /// Otherwise it is dropped; [`Tensor::view_as`] only borrows it.
+    pub fn into_shape<Other: Shape>(self) -> Result<Tensor<T, Other>> {
+        shape::checked::<Other>(self.dims()).map(|_| Tensor::from_storage(self.storage))
+    }
+
+    /// As [`Tensor::to_vec`], but on the CPU the memory usually just changes hands.
+    pub fn into_vec(self) -> Result<Vec<T>> {
+        self.storage.into_vec()
     }
 }
 
@@ -181,11 +129,52 @@ macro_rules! readable {
             pub fn to_vec(&self) -> Result<Vec<T>> {
                 self.storage.to_vec()
             }
+
+            /// A copy on the host, whose elements can be indexed. This waits as `to_vec` does.
+            pub fn to_host(&self) -> Result<HostTensor<T>> {
+                Ok(HostTensor::new(self.dims(), self.to_vec()?))
+            }
+
+            /// Its extents as a shape, for making a tensor like it.
+            pub fn shape(&self) -> S {
+                S::from_extents(self.dims()).expect("its type suits its extents")
+            }
+
+            /// Borrows it with another type for its shape, such as `(usize, Const<8>)`, if its extents suit that.
+            pub fn view_as<Other: Shape>(&self) -> Result<TensorView<'_, T, Other>> {
+                shape::checked::<Other>(self.dims()).map(|_| TensorView { storage: &self.storage, types: PhantomData })
+            }
+
+            /// Its address on its device, for handing to another library.
+            pub fn address(&self) -> u64 {
+                self.storage.memory.address()
+            }
+
+            /// Lends it to cudarc, for cuBLAS, NCCL or a kernel of your own to read. It must be on a GPU.
+            pub fn as_cuda(&self) -> Result<CudaRef<'_, T>> {
+                CudaRef::new(&self.storage)
+            }
         }
 
         impl<T, S> AsView<T, S> for $name<$($life,)? T, S> {
             fn as_view(&self) -> TensorView<'_, T, S> {
                 TensorView { storage: &self.storage, types: PhantomData }
+            }
+        }
+
+        /// Waits, and prints the elements, or the error that the wait gives.
+        impl<T: Element, S: Shape> fmt::Display for $name<$($life,)? T, S> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                match self.to_host() {
+                    Ok(host) => fmt::Display::fmt(&host, f),
+                    Err(error) => {
+                        // Printing it must not make it go away.
+                        if error.kind() == crate::ErrorKind::Fault {
+                            self.device().faults().defer(error.clone());
+                        }
+                        write!(f, "<{error}>")
+                    }
+                }
             }
         }
 
@@ -196,7 +185,7 @@ macro_rules! readable {
         }
     )*};
 }
-readable!(Tensor, TensorView<'_>, TensorViewMut<'_>);
+readable!(Tensor, TensorView<'_>, TensorViewMut<'_>, TensorRef<'_>, TensorMut<'_>);
 
 macro_rules! writable {
     ($($name:ident $(<$life:lifetime>)?),*) => {$(
@@ -204,6 +193,26 @@ macro_rules! writable {
             /// Borrows its elements exclusively.
             pub fn view_mut(&mut self) -> TensorViewMut<'_, T, S> {
                 self.as_view_mut()
+            }
+
+            /// As `view_as`, but exclusively.
+            pub fn view_mut_as<Other: Shape>(&mut self) -> Result<TensorViewMut<'_, T, Other>> {
+                shape::checked::<Other>(self.dims()).map(|_| TensorViewMut { storage: &mut self.storage, types: PhantomData })
+            }
+
+            /// Sets every element, without waiting.
+            pub fn fill(&mut self, value: T) -> Result<()> {
+                self.storage.memory.fill(bytes_of(&[value]))
+            }
+
+            /// Replaces every element, in row-major order, and keeps its address. This waits for the device.
+            pub fn copy_from_slice(&mut self, data: &[T]) -> Result<()> {
+                self.storage.write(data)
+            }
+
+            /// Lends it to cudarc, for cuBLAS, NCCL or a kernel of your own to write. It must be on a GPU.
+            pub fn as_cuda_mut(&mut self) -> Result<CudaMut<'_, T>> {
+                CudaMut::new(&mut self.storage)
             }
         }
 
@@ -214,7 +223,7 @@ macro_rules! writable {
         }
     )*};
 }
-writable!(Tensor, TensorViewMut<'_>);
+writable!(Tensor, TensorViewMut<'_>, TensorMut<'_>);
 
 /// A generic parameter gets no deref coercion, so `&Arc<Tensor>` and the like need these.
 macro_rules! pointers {

@@ -10,8 +10,8 @@ use croq_core::plan::Tuning;
 
 use crate::binding::{Argument, Binding, Values};
 use crate::cache;
-use crate::cuda::Gpu;
-use crate::device::lock;
+use crate::cuda::Stream;
+use crate::device::{Device, lock};
 use crate::error::{Error, ErrorKind, Result};
 use crate::function::Function;
 use crate::memory::Memory;
@@ -50,7 +50,7 @@ impl Tuner {
         binding: &Binding<'_>,
         args: &[Argument<'_>],
     ) -> Result<Option<&'static Function>> {
-        let Some(gpu) = binding.device.gpu() else { return Ok(None) };
+        let Some(stream @ Stream { gpu, .. }) = binding.device.stream() else { return Ok(None) };
         let key: Values = [gpu.ordinal as i64]
             .into_iter()
             .chain(self.tuning.key.iter().map(|&at| binding.values[at]))
@@ -60,19 +60,23 @@ impl Tuner {
         if let Some(&winner) = winners.get(&key[..]) {
             return Ok(Some(&self.candidates[winner]));
         }
-        let texts = self
+        let texts: Vec<String> = self
             .tuning
             .candidates
             .iter()
-            .flat_map(|each| [&*each.settings, &each.cuda])
-            .collect::<Vec<&str>>();
+            .flat_map(|each| [each.settings.clone(), cache::without_paths(&each.cuda)])
+            .collect();
         let about = format!("{} {:?} {:?}", gpu.name, binding.device.capability()?, &key[1..]);
-        let inputs: Vec<&str> = [&["tuned", &about], &texts[..]].concat();
+        let entry = cache::Key::new(&["tuned", &about, &texts.join("\0")]);
         let is_named = |settings: &[u8]| -> Option<usize> {
             self.tuning.candidates.iter().position(|each| each.settings.as_bytes() == settings)
         };
-        let mut winner = cache::recall(&inputs).and_then(|entry| is_named(&entry.code));
-        if winner.is_none() && !gpu.is_capturing()? {
+        let mut winner = cache::recall(entry).and_then(|entry| is_named(&entry.code));
+        let mut is_capturing = stream.is_capturing()?;
+        for other in args.iter().filter_map(Argument::as_stream).filter_map(Device::stream) {
+            is_capturing |= other.is_capturing()?;
+        }
+        if winner.is_none() && !is_capturing {
             let values: Vec<String> = self
                 .tuning
                 .key
@@ -81,13 +85,13 @@ impl Tuner {
                 .collect();
             let _span = tracing::info_span!("tuning", function = binding.plan.name, key = values.join(", "))
                 .entered();
-            winner = self.contest(gpu, binding, args)?;
+            winner = self.contest(stream, binding, args)?;
             for each in winner.iter().map(|&winner| &self.tuning.candidates[winner]) {
                 tracing::info!("chose {}", each.settings);
                 cache::remember(
-                    &inputs,
+                    entry,
                     &cache::Compiled { code: each.settings.clone().into_bytes(), log: String::new() },
-                );
+                )?;
             }
         }
         winners.extend(winner.map(|winner| (key.to_vec(), winner)));
@@ -106,15 +110,15 @@ impl Tuner {
         Err(first_error.unwrap_or_else(|| Error::argument("it has no candidates")))
     }
 
-    /// Those that suit the device and the arguments, compiled on all cores.
-    fn entrants(&'static self, args: &[Argument<'_>]) -> Vec<usize> {
-        let (next, verdicts) = (AtomicUsize::new(0), Mutex::new(BTreeMap::new()));
+    /// What `task` makes of each candidate, on all cores.
+    pub fn for_each<T: Send>(&'static self, task: impl Fn(&'static Function) -> T + Sync) -> Vec<T> {
+        let (next, outcomes) = (AtomicUsize::new(0), Mutex::new(BTreeMap::new()));
         let work = || {
             for at in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
                 .take_while(|&at| at < self.candidates.len())
             {
-                let verdict = self.candidates[at].rehearse(args, true);
-                lock(&verdicts).insert(at, verdict);
+                let outcome = task(&self.candidates[at]);
+                lock(&outcomes).insert(at, outcome);
             }
         };
         std::thread::scope(|scope| {
@@ -123,11 +127,13 @@ impl Tuner {
                 .for_each(|_| _ = std::thread::Builder::new().spawn_scoped(scope, work));
             work();
         });
-        let verdicts = std::mem::take(&mut *lock(&verdicts));
-        verdicts
-            .into_iter()
-            .filter_map(|(at, verdict)| self.unless_dropped(at, verdict).map(|()| at))
-            .collect()
+        std::mem::take(&mut *lock(&outcomes)).into_values().collect()
+    }
+
+    /// Those that suit the device and the arguments, compiled.
+    fn entrants(&'static self, args: &[Argument<'_>]) -> Vec<usize> {
+        let verdicts = self.for_each(|candidate| candidate.rehearse(args, true)).into_iter().enumerate();
+        verdicts.filter_map(|(at, verdict)| self.unless_dropped(at, verdict).map(|()| at)).collect()
     }
 
     fn unless_dropped<T>(&self, at: usize, outcome: Result<T>) -> Option<T> {
@@ -139,7 +145,7 @@ impl Tuner {
     /// The fastest. With none, a plain call of the first reports why. The arguments end as they began.
     fn contest(
         &'static self,
-        gpu: &'static Gpu,
+        stream: &Stream,
         binding: &Binding<'_>,
         args: &[Argument<'_>],
     ) -> Result<Option<usize>> {
@@ -178,7 +184,7 @@ impl Tuner {
                 let warm = restore()
                     .and_then(|()| run())
                     .and_then(|()| if binding.plan.reads_back { restore() } else { Ok(()) });
-                let timed = warm.and_then(|()| gpu.time(|| (0..runs as u32).try_for_each(|_| run())));
+                let timed = warm.and_then(|()| stream.time(|| (0..runs as u32).try_for_each(|_| run())));
                 let waited = match device.sync() {
                     // Another thread's.
                     Err(fault)

@@ -1,8 +1,12 @@
 //! Tests that run no kernel of their own on a GPU: generated text, compile errors, and machines
 //! that lack something.
 
+#[cfg(unix)]
+mod cache;
 mod diagnostics;
 mod mutation;
+#[cfg(unix)]
+mod process;
 mod scaling;
 #[cfg(target_os = "linux")]
 mod setup;

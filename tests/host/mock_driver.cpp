@@ -1,7 +1,11 @@
 // A CUDA driver with one GPU of compute capability MAJOR.5. It keeps memory on the host, and runs
-// nothing. `cuInit` returns INIT_RESULT.
+// nothing. `cuInit` returns INIT_RESULT, and a wait SYNC_RESULT.
 #include <cstdlib>
 #include <cstring>
+
+#ifndef SYNC_RESULT
+#define SYNC_RESULT 0
+#endif
 
 extern "C" {
 int cuInit(unsigned) { return INIT_RESULT; }
@@ -17,14 +21,17 @@ int cuDeviceGetAttribute(int* value, int attribute, int) {
 int cuDevicePrimaryCtxRetain(void** context, int) { return *context = malloc(1), 0; }
 int cuCtxGetCurrent(void** context) { return *context = nullptr, 0; }
 int cuStreamCreate(void** stream, unsigned) { return *stream = malloc(1), 0; }
+int cuStreamIsCapturing(void*, int* status) { return *status = 0, 0; }
+int cuStreamSynchronize(void*) { return SYNC_RESULT; }
 int cuMemAlloc_v2(void** address, size_t bytes) { return *address = malloc(bytes), 0; }
 
 #define DOES_NOTHING(name) int name() { return 0; }
 DOES_NOTHING(cuDevicePrimaryCtxRelease_v2) DOES_NOTHING(cuCtxSetCurrent) DOES_NOTHING(cuCtxSynchronize)
-DOES_NOTHING(cuStreamSynchronize) DOES_NOTHING(cuMemFree_v2) DOES_NOTHING(cuMemsetD8Async)
+ DOES_NOTHING(cuMemFree_v2) DOES_NOTHING(cuMemsetD8Async)
 DOES_NOTHING(cuMemcpyHtoDAsync_v2) DOES_NOTHING(cuMemcpyDtoHAsync_v2) DOES_NOTHING(cuModuleLoadData)
 DOES_NOTHING(cuModuleGetFunction) DOES_NOTHING(cuFuncSetAttribute) DOES_NOTHING(cuLaunchKernel)
-DOES_NOTHING(cuLaunchCooperativeKernel) DOES_NOTHING(cuMemcpyDtoDAsync_v2) DOES_NOTHING(cuStreamIsCapturing)
+DOES_NOTHING(cuLaunchCooperativeKernel) DOES_NOTHING(cuMemcpyDtoDAsync_v2) DOES_NOTHING(cuStreamWaitEvent)
+DOES_NOTHING(cuThreadExchangeStreamCaptureMode) DOES_NOTHING(cuFuncGetAttribute)
 DOES_NOTHING(cuEventCreate) DOES_NOTHING(cuEventRecord) DOES_NOTHING(cuEventDestroy_v2)
 #ifndef ANCIENT
 DOES_NOTHING(cuMemAllocAsync) DOES_NOTHING(cuMemFreeAsync)

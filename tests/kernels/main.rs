@@ -2,6 +2,7 @@
 
 mod arguments;
 mod barriers;
+mod borrowed;
 mod builtins;
 mod choices;
 mod copies;
@@ -22,6 +23,7 @@ mod operands;
 mod overlap;
 mod races;
 mod random_views;
+mod raw;
 mod scalars;
 mod shapes;
 mod sizes;

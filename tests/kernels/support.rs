@@ -14,8 +14,7 @@ pub fn device_for(runs_on: fn(&Device) -> bool) -> Result<Device> {
 }
 
 pub fn filled<T: Element, S: Shape>(device: &Device, shape: S, value: T) -> Result<Tensor<T, S>> {
-    let count = Tensor::<T, S>::zeros(device, shape)?.dims().iter().product();
-    Tensor::from_slice(device, shape, &vec![value; count])
+    Tensor::full(device, shape, value)
 }
 
 /// Random integers, with a copy on the host.

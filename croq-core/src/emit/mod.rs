@@ -4,6 +4,7 @@ mod instructions;
 
 use crate::code::{Code, Kernel, Line, Section, Unit};
 use crate::ir::Limits;
+use crate::plan::Plan;
 
 /// Lines longer than this are broken where that is easy.
 const WIDTH: usize = 110;
@@ -13,6 +14,8 @@ const POSTFIX: u8 = 12;
 
 /// Stands on both sides of what only the checked device gets.
 const MARK: char = '\0';
+/// Starts a line that holds only the site of those after it, or nothing if they mark their own.
+const SITE: char = '\x01';
 /// Stops a compiler from blaming the user's file for what follows.
 const GENERATED_LINE: &str = "#line 1 \"generated\"";
 
@@ -25,7 +28,9 @@ fn section(section: Section) -> &'static str {
         Section::Maths => include_str!("prelude/maths.cuh"),
         Section::Atomics => include_str!("prelude/atomics.cuh"),
         Section::Registers => include_str!("prelude/registers.cuh"),
-        Section::DeviceCode => include_str!("prelude/device_code.cuh"),
+        Section::DeviceCode => {
+            concat!(include_str!("prelude/standard_names.cuh"), "\n", include_str!("prelude/device_code.cuh"))
+        }
         Section::HalfTypes => include_str!("prelude/half_types.cuh"),
         Section::Guards => include_str!("prelude/guards.cuh"),
         Section::Copies => include_str!("prelude/copies.cuh"),
@@ -38,18 +43,32 @@ fn section(section: Section) -> &'static str {
     }
 }
 
-/// The whole text, and its kernels again as the checked device needs them.
-pub(crate) fn emit(unit: &Unit) -> (String, String) {
-    let mut parts = vec![include_str!("prelude/core.cuh").to_string()];
-    parts.extend(unit.sections.iter().map(|each| section(*each).to_string()));
+/// The whole text. The plan gets its kernels again as the checked device needs them, and the sites of its lines.
+pub(crate) fn emit(unit: &Unit, plan: &mut Plan) -> String {
+    let mut parts = vec![prelude(unit.sections.iter().copied())];
     parts.extend(unit.instructions.iter().map(instructions::wrapper));
     if !unit.device_code.is_empty() {
         parts.push(format!("{}\n{GENERATED_LINE}\n", unit.device_code));
     }
     parts.push(KERNELS_MARKER.to_string());
-    let kernels: Vec<String> = unit.kernels.iter().map(kernel).collect();
-    parts.extend(kernels.iter().map(|text| unchecked(text)));
-    (parts.join("\n"), kernels.concat().replace(MARK, ""))
+    let (mut text, kernels): (String, Vec<String>) =
+        (parts.join("\n") + "\n", unit.kernels.iter().map(kernel).collect());
+    for line in unchecked(&kernels.join("\n")).split_inclusive('\n') {
+        match line.strip_prefix(SITE) {
+            Some(site) => plan.line_sites.push((text.len(), site.trim().parse().ok())),
+            None => text += line,
+        }
+    }
+    let checked = kernels.concat().replace(MARK, "");
+    plan.checked_kernels = checked.split_inclusive('\n').filter(|line| !line.starts_with(SITE)).collect();
+    text
+}
+
+pub(crate) fn prelude(sections: impl Iterator<Item = Section>) -> String {
+    std::iter::once(include_str!("prelude/core.cuh"))
+        .chain(sections.map(section))
+        .collect::<Vec<&str>>()
+        .join("\n")
 }
 
 fn unchecked(text: &str) -> String {
@@ -100,13 +119,13 @@ fn lines(body: &[Line], indent: &str, out: &mut String) {
                 let text: String = parts
                     .iter()
                     .map(|(text, value)| {
-                        text.replace(MARK, " ")
+                        text.replace([MARK, SITE], " ")
                             + &value.as_ref().map(|value| code(value, POSTFIX)).unwrap_or_default()
                     })
                     .collect();
                 let ending =
                     if text.contains("\n#line") { format!("\n{GENERATED_LINE}") } else { String::new() };
-                *out += &format!("{indent}{text}{ending}\n");
+                *out += &format!("{SITE}\n{indent}{text}{ending}\n");
             }
             Line::Do(other) => *out += &format!("{indent}{};\n", code(other, 0)),
             Line::If(test, then, otherwise) => {
@@ -127,6 +146,7 @@ fn lines(body: &[Line], indent: &str, out: &mut String) {
                 });
                 block(format!("for ({}) ", header.as_deref().unwrap_or(";;")), body, out);
             }
+            Line::Site(site) => *out += &format!("{SITE}{site}\n"),
             Line::Checked(name, call) => {
                 let target = name.as_ref().map(|name| format!("auto {name} = ")).unwrap_or_default();
                 *out += &format!("{MARK}{indent}{target}{};\n{MARK}", code(call, 0))

@@ -8,15 +8,12 @@ use crate::diagnostic::Diagnostic;
 use crate::ir::{
     Buffer, Expr, ExprKind, Function, Id, Jump, Param, Requirement, Space, Stmt, StmtKind, Tables, flatten,
 };
-use crate::plan::{self, Action, Formula, Plan, Step, Target, Test};
+use crate::plan::{self, Action, Formula, Plan, Step, Test};
 use crate::source::Sources;
 use crate::sym::{Atom, Op, Ranges, Sym, Var};
-use crate::syntax::passthrough::Item;
+use crate::syntax::passthrough::{Item, device_code, needs_half_types};
 use crate::types::Type;
 use crate::{Options, passes};
-
-/// The oldest GPUs that current releases of NVRTC compile for.
-const OLDEST_CAPABILITY: u32 = 75;
 
 pub(crate) fn lower(
     function: Function,
@@ -38,24 +35,12 @@ pub(crate) fn lower(
     } = function;
     let plan = Plan {
         name,
-        target: Target { least: OLDEST_CAPABILITY, is_exact: false, reason: "croqtile".to_string() },
-        values: Vec::new(),
-        params: Vec::new(),
-        tensors: Vec::new(),
-        result: None,
         returns_scalar,
-        program: Vec::new(),
         counters: tables.counters.len(),
-        requirements: Vec::new(),
-        launches: Vec::new(),
-        guards: Vec::new(),
         reads_back: launches.is_empty() || launches.iter().any(|launch| reads_back(&launch.body, &tables)),
-        sites: Vec::new(),
-        checked_kernels: String::new(),
-        recipe: None,
-        tuning: None,
         is_unsafe,
         hints,
+        ..Plan::default()
     };
     let mut output = Output {
         plan,
@@ -95,32 +80,6 @@ fn reads_back(body: &[Stmt], tables: &Tables) -> bool {
     flatten(body).iter().any(|stmt| {
         matches!(stmt.kind, StmtKind::Atomic { .. }) || stmt.reads().iter().any(|view| is_output(view.buffer))
     })
-}
-
-/// All the device code, with the types and constants that it or the `used` names need.
-fn device_code(items: &[Item], used: &mut BTreeSet<String>, sources: &Sources) -> String {
-    let mut kept = Vec::new();
-    // C++ declares before use, so one pass from the end finds everything.
-    for item in items.iter().rev() {
-        if item.is_device_code() || !item.is_neutral() || item.declared().any(|name| used.contains(name)) {
-            used.extend(item.names().map(String::from));
-            kept.push(item.text(sources));
-        }
-    }
-    kept.into_iter().rev().collect()
-}
-
-/// Whether the C++ uses what CUDA's headers for narrow floats declare, and defines none of it itself.
-fn needs_half_types(items: &[Item], used: &BTreeSet<String>) -> bool {
-    const STARTS: &str = "__half __nv_ __bfloat16 __float2half __float2bfloat16 __floats2 __float22 __low2 __high2 __int2half \
-        __ushort_as __hadd __hsub __hmul __hdiv __hfma __hmax __hmin __hneg __habs half2 nv_bfloat16 make_half2 make_bfloat162";
-    let mut wanted =
-        used.iter().filter(|name| STARTS.split(' ').any(|start| name.starts_with(start))).peekable();
-    let defines = |item: &Item, name: &str| -> bool {
-        item.signature(name).is_some() || (item.is_neutral() && item.declared().any(|own| own == name))
-    };
-    (wanted.peek().is_some() || items.iter().any(Item::is_toolkit_header))
-        && !wanted.any(|name| items.iter().any(|item| defines(item, name)))
 }
 
 impl Output {

@@ -16,6 +16,7 @@ pub(super) fn prune(lines: &mut Vec<Line>, used: &mut HashSet<String>) {
             }
             Line::Assign(target, value) => vec![target, value],
             Line::Do(code) => vec![code],
+            Line::Site(_) => Vec::new(),
             Line::Checked(_, call) => {
                 let mut is_orphan = false;
                 call.walk(&mut |part| is_orphan |= matches!(part, Code::Name(name) if !used.contains(name)));

@@ -3,11 +3,12 @@
 //! The data passes through whole words, which keeps it packed in registers. One test decides for the
 //! whole copy whether it is aligned and inside its edges, so that nothing stands between its loads.
 
-use super::Lowerer;
 use super::copy::{MAX_UNROLLED_OWN_STEPS, VECTOR_BYTES};
+use super::{Entity, Lowerer};
 use crate::code::{Code, Line, Section};
 use crate::diagnostic::Result;
 use crate::ir::{BinaryOp, Expr, Risk, Space, View};
+use crate::plan::Param;
 use crate::sym::Sym;
 
 impl Lowerer<'_> {
@@ -68,7 +69,19 @@ impl Lowerer<'_> {
             }
             let (function, tests) =
                 (if is_load { "load_run" } else { "store_run" }, this.is_whole_and_aligned(other, length));
-            match Code::chain(BinaryOp::And, tests.iter().map(|test| this.expr(test))) {
+            let is_argument = this.output.tensors.get(&other.buffer).is_some_and(|index| {
+                this.output
+                    .plan
+                    .params
+                    .iter()
+                    .any(|param| matches!(param, Param::Tensor(own) if own == index))
+            });
+            let start = is_argument
+                .then(|| Code::prelude("starts_aligned", [this.name(Entity::Buffer(other.buffer))]));
+            match Code::chain(
+                BinaryOp::And,
+                start.into_iter().chain(tests.iter().map(|test| this.expr(test))),
+            ) {
                 Some(test) => {
                     let [whole, ragged] = [false, true]
                         .map(|is_clipped| this.scoped(|this| each_run(this, function, other, is_clipped)));
@@ -82,7 +95,7 @@ impl Lowerer<'_> {
         Ok(())
     }
 
-    /// The parts of that which are not proved. Every buffer starts on 16 bytes.
+    /// The parts of that which are not proved, for a buffer that starts on 16 bytes.
     fn is_whole_and_aligned(&self, view: &View, length: u32) -> Vec<Expr> {
         let (ranges, mut tests) = (&self.tables.ranges, Vec::new());
         for axis in view.all_axes() {

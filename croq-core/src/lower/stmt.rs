@@ -49,15 +49,16 @@ impl Lowerer<'_> {
                     | StmtKind::GridBarrier(_)
             );
         // One piece of C++ may go on in the next, so nothing can stand between them.
-        if is_watched
-            && !matches!(self.lines.last(), Some(Line::Raw(_)) if matches!(stmt.kind, StmtKind::Raw(_)))
-        {
+        if !matches!(self.lines.last(), Some(Line::Raw(_)) if matches!(stmt.kind, StmtKind::Raw(_))) {
             let (sites, place) = (&mut self.output.plan.sites, self.sources.place(stmt.span));
             if sites.last() != Some(&place) {
                 sites.push(place);
             }
-            self.lines
-                .push(Line::Checked(None, Code::prelude("model::at", [Code::literal(sites.len() - 1)])));
+            let site = sites.len() - 1;
+            self.lines.push(Line::Site(site));
+            self.lines.extend(
+                is_watched.then(|| Line::Checked(None, Code::prelude("model::at", [Code::literal(site)]))),
+            );
         }
         match &stmt.kind {
             StmtKind::Block(body) => {

@@ -3,10 +3,11 @@
 pub(crate) mod ast;
 mod condition;
 pub(crate) mod cpp_scopes;
-mod lex;
+pub(crate) mod lex;
 mod macros;
 pub(crate) mod parse;
 pub(crate) mod passthrough;
 pub(crate) mod preprocess;
+pub(crate) mod verbatim;
 
 pub use preprocess::is_directive;

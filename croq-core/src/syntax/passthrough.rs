@@ -1,5 +1,7 @@
 //! C++ that is passed through: device functions, and the text of `__cpp__`.
 
+use std::collections::BTreeSet;
+
 use super::ast::Name;
 use super::lex::{Kind, Token, lex};
 use crate::source::{Sources, Span};
@@ -16,7 +18,7 @@ const TOOLKIT_HEADERS: [&str; 6] =
 
 /// One top-level piece of C++.
 #[derive(Debug)]
-pub(crate) struct Item(pub(super) Vec<Token>);
+pub(crate) struct Item(pub Vec<Token>);
 
 /// What can be read off the declaration of a device function.
 #[derive(Default)]
@@ -33,11 +35,51 @@ impl Item {
             .any(|token| ["__device__", "__co_device__", "__cok__"].iter().any(|word| token.is(word)))
     }
 
+    /// A directive that the preprocessor has left for the C++ compiler to decide.
+    pub fn is_arch_test(&self) -> bool {
+        matches!(&self.0[..], [Token { kind: Kind::Directive, text, .. }] if text.starts_with("#if") || text.starts_with("#e"))
+    }
+
+    /// What stands before its body.
+    pub fn head(&self) -> &[Token] {
+        self.0.split(|token| token.is("{")).next().unwrap_or_default()
+    }
+
+    /// The items that `tokens` hold, each through its `;` or its closing brace.
+    pub fn split(tokens: &[Token]) -> Vec<Item> {
+        let (mut items, mut depth, mut is_open): (Vec<Item>, i32, bool) = (Vec::new(), 0, false);
+        for token in tokens {
+            let is_first = !is_open && !token.is(";");
+            match items.last_mut().filter(|_| !is_first) {
+                Some(item) => item.0.push(token.clone()),
+                None => items.push(Item(vec![token.clone()])),
+            }
+            depth += i32::from(token.is("{")) - i32::from(token.is("}"));
+            is_open =
+                depth > 0 || !(token.is(";") || token.is("}") || (is_first && token.kind == Kind::Directive));
+        }
+        items
+    }
+
+    /// What a namespace or an `extern "C"` block holds.
+    pub fn members(&self) -> Option<Vec<Item>> {
+        let head = self.head();
+        let is_block = head.iter().take(2).any(|token| token.is("namespace"))
+            || matches!(head, [first, language] if first.is("extern") && language.kind == Kind::Text);
+        let end =
+            self.0.iter().rposition(|token| token.is("}")).filter(|&end| is_block && end > head.len())?;
+        Some(Item::split(&self.0[head.len() + 1..end]))
+    }
+
     /// An `#include` of a header for device code that only the CUDA toolkit has.
     pub fn is_toolkit_header(&self) -> bool {
+        self.includes_one_of(&TOOLKIT_HEADERS)
+    }
+
+    /// An `#include <..>` of a name that starts with one of `starts`.
+    pub fn includes_one_of(&self, starts: &[&str]) -> bool {
         let [Token { kind: Kind::Directive, text, .. }] = &self.0[..] else { return false };
-        text.split_once('<')
-            .is_some_and(|(_, name)| TOOLKIT_HEADERS.iter().any(|start| name.starts_with(start)))
+        text.split_once('<').is_some_and(|(_, name)| starts.iter().any(|start| name.starts_with(start)))
     }
 
     /// Types and constants, which go to the device if its code names them.
@@ -130,6 +172,32 @@ impl Item {
             .map(|piece| piece.text.replace("__co_device__", "__device__"))
             .collect()
     }
+}
+
+/// All the device code, with the types and constants that it or the `used` names need.
+pub(crate) fn device_code(items: &[Item], used: &mut BTreeSet<String>, sources: &Sources) -> String {
+    let mut kept = Vec::new();
+    // C++ declares before use, so one pass from the end finds everything.
+    for item in items.iter().rev() {
+        if item.is_device_code() || !item.is_neutral() || item.declared().any(|name| used.contains(name)) {
+            used.extend(item.names().map(String::from));
+            kept.push(item.text(sources));
+        }
+    }
+    kept.into_iter().rev().collect()
+}
+
+/// Whether the C++ uses what CUDA's headers for narrow floats declare, and defines none of it itself.
+pub(crate) fn needs_half_types(items: &[Item], used: &BTreeSet<String>) -> bool {
+    const STARTS: &str = "__half __nv_ __bfloat16 __float2half __float2bfloat16 __floats2 __float22 __low2 __high2 __int2half \
+        __ushort_as __hadd __hsub __hmul __hdiv __hfma __hmax __hmin __hneg __habs half2 nv_bfloat16 make_half2 make_bfloat162";
+    let mut wanted =
+        used.iter().filter(|name| STARTS.split(' ').any(|start| name.starts_with(start))).peekable();
+    let defines = |item: &Item, name: &str| -> bool {
+        item.signature(name).is_some() || (item.is_neutral() && item.declared().any(|own| own == name))
+    };
+    (wanted.peek().is_some() || items.iter().any(Item::is_toolkit_header))
+        && !wanted.any(|name| items.iter().any(|item| defines(item, name)))
 }
 
 /// A stretch of passed-through text.

@@ -5,7 +5,9 @@ use std::collections::{HashMap, HashSet};
 use super::condition;
 use super::lex::{Kind, Token, lex};
 use super::macros::Macros;
+use super::verbatim::Edit;
 use crate::diagnostic::{Diagnostic, Result};
+use crate::plan::Dialect;
 use crate::source::{MAX_SOURCE_BYTES, Source, Sources, Span};
 use crate::{Headers, Options};
 
@@ -15,11 +17,17 @@ const MAX_INCLUDES: usize = 4096;
 /// Headers that need no file: those of the C++ host API, which a kernel never needs, and those
 /// whose common parts the prelude supplies to device code on both back ends.
 const BUILT_IN_HEADERS: &str = "choreo.h croq.h cuda.h cuda_runtime.h cuda_runtime_api.h device_launch_parameters.h \
-    cuda_fp16.h cuda_bf16.h cuda_fp8.h cstdint stdint.h cstddef stddef.h cmath math.h cfloat float.h climits limits.h cstdio stdio.h";
+    cuda_fp16.h cuda_bf16.h cuda_fp8.h";
+const STANDARD_HEADERS: &str =
+    "cstdint stdint.h cstddef stddef.h cmath math.h cfloat float.h climits limits.h cstdio stdio.h";
+
+fn is_one_of(headers: &str, operands: &[Token]) -> bool {
+    let name: String = operands.iter().map(|token| &*token.text).collect();
+    headers.split(' ').any(|header| header == name.trim_matches(['"', '<', '>']))
+}
 
 fn is_built_in(operands: &[Token]) -> bool {
-    let name: String = operands.iter().map(|token| &*token.text).collect();
-    BUILT_IN_HEADERS.split(' ').any(|header| header == name.trim_matches(['"', '<', '>']))
+    is_one_of(BUILT_IN_HEADERS, operands) || is_one_of(STANDARD_HEADERS, operands)
 }
 
 /// Whether `#name` at the start of a line is a directive, rather than the bound of an index.
@@ -49,6 +57,7 @@ struct Preprocessor<'a> {
     bytes: usize,
     tested: HashMap<String, Span>,
     out: Vec<Token>,
+    edits: Vec<(Span, Edit)>,
     errors: &'a mut Vec<Diagnostic>,
 }
 
@@ -58,6 +67,8 @@ pub(crate) struct Preprocessed {
     pub macros: HashSet<String>,
     /// The names that conditions have asked about.
     pub tested: HashMap<String, Span>,
+    /// What each directive becomes in the text for a C++ compiler.
+    pub edits: Vec<(Span, Edit)>,
 }
 
 /// A directive with an error is reported and skipped, and text past a limit is reported and dropped.
@@ -68,7 +79,14 @@ pub(crate) fn preprocess(
     errors: &mut Vec<Diagnostic>,
 ) -> Preprocessed {
     let mut macros = Macros::default();
-    for (name, value) in &options.defines {
+    let predefined: &[(&str, &str)] = match options.dialect {
+        Dialect::Croqtile => &[],
+        Dialect::RawCuda => &[("__cplusplus", "201703"), ("__CUDACC__", "1")],
+        Dialect::RawCpp => &[("__cplusplus", "201703")],
+    };
+    for (name, value) in
+        predefined.iter().copied().chain(options.defines.iter().map(|(name, value)| (&**name, &**value)))
+    {
         macros.define_object(name, lex(value, 0));
     }
     let included_once = HashSet::new();
@@ -82,11 +100,12 @@ pub(crate) fn preprocess(
         bytes: 0,
         tested: HashMap::new(),
         out: Vec::new(),
+        edits: Vec::new(),
         errors,
     };
     let outcome = state.file(0, 0);
     state.errors.extend(outcome.err());
-    Preprocessed { tokens: state.out, macros: state.macros.names(), tested: state.tested }
+    Preprocessed { tokens: state.out, macros: state.macros.names(), tested: state.tested, edits: state.edits }
 }
 
 fn starts_directive(tokens: &[Token]) -> bool {
@@ -123,6 +142,7 @@ impl Preprocessor<'_> {
                 let span = run[0].span.to(run[run.len() - 1].span);
                 let operands: Vec<Token> =
                     run[2..].iter().filter(|token| token.kind != Kind::Doc).cloned().collect();
+                self.edits.push((span, Edit::Keep));
                 match self.conditional(&run[1].text, &operands, span, &mut open) {
                     Ok(false) if is_live => self.directive(&run[1].text, &operands, span, depth),
                     other => other.map(drop),
@@ -225,19 +245,46 @@ impl Preprocessor<'_> {
                 // A value given from outside wins, so that the file's own is a default.
                 if !self.options.defines.iter().any(|(given, _)| name.is(given)) {
                     self.macros.define(name, &operands[1..])?;
+                } else {
+                    self.edit(Edit::Replace(String::new()));
                 }
             }
             ("undef", _) => self.macros.undefine(&only_name(operands, span)?.text),
             ("error", _) => return Err(Diagnostic::new(span, self.sources.excerpt(span))),
             ("pragma", [once]) if once.is("once") => {
                 self.included_once.insert(self.sources.get(span.file).name.clone());
+                self.edit(Edit::Replace(String::new()));
             }
-            ("include", _) if is_built_in(operands) => {}
+            ("include", _) if is_built_in(operands) => {
+                if !is_one_of(STANDARD_HEADERS, operands) {
+                    self.edit(Edit::Replace(String::new()));
+                }
+            }
+            // The C++ compiler will not know the macros in it.
+            ("pragma", [unroll, factor @ ..]) if unroll.is("unroll") => {
+                let mut expanded = Vec::new();
+                self.macros.expand(factor, &mut expanded)?;
+                let text = expanded
+                    .iter()
+                    .fold("#pragma unroll".to_string(), |text, token| text + " " + &token.text);
+                self.out.push(Token {
+                    kind: Kind::Directive,
+                    text: text.into(),
+                    span,
+                    starts_line: true,
+                    is_joined: false,
+                });
+            }
             ("include", [path]) if path.kind == Kind::Text => self.include(path, depth)?,
             // System headers and other pragmas belong to C++, and go wherever the code around them does.
             _ => self.pass_on(span),
         }
         Ok(())
+    }
+
+    /// Decides what becomes of the directive in hand.
+    fn edit(&mut self, edit: Edit) {
+        self.edits.last_mut().into_iter().for_each(|(_, own)| *own = edit.clone());
     }
 
     fn pass_on(&mut self, span: Span) {
@@ -258,9 +305,11 @@ impl Preprocessor<'_> {
         let header: Source = (self.headers.read(name, &self.sources.get(path.span.file).name))
             .map_err(|reason| Diagnostic::new(path.span, reason))?;
         if self.included_once.contains(&header.name) {
+            self.edit(Edit::Replace(String::new()));
             return Ok(());
         }
         let file = self.sources.add(header);
+        self.edit(Edit::Include(file));
         self.file(file, depth + 1)
     }
 }

@@ -43,6 +43,8 @@ pub(super) struct Place {
     thread: [u32; 3],
     block: [u32; 3],
     grid: [u32; 3],
+    /// The threads along each axis, of which `thread` counts all in a row.
+    shape: [u32; 3],
     threads: u32,
     shared_bytes: u32,
     rank: u32,
@@ -111,7 +113,7 @@ extern "C" fn request(channel: *const Channel, kind: u32, first: u64, second: u3
 /// The blocks in each gang of a launch, and the number of gangs.
 pub(super) fn gangs(ready: &Ready<'_>) -> Result<(u64, u64)> {
     let size = if ready.launch.is_cooperative { ready.blocks() } else { ready.launch.cluster.into() };
-    if size * u64::from(ready.launch.threads) > MAX_GANG_THREADS {
+    if size * u64::from(ready.threads()) > MAX_GANG_THREADS {
         return Err(ready.too_large_to_cooperate());
     }
     Ok((size, ready.blocks() / size))
@@ -153,8 +155,8 @@ impl<'a> Runner<'a> {
         gang_size: u64,
         progress: &'a Progress,
     ) -> Runner<'a> {
-        let shared_bytes = (ready.launch.shared_bytes as usize).next_multiple_of(16);
-        let block_bytes = (shared_bytes + ready.launch.threads.div_ceil(32) as usize * EXCHANGE_BYTES)
+        let shared_bytes = (ready.shared_bytes as usize).next_multiple_of(16);
+        let block_bytes = (shared_bytes + ready.threads().div_ceil(32) as usize * EXCHANGE_BYTES)
             .next_multiple_of(SHARED_ALIGNMENT);
         let memory = vec![0; SHARED_ALIGNMENT + gang_size as usize * block_bytes];
         Runner {
@@ -162,7 +164,7 @@ impl<'a> Runner<'a> {
             ready,
             checker: None,
             progress,
-            sites: vec![0; gang_size as usize * ready.launch.threads as usize],
+            sites: vec![0; gang_size as usize * ready.threads() as usize],
             parameters: ready.pointers().into_vec(),
             memory,
             gang_size,
@@ -201,8 +203,7 @@ impl<'a> Runner<'a> {
 
     /// Where thread 0 of the block of this rank in `gang` runs. Its shared memory starts anew.
     fn prepare(&mut self, gang: u64, rank: u64) -> Place {
-        let (threads, shared_bytes, grid) =
-            (self.ready.launch.threads, self.ready.launch.shared_bytes, self.ready.grid);
+        let (threads, shared_bytes, grid) = (self.ready.threads(), self.ready.shared_bytes, self.ready.grid);
         let (block, [x, y, _]) = (gang * self.gang_size + rank, grid.map(u64::from));
         let start = self.memory.as_ptr().align_offset(SHARED_ALIGNMENT) + rank as usize * self.block_bytes;
         let (shared, length) =
@@ -217,6 +218,7 @@ impl<'a> Runner<'a> {
             thread: [0; 3],
             block: [(block % x) as u32, (block / x % y) as u32, (block / x / y) as u32],
             grid,
+            shape: self.ready.block,
             threads,
             shared_bytes,
             rank: rank as u32,
@@ -228,7 +230,7 @@ impl<'a> Runner<'a> {
     }
 
     pub fn run(&mut self, gang: u64) -> Result<()> {
-        let (threads, size) = (self.ready.launch.threads, self.gang_size);
+        let (threads, size) = (self.ready.threads(), self.gang_size);
         self.checker.iter().for_each(|checker| checker.start_gang(gang));
         let places: Vec<Place> = (0..size).map(|rank| self.prepare(gang, rank)).collect();
         let new_block = |_| -> Block {
@@ -276,7 +278,7 @@ impl<'a> Runner<'a> {
 
     /// Where a thread stands in the source, which only the checked device knows.
     fn site(&self, rank: usize, thread: u32) -> String {
-        let site = self.sites[rank * self.ready.launch.threads as usize + thread as usize] as usize;
+        let site = self.sites[rank * self.ready.threads() as usize + thread as usize] as usize;
         self.checker
             .as_ref()
             .and_then(|checker| checker.plan().sites.get(site))

@@ -8,6 +8,7 @@ use once_cell::sync::OnceCell;
 
 use crate::binding::Binding;
 use crate::error::{Error, ErrorKind, Result};
+use crate::host::coordinates;
 
 /// What each of the first kinds in `notes.hpp` does.
 const DEEDS: [&str; 11] = [
@@ -60,7 +61,7 @@ struct Functions {
 fn functions() -> Result<&'static Functions> {
     static BUILT: OnceCell<Functions> = OnceCell::new();
     BUILT.get_or_try_init(|| {
-        let library = super::compiler::build(concat!(include_str!("notes.hpp"), include_str!("clocks.hpp"), include_str!("handovers.hpp"), include_str!("checker.cpp")))?;
+        let library = super::compiler::build(concat!(include_str!("notes.hpp"), include_str!("clocks.hpp"), include_str!("handovers.hpp"), include_str!("checker.cpp")), false)?;
         macro_rules! symbol {
             ($name:literal) => {
                 // SAFETY: the field has the type that `checker.cpp` gives it, and the library stays loaded beside it.
@@ -224,15 +225,6 @@ impl Drop for Checker<'_> {
         // SAFETY: it is live, and no kernel runs any more.
         unsafe { (self.functions.free)(self.state) }
     }
-}
-
-fn coordinates(mut index: usize, extents: impl DoubleEndedIterator<Item = usize>) -> Vec<usize> {
-    let own = |extent: usize| -> usize {
-        let outer = index / extent;
-        std::mem::replace(&mut index, outer) % extent
-    };
-    let innermost_first: Vec<usize> = extents.rev().map(own).collect();
-    innermost_first.into_iter().rev().collect()
 }
 
 /// The element or the event at this byte of a block's shared memory. Buffers that share the byte are all named.

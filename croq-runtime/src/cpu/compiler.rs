@@ -11,16 +11,19 @@ use crate::cache::{self, Compiled};
 use crate::error::{Error, ErrorKind, Result, load_failure};
 use crate::settings;
 
-const FLAGS: &str = "-std=c++17 -O2 -w -shared -fPIC -fvisibility=hidden -fno-exceptions -fno-strict-aliasing -fwrapv -fstack-clash-protection -ffp-contract=off";
+const FLAGS: &str = "-std=c++17 -O2 -w -shared -fPIC -fvisibility=hidden -fno-strict-aliasing -fwrapv -fstack-clash-protection -ffp-contract=off";
 
-struct Compiler {
+/// The C++ compiler that `CXX` names, or that is on `PATH`.
+pub struct Compiler {
     /// The program, with any arguments that `CXX` gives it.
-    words: Vec<String>,
-    version: String,
+    pub words: Vec<String>,
+    /// What `--version` prints.
+    pub version: String,
 }
 
 impl Compiler {
-    fn find() -> Result<&'static Compiler> {
+    /// Looks for it on first use.
+    pub fn find() -> Result<&'static Compiler> {
         static FOUND: OnceCell<Compiler> = OnceCell::new();
         FOUND.get_or_try_init(|| {
             let named = settings::text("CXX");
@@ -46,16 +49,17 @@ impl Compiler {
         Some(compiler)
     }
 
-    fn command(&self) -> Command {
+    /// Runs it, with no arguments but those of `CXX`.
+    pub fn command(&self) -> Command {
         let mut command = Command::new(&self.words[0]);
         command.args(&self.words[1..]).stdin(Stdio::null());
         command
     }
 
-    fn compile(&self, source: &str, folder: &TempDir) -> Result<Compiled> {
+    fn compile(&self, source: &str, flags: &str, folder: &TempDir) -> Result<Compiled> {
         let (input, library) = (folder.path().join("kernel.cpp"), folder.path().join("built"));
         std::fs::write(&input, source).map_err(no_scratch)?;
-        let output = self.command().args(FLAGS.split(' ')).arg(&input).arg("-o").arg(&library).output();
+        let output = self.command().args(flags.split(' ')).arg(&input).arg("-o").arg(&library).output();
         let output = output.map_err(|error| {
             Error::setup(format!("cannot run the C++ compiler `{}`: {error}", self.words[0]))
         })?;
@@ -85,19 +89,24 @@ fn no_scratch(error: io::Error) -> Error {
 }
 
 /// Compiles `source`, or finds it in the cache, and loads it.
-pub(super) fn build(source: &str) -> Result<Library> {
-    let compiler = Compiler::find()?;
-    // The cache comes first, because the system's temporary folder often forbids running code.
-    let folder = cache::folder()
-        .and_then(|cache| TempDir::new_in(cache).ok())
-        .map_or_else(TempDir::new, Ok)
-        .map_err(no_scratch)?;
-    let inputs = [std::env::consts::ARCH, &compiler.words.join(" "), &compiler.version, FLAGS, source];
-    let compiled = cache::cached(&inputs, || compiler.compile(source, &folder))?;
+pub(super) fn build(source: &str, has_exceptions: bool) -> Result<Library> {
+    let (compiler, folder) = (Compiler::find()?, cache::scratch().map_err(no_scratch)?);
+    let flags = format!("{FLAGS} -f{}exceptions", if has_exceptions { "" } else { "no-" });
+    // Its first word is the name that it was called by, and later lines may hold its folder.
+    let version =
+        compiler.version.lines().next().and_then(|first| first.split_once(' ')).map_or("", |(_, rest)| rest);
+    let key = cache::Key::new(&[
+        std::env::consts::ARCH,
+        &compiler.words[1..].join(" "),
+        version,
+        &flags,
+        &cache::without_paths(source),
+    ]);
+    let compiled = cache::cached(key, || compiler.compile(source, &flags, &folder))?;
     // A private copy, which nothing can replace between its checksum and its loading.
     let path = folder.path().join(libloading::library_filename("kernel"));
     std::fs::write(&path, compiled.code).map_err(no_scratch)?;
-    // SAFETY: it is the generated text and the model, or the checker, which run nothing on loading.
+    // SAFETY: the model, the checker and generated text run nothing on loading, and the user's own C++ is the user's to vouch for.
     unsafe { Library::new(&path) }.map_err(|error| {
         let reason = load_failure(error);
         Error::setup(format!(

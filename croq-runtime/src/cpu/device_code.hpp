@@ -9,7 +9,7 @@
 // A block has its core to itself.
 #define __shared__ static thread_local
 #endif
-#define blockDim (croq::model::Index{croq::model::self->place.threads, 1, 1})
+#define blockDim (croq::model::self->place.shape)
 #define gridDim (croq::model::self->place.grid)
 constexpr int warpSize = 32;
 typedef decltype(sizeof 0) size_t;

@@ -6,13 +6,14 @@
 
 mod block;
 mod checked;
-mod compiler;
+pub(crate) mod compiler;
 mod machine;
 mod progress;
 
+use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use croq_core::plan::Plan;
+use croq_core::plan::{Dialect, Plan};
 use libloading::Library;
 use once_cell::sync::Lazy;
 
@@ -29,9 +30,14 @@ pub(crate) fn cores() -> usize {
     *CORES
 }
 
+/// What `CROQ_ENTRY` in `native.hpp` defines.
+type Native = unsafe extern "C" fn(*const *mut c_void) -> *const c_char;
+
 /// A function's kernels, one for each launch of its plan.
 pub(crate) struct Module {
     entries: Vec<Entry>,
+    /// Those of plain C++, instead.
+    natives: Vec<Native>,
     _library: Library,
 }
 
@@ -42,44 +48,26 @@ impl Module {
         [is_wide, is_checked]: [bool; 2],
         dump_stem: &str,
     ) -> Result<Module> {
-        let width = if is_wide { "#define CROQ_WIDE\n" } else { "" };
-        let extras = if plan.is_unsafe { include_str!("device_code.hpp") } else { "" };
-        let has_gangs = plan.launches.iter().any(|launch| launch.cluster > 1 || launch.is_cooperative);
-        let mut source = [
-            width,
-            if has_gangs { "#define CROQ_GANGS\n" } else { "" },
-            if is_checked { "#define CROQ_CHECKED\n" } else { "" },
-            if is_checked && settings::is_on("CROQ_CHECK_LOCALS")? {
-                "#define CROQ_CHECK_LOCALS\n"
-            } else {
-                ""
-            },
-            include_str!("notes.hpp"),
-            include_str!("model.hpp"),
-            include_str!("locals.hpp"),
-            include_str!("builtins.hpp"),
-            extras,
-            if is_checked {
-                text.rsplit_once(croq_core::KERNELS_MARKER).map_or(text, |(prelude, _)| prelude)
-            } else {
-                text
-            },
-            if is_checked { &plan.checked_kernels } else { "" },
-        ]
-        .concat();
+        let is_native = plan.dialect == Dialect::RawCpp;
+        let mut source = if is_native {
+            [include_str!("native.hpp"), text, "\n#line 1 \"generated\"\n"].concat()
+        } else {
+            on_the_model(text, plan, [is_wide, is_checked])?
+        };
         for (index, launch) in plan.launches.iter().enumerate() {
             source += &format!("CROQ_ENTRY(croq_entry_{index}, {})\n", launch.entry);
         }
         settings::dump(&format!("{dump_stem}.cpp"), &source)?;
-        let library = compiler::build(&source)?;
-        let entry = |index: usize| -> Result<Entry> {
-            // SAFETY: `CROQ_ENTRY` gives it this type, and the module keeps the library loaded.
-            let symbol = unsafe { library.get::<Entry>(format!("croq_entry_{index}")) };
-            symbol.map(|symbol| *symbol).map_err(|error| {
-                Error::new(ErrorKind::Compile, format!("the compiled kernel has no entry point: {error}"))
+        let library = compiler::build(&source, is_native)?;
+        let counts = if is_native { [0, plan.launches.len()] } else { [plan.launches.len(), 0] };
+        // SAFETY: `CROQ_ENTRY` gives them these types, and the module keeps the library loaded.
+        unsafe {
+            Ok(Module {
+                entries: entries(&library, counts[0])?,
+                natives: entries(&library, counts[1])?,
+                _library: library,
             })
-        };
-        Ok(Module { entries: (0..plan.launches.len()).map(entry).collect::<Result<_>>()?, _library: library })
+        }
     }
 
     /// # Safety
@@ -87,6 +75,15 @@ impl Module {
     /// The module was built for the plan and index width that `ready` was prepared for, its
     /// parameters point to live memory, and nothing else uses what it writes.
     pub unsafe fn run(&self, ready: &Ready<'_>) -> Result<()> {
+        if let Some(native) = self.natives.get(ready.index) {
+            // SAFETY: by the caller's promise, and what it returns is null or a string that lasts until its next call.
+            let thrown = unsafe {
+                Some(native(ready.pointers().as_ptr()))
+                    .filter(|text| !text.is_null())
+                    .map(|text| CStr::from_ptr(text).to_string_lossy())
+            };
+            return thrown.map_or(Ok(()), |message| Err(Error::new(ErrorKind::Fault, message)));
+        }
         let ((size, gangs), next, progress) = (block::gangs(ready)?, AtomicU64::new(0), Progress::new());
         let work = || -> Result<()> {
             // SAFETY: by the caller's promise.
@@ -119,4 +116,44 @@ impl Module {
         runner.check(binding)?;
         (0..gangs).try_for_each(|gang| runner.run(gang))
     }
+}
+
+/// CUDA text, after all that the CPU needs for it.
+fn on_the_model(text: &str, plan: &Plan, [is_wide, is_checked]: [bool; 2]) -> Result<String> {
+    let width = if is_wide { "#define CROQ_WIDE\n" } else { "" };
+    let extras = if plan.is_unsafe { include_str!("device_code.hpp") } else { "" };
+    let has_gangs = plan.launches.iter().any(|launch| launch.cluster > 1 || launch.is_cooperative);
+    Ok([
+        width,
+        if has_gangs { "#define CROQ_GANGS\n" } else { "" },
+        if is_checked { "#define CROQ_CHECKED\n" } else { "" },
+        if is_checked && settings::is_on("CROQ_CHECK_LOCALS")? { "#define CROQ_CHECK_LOCALS\n" } else { "" },
+        include_str!("notes.hpp"),
+        include_str!("model.hpp"),
+        include_str!("locals.hpp"),
+        include_str!("builtins.hpp"),
+        extras,
+        if plan.dialect == Dialect::RawCuda { include_str!("raw_cuda.hpp") } else { "" },
+        if is_checked {
+            text.rsplit_once(croq_core::KERNELS_MARKER).map_or(text, |(prelude, _)| prelude)
+        } else {
+            text
+        },
+        if is_checked { &plan.checked_kernels } else { "" },
+    ]
+    .concat())
+}
+
+/// # Safety
+///
+/// The entries have this type, and are used only while the library is loaded.
+unsafe fn entries<T: Copy>(library: &Library, count: usize) -> Result<Vec<T>> {
+    let entry = |index: usize| -> Result<T> {
+        // SAFETY: by the caller's promise.
+        let symbol = unsafe { library.get::<T>(format!("croq_entry_{index}")) };
+        symbol.map(|symbol| *symbol).map_err(|error| {
+            Error::new(ErrorKind::Compile, format!("the compiled kernel has no entry point: {error}"))
+        })
+    };
+    (0..count).map(entry).collect()
 }

@@ -38,7 +38,7 @@ struct Place {
   const void* channel;
   u8* shared;
   Exchange* exchange;
-  Index thread, block, grid;
+  Index thread, block, grid, shape;
   u32 threads, shared_bytes, rank, block_bytes;
   // For the checked device.
   bool (*note)(void* checker, u32 thread, u32 site, u32 kind, u64 first, u64 second);

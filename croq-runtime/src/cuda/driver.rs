@@ -5,7 +5,7 @@
 use std::ffi::c_void;
 use std::path::Path;
 
-use cudarc::driver::sys::{CUevent, CUresult};
+use cudarc::driver::sys::{self, CUevent, CUresult};
 use cudarc::driver::{CudaContext, CudaEvent, DriverError};
 use libloading::Library;
 use once_cell::sync::Lazy;
@@ -23,7 +23,11 @@ const SYMBOLS: &str = "cuInit cuGetErrorName cuGetErrorString cuDeviceGetCount c
     cuCtxSynchronize cuStreamCreate cuStreamSynchronize cuMemAlloc_v2 cuMemAllocAsync cuMemFree_v2 cuMemFreeAsync \
     cuMemsetD8Async cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuModuleLoadData cuModuleGetFunction \
     cuFuncSetAttribute cuLaunchKernel cuLaunchCooperativeKernel cuMemcpyDtoDAsync_v2 cuStreamIsCapturing \
-    cuEventCreate cuEventRecord cuEventDestroy_v2";
+    cuEventCreate cuEventRecord cuEventDestroy_v2 cuStreamWaitEvent cuThreadExchangeStreamCaptureMode cuFuncGetAttribute";
+
+/// The errors after which CUDA refuses all work: those of a kernel's addresses, instructions, assertions and
+/// time, and of failing hardware. They are numbers because cudarc's list depends on its build.
+const STICKY: [u32; 13] = [214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721];
 
 static LIBRARY: Lazy<Result<Library>> = Lazy::new(|| {
     // SAFETY: the driver's initialisers have no preconditions.
@@ -44,7 +48,7 @@ fn too_old(symbol: &str) -> Error {
     ))
 }
 
-pub(super) trait Checked<T> {
+pub(crate) trait Checked<T> {
     /// Turns a failure of `call` into an error with CUDA's own name and text for it.
     fn checked(self, call: &str) -> Result<T>;
 }
@@ -54,13 +58,37 @@ impl<T> Checked<T> for std::result::Result<T, DriverError> {
         self.map_err(|error| {
             let [name, text] = [error.error_name(), error.error_string()]
                 .map(|text| text.map_or("unknown".into(), |text| text.to_string_lossy()));
-            Error::new(ErrorKind::Driver, format!("{call} failed with {name}: {text}"))
+            let failure = Error::new(ErrorKind::Driver, format!("{call} failed with {name}: {text}"));
+            if STICKY.contains(&(error.0 as u32)) {
+                failure.losing_the_context().and(&super::suspects::listed())
+            } else {
+                failure
+            }
         })
     }
 }
 
-pub(super) fn device_count() -> Result<usize> {
-    LIBRARY.as_ref().map_err(Error::clone)?;
+pub(super) fn probe() -> Result<()> {
+    LIBRARY.as_ref().map(drop).map_err(Error::clone)
+}
+
+/// Runs `work`, which allocates or waits outside any graph, even if this thread is capturing one.
+pub(super) fn beside_any_capture<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    let mut swap = || -> Result<()> {
+        // SAFETY: it only swaps the mode with the thread's own.
+        unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) }
+            .result()
+            .checked("cuThreadExchangeStreamCaptureMode")
+    };
+    swap()?;
+    let outcome = work();
+    swap().and(outcome)
+}
+
+/// The GPUs that the driver shows.
+pub fn device_count() -> Result<usize> {
+    probe()?;
     match CudaContext::device_count() {
         Err(DriverError(CUresult::CUDA_ERROR_NO_DEVICE)) => Ok(0),
         other => other.checked("cuInit").map(|count| count as usize).map_err(|error| {

@@ -1,27 +1,29 @@
-//! The GPU back end. This file holds one GPU's context, stream and memory.
+//! The GPU back end. This file holds what belongs to one context.
 
 mod driver;
 mod module;
 pub(crate) mod nvrtc;
 mod search;
+mod stream;
+mod suspects;
 
 use std::sync::{Arc, Mutex};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
-use cudarc::driver::{CudaContext, CudaEvent, CudaStream, result};
+use cudarc::driver::{CudaContext, CudaStream, result};
 use once_cell::sync::OnceCell;
 
-use driver::Checked;
-pub(crate) use driver::{is_present, replace_address};
-pub(crate) use module::Module;
+pub use driver::device_count;
+pub(crate) use driver::{Checked, is_present, replace_address};
+pub(crate) use module::{Module, Source};
+pub(crate) use stream::Stream;
 
 use crate::device::lock;
 use crate::error::{Error, Result};
 use crate::launch::Parameter;
-use crate::memory::{Memory, out_of_memory};
 use crate::tensor_map::Tiling;
 
-/// A GPU's primary context, with the stream that all work on it goes to. It is never closed.
+/// A context on a GPU. It is never closed, since its kernels stay loaded.
 pub(crate) struct Gpu {
     pub ordinal: usize,
     pub name: String,
@@ -29,17 +31,19 @@ pub(crate) struct Gpu {
     pub capability: u32,
     pub multiprocessors: usize,
     pub max_shared_bytes: u32,
-    pub stream: Arc<CudaStream>,
+    context: Arc<CudaContext>,
+    side_stream: OnceCell<usize>,
     /// Stands in for an empty tensor, which no tensor map can describe: zeros to load, then room to store.
-    blank: OnceCell<Memory>,
+    blank: OnceCell<u64>,
 }
 
 impl Gpu {
-    pub fn open(ordinal: usize) -> Result<&'static Gpu> {
-        static OPEN: Mutex<Vec<&'static Gpu>> = Mutex::new(Vec::new());
+    /// The stream, in its primary context, that all work on a GPU goes to unless the caller brings another.
+    pub fn open(ordinal: usize) -> Result<Stream> {
+        static OPEN: Mutex<Vec<Stream>> = Mutex::new(Vec::new());
         let mut open = lock(&OPEN);
-        if let Some(gpu) = open.iter().find(|gpu| gpu.ordinal == ordinal) {
-            return Ok(gpu);
+        if let Some(stream) = open.iter().find(|stream| stream.gpu.ordinal == ordinal) {
+            return Ok(stream.clone());
         }
         let count = driver::device_count()?;
         if ordinal >= count {
@@ -49,122 +53,65 @@ impl Gpu {
             return Err(Error::setup(message));
         }
         let context = CudaContext::new(ordinal).checked("cuDevicePrimaryCtxRetain")?;
+        let stream = Gpu::adopt(context.new_stream().checked("cuStreamCreate")?)?;
+        open.push(stream.clone());
+        Ok(stream)
+    }
+
+    pub fn adopt(own: Arc<CudaStream>) -> Result<Stream> {
+        static KNOWN: Mutex<Vec<&'static Gpu>> = Mutex::new(Vec::new());
+        let (mut known, context) = (lock(&KNOWN), own.context());
+        if let Some(gpu) = known.iter().find(|gpu| gpu.context.cu_ctx() == context.cu_ctx()) {
+            return Ok(Stream { gpu, own });
+        }
+        driver::probe()?;
         let attribute = |attribute: Attribute| -> Result<u32> {
             Ok(context.attribute(attribute).checked("cuDeviceGetAttribute")? as u32)
         };
         let gpu = Gpu {
-            ordinal,
+            ordinal: context.ordinal(),
             name: context.name().checked("cuDeviceGetName")?,
             capability: 10 * attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
                 + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
             multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
             max_shared_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
-            stream: context.new_stream().checked("cuStreamCreate")?,
+            context: context.clone(),
+            side_stream: OnceCell::new(),
             blank: OnceCell::new(),
         };
         let gpu = Box::leak(Box::new(gpu));
-        open.push(gpu);
-        Ok(gpu)
+        known.push(gpu);
+        Ok(Stream { gpu, own })
     }
 
-    /// Makes its context current on this thread, and returns its stream.
-    pub fn enter(&self) -> Result<sys::CUstream> {
-        self.stream.context().bind_to_thread().checked("cuCtxSetCurrent").map(|()| self.stream.cu_stream())
+    /// Makes its context current on this thread.
+    pub fn enter(&self) -> Result<()> {
+        self.context.bind_to_thread().checked("cuCtxSetCurrent")
     }
 
-    pub fn sync(&self) -> Result<()> {
-        // SAFETY: the stream lives as long as the program.
-        unsafe { result::stream::synchronize(self.enter()?) }.checked("cuStreamSynchronize")
-    }
-
-    pub fn allocate(&self, bytes: usize) -> Result<u64> {
-        let (stream, is_pooled) = (self.enter()?, self.stream.context().has_async_alloc());
-        // SAFETY: the stream is live, and the caller clears the memory before anything reads it.
-        match unsafe {
-            if is_pooled { result::malloc_async(stream, bytes) } else { result::malloc_sync(bytes) }
-        } {
-            Err(error) if error.0 == sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
-                Err(out_of_memory(bytes, &format!("cuda:{}", self.ordinal)))
-            }
-            other => other.checked("cuMemAlloc"),
-        }
-    }
-
-    /// A failure is left with the context, whose next call returns it.
-    ///
-    /// # Safety
-    ///
-    /// `address` comes from [`Gpu::allocate`], and no later work uses it.
-    pub unsafe fn free(&self, address: u64) {
-        let (context, stream) = (self.stream.context(), self.stream.cu_stream());
-        // SAFETY: either way the memory outlasts the work that is queued.
-        context.record_err(context.bind_to_thread().and_then(|()| unsafe {
-            if context.has_async_alloc() {
-                result::free_async(address, stream)
-            } else {
-                result::stream::synchronize(stream).and_then(|()| result::free_sync(address))
-            }
-        }));
-    }
-
-    /// # Safety
-    ///
-    /// The range is allocated on this GPU.
-    pub unsafe fn clear(&self, address: u64, bytes: usize) -> Result<()> {
-        // SAFETY: by the caller's promise.
-        unsafe { result::memset_d8_async(address, 0, bytes, self.enter()?) }.checked("cuMemsetD8Async")
-    }
-
-    /// # Safety
-    ///
-    /// The range is allocated on this GPU.
-    pub unsafe fn upload(&self, address: u64, from: &[u8]) -> Result<()> {
-        // SAFETY: by the caller's promise, and `from` is borrowed until the copy is waited for.
-        unsafe { result::memcpy_htod_async(address, from, self.enter()?) }.checked("cuMemcpyHtoDAsync")?;
-        self.sync()
-    }
-
-    /// # Safety
-    ///
-    /// The range is allocated on this GPU.
-    pub unsafe fn download(&self, address: u64, to: &mut [u8]) -> Result<()> {
-        // SAFETY: by the caller's promise, and `to` is borrowed until the copy is waited for.
-        unsafe { result::memcpy_dtoh_async(to, address, self.enter()?) }.checked("cuMemcpyDtoHAsync")?;
-        self.sync()
-    }
-
-    /// # Safety
-    ///
-    /// Both ranges are allocated on this GPU.
-    pub unsafe fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()> {
-        // SAFETY: by the caller's promise.
-        unsafe { result::memcpy_dtod_async(to, from, bytes, self.enter()?) }.checked("cuMemcpyDtoDAsync")
-    }
-
-    /// Whether its stream is recording a graph, rather than running work.
-    pub fn is_capturing(&self) -> Result<bool> {
-        let status = self.stream.capture_status().checked("cuStreamIsCapturing")?;
-        Ok(status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
-    }
-
-    /// The seconds that it takes over what `work` queues, which this waits for.
-    pub fn time(&self, work: impl FnOnce() -> Result<()>) -> Result<f32> {
-        let mark = || -> Result<CudaEvent> {
-            self.stream.record_event(Some(sys::CUevent_flags::CU_EVENT_DEFAULT)).checked("cuEventRecord")
+    /// Zeroed memory that is never freed, and that no graph owns.
+    pub fn allocate_for_good(&self, bytes: usize) -> Result<u64> {
+        self.enter()?;
+        let create = || -> Result<usize> {
+            result::stream::create(result::stream::StreamKind::NonBlocking)
+                .checked("cuStreamCreate")
+                .map(|stream| stream as usize)
         };
-        let start = mark()?;
-        work()?;
-        let end = mark()?;
-        self.sync()?;
-        Ok(driver::elapsed([&start, &end])? / 1e3)
+        // SAFETY: the stream is its own, and the range is new.
+        driver::beside_any_capture(|| unsafe {
+            let address = result::malloc_sync(bytes).checked("cuMemAlloc")?;
+            let stream = *self.side_stream.get_or_try_init(create)? as sys::CUstream;
+            result::memset_d8_async(address, 0, bytes, stream).checked("cuMemsetD8Async")?;
+            result::stream::synchronize(stream).checked("cuStreamSynchronize").map(|()| address)
+        })
     }
 
     /// The hardware's form of a tensor map.
-    pub fn encode(&'static self, mut tiling: Tiling, is_store: bool) -> Result<Parameter> {
+    pub fn encode(&self, mut tiling: Tiling, is_store: bool) -> Result<Parameter> {
         if tiling.extents.contains(&0) {
-            let blank = self.blank.get_or_try_init(|| Memory::zeroed(Some(self), 256))?;
+            let blank = self.blank.get_or_try_init(|| self.allocate_for_good(256))?;
             tiling = Tiling {
-                address: blank.address() + 128 * u64::from(is_store),
+                address: blank + 128 * u64::from(is_store),
                 extents: [1; 5],
                 strides: [16; 5],
                 ..tiling

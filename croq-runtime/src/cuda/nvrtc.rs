@@ -2,14 +2,14 @@
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use cudarc::nvrtc::sys::nvrtcProgram as Program;
 use libloading::Library;
-use once_cell::sync::OnceCell;
+use once_cell::sync::{Lazy, OnceCell};
 
 use super::search;
-use crate::cache::{self, Compiled};
+use crate::cache::{self, Compiled, Key};
 use crate::error::{Error, ErrorKind, Result, load_failure};
 use crate::settings;
 
@@ -44,10 +44,49 @@ type Output = (
     unsafe extern "C" fn(Program, *mut c_char) -> Status,
 );
 
+fn options(arch: Arch, is_wide: bool) -> Vec<String> {
+    // The two diagnostics are about variables that are never read.
+    let fixed =
+        ["--std=c++17", "-default-device", "--ptxas-options=-v", "-lineinfo", "--diag-suppress=177,550"];
+    fixed
+        .into_iter()
+        .chain(is_wide.then_some("-DCROQ_WIDE"))
+        .map(String::from)
+        .chain([format!("--gpu-architecture={arch}")])
+        .collect()
+}
+
+fn key(release: &str, text: &str, arch: Arch, is_wide: bool) -> Key {
+    Key::new(&["nvrtc", release, &options(arch, is_wide).join(" "), &cache::without_paths(text)])
+}
+
+/// As [`Nvrtc::compile`], but a hit does not load the library, which takes longer than all the rest.
+pub(crate) fn compile(text: &str, arch: Arch, is_wide: bool) -> Result<Compiled> {
+    static RELEASE: Lazy<Option<String>> =
+        Lazy::new(|| search::candidates().find_map(|path| search::release(&path)));
+    let hit = RELEASE.as_ref().and_then(|release| cache::recall(key(release, text, arch, is_wide)));
+    hit.map_or_else(|| Nvrtc::find()?.compile(text, arch, is_wide), Ok)
+}
+
+/// The lines of a log that say that a kernel is slower than it could be, or may be wrong.
+pub(crate) fn warnings(log: &str) -> impl Iterator<Item = &str> {
+    let spills =
+        |line: &str| -> bool { line.contains("spill stores") && !line.contains(" 0 bytes spill stores") };
+    log.lines()
+        .filter(move |line| spills(line) || line.contains("warning") || line.contains("serialized"))
+        .map(str::trim)
+}
+
 /// The loaded library.
 pub struct Nvrtc {
     /// As `13.0`.
     pub version: String,
+    /// Its file, or its name for the loader.
+    pub path: PathBuf,
+    /// Tells it from any other build.
+    release: String,
+    /// Its own cache would give an entry an empty log.
+    has_cache: bool,
     create: unsafe extern "C" fn(
         *mut Program,
         *const c_char,
@@ -77,7 +116,7 @@ impl Nvrtc {
                 Error::setup(format!("NVRTC, which compiles kernels for a GPU, was not found; {FIX}"))
             }),
             Some(named) => {
-                let loaded = search::named(named.clone()).first().map(|path| Nvrtc::load(path));
+                let loaded = search::candidates().next().map(|path| Nvrtc::load(&path));
                 loaded.unwrap_or(Err("it is not in that folder".to_string())).map_err(|reason| {
                     Error::setup(format!(
                         "cannot load NVRTC from CROQ_NVRTC, `{}`: {reason}; {FIX}",
@@ -107,6 +146,9 @@ impl Nvrtc {
             }
             Ok(Nvrtc {
                 version: format!("{major}.{minor}"),
+                path: path.to_path_buf(),
+                release: search::release(path).unwrap_or(format!("{major}.{minor}")),
+                has_cache: (major, minor) >= (12, 9),
                 create: symbol!("nvrtcCreateProgram"),
                 compile: symbol!("nvrtcCompileProgram"),
                 destroy: symbol!("nvrtcDestroyProgram"),
@@ -129,22 +171,17 @@ impl Nvrtc {
     /// Compiles generated text, or finds it in the cache. The log has ptxas's count of registers
     /// and spills, and says if it had to serialise WGMMA.
     pub fn compile(&self, text: &str, arch: Arch, is_wide: bool) -> Result<Compiled> {
-        let target = format!("--gpu-architecture={arch}");
-        // The two diagnostics are about variables that are never read.
-        let mut options = vec![
-            target.as_str(),
-            "--std=c++17",
-            "-default-device",
-            "--ptxas-options=-v",
-            "--diag-suppress=177,550",
-        ];
-        options.extend(is_wide.then_some("-DCROQ_WIDE"));
-        let key = options.join(" ");
-        options.extend(self.includes.iter().map(String::as_str));
-        cache::cached(&["nvrtc", &self.version, &key, text], || self.run(text, &options, arch))
+        let mut options = options(arch, is_wide);
+        options.extend(self.includes.iter().cloned().chain(self.has_cache.then(|| "--no-cache".to_string())));
+        cache::cached(key(&self.release, text, arch, is_wide), || self.run(text, &options, arch))
     }
 
-    fn run(&self, text: &str, options: &[&str], arch: Arch) -> Result<Compiled> {
+    /// The folder of the toolkit's headers, if there is one.
+    pub fn headers(&self) -> Option<&str> {
+        self.includes.last().and_then(|option| option.strip_prefix("-I"))
+    }
+
+    fn run(&self, text: &str, options: &[String], arch: Arch) -> Result<Compiled> {
         let c_string = |text: &str| -> CString { CString::new(text.replace('\0', " ")).unwrap_or_default() };
         let (text, options) =
             (c_string(text), options.iter().map(|option| c_string(option)).collect::<Vec<CString>>());

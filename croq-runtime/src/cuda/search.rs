@@ -1,5 +1,7 @@
 //! The places where people have NVRTC.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use crate::settings;
@@ -36,13 +38,23 @@ fn in_wheel(prefix: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-/// What `CROQ_NVRTC` names: the library itself, or a folder that has it.
-pub(super) fn named(path: PathBuf) -> Vec<PathBuf> {
-    if path.is_dir() { under(&path) } else { vec![path] }
+/// The files that the loader would find by name, so that they can be told apart without loading them.
+fn known_to_the_loader() -> Vec<PathBuf> {
+    let folders = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let named = std::env::split_paths(&folders).flat_map(|folder| entries(&folder, &["libnvrtc.so"]));
+    let listed = std::fs::read("/etc/ld.so.cache").unwrap_or_default();
+    let listed = String::from_utf8_lossy(&listed);
+    let whole = |(at, _): (usize, &str)| -> Option<PathBuf> {
+        listed[listed[..at].rfind('\0')? + 1..].split('\0').next().map(PathBuf::from)
+    };
+    named.chain(listed.match_indices("/libnvrtc.so").filter_map(whole)).collect()
 }
 
-/// Everything to try without `CROQ_NVRTC`, in order.
-pub(super) fn candidates() -> impl Iterator<Item = PathBuf> {
+/// Everything to try, in order. `CROQ_NVRTC` names the library itself, or a folder that has it.
+pub(super) fn candidates() -> Box<dyn Iterator<Item = PathBuf>> {
+    if let Some(named) = settings::path("CROQ_NVRTC") {
+        return Box::new(if named.is_dir() { under(&named) } else { vec![named] }.into_iter().take(1));
+    }
     let programs = std::env::var_os("PATH").unwrap_or_default();
     let on_path: Vec<PathBuf> = std::env::split_paths(&programs)
         .filter(|bin| bin.is_absolute())
@@ -52,11 +64,20 @@ pub(super) fn candidates() -> impl Iterator<Item = PathBuf> {
         .into_iter()
         .chain(on_path)
         .chain(std::env::home_dir().map(|home| home.join(".local")));
-    toolkits()
+    let all = toolkits()
         .flat_map(|root| under(&root))
+        .chain(std::iter::once_with(known_to_the_loader).flatten())
         .chain(BARE_NAMES.map(PathBuf::from))
         .chain(USUAL_ROOTS.into_iter().flat_map(|root| under(Path::new(root))))
-        .chain(pythons.flat_map(|prefix| in_wheel(&prefix)))
+        .chain(pythons.flat_map(|prefix| in_wheel(&prefix)));
+    Box::new(all)
+}
+
+/// Tells one build of a library from another by its size and its first page, which has its build id.
+pub(super) fn release(library: &Path) -> Option<String> {
+    let (mut file, mut page) = (library.is_file().then(|| File::open(library))?.ok()?, [0; 4096]);
+    file.read_exact(&mut page).ok()?;
+    Some(format!("{} {:x}", file.metadata().ok()?.len(), xxhash_rust::xxh3::xxh3_64(&page)))
 }
 
 /// NVRTC opens these by bare name, which works outside the loader's path only once they are loaded.

@@ -49,6 +49,9 @@ template <int N, class T> CROQ_INLINE void fetch(T* to, index_t room, const T* f
   copy<N, true>(to, room, from, available);
 }
 
+// A call with an argument that does not start on 16 bytes gets the wide build.
+CROQ_INLINE bool starts_aligned(const void* tensor) { return sizeof(index_t) == 4 || u64(tensor) % 16 == 0; }
+
 // Neighbouring elements on their way between memory and a `local` buffer.
 template <int BYTES> using Run = Vector<u32, BYTES / 4>;
 template <class R, class T> CROQ_INLINE void pack_run(R& run, const T* own) {

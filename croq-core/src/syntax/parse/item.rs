@@ -78,9 +78,9 @@ impl Parser {
         if tokens.last().is_some_and(|last| last.is("}")) && !tokens[0].is("__cok__") && self.peek().is(";") {
             tokens.push(self.bump());
         }
-        let is_arch_test = matches!(&tokens[..], [Token { kind: Kind::Directive, text, .. }] if text.starts_with("#if") || text.starts_with("#e"));
+
         let (is_empty, item) = (matches!(&tokens[..], [only] if only.is(";")), Item(tokens));
-        if item.is_device_code() || item.is_neutral() || is_arch_test || item.is_toolkit_header() {
+        if item.is_device_code() || item.is_neutral() || item.is_arch_test() || item.is_toolkit_header() {
             program.items.push(item);
             return Ok(());
         }
@@ -88,7 +88,7 @@ impl Parser {
         program.host_functions.extend(function.clone());
         match function {
             _ if skips_host_code || is_empty => Ok(()),
-            Some(name) if item.names().any(|word| word == "__global__") => Err(Diagnostic::unsupported(name.span, "a `__global__` function")),
+            Some(name) if item.names().any(|word| word == "__global__") => Err(Diagnostic::new(name.span, "a `__global__` function is plain CUDA").help("put it in `raw_cuda!`, which gives it a wrapper")),
             Some(name) => Err(Diagnostic::new(name.span, format!("`{}` is a host function, and host code is written in Rust", name.text))
                 .help("put `__co__` before a function that launches kernels, or `__device__` before one that a kernel calls")),
             None => Err(not_wanted),

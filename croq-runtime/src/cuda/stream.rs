@@ -1,0 +1,145 @@
+//! A stream, and the work on memory that can be queued on it.
+
+use std::sync::Arc;
+
+use cudarc::driver::{CudaEvent, CudaStream, result, sys};
+
+use super::driver::{self, Checked};
+use super::{Gpu, suspects};
+use crate::error::{Error, Result};
+use crate::memory::out_of_memory;
+
+#[derive(Clone)]
+pub(crate) struct Stream {
+    pub gpu: &'static Gpu,
+    pub own: Arc<CudaStream>,
+}
+
+impl PartialEq for Stream {
+    fn eq(&self, other: &Stream) -> bool {
+        self.own.cu_stream() == other.own.cu_stream() && std::ptr::eq(self.gpu, other.gpu)
+    }
+}
+
+impl Stream {
+    /// Makes its context current on this thread, and returns its handle.
+    pub fn enter(&self) -> Result<sys::CUstream> {
+        self.gpu.enter().map(|()| self.own.cu_stream())
+    }
+
+    /// CUDA would spoil the graph.
+    fn refuse_in_a_capture(&self) -> Result<()> {
+        match self.is_capturing()? {
+            true => Err(Error::argument(
+                "the host cannot wait for a stream that is capturing a graph; read and write tensors before or after the capture",
+            )),
+            false => Ok(()),
+        }
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.refuse_in_a_capture()?;
+        let (stream, latest) = (self.enter()?, suspects::latest());
+        // SAFETY: the stream is live.
+        unsafe { result::stream::synchronize(stream) }.checked("cuStreamSynchronize")?;
+        suspects::clear(stream as usize, latest);
+        Ok(())
+    }
+
+    /// Makes its later work wait for what `source` has been given so far. No edge can cross the bounds of a graph:
+    /// earlier work is waited for here, and what must follow a replay is for its caller to order.
+    pub fn follow(&self, source: &Stream) -> Result<()> {
+        if self == source {
+            return Ok(());
+        }
+        match (self.is_capturing()?, source.is_capturing()?) {
+            (true, false) => driver::beside_any_capture(|| source.sync()),
+            (false, true) => Ok(()),
+            _ => self.own.join(&source.own).checked("cuStreamWaitEvent"),
+        }
+    }
+
+    pub fn allocate(&self, bytes: usize) -> Result<u64> {
+        let (stream, is_pooled) = (self.enter()?, self.own.context().has_async_alloc());
+        // SAFETY: the stream is live, and the caller clears the memory before anything reads it.
+        match unsafe {
+            if is_pooled { result::malloc_async(stream, bytes) } else { result::malloc_sync(bytes) }
+        } {
+            Err(error) if error.0 == sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
+                Err(out_of_memory(bytes, &format!("cuda:{}", self.gpu.ordinal)))
+            }
+            other => other.checked("cuMemAlloc"),
+        }
+    }
+
+    /// A failure is only logged, since a drop cannot return it.
+    ///
+    /// # Safety
+    ///
+    /// `address` comes from [`Stream::allocate`], and no later work uses it.
+    pub unsafe fn free(&self, address: u64) {
+        // SAFETY: either way the memory outlasts the work that is queued.
+        let freed = self.enter().and_then(|stream| unsafe {
+            match self.own.context().has_async_alloc() {
+                true => result::free_async(address, stream).checked("cuMemFreeAsync"),
+                false => self.sync().and_then(|()| result::free_sync(address).checked("cuMemFree")),
+            }
+        });
+        freed.unwrap_or_else(|error| tracing::warn!("a tensor was not freed: {error}"));
+    }
+
+    /// # Safety
+    ///
+    /// The range is allocated on this GPU.
+    pub unsafe fn set(&self, address: u64, byte: u8, bytes: usize) -> Result<()> {
+        // SAFETY: by the caller's promise.
+        unsafe { result::memset_d8_async(address, byte, bytes, self.enter()?) }.checked("cuMemsetD8Async")
+    }
+
+    /// # Safety
+    ///
+    /// The range is allocated on this GPU.
+    pub unsafe fn upload(&self, address: u64, from: &[u8]) -> Result<()> {
+        self.refuse_in_a_capture()?;
+        // SAFETY: by the caller's promise, and `from` is borrowed until the copy is waited for.
+        unsafe { result::memcpy_htod_async(address, from, self.enter()?) }.checked("cuMemcpyHtoDAsync")?;
+        self.sync()
+    }
+
+    /// # Safety
+    ///
+    /// The range is allocated on this GPU.
+    pub unsafe fn download(&self, address: u64, to: &mut [u8]) -> Result<()> {
+        self.refuse_in_a_capture()?;
+        // SAFETY: by the caller's promise, and `to` is borrowed until the copy is waited for.
+        unsafe { result::memcpy_dtoh_async(to, address, self.enter()?) }.checked("cuMemcpyDtoHAsync")?;
+        self.sync()
+    }
+
+    /// # Safety
+    ///
+    /// Both ranges are allocated on this GPU.
+    pub unsafe fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()> {
+        // SAFETY: by the caller's promise.
+        unsafe { result::memcpy_dtod_async(to, from, bytes, self.enter()?) }.checked("cuMemcpyDtoDAsync")
+    }
+
+    /// Whether it is recording a graph, rather than running work.
+    pub fn is_capturing(&self) -> Result<bool> {
+        // SAFETY: the stream is live.
+        let status = unsafe { result::stream::is_capturing(self.enter()?) }.checked("cuStreamIsCapturing")?;
+        Ok(status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+    }
+
+    /// The seconds that it takes over what `work` queues, which this waits for.
+    pub fn time(&self, work: impl FnOnce() -> Result<()>) -> Result<f32> {
+        let mark = || -> Result<CudaEvent> {
+            self.own.record_event(Some(sys::CUevent_flags::CU_EVENT_DEFAULT)).checked("cuEventRecord")
+        };
+        let start = mark()?;
+        work()?;
+        let end = mark()?;
+        self.sync()?;
+        Ok(driver::elapsed([&start, &end])? / 1e3)
+    }
+}

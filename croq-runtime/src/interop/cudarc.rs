@@ -1,0 +1,213 @@
+//! To and from cudarc's slices.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use cudarc::driver::{CudaSlice, CudaStream, DevicePtr, DevicePtrMut, DeviceSlice, SyncOnDrop};
+
+use super::{TensorMut, TensorRef};
+use crate::cuda::{Checked, Gpu, Stream};
+use crate::device::Device;
+use crate::element::Element;
+use crate::error::{Error, Result};
+use crate::memory::Memory;
+use crate::shape::Shape;
+use crate::storage::{Storage, checked_size};
+use crate::tensor::Tensor;
+
+/// Orders a slice's later uses, and its freeing, behind the work that has borrowed it.
+pub(super) struct Loan<'a> {
+    /// It may refer to `stream`, which outlives it.
+    _guard: SyncOnDrop<'a>,
+    stream: Stream,
+    /// The slice's own stream, where cudarc does not order the two itself.
+    lender: Option<Stream>,
+}
+
+impl Drop for Loan<'_> {
+    fn drop(&mut self) {
+        if let Some(Err(error)) = self.lender.as_ref().map(|lender| lender.follow(&self.stream)) {
+            tracing::warn!("a slice's stream was not put behind the work that borrowed it: {error}");
+        }
+    }
+}
+
+fn stream_of(device: &Device) -> Result<&Stream> {
+    device
+        .stream()
+        .ok_or_else(|| Error::argument(format!("cudarc's slices are on a GPU, and the device is {device}")))
+}
+
+/// Over the slice of `length` elements on `home` whose address `borrow` gives.
+fn borrowed<'a, T: Element, S: Shape>(
+    device: &Device,
+    shape: S,
+    (home, length): (Arc<CudaStream>, usize),
+    borrow: impl FnOnce(&'a CudaStream) -> (u64, SyncOnDrop<'a>),
+) -> Result<TensorRef<'a, T, S>> {
+    let (stream, home) = (stream_of(device)?.clone(), Gpu::adopt(home)?);
+    if !std::ptr::eq(stream.gpu, home.gpu) {
+        return Err(Error::argument(format!(
+            "the slice belongs to another context than {device}; make the device with `Device::from_stream(slice.stream())`"
+        )));
+    }
+    checked_size(T::TYPE, &shape.extents(), length)?;
+    // cudarc keeps order only among the streams of one of its context objects, and not if it was told not to.
+    let context = home.own.context();
+    let lender =
+        (context.is_event_tracking() && !Arc::ptr_eq(context, stream.own.context())).then(|| home.clone());
+    lender.as_ref().map(|lender| stream.follow(lender)).transpose()?;
+    // SAFETY: the loan holds the stream, whose place is fixed, until the guard is dropped.
+    let (address, guard) = borrow(unsafe { &*Arc::as_ptr(&stream.own) });
+    let loan = Some(Loan { _guard: guard, stream, lender });
+    // SAFETY: the slice is borrowed for as long, and the loan orders its freeing.
+    Ok(TensorRef { loan, ..unsafe { TensorRef::from_raw(device, shape, address)? } })
+}
+
+impl<'a, T: Element, S: Shape> TensorRef<'a, T, S> {
+    /// Over a `CudaSlice` or a `CudaView` that holds every element in row-major order.
+    pub fn from_cuda(device: &Device, shape: S, slice: &'a impl DevicePtr<T>) -> Result<TensorRef<'a, T, S>> {
+        borrowed(device, shape, (slice.stream().clone(), slice.len()), |stream| slice.device_ptr(stream))
+    }
+
+    #[cfg(feature = "candle-cuda")]
+    pub(super) fn from_part(
+        shape: S,
+        slice: &'a CudaSlice<T>,
+        part: std::ops::Range<usize>,
+    ) -> Result<TensorRef<'a, T, S>> {
+        let view = slice.try_slice(part).ok_or_else(super::candle::out_of_range)?;
+        borrowed(
+            &Device::from_stream(slice.stream())?,
+            shape,
+            (slice.stream().clone(), view.len()),
+            |stream| view.view_ptr(stream),
+        )
+    }
+}
+
+impl<'a, T: Element, S: Shape> TensorMut<'a, T, S> {
+    /// Over a `CudaSlice` or a `CudaViewMut` that holds every element in row-major order.
+    pub fn from_cuda(
+        device: &Device,
+        shape: S,
+        slice: &'a mut impl DevicePtrMut<T>,
+    ) -> Result<TensorMut<'a, T, S>> {
+        let tensor = borrowed(device, shape, (slice.stream().clone(), slice.len()), |stream| {
+            slice.device_ptr_mut(stream)
+        })?;
+        // SAFETY: the slice is borrowed exclusively.
+        Ok(unsafe { tensor.into_mut() })
+    }
+
+    #[cfg(feature = "candle-cuda")]
+    pub(super) fn from_part(
+        shape: S,
+        slice: &'a mut CudaSlice<T>,
+        part: std::ops::Range<usize>,
+    ) -> Result<TensorMut<'a, T, S>> {
+        let home = slice.stream().clone();
+        let view = slice.try_slice_mut(part).ok_or_else(super::candle::out_of_range)?;
+        let tensor = borrowed(&Device::from_stream(&home)?, shape, (home, view.len()), |stream| {
+            view.view_ptr_mut(stream)
+        })?;
+        // SAFETY: the slice is borrowed exclusively.
+        Ok(unsafe { tensor.into_mut() })
+    }
+}
+
+impl<T: Element, S: Shape> Tensor<T, S> {
+    /// Takes over a slice that holds every element in row-major order. Its device is the slice's stream.
+    pub fn from_cuda_slice(shape: S, slice: CudaSlice<T>) -> Result<Tensor<T, S>> {
+        let (device, dims) = (Device::from_stream(slice.stream())?, shape.extents());
+        let bytes = checked_size(T::TYPE, &dims, slice.len())?;
+        if bytes == 0 {
+            return Tensor::zeros(&device, shape);
+        }
+        // SAFETY: cudarc allocates as this crate does, and has given it up.
+        let memory = unsafe { Memory::adopted(stream_of(&device)?, slice.leak(), bytes) };
+        Ok(Tensor::from_storage(Storage { device, element: T::TYPE, dims, memory }))
+    }
+
+    /// Gives its memory to a slice on its device's stream. It must be on a GPU.
+    pub fn into_cuda_slice(self) -> Result<CudaSlice<T>> {
+        let (stream, length) = (stream_of(&self.storage.device)?.own.clone(), self.storage.len());
+        if length == 0 {
+            return stream.null().checked("cuMemAlloc");
+        }
+        // cudarc panics if it cannot make its events.
+        stream
+            .context()
+            .is_event_tracking()
+            .then(|| stream.context().new_event(None))
+            .transpose()
+            .checked("cuEventCreate")?;
+        // SAFETY: it is one whole allocation of this many elements, made as cudarc makes them.
+        let mut slice = unsafe { stream.upgrade_device_ptr(self.storage.memory.release()?, length) };
+        // This tells cudarc that the stream may still be writing it.
+        drop(slice.device_ptr_mut(&stream));
+        Ok(slice)
+    }
+}
+
+/// A tensor, as cudarc's libraries read one. On any stream but its device's, each use makes the host wait.
+pub struct CudaRef<'a, T> {
+    storage: &'a Storage,
+    stream: &'a Stream,
+    element: PhantomData<T>,
+}
+
+/// A tensor, as cudarc's libraries write one. On any stream but its device's, each use makes the host wait.
+pub struct CudaMut<'a, T>(CudaRef<'a, T>);
+
+impl<'a, T> CudaRef<'a, T> {
+    pub(crate) fn new(storage: &'a Storage) -> Result<CudaRef<'a, T>> {
+        Ok(CudaRef { storage, stream: stream_of(&storage.device)?, element: PhantomData })
+    }
+}
+
+impl<'a, T> CudaMut<'a, T> {
+    pub(crate) fn new(storage: &'a mut Storage) -> Result<CudaMut<'a, T>> {
+        storage.memory.recall().and_then(|()| CudaRef::new(storage)).map(CudaMut)
+    }
+}
+
+impl<T> DeviceSlice<T> for CudaRef<'_, T> {
+    fn len(&self) -> usize {
+        self.storage.len()
+    }
+
+    fn stream(&self) -> &Arc<CudaStream> {
+        &self.stream.own
+    }
+}
+
+impl<T> DevicePtr<T> for CudaRef<'_, T> {
+    fn device_ptr<'a>(&'a self, stream: &'a CudaStream) -> (u64, SyncOnDrop<'a>) {
+        let other = Some(stream).filter(|stream| **stream != *self.stream.own);
+        other.iter().for_each(|other| other.context().record_err(other.join(&self.stream.own)));
+        (self.storage.memory.address(), SyncOnDrop::Sync(other))
+    }
+}
+
+impl<T> DeviceSlice<T> for CudaMut<'_, T> {
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn stream(&self) -> &Arc<CudaStream> {
+        self.0.stream()
+    }
+}
+
+impl<T> DevicePtr<T> for CudaMut<'_, T> {
+    fn device_ptr<'a>(&'a self, stream: &'a CudaStream) -> (u64, SyncOnDrop<'a>) {
+        self.0.device_ptr(stream)
+    }
+}
+
+impl<T> DevicePtrMut<T> for CudaMut<'_, T> {
+    fn device_ptr_mut<'a>(&'a mut self, stream: &'a CudaStream) -> (u64, SyncOnDrop<'a>) {
+        self.0.device_ptr(stream)
+    }
+}

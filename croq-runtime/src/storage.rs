@@ -1,0 +1,115 @@
+//! A tensor without its types.
+
+use std::fmt;
+
+use croq_core::plan::Type;
+
+use crate::device::Device;
+use crate::element::{Element, bytes_of};
+use crate::error::{Error, Result};
+use crate::memory::{Memory, out_of_memory};
+
+/// Dense and row-major.
+pub struct Storage {
+    pub(crate) device: Device,
+    pub(crate) element: Type,
+    pub(crate) dims: Vec<usize>,
+    pub(crate) memory: Memory,
+}
+
+/// The size of a tensor. The extents of an empty one must multiply without overflow too.
+fn byte_size(element: Type, dims: &[usize]) -> Result<usize> {
+    let size = dims.iter().try_fold(element.bytes() as isize, |size, &extent| {
+        size.checked_mul(isize::try_from(extent.max(1)).ok()?)
+    });
+    let size =
+        size.ok_or_else(|| Error::argument(format!("a tensor of shape {dims:?} is too large to address")))?;
+    Ok(if dims.contains(&0) { 0 } else { size as usize })
+}
+
+/// The size of a tensor, which must have `length` elements.
+pub(crate) fn checked_size(element: Type, dims: &[usize], length: usize) -> Result<usize> {
+    let bytes = byte_size(element, dims)?;
+    match bytes / element.bytes() as usize {
+        count if count == length => Ok(bytes),
+        count => Err(Error::argument(format!(
+            "a tensor of shape {dims:?} has {count} elements, but the data has {length}"
+        ))),
+    }
+}
+
+impl Storage {
+    /// # Safety
+    ///
+    /// As for [`Memory::borrowed`], of all the elements from `address`.
+    pub(crate) unsafe fn borrowed(
+        device: &Device,
+        element: Type,
+        dims: Vec<usize>,
+        address: u64,
+    ) -> Result<Storage> {
+        let bytes = byte_size(element, &dims)?;
+        if bytes > 0 && (address == 0 || !address.is_multiple_of(element.bytes().into())) {
+            return Err(Error::argument(format!(
+                "the address {address:#x} is null or not aligned for `{element}`"
+            )));
+        }
+        // SAFETY: by the caller's promise.
+        let memory = unsafe { Memory::borrowed(device.stream(), address, bytes) };
+        Ok(Storage { device: device.clone(), element, dims, memory })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.memory.bytes() / self.element.bytes() as usize
+    }
+
+    pub(crate) fn write<T: Element>(&mut self, data: &[T]) -> Result<()> {
+        checked_size(self.element, &self.dims, data.len())?;
+        self.memory.write(bytes_of(data))
+    }
+
+    /// On the CPU this is usually the same memory.
+    pub(crate) fn into_vec<T: Element>(self) -> Result<Vec<T>> {
+        if T::TYPE == Type::Bool || !self.memory.suits_a_vec_of::<T>() {
+            return self.to_vec();
+        }
+        let length = self.len();
+        self.device.sync()?;
+        // SAFETY: the global allocator gave it with the layout of this many, and any pattern is a value of `T`.
+        Ok(unsafe { Vec::from_raw_parts(self.memory.release()? as *mut T, length, length) })
+    }
+
+    pub(crate) fn zeroed(device: &Device, element: Type, dims: Vec<usize>) -> Result<Storage> {
+        let memory = Memory::zeroed(device.stream(), byte_size(element, &dims)?, element.bytes() as usize)?;
+        Ok(Storage { device: device.clone(), element, dims, memory })
+    }
+
+    pub(crate) fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        let mut values = zeroed_vec::<T>(self.len())?;
+        self.device.sync()?;
+        // SAFETY: the bytes are the vector's own. Any pattern is a value of `T`, or is made one below
+        // before the vector is used, and dropping it on an error reads none.
+        let bytes =
+            unsafe { std::slice::from_raw_parts_mut(values.as_mut_ptr().cast::<u8>(), self.memory.bytes()) };
+        self.memory.read(bytes)?;
+        if T::TYPE == Type::Bool {
+            bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
+        Ok(values)
+    }
+
+    pub(crate) fn describe(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{name}({} {:?} on {})", self.element, self.dims, self.device)
+    }
+}
+
+pub(crate) fn zeroed_vec<T: Element>(length: usize) -> Result<Vec<T>> {
+    let mut values = Vec::<T>::new();
+    values.try_reserve_exact(length).map_err(|_| out_of_memory(length * size_of::<T>(), "the host"))?;
+    // SAFETY: the capacity is there, and zero bytes are a value of every element type.
+    unsafe {
+        values.as_mut_ptr().write_bytes(0, length);
+        values.set_len(length);
+    }
+    Ok(values)
+}
