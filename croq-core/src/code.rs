@@ -8,15 +8,23 @@ use crate::types::Type;
 /// The generated text of one `__co__` function.
 #[derive(Default)]
 pub(crate) struct Unit {
-    pub sections: BTreeSet<Section>,
-    pub instructions: BTreeSet<Instruction>,
+    pub needs: Needs,
     /// The user's own C++.
     pub device_code: String,
     pub kernels: Vec<Kernel>,
 }
 
+/// What must stand before a function's kernels.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Needs {
+    pub sections: BTreeSet<Section>,
+    pub instructions: BTreeSet<Instruction>,
+    /// The words in `call` and `__cpp__`.
+    pub raw_names: BTreeSet<String>,
+}
+
 /// A part of the prelude, in the order that they are printed.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Section {
     NarrowFloats,
     Maths,
@@ -35,7 +43,7 @@ pub(crate) enum Section {
 }
 
 /// An MMA instruction, which the emitter wraps in a function.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Instruction {
     /// A warp for `mma.sync`, a warpgroup for WGMMA.
     pub holder: Level,

@@ -11,8 +11,8 @@ use crate::syntax::preprocess::Preprocessed;
 use crate::syntax::{self, ast};
 use crate::tuning::{self, Settings};
 use crate::{
-    Compilation, Diagnostic, Function, Headers, Options, Outline, Source, Sources, Stage, emit, ir, lower,
-    raw,
+    Compilation, Diagnostic, Function, Headers, Options, Outline, Program, Source, Sources, Stage, emit, ir,
+    lower, program, raw,
 };
 
 /// Stand-ins for run-time values, tried in turn on a function that will be specialised: the first
@@ -47,9 +47,11 @@ pub(crate) fn run(
     if options.dialect != Dialect::Croqtile {
         return raw::compile(tokens, &edits, sources, options, directive_errors);
     }
+    let preprocessed =
+        (options.is_program && options.last_stage == Stage::Preprocessing).then(|| program::spelled(&tokens));
     let program = match options.last_stage {
         Stage::Preprocessing => ast::Program::default(),
-        _ => syntax::parse::program(tokens, options.skips_host_code, &mut errors),
+        _ => syntax::parse::program(tokens, options.skips_host_code || options.is_program, &mut errors),
     };
     let (callees, mut printed) = (Callees::new(&program), String::new());
     let builder = Builder {
@@ -134,12 +136,17 @@ pub(crate) fn run(
     if functions.iter().any(|function| function.plan.is_unsafe) {
         errors.extend(callees.refusals(&program.items));
     }
+    let whole = options
+        .is_program
+        .then(|| program::assemble(&program, &functions, edits, &sources, options, &mut errors));
     // With a header or a macro missing, the other errors would be guesses.
     let errors = tidied(if directive_errors.is_empty() { errors } else { directive_errors });
+    let whole = whole.filter(|_| errors.is_empty()).map(|whole| Program { preprocessed, ..whole });
     Compilation {
         functions,
         outlines,
         raw: None,
+        program: whole,
         errors,
         warnings: tidied(program.warnings.clone()),
         printed,
@@ -177,7 +184,15 @@ impl Builder<'_> {
         let (mut plan, unit) = lower::lower(checked, self.items, self.surroundings.sources, self.options)?;
         let cuda = emit::emit(&unit, &mut plan);
         let (doc, visibility) = (function.doc.clone(), function.visibility.clone());
-        Ok(Function { doc, visibility, instance: function.instance, span: function.name.span, cuda, plan })
+        Ok(Function {
+            doc,
+            visibility,
+            instance: function.instance,
+            span: function.name.span,
+            cuda,
+            plan,
+            needs: unit.needs,
+        })
     }
 
     /// Compiles `function` for stand-in values, to find its errors and the rest of its signature now.
@@ -199,7 +214,8 @@ impl Builder<'_> {
                 &mut String::new(),
             ) {
                 Ok((_, more)) if !more.is_empty() => names.extend(more),
-                Ok((Function { cuda, plan, .. }, _)) => {
+                Ok((Function { cuda, plan, needs, .. }, _)) => {
+                    general.needs = needs;
                     general
                         .plan
                         .tensors

@@ -13,6 +13,7 @@ mod ir;
 mod lower;
 mod passes;
 pub mod plan;
+mod program;
 mod raw;
 mod source;
 mod specialise;
@@ -23,6 +24,7 @@ mod types;
 
 pub use diagnostic::Diagnostic;
 pub use emit::KERNELS_MARKER;
+pub use program::{HOST_FLOATS, Program};
 pub use raw::{RawFunction, RawKind, RawUnit};
 pub use source::{MAX_SOURCE_BYTES, Source, Sources, Span};
 pub use specialise::{Recipe, specialise};
@@ -39,6 +41,10 @@ pub struct Options {
     pub skips_host_code: bool,
     /// Insert no barriers, fences or waits for stores. It is for testing the checked device.
     pub omits_barriers: bool,
+    /// Guard no index on the device. Every function is then unsafe.
+    pub omits_guards: bool,
+    /// Give a [`Program`] too. It implies `skips_host_code`.
+    pub is_program: bool,
     /// Only the last stage gives functions.
     pub last_stage: Stage,
 }
@@ -75,6 +81,7 @@ pub struct Function {
     pub cuda: String,
     /// What it does on the host.
     pub plan: plan::Plan,
+    needs: code::Needs,
 }
 
 /// What callers need of a function that has errors.
@@ -101,6 +108,8 @@ pub struct Compilation {
     pub outlines: Vec<Outline>,
     /// What a raw source gives instead.
     pub raw: Option<RawUnit>,
+    /// The texts of the whole source, if they are asked for and it has no errors.
+    pub program: Option<Program>,
     /// What is wrong with those, and with the text around them.
     pub errors: Vec<Diagnostic>,
     /// What compiles, but may not mean what it seems to.

@@ -98,7 +98,8 @@ impl Plan {
         let mut marked = text[..starts().next().unwrap_or(0)].to_string();
         for ((start, site), end) in self.line_sites.iter().zip(starts().skip(1)) {
             let place = site.and_then(|site| self.sites[site].rsplit_once(':'));
-            let marker = place.map(|(file, line)| format!("#line {line} {file:?}\n")).unwrap_or_default();
+            let marker =
+                place.map(|(file, line)| crate::source::line_marker(&line, file)).unwrap_or_default();
             text[*start..end].split_inclusive('\n').for_each(|line| marked.extend([&marker, line]));
         }
         marked
@@ -125,6 +126,13 @@ impl Default for Target {
     /// The oldest GPUs that current releases of NVRTC compile for.
     fn default() -> Target {
         Target { least: 75, is_exact: false, reason: "croqtile".to_string() }
+    }
+}
+
+/// As `sm_80 or newer for events`.
+impl std::fmt::Display for Target {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "sm_{}{} for {}", self.least, if self.is_exact { "a" } else { " or newer" }, self.reason)
     }
 }
 

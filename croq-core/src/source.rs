@@ -22,6 +22,14 @@ impl Span {
     }
 }
 
+/// What makes a C++ compiler take the next line for this one of `file`.
+pub(crate) fn line_marker(line: &dyn std::fmt::Display, file: &str) -> String {
+    format!(
+        "#line {line} \"{}\"\n",
+        file.replace('\\', "\\\\").replace('"', "\\\"").replace(char::is_control, " ")
+    )
+}
+
 /// One text to compile.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Source {
@@ -99,7 +107,7 @@ impl Sources {
 
     /// What makes a C++ compiler blame the next line on `span`.
     pub(crate) fn line_marker(&self, span: Span) -> String {
-        format!("#line {} {:?}\n", self.line(span), self.get(span.file).name)
+        line_marker(&self.line(span), &self.get(span.file).name)
     }
 
     /// The number of the line on which `span` starts.
@@ -108,6 +116,13 @@ impl Sources {
         let index = source.line_index(span.start);
         let listed = index.min(source.line_numbers.len() - 1);
         source.line_numbers[listed] + index - listed
+    }
+
+    /// The name of the source that `span` is in, and the column of its start, counted in characters from 1.
+    pub fn file_and_column(&self, span: Span) -> (&str, usize) {
+        let source = self.get(span.file);
+        let (line, before) = source.line_at(span.start);
+        (&source.name, line[..before].chars().count() + 1)
     }
 
     /// `file:line`, for messages at run time.

@@ -187,11 +187,7 @@ impl Device {
 }
 
 pub(crate) fn unsupported(target: &Target, obstacle: &str) -> Error {
-    let rest = if target.is_exact { "a" } else { " or newer" };
-    Error::new(
-        ErrorKind::Unsupported,
-        format!("it needs sm_{}{rest} for {}, but {obstacle}", target.least, target.reason),
-    )
+    Error::new(ErrorKind::Unsupported, format!("it needs {target}, but {obstacle}"))
 }
 
 impl fmt::Display for Device {

@@ -103,7 +103,8 @@ impl Function {
         self.builds.get_or_try_init(read).copied()
     }
 
-    pub(crate) fn plan(&self) -> Result<&'static Plan> {
+    /// What it does on the host.
+    pub fn plan(&self) -> Result<&'static Plan> {
         self.builds().map(|builds| &builds.plan)
     }
 

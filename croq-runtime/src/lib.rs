@@ -13,6 +13,7 @@ mod device;
 mod element;
 mod error;
 mod faults;
+mod foreign;
 mod function;
 mod host;
 mod interop;
@@ -48,9 +49,12 @@ pub use tensor::{AsView, AsViewMut, Tensor, TensorView, TensorViewMut};
 pub mod __private {
     pub use crate::binding::Argument;
     pub use crate::cache::{Usage, clear as clear_cache, usage as cache_usage};
-    pub use crate::cpu::compiler::Compiler;
-    pub use crate::cuda::device_count;
+    pub use crate::cpu::compiler::{Compiler, load as load_library};
+    pub use crate::cpu::model_source;
     pub use crate::cuda::nvrtc::{Arch, Nvrtc};
+    pub use crate::cuda::{device_count, is_present as has_gpu};
+    pub use crate::foreign::{Buffer, Moment};
     pub use crate::function::Function;
+    pub use crate::settings::capability;
     pub use crate::shape::Agrees;
 }

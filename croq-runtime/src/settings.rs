@@ -62,7 +62,7 @@ pub(crate) fn device() -> Result<Option<Choice>> {
 }
 
 /// The compute capability, such as 90, of an architecture that `source` names.
-pub(crate) fn capability(source: &str, arch: &str) -> Result<u32> {
+pub fn capability(source: &str, arch: &str) -> Result<u32> {
     let lower = arch.to_ascii_lowercase();
     let digits = lower.strip_prefix("sm_").map(|digits| digits.strip_suffix('a').unwrap_or(digits));
     let capability =

@@ -67,11 +67,10 @@ impl Expectation {
         let ((_, reach, last_stage), is_error) = (reach(run), passing.is_none() && !runs.is_empty());
         let last_stage = if is_error { Stage::Generation } else { last_stage };
         let options = Options {
-            dialect: Default::default(),
-            omits_barriers: false,
             defines: run.split_whitespace().filter_map(define).collect(),
             skips_host_code: true,
             last_stage,
+            ..Options::default()
         };
         Expectation { is_error, options, reach, is_built: is_built(run) }
     }

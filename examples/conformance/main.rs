@@ -1,14 +1,18 @@
 //! Compiles every `.co` file under some folders, and compares with what each file expects.
 //!
-//! Usage: `cargo run --example conformance [--nvrtc] FOLDER...`
+//! Usage: `cargo run --example conformance [--nvrtc | --run=CROQTILE] FOLDER...`
 //!
 //! A file's `RUN:` and `CHECK:` comments say whether it expects an error, which `-D` options apply, and
 //! whether it is only to be preprocessed or parsed. With none, it expects to compile. With `--nvrtc`, the
 //! generated CUDA must compile too, though a file that is never built may call C++ that does not exist.
 //!
+//! With `--run`, that `croqtile` command also builds each file that has a `main`. The program must then succeed, and
+//! print what its `CHECK:` comments say.
+//!
 //! Each line of output is a verdict, how far the file's own command goes, the file and its first error.
 
 mod expectation;
+mod program;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -61,23 +65,35 @@ fn first_error(source: Source, expectation: &Expectation, nvrtc: Option<&Nvrtc>)
 }
 
 fn run() -> Result<bool, Box<dyn std::error::Error>> {
-    let (flags, folders): (Vec<PathBuf>, Vec<PathBuf>) =
-        std::env::args_os().skip(1).map(PathBuf::from).partition(|arg| arg == Path::new("--nvrtc"));
-    let nvrtc = flags.first().map(|_| Nvrtc::find()).transpose()?;
+    let (flags, folders): (Vec<PathBuf>, Vec<PathBuf>) = std::env::args_os()
+        .skip(1)
+        .map(PathBuf::from)
+        .partition(|arg| arg.to_str().is_some_and(|arg| arg == "--nvrtc" || arg.starts_with("--run=")));
+    let nvrtc = flags.iter().find(|flag| *flag == Path::new("--nvrtc")).map(|_| Nvrtc::find()).transpose()?;
+    let command = flags.iter().find_map(|flag| flag.to_str()?.strip_prefix("--run="));
     let mut files = Vec::new();
     for folder in &folders {
         collect(folder, &mut files)
             .map_err(|error| format!("cannot read `{}`: {error}", folder.display()))?;
     }
     if files.is_empty() {
-        return Err("found no `.co` file; usage: conformance [--nvrtc] FOLDER...".into());
+        return Err("found no `.co` file; usage: conformance [--nvrtc | --run=CROQTILE] FOLDER...".into());
     }
     files.sort();
     let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
     for path in files {
         let source = read(&path).map_err(|error| format!("cannot read `{}`: {error}", path.display()))?;
         let expectation = Expectation::of(&source.text);
-        let error = first_error(source, &expectation, nvrtc);
+        let run = || -> Option<String> {
+            program::run(
+                command.filter(|_| source.text.contains("main("))?,
+                &path,
+                &source.text,
+                &expectation.options,
+            )
+            .err()
+        };
+        let error = first_error(source.clone(), &expectation, nvrtc).or_else(run);
         let verdict = match (&error, expectation.is_error) {
             (None, false) => "accepted",
             (Some(_), true) => "rejected",

@@ -2,7 +2,7 @@
 
 mod instructions;
 
-use crate::code::{Code, Kernel, Line, Section, Unit};
+use crate::code::{Code, Kernel, Line, Needs, Section, Unit};
 use crate::ir::Limits;
 use crate::plan::Plan;
 
@@ -45,14 +45,8 @@ fn section(section: Section) -> &'static str {
 
 /// The whole text. The plan gets its kernels again as the checked device needs them, and the sites of its lines.
 pub(crate) fn emit(unit: &Unit, plan: &mut Plan) -> String {
-    let mut parts = vec![prelude(unit.sections.iter().copied())];
-    parts.extend(unit.instructions.iter().map(instructions::wrapper));
-    if !unit.device_code.is_empty() {
-        parts.push(format!("{}\n{GENERATED_LINE}\n", unit.device_code));
-    }
-    parts.push(KERNELS_MARKER.to_string());
     let (mut text, kernels): (String, Vec<String>) =
-        (parts.join("\n") + "\n", unit.kernels.iter().map(kernel).collect());
+        (head(&unit.needs, &unit.device_code), unit.kernels.iter().map(kernel).collect());
     for line in unchecked(&kernels.join("\n")).split_inclusive('\n') {
         match line.strip_prefix(SITE) {
             Some(site) => plan.line_sites.push((text.len(), site.trim().parse().ok())),
@@ -62,6 +56,15 @@ pub(crate) fn emit(unit: &Unit, plan: &mut Plan) -> String {
     let checked = kernels.concat().replace(MARK, "");
     plan.checked_kernels = checked.split_inclusive('\n').filter(|line| !line.starts_with(SITE)).collect();
     text
+}
+
+/// All that stands before the kernels.
+pub(crate) fn head(needs: &Needs, device_code: &str) -> String {
+    let mut parts = vec![prelude(needs.sections.iter().copied())];
+    parts.extend(needs.instructions.iter().map(instructions::wrapper));
+    parts.extend((!device_code.is_empty()).then(|| format!("{device_code}\n{GENERATED_LINE}\n")));
+    parts.push(KERNELS_MARKER.to_string());
+    parts.join("\n") + "\n"
 }
 
 pub(crate) fn prelude(sections: impl Iterator<Item = Section>) -> String {

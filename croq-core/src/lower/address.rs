@@ -101,8 +101,8 @@ impl Lowerer<'_> {
 
     /// The test, unless none is needed, that `element` exists. Failing it records a fault.
     pub(super) fn guard(&mut self, element: &View) -> Option<Code> {
-        let mut tests = Vec::new();
-        for (number, axis) in element.all_axes().enumerate() {
+        let (mut tests, is_guarded) = (Vec::new(), !self.output.omits_guards);
+        for (number, axis) in element.all_axes().enumerate().filter(|_| is_guarded) {
             // The innermost view first: that is the one whose extent the source shows.
             for risk in axis.risks(&self.tables.ranges).into_iter().rev() {
                 let [low, high] = risk.edge;

@@ -1,6 +1,6 @@
 //! The host's part of a function, as a plan.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::{Output, kernel};
 use crate::code::{Section, Unit};
@@ -38,7 +38,7 @@ pub(crate) fn lower(
         returns_scalar,
         counters: tables.counters.len(),
         reads_back: launches.is_empty() || launches.iter().any(|launch| reads_back(&launch.body, &tables)),
-        is_unsafe,
+        is_unsafe: is_unsafe || options.omits_guards,
         hints,
         ..Plan::default()
     };
@@ -47,7 +47,7 @@ pub(crate) fn lower(
         unit: Unit::default(),
         values: BTreeMap::new(),
         tensors: BTreeMap::new(),
-        raw_names: BTreeSet::new(),
+        omits_guards: options.omits_guards,
         errors: Vec::new(),
     };
     output.bind_values(&params, &tables);
@@ -67,8 +67,12 @@ pub(crate) fn lower(
     }
     output.plan.program = output.actions(&program, &tables, sources);
     if is_unsafe {
-        output.unit.device_code = device_code(items, &mut output.raw_names, sources);
-        output.unit.sections.extend(needs_half_types(items, &output.raw_names).then_some(Section::HalfTypes));
+        output.unit.device_code = device_code(items, &mut output.unit.needs.raw_names, sources);
+        output
+            .unit
+            .needs
+            .sections
+            .extend(needs_half_types(items, &output.unit.needs.raw_names).then_some(Section::HalfTypes));
     }
     Ok((output.plan, output.unit))
 }

@@ -47,7 +47,7 @@ pub(super) fn lower(
     {
         for word in text.lines().filter(|line| !line.starts_with("#line")).flat_map(passthrough::words) {
             names.reserve(word);
-            output.raw_names.insert(word.to_string());
+            output.unit.needs.raw_names.insert(word.to_string());
         }
     }
     // `setmaxnreg` works only in a kernel whose register count is fixed on entry.

@@ -70,7 +70,7 @@ impl Lowerer<'_> {
     }
 
     fn instruction(&mut self, instruction: Instruction, args: impl Into<Vec<Code>>) {
-        self.output.unit.instructions.insert(instruction);
+        self.output.unit.needs.instructions.insert(instruction);
         if matches!(instruction.operand, Type::F8E4M3 | Type::F8E5M2) {
             self.narrow_target(89, false, "an MMA on 8-bit floats");
         }
@@ -230,7 +230,7 @@ impl Lowerer<'_> {
         let (ranges, height, warp_row) = (&self.tables.ranges, tile.height(), self.warp_row(tile.warps));
         let value = |this: &mut Self, index: Sym| -> Code { this.tile(id).at(this.index(&index)) };
         // `stmatrix` came with WGMMA.
-        if self.output.unit.sections.contains(&Section::Wgmma)
+        if self.output.unit.needs.sections.contains(&Section::Wgmma)
             && columns.is_multiple_of(16)
             && matches!(element, Type::F16 | Type::Bf16)
             && self.accumulator(id).0.is_float()

@@ -14,7 +14,7 @@ mod registers;
 mod stmt;
 mod tma;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 pub(crate) use host::lower;
 use names::Names;
@@ -48,8 +48,7 @@ struct Output {
     /// The index in the plan of each host variable, and of each global buffer.
     values: BTreeMap<Var, usize>,
     tensors: BTreeMap<Id<Buffer>, usize>,
-    /// The words in `call` and `__cpp__`.
-    raw_names: BTreeSet<String>,
+    omits_guards: bool,
     errors: Vec<Diagnostic>,
 }
 
@@ -203,7 +202,7 @@ impl Lowerer<'_> {
 
     /// Includes a section of the prelude, and narrows the target to the GPUs that can run it.
     fn require(&mut self, section: Section) {
-        self.output.unit.sections.insert(section);
+        self.output.unit.needs.sections.insert(section);
         let (least, reason) = match section {
             Section::NarrowFloats
             | Section::DeviceCode

@@ -10,7 +10,7 @@ use crate::plan::{Dialect, Launch, Plan, Type};
 use crate::source::{Sources, Span};
 use crate::syntax::lex::{Kind, Token};
 use crate::syntax::passthrough::{Item, device_code, needs_half_types};
-use crate::syntax::verbatim::{Edit, flatten};
+use crate::syntax::verbatim::{self, Edit};
 use crate::{Compilation, Options, emit};
 
 /// What a GPU needs instead of the prelude, since NVRTC has no standard headers.
@@ -90,8 +90,7 @@ pub(crate) fn compile(
     let text = if reader.is_cuda {
         cuda_text(&reader.kept, &sources)
     } else {
-        let defines = options.defines.iter().map(|(name, value)| format!("#define {name} {value}\n"));
-        defines.chain([flatten(&sources, edits, 0)]).collect()
+        verbatim::text(&sources, edits, &options.defines)
     };
     let Reader { functions, launches, mut errors, warnings, .. } = reader;
     if functions.is_empty() && errors.is_empty() {
@@ -111,6 +110,7 @@ pub(crate) fn compile(
         functions: Vec::new(),
         outlines: Vec::new(),
         raw,
+        program: None,
         errors: tidied(errors),
         warnings,
         printed,
@@ -172,7 +172,7 @@ impl Reader {
                 self.kept.push(with_dynamic_shared(item));
             } else if is_using && item.names().any(|name| name == "namespace") {
                 // It declares no name, so it would be taken for unused.
-                self.kept.push(Item(vec![verbatim(&item.0)]));
+                self.kept.push(Item(vec![as_one(&item.0)]));
             } else if item.is_neutral()
                 || item.is_arch_test()
                 || item.is_toolkit_header()
@@ -233,7 +233,7 @@ fn spelled(tokens: &[Token]) -> String {
 }
 
 /// One token that stands for all of `tokens`.
-fn verbatim(tokens: &[Token]) -> Token {
+fn as_one(tokens: &[Token]) -> Token {
     Token { kind: Kind::Punct, text: spelled(tokens).into(), ..tokens[0].clone() }
 }
 

@@ -18,6 +18,8 @@ pub(crate) struct Program {
     pub items: Vec<super::passthrough::Item>,
     /// The C++ functions that are not for the device.
     pub host_functions: Vec<Name>,
+    /// Every piece of C++, for the host or the device.
+    pub cpp: Vec<super::passthrough::Item>,
     pub warnings: Vec<crate::Diagnostic>,
 }
 
@@ -34,6 +36,8 @@ pub(crate) struct Function {
     pub body: Vec<Stmt>,
     /// A word in it starts C++, whether or not that statement is right.
     pub mentions_raw_code: bool,
+    /// All of it, from its attributes on.
+    pub span: Span,
 }
 
 /// `#[tune(TILE = [64, 128], key = [N])]`
@@ -68,6 +72,7 @@ pub(crate) struct Param {
     /// `None` for a `stream`.
     pub ty: Option<TypeSpec>,
     pub is_reference: bool,
+    pub is_global: bool,
     pub name: Name,
 }
 

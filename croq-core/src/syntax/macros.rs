@@ -23,6 +23,10 @@ pub(super) struct Macros {
     open: Vec<Rc<str>>,
     depth: usize,
     expanded_tokens: usize,
+    /// `#` before a parameter makes a string, except in a `__co__` function, where it is an operator.
+    pub makes_strings: bool,
+    /// How many braces are open in the `__co__` function in hand.
+    braces: Option<i32>,
     /// Uses that were wrong, and stand for nothing.
     pub errors: Vec<Diagnostic>,
 }
@@ -76,6 +80,7 @@ impl Macros {
             let found = if expands { self.table.get(&token.text).cloned() } else { None };
             let is_call = rest.first().is_some_and(|next| next.is("("));
             let Some(found) = found.filter(|found| found.params.is_none() || is_call) else {
+                self.follow(token);
                 out.push(token.clone());
                 continue;
             };
@@ -111,6 +116,16 @@ impl Macros {
         Ok(())
     }
 
+    fn follow(&mut self, token: &Token) {
+        self.braces = match self.braces {
+            _ if !self.makes_strings => None,
+            _ if token.is("__co__") => Some(0),
+            Some(open) if token.is("{") => Some(open + 1),
+            Some(open) if token.is("}") => Some(open - 1).filter(|&left| left > 0),
+            same => same,
+        };
+    }
+
     fn substitute(
         &mut self,
         name: &Token,
@@ -132,6 +147,8 @@ impl Macros {
         let comma =
             [Token { kind: Kind::Punct, text: ",".into(), span, starts_line: false, is_joined: false }];
         let mut body: Vec<Token> = Vec::new();
+        let makes_strings =
+            self.makes_strings && self.braces.is_none() && !found.body.iter().any(|token| token.is("__co__"));
         for (at, token) in found.body.iter().enumerate().filter(|(_, token)| !token.is("##")) {
             let pastes_left = at > 0 && found.body[at - 1].is("##");
             let pastes_right = found.body.get(at + 1).is_some_and(|next| next.is("##"));
@@ -143,10 +160,26 @@ impl Macros {
                     let lists: Vec<&[Token]> = lists.iter().skip(index).take(taken).copied().collect();
                     let argument = lists.join(&comma[..]);
                     self.expanded_tokens += argument.len() / MAX_DEPTH;
-                    if pastes_left || pastes_right {
+                    if makes_strings && at > 0 && found.body[at - 1].is("#") {
+                        let spaced = argument
+                            .iter()
+                            .flat_map(|token| [if token.is_joined { "" } else { " " }, &token.text]);
+                        let text = format!(
+                            "\"{}\"",
+                            spaced.collect::<String>().trim().replace('\\', "\\\\").replace('"', "\\\"")
+                        );
+                        body.splice(
+                            start.saturating_sub(1)..,
+                            [Token { kind: Kind::Text, text: text.into(), ..comma[0].clone() }],
+                        );
+                        continue;
+                    } else if pastes_left || pastes_right {
                         body.extend(argument);
                     } else {
+                        // It is followed when the body is.
+                        let braces = self.braces;
                         self.expand(&argument, &mut body)?;
+                        self.braces = braces;
                     }
                 }
             }

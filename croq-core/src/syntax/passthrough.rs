@@ -17,7 +17,7 @@ const TOOLKIT_HEADERS: [&str; 6] =
     ["cooperative_groups", "cuda/", "cuda_pipeline", "cuda_awbarrier", "curand_kernel", "math_constants"];
 
 /// One top-level piece of C++.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Item(pub Vec<Token>);
 
 /// What can be read off the declaration of a device function.
@@ -38,6 +38,10 @@ impl Item {
     /// A directive that the preprocessor has left for the C++ compiler to decide.
     pub fn is_arch_test(&self) -> bool {
         matches!(&self.0[..], [Token { kind: Kind::Directive, text, .. }] if text.starts_with("#if") || text.starts_with("#e"))
+    }
+
+    pub fn span(&self) -> Span {
+        self.0.first().zip(self.0.last()).map(|(first, last)| first.span.to(last.span)).unwrap_or_default()
     }
 
     /// What stands before its body.
@@ -61,10 +65,10 @@ impl Item {
         items
     }
 
-    /// What a namespace or an `extern "C"` block holds.
+    /// What a namespace, a `__cok__` or an `extern "C"` block holds.
     pub fn members(&self) -> Option<Vec<Item>> {
         let head = self.head();
-        let is_block = head.iter().take(2).any(|token| token.is("namespace"))
+        let is_block = head.iter().take(2).any(|token| token.is("namespace") || token.is("__cok__"))
             || matches!(head, [first, language] if first.is("extern") && language.kind == Kind::Text);
         let end =
             self.0.iter().rposition(|token| token.is("}")).filter(|&end| is_block && end > head.len())?;

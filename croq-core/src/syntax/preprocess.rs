@@ -9,7 +9,7 @@ use super::verbatim::Edit;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::plan::Dialect;
 use crate::source::{MAX_SOURCE_BYTES, Source, Sources, Span};
-use crate::{Headers, Options};
+use crate::{Headers, Options, Stage};
 
 const MAX_INCLUDE_DEPTH: usize = 64;
 const MAX_INCLUDES: usize = 4096;
@@ -43,7 +43,7 @@ struct Conditional {
     /// An arm has been taken, or the whole conditional is inside a skipped one.
     is_settled: bool,
     has_else: bool,
-    /// It tests `__CUDA_ARCH__`, so all its arms go on to the C++ compiler.
+    /// It tests `__CUDA_ARCH__` or `__has_include`, so all its arms go on to the C++ compiler.
     is_passed_on: bool,
 }
 
@@ -79,7 +79,10 @@ pub(crate) fn preprocess(
     errors: &mut Vec<Diagnostic>,
 ) -> Preprocessed {
     let mut macros = Macros::default();
+    macros.makes_strings = options.dialect != Dialect::Croqtile
+        || (options.is_program && options.last_stage == Stage::Preprocessing);
     let predefined: &[(&str, &str)] = match options.dialect {
+        Dialect::Croqtile if options.is_program => &[("__cplusplus", "201703")],
         Dialect::Croqtile => &[],
         Dialect::RawCuda => &[("__cplusplus", "201703"), ("__CUDACC__", "1")],
         Dialect::RawCpp => &[("__cplusplus", "201703")],
@@ -173,7 +176,8 @@ impl Preprocessor<'_> {
     ) -> Result<bool> {
         if matches!(name, "if" | "ifdef" | "ifndef") {
             let is_settled = open.last().is_some_and(|outer| !outer.is_live);
-            let is_passed_on = !is_settled && operands.iter().any(|token| token.is("__CUDA_ARCH__"));
+            let is_passed_on = !is_settled
+                && operands.iter().any(|token| token.is("__CUDA_ARCH__") || token.is("__has_include"));
             open.push(Conditional { span, is_live: is_passed_on, is_settled, has_else: false, is_passed_on });
         } else if !matches!(name, "elif" | "else" | "endif") {
             return Ok(false);

@@ -12,8 +12,16 @@ pub(crate) enum Edit {
     Include(usize),
 }
 
-/// Source `file` with `edits` made, and its lines numbered as they were.
-pub(crate) fn flatten(sources: &Sources, edits: &[(Span, Edit)], file: usize) -> String {
+/// The main source with `edits` made, after the macros that are given from outside. Its lines keep their numbers.
+pub(crate) fn text(sources: &Sources, edits: &[(Span, Edit)], defines: &[(String, String)]) -> String {
+    defines
+        .iter()
+        .map(|(name, value)| format!("#define {name} {value}\n"))
+        .chain([flatten(sources, edits, 0)])
+        .collect()
+}
+
+fn flatten(sources: &Sources, edits: &[(Span, Edit)], file: usize) -> String {
     let text = &sources.get(file).text;
     let mut own: Vec<&(Span, Edit)> = edits.iter().filter(|(span, _)| span.file == file).collect();
     own.sort_by_key(|(span, _)| span.start);
@@ -26,7 +34,8 @@ pub(crate) fn flatten(sources: &Sources, edits: &[(Span, Edit)], file: usize) ->
     for (span, edit) in own.into_iter().chain([&end]) {
         let from = at.max(replaced);
         if from < span.start {
-            out += &marker(from);
+            // What follows on the same line keeps its column.
+            out += &(marker(from) + &" ".repeat(sources.get(file).line_at(from).1));
             for (offset, line) in text[from..span.start]
                 .split_inclusive('\n')
                 .scan(from, |next, line| Some((std::mem::replace(next, *next + line.len()), line)))

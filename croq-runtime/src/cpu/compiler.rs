@@ -5,7 +5,6 @@ use std::process::{Command, Stdio};
 
 use libloading::Library;
 use once_cell::sync::OnceCell;
-use tempfile::TempDir;
 
 use crate::cache::{self, Compiled};
 use crate::error::{Error, ErrorKind, Result, load_failure};
@@ -56,7 +55,8 @@ impl Compiler {
         command
     }
 
-    fn compile(&self, source: &str, flags: &str, folder: &TempDir) -> Result<Compiled> {
+    fn compile(&self, source: &str, flags: &str) -> Result<Compiled> {
+        let folder = cache::scratch().map_err(no_scratch)?;
         let (input, library) = (folder.path().join("kernel.cpp"), folder.path().join("built"));
         std::fs::write(&input, source).map_err(no_scratch)?;
         let output = self.command().args(flags.split(' ')).arg(&input).arg("-o").arg(&library).output();
@@ -90,7 +90,7 @@ fn no_scratch(error: io::Error) -> Error {
 
 /// Compiles `source`, or finds it in the cache, and loads it.
 pub(super) fn build(source: &str, has_exceptions: bool) -> Result<Library> {
-    let (compiler, folder) = (Compiler::find()?, cache::scratch().map_err(no_scratch)?);
+    let compiler = Compiler::find()?;
     let flags = format!("{FLAGS} -f{}exceptions", if has_exceptions { "" } else { "no-" });
     // Its first word is the name that it was called by, and later lines may hold its folder.
     let version =
@@ -102,11 +102,20 @@ pub(super) fn build(source: &str, has_exceptions: bool) -> Result<Library> {
         &flags,
         &cache::without_paths(source),
     ]);
-    let compiled = cache::cached(key, || compiler.compile(source, &flags, &folder))?;
+    let compiled = cache::cached(key, || compiler.compile(source, &flags))?;
+    // SAFETY: the model, the checker and generated text run nothing on loading, and the user's own C++ is the user's to vouch for.
+    unsafe { load(&compiled.code) }
+}
+
+/// # Safety
+///
+/// `code` is a shared library whose initialisers are sound to run.
+pub unsafe fn load(code: &[u8]) -> Result<Library> {
+    let folder = cache::scratch().map_err(no_scratch)?;
     // A private copy, which nothing can replace between its checksum and its loading.
     let path = folder.path().join(libloading::library_filename("kernel"));
-    std::fs::write(&path, compiled.code).map_err(no_scratch)?;
-    // SAFETY: the model, the checker and generated text run nothing on loading, and the user's own C++ is the user's to vouch for.
+    std::fs::write(&path, code).map_err(no_scratch)?;
+    // SAFETY: by the caller's promise.
     unsafe { Library::new(&path) }.map_err(|error| {
         let reason = load_failure(error);
         Error::setup(format!(

@@ -52,7 +52,7 @@ impl Module {
         let mut source = if is_native {
             [include_str!("native.hpp"), text, "\n#line 1 \"generated\"\n"].concat()
         } else {
-            on_the_model(text, plan, [is_wide, is_checked])?
+            model_source(text, plan, [is_wide, is_checked])?
         };
         for (index, launch) in plan.launches.iter().enumerate() {
             source += &format!("CROQ_ENTRY(croq_entry_{index}, {})\n", launch.entry);
@@ -119,7 +119,7 @@ impl Module {
 }
 
 /// CUDA text, after all that the CPU needs for it.
-fn on_the_model(text: &str, plan: &Plan, [is_wide, is_checked]: [bool; 2]) -> Result<String> {
+pub fn model_source(text: &str, plan: &Plan, [is_wide, is_checked]: [bool; 2]) -> Result<String> {
     let width = if is_wide { "#define CROQ_WIDE\n" } else { "" };
     let extras = if plan.is_unsafe { include_str!("device_code.hpp") } else { "" };
     let has_gangs = plan.launches.iter().any(|launch| launch.cluster > 1 || launch.is_cooperative);

@@ -98,7 +98,7 @@ pub fn device_count() -> Result<usize> {
 }
 
 /// Whether there is a GPU to use. One that the driver cannot reach is an error.
-pub(crate) fn is_present() -> Result<bool> {
+pub fn is_present() -> Result<bool> {
     match device_count() {
         Ok(count) => Ok(count > 0),
         Err(error) if has_hardware(Path::new("/")) => {
@@ -186,7 +186,7 @@ pub(super) fn encode_tiled(tiling: &Tiling) -> Result<Parameter> {
 }
 
 /// The milliseconds between two events that are complete. cudarc may ask for a form that only new drivers have.
-pub(super) fn elapsed([start, end]: [&CudaEvent; 2]) -> Result<f32> {
+pub(crate) fn elapsed([start, end]: [&CudaEvent; 2]) -> Result<f32> {
     type Elapsed = unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult;
     const NAME: &str = "cuEventElapsedTime";
     let (library, mut milliseconds) = (LIBRARY.as_ref().map_err(Error::clone)?, 0.0);

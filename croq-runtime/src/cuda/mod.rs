@@ -13,8 +13,8 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use cudarc::driver::{CudaContext, CudaStream, result};
 use once_cell::sync::OnceCell;
 
-pub use driver::device_count;
-pub(crate) use driver::{Checked, is_present, replace_address};
+pub(crate) use driver::{Checked, elapsed, replace_address};
+pub use driver::{device_count, is_present};
 pub(crate) use module::{Module, Source};
 pub(crate) use stream::Stream;
 

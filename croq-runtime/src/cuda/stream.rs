@@ -131,14 +131,16 @@ impl Stream {
         Ok(status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
     }
 
+    /// An event that can be timed, after the work so far.
+    pub fn mark(&self) -> Result<CudaEvent> {
+        self.own.record_event(Some(sys::CUevent_flags::CU_EVENT_DEFAULT)).checked("cuEventRecord")
+    }
+
     /// The seconds that it takes over what `work` queues, which this waits for.
     pub fn time(&self, work: impl FnOnce() -> Result<()>) -> Result<f32> {
-        let mark = || -> Result<CudaEvent> {
-            self.own.record_event(Some(sys::CUevent_flags::CU_EVENT_DEFAULT)).checked("cuEventRecord")
-        };
-        let start = mark()?;
+        let start = self.mark()?;
         work()?;
-        let end = mark()?;
+        let end = self.mark()?;
         self.sync()?;
         Ok(driver::elapsed([&start, &end])? / 1e3)
     }

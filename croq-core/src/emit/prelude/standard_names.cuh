@@ -1,4 +1,8 @@
 // What hand-written device code expects to find, since NVRTC has no standard headers.
+#if defined(__NVCC__) && !defined(__CUDACC_RTC__)
+#include <cfloat>
+#include <cstdint>
+#else
 typedef signed char int8_t;
 typedef unsigned char uint8_t;
 typedef short int16_t;
@@ -12,3 +16,4 @@ typedef unsigned long long uint64_t;
 #define INFINITY __int_as_float(0x7f800000)
 #endif
 #define FLT_MAX 3.402823466e+38f
+#endif

@@ -17,7 +17,11 @@ impl Parser {
             if self.starts_function() {
                 let errors = self.errors.len();
                 match self.instances() {
-                    Ok(instances) => program.functions.push(instances),
+                    Ok(mut instances) => {
+                        let span = self.since(self.tokens[start].span);
+                        instances.iter_mut().for_each(|function| function.span = span);
+                        program.functions.push(instances);
+                    }
                     Err(error) => {
                         self.errors.push(error);
                         self.at = start;
@@ -58,7 +62,7 @@ impl Parser {
         name.map(|name| (name, visibility))
     }
 
-    /// A piece of C++, through its `;` or its closing brace. Of host code, only a function's name is kept.
+    /// A piece of C++, through its `;` or its closing brace.
     fn item(&mut self, skips_host_code: bool, program: &mut Program) -> Result<()> {
         let (not_wanted, mut tokens, mut depth) =
             (self.expected("a `__co__` function or `__device__` code"), Vec::new(), 0);
@@ -80,6 +84,7 @@ impl Parser {
         }
 
         let (is_empty, item) = (matches!(&tokens[..], [only] if only.is(";")), Item(tokens));
+        program.cpp.extend((skips_host_code && !item.0.is_empty()).then(|| item.clone()));
         if item.is_device_code() || item.is_neutral() || item.is_arch_test() || item.is_toolkit_header() {
             program.items.push(item);
             return Ok(());
@@ -143,6 +148,7 @@ impl Parser {
             ["call", "__cpp__", "asm", "__asm__"].iter().any(|word| pair[0].is(word)) && !pair[1].is("croq")
         });
         Ok(Function {
+            span: name.span,
             instance: None,
             tuning: None,
             doc,
@@ -157,9 +163,9 @@ impl Parser {
 
     fn param(&mut self) -> Result<Param> {
         if self.eat("stream") {
-            return Ok(Param { ty: None, is_reference: false, name: self.name()? });
+            return Ok(Param { ty: None, is_reference: false, is_global: false, name: self.name()? });
         }
-        // Every tensor argument is on the device already, which is all that `global` says.
+
         let is_global = self.eat("global");
         let ty = self.type_spec()?;
         let is_reference = self.eat("&");
@@ -169,7 +175,7 @@ impl Parser {
         }
         let is_unnamed = self.peek().is(",") || self.peek().is(")");
         let name = if is_unnamed { Name { text: "_".to_string(), span: ty.span } } else { self.name()? };
-        Ok(Param { ty: Some(ty), is_reference, name })
+        Ok(Param { ty: Some(ty), is_reference, is_global, name })
     }
 
     pub(super) fn peek_type(&self) -> Option<Type> {

@@ -1,0 +1,187 @@
+//! From a source to the product that is asked for.
+
+use croq_core::plan::{Launch, Plan};
+use croq_core::{Compilation, Diagnostic, Options, Program, Stage};
+use croq_runtime::__private::{Function, Nvrtc, capability, model_source};
+use croq_runtime::{Device, ErrorKind};
+
+use crate::arguments::{Job, Product};
+use crate::output::Output;
+use crate::payload::Payload;
+use crate::report::{Failure, Level, Result};
+use crate::sources::Files;
+use crate::{host_code, run};
+
+impl Job {
+    pub fn step(&self, text: &str) {
+        if self.is_verbose {
+            self.format.message(Level::Note, text);
+        }
+    }
+
+    /// The compute capability that `-arch` names.
+    fn capability(&self) -> Result<Option<u32>> {
+        let arch = match self.arch.as_deref() {
+            Some("native") => Device::cuda(0)
+                .map_err(|error| Failure::Other(format!("`-arch=native` needs a GPU, but {error}")))?
+                .arch(),
+            other => other.map(String::from),
+        };
+        arch.map(|arch| capability("`-arch`", &arch).map_err(|error| Failure::Usage(error.to_string())))
+            .transpose()
+    }
+}
+
+pub fn run(job: &Job) -> Result<()> {
+    let (capability, mut files) = (job.capability()?, Files::new(&job.includes));
+    let source = files.open(&job.input).map_err(Failure::Other)?;
+    let output = Output::new(job.output.as_deref())?;
+    let options = Options {
+        defines: job.defines.clone(),
+        is_program: true,
+        omits_guards: !job.has_guards,
+        last_stage: if job.product == Product::Preprocessed {
+            Stage::Preprocessing
+        } else {
+            Stage::Generation
+        },
+        ..Options::default()
+    };
+    let mut compilation = croq_core::compile(source, &options, &mut files);
+    if let Some(path) = job.output.as_ref().filter(|path| files.has(path)) {
+        return Err(Failure::Other(format!(
+            "`{}` is a source, and would be lost; name another output with `-o`",
+            path.display()
+        )));
+    }
+    capability.into_iter().for_each(|capability| check_architecture(&mut compilation, capability));
+    let program = diagnosed(job, &compilation)?;
+    match job.product {
+        Product::Preprocessed => output.text(program.preprocessed.as_deref().unwrap_or_default()),
+        Product::Source => output.text(&kernels_source(job, &compilation, program, capability)?),
+        Product::Program if !program.has_main => Err(Failure::Other(format!(
+            "`{}` has no `main`; add one, or write only its kernels with `-es`",
+            job.input.display()
+        ))),
+        Product::Program => {
+            let functions = compilation
+                .functions
+                .iter()
+                .map(|function| (function.cuda.clone(), function.plan.to_bytes()))
+                .collect();
+            let payload = Payload { functions, is_for_cpu: job.is_for_cpu, library: Vec::new() };
+            let (library, checked) = std::thread::scope(|scope| {
+                let check = scope
+                    .spawn(|| check_device_code(job, &compilation, &run::functions(&payload), capability));
+                (
+                    host_code::build(job, &program.host),
+                    check.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+                )
+            });
+            let payload = Payload { library: checked.and(library)?, ..payload };
+            output.write(true, |file| payload.write_program(file))
+        }
+    }
+}
+
+/// The plans that a call of a function may run.
+fn forms(plan: &Plan) -> Vec<Plan> {
+    plan.tuning.as_ref().map_or(vec![plan.clone()], |tuning| {
+        tuning.candidates.iter().filter_map(|each| Plan::from_bytes(&each.plan)).collect()
+    })
+}
+
+fn check_architecture(compilation: &mut Compilation, capability: u32) {
+    for function in compilation
+        .functions
+        .iter()
+        .filter(|function| !forms(&function.plan).iter().any(|plan| plan.target.accepts(capability)))
+    {
+        let (name, target) = (&function.plan.name, &function.plan.target);
+        compilation.errors.push(Diagnostic {
+            span: function.span,
+            message: format!("`{name}` needs {target}, but `-arch` asks for sm_{capability}"),
+            notes: Vec::new(),
+            help: Some("name such an architecture, or leave `-arch` out".to_string()),
+        });
+    }
+}
+
+/// Prints what the compiler has to say.
+fn diagnosed<'a>(job: &Job, compilation: &'a Compilation) -> Result<&'a Program> {
+    if !compilation.printed.is_empty() {
+        job.format.message(Level::Note, compilation.printed.trim_end());
+    }
+    for (level, all) in [(Level::Warning, &compilation.warnings), (Level::Error, &compilation.errors)] {
+        all.iter().for_each(|diagnostic| job.format.diagnostic(level, diagnostic, &compilation.sources));
+    }
+    for plan in compilation.functions.iter().map(|function| &function.plan) {
+        job.step(&format!("compiled `{}`, which needs {}", plan.name, plan.target));
+    }
+    compilation.program.as_ref().filter(|_| compilation.errors.is_empty()).ok_or(Failure::Reported)
+}
+
+/// The oldest architecture that can run them all, unless one is asked for.
+fn architecture(compilation: &Compilation, asked: Option<u32>) -> String {
+    match asked
+        .or(compilation.functions.iter().map(|function| function.plan.target.least).max())
+        .unwrap_or(75)
+    {
+        90 => "90a".to_string(),
+        other => other.to_string(),
+    }
+}
+
+fn kernels_source(
+    job: &Job,
+    compilation: &Compilation,
+    program: &Program,
+    capability: Option<u32>,
+) -> Result<String> {
+    if job.is_for_cpu {
+        let plans = || -> _ { compilation.functions.iter().map(|function| &function.plan) };
+        let launches: Vec<Launch> = plans().flat_map(|plan| plan.launches.clone()).collect();
+        let all = Plan { is_unsafe: plans().any(|plan| plan.is_unsafe), launches, ..Plan::default() };
+        return Ok(model_source(&program.kernels, &all, [false; 2])?);
+    }
+    let arch = architecture(compilation, capability);
+    Ok(format!("// nvcc -c -gencode arch=compute_{arch},code=sm_{arch}\n{}", program.kernels))
+}
+
+/// Compiles the functions that reach C++ now, so that an error in that fails the build rather than the run.
+fn check_device_code(
+    job: &Job,
+    compilation: &Compilation,
+    functions: &[&'static Function],
+    capability: Option<u32>,
+) -> Result<()> {
+    let has_cpp = |function: &&&'static Function| -> bool {
+        function.cuda_source().contains("\n#line ") && function.plan().is_ok_and(|plan| plan.recipe.is_none())
+    };
+    for function in functions.iter().filter(has_cpp) {
+        let has_nvrtc = !job.is_for_cpu && Nvrtc::find().is_ok();
+        job.step(&format!(
+            "checking the C++ of `{}` {}",
+            function.plan()?.name,
+            if has_nvrtc { "with NVRTC" } else { "for the CPU" }
+        ));
+        let outcome = match has_nvrtc {
+            // The user's own instructions may need more than the kernel does.
+            true => function
+                .kernel()
+                .resources(&format!("sm_{}", architecture(compilation, capability.or(Some(90)))))
+                .map(drop),
+            false => function.kernel().warm_up(&Device::cpu()),
+        };
+        match outcome {
+            Err(error) if error.kind() == ErrorKind::Compile && (has_nvrtc || job.is_for_cpu) => {
+                return Err(error.into());
+            }
+            Err(error) if error.kind() == ErrorKind::Compile => {
+                job.format.message(Level::Warning, &format!("the program cannot run without a GPU: {error}"))
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}

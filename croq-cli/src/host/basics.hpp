@@ -1,0 +1,53 @@
+// What the narrow floats and the rest of the host's API rest on.
+#include <algorithm>
+#include <cassert>
+#include <cfloat>
+#include <climits>
+#include <cmath>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <iostream>
+#include <limits>
+#include <math.h>
+#include <memory>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#define CROQ_CPU
+#define CROQ_INLINE inline
+#define __host__
+#define __device__
+#define __forceinline__ inline
+#define __co_host__
+#define __co_any__
+
+using s8 = std::int8_t;
+using u8 = std::uint8_t;
+using s16 = std::int16_t;
+using u16 = std::uint16_t;
+using s32 = std::int32_t;
+using u32 = std::uint32_t;
+using s64 = std::int64_t;
+using u64 = std::uint64_t;
+using f32 = float;
+using f64 = double;
+
+struct float2 { float x, y; };
+inline float2 make_float2(float x, float y) { return {x, y}; }
+
+inline float __uint_as_float(u32 bits) {
+  float value;
+  return std::memcpy(&value, &bits, 4), value;
+}
+inline u32 __float_as_uint(float value) {
+  u32 bits;
+  return std::memcpy(&bits, &value, 4), bits;
+}
+
+namespace croq {
+template <class T> T max(T a, T b) { return b > a || a != a ? b : a; }
+template <class T> T min(T a, T b) { return b < a || a != a ? b : a; }
+}

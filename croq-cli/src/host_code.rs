@@ -1,0 +1,87 @@
+//! Builds the host's C++ into a library.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use croq_runtime::__private::Compiler;
+
+use crate::arguments::Job;
+use crate::report::{Failure, Result, reason};
+
+/// Programs count on these headers without including them, but they take long to compile. So each comes only if one
+/// of its names does, or the end of one.
+const ON_DEMAND: [(&str, &str); 12] = [
+    ("random", "mt19937 mt19937_64 random_device _distribution _engine utils"),
+    ("sstream", "stringstream"),
+    ("map", "map"),
+    ("queue", "queue deque"),
+    ("functional", "function bind ref"),
+    ("thread", "thread"),
+    ("mutex", "mutex lock_guard unique_lock"),
+    ("condition_variable", "condition_variable"),
+    ("future", "future promise async atomic"),
+    ("chrono", "chrono"),
+    ("iomanip", "setw setprecision"),
+    ("numeric", "accumulate iota"),
+];
+
+/// Each with the name that messages give it.
+const API: [(&str, &str); 5] = [
+    ("basics.hpp", include_str!("host/basics.hpp")),
+    ("floats.hpp", croq_core::HOST_FLOATS),
+    ("cuda.hpp", include_str!("host/cuda.hpp")),
+    ("tensors.hpp", include_str!("host/tensors.hpp")),
+    ("testing.hpp", include_str!("host/testing.hpp")),
+];
+
+fn with_api(host: &str) -> String {
+    let words: HashSet<&str> = host.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').collect();
+    let is_needed = |(_, names): &&(&str, &str)| -> bool {
+        names.split(' ').any(|name| words.iter().any(|word| word.ends_with(name)))
+    };
+    let includes = ON_DEMAND.iter().filter(is_needed).map(|(header, _)| format!("#include <{header}>\n"));
+    includes
+        .chain(API.map(|(name, text)| format!("#line 1 \"croqtile/{name}\"\n{text}\n")))
+        .chain([host.to_string()])
+        .collect()
+}
+
+pub fn build(job: &Job, host: &str) -> Result<Vec<u8>> {
+    let no_scratch = |error: std::io::Error| -> Failure {
+        Failure::Other(format!(
+            "cannot write a temporary file: {}; set TMPDIR to a writable folder",
+            reason(&error)
+        ))
+    };
+    let (compiler, folder) = (Compiler::find()?, tempfile::tempdir().map_err(no_scratch)?);
+    let (source, library) = (folder.path().join("host.cpp"), folder.path().join("host.so"));
+    std::fs::write(&source, with_api(host)).map_err(no_scratch)?;
+    let mut command = compiler.command();
+    command.args([
+        "-std=c++17",
+        "-shared",
+        "-fPIC",
+        "-pthread",
+        "-fno-strict-aliasing",
+        "-fno-semantic-interposition",
+    ]);
+    command.args(if job.has_debug_info { &["-O0", "-g"][..] } else { &["-O2"] });
+    // As in a program, the user's own definitions come before the system's, and what is missing is an error now.
+    command.args(cfg!(target_os = "linux").then_some("-Wl,--no-undefined,-Bsymbolic-functions"));
+    let beside = job.input.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    command.arg("-iquote").arg(beside).args(job.includes.iter().flat_map(|folder| [Path::new("-I"), folder]));
+    command.arg(&source).arg("-o").arg(&library);
+    job.step(&format!("running {command:?}"));
+    let outcome = command
+        .output()
+        .map_err(|error| Failure::Other(format!("cannot run `{}`: {}", compiler.words[0], reason(&error))))?;
+    job.format.foreign(&String::from_utf8_lossy(&outcome.stderr));
+    if !outcome.status.success() {
+        return Err(Failure::Other(format!(
+            "`{}` rejects the host code of `{}`",
+            compiler.words[0],
+            job.input.display()
+        )));
+    }
+    std::fs::read(library).map_err(no_scratch)
+}

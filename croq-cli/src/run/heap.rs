@@ -1,0 +1,111 @@
+//! The device memory that host code has allocated, and the copies that it asks for.
+
+use std::collections::BTreeMap;
+
+use croq_core::plan::Type;
+use croq_runtime::__private::Buffer;
+use croq_runtime::Device;
+
+use super::services::{Refusal, Served};
+
+#[derive(Default)]
+pub struct Heap(BTreeMap<u64, Buffer>);
+
+impl Heap {
+    pub fn allocate(&mut self, device: &Device, bytes: usize) -> Served<u64> {
+        if bytes == 0 {
+            return Ok(0);
+        }
+        let buffer = Buffer::zeroed(device, Type::U8, vec![bytes.min(isize::MAX as usize)])?;
+        Ok(self.0.entry(buffer.address()).or_insert(buffer).address())
+    }
+
+    pub fn free(&mut self, address: u64) -> Served<()> {
+        match address == 0 || self.0.remove(&address).is_some() {
+            true => Ok(()),
+            false => Err(Refusal::invalid(format!(
+                "{address:#x} does not come from cudaMalloc, or has been freed"
+            ))),
+        }
+    }
+
+    /// The tensor at `address`, if that is in device memory.
+    pub fn find(
+        &self,
+        device: &Device,
+        element: Type,
+        dims: Vec<usize>,
+        address: u64,
+    ) -> Served<Option<Buffer>> {
+        let Some(room) = self
+            .0
+            .range(..=address)
+            .next_back()
+            .and_then(|(start, whole)| (whole.bytes() as u64).checked_sub(address - start))
+            .filter(|&room| room > 0)
+        else {
+            return Ok(None);
+        };
+        // SAFETY: it is given out only if it lies inside the allocation, which is freed in the order of the one stream.
+        let part = unsafe { Buffer::at(device, element, dims, address)? };
+        match part.bytes() as u64 <= room {
+            true => Ok(Some(part)),
+            false => Err(Refusal::invalid(format!(
+                "{} bytes are asked for at {address:#x}, where cudaMalloc gave only {room}",
+                part.bytes()
+            ))),
+        }
+    }
+
+    fn bytes_at(&self, device: &Device, address: u64, bytes: usize) -> Served<Option<Buffer>> {
+        if address == 0 {
+            Err(Refusal::invalid("a pointer is null".to_string()))
+        } else {
+            self.find(device, Type::U8, vec![bytes], address)
+        }
+    }
+
+    pub fn set(&self, device: &Device, address: u64, byte: u8, bytes: usize) -> Served<()> {
+        let not_there = || -> Refusal { Refusal::invalid(format!("{address:#x} is not in device memory")) };
+        if bytes == 0 {
+            Ok(())
+        } else {
+            Ok(self.bytes_at(device, address, bytes)?.ok_or_else(not_there)?.fill(byte)?)
+        }
+    }
+
+    /// The addresses say which way it goes. `on_device` is where the caller has said that each is.
+    ///
+    /// # Safety
+    ///
+    /// An address that is not the device's has this many bytes of the host's, and the two do not overlap.
+    pub unsafe fn copy(
+        &self,
+        device: &Device,
+        [to, from]: [u64; 2],
+        bytes: usize,
+        on_device: [bool; 2],
+    ) -> Served<()> {
+        if bytes == 0 {
+            return Ok(());
+        }
+        let (target, source) = (self.bytes_at(device, to, bytes)?, self.bytes_at(device, from, bytes)?);
+        if (on_device[0] && target.is_none()) || (on_device[1] && source.is_none()) {
+            return Err(Refusal::invalid(
+                "the kind of a cudaMemcpy says device memory where the pointer is not".to_string(),
+            ));
+        }
+        // SAFETY: by the caller's promise.
+        unsafe {
+            match (target, source) {
+                (Some(mut target), Some(source)) => target.copy_from(&source)?,
+                (Some(mut target), None) => {
+                    target.write(std::slice::from_raw_parts(from as *const u8, bytes))?
+                }
+                (None, Some(source)) => source.read(std::slice::from_raw_parts_mut(to as *mut u8, bytes))?,
+                (None, None) => std::ptr::copy(from as *const u8, to as *mut u8, bytes),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,200 @@
+//! What host code can ask for: `Services` in `cuda.hpp`. All its streams are the one stream of one device.
+
+use std::cell::RefCell;
+use std::ffi::{CString, c_char};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use croq_runtime::__private::{Function, Moment};
+use croq_runtime::{Device, ErrorKind};
+
+use super::calls::{self, Passed, Returned};
+use super::heap::Heap;
+use crate::report::{Format, Level};
+
+/// A `cudaError_t`.
+type Status = i32;
+pub type Served<T> = Result<T, Refusal>;
+
+pub struct Refusal {
+    status: Status,
+    message: String,
+}
+
+const INVALID_VALUE: Status = 1;
+const OUT_OF_MEMORY: Status = 2;
+
+impl Refusal {
+    pub fn invalid(message: String) -> Refusal {
+        Refusal { status: INVALID_VALUE, message }
+    }
+
+    pub fn about(self, what: &str) -> Refusal {
+        Refusal { message: format!("{what}: {}", self.message), ..self }
+    }
+}
+
+impl From<croq_runtime::Error> for Refusal {
+    /// Programs seldom check a status, so they are left only those that they may expect.
+    fn from(error: croq_runtime::Error) -> Refusal {
+        const LAUNCH_FAILURE: Status = 719;
+        let status = match error.kind() {
+            ErrorKind::Argument => INVALID_VALUE,
+            ErrorKind::OutOfMemory => OUT_OF_MEMORY,
+            _ => LAUNCH_FAILURE,
+        };
+        Refusal { status, message: error.to_string() }
+    }
+}
+
+#[derive(Default)]
+struct Session {
+    functions: Vec<&'static Function>,
+    /// Opened by the first call that needs it.
+    device: Option<Device>,
+    heap: Heap,
+}
+
+static SESSION: Mutex<Option<Session>> = Mutex::new(None);
+
+thread_local! {
+    static LAST_MESSAGE: RefCell<CString> = RefCell::default();
+}
+
+fn session() -> MutexGuard<'static, Option<Session>> {
+    SESSION.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn start(functions: Vec<&'static Function>) {
+    *session() = Some(Session { functions, ..Session::default() });
+}
+
+/// Waits for what is still running, so that its output and its faults are not lost.
+pub fn finish() {
+    if session().as_ref().is_some_and(|session| session.device.is_some()) {
+        wait();
+    }
+}
+
+fn die(message: &str) -> ! {
+    Format::Human.message(Level::Error, message);
+    std::process::exit(1)
+}
+
+fn served(work: impl FnOnce(&mut Session, &Device) -> Served<()>) -> Served<()> {
+    let mut lock = session();
+    let session = lock.get_or_insert_default();
+    let device = session.device.clone().map_or_else(Device::auto, Ok)?;
+    session.device = Some(device.clone());
+    work(session, &device)
+}
+
+fn status_of(work: impl FnOnce(&mut Session, &Device) -> Served<()>) -> Status {
+    match served(work) {
+        Ok(()) => 0,
+        Err(Refusal { status: status @ (INVALID_VALUE | OUT_OF_MEMORY), message }) => {
+            // A thread that is ending has nowhere to keep it.
+            _ = LAST_MESSAGE.try_with(|last| last.replace(CString::new(message).unwrap_or_default()));
+            status
+        }
+        Err(fatal) => die(&fatal.message),
+    }
+}
+
+/// `Facts` there.
+#[repr(C)]
+pub struct Facts {
+    name: [u8; 256],
+    capability: i32,
+    multiprocessors: i32,
+}
+
+#[repr(C)]
+pub struct Table {
+    call: unsafe extern "C" fn(usize, bool, *const Passed, &mut Returned),
+    allocate: extern "C" fn(&mut u64, usize) -> Status,
+    free: extern "C" fn(u64) -> Status,
+    copy: unsafe extern "C" fn(u64, u64, usize, bool, bool) -> Status,
+    set: extern "C" fn(u64, u8, usize) -> Status,
+    wait: extern "C" fn() -> Status,
+    record: extern "C" fn(&mut Option<Box<Moment>>) -> Status,
+    forget: extern "C" fn(Option<Box<Moment>>),
+    elapsed: extern "C" fn(&mut f32, Option<&Moment>, Option<&Moment>) -> Status,
+    describe: extern "C" fn(&mut Facts) -> Status,
+    last_message: extern "C" fn() -> *const c_char,
+}
+
+pub static TABLE: Table =
+    Table { call, allocate, free, copy, set, wait, record, forget, elapsed, describe, last_message };
+
+/// A `__co__` function has no way to return an error.
+unsafe extern "C" fn call(function: usize, waits: bool, passed: *const Passed, returned: &mut Returned) {
+    let outcome = served(|session, device| {
+        // SAFETY: the function's stub was generated from its plan, and the rest is the program's promise.
+        unsafe { calls::call(session.functions[function], device, &session.heap, passed, returned)? };
+        Ok(if waits { device.sync() } else { Ok(()) }?)
+    });
+    outcome.unwrap_or_else(|refusal| die(&refusal.message));
+}
+
+extern "C" fn allocate(address: &mut u64, bytes: usize) -> Status {
+    status_of(|session, device| session.heap.allocate(device, bytes).map(|own| *address = own))
+}
+
+extern "C" fn free(address: u64) -> Status {
+    status_of(|session, _| session.heap.free(address))
+}
+
+unsafe extern "C" fn copy(
+    to: u64,
+    from: u64,
+    bytes: usize,
+    is_to_device: bool,
+    is_from_device: bool,
+) -> Status {
+    // SAFETY: this is what `cudaMemcpy` asks of its callers.
+    status_of(|session, device| unsafe {
+        session.heap.copy(device, [to, from], bytes, [is_to_device, is_from_device])
+    })
+}
+
+extern "C" fn set(address: u64, byte: u8, bytes: usize) -> Status {
+    status_of(|session, device| session.heap.set(device, address, byte, bytes))
+}
+
+extern "C" fn wait() -> Status {
+    status_of(|_, device| Ok(device.sync()?))
+}
+
+extern "C" fn record(moment: &mut Option<Box<Moment>>) -> Status {
+    status_of(|_, device| Ok(Moment::next(device).map(|next| *moment = Some(Box::new(next)))?))
+}
+
+extern "C" fn forget(_: Option<Box<Moment>>) {}
+
+extern "C" fn elapsed(milliseconds: &mut f32, start: Option<&Moment>, end: Option<&Moment>) -> Status {
+    status_of(|_, device| {
+        let (start, end) =
+            start.zip(end).ok_or_else(|| Refusal::invalid("an event has not been recorded".to_string()))?;
+        *milliseconds = device.sync().and_then(|()| start.milliseconds_until(end))?;
+        Ok(())
+    })
+}
+
+extern "C" fn describe(facts: &mut Facts) -> Status {
+    status_of(|_, device| {
+        let name = device.to_string();
+        // The CPU has every instruction of Hopper.
+        let capability = device
+            .arch()
+            .and_then(|arch| arch.trim_matches(|c: char| !c.is_ascii_digit()).parse().ok())
+            .unwrap_or(90);
+        let name =
+            std::array::from_fn(|at| name.as_bytes().get(at).filter(|_| at < 255).copied().unwrap_or(0));
+        *facts = Facts { name, capability, multiprocessors: device.multiprocessors() as i32 };
+        Ok(())
+    })
+}
+
+extern "C" fn last_message() -> *const c_char {
+    LAST_MESSAGE.try_with(|last| last.borrow().as_ptr()).unwrap_or(c"".as_ptr())
+}

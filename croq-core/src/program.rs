@@ -1,0 +1,152 @@
+//! The texts of a whole source: its C++ for the host, and all its kernels as one.
+
+use crate::code::{Needs, Section};
+use crate::diagnostic::Diagnostic;
+use crate::plan::{Param, Plan, Type};
+use crate::source::{Sources, Span};
+use crate::syntax::ast::{self, StmtKind};
+use crate::syntax::lex::{Kind, Token};
+use crate::syntax::passthrough::{Item, device_code};
+use crate::syntax::verbatim::{self, Edit};
+use crate::{Function, KERNELS_MARKER, Options, emit};
+
+/// The prelude's narrow floats, which a host shares with its kernels.
+pub const HOST_FLOATS: &str =
+    concat!(include_str!("emit/prelude/narrow_floats.cuh"), include_str!("emit/prelude/half_types.cuh"));
+
+/// What the command needs of a source beside its functions.
+#[derive(Clone, Debug)]
+pub struct Program {
+    /// Its C++, without the device's. Each `__co__` function is a call of `croq::host::call` with its position among them.
+    pub host: String,
+    /// That has a `main`.
+    pub has_main: bool,
+    /// Every kernel, after one prelude.
+    pub kernels: String,
+    /// The source with its macros expanded, if it is taken no further.
+    pub preprocessed: Option<String>,
+}
+
+pub(crate) fn assemble(
+    program: &ast::Program,
+    functions: &[Function],
+    mut edits: Vec<(Span, Edit)>,
+    sources: &Sources,
+    options: &Options,
+    errors: &mut Vec<Diagnostic>,
+) -> Program {
+    for instances in &program.functions {
+        let own =
+            functions.iter().enumerate().filter(|(_, function)| function.plan.name == instances[0].name.text);
+        edits.push((
+            instances[0].span,
+            Edit::Replace(own.map(|(index, function)| stub(&instances[0], &function.plan, index)).collect()),
+        ));
+    }
+    program.cpp.iter().for_each(|item| drop_device_code(item, 0, &mut edits, errors));
+    Program {
+        host: verbatim::text(sources, &edits, &options.defines),
+        has_main: program.host_functions.iter().any(|name| name.text == "main"),
+        kernels: kernels(functions, &program.items, sources),
+        preprocessed: None,
+    }
+}
+
+fn drop_device_code(item: &Item, depth: usize, edits: &mut Vec<(Span, Edit)>, errors: &mut Vec<Diagnostic>) {
+    const MAX_NESTING: usize = 64;
+    let (head, mut drop) = (item.head(), |span: Span| edits.push((span, Edit::Replace(String::new()))));
+    let find = |word: &str| -> Option<&Token> { head.iter().find(|token| token.is(word)) };
+    match item.members().filter(|_| depth < MAX_NESTING) {
+        // The host keeps its types and constants.
+        Some(members) if find("__cok__").is_some() => {
+            let braces = [head[0].span.to(item.0[head.len()].span), item.0[item.0.len() - 1].span];
+            braces.into_iter().chain(members.iter().filter(|member| member.is_device_code() || !member.is_neutral()).map(Item::span)).for_each(drop);
+        }
+        Some(members) => members.iter().for_each(|member| drop_device_code(member, depth + 1, edits, errors)),
+        None => match find("__global__") {
+            Some(word) => errors.push(
+                Diagnostic::new(word.span, "a program cannot launch a `__global__` function")
+                    .help("make it a `__device__` function that a `__co__` function calls, or launch it from Rust with `raw_cuda!`"),
+            ),
+            None if (find("__device__").or(find("__co_device__")).is_some() && find("__host__").is_none()) || item.is_toolkit_header() => drop(item.span()),
+            None => {}
+        },
+    }
+}
+
+fn cpp_type(ty: Type) -> String {
+    if ty == Type::Bool { ty.to_string() } else { format!("choreo::{ty}") }
+}
+
+/// The C++ function that stands for a `__co__` function, on one line.
+fn stub(function: &ast::Function, plan: &Plan, index: usize) -> String {
+    let tensor = |kind: &str, tensor: usize| -> String {
+        format!(
+            "choreo::spanned_{kind}<{}, {}>",
+            cpp_type(plan.tensors[tensor].element),
+            plan.tensors[tensor].shape.len()
+        )
+    };
+    let result = match plan.result {
+        Some(result) if plan.returns_scalar => cpp_type(plan.tensors[result].element),
+        Some(result) => tensor("data", result),
+        None => "void".to_string(),
+    };
+    let (mut params, mut arguments) = (Vec::new(), Vec::new());
+    for (at, (param, written)) in plan.params.iter().zip(&function.params).enumerate() {
+        params.push(match param {
+            Param::Tensor(own) => format!("const {}& croq_{at}", tensor("view", *own)),
+            Param::Scalar(_, ty) => format!("{} croq_{at}", cpp_type(*ty)),
+            Param::Stream(_) => format!("cudaStream_t croq_{at}"),
+        });
+        arguments
+            .push(format!("croq::host::Argument(croq_{at}, {})", written.is_reference || written.is_global));
+    }
+    let is_async = function.body.iter().any(|stmt| {
+        stmt.any(&mut |stmt| matches!(&stmt.kind, StmtKind::Parallel(parallel) if parallel.is_async))
+    });
+    let (params, arguments) = (params.join(", "), arguments.join(", "));
+    format!(
+        "{result} {}({params}) {{ return croq::host::call<{result}>({index}, {}, {{{arguments}}}); }} ",
+        plan.name, !is_async
+    )
+}
+
+fn kernels(functions: &[Function], items: &[Item], sources: &Sources) -> String {
+    let (mut all, mut text) = (Needs::default(), String::new());
+    for Function { cuda, plan, needs, instance, .. } in functions {
+        all.sections.extend(&needs.sections);
+        all.instructions.extend(&needs.instructions);
+        all.raw_names.extend(needs.raw_names.iter().cloned());
+        let remarks: String =
+            cuda.split_inclusive('\n').take_while(|line| line.starts_with("// This is")).collect();
+        let own = cuda.rsplit_once(KERNELS_MARKER).map_or("", |(_, own)| own);
+        let name = instance.map_or(plan.name.clone(), |ty| format!("{}_{ty}", plan.name));
+        text += &format!(
+            "\n{remarks}{}",
+            own.trim_start().replace(&format!("\n{}_kernel", plan.name), &format!("\n{name}_kernel"))
+        );
+    }
+    let device_code = if all.sections.contains(&Section::DeviceCode) {
+        device_code(items, &mut all.raw_names, sources)
+    } else {
+        String::new()
+    };
+    emit::head(&all, &device_code) + text.trim_start()
+}
+
+/// Tokens as text, with their own line breaks, and indented by their braces.
+pub(crate) fn spelled(tokens: &[Token]) -> String {
+    let (mut text, mut depth): (String, usize) = (String::new(), 0);
+    for token in tokens {
+        depth = depth.saturating_sub(token.is("}").into());
+        if token.starts_line && !text.is_empty() {
+            text += &format!("\n{}", "  ".repeat(depth.min(40)));
+        } else if !token.is_joined && !text.is_empty() {
+            text.push(' ');
+        }
+        text.extend([if token.kind == Kind::Doc { "/// " } else { "" }, token.text.trim_start()]);
+        depth += usize::from(token.is("{"));
+    }
+    text + "\n"
+}
