@@ -95,10 +95,11 @@ fn spelled_long(word: OsString) -> OsString {
     name.map_or_else(|| word.clone(), |name| format!("--{name}").into())
 }
 
-fn one_dash(text: &str) -> String {
+/// `gap` stands for each dash that goes.
+fn one_dash(text: &str, gap: &str) -> String {
     ONE_DASH
         .iter()
-        .fold(text.to_string(), |text, name| text.replace(&format!("--{name}"), &format!("-{name}")))
+        .fold(text.to_string(), |text, name| text.replace(&format!("--{name}"), &format!("{gap}-{name}")))
 }
 
 fn complaint(error: &clap::Error, words: &[OsString]) -> Failure {
@@ -120,9 +121,12 @@ fn complaint(error: &clap::Error, words: &[OsString]) -> Failure {
             format!("`{typed}` is one argument too many")
         };
     }
+    if let Some(extra) = context(ContextKind::InvalidSubcommand) {
+        cause = format!("`{extra}` is one argument too many");
+    }
     let fix = context(ContextKind::ValidValue).map(|values| format!("it takes {values}"));
     let fix = fix.or(context(ContextKind::SuggestedArg).map(|meant| format!("did you mean `{meant}`?")));
-    Failure::Usage(one_dash(&format!("{cause}; {}", fix.as_deref().unwrap_or("see `croqtile --help`"))))
+    Failure::Usage(one_dash(&format!("{cause}; {}", fix.as_deref().unwrap_or("see `croqtile --help`")), ""))
 }
 
 /// Sets `format` even if the rest is wrong.
@@ -136,7 +140,7 @@ pub fn parse(words: impl Iterator<Item = OsString>, format: &mut Format) -> Resu
         words[..options].iter().cloned().map(spelled_long).chain(words[options..].iter().cloned()),
     ) {
         Ok(matches) => matches,
-        Err(error) if !error.use_stderr() => return Ok(Request::Print(one_dash(&error.to_string()))),
+        Err(error) if !error.use_stderr() => return Ok(Request::Print(one_dash(&error.to_string(), " "))),
         Err(error) => return Err(complaint(&error, &words)),
     };
     Ok(match matches.subcommand() {

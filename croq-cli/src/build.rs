@@ -145,7 +145,11 @@ fn kernels_source(
         return Ok(model_source(&program.kernels, &all, [false; 2])?);
     }
     let arch = architecture(compilation, capability);
-    Ok(format!("// nvcc -c -gencode arch=compute_{arch},code=sm_{arch}\n{}", program.kernels))
+    // The two diagnostics are about variables that are never read.
+    Ok(format!(
+        "// nvcc -c -gencode arch=compute_{arch},code=sm_{arch}\n#pragma nv_diag_suppress 177, 550\n{}",
+        program.kernels
+    ))
 }
 
 /// Compiles the functions that reach C++ now, so that an error in that fails the build rather than the run.

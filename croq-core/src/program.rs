@@ -2,7 +2,7 @@
 
 use crate::code::{Needs, Section};
 use crate::diagnostic::Diagnostic;
-use crate::plan::{Param, Plan, Type};
+use crate::plan::{Param, Plan, Target, Type};
 use crate::source::{Sources, Span};
 use crate::syntax::ast::{self, StmtKind};
 use crate::syntax::lex::{Kind, Token};
@@ -122,10 +122,8 @@ fn kernels(functions: &[Function], items: &[Item], sources: &Sources) -> String 
             cuda.split_inclusive('\n').take_while(|line| line.starts_with("// This is")).collect();
         let own = cuda.rsplit_once(KERNELS_MARKER).map_or("", |(_, own)| own);
         let name = instance.map_or(plan.name.clone(), |ty| format!("{}_{ty}", plan.name));
-        text += &format!(
-            "\n{remarks}{}",
-            own.trim_start().replace(&format!("\n{}_kernel", plan.name), &format!("\n{name}_kernel"))
-        );
+        let own = own.trim_start().replace(&format!("\n{}_kernel", plan.name), &format!("\n{name}_kernel"));
+        text += &format!("\n{remarks}{}", where_it_runs(&own, plan));
     }
     let device_code = if all.sections.contains(&Section::DeviceCode) {
         device_code(items, &mut all.raw_names, sources)
@@ -133,6 +131,18 @@ fn kernels(functions: &[Function], items: &[Item], sources: &Sources) -> String 
         String::new()
     };
     emit::head(&all, &device_code) + text.trim_start()
+}
+
+/// A compiler may go over the text once for each of several architectures, and only some can have these kernels.
+fn where_it_runs(kernels: &str, Plan { name, target, .. }: &Plan) -> String {
+    let test = match target.least {
+        least if target.is_exact => format!("defined(__CUDA_ARCH_FEAT_SM{least}_ALL)"),
+        least if least > Target::default().least => format!("__CUDA_ARCH__ >= {least}0"),
+        _ => return kernels.to_string(),
+    };
+    format!(
+        "#if !defined(__CUDA_ARCH__) || {test}\n{kernels}#else\n#warning \"`{name}` is left out of a pass, since it needs {target}\"\n#endif\n"
+    )
 }
 
 /// Tokens as text, with their own line breaks, and indented by their braces.

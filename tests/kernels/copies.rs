@@ -185,3 +185,21 @@ fn a_source_with_fewer_rows_needs_no_modifier() -> Result<()> {
     assert_eq!(stored.to_vec()?, [&values[..16], &[0; 8], &[POISON; 24]].concat());
     Ok(())
 }
+
+croq! {
+    __co__ void store_part(s32 [N, 4] y) {
+        parallel b by cdiv(N, 3) : block {
+            shared s32 [3, 4] staged;
+            parallel {row, column} by [3, 4] : thread staged.at(row, column) = (b # row) # column;
+            dma.copy staged => y.view(__min(3, N - 3 * b), _).from(3 * b, 0);
+        }
+    }
+}
+
+#[test]
+fn a_store_to_a_smaller_view_of_run_time_size_takes_what_fits() -> Result<()> {
+    let mut y = Tensor::full(&Device::auto()?, shape![8, 4], POISON)?;
+    store_part(&mut y)?;
+    assert_eq!(y.to_vec()?, (0..32).collect::<Vec<i32>>());
+    Ok(())
+}

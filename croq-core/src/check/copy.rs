@@ -311,6 +311,18 @@ impl Checker<'_> {
         if has_fewer_rows && !zero_fills && spaces == [Space::Shared, Space::Global] {
             return Ok((source, destination.window(&[0.into(), 0.into()], &have, &self.tables.ranges)));
         }
+        // A store takes as much of its buffer as a destination of run-time size has room for.
+        let is_cut = spaces == [Space::Shared, Space::Global]
+            && !zero_fills
+            && have != want
+            && have
+                .iter()
+                .zip(&want)
+                .all(|(have, want)| have == want || (have.constant().is_some() && want.constant().is_none()));
+        if is_cut {
+            self.require_shapes(&want, Relation::AtMost, &have, &message, destination.span)?;
+            return Ok((source.window(&vec![0.into(); want.len()], &want, &self.tables.ranges), destination));
+        }
         let is_open = have.iter().zip(&want).all(|(have, want)| have == want || have.constant().is_none());
         let may_be_smaller = zero_fills || (is_load && (has_fewer_rows || is_open));
         let relation = if may_be_smaller { Relation::AtMost } else { Relation::Equal };

@@ -1,0 +1,283 @@
+//! The command, as its users run it. `CROQ_DEVICE` picks where the programs run.
+#![cfg(unix)]
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+const GATHER: &str = "__co__ s32 [1] pick(s32 [N] x, s32 [1] at) {
+  s32 [1] y;
+  parallel by 1 y.at(0) = x.at(at.at(0));
+  return y;
+}
+int main(int, char** arguments) {
+  int x[3] = {5, 6, 7}, at[1] = {atoi(arguments[1])};
+  const int picked = pick(croq::make_spanview(x), croq::make_spanview(at))[0];
+  printf(\"picked %d\\n\", picked);
+}
+";
+
+const RACE: &str = "__co__ void clash(s32 [1]& x) { parallel b by 2 : block x.at(0) = b + 1; }
+int main() { int x[1]; clash(croq::make_spanview(x)); puts(\"done\"); }";
+
+/// A folder to work in.
+struct Desk(TempDir);
+
+/// What a process gave.
+struct Outcome {
+    code: Option<i32>,
+    out: String,
+    err: String,
+}
+
+impl Desk {
+    fn with(files: &[(&str, &str)]) -> Desk {
+        let desk = Desk(TempDir::new().unwrap());
+        for (name, text) in files {
+            let path = desk.0.path().join(name);
+            fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, text)).unwrap();
+        }
+        desk
+    }
+
+    fn start(&self, program: &Path, arguments: &[&str], variables: &[(&str, &str)]) -> Outcome {
+        let mut command = Command::new(program);
+        let output =
+            command.args(arguments).envs(variables.iter().copied()).current_dir(&self.0).output().unwrap();
+        let [out, err] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Outcome { code: output.status.code(), out, err }
+    }
+
+    fn croqtile_with(&self, arguments: &[&str], variables: &[(&str, &str)]) -> Outcome {
+        let command = std::env::var_os("CROQTILE").unwrap_or(env!("CARGO_BIN_EXE_croqtile").into());
+        self.start(Path::new(&command), arguments, variables)
+    }
+
+    fn croqtile(&self, arguments: &[&str]) -> Outcome {
+        self.croqtile_with(arguments, &[])
+    }
+
+    fn run(&self, name: &str, arguments: &[&str], variables: &[(&str, &str)]) -> Outcome {
+        self.start(&self.0.path().join(name), arguments, variables)
+    }
+
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.0.path().join(name)).unwrap()
+    }
+}
+
+impl Outcome {
+    #[track_caller]
+    fn is(self, code: i32, parts: &[&str]) -> Outcome {
+        let all = format!("{}{}", self.out, self.err);
+        assert!(
+            self.code == Some(code) && parts.iter().all(|part| all.contains(part)),
+            "{:?}, and not {code} with {parts:?}:\n{all}",
+            self.code
+        );
+        self
+    }
+}
+
+#[test]
+fn a_program_is_built_and_runs_wherever_its_files_are_called() {
+    let (source, output) = ("mes essais/noyau é e\u{301} \"1\".co", "mes essais/résultat final");
+    let desk = Desk::with(&[(source, GATHER)]);
+    assert_eq!(desk.croqtile(&[source, "-o", output]).is(0, &[]).err, "");
+    desk.run(output, &["2"], &[]).is(0, &["picked 7"]);
+    desk.run(output, &["3"], &[]).is(1, &[&format!("error: `pick`: {source}:3: index 3 is out of bounds")]);
+    desk.run(output, &["0"], &[("CROQ_DEVICE", "abacus")]).is(1, &["error: CROQ_DEVICE is `abacus`"]);
+}
+
+#[test]
+fn host_code_has_its_api_and_the_macros_of_the_file() {
+    let desk = Desk::with(&[
+        ("k.co", include_str!("programs/host_api.co")),
+        ("inc/settings.h", include_str!("programs/settings.h")),
+    ]);
+    desk.croqtile(&["k.co"]).is(1, &["`settings.h` is not beside this file; name its folder with `-I`"]);
+    assert_eq!(
+        desk.croqtile(&["k.co", "-Iinc", "-DSTEP=5", "-D", "WIDTH=8", "-t", "cute"]).is(0, &[]).err,
+        ""
+    );
+    desk.run("a.out", &["last word"], &[])
+        .is(7, &["resident 767", "16 bytes are asked for", "gave only 12", "   8 last word"]);
+}
+
+#[test]
+fn sparse_operands_are_packed_as_kernels_take_them_and_a_wrong_product_is_caught() {
+    let desk = Desk::with(&[("k.co", include_str!("programs/sparse.co"))]);
+    desk.croqtile(&["k.co", "-t", "cpu", "-g", "-v"])
+        .is(0, &["note: compiled `product`, which needs sm_90a", "\"-g\""]);
+    let outcome = desk.run("a.out", &[], &[]);
+    assert!(
+        outcome.code != Some(0)
+            && outcome.out == "right\nright\n"
+            && outcome.err.starts_with("element [63, 7] is"),
+        "{}",
+        outcome.err
+    );
+}
+
+#[test]
+fn the_same_program_runs_checked() {
+    let desk = Desk::with(&[("k.co", RACE)]);
+    desk.croqtile(&["k.co"]).is(0, &[]);
+    desk.run("a.out", &[], &[("CROQ_DEVICE", "cpu")]).is(0, &["done"]);
+    desk.run("a.out", &[], &[("CROQ_DEVICE", "check")])
+        .is(1, &["error: `clash`: there is a race on element [0] of `x`", "k.co:1"]);
+}
+
+#[test]
+fn a_failed_build_says_where_and_leaves_the_old_output() {
+    let device_code = "__device__ int f() {\n  return missing;\n}\n__co__ void k(s32 [1] x) { parallel by 1 x.at(0) = call f(); }\nint main() {}";
+    let cases: [(&str, &[&str]); 5] = [
+        (&GATHER.replace("x.at(at", "z.at(at"), &["error: ", "`z`", " --> k.co:3:27", "3 |   parallel", "^"]),
+        (&GATHER.replace("atoi", "atoj"), &["k.co:7:", "atoj", "rejects the host code of `k.co`"]),
+        (device_code, &["k.co:2:", "missing"]),
+        ("__global__ void plain() {}\nint main() {}", &["k.co:1:1", "`raw_cuda!`"]),
+        ("void helper();\nint main() { helper(); }", &["helper"]),
+    ];
+    for (source, parts) in cases {
+        let desk = Desk::with(&[("k.co", source), ("a.out", "the old one")]);
+        desk.croqtile(&["k.co", "-t", "cpu"]).is(1, parts);
+        assert_eq!(
+            (desk.read("a.out"), fs::read_dir(&desk.0).unwrap().count()),
+            ("the old one".to_string(), 2)
+        );
+    }
+}
+
+#[test]
+fn diagnostics_come_as_json_on_request() {
+    let desk = Desk::with(&[
+        ("kernel.co", &GATHER.replace("x.at(at", "z.at(at")),
+        ("host.co", &GATHER.replace("atoi", "atoj")),
+    ]);
+    for (file, line) in [("kernel.co", 3), ("host.co", 7)] {
+        let printed = desk.croqtile(&[file, "--error-format=json"]).is(1, &[]).err;
+        let all: Vec<serde_json::Value> =
+            printed.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        assert_eq!(
+            (&all[0]["level"], &all[0]["file"], &all[0]["line"]),
+            (&"error".into(), &file.into(), &line.into())
+        );
+    }
+    desk.croqtile(&["--error-format", "json", "--what"]).is(2, &["{\"level\":\"error\""]);
+}
+
+#[test]
+fn each_mistake_is_one_clear_line() {
+    let desk =
+        Desk::with(&[("k.co", GATHER), ("folder/x", ""), ("image.co", "\u{7f}ELF\0\0"), ("empty.co", "")]);
+    let cases: [(&[&str], i32, &str); 16] = [
+        (&["gone.co"], 1, "cannot read `gone.co`: No such file"),
+        (&["folder"], 1, "cannot read `folder`: it is a folder"),
+        (&["image.co"], 1, "it is a binary file"),
+        (&["/dev/zero"], 1, "it is a binary file"),
+        (&["empty.co"], 1, "has no `main`"),
+        (&["k.co", "-o", "nowhere/k"], 1, "cannot write `nowhere/k`: its folder does not exist"),
+        (&["k.co", "-o", "/proc/k"], 1, "cannot write `/proc/k`"),
+        (&["k.co", "-o", "folder"], 1, "cannot write `folder`: it is a folder"),
+        (&["k.co", "-es", "-o", "./k.co"], 1, "`./k.co` is a source, and would be lost"),
+        (&["k.co", "-gs"], 2, "there is no option `-gs`"),
+        (&["k.co", "--verbos"], 2, "did you mean `--verbose`?"),
+        (&["k.co", "-t", "tpu"], 2, "it takes cuda, cute, cpu"),
+        (&["k.co", "-arch=hopper"], 2, "such as `sm_80`"),
+        (&["k.co", "-D1=2"], 2, "write NAME or NAME=value"),
+        (&["k.co", "k.co"], 2, "one argument too many"),
+        (&[], 2, "no source is named"),
+    ];
+    for (arguments, code, cause) in cases {
+        let outcome = desk.croqtile(arguments).is(code, &[cause]);
+        assert!(outcome.err.starts_with("error: ") && outcome.err.lines().count() == 1, "{}", outcome.err);
+    }
+    assert_eq!(desk.read("k.co"), GATHER);
+}
+
+#[test]
+fn sources_are_written_instead_of_a_program() {
+    let desk = Desk::with(&[
+        ("k.co", include_str!("programs/host_api.co")),
+        ("settings.h", include_str!("programs/settings.h")),
+        ("g.co", GATHER),
+    ]);
+    desk.croqtile(&["-es", "-t", "cuda", "k.co", "-o", "k.cu"]).is(0, &[]);
+    let cuda = desk.read("k.cu");
+    assert!(
+        ["total_kernel(", "scaled_f16_kernel(", "scaled_s64_kernel(", "int from_lane("]
+            .iter()
+            .all(|part| cuda.matches(part).count() == 1)
+            && !cuda.contains("main("),
+        "{cuda}"
+    );
+    desk.croqtile(&["-es", "-t", "cpu", "k.co", "-o", "k.cpp"]).is(0, &[]);
+    desk.start(Path::new("c++"), &["-std=c++17", "-fsyntax-only", "k.cpp"], &[]).is(0, &[]);
+    let expanded = desk
+        .croqtile(&["-E", "k.co", "-DSTEP=9"])
+        .is(0, &["lost.at(b) += 9;", "resident.at(b) += 9;", "T [M, 4] x"])
+        .out;
+    assert!(
+        expanded.contains("\"cudaFree(early) == cudaSuccess && cudaFree(early) == cudaErrorInvalidValue\"")
+            && !expanded.contains("#define"),
+        "{expanded}"
+    );
+    let guards = |level: &str| -> bool {
+        desk.croqtile(&["-es", "g.co", level]).is(0, &["pick_kernel"]).out.contains("croq::in_bounds")
+    };
+    assert_eq!(["-rtc=none", "-rtc=entry", "-rtc=high", "-v"].map(guards), [false, false, true, true]);
+}
+
+#[test]
+#[ignore = "needs nvcc"]
+fn nvcc_accepts_the_emitted_source() {
+    let desk = Desk::with(&[
+        ("a.co", include_str!("programs/host_api.co")),
+        ("settings.h", include_str!("programs/settings.h")),
+        ("b.co", include_str!("programs/sparse.co")),
+    ]);
+    for file in ["a.co", "b.co"] {
+        desk.croqtile(&["-es", "-t", "cuda", file, "-o", "k.cu"]).is(0, &[]);
+        let text = desk.read("k.cu");
+        let arguments: Vec<&str> = text.lines().next().unwrap().split(' ').skip(2).chain(["k.cu"]).collect();
+        assert_eq!(desk.start(Path::new("nvcc"), &arguments, &[]).is(0, &[]).err, "");
+        desk.start(Path::new("nvcc"), &["-c", "k.cu"], &[]).is(0, &[]);
+    }
+}
+
+#[test]
+fn a_kernel_must_suit_the_architecture_that_is_named() {
+    let desk = Desk::with(&[("k.co", include_str!("programs/sparse.co"))]);
+    desk.croqtile(&["-es", "-arch=sm_86", "k.co"])
+        .is(1, &["`product` needs sm_90a for WGMMA, but `-arch` asks for sm_86", "k.co:1:20"]);
+    desk.croqtile(&["-es", "-arch", "sm_90a", "k.co"]).is(0, &["code=sm_90a"]);
+}
+
+#[test]
+fn the_doctor_and_the_cache_say_what_there_is() {
+    let desk = Desk::with(&[("k.co", GATHER), ("cache/notes.txt", "mine")]);
+    let own = [("CROQ_CACHE_DIR", "cache"), ("CROQ_DEVICE", "cpu"), ("CROQ_NVRTC", "/nowhere")];
+    desk.croqtile(&["k.co"]).is(0, &[]);
+    desk.run("a.out", &["0"], &own).is(0, &["picked 5"]);
+    desk.croqtile_with(&["cache"], &own).is(0, &["cache: 1 entry"]);
+    desk.croqtile_with(&["cache", "clear"], &own).is(0, &["cleared"]);
+    desk.croqtile_with(&["cache", "show"], &own).is(0, &["0 entries"]);
+    assert_eq!(desk.read("cache/notes.txt"), "mine");
+    let parts = [
+        "driver",
+        "GPUs",
+        "missing  NVRTC",
+        "pip install nvidia-cuda-nvrtc",
+        "missing  headers",
+        "ok       C++ compiler",
+        "ok       cache",
+    ];
+    desk.croqtile_with(&["doctor"], &own).is(0, &parts);
+    desk.croqtile_with(&["doctor"], &[("CXX", "no-such-compiler")])
+        .is(1, &["missing  C++ compiler", "install g++"]);
+    desk.croqtile(&["--version"]).is(0, &[concat!("croqtile ", env!("CARGO_PKG_VERSION"))]);
+    desk.croqtile(&["--help"]).is(0, &[" -es ", " -arch ", " -rtc ", "doctor"]);
+}
