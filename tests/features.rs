@@ -10,6 +10,7 @@ use croqtile::{CandleStorage, TensorMut, TensorRef};
 
 croq! {
     __co__ void negate(f32 [M, 3] x) { parallel row by M : block, column by 3 : thread x.at(row, column) = -x.at(row, column); }
+    __co__ void stray(f32 [M, 3] x) { parallel by 1 x.at(__to<s32>(x.at(0, 0)), 0) = 1; }
     __co__ f32 [3, M] transposed(f32 [M, 3] x) { f32 [3, M] y; dma.transp<1, 0> x => y; return y; }
 }
 
@@ -74,5 +75,13 @@ fn arrays_are_used_in_place_unless_they_are_strided() -> croqtile::Result<()> {
     assert_eq!(x[[4, 0]], 12.0);
     let error = TensorRef::<f32, Rows>::from_ndarray(&x.slice(s![..;2, ..])).unwrap_err().to_string();
     assert!(error.contains("strides [6, 1] is strided") && error.contains("as_standard_layout"), "{error}");
+    Ok(())
+}
+
+#[test]
+fn a_call_on_an_array_returns_its_own_fault() -> croqtile::Result<()> {
+    let error =
+        stray(&mut TensorMut::<f32, Rows>::from_ndarray(&mut Array2::from_elem((2, 3), 9.0))?).unwrap_err();
+    assert!(error.to_string().contains("index 9 is out of bounds"), "{error}");
     Ok(())
 }

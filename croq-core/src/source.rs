@@ -22,12 +22,10 @@ impl Span {
     }
 }
 
-/// What makes a C++ compiler take the next line for this one of `file`.
+/// What makes a C++ compiler take the next line for this one of `file`. NVRTC writes that name into its PTX
+/// unescaped, so nothing in it may need an escape.
 pub(crate) fn line_marker(line: &dyn std::fmt::Display, file: &str) -> String {
-    format!(
-        "#line {line} \"{}\"\n",
-        file.replace('\\', "\\\\").replace('"', "\\\"").replace(char::is_control, " ")
-    )
+    format!("#line {line} \"{}\"\n", file.replace('\\', "/").replace('"', "'").replace(char::is_control, " "))
 }
 
 /// One text to compile.

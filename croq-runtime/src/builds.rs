@@ -115,8 +115,8 @@ impl Builds {
         ready: &mut Ready<'_>,
         setting: Setting<'a, impl Iterator<Item = (&'a Memory, bool)> + Clone>,
     ) -> Result<()> {
-        let (Setting { device, runs_on, memories, binding }, waits) =
-            (setting, settings::waits_for_each_launch()?);
+        let Setting { device, runs_on, memories, binding } = setting;
+        let waits = device.waits_for_each_launch()?;
         match runs_on.backend() {
             Backend::Cuda(stream) => {
                 let module = self.for_gpu(stream.gpu, device, ready.is_wide)?;

@@ -1,7 +1,7 @@
 //! Where tensors live and kernels run.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use croq_core::plan::Target;
 use cudarc::driver::CudaStream;
@@ -28,6 +28,47 @@ struct State {
     /// `CROQ_ARCH`. A bad value is reported by the first call that can fail.
     arch: Result<Option<u32>>,
     faults: Mutex<Faults>,
+    /// Nobody may be left to wait for it, so each call reports its own fault.
+    is_passing: bool,
+}
+
+/// The devices of callers' streams. A fault must outlast the `Device` of its call, so each stays while its stream is in use.
+static ADOPTED: Mutex<Vec<Adopted>> = Mutex::new(Vec::new());
+
+struct Adopted {
+    device: Device,
+    thread: Weak<()>,
+}
+
+/// The handles up to this one name the streams that every context has. This one is another stream in each thread.
+const PER_THREAD: usize = 2;
+
+/// Lasts as long as the thread.
+fn this_thread() -> Weak<()> {
+    thread_local!(static TOKEN: Arc<()> = Arc::new(()));
+    TOKEN.try_with(Arc::downgrade).unwrap_or_default()
+}
+
+impl Adopted {
+    fn is_for(&self, stream: &CudaStream) -> bool {
+        let is_same = |own: &Arc<CudaStream>| -> bool {
+            own.cu_stream() == stream.cu_stream() && Arc::ptr_eq(own.context(), stream.context())
+        };
+        self.device.cuda_stream().is_some_and(is_same)
+            && (stream.cu_stream().addr() != PER_THREAD || self.thread.ptr_eq(&this_thread()))
+    }
+
+    /// Whether nobody can ask for it again.
+    fn is_abandoned(&self) -> bool {
+        let is_gone = |stream: &Arc<CudaStream>| -> bool {
+            match stream.cu_stream().addr() {
+                PER_THREAD if self.thread.strong_count() == 0 => true,
+                0..=PER_THREAD => Arc::strong_count(stream.context()) == 1,
+                _ => Arc::strong_count(stream) <= 1 + self.device.faults().records(),
+            }
+        };
+        Arc::strong_count(&self.device.0) == 1 && self.device.cuda_stream().is_some_and(is_gone)
+    }
 }
 
 /// No lock here guards anything that a panic could leave half done.
@@ -37,7 +78,17 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Device {
     fn new(backend: Backend) -> Device {
-        Device(Arc::new(State { backend, arch: settings::arch(), faults: Mutex::default() }))
+        Device(Arc::new(State {
+            backend,
+            arch: settings::arch(),
+            faults: Mutex::default(),
+            is_passing: false,
+        }))
+    }
+
+    /// Whether a launch is to wait, and return its own fault.
+    pub(crate) fn waits_for_each_launch(&self) -> Result<bool> {
+        Ok(self.0.is_passing || settings::waits_for_each_launch()?)
     }
 
     /// The device that `CROQ_DEVICE` names, or else the first GPU, or the CPU if there is no GPU.
@@ -63,33 +114,27 @@ impl Device {
     ///
     /// It is cheap enough to call for each launch, and every call with one stream gives the same device.
     pub fn from_stream(stream: &Arc<CudaStream>) -> Result<Device> {
-        /// A fault must outlast the `Device` of its call, so these are kept while their streams are in use.
-        static KNOWN: Mutex<Vec<Device>> = Mutex::new(Vec::new());
-        let mut known = lock(&KNOWN);
-        if let Some(device) =
-            known.iter().find(|device| device.cuda_stream().is_some_and(|own| Arc::ptr_eq(own, stream)))
-        {
-            return Ok(device.clone());
+        let mut known = lock(&ADOPTED);
+        if let Some(adopted) = known.iter().find(|adopted| adopted.is_for(stream)) {
+            return Ok(adopted.device.clone());
         }
-        known.retain(|device| !device.is_abandoned());
+        known.retain(|adopted| !adopted.is_abandoned());
         let device = Device::new(Backend::Cuda(Gpu::adopt(stream.clone())?));
         device.capability()?;
-        known.push(device.clone());
+        known.push(Adopted { device: device.clone(), thread: this_thread() });
         Ok(device)
     }
 
-    /// Whether only the list in [`Device::from_stream`] holds it and its stream.
-    fn is_abandoned(&self) -> bool {
-        Arc::strong_count(&self.0) == 1
-            && self
-                .cuda_stream()
-                .is_some_and(|stream| Arc::strong_count(stream) <= 1 + self.faults().records())
-    }
-
-    /// The CPU, checked if `CROQ_DEVICE` says so.
+    /// The CPU for a tensor that names no device, checked if `CROQ_DEVICE` says so.
     #[cfg(any(feature = "candle", feature = "ndarray"))]
     pub(crate) fn host() -> Result<Device> {
-        Ok(Device::new(Backend::Cpu { is_checked: settings::device()? == Some(Choice::Checked) }))
+        let backend = Backend::Cpu { is_checked: settings::device()? == Some(Choice::Checked) };
+        Ok(Device(Arc::new(State {
+            backend,
+            arch: settings::arch(),
+            faults: Mutex::default(),
+            is_passing: true,
+        })))
     }
 
     /// The CPU. It runs the same generated text as a GPU, built by the host's C++ compiler.

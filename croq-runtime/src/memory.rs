@@ -138,7 +138,7 @@ impl Memory {
     }
 
     pub fn take_back(&self, stream: &Stream) -> Result<()> {
-        self.stream().map_or(Ok(()), |home| home.follow(stream))
+        self.stream().map_or(Ok(()), |home| home.follow_latest(stream))
     }
 
     /// A copy on the same device, after the work queued so far.

@@ -9,7 +9,8 @@ use crate::{Result, Test, callers_stream, gather, tests};
 pub const TESTS: &[Test] = tests![
     a_graph_with_tma_replays_on_new_values,
     results_and_guards_work_in_a_graph,
-    a_capture_survives_tuning_and_a_wait
+    a_capture_survives_tuning_and_a_wait,
+    a_write_that_cannot_wait_for_a_reader_is_refused
 ];
 
 include_croq!("examples/matmul/hopper.co");
@@ -75,5 +76,17 @@ fn a_capture_survives_tuning_and_a_wait() -> Result {
     assert!(early.is_err_and(|error| error.to_string().contains("capturing a graph")));
     graph.launch().and_then(|()| graph.launch())?;
     assert_eq!(x.to_vec()?, [9; 77]);
+    Ok(())
+}
+
+fn a_write_that_cannot_wait_for_a_reader_is_refused() -> Result {
+    let (home, device) = (Device::from_stream(&callers_stream()?)?, Device::from_stream(&callers_stream()?)?);
+    let (mut weights, mut sum) = (Tensor::full(&home, shape![4], 2)?, Tensor::zeros(&device, shape![4])?);
+    crate::add_to(&weights, &mut sum)?;
+    let (graph, early) = captured(&device, || crate::add_to(&weights, &mut sum).map(|()| weights.fill(5)))?;
+    assert!(early.is_err_and(|error| error.to_string().contains("another stream that is capturing")));
+    weights.fill(7).and_then(|()| home.sync())?;
+    graph.launch()?;
+    assert_eq!(sum.to_vec()?, [9; 4]);
     Ok(())
 }

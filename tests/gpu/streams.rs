@@ -1,10 +1,12 @@
 //! The caller's streams, slices, libraries and threads.
 
+use std::sync::Arc;
+
 use croqtile::prelude::*;
 use croqtile::{ErrorKind, LaunchConfig, TensorMut, TensorRef, raw_cpp, raw_cuda};
 use cudarc::cublas::sys::cublasOperation_t::CUBLAS_OP_N;
 use cudarc::cublas::{CudaBlas, Gemm, GemmConfig};
-use cudarc::driver::{CudaContext, DevicePtr};
+use cudarc::driver::{CudaContext, CudaStream, DevicePtr};
 
 use crate::{Result, Test, add_to, callers_stream, gather, tests};
 
@@ -177,16 +179,25 @@ fn sixteen_threads_launch_at_once() -> Result {
 }
 
 fn a_fault_outlasts_the_device_of_its_call() -> Result {
-    let stream = callers_stream()?;
-    let picks = Tensor::full(&Device::from_stream(&stream)?, shape![1], 7)?;
-    drop((gather(&picks, &picks)?, picks));
-    Device::from_stream(&callers_stream()?)?.sync()?;
-    assert!(
-        Device::from_stream(&stream)?
-            .sync()
-            .is_err_and(|error| error.to_string().contains("index 7 is out of bounds"))
-    );
-    Ok(Device::from_stream(&stream)?.sync()?)
+    let own = callers_stream()?;
+    let streams: [&dyn Fn() -> Arc<CudaStream>; 3] =
+        [&|| own.clone(), &|| own.context().default_stream(), &|| own.context().per_thread_stream()];
+    for stream in streams {
+        let picks = Tensor::full(&Device::from_stream(&stream())?, shape![1], 7)?;
+        drop((gather(&picks, &picks)?, picks));
+        Device::from_stream(&callers_stream()?)?.sync()?;
+        let elsewhere = own.context().per_thread_stream();
+        std::thread::spawn(move || Device::from_stream(&elsewhere)?.sync())
+            .join()
+            .map_err(|_| "a panic")??;
+        assert!(
+            Device::from_stream(&stream())?
+                .sync()
+                .is_err_and(|error| error.to_string().contains("index 7 is out of bounds"))
+        );
+        Device::from_stream(&stream())?.sync()?;
+    }
+    Ok(())
 }
 
 fn tensors_that_cannot_meet_are_refused() -> Result {

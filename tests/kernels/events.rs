@@ -157,3 +157,47 @@ fn arrivals_are_counted_by_slot_or_given_by_the_program() -> Result<()> {
     assert_eq!(x.to_vec()?, matrix(4, 32, |w, _| w as i32));
     Ok(())
 }
+
+croq! {
+    // The stages and the buffer for the result do not fit side by side.
+    __co__ void sums_through_the_stages(s32 [N, 128, 128] x, s32 [128, 256] y) {
+        parallel by 1 : block {
+            shared s32 [128, 128] stages[2];
+            shared event full[2], empty[2] = ready;
+            parallel role by 3 : group-4, t by 128 : thread {
+                inthreads.async (role == 0) foreach k in N {
+                    wait empty.at(k);
+                    load = tma.load.async x.view(1, _, _).from(k, 0, 0) => stages[k % 2];
+                    trigger full.at(k) after load;
+                }
+                inthreads.async (role > 0) {
+                    s32 sum = 0;
+                    foreach k in N {
+                        wait full.at(k);
+                        sum += stages[k % 2].at(127 - t, 128 - role);
+                        trigger empty.at(k);
+                    }
+                    shared s32 [64, 256] result[2];
+                    foreach i in 128 result[role - 1].at(i / 2, i % 2 * 128 + t) = sum + i / 2;
+                    tma.copy result[role - 1] => y.subspan(64, 256).at(role - 1, 0);
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_role_s_result_takes_the_place_of_its_stages() -> Result<()> {
+    let (device, turns) = (device_for(sums_through_the_stages::runs_on)?, 5);
+    let ((x, xs), mut y) =
+        (integers(&device, shape![turns, 128, 128], 1)?, Tensor::full(&device, shape![128, 256], POISON)?);
+    sums_through_the_stages(&x, &mut y)?;
+    let sum = |row: usize, column: usize| -> i32 {
+        (0..turns).map(|k| xs[(128 * k + 127 - column % 128) * 128 + 127 - row / 64]).sum()
+    };
+    assert_eq!(
+        y.to_vec()?,
+        crate::support::matrix(128, 256, |row, column| sum(row, column) + row as i32 % 64)
+    );
+    Ok(())
+}

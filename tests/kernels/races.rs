@@ -72,6 +72,43 @@ croq! {
         }
     }
 
+    // The last block to take a ticket overwrites what all have read.
+    __co__ void last_one_resets(s32 [4] x, s32 [4] y, int careless) {
+        s32 [32] seen;
+        parallel b by 32 : block, by 1 : thread {
+            if (b != careless) seen.at(b) = x.at(0);
+            sync.fence : block;
+            s32 ticket = __atomic_add(y.at(0), 1);
+            if (b == careless) seen.at(b) = x.at(0);
+            if (ticket == 31) { sync.fence : block; x.at(0) = 9; }
+        }
+    }
+
+    __co__ void lock_each(s32 [4] x, s32 [4] y, int count) {
+        s32 [count] locks, sums;
+        parallel b by 2 : block, by 1 : thread foreach k in count {
+            s32 is_held = 1;
+            while (is_held != 0) { is_held = __atomic_cas(locks.at(k), 0, 1); }
+            sync.fence : block;
+            sums.at(k) += 1 + x.at(0);
+            __atomic_add(y.at(0), sums.at(k));
+            sync.fence : block;
+            __atomic_exch(locks.at(k), 0);
+        }
+    }
+
+    // Neither loop is stuck, though the atomics of the first change nothing, and the second has some that do.
+    __co__ void keep_busy(s32 [4] x, s32 [4] y) {
+        parallel by 1 : block, w by 2 : group, t by 32 : thread {
+            inthreads.async (w == 0) if (t == 0) {
+                s32 seen = 0;
+                while (seen < 5000) { __atomic_max(x.at(0), 0); seen += 1; }
+                while (seen != 7) { seen = __atomic_add(y.at(0), 0); __atomic_add(x.at(1), 1); }
+            }
+            inthreads.async (w == 1) if (t == 0) foreach k in 20000 __atomic_exch(y.at(0), k / 19999 * 7);
+        }
+    }
+
     __co__ void stale(s32 [4] x, s32 [4] y, int skipped) {
         parallel by 1 : block, t by 4 : thread foreach trip in 3 {
             shared s32 [4] staged;
@@ -203,6 +240,7 @@ fn a_past_travels_along_a_chain_of_flags() -> Result<()> {
 
 #[test]
 fn a_thread_that_polls_gives_way_and_one_that_polls_for_ever_is_a_deadlock() -> Result<()> {
+    assert_eq!(first(keep_busy)?, 7);
     assert_eq!(first(|x, y| poll(x, y, 5))?, 5);
     assert_fails(
         first(|x, y| poll(x, y, 0)),
@@ -251,5 +289,24 @@ fn a_copy_holds_its_buffer_until_its_wait() -> Result<()> {
         ErrorKind::Fault,
         &["leaves with a load in flight"],
     );
+    Ok(())
+}
+
+#[test]
+fn any_one_of_many_readers_can_be_the_one_that_races() -> Result<()> {
+    assert_eq!(first(|x, y| last_one_resets(x, y, -1))?, 32);
+    for careless in [0, 5, 20, 30] {
+        assert_fails(
+            first(|x, y| last_one_resets(x, y, careless)),
+            ErrorKind::Fault,
+            &["race", &format!("block {careless} reads")],
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn twenty_thousand_locks_are_no_burden() -> Result<()> {
+    assert_eq!(first(|x, y| lock_each(&*x, y, 20_000))?, 3 * 20_000);
     Ok(())
 }

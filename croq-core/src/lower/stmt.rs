@@ -1,5 +1,6 @@
 //! Statements: control flow, scalars and synchronisation, and the dispatch to the rest.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::{Entity, Lowerer};
@@ -111,7 +112,9 @@ impl Lowerer<'_> {
                 let unroll = unroll
                     .or((is_short && (self.is_on_registers(*var, body) || self.picks_tiles(*var)))
                         .then_some(None));
+                let poll = bound.is_none().then(|| self.poll(body)).flatten();
                 self.count(*var, bound.as_ref(), unroll, |this| {
+                    this.lines.extend(poll);
                     let renewed = this.layout.renewed.get(var).cloned().unwrap_or_default();
                     renewed.iter().for_each(|bytes| this.renew(bytes));
                     this.stmts(body)
@@ -242,6 +245,45 @@ impl Lowerer<'_> {
             StmtKind::Barrier(barrier) => self.barrier(*barrier),
         }
         Ok(())
+    }
+
+    /// What starts each turn of a loop that may be waiting for an atomic, and whose only state is its variables.
+    fn poll(&mut self, body: &[Stmt]) -> Option<Line> {
+        use StmtKind::*;
+        let stmts = flatten(body);
+        let only_polls = stmts.iter().all(|stmt| {
+            matches!(
+                stmt.kind,
+                Block(_)
+                    | Let(..)
+                    | Declare(..)
+                    | Assign(..)
+                    | Check { .. }
+                    | If { .. }
+                    | Jump(_)
+                    | Fence(_)
+                    | Atomic { .. }
+            )
+        });
+        stmts.iter().find(|stmt| only_polls && matches!(stmt.kind, Atomic { .. }))?;
+        let mut variables: BTreeSet<_> = stmts
+            .iter()
+            .filter_map(|stmt| if let Assign(id, _) = stmt.kind { Some(id) } else { None })
+            .collect();
+        stmts.iter().for_each(|stmt| {
+            if let Declare(id, _) = stmt.kind {
+                variables.remove(&id);
+            }
+        });
+        let name = self.names.local("poll");
+        self.lines.push(Line::Define {
+            ty: "croq::Poll".to_string(),
+            name: name.clone(),
+            suffix: String::new(),
+            value: None,
+        });
+        let state = variables.into_iter().map(|id| self.name(Entity::Scalar(id))).collect();
+        Some(Line::Do(Code::Method(Code::Name(name).into(), "operator()", state)))
     }
 
     fn renew(&mut self, bytes: &Range<u32>) {

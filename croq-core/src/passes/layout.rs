@@ -50,7 +50,7 @@ impl Buffer {
     }
 }
 
-pub(super) fn place(launch: &mut Launch, tables: &Tables) -> Result<Layout> {
+pub(super) fn place(launch: &mut Launch, tables: &mut Tables) -> Result<Layout> {
     let stmts = flatten(&launch.body);
     let mut users: BTreeMap<Id<Buffer>, Vec<&Stmt>> = BTreeMap::new();
     let mut layout = Layout::default();
@@ -114,8 +114,16 @@ pub(super) fn place(launch: &mut Launch, tables: &Tables) -> Result<Layout> {
         sizes.push((buffer.span, format!("`{}` takes {bytes} bytes{slots}{copies}", buffer.name)));
         end = end.max(offset.saturating_add(bytes));
     }
-    for event in
-        stmts.iter().filter_map(|stmt| stmt.event()).map(|event| event.event).collect::<BTreeSet<Id<Event>>>()
+    if !handovers.is_empty() {
+        insert_handovers(&mut launch.body, &handovers);
+    }
+    // A barrier may become an event, which needs its place too.
+    super::hardware_barriers::choose(launch, tables);
+    for event in flatten(&launch.body)
+        .iter()
+        .filter_map(|stmt| stmt.event())
+        .map(|event| event.event)
+        .collect::<BTreeSet<Id<Event>>>()
     {
         layout.events.insert(event, end as u32);
         end = end.saturating_add(8 * tables.events[event].arrivals.len() as u64);
@@ -127,9 +135,7 @@ pub(super) fn place(launch: &mut Launch, tables: &Tables) -> Result<Layout> {
         return Err(Diagnostic { notes: sizes, ..Diagnostic::new(launch.span, message) }
             .help("use smaller tiles or fewer stages"));
     }
-    if !handovers.is_empty() {
-        insert_handovers(&mut launch.body, &handovers);
-    }
+
     Ok(Layout { shared_bytes: end as u32, local_bytes: local_bytes as u32, ..layout })
 }
 

@@ -33,7 +33,7 @@ pub(crate) fn run(launch: &mut Launch, tables: &mut Tables, options: &Options) -
     }
     gangs::synchronise(launch, tables)?;
     arrivals::count(launch, tables)?;
-    hardware_barriers::choose(launch, tables);
+
     let layout = layout::place(launch, tables)?;
     completion::insert(&mut launch.body, tables);
     slabs::relax_waits(launch, tables);

@@ -9,7 +9,7 @@ use corosensei::{Coroutine, CoroutineResult, Yielder};
 
 use super::checked::{Checker, Note, shared_element};
 use super::machine::{Cause, Machine, Request};
-use super::progress::Progress;
+use super::progress::{Progress, Share};
 use crate::binding::Binding;
 use crate::error::{Error, ErrorKind, Result};
 use crate::launch::Ready;
@@ -66,9 +66,9 @@ enum Pause {
         bytes: i32,
     },
     GangBarrier,
-    /// It keeps doing atomics that change nothing.
+    /// It gives way, and may have done nothing but poll in vain since it last did.
     Spin {
-        is_first: bool,
+        is_stuck: bool,
     },
     /// The checker has found something, and it must not be resumed.
     Found,
@@ -103,7 +103,7 @@ extern "C" fn request(channel: *const Channel, kind: u32, first: u64, second: u3
         8 => Pause::Remote { rank: (first >> 32) as u32, event, arrivals: 0, bytes: second as i32 },
         9 => Pause::GangBarrier,
         10 => Pause::Found,
-        11 => Pause::Spin { is_first: first != 0 },
+        11 => Pause::Spin { is_stuck: first != 0 },
         _ => Pause::Failed(first as *const c_char),
     };
     // SAFETY: the model passes back the channel of the fiber that it is running on.
@@ -133,7 +133,9 @@ pub(super) struct Runner<'a> {
     entry: Entry,
     ready: &'a Ready<'a>,
     checker: Option<Checker<'a>>,
-    progress: &'a Progress,
+    progress: Share<'a>,
+    /// Something has happened in this round, beyond polling.
+    has_moved: bool,
     /// For each thread of a gang, the site of its statement.
     sites: Vec<u32>,
     parameters: Vec<*mut c_void>,
@@ -163,7 +165,8 @@ impl<'a> Runner<'a> {
             entry,
             ready,
             checker: None,
-            progress,
+            progress: progress.join(),
+            has_moved: false,
             sites: vec![0; gang_size as usize * ready.threads() as usize],
             parameters: ready.pointers().into_vec(),
             memory,
@@ -259,7 +262,9 @@ impl<'a> Runner<'a> {
             if blocks.iter().all(|block| block.gathered.len() == block.started.iter().flatten().count()) {
                 blocks.iter_mut().for_each(|block| block.machine.runnable.extend(block.gathered.drain(..)));
             }
-            if blocks.iter().all(|block| block.spinning.is_empty()) || !self.progress.has_stalled() {
+            if blocks.iter().all(|block| block.spinning.is_empty())
+                || !self.progress.is_hopeless(std::mem::take(&mut self.has_moved))
+            {
                 blocks.iter_mut().for_each(|block| block.machine.runnable.extend(block.spinning.drain(..)));
             }
         }
@@ -338,9 +343,7 @@ impl<'a> Runner<'a> {
             }
         };
         let CoroutineResult::Yield(pause) = fiber.0.resume(work) else { return Ok(Ok(())) };
-        if !matches!(pause, Pause::Spin { is_first: false }) {
-            self.progress.note();
-        }
+        self.has_moved |= !matches!(pause, Pause::Spin { is_stuck: true });
         match pause {
             Pause::Idle => self.idle.push(fiber),
             _ => block.started[thread as usize] = Some(fiber),

@@ -27,7 +27,6 @@ struct Renewal { u64 start, end; Past past; };
 
 struct Thread : Past {
   u32 issued[LANES] = {};
-  Correspondent correspondent;
   std::vector<Renewal> renewals;
   // The event of the TMA load in hand, and the generation of the meeting that it is at.
   u64 loading = 0;
@@ -61,16 +60,15 @@ struct Checker {
   u32 gang = 0;
   Finding finding = {};
 
-  bool precedes(const Stamp& stamp, u32 thread) {
+  bool precedes(const Stamp& stamp, u32 thread, bool is_thorough = true) {
     Thread& own = threads[thread];
-    return stamp.count == 0 || (stamp.gang == gang && own.has(stamp)) || handovers.has_reached(stamp, gang, own.correspondent, own);
+    return stamp.count == 0 || (stamp.gang == gang && own.has(stamp)) || handovers.has_reached(stamp, gang, own, is_thorough);
   }
 
   void release(u32 thread, Meeting& meeting) {
     Thread& own = threads[thread];
     if (own.clock && own.clock != meeting.last_joined) join(meeting.gathered, *(meeting.last_joined = own.clock));
     for (u32 lane = 0; lane < LANES; ++lane) meeting.gathered.raise(actor_of(thread, lane), own.known[lane]);
-    join(meeting.gathered.flags, own.correspondent.flags);
     ++own.known[OWN];
   }
 
@@ -82,7 +80,7 @@ struct Checker {
       join(counts, *other);
       joined[0] = own, joined[1] = other, joined[2] = std::make_shared<Counts>(std::move(counts));
     }
-    own = own ? joined[2] : other, threads[thread].correspondent.is_complete = false;
+    own = own ? joined[2] : other;
   }
 
   void signal(u64 address, u32 arrivals, std::int32_t bytes) {
@@ -138,15 +136,15 @@ struct Checker {
         if (rivals >> other.kind & 1 && !precedes(other, now.thread)) return finding.earlier = other, RACE;
     if (!is_write(now.kind)) return remember(cell, now), NONE;
     // Of the unordered writes that agree with this one, one is kept, for a later write that does not.
-    Stamp witness = agrees && !precedes(write, now.thread) ? write : Stamp{};
+    Stamp witness = agrees && !precedes(write, now.thread, false) ? write : Stamp{};
     for (const Stamp& other : cell.others)
-      if (agrees && other.kind == REWRITE && !precedes(other, now.thread)) witness = other;
+      if (agrees && other.kind == REWRITE && !precedes(other, now.thread, false)) witness = other;
     cell.write = now, cell.others.clear(), cell.kinds = 0;
     if (witness.count) witness.kind = REWRITE, remember(cell, witness);
     return NONE;
   }
 
-  // An access stands for those of its kind before it. Of other gangs, a few stand for all.
+  // An access stands for those of its kind before it. Of other gangs that publish nothing, a few stand for all.
   void remember(Cell& cell, const Stamp& now) {
     std::vector<Stamp>& others = cell.others;
     cell.kinds |= 1 << now.kind;
@@ -154,7 +152,8 @@ struct Checker {
     if (others.size() >= 8 && others.size() == others.capacity()) {
       u32 foreign = 0;
       const auto is_needless = [&](const Stamp& old) {
-        return old.kind == now.kind && (old.gang != gang ? ++foreign > 2 : old.actor == now.actor || precedes(old, now.thread));
+        return old.kind == now.kind &&
+               (old.gang != gang ? !handovers.has_fenced(old.gang) && ++foreign > 2 : old.actor == now.actor || threads[now.thread].has(old));
       };
       others.erase(std::remove_if(others.begin(), others.end(), is_needless), others.end());
       others.reserve(2 * others.size());
@@ -176,7 +175,7 @@ struct Checker {
           return;
         }
       }
-      if (kind == ATOMIC) handovers.atomic(gang, threads[thread].correspondent, threads[thread], address);
+      if (kind == ATOMIC) handovers.atomic(now, threads[thread], address);
       return;
     }
   }
@@ -192,7 +191,7 @@ struct Checker {
         // The first thread to go on closes the meeting, before it can come to the next.
         Meeting& meeting = meetings[first];
         if (own.generation == meeting.generation) ++meeting.generation, meeting.complete = std::make_shared<Counts>(meeting.gathered);
-        own.clock = meeting.complete, own.correspondent.is_complete = false;
+        own.clock = meeting.complete;
         break;
       }
       case SET_UP: {
@@ -217,7 +216,7 @@ struct Checker {
       case MULTIPLY_COMMIT: ++own.issued[MULTIPLY]; break;
       case MULTIPLY_WAIT: complete(MULTIPLY, first); break;
       case PROXY_FENCE: own.known[OWN_FENCED] = own.known[OWN]++, own.known[FETCH_FENCED] = own.of(actor_of(thread, FETCH)); break;
-      case MEMORY_FENCE: handovers.fence(gang, own.correspondent, own, first); break;
+      case MEMORY_FENCE: handovers.fence(gang, own, first); break;
       case RENEWAL: renew(thread, first, first + second); break;
       default: access(thread, site, kind, first, second);
     }
@@ -239,7 +238,7 @@ EXPORT void checker_start_gang(Checker* checker, u32 gang, u32 threads) {
   checker->gang = gang;
   checker->threads.assign(threads, Thread());
   for (u32 thread = 0; thread < threads; ++thread) checker->threads[thread].thread = thread;
-  checker->meetings.clear(), checker->events.clear();
+  checker->handovers.start_gang(), checker->meetings.clear(), checker->events.clear();
   for (Region& region : checker->regions)
     if (region.is_shared) region.pages.clear();
 }

@@ -4,7 +4,6 @@
 // is one more, for its TMA loads. An access is stamped with its actor's count when it is issued, and others learn
 // of that count only through the wait that covers it. So it conflicts with all that could overlap it in time.
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -22,19 +21,8 @@ enum Lane : u32 { OWN, FETCH, OWN_FENCED, FETCH_FENCED, STORE_READS, STORE_WRITE
 
 u32 actor_of(u32 thread, u32 lane) { return thread * LANES + lane; }
 
-// A flag is an element that gets an atomic behind a fence. For each, by its address, this counts the publications
-// that an atomic has seen, and those that a later fence has taken from its own block and from all.
-enum Reach : u32 { SEEN, NEAR, FAR };
-using Flags = std::map<u64, std::array<u32, 3>>;
-
-void join(Flags& flags, const Flags& other) {
-  for (const auto& [address, counts] : other)
-    for (u32 reach = SEEN; reach <= FAR; ++reach) flags[address][reach] = std::max(flags[address][reach], counts[reach]);
-}
-
 struct Counts {
   std::vector<u32> actors;
-  Flags flags;
 
   u32 of(u32 actor) const { return actor < actors.size() ? actors[actor] : 0; }
 
@@ -49,7 +37,6 @@ void join(Counts& counts, const Counts& other) {
   std::vector<u32>& actors = counts.actors;
   if (actors.size() < other.actors.size()) actors.resize(other.actors.size());
   for (size_t actor = 0; actor < other.actors.size(); ++actor) actors[actor] = std::max(actors[actor], other.actors[actor]);
-  join(counts.flags, other.flags);
 }
 
 // Threads share a clock until one of them learns more.

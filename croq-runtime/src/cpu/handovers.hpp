@@ -1,107 +1,106 @@
 // The order that atomics and fences give: a fence and then an atomic publish a thread's past, and a later atomic
 // on that element and then a fence take it. A barrier may stand between either pair.
+//
+// These are only logged as they happen. A chain of them is sought when two accesses that conflict need one.
 
 namespace {
 
-// One thread's part.
-struct Correspondent {
-  // Those that it has not learned through its clock.
-  Flags flags;
-  // Its past as of its last fence, the flags that it had taken by then, and whether that reaches other blocks.
-  Past fenced;
-  std::shared_ptr<const Flags> taken;
-  bool is_fence_wide = false;
-  // Where it has published since it last learned or fenced anything, and its clock then.
-  std::map<u64, Clock> told;
-  // Its flags include those that their publishers had taken.
-  bool is_complete = false;
-};
-
 class Handovers {
-  struct Publication {
-    u64 address;
-    u32 order;
-    Past fenced, now;
-    std::shared_ptr<const Flags> taken;
-    bool is_wide;
-  };
+  // An atomic that follows a fence. It is the `order`th such on its element.
+  struct Publication { u32 gang, order; Past past; };
+  // An atomic that has seen this many of them.
+  struct Sighting { u64 address; u32 order; Stamp stamp; };
+  // The last of each that a thread has made at an address.
+  struct Latest { const Publication* publication = nullptr; u32 order = 0; };
+
   struct Gang {
-    std::vector<Publication> publications;
-    // For each thread, its own count at each of its wide fences.
-    std::unordered_map<u32, std::vector<u32>> fences;
+    // For each thread, its past at each fence, and at each that reaches other blocks.
+    std::unordered_map<u32, std::vector<Past>> fences[2];
+    std::vector<Sighting> sightings;
+    std::unordered_map<u64, std::vector<const Publication*>> publications;
   };
+
   std::unordered_map<u32, Gang> gangs;
-  // For each flag, the gang and the position of each publication.
-  std::unordered_map<u64, std::vector<std::array<u32, 2>>> published;
+  std::unordered_map<u64, std::vector<std::unique_ptr<Publication>>> published;
+  // These two are for the gang in hand: by thread and address, and by thread and the gang that was heard from.
+  std::map<std::pair<u32, u64>, Latest> latest;
+  std::map<std::pair<u32, u32>, const Publication*> taken;
 
-  static u32 count(const Flags& flags, u64 address, Reach reach) {
-    const auto found = flags.find(address);
-    return found == flags.end() ? 0 : found->second[reach];
+  // Whether `past` has a fence that follows `stamp`.
+  static bool is_fenced(const Gang& gang, const Past& past, const Stamp& stamp, bool is_wide) {
+    const auto& all = gang.fences[is_wide];
+    const auto follows = [&](const std::pair<const u32, std::vector<Past>>& own) {
+      const u32 known = past.of(actor_of(own.first, OWN));
+      const auto end = std::partition_point(own.second.begin(), own.second.end(), [&](const Past& fence) { return fence.known[OWN] < known; });
+      return end != own.second.begin() && end[-1].has(stamp);
+    };
+    const auto by = [&](u32 thread) { return all.count(thread) && follows(*all.find(thread)); };
+    return past.has(stamp) && (by(past.thread) || by(stamp.thread) || std::any_of(all.begin(), all.end(), follows));
   }
 
-  // A publisher speaks too for the threads that it has heard from since their own fences.
-  static bool covers(const Gang& gang, const Publication& publication, const Stamp& stamp, bool is_near) {
-    if (publication.taken && (publication.is_wide || is_near) && publication.fenced.has(stamp)) return true;
-    const auto fences = gang.fences.find(stamp.thread);
-    if (stamp.actor != actor_of(stamp.thread, OWN) || fences == gang.fences.end()) return false;
-    const auto next = std::lower_bound(fences->second.begin(), fences->second.end(), stamp.count);
-    return next != fences->second.end() && publication.now.of(stamp.actor) > *next;
-  }
-
-  void complete(Correspondent& own, const Past& past) const {
-    if (past.clock) join(own.flags, past.clock->flags);
-    std::vector<u64> pending;
-    for (const auto& each : own.flags) pending.push_back(each.first);
-    for (std::unordered_map<u64, u32> done; !pending.empty();) {
-      const u64 address = pending.back();
-      pending.pop_back();
-      for (u32& order = done[address]; order < own.flags[address][FAR]; ++order) {
-        const auto [gang, position] = published.at(address)[order];
-        const Publication& publication = gangs.at(gang).publications[position];
-        if (!publication.is_wide) continue;
-        join(own.flags, *publication.taken);
-        for (const auto& each : *publication.taken) pending.push_back(each.first);
-      }
+  // A publication of `stamp` that a thread of `gang` with this past has taken itself.
+  const Publication* find(const Stamp& stamp, u32 gang, const Past& past) const {
+    const Gang &source = gangs.at(stamp.gang), &own = gangs.at(gang);
+    const bool is_wide = stamp.gang != gang;
+    for (auto sighting = own.sightings.rbegin(); sighting != own.sightings.rend(); ++sighting) {
+      const auto there = source.publications.find(sighting->address);
+      if (there == source.publications.end() || !is_fenced(own, past, sighting->stamp, is_wide)) continue;
+      for (auto each = there->second.rbegin(); each != there->second.rend(); ++each)
+        if ((*each)->order <= sighting->order && is_fenced(source, (*each)->past, stamp, is_wide)) return *each;
     }
-    own.is_complete = true;
+    return nullptr;
+  }
+
+  // The same, through those whom it has heard from.
+  const Publication* find_relayed(const Stamp& stamp, u32 gang, const Past& past) const {
+    const Publication start = {gang, 0, past};
+    std::unordered_map<u64, u32> followed;
+    for (std::vector<const Publication*> pending = {&start}; !pending.empty();) {
+      const Publication& relay = *pending.back();
+      pending.pop_back();
+      if (const Publication* const found = find(stamp, relay.gang, relay.past)) return found;
+      const Gang& own = gangs.at(relay.gang);
+      for (const Sighting& sighting : own.sightings)
+        if (followed[sighting.address] < sighting.order && is_fenced(own, relay.past, sighting.stamp, true))
+          for (u32& order = followed[sighting.address]; order < sighting.order; ++order) pending.push_back(published.at(sighting.address)[order].get());
+    }
+    return nullptr;
   }
 
  public:
-  void fence(u32 gang, Correspondent& own, Past& past, bool is_wide) {
-    if (past.clock) join(own.flags, past.clock->flags);
-    for (auto& [address, counts] : own.flags) counts[NEAR] = counts[is_wide ? FAR : NEAR] = counts[SEEN];
-    own.fenced = past, own.taken = std::make_shared<Flags>(own.flags), own.is_fence_wide = is_wide;
-    own.told.clear(), own.is_complete = false;
-    Gang& all = gangs[gang];
-    if (is_wide) all.fences[past.thread].push_back(past.known[OWN]);
+  void start_gang() { latest.clear(), taken.clear(); }
+
+  bool has_fenced(u32 gang) const {
+    const auto found = gangs.find(gang);
+    return found != gangs.end() && !found->second.fences[false].empty();
+  }
+
+  void fence(u32 gang, Past& past, bool is_wide) {
+    for (int reach = 0; reach <= is_wide; ++reach) gangs[gang].fences[reach][past.thread].push_back(past);
     ++past.known[OWN];
   }
 
-  void atomic(u32 gang, Correspondent& own, const Past& past, u64 address) {
-    const auto fenced = gangs.find(gang);
-    if (fenced != gangs.end() && (own.taken || past.clock)) {
-      const auto [told, is_new] = own.told.emplace(address, past.clock);
-      if (is_new || told->second != past.clock) {
-        std::vector<Publication>& all = fenced->second.publications;
-        published[address].push_back({gang, u32(all.size())});
-        all.push_back({address, u32(published[address].size()), own.fenced, past, own.taken, own.is_fence_wide});
-        told->second = past.clock;
-      }
+  void atomic(const Stamp& stamp, const Past& past, u64 address) {
+    const bool publishes = has_fenced(stamp.gang);
+    if (!publishes && !published.count(address)) return;
+    Latest& last = latest[{past.thread, address}];
+    auto& all = published[address];
+    Gang& gang = gangs[stamp.gang];
+    const Past* const told = last.publication ? &last.publication->past : nullptr;
+    if (publishes && (!told || told->clock != past.clock || told->known[OWN] != past.known[OWN])) {
+      all.emplace_back(new Publication{stamp.gang, u32(all.size() + 1), past});
+      gang.publications[address].push_back(last.publication = all.back().get());
     }
-    const auto flag = published.find(address);
-    if (flag != published.end()) own.flags[address][SEEN] = flag->second.size();
+    if (last.order < all.size()) gang.sightings.push_back({address, last.order = all.size(), stamp});
   }
 
-  // Whether `stamp` has been handed over to a thread of `gang`.
-  bool has_reached(const Stamp& stamp, u32 gang, Correspondent& own, const Past& past) const {
-    const auto source = gangs.find(stamp.gang);
-    if (source == gangs.end()) return false;
-    const Reach reach = stamp.gang == gang ? NEAR : FAR;
-    for (const Publication& each : source->second.publications) {
-      const u32 learned = past.clock ? count(past.clock->flags, each.address, reach) : 0;
-      if (std::max(learned, count(own.flags, each.address, reach)) >= each.order && covers(source->second, each, stamp, reach == NEAR)) return true;
-    }
-    return !own.is_complete && (complete(own, past), has_reached(stamp, gang, own, past));
+  // Whether `stamp` has been handed over to a thread of `gang`. Unless `is_thorough`, it may say no to a relay.
+  bool has_reached(const Stamp& stamp, u32 gang, const Past& past, bool is_thorough) {
+    if (!has_fenced(stamp.gang) || !has_fenced(gang)) return false;
+    const Publication*& last = taken[{past.thread, stamp.gang}];
+    if (last && is_fenced(gangs.at(stamp.gang), last->past, stamp, stamp.gang != gang)) return true;
+    const Publication* const found = is_thorough ? find_relayed(stamp, gang, past) : find(stamp, gang, past);
+    return found && (last = found);
   }
 };
 

@@ -84,7 +84,7 @@ impl Module {
             };
             return thrown.map_or(Ok(()), |message| Err(Error::new(ErrorKind::Fault, message)));
         }
-        let ((size, gangs), next, progress) = (block::gangs(ready)?, AtomicU64::new(0), Progress::new());
+        let ((size, gangs), next, progress) = (block::gangs(ready)?, AtomicU64::new(0), Progress::default());
         let work = || -> Result<()> {
             // SAFETY: by the caller's promise.
             let mut runner = unsafe { Runner::new(self.entries[ready.index], ready, size, &progress) };
@@ -110,7 +110,7 @@ impl Module {
     ///
     /// As for [`Module::run`], and it was built as checked.
     pub unsafe fn run_checked(&self, ready: &Ready<'_>, binding: &Binding<'_>) -> Result<()> {
-        let ((size, gangs), progress) = (block::gangs(ready)?, Progress::new());
+        let ((size, gangs), progress) = (block::gangs(ready)?, Progress::default());
         // SAFETY: by the caller's promise.
         let mut runner = unsafe { Runner::new(self.entries[ready.index], ready, size, &progress) };
         runner.check(binding)?;

@@ -82,8 +82,9 @@ struct Thread {
   // What `shared_bytes_at` tells the checker.
   Note access = NOTHING;
   struct Shadow* shadows = nullptr;
-  // How many atomics in a row have changed nothing.
-  u64 polls = 0;
+  // Its atomics, and those of them that have changed something.
+  u64 atomics = 0, changes = 0;
+  bool is_polling = false;
 };
 static thread_local Thread* self;
 
@@ -117,11 +118,10 @@ static Note writing(const void* to, const void* from, s64 bytes) {
   return bytes > 0 && __builtin_memcmp(to, from, bytes) ? WRITE : REWRITE;
 }
 
-// A thread whose atomics change nothing may be waiting for another, which then needs a turn.
+// A thread that keeps doing atomics may be waiting for another, which then needs a turn.
 static void note_atomic(bool has_changed) {
-  constexpr u64 PATIENCE = 256;
-  self->polls = has_changed ? 0 : self->polls + 1;
-  if (self->polls && self->polls % PATIENCE == 0) request(SPIN, self->polls == PATIENCE);
+  self->changes += has_changed;
+  if (++self->atomics % 1024 == 0 && !self->is_polling) request(SPIN, false);
 }
 
 // Runs `work` on the checked device only, with its accesses to shared memory taken as of this kind.
@@ -215,7 +215,30 @@ inline s32 warp_index() { return threadIdx.x / 32; }
 inline void sync_named(u32 id, u32 threads) { model::meet(model::BARRIER, id, threads); }
 inline void arrive_named(u32 id, u32 threads) { model::meet(model::PASS_BARRIER, id, threads); }
 
+// Follows a loop that writes only by atomics. A turn that changes nothing would be repeated until another thread acts.
+struct Poll {
+  u64 state = 0, changes = 0, repeats = 0;
+  bool has_started = false;
+
+  ~Poll() { model::self->is_polling = false; }
+
+  template <class... T> void operator()(T... variables) {
+    u64 now = 0;
+    const auto mix = [&](auto variable) {
+      u64 bits = 0;
+      __builtin_memcpy(&bits, &variable, sizeof variable);
+      now = (now ^ now >> 29) * 0x9e3779b97f4a7c15 + bits;
+    };
+    (mix(variables), ...);
+    repeats = has_started && now == state && changes == model::self->changes ? repeats + 1 : 0;
+    state = now, changes = model::self->changes, has_started = true;
+    // The first repeat follows whatever the thread did before it.
+    if ((model::self->is_polling = repeats > 0)) model::request(model::SPIN, repeats > 1);
+  }
+};
+
 // Copies.
+
 
 template <class V> void fetch_vector(V* to, const V* from) {
   model::self->fetches.push([=] { *to = *from; });

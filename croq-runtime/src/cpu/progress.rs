@@ -1,36 +1,56 @@
 //! Tells threads that poll an atomic for ever from those that wait for slow work on another core.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
 
 use crate::device::lock;
 
-/// How long a whole launch may do nothing but poll.
-const PATIENCE: Duration = Duration::from_secs(5);
+#[derive(Default)]
+pub(super) struct Progress(Mutex<Tally>);
 
-pub(super) struct Progress {
-    has_moved: AtomicBool,
-    last_seen: Mutex<Instant>,
+#[derive(Default)]
+struct Tally {
+    cores: usize,
+    /// Counts the times that a core has said that it got on.
+    era: u64,
+    /// The cores whose threads have all polled in vain in this era.
+    stuck: usize,
+}
+
+/// One core's part.
+pub(super) struct Share<'a> {
+    all: &'a Progress,
+    /// The era in which its round began, and whether it counts as stuck in that.
+    era: u64,
+    is_counted: bool,
 }
 
 impl Progress {
-    pub fn new() -> Progress {
-        Progress { has_moved: AtomicBool::new(true), last_seen: Mutex::new(Instant::now()) }
+    pub fn join(&self) -> Share<'_> {
+        let mut tally = lock(&self.0);
+        tally.cores += 1;
+        Share { all: self, era: tally.era, is_counted: false }
     }
+}
 
-    pub fn note(&self) {
-        // Only reading keeps the cores from fighting over the line.
-        if !self.has_moved.load(Ordering::Relaxed) {
-            self.has_moved.store(true, Ordering::Relaxed);
+impl Share<'_> {
+    /// Ends a round in which each thread that could run has, and says whether no core can ever get on.
+    pub fn is_hopeless(&mut self, has_moved: bool) -> bool {
+        let mut tally = lock(&self.all.0);
+        if has_moved {
+            (tally.era, tally.stuck) = (tally.era + 1, 0);
         }
+        if self.era != tally.era {
+            (self.era, self.is_counted) = (tally.era, false);
+            return false;
+        }
+        tally.stuck += usize::from(!std::mem::replace(&mut self.is_counted, true));
+        tally.stuck == tally.cores
     }
+}
 
-    pub fn has_stalled(&self) -> bool {
-        let mut last_seen = lock(&self.last_seen);
-        if self.has_moved.swap(false, Ordering::Relaxed) {
-            *last_seen = Instant::now();
-        }
-        last_seen.elapsed() > PATIENCE
+impl Drop for Share<'_> {
+    fn drop(&mut self) {
+        let mut tally = lock(&self.all.0);
+        *tally = Tally { cores: tally.cores - 1, era: tally.era + 1, stuck: 0 };
     }
 }

@@ -46,16 +46,27 @@ impl Stream {
         Ok(())
     }
 
-    /// Makes its later work wait for what `source` has been given so far. No edge can cross the bounds of a graph:
-    /// earlier work is waited for here, and what must follow a replay is for its caller to order.
+    /// Makes its later work wait for what `source` has been given so far. No edge can cross the bounds of a graph, so
+    /// in a capture the host waits instead. For a source that is capturing, nothing can.
     pub fn follow(&self, source: &Stream) -> Result<()> {
         if self == source {
             return Ok(());
         }
         match (self.is_capturing()?, source.is_capturing()?) {
             (true, false) => driver::beside_any_capture(|| source.sync()),
-            (false, true) => Ok(()),
+            (false, true) => Err(Error::argument(
+                "a tensor is in use on another stream that is capturing a graph, and nothing can wait for that; use it on one stream, or end the capture first",
+            )),
             _ => self.own.join(&source.own).checked("cuStreamWaitEvent"),
+        }
+    }
+
+    /// The same, for the work that `source` has just been given. If that was captured, its replays are the caller's to order.
+    pub fn follow_latest(&self, source: &Stream) -> Result<()> {
+        if self == source || (source.is_capturing()? && !self.is_capturing()?) {
+            Ok(())
+        } else {
+            self.follow(source)
         }
     }
 

@@ -26,7 +26,7 @@ pub(super) struct Loan<'a> {
 
 impl Drop for Loan<'_> {
     fn drop(&mut self) {
-        if let Some(Err(error)) = self.lender.as_ref().map(|lender| lender.follow(&self.stream)) {
+        if let Some(Err(error)) = self.lender.as_ref().map(|lender| lender.follow_latest(&self.stream)) {
             tracing::warn!("a slice's stream was not put behind the work that borrowed it: {error}");
         }
     }

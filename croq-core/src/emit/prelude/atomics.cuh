@@ -1,4 +1,11 @@
 namespace croq {
+#ifndef CROQ_CPU
+// Lets the CPU tell a loop that waits for ever.
+struct Poll {
+  template <class... T> CROQ_INLINE void operator()(T...) {}
+};
+#endif
+
 // Each returns the old value. CUDA has most 64-bit integer atomics for `u64` only.
 template <class T> struct Bits { typedef T Type; };
 template <> struct Bits<s64> { typedef u64 Type; };
