@@ -45,7 +45,7 @@ pub(crate) fn run(
     let Preprocessed { tokens, macros, tested, edits } =
         syntax::preprocess::preprocess(&mut sources, options, &mut recorder, &mut directive_errors);
     if options.dialect != Dialect::Croqtile {
-        return raw::compile(tokens, &edits, sources, options, directive_errors);
+        return raw::compile(tokens, edits, sources, options, directive_errors);
     }
     let preprocessed =
         (options.is_program && options.last_stage == Stage::Preprocessing).then(|| program::spelled(&tokens));

@@ -261,7 +261,7 @@ pub struct Launch {
 
 impl Launch {
     /// Its entry without any namespaces.
-    pub fn symbol(&self) -> &str {
+    pub fn name(&self) -> &str {
         self.entry.rsplit("::").next().unwrap_or_default()
     }
 }

@@ -53,10 +53,9 @@ pub(crate) fn assemble(
 }
 
 fn drop_device_code(item: &Item, depth: usize, edits: &mut Vec<(Span, Edit)>, errors: &mut Vec<Diagnostic>) {
-    const MAX_NESTING: usize = 64;
     let (head, mut drop) = (item.head(), |span: Span| edits.push((span, Edit::Replace(String::new()))));
     let find = |word: &str| -> Option<&Token> { head.iter().find(|token| token.is(word)) };
-    match item.members().filter(|_| depth < MAX_NESTING) {
+    match item.members(depth) {
         // The host keeps its types and constants.
         Some(members) if find("__cok__").is_some() => {
             let braces = [head[0].span.to(item.0[head.len()].span), item.0[item.0.len() - 1].span];

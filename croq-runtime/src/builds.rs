@@ -168,7 +168,7 @@ impl Builds {
         if self.plan.dialect == Dialect::Croqtile {
             &self.plan.name
         } else {
-            self.plan.launches[launch].symbol()
+            self.plan.launches[launch].name()
         }
     }
 }

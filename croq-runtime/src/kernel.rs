@@ -6,7 +6,7 @@ use std::path::Path;
 use croq_core::plan::{Dialect, Launch};
 
 use crate::builds::Builds;
-use crate::cuda::nvrtc::Arch;
+use crate::cuda::nvrtc::{self, Arch};
 use crate::device::{Device, unsupported};
 use crate::error::{Error, ErrorKind, Result};
 use crate::function::{Function, check_device, explained};
@@ -39,7 +39,7 @@ pub struct Resources {
 
 impl Resources {
     fn read(log: &str, launch: &Launch, settings: &str) -> Resources {
-        let name = launch.symbol();
+        let name = nvrtc::symbol(log, &launch.entry);
         let own = log
             .split("Compiling entry function '")
             .find(|part| part.strip_prefix(name).is_some_and(|rest| rest.starts_with('\'')));
@@ -48,7 +48,7 @@ impl Resources {
             before.split_whitespace().next_back().and_then(|number| number.parse().ok()).unwrap_or(0)
         };
         Resources {
-            name: name.to_string(),
+            name: launch.name().to_string(),
             settings: settings.to_string(),
             registers: count(" registers"),
             spill_bytes: count(" bytes spill stores"),

@@ -35,6 +35,11 @@ raw_cpp! {
 
 raw_cpp!("void misspelt(croq::Tensor out) {\n  out.no_such_method();\n}");
 
+// Only the compiler knows this macro.
+raw_cpp!(
+    "#ifdef __SIZEOF_INT__\ntypedef long index;\n#else\ntypedef int index;\n#endif\nvoid misread(croq::TensorOf<index> out) { out[1] = -1; }"
+);
+
 include_raw_cuda!("tests/kernels/files/plain.cu", TILE = 8);
 include_raw_cpp!("tests/kernels/files/plain.cpp", RANK = 2);
 
@@ -135,5 +140,24 @@ fn cpp_that_does_not_compile_names_its_line() -> Result<()> {
     // SAFETY: it never runs.
     let outcome = unsafe { misspelt(&mut Tensor::<u8, _>::zeros(&Device::cpu(), shape![1])?) };
     assert_fails(outcome, ErrorKind::Compile, &["`misspelt`", "raw.rs:", "no_such_method"]);
+    Ok(())
+}
+
+#[test]
+fn cuda_means_what_it_does_for_nvcc() -> Result<()> {
+    let (device, once) = (Device::auto()?, config((1, 1), (1, 1), 0));
+    let (mut out, mut one) =
+        (Tensor::full(&device, shape![5], POISON)?, Tensor::full(&device, shape![1], POISON)?);
+    // SAFETY: they write five elements and one.
+    unsafe { either(once, &mut one).and_then(|()| sizes(once, &one, &mut out, 0))? };
+    assert_eq!((out.to_vec()?, one.to_vec()?), (vec![9, 4, 16, 5, 1], vec![1]));
+    Ok(())
+}
+
+#[test]
+fn a_signature_that_the_compiler_reads_otherwise_is_an_error() -> Result<()> {
+    // SAFETY: it never runs.
+    let outcome = unsafe { misread(&mut Tensor::<i32, _>::zeros(&Device::cpu(), shape![4])?) };
+    assert_fails(outcome, ErrorKind::Compile, &["other types than its wrapper has"]);
     Ok(())
 }

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::{RawKind, spelled};
+use super::{RawFunction, RawKind, spelled};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::plan::Type;
+use crate::plan::{Launch, Type};
+use crate::source::Sources;
 use crate::syntax::lex::{Kind, Token};
 use crate::syntax::passthrough::Item;
 
@@ -76,13 +77,19 @@ impl Aliases {
 
 /// Where a function's name stands. An attribute before it may have parentheses of its own.
 fn name_position(item: &Item) -> Option<usize> {
-    let (head, mut depth) = (item.head(), 0);
-    head.windows(2).position(|pair| {
+    let (mut depth, mut angles) = (0, 0);
+    // What follows `=` is a value, except among the parameters of a template.
+    let is_declarator = |token: &&Token| -> bool {
+        angles += i32::from(token.is("<")) - i32::from(token.is(">")) - 2 * i32::from(token.is(">>"));
+        angles > 0 || !token.is("=")
+    };
+    item.0[..item.head().iter().take_while(is_declarator).count()].windows(2).position(|pair| {
         depth += i32::from(pair[0].is("(")) - i32::from(pair[0].is(")"));
         depth == 0
             && pair[0].kind == Kind::Name
             && pair[1].is("(")
             && !(pair[0].text.starts_with("__") && pair[0].text.ends_with("__"))
+            && !pair[0].is("alignas")
     })
 }
 
@@ -93,7 +100,9 @@ pub(super) fn name(item: &Item) -> Option<&Token> {
 fn lists(item: &Item) -> Vec<&[Token]> {
     let (inside, mut depth) = (name_position(item).map_or(&[][..], |at| &item.0[at + 2..]), 0);
     let mut step = |token: &Token| -> i32 {
-        depth += i32::from(token.is("(") || token.is("<")) - i32::from(token.is(")") || token.is(">"));
+        depth += i32::from(token.is("(") || token.is("<"))
+            - i32::from(token.is(")") || token.is(">"))
+            - 2 * i32::from(token.is(">>"));
         depth
     };
     let depths: Vec<i32> = inside.iter().map(&mut step).take_while(|&depth| depth >= 0).collect();
@@ -149,4 +158,28 @@ fn param(list: &[Token], index: usize, aliases: &Aliases) -> Result<(String, Raw
         )
         .help("take numbers by value and tensors by a plain pointer; pass the fields of a struct one by one")
     })
+}
+
+/// C++ that fails to compile unless its compiler gives the parameters the sizes that the wrappers pass.
+pub(super) fn assertions(functions: &[RawFunction], launches: &[Launch], sources: &Sources) -> String {
+    let size = |(_, kind): &(String, RawKind)| -> String {
+        let (RawKind::Scalar(ty) | RawKind::Tensor { element: Some(ty), .. }) = *kind else {
+            return ", 0".to_string();
+        };
+        format!(", {}{}", if ty >= Type::F32 { "-" } else { "" }, ty.bytes())
+    };
+    let assertion = |(function, launch): (&RawFunction, &Launch)| -> String {
+        let (sizes, name): (String, &str) = (function.params.iter().map(size).collect(), &function.name);
+        let message = format!("a condition gives `{name}` other types than its wrapper has; spell them out");
+        format!(
+            "{}static_assert(croq_takes<decltype({}){sizes}>::value, \"{message}\");\n",
+            sources.line_marker(function.span),
+            launch.entry
+        )
+    };
+    ["\n#line 1 \"generated\"\n", include_str!("sizes.hpp")]
+        .into_iter()
+        .map(String::from)
+        .chain(functions.iter().zip(launches).map(assertion))
+        .collect()
 }

@@ -58,20 +58,40 @@ impl Item {
                 Some(item) => item.0.push(token.clone()),
                 None => items.push(Item(vec![token.clone()])),
             }
-            depth += i32::from(token.is("{")) - i32::from(token.is("}"));
-            is_open =
-                depth > 0 || !(token.is(";") || token.is("}") || (is_first && token.kind == Kind::Directive));
+            depth += i32::from(token.is("{") || token.is("(")) - i32::from(token.is("}") || token.is(")"));
+            let is_end = token.is(";")
+                || (is_first && token.kind == Kind::Directive)
+                || (depth <= 0 && token.is("}") && !items[items.len() - 1].goes_on());
+            is_open = depth > 0 || !is_end;
         }
         items
     }
 
-    /// What a namespace, a `__cok__` or an `extern "C"` block holds.
-    pub fn members(&self) -> Option<Vec<Item>> {
+    /// Whether names may follow its closing brace, as they do after a type or an initialiser.
+    fn goes_on(&self) -> bool {
+        let head = self.head();
+        let kind = head
+            .iter()
+            .rposition(|token| ["struct", "class", "union", "enum"].iter().any(|word| token.is(word)));
+        let is_type = kind.is_some_and(|at| {
+            head[at..]
+                .windows(2)
+                .all(|pair| !pair[1].is("(") || pair[0].text.starts_with("__") || pair[0].is("alignas"))
+        });
+        is_type || head.last().is_some_and(|last| last.is("="))
+    }
+
+    /// What a namespace, a `__cok__` or an `extern "C"` block holds, unless it is nested too deep to look into.
+    pub fn members(&self, depth: usize) -> Option<Vec<Item>> {
+        const MAX_NESTING: usize = 64;
         let head = self.head();
         let is_block = head.iter().take(2).any(|token| token.is("namespace") || token.is("__cok__"))
             || matches!(head, [first, language] if first.is("extern") && language.kind == Kind::Text);
-        let end =
-            self.0.iter().rposition(|token| token.is("}")).filter(|&end| is_block && end > head.len())?;
+        let end = self
+            .0
+            .iter()
+            .rposition(|token| token.is("}"))
+            .filter(|&end| is_block && end > head.len() && depth < MAX_NESTING)?;
         Some(Item::split(&self.0[head.len() + 1..end]))
     }
 
@@ -240,7 +260,7 @@ fn pieces(tokens: &[Token], origin: Option<Span>, sources: &Sources) -> Vec<Piec
     let (mut line, mut instead): (Option<usize>, Option<String>) = (None, None);
     for (at, token) in tokens.iter().enumerate() {
         let span = origin.unwrap_or(token.span);
-        if ["asm", "__asm__", "__asm"].iter().any(|word| token.is(word)) {
+        if is_asm(token) {
             instead = Some(on_the_cpu(&tokens[at..], &sources.place(span)));
             push("\n#ifndef CROQ_CPU".to_string(), None);
             line = None;
@@ -302,8 +322,12 @@ fn usage(tokens: &[Token], at: usize) -> Usage {
     if may_be_assigned { Usage::MayBeAssigned } else { Usage::Read }
 }
 
+pub(crate) fn is_asm(token: &Token) -> bool {
+    ["asm", "__asm__", "__asm"].iter().any(|word| token.is(word))
+}
+
 /// What stands in for the `asm` statement that `tokens` start with.
-fn on_the_cpu(tokens: &[Token], place: &str) -> String {
+pub(crate) fn on_the_cpu(tokens: &[Token], place: &str) -> String {
     let strings = tokens
         .iter()
         .skip_while(|token| token.kind != Kind::Text)

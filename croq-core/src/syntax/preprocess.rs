@@ -21,6 +21,18 @@ const BUILT_IN_HEADERS: &str = "choreo.h croq.h cuda.h cuda_runtime.h cuda_runti
 const STANDARD_HEADERS: &str =
     "cstdint stdint.h cstddef stddef.h cmath math.h cfloat float.h climits limits.h cstdio stdio.h";
 
+/// What conditions most often ask of a C++ compiler, and whether one on this machine has it.
+const PREDEFINED: [(&str, &str, bool); 8] = [
+    ("__cplusplus", "201703", true),
+    ("__GNUC__", "4", cfg!(unix)),
+    ("__unix__", "1", cfg!(target_os = "linux")),
+    ("__linux__", "1", cfg!(target_os = "linux")),
+    ("__APPLE__", "1", cfg!(target_vendor = "apple")),
+    ("__x86_64__", "1", cfg!(target_arch = "x86_64")),
+    ("__aarch64__", "1", cfg!(target_arch = "aarch64")),
+    ("__LP64__", "1", cfg!(all(unix, target_pointer_width = "64"))),
+];
+
 fn is_one_of(headers: &str, operands: &[Token]) -> bool {
     let name: String = operands.iter().map(|token| &*token.text).collect();
     headers.split(' ').any(|header| header == name.trim_matches(['"', '<', '>']))
@@ -81,14 +93,14 @@ pub(crate) fn preprocess(
     let mut macros = Macros::default();
     macros.makes_strings = options.dialect != Dialect::Croqtile
         || (options.is_program && options.last_stage == Stage::Preprocessing);
-    let predefined: &[(&str, &str)] = match options.dialect {
-        Dialect::Croqtile if options.is_program => &[("__cplusplus", "201703")],
-        Dialect::Croqtile => &[],
-        Dialect::RawCuda => &[("__cplusplus", "201703"), ("__CUDACC__", "1")],
-        Dialect::RawCpp => &[("__cplusplus", "201703")],
-    };
+    let has_cpp_of_its_own = options.is_program || options.dialect != Dialect::Croqtile;
+    let predefined = PREDEFINED
+        .iter()
+        .filter(|(.., holds)| *holds && has_cpp_of_its_own)
+        .map(|&(name, value, _)| (name, value));
+    let for_cuda = (options.dialect == Dialect::RawCuda).then_some(("__CUDACC__", "1"));
     for (name, value) in
-        predefined.iter().copied().chain(options.defines.iter().map(|(name, value)| (&**name, &**value)))
+        predefined.chain(for_cuda).chain(options.defines.iter().map(|(name, value)| (&**name, &**value)))
     {
         macros.define_object(name, lex(value, 0));
     }
@@ -147,6 +159,13 @@ impl Preprocessor<'_> {
                     run[2..].iter().filter(|token| token.kind != Kind::Doc).cloned().collect();
                 self.edits.push((span, Edit::Keep));
                 match self.conditional(&run[1].text, &operands, span, &mut open) {
+                    // Whether that arm is taken is for the C++ compiler to say.
+                    Ok(false)
+                        if is_live && run[1].is("error") && open.iter().any(|each| each.is_passed_on) =>
+                    {
+                        self.pass_on(span);
+                        Ok(())
+                    }
                     Ok(false) if is_live => self.directive(&run[1].text, &operands, span, depth),
                     other => other.map(drop),
                 }
@@ -260,7 +279,7 @@ impl Preprocessor<'_> {
                 self.edit(Edit::Replace(String::new()));
             }
             ("include", _) if is_built_in(operands) => {
-                if !is_one_of(STANDARD_HEADERS, operands) {
+                if !is_one_of(STANDARD_HEADERS, operands) || self.options.dialect == Dialect::RawCuda {
                     self.edit(Edit::Replace(String::new()));
                 }
             }

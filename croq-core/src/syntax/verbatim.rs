@@ -24,7 +24,10 @@ pub(crate) fn text(sources: &Sources, edits: &[(Span, Edit)], defines: &[(String
 fn flatten(sources: &Sources, edits: &[(Span, Edit)], file: usize) -> String {
     let text = &sources.get(file).text;
     let mut own: Vec<&(Span, Edit)> = edits.iter().filter(|(span, _)| span.file == file).collect();
+    // Of two edits that start together, the later has the say.
+    own.reverse();
     own.sort_by_key(|(span, _)| span.start);
+    own.dedup_by_key(|(span, _)| span.start);
     let marker =
         |start: usize| -> String { format!("\n{}", sources.line_marker(Span { file, start, end: start })) };
     let mut out = String::new();

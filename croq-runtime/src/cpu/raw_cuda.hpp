@@ -1,6 +1,10 @@
 // What plain CUDA has beyond the device code of Croqtile: blocks of three axes, and more kinds of memory.
 
+#define __CUDACC__ 1
 #define __constant__
+#undef __shared__
+#define __shared__ thread_local
+#define assert(test) croq::model::require(bool(test), "an assertion fails: " #test)
 #undef threadIdx
 #define threadIdx (croq::model::thread_index())
 typedef croq::model::Index dim3;

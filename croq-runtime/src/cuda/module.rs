@@ -44,7 +44,18 @@ impl Source {
     }
 
     fn compile(self) -> Result<Compiled> {
-        nvrtc::compile(&self.plan.with_lines(self.text), self.arch, self.is_wide)
+        let mangled = self
+            .plan
+            .launches
+            .iter()
+            .filter(|_| self.plan.dialect == Dialect::RawCuda)
+            .map(|launch| &*launch.entry);
+        nvrtc::compile(
+            &self.plan.with_lines(self.text),
+            &mangled.collect::<Vec<&str>>(),
+            self.arch,
+            self.is_wide,
+        )
     }
 
     pub fn precompile(self, folder: &Path) -> Result<()> {
@@ -72,10 +83,10 @@ impl Module {
         })?;
         settings::dump(&format!("{dump_stem}.{}.log", source.arch), &compiled.log)?;
         gpu.enter()?;
-        beside_any_capture(|| Module::load(gpu, source.plan, &compiled.code))
+        beside_any_capture(|| Module::load(gpu, source.plan, &compiled))
     }
 
-    fn load(gpu: &Gpu, plan: &'static Plan, code: &[u8]) -> Result<Module> {
+    fn load(gpu: &Gpu, plan: &'static Plan, Compiled { code, log }: &Compiled) -> Result<Module> {
         use sys::CUfunction_attribute::{
             CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as LIMIT,
             CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES as STATIC,
@@ -88,8 +99,10 @@ impl Module {
             Vec::new(),
         );
         for launch in &plan.launches {
-            let (symbol, is_raw) =
-                (CString::new(launch.symbol()).unwrap_or_default(), plan.dialect != Dialect::Croqtile);
+            let (symbol, is_raw) = (
+                CString::new(nvrtc::symbol(log, &launch.entry)).unwrap_or_default(),
+                plan.dialect != Dialect::Croqtile,
+            );
             // SAFETY: the module is loaded in the current context, and the kernel is from it.
             unsafe {
                 let kernel = result::module::get_function(module, symbol).checked("cuModuleGetFunction")?;
@@ -103,7 +116,7 @@ impl Module {
                 };
                 result::function::set_function_attribute(kernel, LIMIT, limit)
                     .checked("cuFuncSetAttribute")?;
-                kernels.push((kernel, if is_raw { launch.symbol() } else { &plan.name }));
+                kernels.push((kernel, if is_raw { launch.name() } else { &plan.name }));
             }
         }
         Ok(Module(kernels))

@@ -61,11 +61,20 @@ fn key(release: &str, text: &str, arch: Arch, is_wide: bool) -> Key {
 }
 
 /// As [`Nvrtc::compile`], but a hit does not load the library, which takes longer than all the rest.
-pub(crate) fn compile(text: &str, arch: Arch, is_wide: bool) -> Result<Compiled> {
+pub(crate) fn compile(text: &str, names: &[&str], arch: Arch, is_wide: bool) -> Result<Compiled> {
     static RELEASE: Lazy<Option<String>> =
         Lazy::new(|| search::candidates().find_map(|path| search::release(&path)));
     let hit = RELEASE.as_ref().and_then(|release| cache::recall(key(release, text, arch, is_wide)));
-    hit.map_or_else(|| Nvrtc::find()?.compile(text, arch, is_wide), Ok)
+    hit.map_or_else(|| Nvrtc::find()?.compile_naming(text, names, arch, is_wide), Ok)
+}
+
+const SYMBOL_LINE: &str = "symbol of ";
+
+/// What the kernel `name` is called in the code whose log this is.
+pub(crate) fn symbol<'a>(log: &'a str, name: &'a str) -> &'a str {
+    log.lines()
+        .find_map(|line| line.strip_prefix(SYMBOL_LINE)?.strip_prefix(name)?.strip_prefix(' '))
+        .unwrap_or(name)
 }
 
 /// The lines of a log that say that a kernel is slower than it could be, or may be wrong.
@@ -73,7 +82,12 @@ pub(crate) fn warnings(log: &str) -> impl Iterator<Item = &str> {
     let spills =
         |line: &str| -> bool { line.contains("spill stores") && !line.contains(" 0 bytes spill stores") };
     log.lines()
-        .filter(move |line| spills(line) || line.contains("warning") || line.contains("serialized"))
+        .filter(move |line| {
+            spills(line)
+                || line.contains("warning ")
+                || line.contains("warning:")
+                || line.contains("serialized")
+        })
         .map(str::trim)
 }
 
@@ -97,6 +111,8 @@ pub struct Nvrtc {
     ) -> Status,
     compile: unsafe extern "C" fn(Program, c_int, *const *const c_char) -> Status,
     destroy: unsafe extern "C" fn(*mut Program) -> Status,
+    add_name: unsafe extern "C" fn(Program, *const c_char) -> Status,
+    lowered_name: unsafe extern "C" fn(Program, *const c_char, *mut *const c_char) -> Status,
     error_name: unsafe extern "C" fn(Status) -> *const c_char,
     log: Output,
     cubin: Output,
@@ -152,6 +168,8 @@ impl Nvrtc {
                 create: symbol!("nvrtcCreateProgram"),
                 compile: symbol!("nvrtcCompileProgram"),
                 destroy: symbol!("nvrtcDestroyProgram"),
+                add_name: symbol!("nvrtcAddNameExpression"),
+                lowered_name: symbol!("nvrtcGetLoweredName"),
                 error_name: symbol!("nvrtcGetErrorString"),
                 log: (symbol!("nvrtcGetProgramLogSize"), symbol!("nvrtcGetProgramLog")),
                 cubin: (symbol!("nvrtcGetCUBINSize"), symbol!("nvrtcGetCUBIN")),
@@ -171,9 +189,14 @@ impl Nvrtc {
     /// Compiles generated text, or finds it in the cache. The log has ptxas's count of registers
     /// and spills, and says if it had to serialise WGMMA.
     pub fn compile(&self, text: &str, arch: Arch, is_wide: bool) -> Result<Compiled> {
+        self.compile_naming(text, &[], arch, is_wide)
+    }
+
+    /// The log then also says what these kernels, which follow from the text, are called in the code.
+    fn compile_naming(&self, text: &str, names: &[&str], arch: Arch, is_wide: bool) -> Result<Compiled> {
         let mut options = options(arch, is_wide);
         options.extend(self.includes.iter().cloned().chain(self.has_cache.then(|| "--no-cache".to_string())));
-        cache::cached(key(&self.release, text, arch, is_wide), || self.run(text, &options, arch))
+        cache::cached(key(&self.release, text, arch, is_wide), || self.run(text, names, &options, arch))
     }
 
     /// The folder of the toolkit's headers, if there is one.
@@ -181,27 +204,36 @@ impl Nvrtc {
         self.includes.last().and_then(|option| option.strip_prefix("-I"))
     }
 
-    fn run(&self, text: &str, options: &[String], arch: Arch) -> Result<Compiled> {
+    fn run(&self, text: &str, names: &[&str], options: &[String], arch: Arch) -> Result<Compiled> {
         let c_string = |text: &str| -> CString { CString::new(text.replace('\0', " ")).unwrap_or_default() };
         let (text, options) =
             (c_string(text), options.iter().map(|option| c_string(option)).collect::<Vec<CString>>());
         let pointers: Vec<*const c_char> = options.iter().map(|option| option.as_ptr()).collect();
         let (mut program, none): (Program, *const *const c_char) = (std::ptr::null_mut(), std::ptr::null());
         // SAFETY: the strings outlive the calls, and the program is used only until it is destroyed.
-        let (status, log, code) = unsafe {
+        let (status, log, code, symbols) = unsafe {
             self.check((self.create)(&mut program, text.as_ptr(), c"kernel.cu".as_ptr(), 0, none, none))?;
+            // A name that cannot be added has no symbol below, and its kernel is then reported as missing.
+            names.iter().for_each(|name| _ = (self.add_name)(program, c_string(name).as_ptr()));
             let status = (self.compile)(program, pointers.len() as c_int, pointers.as_ptr());
+            let symbol = |name: &&str| -> Option<String> {
+                let mut symbol = std::ptr::null();
+                let is_found = (self.lowered_name)(program, c_string(name).as_ptr(), &mut symbol) == SUCCESS;
+                is_found
+                    .then(|| format!("\n{SYMBOL_LINE}{name} {}", CStr::from_ptr(symbol).to_string_lossy()))
+            };
+            let symbols: String = names.iter().filter_map(symbol).collect();
             let (log, code) = (
                 self.fetch(program, self.log),
                 self.fetch(program, if arch.is_virtual { self.ptx } else { self.cubin }),
             );
             self.check((self.destroy)(&mut program))?;
-            (status, log?, code)
+            (status, log?, code, symbols)
         };
         let (log, version) =
             (String::from_utf8_lossy(&log).trim_end_matches('\0').to_string(), &self.version);
         match status {
-            SUCCESS => Ok(Compiled { code: code?, log }),
+            SUCCESS => Ok(Compiled { code: code?, log: log + &symbols }),
             INVALID_OPTION => Err(Error::setup(format!(
                 "NVRTC {version} cannot compile for {arch}; set CROQ_NVRTC to a release that can\n{log}"
             ))),

@@ -42,6 +42,40 @@ extern "C" __global__ void report(unsigned* out, const __half* pair) {
   out[0] = calls, out[1] = unsigned(sum);
 }
 
+template <class T, int SPARE = 0> struct Lanes { static constexpr int count = 1 + SPARE; };
+template <> struct Lanes<float> { static constexpr int count = 4; };
+typedef struct { int low, high; } Pair;
+struct __align__(16) Wide { char only; };
+#pragma pack(push, 1)
+struct Packed { char tag; int value; };
+#pragma pack(pop)
+template <class T> static constexpr T square(T x) { return x * x; }
+struct Log { std::ostream* to = &std::cout; } default_log;
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 500
+#error "too old"
+#define NEW 0
+#else
+#define NEW 1
+#endif
+
+#define KERNEL(name) __global__ void name(const Lanes<Lanes<int>>* unused, int* out, long spare = 0)
+
+#ifdef __CUDA_ARCH__
+__global__ void either(int* out) { *out = 1; }
+#else
+__global__ void either(int* out) { *out = 1; }
+#endif
+
+KERNEL(sizes) {
+  static __shared__ Pair pair;
+  asm volatile("membar.gl;");
+  assert(out != nullptr);
+  pair = {square(3), Lanes<float>::count};
+  const int all[] = {pair.low, pair.high, sizeof(Wide), sizeof(Packed), NEW};
+  for (int i = 0; i < 5; ++i) out[i] = all[i];
+}
+
 void launch(float* x, float* out) {
   ops::flip<<<1, dim3(TILE, TILE)>>>(x, out, TILE, TILE, 1);
   std::cout << "launched" << std::endl;
