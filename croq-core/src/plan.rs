@@ -87,6 +87,15 @@ pub struct Candidate {
 }
 
 impl Plan {
+    /// What C++ at the end of its text calls the kernel of this launch.
+    pub fn entry(&self, launch: usize) -> String {
+        if self.dialect == Dialect::Croqtile {
+            self.launches[launch].entry.clone()
+        } else {
+            format!("CROQ_KERNEL_{launch}")
+        }
+    }
+
     /// The form that a macro embeds. Only the same version of this crate reads it.
     pub fn to_bytes(&self) -> Vec<u8> {
         postcard::to_allocvec(self).expect("a plan is plain data")

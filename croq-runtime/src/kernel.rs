@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::Path;
 
-use croq_core::plan::{Dialect, Launch};
+use croq_core::plan::{Dialect, Plan};
 
 use crate::builds::Builds;
 use crate::cuda::nvrtc::{self, Arch};
@@ -38,8 +38,8 @@ pub struct Resources {
 }
 
 impl Resources {
-    fn read(log: &str, launch: &Launch, settings: &str) -> Resources {
-        let name = nvrtc::symbol(log, &launch.entry);
+    fn read(log: &str, plan: &Plan, index: usize, settings: &str) -> Option<Resources> {
+        let (launch, name) = (&plan.launches[index], &nvrtc::symbol(log, &plan.entry(index))?);
         let own = log
             .split("Compiling entry function '")
             .find(|part| part.strip_prefix(name).is_some_and(|rest| rest.starts_with('\'')));
@@ -47,14 +47,14 @@ impl Resources {
             let before = own.and_then(|own| own.split_once(unit)).map_or("", |(before, _)| before);
             before.split_whitespace().next_back().and_then(|number| number.parse().ok()).unwrap_or(0)
         };
-        Resources {
+        Some(Resources {
             name: launch.name().to_string(),
             settings: settings.to_string(),
             registers: count(" registers"),
             spill_bytes: count(" bytes spill stores"),
             stack_bytes: count(" bytes stack frame"),
             shared_bytes: count(" bytes smem") + launch.shared_bytes,
-        }
+        })
     }
 }
 
@@ -103,7 +103,7 @@ impl Kernel {
             Ok((&builds.plan, builds.source(suited(builds, arch)?, false).compiled()?.log))
         })?;
         let each = forms.iter().flat_map(|(settings, (plan, log))| {
-            plan.launches.iter().map(|launch| Resources::read(log, launch, settings))
+            (0..plan.launches.len()).filter_map(|index| Resources::read(log, plan, index, settings))
         });
         Ok(each.collect())
     }

@@ -161,3 +161,15 @@ fn a_signature_that_the_compiler_reads_otherwise_is_an_error() -> Result<()> {
     assert_fails(outcome, ErrorKind::Compile, &["other types than its wrapper has"]);
     Ok(())
 }
+
+#[test]
+fn a_kernel_that_its_source_leaves_out_is_an_error_only_when_it_is_called() -> Result<()> {
+    let mut out = Tensor::zeros(&Device::auto()?, shape![1])?;
+    // SAFETY: it would write one element.
+    let outcome = unsafe { futuristic(config((1, 1), (1, 1), 0), &mut out) }.and_then(|()| out.to_vec());
+    assert!(
+        outcome.is_err_and(|error| error.to_string().starts_with("`futuristic`")
+            && error.to_string().contains("leaves it out"))
+    );
+    Ok(())
+}

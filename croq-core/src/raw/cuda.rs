@@ -86,7 +86,7 @@ pub(super) fn adapt(items: &[Item], sources: &Sources, edits: &mut Vec<(Span, Ed
         rest.iter().map(|item| item.span()).filter(|span| !starts.contains(&(span.file, span.start)));
     edits.extend(dropped.map(|span| (span, Edit::Replace(String::new()))));
     kept.iter().for_each(|item| give_forms_for_the_cpu(&item.0, sources, edits));
-    prelude(used.contains("half") || needs_half_types(items, &used))
+    prelude(used.contains("half") || needs_half_types(&[], &used))
 }
 
 /// A GPU gets the toolkit's own narrow floats if it has them. The prelude stands in elsewhere.

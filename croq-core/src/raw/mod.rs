@@ -59,6 +59,8 @@ struct Reader {
     aliases: signature::Aliases,
     functions: Vec<RawFunction>,
     launches: Vec<Launch>,
+    /// Where each definition starts, with the position of its function.
+    definitions: Vec<(Span, usize)>,
     /// Every item, those in namespaces too.
     items: Vec<Item>,
     errors: Vec<Diagnostic>,
@@ -83,11 +85,18 @@ pub(crate) fn compile(
         token.kind != Kind::Doc
     });
     reader.read(Item::split(&tokens), "", 0);
-    let Reader { is_cuda, functions, launches, items, mut errors, warnings, .. } = reader;
+    let Reader { is_cuda, functions, launches, definitions, items, mut errors, warnings, .. } = reader;
     let prelude = if is_cuda { cuda::adapt(&items, &sources, &mut edits) } else { String::new() };
+    // A condition that only the compiler can decide may leave a function out, so each says itself that it is there.
+    for group in definitions.chunk_by(|a, b| a.0 == b.0) {
+        let defines = group
+            .iter()
+            .map(|&(_, index)| format!("#define CROQ_KERNEL_{index} {}\n", launches[index].entry));
+        edits.push((group[0].0, Edit::Replace(defines.collect())));
+    }
     let text = prelude
         + &verbatim::text(&sources, &edits, &options.defines)
-        + &signature::assertions(&functions, &launches, &sources);
+        + &signature::assertions(&functions, is_cuda, &sources);
     if functions.is_empty() && errors.is_empty() {
         let wanted = if is_cuda { "is `__global__`" } else { "takes a `croq::Tensor`" };
         let place = tokens.first().map_or(Span::default(), |first| first.span);
@@ -154,7 +163,12 @@ impl Reader {
         let (params, entry) = (signature::params(item, &self.aliases)?, format!("{namespace}{}", name.text));
         let kinds =
             |params: &[(String, RawKind)]| -> Vec<RawKind> { params.iter().map(|(_, kind)| *kind).collect() };
-        match self.functions.iter().zip(&self.launches).find(|(known, _)| *known.name == *name.text) {
+        let known = self.functions.iter().position(|known| *known.name == *name.text);
+        self.definitions.push((
+            Span { end: item.0[0].span.start, ..item.0[0].span },
+            known.unwrap_or(self.functions.len()),
+        ));
+        match known.map(|at| (&self.functions[at], &self.launches[at])) {
             // The arms of a condition that only the compiler can decide.
             Some((first, launch)) if launch.entry == entry && kinds(&first.params) == kinds(&params) => {
                 Ok(())

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{RawFunction, RawKind, spelled};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::plan::{Launch, Type};
+use crate::plan::Type;
 use crate::source::Sources;
 use crate::syntax::lex::{Kind, Token};
 use crate::syntax::passthrough::Item;
@@ -160,26 +160,31 @@ fn param(list: &[Token], index: usize, aliases: &Aliases) -> Result<(String, Raw
     })
 }
 
-/// C++ that fails to compile unless its compiler gives the parameters the sizes that the wrappers pass.
-pub(super) fn assertions(functions: &[RawFunction], launches: &[Launch], sources: &Sources) -> String {
+/// C++ that fails to compile unless its compiler gives the parameters the sizes that the wrappers pass. It leaves
+/// `CROQ_KERNEL_n` naming each function, or `croq_absent` for one that is left out.
+pub(super) fn assertions(functions: &[RawFunction], is_cuda: bool, sources: &Sources) -> String {
     let size = |(_, kind): &(String, RawKind)| -> String {
         let (RawKind::Scalar(ty) | RawKind::Tensor { element: Some(ty), .. }) = *kind else {
             return ", 0".to_string();
         };
         format!(", {}{}", if ty >= Type::F32 { "-" } else { "" }, ty.bytes())
     };
-    let assertion = |(function, launch): (&RawFunction, &Launch)| -> String {
+    let assertion = |(index, function): (usize, &RawFunction)| -> String {
         let (sizes, name): (String, &str) = (function.params.iter().map(size).collect(), &function.name);
         let message = format!("a condition gives `{name}` other types than its wrapper has; spell them out");
+        let (marker, kernel) = (sources.line_marker(function.span), format!("CROQ_KERNEL_{index}"));
         format!(
-            "{}static_assert(croq_takes<decltype({}){sizes}>::value, \"{message}\");\n",
-            sources.line_marker(function.span),
-            launch.entry
+            "#ifdef {kernel}\n{marker}static_assert(croq_takes<decltype({kernel}){sizes}>::value, \"{message}\");\n#else\n#define {kernel} croq_absent\n#endif\n"
         )
     };
-    ["\n#line 1 \"generated\"\n", include_str!("sizes.hpp")]
+    let absent = if is_cuda {
+        "#ifndef CROQ_CPU\nextern \"C\" __global__ void croq_absent() {}\n#endif\n"
+    } else {
+        ""
+    };
+    ["\n#line 1 \"generated\"\n", include_str!("sizes.hpp"), absent]
         .into_iter()
         .map(String::from)
-        .chain(functions.iter().zip(launches).map(assertion))
+        .chain(functions.iter().enumerate().map(assertion))
         .collect()
 }

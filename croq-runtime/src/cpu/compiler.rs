@@ -69,7 +69,7 @@ impl Compiler {
                 Some(first)
                     if !first.contains("kernel.cpp")
                         && !first.starts_with("generated")
-                        && first.contains(": error: ") =>
+                        && first.contains(" error: ") =>
                 {
                     format!("rejects {first}")
                 }

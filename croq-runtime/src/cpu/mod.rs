@@ -54,8 +54,8 @@ impl Module {
         } else {
             model_source(text, plan, [is_wide, is_checked])?
         };
-        for (index, launch) in plan.launches.iter().enumerate() {
-            source += &format!("CROQ_ENTRY(croq_entry_{index}, {})\n", launch.entry);
+        for index in 0..plan.launches.len() {
+            source += &format!("CROQ_ENTRY(croq_entry_{index}, {})\n", plan.entry(index));
         }
         settings::dump(&format!("{dump_stem}.cpp"), &source)?;
         let library = compiler::build(&source, is_native)?;

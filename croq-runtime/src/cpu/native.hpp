@@ -1,7 +1,7 @@
 // What a plain C++ kernel gets its tensors as.
 #include <cstddef>
 #include <cstdint>
-#include <exception>
+#include <stdexcept>
 #include <string>
 #include <type_traits>
 
@@ -53,6 +53,8 @@ template <class... P> const char* call_native(void (*function)(P...), void* cons
   }
 }
 }  // namespace croq
+
+inline void croq_absent() { throw std::logic_error("a condition in its source leaves it out"); }
 
 #define CROQ_ENTRY(name, function) \
   extern "C" __attribute__((visibility("default"))) const char* name(void* const* parameters) { return croq::call_native(function, parameters); }

@@ -10,7 +10,7 @@ use super::driver::{Checked, beside_any_capture};
 use super::nvrtc::{self, Arch};
 use super::{Gpu, Stream, suspects};
 use crate::cache::{self, Compiled};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::launch::Ready;
 use crate::settings;
 
@@ -44,15 +44,12 @@ impl Source {
     }
 
     fn compile(self) -> Result<Compiled> {
-        let mangled = self
-            .plan
-            .launches
-            .iter()
+        let mangled = (0..self.plan.launches.len())
             .filter(|_| self.plan.dialect == Dialect::RawCuda)
-            .map(|launch| &*launch.entry);
+            .map(|launch| self.plan.entry(launch));
         nvrtc::compile(
             &self.plan.with_lines(self.text),
-            &mangled.collect::<Vec<&str>>(),
+            &mangled.collect::<Vec<String>>(),
             self.arch,
             self.is_wide,
         )
@@ -64,7 +61,7 @@ impl Source {
 }
 
 /// One kernel for each launch of the plan, with its name for errors. It stays loaded for the life of the program.
-pub(crate) struct Module(Vec<(sys::CUfunction, &'static str)>);
+pub(crate) struct Module(Vec<Option<(sys::CUfunction, &'static str)>>);
 
 // SAFETY: the driver's handles may be used from any thread.
 unsafe impl Send for Module {}
@@ -98,11 +95,13 @@ impl Module {
             module.map_err(|error| if error.is_context_lost() { error } else { error.and(ADVICE) })?,
             Vec::new(),
         );
-        for launch in &plan.launches {
-            let (symbol, is_raw) = (
-                CString::new(nvrtc::symbol(log, &launch.entry)).unwrap_or_default(),
-                plan.dialect != Dialect::Croqtile,
-            );
+        for (index, launch) in plan.launches.iter().enumerate() {
+            let Some(symbol) = nvrtc::symbol(log, &plan.entry(index)) else {
+                kernels.push(None);
+                continue;
+            };
+            let (symbol, is_raw) =
+                (CString::new(symbol).unwrap_or_default(), plan.dialect != Dialect::Croqtile);
             // SAFETY: the module is loaded in the current context, and the kernel is from it.
             unsafe {
                 let kernel = result::module::get_function(module, symbol).checked("cuModuleGetFunction")?;
@@ -116,7 +115,7 @@ impl Module {
                 };
                 result::function::set_function_attribute(kernel, LIMIT, limit)
                     .checked("cuFuncSetAttribute")?;
-                kernels.push((kernel, if is_raw { launch.name() } else { &plan.name }));
+                kernels.push(Some((kernel, if is_raw { launch.name() } else { &plan.name })));
             }
         }
         Ok(Module(kernels))
@@ -127,7 +126,13 @@ impl Module {
     /// The module was built in the context of `stream`, for the plan and index width that `ready` was prepared for,
     /// and the memory that its parameters point to outlives the kernel.
     pub unsafe fn launch(&self, stream: &Stream, ready: &Ready<'_>) -> Result<()> {
-        let ((kernel, name), stream) = (self.0[ready.index], stream.enter()?);
+        let absent = || -> Error {
+            Error::new(
+                ErrorKind::Unsupported,
+                format!("a condition in its source leaves it out for sm_{}", stream.gpu.capability),
+            )
+        };
+        let ((kernel, name), stream) = (self.0[ready.index].ok_or_else(absent)?, stream.enter()?);
         let launch = if ready.launch.is_cooperative {
             result::launch_cooperative_kernel
         } else {

@@ -61,7 +61,7 @@ fn key(release: &str, text: &str, arch: Arch, is_wide: bool) -> Key {
 }
 
 /// As [`Nvrtc::compile`], but a hit does not load the library, which takes longer than all the rest.
-pub(crate) fn compile(text: &str, names: &[&str], arch: Arch, is_wide: bool) -> Result<Compiled> {
+pub(crate) fn compile(text: &str, names: &[String], arch: Arch, is_wide: bool) -> Result<Compiled> {
     static RELEASE: Lazy<Option<String>> =
         Lazy::new(|| search::candidates().find_map(|path| search::release(&path)));
     let hit = RELEASE.as_ref().and_then(|release| cache::recall(key(release, text, arch, is_wide)));
@@ -70,11 +70,13 @@ pub(crate) fn compile(text: &str, names: &[&str], arch: Arch, is_wide: bool) -> 
 
 const SYMBOL_LINE: &str = "symbol of ";
 
-/// What the kernel `name` is called in the code whose log this is.
-pub(crate) fn symbol<'a>(log: &'a str, name: &'a str) -> &'a str {
-    log.lines()
+/// What the kernel `name` is called in the code whose log this is, unless its source has left it out.
+pub(crate) fn symbol(log: &str, name: &str) -> Option<String> {
+    let symbol = log
+        .lines()
         .find_map(|line| line.strip_prefix(SYMBOL_LINE)?.strip_prefix(name)?.strip_prefix(' '))
-        .unwrap_or(name)
+        .unwrap_or(name);
+    (symbol != "croq_absent").then(|| symbol.to_string())
 }
 
 /// The lines of a log that say that a kernel is slower than it could be, or may be wrong.
@@ -193,7 +195,7 @@ impl Nvrtc {
     }
 
     /// The log then also says what these kernels, which follow from the text, are called in the code.
-    fn compile_naming(&self, text: &str, names: &[&str], arch: Arch, is_wide: bool) -> Result<Compiled> {
+    fn compile_naming(&self, text: &str, names: &[String], arch: Arch, is_wide: bool) -> Result<Compiled> {
         let mut options = options(arch, is_wide);
         options.extend(self.includes.iter().cloned().chain(self.has_cache.then(|| "--no-cache".to_string())));
         cache::cached(key(&self.release, text, arch, is_wide), || self.run(text, names, &options, arch))
@@ -204,7 +206,7 @@ impl Nvrtc {
         self.includes.last().and_then(|option| option.strip_prefix("-I"))
     }
 
-    fn run(&self, text: &str, names: &[&str], options: &[String], arch: Arch) -> Result<Compiled> {
+    fn run(&self, text: &str, names: &[String], options: &[String], arch: Arch) -> Result<Compiled> {
         let c_string = |text: &str| -> CString { CString::new(text.replace('\0', " ")).unwrap_or_default() };
         let (text, options) =
             (c_string(text), options.iter().map(|option| c_string(option)).collect::<Vec<CString>>());
@@ -216,7 +218,7 @@ impl Nvrtc {
             // A name that cannot be added has no symbol below, and its kernel is then reported as missing.
             names.iter().for_each(|name| _ = (self.add_name)(program, c_string(name).as_ptr()));
             let status = (self.compile)(program, pointers.len() as c_int, pointers.as_ptr());
-            let symbol = |name: &&str| -> Option<String> {
+            let symbol = |name: &String| -> Option<String> {
                 let mut symbol = std::ptr::null();
                 let is_found = (self.lowered_name)(program, c_string(name).as_ptr(), &mut symbol) == SUCCESS;
                 is_found

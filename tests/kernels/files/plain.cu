@@ -67,6 +67,10 @@ __global__ void either(int* out) { *out = 1; }
 __global__ void either(int* out) { *out = 1; }
 #endif
 
+#if __CUDA_ARCH__ >= 9000
+__global__ void futuristic(int* out) { *out = 1; }
+#endif
+
 KERNEL(sizes) {
   static __shared__ Pair pair;
   asm volatile("membar.gl;");
