@@ -1,4 +1,25 @@
-#![doc = include_str!("../README.md")]
+//! The Croqtile GPU kernel language, embedded in Rust.
+//!
+//! [`croq!`] compiles a kernel to CUDA and a typed function while your crate builds, so a wrong shape is a compile
+//! error. The function takes [`Tensor`]s, and runs on their [`Device`]: a GPU, or the CPU, where a checker can find races.
+//! The manual is in the package's `docs` folder.
+//!
+//! ```
+//! use croqtile::prelude::*;
+//!
+//! croq! {
+//!     __co__ void negate(s32 [N] x) { parallel b by N : block x.at(b) = -x.at(b); }
+//! }
+//!
+//! fn main() -> croqtile::Result<()> {
+//!     let mut x = Tensor::from_slice(&Device::auto()?, shape![2], &[1, 2])?;
+//!     negate(&mut x)?;
+//!     assert_eq!(x.to_vec()?, [-1, -2]);
+//!     Ok(())
+//! }
+//! ```
+//!
+//! The features `ndarray` and `candle` take those crates' tensors in place, and `candle-cuda` does so on a GPU too.
 
 /// The release of candle that [`CandleStorage`] is for.
 #[cfg(feature = "candle")]
@@ -29,6 +50,8 @@ pub mod prelude {
 /// Runs the manual's examples as tests.
 #[cfg(doctest)]
 mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
     #[doc = include_str!("../docs/guide.md")]
     struct Guide;
     #[doc = include_str!("../docs/runtime.md")]

@@ -1,5 +1,7 @@
 //! From a source to the product that is asked for.
 
+use std::path::PathBuf;
+
 use croq_core::plan::{Launch, Plan};
 use croq_core::{Compilation, Diagnostic, Options, Program, Stage};
 use croq_runtime::__private::{Function, Nvrtc, capability, model_source};
@@ -11,6 +13,8 @@ use crate::payload::Payload;
 use crate::report::{Failure, Level, Result};
 use crate::sources::Files;
 use crate::{host_code, run};
+
+const SOURCE_ENDINGS: [&str; 8] = ["co", "h", "hpp", "cuh", "c", "cc", "cpp", "cu"];
 
 impl Job {
     pub fn step(&self, text: &str) {
@@ -48,7 +52,12 @@ pub fn run(job: &Job) -> Result<()> {
         ..Options::default()
     };
     let mut compilation = croq_core::compile(source, &options, &mut files);
-    if let Some(path) = job.output.as_ref().filter(|path| files.has(path)) {
+    let is_source = |path: &&PathBuf| -> bool {
+        let is_named_so =
+            path.extension().is_some_and(|ending| SOURCE_ENDINGS.iter().any(|known| ending == *known));
+        files.has(path) || (job.product == Product::Program && is_named_so && path.exists())
+    };
+    if let Some(path) = job.output.as_ref().filter(is_source) {
         return Err(Failure::Other(format!(
             "`{}` is a source, and would be lost; name another output with `-o`",
             path.display()

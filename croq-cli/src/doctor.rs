@@ -30,7 +30,10 @@ pub fn clear_cache() -> Result<()> {
 }
 
 fn driver() -> Finding {
-    device_count().map_err(|error| error.to_string())?;
+    // With no GPU that is where kernels run already.
+    device_count().map_err(|error| {
+        error.to_string().replace(", or set CROQ_DEVICE=cpu to run without a GPU", " to use a GPU")
+    })?;
     let banner = std::fs::read_to_string("/proc/driver/nvidia/version").unwrap_or_default();
     let release = banner
         .split_whitespace()

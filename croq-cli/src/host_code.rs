@@ -10,7 +10,10 @@ use crate::report::{Failure, Result, reason};
 
 /// Programs count on these headers without including them, but they take long to compile. So each comes only if one
 /// of its names does, or the end of one.
-const ON_DEMAND: [(&str, &str); 12] = [
+const ON_DEMAND: [(&str, &str); 15] = [
+    ("fstream", "fstream"),
+    ("filesystem", "filesystem"),
+    ("unistd.h", "usleep sleep getpid"),
     ("random", "mt19937 mt19937_64 random_device _distribution _engine utils"),
     ("sstream", "stringstream"),
     ("map", "map"),

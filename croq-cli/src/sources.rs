@@ -35,6 +35,13 @@ fn decoded(bytes: &[u8]) -> Result<String, String> {
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
+fn is_the_systems(header: &str) -> bool {
+    let multiarch = format!("/usr/include/{}-linux-gnu", std::env::consts::ARCH);
+    ["/usr/include", "/usr/local/include", &multiarch]
+        .iter()
+        .any(|folder| Path::new(folder).join(header).is_file())
+}
+
 impl<'a> Files<'a> {
     pub fn new(includes: &'a [PathBuf]) -> Files<'a> {
         Files { includes, names: HashMap::new() }
@@ -73,11 +80,7 @@ impl Headers for Files<'_> {
         match found {
             Some(path) => self.open(&path),
             // C++ allows quotes around the system's headers too.
-            None if !name.contains('.')
-                || ["/usr/include", "/usr/local/include"]
-                    .iter()
-                    .any(|folder| Path::new(folder).join(name).is_file()) =>
-            {
+            None if !name.contains('.') || is_the_systems(name) => {
                 Ok(Source::new(name, format!("#include <{name}>\n")))
             }
             None => Err(format!("`{name}` is not beside this file; name its folder with `-I`")),

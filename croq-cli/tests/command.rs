@@ -173,7 +173,8 @@ fn diagnostics_come_as_json_on_request() {
 fn each_mistake_is_one_clear_line() {
     let desk =
         Desk::with(&[("k.co", GATHER), ("folder/x", ""), ("image.co", "\u{7f}ELF\0\0"), ("empty.co", "")]);
-    let cases: [(&[&str], i32, &str); 16] = [
+    let cases: [(&[&str], i32, &str); 17] = [
+        (&["k.co", "-o", "empty.co"], 1, "`empty.co` is a source"),
         (&["gone.co"], 1, "cannot read `gone.co`: No such file"),
         (&["folder"], 1, "cannot read `folder`: it is a folder"),
         (&["image.co"], 1, "it is a binary file"),
@@ -280,4 +281,34 @@ fn the_doctor_and_the_cache_say_what_there_is() {
         .is(1, &["missing  C++ compiler", "install g++"]);
     desk.croqtile(&["--version"]).is(0, &[concat!("croqtile ", env!("CARGO_PKG_VERSION"))]);
     desk.croqtile(&["--help"]).is(0, &[" -es ", " -arch ", " -rtc ", "doctor"]);
+}
+
+#[test]
+fn a_fault_is_reported_however_the_program_ends() {
+    let source = "__co__ void k(global s32 [1] x) { parallel.async by 1 x.at(x.at(0) + 3) = 1; }
+int main() { int* x; cudaMalloc(&x, 4); cudaMemset(x, 0, 4); k(croq::make_spanview<int, 1>(x, {1})); puts(\"ends\"); exit(0); }";
+    let desk = Desk::with(&[("k.co", source)]);
+    desk.croqtile(&["k.co"]).is(0, &[]);
+    desk.run("a.out", &[], &[]).is(1, &["ends", "index 3 is out of bounds"]);
+}
+
+#[test]
+fn a_macro_cannot_differ_between_the_host_and_a_kernel() {
+    let kernel = "__co__ void k(s32 [TILE] x) { x.at(0) = 1; }\nint main() {}";
+    let (default, open) = (
+        format!("#include <tile.h>\n#ifndef TILE\n#define TILE 4\n#endif\n{kernel}"),
+        format!("#include <tile.h>\n{kernel}"),
+    );
+    let desk = Desk::with(&[("inc/tile.h", "#define TILE 64"), ("default.co", &default), ("open.co", &open)]);
+    desk.croqtile(&["default.co", "-Iinc"])
+        .is(1, &["default.co:5", "`TILE` is 4 in `k`, but not for the host"]);
+    desk.croqtile(&["open.co", "-Iinc"])
+        .is(1, &["`TILE` is a run-time extent in `k`, but a macro for the host"]);
+}
+
+#[test]
+fn the_habits_of_cpp_programs_work() {
+    let desk = Desk::with(&[("k.co", include_str!("programs/habits.co"))]);
+    assert_eq!(desk.croqtile(&["k.co", "-DSIZE=2"]).is(0, &[]).err, "");
+    desk.run("a.out", &[], &[("CROQ_DEVICE", "cpu")]).is(0, &["no arguments", "got 8 and 225", "larger 2"]);
 }

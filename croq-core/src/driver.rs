@@ -42,7 +42,7 @@ pub(crate) fn run(
     let (mut sources, mut directive_errors, mut errors) = (Sources::default(), Vec::new(), Vec::new());
     let mut recorder = Recorder(headers, Default::default());
     sources.add(main.clone());
-    let Preprocessed { tokens, macros, tested, edits } =
+    let Preprocessed { tokens, macros, tested, edits, numbers } =
         syntax::preprocess::preprocess(&mut sources, options, &mut recorder, &mut directive_errors);
     if options.dialect != Dialect::Croqtile {
         return raw::compile(tokens, edits, sources, options, directive_errors);
@@ -138,7 +138,7 @@ pub(crate) fn run(
     }
     let whole = options
         .is_program
-        .then(|| program::assemble(&program, &functions, edits, &sources, options, &mut errors));
+        .then(|| program::assemble(&program, &functions, edits, &numbers, &sources, options, &mut errors));
     // With a header or a macro missing, the other errors would be guesses.
     let errors = tidied(if directive_errors.is_empty() { errors } else { directive_errors });
     let whole = whole.filter(|_| errors.is_empty()).map(|whole| Program { preprocessed, ..whole });

@@ -1,8 +1,10 @@
 //! The texts of a whole source: its C++ for the host, and all its kernels as one.
 
+use std::collections::BTreeMap;
+
 use crate::code::{Needs, Section};
 use crate::diagnostic::Diagnostic;
-use crate::plan::{Param, Plan, Target, Type};
+use crate::plan::{Param, Plan, Target, Type, Value};
 use crate::source::{Sources, Span};
 use crate::syntax::ast::{self, StmtKind};
 use crate::syntax::lex::{Kind, Token};
@@ -31,17 +33,22 @@ pub(crate) fn assemble(
     program: &ast::Program,
     functions: &[Function],
     mut edits: Vec<(Span, Edit)>,
+    numbers: &[(Token, String)],
     sources: &Sources,
     options: &Options,
     errors: &mut Vec<Diagnostic>,
 ) -> Program {
-    for instances in &program.functions {
-        let own =
-            functions.iter().enumerate().filter(|(_, function)| function.plan.name == instances[0].name.text);
-        edits.push((
-            instances[0].span,
-            Edit::Replace(own.map(|(index, function)| stub(&instances[0], &function.plan, index)).collect()),
-        ));
+    // One use of a macro may give several.
+    for together in program.functions.chunk_by(|a, b| a[0].span == b[0].span) {
+        let (span, mut text) = (together[0][0].span, String::new());
+        for written in together.iter().map(|instances| &instances[0]) {
+            for (index, Function { plan, .. }) in
+                functions.iter().enumerate().filter(|(_, function)| function.plan.name == written.name.text)
+            {
+                text += &(stub(written, plan, index) + &agreement(span, plan, numbers, sources));
+            }
+        }
+        edits.push((span, Edit::Replace(text)));
     }
     program.cpp.iter().for_each(|item| drop_device_code(item, 0, &mut edits, errors));
     Program {
@@ -50,6 +57,32 @@ pub(crate) fn assemble(
         kernels: kernels(functions, &program.items, sources),
         preprocessed: None,
     }
+}
+
+/// Requires that the host's macros are those of the function at `span`. They can differ, since only the host's
+/// compiler reads headers in angle brackets and has all its own macros.
+fn agreement(span: Span, plan: &Plan, numbers: &[(Token, String)], sources: &Sources) -> String {
+    const ADVICE: &str =
+        "kernels see only `-D` and the headers that are included with quotes, so define it there";
+    let is_inside = |token: &Token| -> bool {
+        token.span.file == span.file && (span.start..span.end).contains(&token.span.start)
+    };
+    let is_redefined = |name: &str| -> bool {
+        ["define", "undef"].iter().any(|word| sources.text(span).contains(&format!("{word} {name}")))
+    };
+    let used: BTreeMap<&str, &String> = numbers
+        .iter()
+        .filter(|(token, _)| is_inside(token))
+        .map(|(token, value)| (&*token.text, value))
+        .collect();
+    let marker = sources.line_marker(span);
+    let values = used.iter().filter(|(name, _)| !is_redefined(name)).map(|(name, value)| {
+        format!("{marker}static_assert(croq::host::is_spelled(CROQ_SPELLING({name}), \"{value}\"), \"`{name}` is {value} in `{}`, but not for the host; {ADVICE}\");\n", plan.name)
+    });
+    let extents = plan.values.iter().filter(|value| value.axis.is_some()).map(|Value { name, .. }| {
+        format!("#ifdef {name}\n{marker}static_assert(false, \"`{name}` is a run-time extent in `{}`, but a macro for the host; {ADVICE}\");\n#endif\n", plan.name)
+    });
+    std::iter::once("\n".to_string()).chain(values).chain(extents).chain([marker.clone()]).collect()
 }
 
 fn drop_device_code(item: &Item, depth: usize, edits: &mut Vec<(Span, Edit)>, errors: &mut Vec<Diagnostic>) {
@@ -68,7 +101,7 @@ fn drop_device_code(item: &Item, depth: usize, edits: &mut Vec<(Span, Edit)>, er
                     .help("make it a `__device__` function that a `__co__` function calls, or launch it from Rust with `raw_cuda!`"),
             ),
             None if (find("__device__").or(find("__co_device__")).is_some() && find("__host__").is_none()) || item.is_toolkit_header() => drop(item.span()),
-            None => {}
+            None => item.class_members(depth).iter().flatten().for_each(|member| drop_device_code(member, depth + 1, edits, errors)),
         },
     }
 }

@@ -3,8 +3,10 @@
 enum cudaError_t { cudaSuccess = 0, cudaErrorInvalidValue = 1, cudaErrorMemoryAllocation = 2, cudaErrorInvalidDevice = 101 };
 enum cudaMemcpyKind { cudaMemcpyHostToHost, cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice, cudaMemcpyDefault };
 enum cudaDeviceAttr { cudaDevAttrMultiProcessorCount, cudaDevAttrComputeCapabilityMajor, cudaDevAttrComputeCapabilityMinor };
-constexpr unsigned cudaStreamDefault = 0, cudaStreamNonBlocking = 1, cudaEventDefault = 0, cudaEventDisableTiming = 2, cudaHostAllocDefault = 0;
+constexpr unsigned cudaStreamDefault = 0, cudaStreamNonBlocking = 1, cudaEventDefault = 0, cudaEventBlockingSync = 1, cudaEventDisableTiming = 2,
+                   cudaHostAllocDefault = 0;
 
+using cudaError = cudaError_t;
 typedef struct CUstream_st {}* cudaStream_t;
 typedef struct CUevent_st { void* moment = nullptr; }* cudaEvent_t;
 #define cudaStreamLegacy cudaStream_t(1)
@@ -13,6 +15,8 @@ typedef struct CUevent_st { void* moment = nullptr; }* cudaEvent_t;
 struct cudaDeviceProp {
   char name[256];
   int major, minor, multiProcessorCount;
+  size_t sharedMemPerBlock = 48 * 1024;
+  int maxThreadsPerBlock = 1024, warpSize = 32;
 };
 
 namespace croq::host {
@@ -80,15 +84,21 @@ inline cudaError_t cudaStreamCreate(cudaStream_t* stream) { return *stream = new
 inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) { return cudaStreamCreate(stream); }
 inline cudaError_t cudaStreamDestroy(cudaStream_t stream) { return size_t(stream) > 2 ? (delete stream, cudaSuccess) : croq::host::noted(1); }
 inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaDeviceSynchronize(); }
+inline cudaError_t cudaStreamQuery(cudaStream_t) { return cudaDeviceSynchronize(); }
 inline cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t, unsigned = 0) { return cudaSuccess; }
 
 inline cudaError_t cudaEventCreate(cudaEvent_t* event, unsigned = 0) { return *event = new CUevent_st, cudaSuccess; }
 inline cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return cudaEventCreate(event); }
-inline cudaError_t cudaEventDestroy(cudaEvent_t event) { return croq::host::services.forget(event->moment), delete event, cudaSuccess; }
-inline cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t = nullptr) { return croq::host::noted(croq::host::services.record(event->moment)); }
+inline cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  return event ? (croq::host::services.forget(event->moment), delete event, cudaSuccess) : croq::host::noted(cudaErrorInvalidValue);
+}
+inline cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t = nullptr) {
+  return croq::host::noted(event ? croq::host::services.record(event->moment) : cudaErrorInvalidValue);
+}
 inline cudaError_t cudaEventSynchronize(cudaEvent_t) { return cudaDeviceSynchronize(); }
+inline cudaError_t cudaEventQuery(cudaEvent_t) { return cudaDeviceSynchronize(); }
 inline cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
-  return croq::host::noted(croq::host::services.elapsed(*milliseconds, start->moment, end->moment));
+  return croq::host::noted(croq::host::services.elapsed(*milliseconds, start ? start->moment : nullptr, end ? end->moment : nullptr));
 }
 
 inline cudaError_t cudaGetDeviceCount(int* count) { return *count = 1, cudaSuccess; }

@@ -51,6 +51,6 @@ pub fn main(payload: Payload) -> Result<()> {
             .map_err(|_| Failure::Other("the program has no `main`".to_string()))?;
         main(arguments.len() as c_int - 1, arguments.as_ptr(), environment.as_ptr())
     };
-    services::finish();
+
     std::process::exit(status)
 }

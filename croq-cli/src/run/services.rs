@@ -68,23 +68,29 @@ pub fn start(functions: Vec<&'static Function>) {
     *session() = Some(Session { functions, ..Session::default() });
 }
 
-/// Waits for what is still running, so that its output and its faults are not lost.
-pub fn finish() {
-    if session().as_ref().is_some_and(|session| session.device.is_some()) {
-        wait();
-    }
+/// Waits for what is still running, so that its output and its faults are not lost, however the program ends.
+extern "C" fn finish() {
+    wait();
 }
 
+/// It may be called while the program is ending already.
 fn die(message: &str) -> ! {
-    Format::Human.message(Level::Error, message);
-    std::process::exit(1)
+    // SAFETY: neither has any precondition.
+    unsafe {
+        libc::fflush(std::ptr::null_mut());
+        Format::Human.message(Level::Error, message);
+        libc::_exit(1)
+    }
 }
 
 fn served(work: impl FnOnce(&mut Session, &Device) -> Served<()>) -> Served<()> {
     let mut lock = session();
     let session = lock.get_or_insert_default();
     let device = session.device.clone().map_or_else(Device::auto, Ok)?;
-    session.device = Some(device.clone());
+    if session.device.replace(device.clone()).is_none() {
+        // SAFETY: it is a function of the executable. Coming after the driver's own, it runs before that.
+        unsafe { libc::atexit(finish) };
+    }
     work(session, &device)
 }
 

@@ -27,6 +27,8 @@ pub(super) struct Macros {
     pub makes_strings: bool,
     /// How many braces are open in the `__co__` function in hand.
     braces: Option<i32>,
+    /// Each use of a macro that stands for numbers alone, with those.
+    pub numbers: Vec<(Token, String)>,
     /// Uses that were wrong, and stand for nothing.
     pub errors: Vec<Diagnostic>,
 }
@@ -107,6 +109,12 @@ impl Macros {
             let start = out.len();
             self.expand(&body, out)?;
             self.open.pop();
+            if self.depth == 1
+                && found.params.is_none()
+                && out[start..].iter().all(|own| matches!(own.kind, Kind::Number | Kind::Punct))
+            {
+                self.numbers.push((token.clone(), out[start..].iter().map(|own| &*own.text).collect()));
+            }
             // The expansion stands where the name did, and touches nothing on either side.
             if let Some(first) = out.get_mut(start) {
                 (first.starts_line, first.is_joined) = (token.starts_line, false);
@@ -160,7 +168,12 @@ impl Macros {
                     let lists: Vec<&[Token]> = lists.iter().skip(index).take(taken).copied().collect();
                     let argument = lists.join(&comma[..]);
                     self.expanded_tokens += argument.len() / MAX_DEPTH;
-                    if makes_strings && at > 0 && found.body[at - 1].is("#") {
+                    if pastes_left && index >= named && body.last().is_some_and(|last| last.is(",")) {
+                        // As in GNU C, `, ##__VA_ARGS__` loses its comma if there are none.
+                        body.truncate(start - usize::from(argument.is_empty()));
+                        self.expand(&argument, &mut body)?;
+                        continue;
+                    } else if makes_strings && at > 0 && found.body[at - 1].is("#") {
                         let spaced = argument
                             .iter()
                             .flat_map(|token| [if token.is_joined { "" } else { " " }, &token.text]);

@@ -37,7 +37,7 @@ impl Item {
 
     /// A directive that the preprocessor has left for the C++ compiler to decide.
     pub fn is_arch_test(&self) -> bool {
-        matches!(&self.0[..], [Token { kind: Kind::Directive, text, .. }] if text.starts_with("#if") || text.starts_with("#e"))
+        matches!(&self.0[..], [Token { kind: Kind::Directive, text, .. }] if ["#if", "#e", "#undef"].iter().any(|start| text.starts_with(start)))
     }
 
     pub fn span(&self) -> Span {
@@ -69,30 +69,48 @@ impl Item {
 
     /// Whether names may follow its closing brace, as they do after a type or an initialiser.
     fn goes_on(&self) -> bool {
+        self.is_type() || self.head().last().is_some_and(|last| last.is("="))
+    }
+
+    fn is_type(&self) -> bool {
         let head = self.head();
         let kind = head
             .iter()
             .rposition(|token| ["struct", "class", "union", "enum"].iter().any(|word| token.is(word)));
-        let is_type = kind.is_some_and(|at| {
+        kind.is_some_and(|at| {
             head[at..]
                 .windows(2)
                 .all(|pair| !pair[1].is("(") || pair[0].text.starts_with("__") || pair[0].is("alignas"))
-        });
-        is_type || head.last().is_some_and(|last| last.is("="))
+        })
     }
 
-    /// What a namespace, a `__cok__` or an `extern "C"` block holds, unless it is nested too deep to look into.
-    pub fn members(&self, depth: usize) -> Option<Vec<Item>> {
+    /// What the body of a class holds, without its labels.
+    pub fn class_members(&self, depth: usize) -> Option<Vec<Item>> {
+        let is_label = |tokens: &[Token]| -> bool {
+            matches!(tokens, [word, colon, ..] if word.kind == Kind::Name && colon.is(":"))
+        };
+        let unlabelled =
+            |Item(tokens): Item| -> Item { Item(tokens[if is_label(&tokens) { 2 } else { 0 }..].to_vec()) };
+        Some(self.inside(depth).filter(|_| self.is_type())?.into_iter().map(unlabelled).collect())
+    }
+
+    fn inside(&self, depth: usize) -> Option<Vec<Item>> {
         const MAX_NESTING: usize = 64;
-        let head = self.head();
-        let is_block = head.iter().take(2).any(|token| token.is("namespace") || token.is("__cok__"))
-            || matches!(head, [first, language] if first.is("extern") && language.kind == Kind::Text);
+        let start = self.head().len();
         let end = self
             .0
             .iter()
             .rposition(|token| token.is("}"))
-            .filter(|&end| is_block && end > head.len() && depth < MAX_NESTING)?;
-        Some(Item::split(&self.0[head.len() + 1..end]))
+            .filter(|&end| end > start && depth < MAX_NESTING)?;
+        Some(Item::split(&self.0[start + 1..end]))
+    }
+
+    /// What a namespace, a `__cok__` or an `extern "C"` block holds, unless it is nested too deep to look into.
+    pub fn members(&self, depth: usize) -> Option<Vec<Item>> {
+        let head = self.head();
+        let is_block = head.iter().take(2).any(|token| token.is("namespace") || token.is("__cok__"))
+            || matches!(head, [first, language] if first.is("extern") && language.kind == Kind::Text);
+        is_block.then(|| self.inside(depth))?
     }
 
     /// An `#include` of a header for device code that only the CUDA toolkit has.

@@ -68,6 +68,10 @@ struct Preprocessor<'a> {
     includes: usize,
     bytes: usize,
     tested: HashMap<String, Span>,
+    /// The macros given from outside that no `#undef` has removed.
+    given: HashSet<&'a str>,
+    /// Those defined under a condition that is passed on.
+    undecided: HashSet<String>,
     out: Vec<Token>,
     edits: Vec<(Span, Edit)>,
     errors: &'a mut Vec<Diagnostic>,
@@ -81,6 +85,8 @@ pub(crate) struct Preprocessed {
     pub tested: HashMap<String, Span>,
     /// What each directive becomes in the text for a C++ compiler.
     pub edits: Vec<(Span, Edit)>,
+    /// Each use of a macro that stands for numbers alone, with those.
+    pub numbers: Vec<(Token, String)>,
 }
 
 /// A directive with an error is reported and skipped, and text past a limit is reported and dropped.
@@ -114,13 +120,21 @@ pub(crate) fn preprocess(
         includes: 0,
         bytes: 0,
         tested: HashMap::new(),
+        given: options.defines.iter().map(|(name, _)| &**name).collect(),
+        undecided: HashSet::new(),
         out: Vec::new(),
         edits: Vec::new(),
         errors,
     };
     let outcome = state.file(0, 0);
     state.errors.extend(outcome.err());
-    Preprocessed { tokens: state.out, macros: state.macros.names(), tested: state.tested, edits: state.edits }
+    Preprocessed {
+        tokens: state.out,
+        macros: state.macros.names(),
+        tested: state.tested,
+        edits: state.edits,
+        numbers: state.macros.numbers,
+    }
 }
 
 fn starts_directive(tokens: &[Token]) -> bool {
@@ -165,6 +179,15 @@ impl Preprocessor<'_> {
                     {
                         self.pass_on(span);
                         Ok(())
+                    }
+                    Ok(false)
+                        if is_live
+                            && run[1].is("define")
+                            && self.options.dialect == Dialect::Croqtile
+                            && open.iter().any(|each| each.is_passed_on) =>
+                    {
+                        self.directive("define", &operands, span, depth)
+                            .and_then(|()| self.define_for_cpp(&operands, span))
                     }
                     Ok(false) if is_live => self.directive(&run[1].text, &operands, span, depth),
                     other => other.map(drop),
@@ -266,13 +289,17 @@ impl Preprocessor<'_> {
             ("define", _) => {
                 let name = only_name(operands.get(..1).unwrap_or_default(), span)?;
                 // A value given from outside wins, so that the file's own is a default.
-                if !self.options.defines.iter().any(|(given, _)| name.is(given)) {
+                if !self.given.contains(&*name.text) {
                     self.macros.define(name, &operands[1..])?;
                 } else {
                     self.edit(Edit::Replace(String::new()));
                 }
             }
-            ("undef", _) => self.macros.undefine(&only_name(operands, span)?.text),
+            ("undef", _) => {
+                let name = &*only_name(operands, span)?.text;
+                self.macros.undefine(name);
+                self.given.remove(name);
+            }
             ("error", _) => return Err(Diagnostic::new(span, self.sources.excerpt(span))),
             ("pragma", [once]) if once.is("once") => {
                 self.included_once.insert(self.sources.get(span.file).name.clone());
@@ -290,13 +317,7 @@ impl Preprocessor<'_> {
                 let text = expanded
                     .iter()
                     .fold("#pragma unroll".to_string(), |text, token| text + " " + &token.text);
-                self.out.push(Token {
-                    kind: Kind::Directive,
-                    text: text.into(),
-                    span,
-                    starts_line: true,
-                    is_joined: false,
-                });
+                self.pass_on_as(text, span);
             }
             ("include", [path]) if path.kind == Kind::Text => self.include(path, depth)?,
             // System headers and other pragmas belong to C++, and go wherever the code around them does.
@@ -310,9 +331,35 @@ impl Preprocessor<'_> {
         self.edits.last_mut().into_iter().for_each(|(_, own)| *own = edit.clone());
     }
 
+    /// A macro with a definition in each of two arms is left to the C++ compiler, and kernels cannot use it.
+    fn define_for_cpp(&mut self, operands: &[Token], span: Span) -> Result<()> {
+        let name = &operands[0].text;
+        if self.given.contains(&**name) {
+            return Ok(());
+        }
+        if !self.undecided.insert(name.to_string()) {
+            self.macros.undefine(name);
+        }
+        let mut expanded = Vec::new();
+        self.macros.expand(&operands[1..], &mut expanded)?;
+        let body: String =
+            expanded.iter().flat_map(|token| [if token.is_joined { "" } else { " " }, &token.text]).collect();
+        self.pass_on_as(format!("#undef {name}\n#define {name}{body}"), span);
+        Ok(())
+    }
+
+    fn pass_on_as(&mut self, text: String, span: Span) {
+        self.out.push(Token {
+            kind: Kind::Directive,
+            text: text.into(),
+            span,
+            starts_line: true,
+            is_joined: false,
+        });
+    }
+
     fn pass_on(&mut self, span: Span) {
-        let text = self.sources.text(span).replace("\\ ", "").into();
-        self.out.push(Token { kind: Kind::Directive, text, span, starts_line: true, is_joined: false });
+        self.pass_on_as(self.sources.text(span).replace("\\ ", ""), span);
     }
 
     fn include(&mut self, path: &Token, depth: usize) -> Result<()> {

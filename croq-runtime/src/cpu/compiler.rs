@@ -29,7 +29,7 @@ impl Compiler {
             let names = named.as_deref().map_or(vec!["c++", "g++", "clang++"], |named| vec![named]);
             names.iter().find_map(|name| Compiler::probe(name)).ok_or_else(|| {
                 let cause = named.as_ref().map_or("none of c++, g++ and clang++ is on PATH".to_string(), |named| format!("CXX, `{named}`, does not run"));
-                Error::setup(format!("running on the CPU needs a C++ compiler, but {cause}; install g++ or clang++, or set CXX to one"))
+                Error::setup(format!("building for the CPU needs a C++ compiler, but {cause}; install g++ or clang++, or set CXX to one"))
             })
         })
     }

@@ -46,7 +46,7 @@ typedef croq::Pair<bf16> __nv_bfloat162, nv_bfloat162;
   CROQ_INLINE f32 __low2float(croq::Pair<T> a) { return a.x; }                                          \
   CROQ_INLINE f32 __high2float(croq::Pair<T> a) { return a.y; }                                         \
   CROQ_OPERATOR(T, __hadd, +) CROQ_OPERATOR(T, __hsub, -) CROQ_OPERATOR(T, __hmul, *) CROQ_OPERATOR(T, __hdiv, /) \
-  CROQ_BOTH(T, __hmax, croq::max<f32>(a, b)) CROQ_BOTH(T, __hmin, croq::min<f32>(a, b))                 \
+  CROQ_BOTH(T, __hmax, croq::max(f32(a), f32(b))) CROQ_BOTH(T, __hmin, croq::min(f32(a), f32(b)))       \
   CROQ_INLINE T __hneg(T a) { return T(-f32(a)); }                                                      \
   CROQ_INLINE T __habs(T a) { return T(fabsf(a)); }                                                     \
   CROQ_INLINE T __hfma(T a, T b, T c) { return T(fmaf(a, b, c)); }                                      \
