@@ -14,6 +14,7 @@ croq! {
     }
 }
 
+/// The op, for `Tensor::apply_op2`.
 pub struct SwiGlu;
 
 type Matrix = (usize, usize);
