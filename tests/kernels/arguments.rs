@@ -99,7 +99,7 @@ fn empty_tensors_launch_nothing() -> Result<()> {
     let device = Device::auto()?;
     let mut out = filled(&device, shape![0, 5], POISON)?;
     add_rows(&filled(&device, shape![0, 5], 1)?, &filled(&device, shape![5], 1)?, &mut out)?;
-    assert_eq!(out.to_vec()?, []);
+    assert!(out.to_vec()?.is_empty());
     Ok(())
 }
 

@@ -13,7 +13,7 @@ fn data_comes_back_as_it_went_in() -> Result<()> {
     let x: Tensor<bf16, (usize, Const<3>)> = Tensor::from_slice(&device, shape![rows, { COLUMNS }], &data)?;
     assert_eq!((x.dims(), x.view().to_vec()?), (&[2, 3][..], data.to_vec()));
     assert_eq!(Tensor::<i64, _>::zeros(&device, shape![2, 1 + 1])?.to_vec()?, [0; 4]);
-    assert_eq!(Tensor::<f32, _>::zeros(&device, shape![0, 5])?.to_vec()?, []);
+    assert!(Tensor::<f32, _>::zeros(&device, shape![0, 5])?.to_vec()?.is_empty());
     Ok(())
 }
 
