@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use croq_core::plan::{Launch, Plan};
+use croq_core::plan::{Launch, Plan, Target};
 use croq_core::{Compilation, Diagnostic, Options, Program, Stage};
-use croq_runtime::__private::{Function, Nvrtc, capability, model_source};
+use croq_runtime::__private::{Arch, Function, Nvrtc, capability, model_source};
 use croq_runtime::{Device, ErrorKind};
 
 use crate::arguments::{Job, Product};
@@ -131,14 +131,9 @@ fn diagnosed<'a>(job: &Job, compilation: &'a Compilation) -> Result<&'a Program>
 }
 
 /// The oldest architecture that can run them all, unless one is asked for.
-fn architecture(compilation: &Compilation, asked: Option<u32>) -> String {
-    match asked
-        .or(compilation.functions.iter().map(|function| function.plan.target.least).max())
-        .unwrap_or(75)
-    {
-        90 => "90a".to_string(),
-        other => other.to_string(),
-    }
+fn architecture(compilation: &Compilation, asked: Option<u32>) -> Arch {
+    let needed = compilation.functions.iter().map(|function| function.plan.target.least).max();
+    Arch { capability: asked.or(needed).unwrap_or(Target::default().least), is_virtual: false }
 }
 
 fn kernels_source(
@@ -153,10 +148,11 @@ fn kernels_source(
         let all = Plan { is_unsafe: plans().any(|plan| plan.is_unsafe), launches, ..Plan::default() };
         return Ok(model_source(&program.kernels, &all, [false; 2])?);
     }
-    let arch = architecture(compilation, capability);
+    let arch = architecture(compilation, capability).to_string();
     // The two diagnostics are about variables that are never read.
     Ok(format!(
-        "// nvcc -c -gencode arch=compute_{arch},code=sm_{arch}\n#pragma nv_diag_suppress 177, 550\n{}",
+        "// nvcc -c -gencode arch={},code={arch}\n#pragma nv_diag_suppress 177, 550\n{}",
+        arch.replace("sm_", "compute_"),
         program.kernels
     ))
 }
@@ -182,7 +178,7 @@ fn check_device_code(
             // The user's own instructions may need more than the kernel does.
             true => function
                 .kernel()
-                .resources(&format!("sm_{}", architecture(compilation, capability.or(Some(90)))))
+                .resources(&architecture(compilation, capability.or(Some(90))).to_string())
                 .map(drop),
             false => function.kernel().warm_up(&Device::cpu()),
         };

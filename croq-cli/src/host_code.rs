@@ -7,6 +7,7 @@ use croq_runtime::__private::Compiler;
 
 use crate::arguments::Job;
 use crate::report::{Failure, Result, reason};
+use crate::sources::folder_of;
 
 /// Programs count on these headers without including them, but they take long to compile. So each comes only if one
 /// of its names does, or the end of one.
@@ -71,8 +72,8 @@ pub fn build(job: &Job, host: &str) -> Result<Vec<u8>> {
     command.args(if job.has_debug_info { &["-O0", "-g"][..] } else { &["-O2"] });
     // As in a program, the user's own definitions come before the system's, and what is missing is an error now.
     command.args(cfg!(target_os = "linux").then_some("-Wl,--no-undefined,-Bsymbolic-functions"));
-    let beside = job.input.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    command.arg("-iquote").arg(beside).args(job.includes.iter().flat_map(|folder| [Path::new("-I"), folder]));
+    command.arg("-iquote").arg(folder_of(&job.input));
+    command.args(job.includes.iter().flat_map(|folder| [Path::new("-I"), folder]));
     command.arg(&source).arg("-o").arg(&library);
     job.step(&format!("running {command:?}"));
     let outcome = command

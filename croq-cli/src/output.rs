@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 
 use crate::report::{Failure, Result, reason};
+use crate::sources::folder_of;
 
 pub enum Output {
     Standard,
@@ -31,10 +32,7 @@ pub fn print(text: &str) -> Result<()> {
 
 #[cfg_attr(not(unix), allow(unused_variables))]
 fn beside(path: &Path, is_executable: bool) -> io::Result<NamedTempFile> {
-    let (folder, mut builder) = (
-        path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new(".")),
-        tempfile::Builder::new(),
-    );
+    let mut builder = tempfile::Builder::new();
     #[cfg(unix)]
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(if is_executable {
         0o777
@@ -42,7 +40,7 @@ fn beside(path: &Path, is_executable: bool) -> io::Result<NamedTempFile> {
         0o666
     }));
     // Its error would name a file that the user has never heard of.
-    builder.prefix(".croqtile-").tempfile_in(folder).map_err(|error| error.kind().into())
+    builder.prefix(".croqtile-").tempfile_in(folder_of(path)).map_err(|error| error.kind().into())
 }
 
 impl Output {

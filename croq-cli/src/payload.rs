@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -24,7 +23,7 @@ pub struct Payload {
 
 /// On Linux this works even once the file has been replaced.
 fn this_executable() -> io::Result<File> {
-    File::open(PathBuf::from("/proc/self/exe")).or_else(|_| File::open(std::env::current_exe()?))
+    File::open("/proc/self/exe").or_else(|_| File::open(std::env::current_exe()?))
 }
 
 impl Payload {

@@ -35,6 +35,11 @@ fn decoded(bytes: &[u8]) -> Result<String, String> {
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
+/// The folder that holds `path`, which for a bare name is the current one.
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
 fn is_the_systems(header: &str) -> bool {
     let multiarch = format!("/usr/include/{}-linux-gnu", std::env::consts::ARCH);
     ["/usr/include", "/usr/local/include", &multiarch]

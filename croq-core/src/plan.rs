@@ -7,6 +7,9 @@ pub use crate::types::Type;
 /// No tensor has this many elements. Clamping 64-bit indices from data to it leaves room to multiply them.
 pub const INDEX_LIMIT: i64 = 1 << 40;
 
+/// The most shared memory that a block can have on any GPU, and so on the CPU.
+pub const MAX_SHARED_BYTES: u32 = 227 * 1024;
+
 /// Everything needed to run one `__co__` function, apart from its CUDA text.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Plan {

@@ -28,7 +28,7 @@ fn element_type(instances: &[Function], at: impl Fn(&Plan) -> Type) -> TokenStre
 }
 
 /// `name` as an identifier, raw if it is a keyword. A few keywords cannot be even that.
-pub(crate) fn identifier(name: &str, span: Span) -> Option<Ident> {
+fn identifier(name: &str, span: Span) -> Option<Ident> {
     let mut ident =
         [name.to_string(), format!("r#{name}")].iter().find_map(|text| syn::parse_str::<Ident>(text).ok())?;
     ident.set_span(span);

@@ -76,14 +76,15 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+impl State {
+    fn new(backend: Backend) -> State {
+        State { backend, arch: settings::arch(), faults: Mutex::default(), is_passing: false }
+    }
+}
+
 impl Device {
     fn new(backend: Backend) -> Device {
-        Device(Arc::new(State {
-            backend,
-            arch: settings::arch(),
-            faults: Mutex::default(),
-            is_passing: false,
-        }))
+        Device(Arc::new(State::new(backend)))
     }
 
     /// Whether a launch is to wait, and return its own fault.
@@ -129,12 +130,7 @@ impl Device {
     #[cfg(any(feature = "candle", feature = "ndarray"))]
     pub(crate) fn host() -> Result<Device> {
         let backend = Backend::Cpu { is_checked: settings::device()? == Some(Choice::Checked) };
-        Ok(Device(Arc::new(State {
-            backend,
-            arch: settings::arch(),
-            faults: Mutex::default(),
-            is_passing: true,
-        })))
+        Ok(Device(Arc::new(State { is_passing: true, ..State::new(backend) })))
     }
 
     /// The CPU. It runs the same generated text as a GPU, built by the host's C++ compiler.

@@ -12,7 +12,6 @@ use crate::builds::{Builds, Setting};
 use crate::device::{Device, lock};
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
-
 use crate::launch::Ready;
 use crate::program;
 use crate::shape::Shape;

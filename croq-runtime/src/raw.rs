@@ -1,5 +1,6 @@
 //! Calls of plain CUDA and plain C++, whose arguments go to the function as they are.
 
+use croq_core::plan::MAX_SHARED_BYTES;
 use cudarc::driver::LaunchConfig;
 
 use crate::binding::{Argument, Kind, device_of, memories};
@@ -7,9 +8,6 @@ use crate::builds::Setting;
 use crate::error::{Error, Result};
 use crate::function::{Function, check_device};
 use crate::launch::{MAX_BLOCKS, MAX_BLOCKS_ACROSS, Parameter, Ready};
-
-/// What the CPU allows a block, which is the most of any GPU.
-const MAX_SHARED_BYTES: u32 = 227 * 1024;
 
 /// `Tensor` in `native.hpp`. Since its address comes first, it also serves for a pointer.
 #[derive(Clone, Copy)]

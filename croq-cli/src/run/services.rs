@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use croq_runtime::__private::{Function, Moment};
+use croq_runtime::__private::{Function, Moment, capability};
 use croq_runtime::{Device, ErrorKind};
 
 use super::calls::{self, Passed, Returned};
@@ -190,10 +190,7 @@ extern "C" fn describe(facts: &mut Facts) -> Status {
     status_of(|_, device| {
         let name = device.to_string();
         // The CPU has every instruction of Hopper.
-        let capability = device
-            .arch()
-            .and_then(|arch| arch.trim_matches(|c: char| !c.is_ascii_digit()).parse().ok())
-            .unwrap_or(90);
+        let capability = device.arch().map_or(Ok(90), |arch| capability("the device", &arch))? as i32;
         let name =
             std::array::from_fn(|at| name.as_bytes().get(at).filter(|_| at < 255).copied().unwrap_or(0));
         *facts = Facts { name, capability, multiprocessors: device.multiprocessors() as i32 };

@@ -11,11 +11,10 @@ use super::lifetimes::{Handover, Lifetimes, insert_handovers};
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{Buffer, Event, Id, Launch, Space, Stmt, StmtKind, Tables, View, flatten};
+use crate::plan::MAX_SHARED_BYTES;
 use crate::source::Span;
 use crate::sym::{Sym, Var};
 
-/// The most that a block can have on any GPU.
-const MAX_SHARED_BYTES: u64 = 227 * 1024;
 /// Buffers share memory only past this much, below which the barriers would cost more than they gain.
 const AMPLE_BYTES: u64 = 48 * 1024;
 const MAX_LOCAL_BYTES: u64 = 256 * 1024;
@@ -98,7 +97,7 @@ pub(super) fn place(launch: &mut Launch, tables: &mut Tables) -> Result<Layout> 
         let panel =
             [if swizzle == 0 { row } else { swizzle / element }, (buffer.elements() / u64::from(row)) as u32];
         let mut offset = end.checked_next_multiple_of(alignment).unwrap_or(end);
-        if offset.saturating_add(bytes) > AMPLE_BYTES && end <= MAX_SHARED_BYTES {
+        if offset.saturating_add(bytes) > AMPLE_BYTES && end <= MAX_SHARED_BYTES.into() {
             offset = reuse(id, [bytes, alignment], &taken, &lifetimes, &mut handovers).unwrap_or(offset);
         }
         taken.push((id, offset..offset.saturating_add(bytes)));
@@ -128,7 +127,7 @@ pub(super) fn place(launch: &mut Launch, tables: &mut Tables) -> Result<Layout> 
         layout.events.insert(event, end as u32);
         end = end.saturating_add(8 * tables.events[event].arrivals.len() as u64);
     }
-    if end > MAX_SHARED_BYTES {
+    if end > MAX_SHARED_BYTES.into() {
         let message = format!(
             "a block needs {end} bytes of shared memory, and no GPU has more than {MAX_SHARED_BYTES}"
         );

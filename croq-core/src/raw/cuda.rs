@@ -7,7 +7,7 @@ use crate::code::Section;
 use crate::emit;
 use crate::plan::Type;
 use crate::source::{Sources, Span};
-use crate::syntax::lex::{Kind, Token};
+use crate::syntax::lex::{Kind, Token, spaced};
 use crate::syntax::passthrough::{Item, is_asm, needs_half_types, on_the_cpu};
 use crate::syntax::verbatim::Edit;
 
@@ -142,12 +142,8 @@ fn give_forms_for_the_cpu(tokens: &[Token], sources: &Sources, edits: &mut Vec<(
         let text = format!(
             "#ifdef CROQ_CPU\n{instead};\n#else\n{}{};\n#endif",
             sources.line_marker(span),
-            spelled_as_written(statement)
+            spaced(statement)
         );
         edits.push((span, Edit::Replace(text)));
     }
-}
-
-fn spelled_as_written(tokens: &[Token]) -> String {
-    tokens.iter().flat_map(|token| [if token.is_joined { "" } else { " " }, &token.text]).collect()
 }

@@ -40,6 +40,11 @@ impl Token {
     }
 }
 
+/// Their text on one line, with a blank before each that did not touch the token before it.
+pub(crate) fn spaced(tokens: &[Token]) -> String {
+    tokens.iter().flat_map(|token| [if token.is_joined { "" } else { " " }, &token.text]).collect()
+}
+
 /// Longest first.
 const PUNCTUATION: [&str; 24] = [
     "<<=", ">>=", "...", "=>", "==", "!=", "<=", ">=", "<<", ">>", "&&", "||", "++", "--", "+=", "-=", "*=",

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use super::lex::{Kind, Token, lex};
+use super::lex::{Kind, Token, lex, spaced};
 use crate::diagnostic::{Diagnostic, Result, counted};
 use crate::source::Span;
 
@@ -174,12 +174,9 @@ impl Macros {
                         self.expand(&argument, &mut body)?;
                         continue;
                     } else if makes_strings && at > 0 && found.body[at - 1].is("#") {
-                        let spaced = argument
-                            .iter()
-                            .flat_map(|token| [if token.is_joined { "" } else { " " }, &token.text]);
                         let text = format!(
                             "\"{}\"",
-                            spaced.collect::<String>().trim().replace('\\', "\\\\").replace('"', "\\\"")
+                            spaced(&argument).trim().replace('\\', "\\\\").replace('"', "\\\"")
                         );
                         body.splice(
                             start.saturating_sub(1)..,

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::condition;
-use super::lex::{Kind, Token, lex};
+use super::lex::{Kind, Token, lex, spaced};
 use super::macros::Macros;
 use super::verbatim::Edit;
 use crate::diagnostic::{Diagnostic, Result};
@@ -342,9 +342,7 @@ impl Preprocessor<'_> {
         }
         let mut expanded = Vec::new();
         self.macros.expand(&operands[1..], &mut expanded)?;
-        let body: String =
-            expanded.iter().flat_map(|token| [if token.is_joined { "" } else { " " }, &token.text]).collect();
-        self.pass_on_as(format!("#undef {name}\n#define {name}{body}"), span);
+        self.pass_on_as(format!("#undef {name}\n#define {name}{}", spaced(&expanded)), span);
         Ok(())
     }
 
