@@ -3,6 +3,7 @@
 use croqtile::prelude::*;
 use croqtile::{ErrorKind, Result};
 
+use crate::sources::assert_refused;
 use crate::support::{POISON, assert_fails, filled, integers, kernels};
 
 const GATHER_LINE: u32 = line!() + 4;
@@ -197,4 +198,9 @@ fn a_64_bit_index_can_pick_among_long_rows() -> Result<()> {
     mark(&mut table, &filled(&device, shape![1], 1)?)?;
     assert_eq!(table.to_vec()?[2 * columns - 2..], [0, 1]);
     Ok(())
+}
+
+#[test]
+fn an_index_that_is_always_out_of_bounds_does_not_compile() {
+    assert_refused("__co__ void k(s32 [4] x) { parallel t by 4 x.at(t + 4) = 0; }", &["out of bounds"]);
 }

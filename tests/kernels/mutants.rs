@@ -1,10 +1,10 @@
 //! Breaks the pipelines of the examples, one mistake at a time, and expects each to be found at its line.
 
-use croq_core::{Options, Source};
+use croq_core::Options;
 use croqtile::__private::{Argument, Function};
 use croqtile::prelude::*;
 
-use crate::support::NoHeaders;
+use crate::sources;
 
 const MATMUL: &str = include_str!("../../examples/matmul/hopper.co");
 const ATTENTION: &str = include_str!("../../examples/attention/attention.co");
@@ -13,13 +13,7 @@ const ATTENTION: &str = include_str!("../../examples/attention/attention.co");
 type Outcome<T> = Result<T, String>;
 
 fn compile(text: &str, options: &Options) -> Outcome<&'static Function> {
-    let mut compilation = croq_core::compile(Source::new("mutant.co", text), options, &mut NoHeaders);
-    if let Some(error) = compilation.errors.first() {
-        return Err(format!("the compiler: {}", error.render(&compilation.sources)));
-    }
-    let function = compilation.functions.remove(0);
-    // SAFETY: the compiler has just produced both together, from a source with no C++.
-    Ok(Box::leak(Box::new(unsafe { Function::new(function.cuda.leak(), function.plan.to_bytes().leak()) })))
+    sources::compile(text, options).map_err(|error| format!("the compiler: {error}"))
 }
 
 fn checked(run: impl FnOnce(&Device) -> croqtile::Result<()>) -> Outcome<()> {
@@ -72,7 +66,7 @@ fn assert_caught(source: &str, run: fn(&'static Function, usize) -> Outcome<()>,
             .and_then(|function| run(function, 5))
             .err()
             .unwrap_or_default();
-        (!report.contains(word) || !report.contains(&format!("mutant.co:{line}")))
+        (!report.contains(word) || !report.contains(&format!("test.co:{line}")))
             .then(|| format!("`{old}` as `{new}`: wanted {word} at line {line}, not: {report}"))
     };
     let missed: Vec<String> = mutants.iter().filter_map(missed).collect();

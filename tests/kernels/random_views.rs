@@ -1,25 +1,17 @@
 //! Random chains of views and copies over ragged tensors, against a model that keeps, for each
 //! element of a view, which element of the tensor it is.
 
-use croq_core::{Options, Source};
-use croqtile::__private::{Argument, Function};
+use croqtile::__private::Argument;
 use croqtile::Result;
 use croqtile::prelude::*;
 
-use crate::support::{NoHeaders, POISON, filled, integers, matrix};
+use crate::random::{Random, seeds};
+use crate::sources::compiled;
+use crate::support::{POISON, filled, integers, matrix};
 
 /// Each case copies into its own `SIDE` by `SIDE` plane of the output.
 const CASES: usize = 40;
 const SIDE: usize = 24;
-
-struct Random(u64);
-
-impl Random {
-    fn within(&mut self, least: i64, most: i64) -> i64 {
-        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        least + (self.0 >> 33) as i64 % (most - least + 1)
-    }
-}
 
 #[derive(Clone)]
 struct Model {
@@ -107,16 +99,7 @@ fn check(seed: u64, size: [usize; 2]) -> Result<()> {
     let text = format!(
         "__co__ void random_views(s32 [M, N] x, s32 [{CASES}, {SIDE}, {SIDE}] out, int one) {{ parallel by 1 : block, by 48 : thread {{\n{body}}} }}"
     );
-    let mut compilation =
-        croq_core::compile(Source::new("random", text.clone()), &Options::default(), &mut NoHeaders);
-    let compiled = compilation
-        .functions
-        .pop()
-        .unwrap_or_else(|| panic!("{}", compilation.errors[0].render(&compilation.sources)));
-    // SAFETY: the compiler has just produced both, from a kernel with no C++ in it.
-    let function =
-        Box::leak(Box::new(unsafe { Function::new(compiled.cuda.leak(), compiled.plan.to_bytes().leak()) }));
-    function.call(&[Argument::tensor(&x), Argument::tensor_mut(&mut out), Argument::scalar(1)])?;
+    compiled(&text).call(&[Argument::tensor(&x), Argument::tensor_mut(&mut out), Argument::scalar(1)])?;
     let wrong = out.to_vec()?.iter().zip(&expected).position(|(actual, expected)| actual != expected);
     assert_eq!(wrong.and_then(|at| body.lines().nth(at / (SIDE * SIDE))), None, "seed {seed}");
     Ok(())
@@ -124,5 +107,6 @@ fn check(seed: u64, size: [usize; 2]) -> Result<()> {
 
 #[test]
 fn copies_through_random_views_match_a_model() -> Result<()> {
-    [(1, [13, 19]), (2, [20, 16]), (3, [5, 36])].into_iter().try_for_each(|(seed, size)| check(seed, size))
+    let sizes = [[13, 19], [20, 16], [5, 36]];
+    seeds(3).try_for_each(|seed| check(seed + 1, sizes[seed as usize % 3]))
 }

@@ -1,6 +1,5 @@
 //! What the tests share: devices, inputs and references.
 
-use croq_core::{Headers, Source};
 use croqtile::prelude::*;
 use croqtile::{Element, ErrorKind, Result, Shape};
 
@@ -75,13 +74,4 @@ pub fn assert_fails<T>(result: Result<T>, kind: ErrorKind, parts: &[&str]) {
 /// The kernels of a function, without the prelude.
 pub fn kernels(cuda_source: &str) -> &str {
     cuda_source.split_once(croq_core::KERNELS_MARKER).map_or("", |(_, kernels)| kernels)
-}
-
-/// For sources that a test compiles as it runs.
-pub struct NoHeaders;
-
-impl Headers for NoHeaders {
-    fn read(&mut self, name: &str, _: &str) -> std::result::Result<Source, String> {
-        Err(format!("no header `{name}`"))
-    }
 }

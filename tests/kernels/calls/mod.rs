@@ -1,0 +1,1 @@
+//! What a call may touch, and whom its faults reach.

@@ -1,0 +1,1 @@
+//! Rules of the hardware that the generated code and the CPU model must both keep.

@@ -1,0 +1,1 @@
+//! Integers and floats mean the same under every operator, builtin and conversion.

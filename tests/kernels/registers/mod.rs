@@ -1,0 +1,1 @@
+//! A value in a tile never depends on which lanes hold it.
