@@ -46,11 +46,12 @@ CROQ_INLINE void arrive_named(u32 id, u32 threads) {
 
 template <class T> CROQ_INLINE T* shared_at(u32 offset) { return (T*)(shared_memory() + offset); }
 
-// A wide launch has a flat grid, because the second and third axes of CUDA's stop at 65,535.
+// A wide launch may have a flat grid, because the second and third axes of CUDA's stop at 65,535.
 template <int AXIS> CROQ_INLINE index_t block_index(index_t first, index_t second) {
 #ifdef CROQ_WIDE
   const u32 block = blockIdx.x, x = u32(first), y = u32(second);
-  return AXIS == 0 ? block % x : AXIS == 1 ? block / x % y : block / x / y;
+  // One term of each sum is 0: the first in a grid with its own axes, and the second in a flat one.
+  return AXIS == 0 ? block % x : AXIS == 1 ? block / x % y + blockIdx.y : block / x / y + blockIdx.z;
 #else
   return AXIS == 0 ? blockIdx.x : AXIS == 1 ? blockIdx.y : blockIdx.z;
 #endif
