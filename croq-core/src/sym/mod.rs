@@ -16,6 +16,7 @@ mod tests;
 use std::ops::{Add, Mul, Neg, Sub};
 use std::rc::Rc;
 
+use crate::plan::Step;
 pub(crate) use magnitude::Peak;
 pub(crate) use ranges::{Origin, Ranges};
 
@@ -58,6 +59,17 @@ impl Op {
             Op::Mod => a.checked_rem(b),
             Op::Min => Some(a.min(b)),
             Op::Max => Some(a.max(b)),
+        }
+    }
+}
+
+impl From<Op> for Step {
+    fn from(op: Op) -> Step {
+        match op {
+            Op::Div => Step::Divide,
+            Op::Mod => Step::Remainder,
+            Op::Min => Step::Min,
+            Op::Max => Step::Max,
         }
     }
 }
