@@ -345,6 +345,14 @@ pub enum Step {
     Remainder,
     Min,
     Max,
+    /// Division that rounds down.
+    FloorDivide,
+    And,
+    Or,
+    Xor,
+    /// A negative count moves all the bits out, here and in `ShiftRight`.
+    ShiftLeft,
+    ShiftRight,
 }
 
 impl Formula {
@@ -362,11 +370,18 @@ impl Formula {
             match step {
                 Step::Add => a.checked_add(b),
                 Step::Multiply => a.checked_mul(b),
-                Step::Divide if b == 0 => Some(0),
+                Step::Divide | Step::FloorDivide if b == 0 => Some(0),
                 Step::Divide => a.checked_div(b),
                 Step::Remainder => Some(a.checked_rem(b).unwrap_or(0)),
                 Step::Min => Some(a.min(b)),
                 Step::Max => Some(a.max(b)),
+                Step::FloorDivide => Some(a.checked_div(b)? - i64::from(a % b != 0 && (a < 0) != (b < 0))),
+                Step::And => Some(a & b),
+                Step::Or => Some(a | b),
+                Step::Xor => Some(a ^ b),
+                Step::ShiftLeft if b < 0 => Some(0),
+                Step::ShiftLeft => i64::try_from(i128::from(a) << b.min(64)).ok(),
+                Step::ShiftRight => Some(a >> if b < 0 { 63 } else { b.min(63) }),
                 Step::Constant(_) | Step::Value(_) => None,
             }
         }

@@ -10,7 +10,7 @@ use crate::ir::{
 };
 use crate::plan::{self, Action, Formula, Plan, Step, Test};
 use crate::source::Sources;
-use crate::sym::{Atom, Op, Ranges, Sym, Var};
+use crate::sym::{Atom, Ranges, Sym, Var};
 use crate::syntax::passthrough::{Item, device_code, needs_half_types};
 use crate::types::Type;
 use crate::{Options, passes};
@@ -222,12 +222,7 @@ impl Output {
                     Atom::Var(var) => steps.push(Step::Value(self.values[var])),
                     Atom::Op(op, operands) => {
                         operands.iter().for_each(|operand| self.push_steps(operand, steps));
-                        steps.push(match op {
-                            Op::Div => Step::Divide,
-                            Op::Mod => Step::Remainder,
-                            Op::Min => Step::Min,
-                            Op::Max => Step::Max,
-                        });
+                        steps.push(Step::from(*op));
                     }
                 }
                 steps.extend((is_scaled || position > 0).then_some(Step::Multiply));
