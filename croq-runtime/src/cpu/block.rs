@@ -104,6 +104,7 @@ extern "C" fn request(channel: *const Channel, kind: u32, first: u64, second: u3
         9 => Pause::GangBarrier,
         10 => Pause::Found,
         11 => Pause::Spin { is_stuck: first != 0 },
+        13 => Pause::Request(Request::MoveRegisters { taken: second as i32 }),
         _ => Pause::Failed(first as *const c_char),
     };
     // SAFETY: the model passes back the channel of the fiber that it is running on.
@@ -301,6 +302,7 @@ impl<'a> Runner<'a> {
                 }
                 Cause::Barrier => "at a barrier that others do not reach".to_string(),
                 Cause::Warp => "for the rest of a warp".to_string(),
+                Cause::Registers => "in `setreg.inc`, for registers that no warpgroup gives back".to_string(),
             };
             groups.entry(cause + &self.site(rank, thread)).or_default().push(thread);
         }

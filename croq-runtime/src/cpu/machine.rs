@@ -31,6 +31,10 @@ pub(super) enum Request {
         event: u32,
         parity: u32,
     },
+    /// A warp's `setmaxnreg`: the registers that each lane takes from the block's pool, or if negative, gives to it.
+    MoveRegisters {
+        taken: i32,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -38,6 +42,7 @@ pub(super) enum Cause {
     Event(u32),
     Barrier,
     Warp,
+    Registers,
 }
 
 /// An mbarrier.
@@ -50,6 +55,14 @@ struct Event {
     waiters: Vec<u32>,
 }
 
+/// The registers that warps have given back.
+#[derive(Default)]
+struct Pool {
+    free: i32,
+    /// Threads, each with the registers that it waits for.
+    waiters: Vec<(u32, i32)>,
+}
+
 #[derive(Default)]
 pub(super) struct Machine {
     /// Threads that can run, the next one first.
@@ -59,6 +72,8 @@ pub(super) struct Machine {
     /// For each warp, the masks being met on and the lanes that have come.
     warps: [Vec<(u32, Vec<u32>)>; 32],
     events: BTreeMap<u32, Event>,
+    /// A multiprocessor has four register files, and a warpgroup has one warp in each.
+    pools: [Pool; 4],
 }
 
 impl Machine {
@@ -93,6 +108,10 @@ impl Machine {
             }
             Request::Arrive { event, count } => self.signal(event, count, 0)?,
             Request::Expect { event, bytes } => self.signal(event, 0, bytes)?,
+            Request::MoveRegisters { taken } => {
+                self.move_registers(thread, taken);
+                return Ok(());
+            }
             Request::Wait { event, parity } => {
                 let event = self.event(event)?;
                 if event.parity == parity {
@@ -124,6 +143,16 @@ impl Machine {
         Ok(())
     }
 
+    fn move_registers(&mut self, thread: u32, taken: i32) {
+        let pool = &mut self.pools[thread as usize / 32 % 4];
+        pool.waiters.push((thread, taken));
+        while let Some(next) = pool.waiters.iter().position(|&(_, wanted)| wanted <= pool.free) {
+            let (served, wanted) = pool.waiters.remove(next);
+            pool.free -= wanted;
+            self.runnable.push_front(served);
+        }
+    }
+
     fn event(&mut self, address: u32) -> Result<&mut Event, String> {
         self.events.get_mut(&address).ok_or_else(|| "an event is used before it is set up".to_string())
     }
@@ -148,9 +177,11 @@ impl Machine {
         let at_events = self.events.iter().map(|(address, event)| (&event.waiters, Cause::Event(*address)));
         let at_barriers = self.barriers.values().map(|(_, waiting)| (waiting, Cause::Barrier));
         let in_warps = self.warps.iter().flatten().map(|(_, lanes)| (lanes, Cause::Warp));
+        let at_pools = self.pools.iter().flat_map(|pool| &pool.waiters);
         at_events
             .chain(at_barriers)
             .chain(in_warps)
             .flat_map(|(threads, cause)| threads.iter().map(move |thread| (*thread, cause)))
+            .chain(at_pools.map(|(thread, _)| (*thread, Cause::Registers)))
     }
 }
