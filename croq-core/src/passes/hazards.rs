@@ -130,6 +130,8 @@ struct Usage {
     is_written: bool,
     /// TMA or WGMMA touches it.
     is_async: bool,
+    /// TMA writes it.
+    is_written_async: bool,
     threads: Threads,
 }
 
@@ -156,6 +158,8 @@ impl<'a> Hazards<'a> {
                 usage.is_written |= stmt.written_buffer() == Some(buffer)
                     || stmt.raw_writes().any(|view| view.buffer == buffer);
                 usage.is_async |= engine(stmt) != Engine::Thread;
+                usage.is_written_async |=
+                    engine(stmt) != Engine::Thread && stmt.written_buffer() == Some(buffer);
                 usage.threads = usage.threads | stmt.crew.workers;
             }
         }
@@ -293,10 +297,13 @@ impl<'a> Hazards<'a> {
             _ => Level::Block,
         };
         let scope = scope.min(uniform).min(buffer.owner.unwrap_or(Level::Block));
-        // TMA and WGMMA go through the async proxy, which sees ordinary writes only after a fence.
-        let crosses_proxies = earlier.kind != Kind::Read
-            && earlier.engine == Engine::Thread
-            && (is_release || later.engine != Engine::Thread);
+        // TMA and WGMMA go through the async proxy. Only a fence lets them see a thread's writes, and only a
+        // fence keeps their own writes from overtaking a thread's reads.
+        let crosses_proxies = earlier.engine == Engine::Thread
+            && match later.kind {
+                Kind::Release => earlier.kind != Kind::Read || usage.is_written_async,
+                _ => later.engine != Engine::Thread,
+            };
         let steps = [
             (earlier.engine == Engine::InFlight).then_some(Sync::StoreWait(buffer.space)),
             crosses_proxies.then_some(Sync::ProxyFence(buffer.space)),
