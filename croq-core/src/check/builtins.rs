@@ -46,9 +46,9 @@ impl Checker<'_> {
                         (checker.int_of(extent, a.span)?.sym, checker.int_of(tile, b.span)?.sym);
                     let (tile, ranges) = (checker.nonzero(&tile, b.span)?, &checker.tables.ranges);
                     let count = if name == "__aligndown" {
-                        ranges.div(&extent, &tile)
+                        ranges.floor_div(&extent, &tile)
                     } else {
-                        ranges.cdiv(&extent, &tile)
+                        ranges.ceil_div(&extent, &tile)
                     };
                     let sym = checker.tame(if name == "cdiv" { count } else { count * &tile }, span)?;
                     Ok(Value::Int(Int { sym, bound: None, cdiv: (name == "cdiv").then_some([extent, tile]) }))

@@ -4,7 +4,7 @@ use super::Checker;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{BinaryOp, Expr, ExprKind, StmtKind, UnaryOp};
 use crate::source::Span;
-use crate::sym::Sym;
+use crate::sym::{MAX_SHIFT, Op, Sym};
 use crate::syntax::ast;
 use crate::types::Type;
 
@@ -189,20 +189,25 @@ impl Checker<'_> {
             }));
         }
         let ranges = &self.tables.ranges;
-        let power = b.constant().filter(|bits| (0..62).contains(bits)).map(|bits| Sym::from(1_i128 << bits));
-        let is_mask = b.constant().is_some_and(|mask| mask > 0 && mask & (mask + 1) == 0);
-        let sym = match (op, power) {
-            (BinaryOp::Add, _) => a + b,
-            (BinaryOp::Subtract, _) => a - b,
-            (BinaryOp::Multiply, _) => a * b,
-            (BinaryOp::Divide | BinaryOp::Remainder, _) => {
+        let sym = match op {
+            BinaryOp::Add => a + b,
+            BinaryOp::Subtract => a - b,
+            BinaryOp::Multiply => a * b,
+            BinaryOp::Divide | BinaryOp::Remainder => {
                 let divisor = self.nonzero(b, right_span)?;
                 let (quotient, remainder) = self.tables.ranges.divide(a, &divisor);
                 if op == BinaryOp::Divide { quotient } else { remainder }
             }
-            (BinaryOp::ShiftLeft, Some(power)) => a * power,
-            (BinaryOp::ShiftRight, Some(power)) if ranges.proves_nonnegative(a) => ranges.div(a, &power),
-            (BinaryOp::BitAnd, _) if is_mask && ranges.proves_nonnegative(a) => ranges.rem(a, &(b + 1)),
+            BinaryOp::ShiftLeft => {
+                let most = ranges.interval(b).1;
+                let count =
+                    if most <= MAX_SHIFT { self.tables.ranges.capped_count(b, most) } else { b.clone() };
+                self.tables.ranges.shift(Op::Shl, a, &count)
+            }
+            BinaryOp::ShiftRight => ranges.shift(Op::Shr, a, b),
+            BinaryOp::BitAnd => ranges.bitwise(Op::And, a, b),
+            BinaryOp::BitOr => ranges.bitwise(Op::Or, a, b),
+            BinaryOp::BitXor => ranges.bitwise(Op::Xor, a, b),
             _ => return Ok(None),
         };
         Ok(Some(self.tame(sym, span)?.into()))

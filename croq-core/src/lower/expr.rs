@@ -12,6 +12,12 @@ impl Lowerer<'_> {
         self.sum(sym)
     }
 
+    /// The offset of an element, for code that runs only if the element exists.
+    pub(super) fn offset(&mut self, sym: &Sym) -> Code {
+        self.peak.note_offset(&mut self.tables.ranges, sym);
+        self.sum(sym)
+    }
+
     fn sum(&self, sym: &Sym) -> Code {
         // Offsets read best, and cost least, as `(row * 64 + i) * N + j`.
         let is_stride = |atom: &&Atom| -> bool {
@@ -48,15 +54,27 @@ impl Lowerer<'_> {
     }
 
     fn atom(&self, atom: &Atom) -> Code {
-        let (op, [a, b]) = match atom {
+        let (op, operands) = match atom {
             Atom::Var(var) => return self.name(Entity::Var(*var)),
-            Atom::Op(op, operands) => (op, [self.sum(&operands[0]), self.sum(&operands[1])]),
+            Atom::Op(op, operands) => (op, operands),
         };
+        let [a, b] = [self.sum(&operands[0]), self.sum(&operands[1])];
         match op {
             Op::Div => a.binary(BinaryOp::Divide, b),
             Op::Mod => a.binary(BinaryOp::Remainder, b),
             Op::Min => Code::prelude("min<index_t>", [a, b]),
             Op::Max => Code::prelude("max<index_t>", [a, b]),
+            Op::FloorDiv => match operands[1].constant() {
+                Some(divisor) if divisor > 0 && divisor.count_ones() == 1 => {
+                    a.binary(BinaryOp::ShiftRight, Code::literal(divisor.ilog2()))
+                }
+                _ => Code::prelude("floor_quotient<index_t>", [a, b]),
+            },
+            Op::And => a.binary(BinaryOp::BitAnd, b),
+            Op::Or => a.binary(BinaryOp::BitOr, b),
+            Op::Xor => a.binary(BinaryOp::BitXor, b),
+            Op::Shl => Code::prelude("shift_left<index_t>", [a, b]),
+            Op::Shr => Code::prelude("shift_right<index_t>", [a, b]),
         }
     }
 

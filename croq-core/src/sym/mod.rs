@@ -1,12 +1,14 @@
 //! Symbolic integers: the one normal form behind shape checks, bounds and alignment proofs, and
 //! index simplification.
 //!
-//! A [`Sym`] is a polynomial over variables and over the four operations that are not polynomial.
+//! A [`Sym`] is a polynomial over variables and over the operations that are not polynomial.
 //! Values are mathematical integers, and division truncates as in C. Ring arithmetic needs no
 //! context and lives here. Whatever depends on the ranges of variables lives on [`Ranges`].
 
+mod bits;
 mod facts;
 mod magnitude;
+mod op;
 mod prove;
 mod ranges;
 mod simplify;
@@ -16,21 +18,14 @@ mod tests;
 use std::ops::{Add, Mul, Neg, Sub};
 use std::rc::Rc;
 
-use crate::plan::Step;
+pub(crate) use bits::MAX_SHIFT;
 pub(crate) use magnitude::Peak;
+pub(crate) use op::Op;
 pub(crate) use ranges::{Origin, Ranges};
 
 /// Variables are numbered in order of declaration, so a bound only mentions smaller numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Var(usize);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Op {
-    Div,
-    Mod,
-    Min,
-    Max,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Atom {
@@ -51,28 +46,6 @@ pub(crate) struct Sym(Vec<Term>);
 
 /// The most atoms in an expression that [`Sym::is_tame`] accepts.
 const MAX_SIZE: usize = 400;
-
-impl Op {
-    pub fn apply(self, a: i128, b: i128) -> Option<i128> {
-        match self {
-            Op::Div => a.checked_div(b),
-            Op::Mod => a.checked_rem(b),
-            Op::Min => Some(a.min(b)),
-            Op::Max => Some(a.max(b)),
-        }
-    }
-}
-
-impl From<Op> for Step {
-    fn from(op: Op) -> Step {
-        match op {
-            Op::Div => Step::Divide,
-            Op::Mod => Step::Remainder,
-            Op::Min => Step::Min,
-            Op::Max => Step::Max,
-        }
-    }
-}
 
 impl Atom {
     /// Whether any variable inside passes `test`.
@@ -159,7 +132,7 @@ impl Sym {
         self.atoms().any(|atom| match atom {
             Atom::Var(_) => false,
             Atom::Op(op, operands) => {
-                (matches!(op, Op::Div | Op::Mod) && operands[1].constant().is_none())
+                (op.divides() && operands[1].constant().is_none())
                     || operands.iter().any(Sym::may_divide_by_zero)
             }
         })

@@ -76,15 +76,33 @@ impl Ranges {
         match op {
             Op::Min | Op::Max if rises == (op == Op::Min) => at(a, fuel) && at(b, fuel),
             Op::Min | Op::Max => at(a, fuel) || at(b, fuel),
-            _ if !self.nonnegative(a, fuel) || !self.nonnegative(&(b - 1), fuel) => false,
+            Op::And | Op::Or | Op::Xor | Op::Shl | Op::Shr => {
+                let (low, high) = self.interval(&whole);
+                let end = if rises { low } else { high };
+                if i64::try_from(end).is_ok() && at(&end.into(), fuel) {
+                    return true;
+                }
+                let candidates = match (op, rises) {
+                    (Op::And, false) | (Op::Or, true) => vec![a.clone(), b.clone()],
+                    (Op::Or | Op::Xor, false) => vec![a + b],
+                    (Op::Xor, true) => vec![a - b, b - a],
+                    (Op::Shr, false) | (Op::Shl, true) => vec![a.clone()],
+                    _ => vec![Sym::default(); usize::from(rises)],
+                };
+                self.nonnegative(a, fuel)
+                    && self.nonnegative(b, fuel)
+                    && candidates.iter().any(|candidate| at(candidate, fuel))
+            }
+            _ if op != Op::FloorDiv && !self.nonnegative(a, fuel) => false,
+            _ if !self.nonnegative(&(b - 1), fuel) => false,
             Op::Mod if rises => at(&0.into(), fuel),
             Op::Mod => at(&(b - 1), fuel) || at(a, fuel),
-            Op::Div => {
+            Op::Div | Op::FloorDiv => {
                 let remainder = a - b * &whole;
                 let slack = if rises { b - 1 - remainder } else { remainder };
                 let (times, left_over) = steepness.split(b);
                 let reduced = if left_over.is(0) { sym - times * slack } else { without(b, &slack) };
-                (rises && at(&0.into(), fuel)) || self.nonnegative(&reduced, fuel)
+                (rises && op == Op::Div && at(&0.into(), fuel)) || self.nonnegative(&reduced, fuel)
             }
         }
     }
@@ -117,13 +135,22 @@ pub(super) fn innermost(sym: &Sym) -> Option<&Atom> {
 fn known_divisor(sym: &Sym) -> i128 {
     sym.terms().iter().fold(0, |common, term| {
         let times = |product: i128, atom: &Atom| -> i128 {
-            match atom {
-                Atom::Var(_) | Atom::Op(Op::Div, _) => product,
-                Atom::Op(_, operands) => product
-                    .checked_mul(gcd(known_divisor(&operands[0]), known_divisor(&operands[1])))
-                    .unwrap_or(product),
-            }
+            let Atom::Op(op, operands) = atom else { return product };
+            let [a, b] = [known_divisor(&operands[0]), known_divisor(&operands[1])];
+            let divisor = match op {
+                Op::Div | Op::FloorDiv | Op::Shr => 1,
+                Op::Mod | Op::Min | Op::Max => gcd(a, b),
+                Op::And => lowest_bit(a).max(lowest_bit(b)),
+                Op::Or | Op::Xor => lowest_bit(a | b),
+                Op::Shl => a,
+            };
+            product.checked_mul(divisor).unwrap_or(product)
         };
         gcd(common, term.factors.iter().fold(term.coefficient, times))
     })
+}
+
+/// The greatest power of two that divides `value`, and 0 for 0.
+fn lowest_bit(value: i128) -> i128 {
+    value & value.wrapping_neg()
 }

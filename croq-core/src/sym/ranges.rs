@@ -1,6 +1,7 @@
 //! What is known about variables: where each comes from, its bounds, and the facts that hold at
 //! the statement in hand.
 
+use super::bits::{bitwise_interval, shift_interval};
 use super::facts::Facts;
 use super::{Atom, Op, Sym, Term, Var};
 
@@ -180,7 +181,15 @@ impl Ranges {
                 };
                 (over(a.0, b.0).min(over(a.0, b.1)), over(a.1, b.0).max(over(a.1, b.1)))
             }
-            Op::Div => (-size(a), size(a)),
+            Op::FloorDiv if b.0 >= 0 => {
+                let over = |end: i128, divisor: i128| -> i128 {
+                    if is_unbounded(end) { end } else { end.div_euclid(divisor.max(1)) }
+                };
+                (over(a.0, b.0).min(over(a.0, b.1)), over(a.1, b.0).max(over(a.1, b.1)))
+            }
+            Op::Div | Op::FloorDiv => (-size(a), size(a)),
+            Op::And | Op::Or | Op::Xor => bitwise_interval(*op, a, b),
+            Op::Shl | Op::Shr => shift_interval(*op, a, b),
             Op::Mod => {
                 let most = if is_unbounded(size(b)) { i128::MAX } else { (size(b) - 1).max(0) };
                 (a.0.clamp(-most, 0), a.1.clamp(0, most))
@@ -200,11 +209,13 @@ impl Ranges {
                 if is_bare { self.show(sym) } else { format!("({})", self.show(sym)) }
             };
             match op {
-                Op::Min => format!("min({}, {})", self.show(a), self.show(b)),
-                Op::Max => format!("max({}, {})", self.show(a), self.show(b)),
+                Op::Min | Op::Max | Op::FloorDiv => {
+                    format!("{}({}, {})", op.spelling(), self.show(a), self.show(b))
+                }
                 _ => {
-                    let text =
-                        format!("{} {} {}", operand(a), if *op == Op::Div { '/' } else { '%' }, operand(b));
+                    let text = format!("{} {} {}", operand(a), op.spelling(), operand(b));
+                    // The operators on bits bind less tightly than a sum.
+                    let is_alone = is_alone && (op.divides() || sym.as_atom().is_some());
                     if is_alone { text } else { format!("({text})") }
                 }
             }
@@ -241,7 +252,7 @@ impl Sym {
     }
 }
 
-fn is_unbounded(end: i128) -> bool {
+pub(super) fn is_unbounded(end: i128) -> bool {
     end.unsigned_abs() >= i128::MAX.unsigned_abs()
 }
 

@@ -13,8 +13,23 @@ impl Ranges {
         self.divide(a, b).1
     }
 
+    /// `(a + b - 1) / b`: how many pieces of `b` cover `a`, for `b > 0`. It is at most 0 where `a` is.
     pub fn cdiv(&self, a: &Sym, b: &Sym) -> Sym {
         self.div(&(a + b - 1), b)
+    }
+
+    /// `a / b`, rounded up whatever the signs. The caller sees to it that `b` is not zero.
+    pub fn ceil_div(&self, a: &Sym, b: &Sym) -> Sym {
+        if self.proves_nonnegative(b) { self.floor_div(&(a + b - 1), b) } else { -&self.floor_div(&-a, b) }
+    }
+
+    /// `a / b`, rounded down whatever the signs. The caller sees to it that `b` is not zero.
+    pub fn floor_div(&self, a: &Sym, b: &Sym) -> Sym {
+        if self.proves_nonnegative(a) && self.proves_nonnegative(b) {
+            return self.div(a, b);
+        }
+        let (whole, rest) = a.split(b);
+        if rest.is(0) { whole } else { whole + Sym::raw(Op::FloorDiv, rest, b.clone()) }
     }
 
     pub fn min(&self, a: &Sym, b: &Sym) -> Sym {

@@ -1,6 +1,6 @@
 //! The simplifier and the prover, on chosen cases and against brute force.
 
-use super::{Origin, Peak, Ranges, Sym, Var};
+use super::{Op, Origin, Peak, Ranges, Sym, Var};
 
 fn extent(ranges: &mut Ranges, name: &str) -> Sym {
     ranges.declare(name, Origin::Host, &0.into(), &i128::from(i64::MAX).into()).into()
@@ -43,6 +43,28 @@ fn the_start_of_a_tile_is_inside_its_tensor_and_the_end_may_not_be() {
     assert!(ranges.proves_less(&(&start + 63), &m));
 }
 
+#[test]
+fn bit_operations_keep_their_bounds() {
+    let ranges = &mut Ranges::default();
+    let (block, t) = (counter(ranges, "b", 100), counter(ranges, "t", 64));
+    let partner = ranges.bitwise(Op::Xor, &(&block * 64 + &t), &1.into());
+    assert_eq!(ranges.show(&partner), "b * 64 + (t ^ 1)");
+    assert_eq!(ranges.interval(&partner), (0, 6399));
+    assert_eq!(ranges.show(&ranges.bitwise(Op::Or, &(&block * 64), &t)), "b * 64 + t");
+    let round = counter(ranges, "r", 6);
+    let distance = ranges.shift(Op::Shl, &1.into(), &round);
+    assert_eq!(ranges.interval(&ranges.bitwise(Op::Xor, &t, &distance)), (0, 63));
+}
+
+#[test]
+fn a_tile_starts_before_an_argument_of_either_sign() {
+    let ranges = &mut Ranges::default();
+    let n = Sym::from(ranges.declare("n", Origin::Host, &i32::MIN.into(), &i32::MAX.into()));
+    let tiles = ranges.ceil_div(&n, &64.into());
+    let start = counter(ranges, "tile", tiles) * 64;
+    assert!(ranges.proves_less(&start, &n));
+}
+
 /// Builds random expressions twice over: simplified, and as plain arithmetic at every point.
 struct Fuzzer {
     state: u64,
@@ -82,13 +104,24 @@ impl Fuzzer {
         }
         let ((a, left), (b, right)) = (self.expr(depth - 1), self.expr(depth - 1));
         let (sym, op): (Sym, fn(i128, i128) -> i128) =
-            match self.below(if right.contains(&0) { 7 } else { 11 }) {
+            match self.below(if right.contains(&0) { 12 } else { 18 }) {
                 0 | 1 => (a + b, |a, b| a + b),
                 2 => (a - b, |a, b| a - b),
                 3 | 4 => (a * b, |a, b| a * b),
                 5 => (self.ranges.min(&a, &b), i128::min),
                 6 => (self.ranges.max(&a, &b), i128::max),
-                7 | 8 => (self.ranges.div(&a, &b), |a, b| a / b),
+                7 => (self.ranges.bitwise(Op::And, &a, &b), |a, b| a & b),
+                8 => (self.ranges.bitwise(Op::Or, &a, &b), |a, b| a | b),
+                9 => (self.ranges.bitwise(Op::Xor, &a, &b), |a, b| a ^ b),
+                10 if right.iter().all(|count| *count < 8) => {
+                    (self.ranges.shift(Op::Shl, &a, &b), |a, b| if b < 0 { 0 } else { a << b })
+                }
+                10 | 11 => (self.ranges.shift(Op::Shr, &a, &b), |a, b| {
+                    a >> if (0..99).contains(&b) { b } else { 99 }
+                }),
+                12 => (self.ranges.floor_div(&a, &b), |a, b| (a as f64 / b as f64).floor() as i128),
+                13 => (self.ranges.ceil_div(&a, &b), |a, b| (a as f64 / b as f64).ceil() as i128),
+                14 | 15 => (self.ranges.div(&a, &b), |a, b| a / b),
                 _ => (self.ranges.rem(&a, &b), |a, b| a % b),
             };
         let sym = if self.below(5) == 0 { self.ranges.define("named", &sym).into() } else { sym };
@@ -106,7 +139,7 @@ impl Fuzzer {
 #[test]
 fn simplifications_proofs_and_peaks_hold_at_every_point() {
     let mut proofs = 0;
-    for seed in 0..1500 {
+    for seed in 0..2500 {
         let mut fuzzer = Fuzzer::new(seed);
         (0..seed % 3).for_each(|_| fuzzer.assume_something());
         let ((sym, values), mut peak) = (fuzzer.expr(3), Peak::default());
@@ -124,5 +157,5 @@ fn simplifications_proofs_and_peaks_hold_at_every_point() {
         assert!(!ranges.proves_multiple(&sym, 4) || values.iter().all(|value| value % 4 == 0), "seed {seed}");
         proofs += usize::from(ranges.proves_at_most(&least.into(), &sym));
     }
-    assert!(proofs > 700, "only {proofs} tight bounds were proved");
+    assert!(proofs > 1100, "only {proofs} tight bounds were proved");
 }

@@ -84,6 +84,14 @@ template <class T> CROQ_INLINE T quotient(T a, T b) {
 }
 template <class T> CROQ_INLINE T remainder(T a, T b) { return T(u64(a) - u64(quotient(a, b)) * u64(b)); }
 
+// The same, rounding down and up.
+template <class T> CROQ_INLINE T floor_quotient(T a, T b) {
+  return quotient(a, b) - T(remainder(a, b) != 0 && (a < T(1)) != (b < T(1)));
+}
+template <class T> CROQ_INLINE T ceil_quotient(T a, T b) {
+  return quotient(a, b) + T(remainder(a, b) != 0 && (a < T(1)) == (b < T(1)));
+}
+
 // A 64-bit index from data, kept small enough to multiply. No tensor reaches the limit.
 template <class T> CROQ_INLINE s64 clamp_index(T value) {
   return value > T(1ll << 40) ? 1ll << 40 : max<s64>(s64(value), -(1ll << 40));
