@@ -53,7 +53,7 @@ impl<'a> Argument<'a> {
         if let Kind::Stream(device) = self.0 { Some(device) } else { None }
     }
 
-    fn storage(&self) -> Option<&'a Storage> {
+    pub(crate) fn storage(&self) -> Option<&'a Storage> {
         if let Kind::Tensor { storage, .. } = self.0 { Some(storage) } else { None }
     }
 
@@ -214,6 +214,14 @@ impl<'a> Binding<'a> {
     /// The memory of every tensor, and whether the call may write it.
     pub fn memories(&self) -> impl Iterator<Item = (&Memory, bool)> + Clone {
         memories(self.args).chain(self.own.iter().map(|storage| (&storage.memory, true)))
+    }
+
+    pub fn check_canaries(&self) -> Result<()> {
+        let storages = self.args.iter().filter_map(Argument::storage).chain(&self.own);
+        for (storage, tensor) in storages.zip(&self.plan.tensors) {
+            storage.check_canaries(&self.plan.name, &tensor.name)?;
+        }
+        Ok(())
     }
 
     pub fn scalar(&self, param: usize) -> [u8; 8] {

@@ -159,6 +159,7 @@ impl Function {
             check_device(plan, &binding.device)?;
             binding.allocate()?;
             program::run(&mut binding, &self.recent, &mut |ready, binding| self.launch(ready, binding))?;
+            binding.check_canaries()?;
             // With no tensor and no stream, the caller has no device to wait on for its faults.
             if plan.result.is_none() && plan.params.iter().all(|param| matches!(param, Param::Scalar(..))) {
                 binding.device.sync()?;

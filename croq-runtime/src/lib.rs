@@ -7,6 +7,7 @@
 mod binding;
 mod builds;
 mod cache;
+mod canaries;
 mod cpu;
 mod cuda;
 mod device;
@@ -49,6 +50,7 @@ pub use tensor::{AsView, AsViewMut, Tensor, TensorView, TensorViewMut};
 pub mod __private {
     pub use crate::binding::Argument;
     pub use crate::cache::{Usage, clear as clear_cache, usage as cache_usage};
+    pub use crate::canaries::surround_tensors_with_canaries;
     pub use crate::cpu::compiler::{Compiler, load as load_library};
     pub use crate::cpu::model_source;
     pub use crate::cuda::nvrtc::{Arch, Nvrtc};

@@ -86,6 +86,10 @@ impl Memory {
         }
     }
 
+    pub fn home(&self) -> Option<&Stream> {
+        self.home.as_ref()
+    }
+
     pub fn address(&self) -> u64 {
         self.address
     }

@@ -96,6 +96,11 @@ impl Function {
                     Setting { device, runs_on: device, memories: memories(args), binding: None },
                 )?
             };
+            for (arg, name) in args.iter().zip(names) {
+                if let Some(storage) = arg.storage() {
+                    storage.check_canaries(builds.name_of(index), name)?;
+                }
+            }
             // With no tensor, the caller has no device to wait on for its faults.
             if memories(args).next().is_none() { device.sync() } else { Ok(()) }
         };

@@ -4,6 +4,7 @@ use std::fmt;
 
 use croq_core::plan::Type;
 
+use crate::canaries::{self, Canaries};
 use crate::device::Device;
 use crate::element::{Element, bytes_of};
 use crate::error::{Error, Result};
@@ -15,6 +16,8 @@ pub struct Storage {
     pub(crate) element: Type,
     pub(crate) dims: Vec<usize>,
     pub(crate) memory: Memory,
+    /// They own the allocation, so they must be dropped after the memory.
+    pub(crate) canaries: Option<Canaries>,
 }
 
 /// The size of a tensor. The extents of an empty one must multiply without overflow too.
@@ -39,6 +42,10 @@ pub(crate) fn checked_size(element: Type, dims: &[usize], length: usize) -> Resu
 }
 
 impl Storage {
+    pub(crate) fn new(device: &Device, element: Type, dims: Vec<usize>, memory: Memory) -> Storage {
+        Storage { device: device.clone(), element, dims, memory, canaries: None }
+    }
+
     /// # Safety
     ///
     /// As for [`Memory::borrowed`], of all the elements from `address`.
@@ -56,7 +63,7 @@ impl Storage {
         }
         // SAFETY: by the caller's promise.
         let memory = unsafe { Memory::borrowed(device.stream(), address, bytes) };
-        Ok(Storage { device: device.clone(), element, dims, memory })
+        Ok(Storage::new(device, element, dims, memory))
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -80,8 +87,14 @@ impl Storage {
     }
 
     pub(crate) fn zeroed(device: &Device, element: Type, dims: Vec<usize>) -> Result<Storage> {
-        let memory = Memory::zeroed(device.stream(), byte_size(element, &dims)?, element.bytes() as usize)?;
-        Ok(Storage { device: device.clone(), element, dims, memory })
+        let bytes = byte_size(element, &dims)?;
+        if canaries::are_wanted() {
+            // SAFETY: a storage drops its memory before its canaries.
+            let (canaries, memory) = unsafe { Canaries::around(device.stream(), bytes)? };
+            return Ok(Storage { canaries: Some(canaries), ..Storage::new(device, element, dims, memory) });
+        }
+        let memory = Memory::zeroed(device.stream(), bytes, element.bytes() as usize)?;
+        Ok(Storage::new(device, element, dims, memory))
     }
 
     pub(crate) fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
@@ -96,6 +109,16 @@ impl Storage {
             bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
         }
         Ok(values)
+    }
+
+    /// Its memory as one whole allocation, which the caller is to free after the work of its device.
+    pub(crate) fn release(self) -> Result<u64> {
+        if self.canaries.is_some() { self.memory.duplicate()?.release() } else { self.memory.release() }
+    }
+
+    /// If it has canaries, this waits and checks them.
+    pub(crate) fn check_canaries(&self, function: &str, name: &str) -> Result<()> {
+        self.canaries.as_ref().map_or(Ok(()), |canaries| canaries.check(function, name))
     }
 
     pub(crate) fn describe(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -3,6 +3,15 @@
 use croqtile::prelude::*;
 use croqtile::{Element, ErrorKind, Result, Shape};
 
+// Every tensor of these tests has canary bytes on both sides, which each call checks.
+ctor::declarative::ctor! {
+    // SAFETY: it only sets an atomic flag, which needs nothing that `main` sets up.
+    #[ctor(unsafe)]
+    fn surround_tensors_with_canaries() {
+        croqtile::__private::surround_tensors_with_canaries();
+    }
+}
+
 /// No kernel under test computes this.
 pub const POISON: i32 = -559_038_737;
 

@@ -126,7 +126,7 @@ impl<T: Element, S: Shape> Tensor<T, S> {
         }
         // SAFETY: cudarc allocates as this crate does, and has given it up.
         let memory = unsafe { Memory::adopted(stream_of(&device)?, slice.leak(), bytes) };
-        Ok(Tensor::from_storage(Storage { device, element: T::TYPE, dims, memory }))
+        Ok(Tensor::from_storage(Storage::new(&device, T::TYPE, dims, memory)))
     }
 
     /// Gives its memory to a slice on its device's stream. It must be on a GPU.
@@ -143,7 +143,7 @@ impl<T: Element, S: Shape> Tensor<T, S> {
             .transpose()
             .checked("cuEventCreate")?;
         // SAFETY: it is one whole allocation of this many elements, made as cudarc makes them.
-        let mut slice = unsafe { stream.upgrade_device_ptr(self.storage.memory.release()?, length) };
+        let mut slice = unsafe { stream.upgrade_device_ptr(self.storage.release()?, length) };
         // This tells cudarc that the stream may still be writing it.
         drop(slice.device_ptr_mut(&stream));
         Ok(slice)

@@ -1,1 +1,3 @@
 //! What a call may touch, and whom its faults reach.
+
+mod canaries;
