@@ -1,6 +1,7 @@
 //! Runs kernels and checks their values against plain Rust. `CROQ_DEVICE` picks where they run.
 
 mod arguments;
+mod assignments;
 mod barriers;
 mod borrowed;
 mod builtins;

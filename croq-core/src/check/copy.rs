@@ -62,7 +62,8 @@ impl Checker<'_> {
             misplaced.map_or(Ok(landed), |span| {
                 Err(Diagnostic::new(span, message).help("copy to `global`, or move this into a `parallel`"))
             })
-        })
+        })?;
+        self.note_shadow(name)
     }
 
     fn start_copy(&mut self, copy: &Copy, roaming: Option<Roaming>, span: Span) -> Result<Value> {

@@ -58,7 +58,9 @@ impl Checker<'_> {
         var
     }
 
-    pub(super) fn enter_loop(&mut self) {
+    /// `axis` is the index of a `foreach`.
+    pub(super) fn enter_loop(&mut self, axis: Option<usize>) {
+        self.shadowing.enter_loop(self.scopes.len() - 1, axis);
         (self.path.loop_depth, self.path.any_loop_depth) = (Some(self.scopes.len()), self.scopes.len());
     }
 
@@ -151,7 +153,7 @@ impl Checker<'_> {
             if may_be_empty {
                 checker.path.turn_depth = checker.path.any_loop_depth;
             }
-            checker.enter_loop();
+            checker.enter_loop(Some(axis));
             let origin = if is_on_host { Origin::Host } else { Origin::Loop };
             var = Some(checker.vary(axis, origin, [start, step, &count]));
             checker.path.innermost_loop = var;
@@ -168,7 +170,7 @@ impl Checker<'_> {
     pub(super) fn repeat_while(&mut self, test: &ast::Expr, body: &[ast::Stmt], span: Span) -> Result<()> {
         let var = self.tables.ranges.counter("turn", Origin::Loop, &i128::from(i64::MAX).into());
         let body = self.scoped(|checker| {
-            checker.enter_loop();
+            checker.enter_loop(None);
             checker.path.innermost_loop = Some(var);
             let test = checker.branch_condition(test)?.negated();
             let leave = vec![Stmt::new(StmtKind::Jump(Jump::Break), span)];

@@ -33,6 +33,7 @@ mod reshape;
 mod result;
 mod salvage;
 mod select;
+mod shadowing;
 mod stmt;
 mod value;
 mod views;
@@ -87,6 +88,7 @@ struct Checker<'a> {
     /// How many blocks have been checked.
     blocks: usize,
     scopes: Vec<names::Scope>,
+    shadowing: shadowing::Shadowing,
     /// Where the names of the scopes that have ended were defined.
     ended: HashMap<String, Span>,
     flights: Vec<flights::Flight>,
@@ -171,6 +173,7 @@ impl<'a> Checker<'a> {
             is_incomplete: false,
             blocks: 0,
             scopes: vec![HashMap::new()],
+            shadowing: shadowing::Shadowing::default(),
             ended: HashMap::new(),
             flights: Vec::new(),
             early_data: Vec::new(),
@@ -237,7 +240,9 @@ impl<'a> Checker<'a> {
         }
         self.roaming.retain(|(_, own)| *own < depth);
         self.forget_flights_from(depth);
-        self.ended.extend(self.scopes.pop().into_iter().flatten().map(|(name, (_, span))| (name, span)));
+        let names = self.scopes.pop().unwrap_or_default();
+        self.shadowing.leave_scope(self.scopes.len(), names.keys());
+        self.ended.extend(names.into_iter().map(|(name, (_, span))| (name, span)));
         self.host.definitions.truncate(definitions);
         self.tables.ranges.forget(mark);
         self.path = path;

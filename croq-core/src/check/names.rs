@@ -35,6 +35,9 @@ impl Checker<'_> {
     }
 
     pub(super) fn lookup(&self, name: &str, span: Span) -> Result<Value> {
+        if let Some(scope) = self.scopes.iter().rposition(|scope| scope.contains_key(name)) {
+            self.note_read(scope, name, span)?;
+        }
         match self.find(name) {
             Some(Value::Poison) => Err(Diagnostic::echo()),
             Some(Value::PerElement) => Err(Diagnostic::new(

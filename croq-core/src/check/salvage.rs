@@ -55,7 +55,7 @@ impl Checker<'_> {
                 checker.path.is_conditional = true;
                 checker.flights.clear();
                 if matches!(stmt.kind, Form::Foreach(_) | Form::While { .. }) {
-                    checker.enter_loop();
+                    checker.enter_loop(None);
                 }
                 unknown.iter().for_each(|name| _ = checker.bind(name, Value::Poison));
                 checker.stmts(body)

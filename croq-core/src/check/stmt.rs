@@ -124,8 +124,15 @@ impl Checker<'_> {
                 Ok(())
             }
             Form::Trigger { events, after, is_cluster_wide } => self.trigger(events, after, *is_cluster_wide),
-            Form::Copy(copy) => self.copy(copy, later, span),
+            Form::Copy(copy) => {
+                self.copy(copy, later, span)?;
+                copy.future.as_ref().map_or(Ok(()), |future| self.note_shadow(future))
+            }
             Form::Rotate(futures) => self.rotate(futures, span),
+            Form::Mma(mma @ (ast::Mma::Declare { name, .. } | ast::Mma::Load { name, .. })) => {
+                self.mma(mma, later, span)?;
+                self.note_shadow(name)
+            }
             Form::Mma(mma) => self.mma(mma, later, span),
             Form::Print { items, ends_line, .. } => self.print(items, ending(*ends_line), span),
             Form::Barrier(level, gang) => self.barrier(*level, *gang, span),
@@ -152,6 +159,20 @@ impl Checker<'_> {
         Ok(())
     }
 
+    /// Whether `source` is a number or arithmetic on tiles, rather than a view or a tuple.
+    fn is_number(&self, source: &ast::Expr) -> bool {
+        match &source.kind {
+            _ if self.is_tile_value(source) => true,
+            Syntax::Name(name) => matches!(
+                self.find(name),
+                Some(Value::Int(_) | Value::Scalar(_) | Value::Mutable(_) | Value::Cell(_))
+            ),
+            Syntax::Unary(..) | Syntax::Convert(..) | Syntax::Select(..) => true,
+            Syntax::Binary(_, left, right) => self.is_number(left) && self.is_number(right),
+            _ => false,
+        }
+    }
+
     fn assign(
         &mut self,
         target: &ast::Expr,
@@ -161,7 +182,7 @@ impl Checker<'_> {
     ) -> Result<()> {
         let is_update = |name: &str| -> bool {
             match self.find(name) {
-                Some(Value::Accumulator(_)) => self.position.is_none() && self.is_tile_value(source),
+                Some(Value::Accumulator(_)) => self.position.is_none() && self.is_number(source),
                 found => matches!(found, Some(Value::Mutable(_) | Value::Cell(_))),
             }
         };
@@ -169,10 +190,11 @@ impl Checker<'_> {
             && !is_update(text)
         {
             let name = ast::Name { text: text.clone(), span: target.span };
-            return self.define(&name, |checker| {
+            self.define(&name, |checker| {
                 let value = checker.value(source)?;
                 Ok(checker.named(text, value, span))
-            });
+            })?;
+            return self.note_shadow(&name);
         }
         let place = self.value(target)?;
         if let (Value::Accumulator(id), None) = (&place, &self.position) {
@@ -228,12 +250,17 @@ impl Checker<'_> {
 
     fn branch(&mut self, test: &ast::Expr, kind: Branch, arms: [&[ast::Stmt]; 2], span: Span) -> Result<()> {
         let test = self.branch_condition(test)?;
-        let [then, otherwise] = [(arms[0], true), (arms[1], false)].map(|(arm, truth)| {
-            self.scoped(|checker| {
+        let check_arm = |checker: &mut Self, arm: &[ast::Stmt], truth: bool| -> Vec<Stmt> {
+            checker.scoped(|checker| {
                 checker.enter_arm(&test, truth);
                 checker.stmts(arm)
             })
-        });
+        };
+        let mark = self.shadowing.mark();
+        let then = check_arm(self, arms[0], true);
+        let shadows = self.shadowing.set_aside(mark, self.scopes.len() - 1);
+        let otherwise = check_arm(self, arms[1], false);
+        self.shadowing.restore(shadows);
         let branch = Stmt::new(StmtKind::If { test, kind, then, otherwise }, span);
         branch.aftermath().into_iter().for_each(|(test, truth)| self.enter_arm(test, truth));
         self.body.push(branch);
