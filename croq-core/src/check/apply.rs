@@ -375,7 +375,8 @@ impl Checker<'_> {
             return Err(Diagnostic::new(span, "four lanes share each row of a vector, so what depends on the column can only be added to it")
                 .help("use `+=` and then `all_reduce_sum`, or `reduce_max`"));
         }
-        self.emit(StmtKind::SetRegister(id, register, value), span);
+        let ty = self.register(id, &register).ty;
+        self.emit(StmtKind::SetRegister(id, register, value.to(ty)), span);
         Ok(())
     }
 

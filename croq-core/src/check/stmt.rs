@@ -219,7 +219,7 @@ impl Checker<'_> {
                 self.will_write(&element);
                 self.emit_store(StmtKind::Store(*element, value.to(old.ty)), span);
             }
-            ExprKind::Register(id, register) => self.set_register(id, register, value.to(old.ty), span)?,
+            ExprKind::Register(id, register) => self.set_register(id, register, value, span)?,
             _ => unreachable!("the target is an element or a mutable scalar"),
         }
         Ok(())

@@ -5,6 +5,7 @@ mod arena;
 mod expr;
 mod stmt;
 mod threads;
+mod variables;
 mod view;
 
 use std::collections::BTreeMap;
@@ -12,9 +13,10 @@ use std::collections::BTreeMap;
 pub(crate) use arena::{Arena, Id};
 pub(crate) use expr::{Expr, ExprKind};
 pub(crate) use stmt::{
-    Barrier, Branch, Crew, Padding, Raw, RawPart, Stmt, StmtKind, Sync, flatten, rewrite, walk_mut,
+    Barrier, Branch, Crew, Padding, Raw, RawPart, Sharing, Stmt, StmtKind, Sync, flatten, rewrite, walk_mut,
 };
 pub(crate) use threads::{MAX_THREADS, Threads};
+pub(crate) use variables::Variable;
 pub(crate) use view::{Axis, Risk, View};
 
 use crate::plan::Relation;

@@ -114,7 +114,11 @@ pub(crate) enum StmtKind {
     /// Takes an operand from a `frag`.
     MmaTake(Id<Fragment>, Id<Accumulator>),
     SetRegister(Id<Accumulator>, Sym, Expr),
-    /// Along each row of a tile, or over the lanes that each hold their own part of a vector.
+    /// The next statement has each thread work on its own elements of this tile. The pass `tiles` removes it.
+    OnTile(Id<Accumulator>),
+    /// The four lanes that hold one row of a vector, or of each vector of an array, combine their registers.
+    ShareRow(Id<Accumulator>, Sym, Sharing),
+    /// Along each row of a tile.
     Reduce {
         is_max: bool,
         vector: Id<Accumulator>,
@@ -168,6 +172,18 @@ pub(crate) enum StmtKind {
     Fence(Level),
     /// Waits for this thread's part of the copies from global to shared memory before it.
     CopyWait,
+}
+
+/// What each of the four lanes of a row has after a [`StmtKind::ShareRow`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Sharing {
+    /// The first keeps its value and the others have zero, so that their sum is the row's value.
+    Split,
+    Sum,
+    Max,
+    Min,
+    /// The value of this one of them.
+    From(Sym),
 }
 
 /// C++ that every active thread runs.
@@ -359,6 +375,7 @@ impl Stmt {
             MmaFill(id, _)
             | MmaTake(_, id)
             | SetRegister(id, ..)
+            | ShareRow(id, ..)
             | MmaStore(id, ..)
             | MmaSync { accumulator: id, .. } => vec![*id],
             Reduce { vector, source, .. } => vec![*vector, *source],

@@ -7,7 +7,7 @@ use super::fragments::oriented;
 use super::{Entity, Lowerer};
 use crate::code::{Code, Instruction, Line, Section};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{Accumulator, BinaryOp, Fragment, Held, Id, Level, MmaTile, Space, View};
+use crate::ir::{Accumulator, BinaryOp, Expr, Fragment, Held, Id, Level, MmaTile, Sharing, Space, View};
 use crate::sym::{Sym, Var};
 use crate::types::Type;
 
@@ -42,6 +42,33 @@ impl Lowerer<'_> {
         match self.tables.accumulators[id].slots {
             0 => vec![name],
             slots => (0..slots).map(|slot| name.clone().at(Code::literal(slot))).collect(),
+        }
+    }
+
+    pub(super) fn mma_fill(&mut self, id: Id<Accumulator>, value: &Expr) {
+        let element = self.accumulator(id).0;
+        // `fill` rounds an `f32` itself.
+        let is_rounded_there =
+            element.is_narrow_float() && (value.ty == Type::F32 || value.integer() == Some(0));
+        let value = self.expr(&value.clone().to(if is_rounded_there { Type::F32 } else { element }));
+        let tile = self.tile(id);
+        self.lines.push(Line::Do(Code::Method(tile.into(), "fill", vec![value])));
+    }
+
+    pub(super) fn share_row(&mut self, id: Id<Accumulator>, register: &Sym, sharing: &Sharing) {
+        let function = match sharing {
+            Sharing::Split => "split_row",
+            Sharing::Sum => "combine_row<croq::Sum>",
+            Sharing::Max => "combine_row<croq::Max>",
+            Sharing::Min => "combine_row<croq::Min>",
+            Sharing::From(_) => "broadcast_row",
+        };
+        for vector in self.every_tile(id) {
+            let mut args = vec![vector, self.index(register)];
+            if let Sharing::From(lane) = sharing {
+                args.push(self.index(lane));
+            }
+            self.call(function, args);
         }
     }
 
@@ -259,7 +286,9 @@ impl Lowerer<'_> {
                     let first = m * (tile.columns / 2) + n * 4 + lower * 2 + skipped;
                     let values = [0, 1].map(|offset| {
                         let sum = value(this, &first + offset);
-                        let read_as = if this.accumulator(id).0.is_float() { Type::F32 } else { Type::S32 };
+                        // A tile of 16-bit floats gives its elements as `f32`.
+                        let own = this.accumulator(id).0;
+                        let read_as = if matches!(own, Type::F16 | Type::Bf16) { Type::F32 } else { own };
                         if element == read_as { sum } else { this.convert(sum, read_as, element) }
                     });
                     if has_pairs {

@@ -11,7 +11,6 @@ use crate::ir::{
     UnaryOp, flatten,
 };
 use crate::sym::{Origin, Sym, Var};
-use crate::types::Type;
 
 /// Loops up to this long are unrolled if they subscript registers.
 const MAX_UNROLLED: i128 = 64;
@@ -187,11 +186,9 @@ impl Lowerer<'_> {
                 self.call("sync_grid", [self.name(Entity::Buffer(*cell))]);
             }
             StmtKind::DeclareAccumulator(id) => self.declare_accumulator(*id),
-            StmtKind::MmaFill(id, value) => {
-                let ty = if self.accumulator(*id).0.is_float() { Type::F32 } else { Type::S32 };
-                let (value, tile) = (self.expr(&value.clone().to(ty)), self.tile(*id));
-                self.lines.push(Line::Do(Code::Method(tile.into(), "fill", vec![value])));
-            }
+            StmtKind::MmaFill(id, value) => self.mma_fill(*id, value),
+            StmtKind::ShareRow(id, register, sharing) => self.share_row(*id, register, sharing),
+            StmtKind::OnTile(_) => unreachable!("the pass `tiles` removes these"),
             StmtKind::SetRegister(id, index, value) => {
                 let (args, tile) = (vec![self.index(index), self.expr(value)], self.tile(*id));
                 self.lines.push(Line::Do(Code::Method(tile.into(), "set", args)));

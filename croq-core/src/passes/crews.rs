@@ -56,7 +56,7 @@ pub(super) fn assign(launch: &mut Launch, tables: &mut Tables) -> Result<()> {
         crews.exited = Cuts::default();
         crews.body(&mut launch.body, context)?;
         if !std::mem::take(&mut crews.variance.has_grown) {
-            return Ok(());
+            return super::tiles::check(launch, crews.tables, &crews.variance);
         }
     }
 }

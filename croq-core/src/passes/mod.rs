@@ -14,7 +14,9 @@ mod ownership;
 mod pipelines;
 mod producers;
 mod registers;
+mod row_sums;
 mod slabs;
+mod tiles;
 mod variance;
 mod zeros;
 
@@ -27,6 +29,7 @@ use crate::ir::{Launch, Tables};
 /// Decides who runs each statement of `launch`, how they synchronise, and where its data lives.
 pub(crate) fn run(launch: &mut Launch, tables: &mut Tables, options: &Options) -> Result<Layout> {
     crews::assign(launch, tables)?;
+    row_sums::defer(&mut launch.body, tables);
     producers::narrow(launch, tables);
     if !options.omits_barriers {
         barriers::insert(launch, tables)?;
