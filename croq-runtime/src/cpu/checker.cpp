@@ -23,7 +23,12 @@ struct Region {
 };
 
 // Shared memory that holds nothing from before this moment.
-struct Renewal { u64 start, end; Past past; };
+struct Renewal {
+  u64 start, end;
+  Past past;
+  // The thread's own count each time that it has renewed these bytes, which starts a trip of their loop.
+  std::vector<u32> trips;
+};
 
 struct Thread : Past {
   u32 issued[LANES] = {};
@@ -57,6 +62,10 @@ struct Checker {
   Handovers handovers;
   // The two clocks that were joined last, and the result.
   Clock joined[3];
+  // The clock that a proxy fence was last applied to, for these threads and this space, and the result.
+  struct { Clock before, after; u32 first, offset; } fenced = {};
+  // The gangs that have made a proxy fence for global memory.
+  std::unordered_set<u32> fencing_gangs;
   u32 gang = 0;
   Finding finding = {};
 
@@ -81,6 +90,32 @@ struct Checker {
       joined[0] = own, joined[1] = other, joined[2] = std::make_shared<Counts>(std::move(counts));
     }
     own = own ? joined[2] : other;
+  }
+
+  // A proxy fence covers all that is in the thread's past, of the threads from `first` to before `end`.
+  void fence_proxy(u32 thread, bool is_shared, u32 first, u32 end) {
+    Thread& own = threads[thread];
+    const u32 offset = fence_offset(is_shared);
+    own.known[OWN + offset] = own.known[OWN]++;
+    own.known[FETCH + offset] = own.of(actor_of(thread, FETCH));
+    if (!is_shared) fencing_gangs.insert(gang);
+    if (!own.clock) return;
+    if (fenced.before != own.clock || fenced.first != first || fenced.offset != offset) {
+      Counts counts = *own.clock;
+      for (u32 other = first; other < end; ++other)
+        for (u32 lane : {OWN, FETCH}) counts.raise(actor_of(other, lane + offset), counts.of(actor_of(other, lane)));
+      fenced = {own.clock, std::make_shared<Counts>(std::move(counts)), first, offset};
+    }
+    own.clock = fenced.after;
+  }
+
+  // Whether `now` needs a proxy fence after an access that precedes it, and has none.
+  bool lacks_fence(const Stamp& earlier, const Stamp& now, const Region& region) {
+    if (earlier.count == 0 || !is_async_proxy(now.kind) || is_async_proxy(earlier.kind)) return false;
+    const Thread& own = threads[now.thread];
+    if (earlier.gang == gang && own.has(earlier)) return own.of(earlier.actor + fence_offset(region.is_shared)) < earlier.count;
+    // Clocks do not travel with atomics, so there any fence on either side is taken to be the one.
+    return !region.is_shared && !fencing_gangs.count(earlier.gang) && !fencing_gangs.count(gang);
   }
 
   void signal(u64 address, u32 arrivals, std::int32_t bytes) {
@@ -111,15 +146,27 @@ struct Checker {
 
   bool is_stale(const Stamp& write, u32 thread, u64 address) const {
     for (const Renewal& each : threads[thread].renewals)
-      if (each.start <= address && address < each.end && each.past.has(write)) return true;
+      if (each.start <= address && address < each.end && (each.past.has(write) || is_of_earlier_trip(write, each))) return true;
     return write.count == 0;
+  }
+
+  // Whether a thread made this write itself, in a trip that it has left and that is before the reader's.
+  bool is_of_earlier_trip(const Stamp& write, const Renewal& readers) const {
+    if (write.actor != actor_of(write.thread, OWN)) return false;
+    for (const Renewal& writers : threads[write.thread].renewals) {
+      if (writers.start != readers.start || writers.end != readers.end) continue;
+      const size_t trip = std::min(writers.trips.size(), readers.trips.size());
+      return write.count <= writers.trips[trip - 1];
+    }
+    return false;
   }
 
   void renew(u32 thread, u64 start, u64 end) {
     Thread& own = threads[thread];
     const auto same = std::find_if(own.renewals.begin(), own.renewals.end(), [&](const Renewal& each) { return each.start == start && each.end == end; });
-    (same == own.renewals.end() ? own.renewals.emplace_back() : *same) = {start, end, own};
-    ++own.known[OWN];
+    Renewal& renewal = same == own.renewals.end() ? own.renewals.emplace_back() : *same;
+    renewal.start = start, renewal.end = end, renewal.past = own;
+    renewal.trips.push_back(own.known[OWN]++);
   }
 
   Problem visit(Cell& cell, const Stamp& now, const Region& region, u64 address) {
@@ -127,13 +174,14 @@ struct Checker {
     if (region.starts_unwritten && !is_write(now.kind) && is_stale(write, now.thread, address)) return UNINITIALISED;
     const bool agrees = now.kind == REWRITE && (write.kind == WRITE || write.kind == REWRITE);
     if (!agrees && !precedes(write, now.thread)) return RACE;
-    if (write.count && write.gang == gang && is_async_proxy(now.kind) && !is_async_proxy(write.kind) &&
-        threads[now.thread].of(write.actor + OWN_FENCED) < write.count)
-      return UNFENCED;
+    if (lacks_fence(write, now, region)) return UNFENCED;
     const u32 atomic = 1 << ATOMIC, rivals = agrees ? ~(1u << REWRITE) : is_write(now.kind) ? ~0u : now.kind == ATOMIC ? ~atomic : atomic;
     if (cell.kinds & rivals)
-      for (const Stamp& other : cell.others)
-        if (rivals >> other.kind & 1 && !precedes(other, now.thread)) return finding.earlier = other, RACE;
+      for (const Stamp& other : cell.others) {
+        if (!(rivals >> other.kind & 1)) continue;
+        if (!precedes(other, now.thread)) return finding.earlier = other, RACE;
+        if (lacks_fence(other, now, region)) return finding.earlier = other, UNFENCED;
+      }
     if (!is_write(now.kind)) return remember(cell, now), NONE;
     // Of the unordered writes that agree with this one, one is kept, for a later write that does not.
     Stamp witness = agrees && !precedes(write, now.thread, false) ? write : Stamp{};
@@ -215,7 +263,8 @@ struct Checker {
       case STORE_READ_WAIT: complete(STORE_READS, first); break;
       case MULTIPLY_COMMIT: ++own.issued[MULTIPLY]; break;
       case MULTIPLY_WAIT: complete(MULTIPLY, first); break;
-      case PROXY_FENCE: own.known[OWN_FENCED] = own.known[OWN]++, own.known[FETCH_FENCED] = own.of(actor_of(thread, FETCH)); break;
+      case SHARED_PROXY_FENCE: fence_proxy(thread, true, thread / first * first, (thread / first + 1) * first); break;
+      case GLOBAL_PROXY_FENCE: fence_proxy(thread, false, 0, threads.size()); break;
       case MEMORY_FENCE: handovers.fence(gang, own, first); break;
       case RENEWAL: renew(thread, first, first + second); break;
       default: access(thread, site, kind, first, second);

@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 namespace {
@@ -16,8 +17,14 @@ using namespace croq;
 using u32 = std::uint32_t;
 using u64 = std::uint64_t;
 
-// `OWN_FENCED` and `FETCH_FENCED` count how far a proxy fence has made the first two visible to TMA and WGMMA.
-enum Lane : u32 { OWN, FETCH, OWN_FENCED, FETCH_FENCED, STORE_READS, STORE_WRITES, MULTIPLY, LANES };
+// The first two lanes use the generic proxy, and TMA and WGMMA the async proxy. For each space, two more lanes count
+// how many accesses of the first two a proxy fence has followed.
+enum Lane : u32 {
+  OWN, FETCH, OWN_FENCED_SHARED, FETCH_FENCED_SHARED, OWN_FENCED_GLOBAL, FETCH_FENCED_GLOBAL, STORE_READS, STORE_WRITES, MULTIPLY, LANES
+};
+
+// How far the lane that counts fences lies past the one whose accesses they follow.
+u32 fence_offset(bool is_shared) { return is_shared ? OWN_FENCED_SHARED : OWN_FENCED_GLOBAL; }
 
 u32 actor_of(u32 thread, u32 lane) { return thread * LANES + lane; }
 

@@ -46,7 +46,8 @@ struct Place {
   u32* site;
 };
 enum Request : u32 {
-  BARRIER, SYNC_WARP, INIT_EVENT, ARRIVE, EXPECT, WAIT, PASS_BARRIER, ARRIVE_IN, EXPECT_IN, GANG_BARRIER, FOUND, SPIN, FAIL
+  BARRIER, SYNC_WARP, INIT_EVENT, ARRIVE, EXPECT, WAIT, PASS_BARRIER, ARRIVE_IN, EXPECT_IN, GANG_BARRIER, FOUND, SPIN, FAIL,
+  MOVE_REGISTERS
 };
 
 // Operations that a thread has started and not yet waited for.
@@ -85,6 +86,9 @@ struct Thread {
   // Its atomics, and those of them that have changed something.
   u64 atomics = 0, changes = 0;
   bool is_polling = false;
+  // What `setmaxnreg` has left it, and whether it has been to a barrier since.
+  u32 registers = 0;
+  bool has_met = true;
 };
 static thread_local Thread* self;
 
@@ -138,6 +142,19 @@ static void meet(Request kind, u32 first, u32 second = 0) {
   note(RELEASE, scope << 32 | first);
   request(kind, first, second);
   if (kind != PASS_BARRIER) note(ACQUIRE, scope << 32 | first);
+  self->has_met |= kind == BARRIER || kind == GANG_BARRIER;
+}
+
+// `setmaxnreg`. The first lane acts for its warp.
+static void set_registers(u32 count, bool is_raised) {
+  // The hardware ignores it in a kernel whose count on entry is not fixed.
+  if (self->registers == 0) return;
+  if (is_raised) require(count >= self->registers, "`setreg.inc` asks for fewer registers than the thread has");
+  else require(count <= self->registers, "`setreg.dec` asks for more registers than the thread has");
+  require(self->has_met, "a warpgroup comes to a second `setreg` with no barrier since the first");
+  if (self->place.thread.x % 32 == 0) request(MOVE_REGISTERS, 0, count - self->registers);
+  request(SYNC_WARP, ~0u);
+  self->registers = count, self->has_met = false;
 }
 
 inline void at(u32 site) { *self->place.site = site; }
@@ -262,6 +279,7 @@ inline void arrive(Event* event, u32 count = 1) {
 inline void wait(Event* event, u32 parity) {
   model::request(model::WAIT, shared_address(event), parity);
   model::note(AWAITED, u64(event));
+  model::self->has_met = true;
 }
 
 // TMA.
@@ -279,12 +297,18 @@ struct Corner { s32 at[5]; };
 template <int RANK> Corner corner(const TensorMap& map, const void* tile, const s32 (&at)[RANK]) {
   require(shared_address(tile) % 128 == 0, "a TMA tile is misaligned in shared memory");
   require(at[0] * map.element_bytes % 16 == 0, "a TMA tile is misaligned in its tensor");
+  const u32 row_bytes = map.tile[0] * map.element_bytes;
+  require(row_bytes % 16 == 0 && (!map.swizzle || row_bytes <= map.swizzle), "the rows of a TMA box do not suit its layout");
+  for (u32 extent : map.tile) require(0 < extent && extent <= 256, "a TMA box has more than 256 elements along an axis");
   Corner corner = {};
   for (int axis = 0; axis < RANK; ++axis) corner.at[axis] = at[axis];
   return corner;
 }
 
 // Moves one box, 16 bytes at a time, and returns its size. A store that is only being noted moves nothing.
+//
+// A load fills with zeros from the very element at which a row ends. A store writes all of each 16 bytes that
+// start inside the row.
 inline u32 move_box(const TensorMap& map, u32 address, Corner corner, bool is_store) {
   const u32 row_bytes = map.tile[0] * map.element_bytes, rows = map.tile[1] * map.tile[2] * map.tile[3] * map.tile[4];
   for (u32 row = 0; row < rows; ++row) {
@@ -302,8 +326,10 @@ inline u32 move_box(const TensorMap& map, u32 address, Corner corner, bool is_st
       if (!is_store) __builtin_memset(chunk, 0, 16);
       if (inside == 0) continue;
       u8* const global = map.address + row_start + start;
+      if (self->access == STORE_READ) require(inside == 16, "a TMA store writes past the end of a row, as far as the next multiple of 16 bytes");
       if (self->access != NOTHING) note_access(is_store ? STORE_WRITE : LOAD_READ, global, inside);
-      if (self->access != STORE_READ) __builtin_memcpy(is_store ? global : chunk, is_store ? chunk : global, inside);
+      if (!is_store) __builtin_memcpy(chunk, global, inside);
+      else if (self->access != STORE_READ) __builtin_memcpy(global, chunk, 16);
     }
   }
   return rows * row_bytes;
@@ -341,8 +367,8 @@ inline void tma_store_wait() { model::self->stores.finish(), model::note(STORE_W
 template <int PENDING = 0> void tma_store_wait_read() { model::self->stores.finish(PENDING), model::note(STORE_READ_WAIT, PENDING); }
 
 // There is one view of memory here, so only the checker cares.
-inline void fence_shared() { model::note(PROXY_FENCE); }
-inline void fence_global() { model::note(PROXY_FENCE); }
+inline void fence_shared() { model::note(SHARED_PROXY_FENCE, model::self->place.threads); }
+inline void fence_global() { model::note(GLOBAL_PROXY_FENCE); }
 
 // Clusters and cooperative grids.
 

@@ -12,7 +12,8 @@ enum Note : unsigned {
   SET_UP, ARRIVAL, BYTES, AWAITED, FETCHES_TO, LOAD_TO,
   // Asynchronous work. A wait has the number of groups that it leaves in flight.
   FETCH_WAIT, STORE_COMMIT, STORE_READ_WAIT, STORE_WAIT, MULTIPLY_COMMIT, MULTIPLY_WAIT,
-  PROXY_FENCE, MEMORY_FENCE,
+  // The first has the number of threads in a block, since it covers only its own block's.
+  SHARED_PROXY_FENCE, GLOBAL_PROXY_FENCE, MEMORY_FENCE,
   // An address and a number of bytes, whose contents so far belong to another buffer or another trip.
   RENEWAL, NOTHING
 };
