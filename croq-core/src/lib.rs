@@ -41,6 +41,8 @@ pub struct Options {
     pub skips_host_code: bool,
     /// Insert no barriers, fences or waits for stores. It is for testing the checked device.
     pub omits_barriers: bool,
+    /// Leave the ragged ends of rows to TMA stores, which write past them. It, too, is for testing that.
+    pub omits_store_tails: bool,
     /// Guard no index on the device. Every function is then unsafe.
     pub omits_guards: bool,
     /// Give a [`Program`] too. It implies `skips_host_code`.

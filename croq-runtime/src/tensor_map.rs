@@ -8,6 +8,8 @@ use crate::error::{Error, Result};
 const MAX_RANK: usize = 5;
 /// TMA's coordinates are 32-bit, and the prelude parks those that overflow just past this.
 const MAX_EXTENT: i64 = 0x7fff_ff00;
+/// Strides, in bytes, are below this.
+const STRIDE_LIMIT: u64 = 1 << 40;
 
 /// A tensor as TMA sees it, innermost axis first. This is also the CPU model's `TensorMap`.
 #[derive(Clone, Copy)]
@@ -41,6 +43,8 @@ impl Tiling {
             let stride = (binding.evaluate(&map.strides[axis])? as u64).saturating_mul(element_bytes.into());
             let broken_rule = if extent > MAX_EXTENT {
                 format!("extents of at most {MAX_EXTENT}; use `dma.copy`")
+            } else if stride >= STRIDE_LIMIT && storage.memory.bytes() > 0 {
+                "strides that are not negative, and below 2^40 bytes; use `dma.copy`".to_string()
             } else if own > 0 && !stride.is_multiple_of(16) && storage.memory.bytes() > 0 {
                 format!(
                     "rows of a multiple of 16 bytes, not {stride}; pad its last extent to a multiple of {}",

@@ -34,6 +34,9 @@ fn numbered(asm: &Asm, span: Span) -> Result<String> {
 
 impl Checker<'_> {
     pub(super) fn asm(&mut self, asm: &Asm, span: Span) -> Result<()> {
+        if let Some(outcome) = self.setreg_in_asm(&numbered(asm, span)?, asm, span) {
+            return outcome;
+        }
         let volatile = if asm.is_volatile { " volatile" } else { "" };
         let (mut text, mut values) = (format!("asm{volatile}({:?}", numbered(asm, span)?), Vec::new());
         for (list, is_output) in asm.operands.iter().flatten().zip([true, false]) {
@@ -56,7 +59,7 @@ impl Checker<'_> {
                 |piece| if piece.text == OPERAND { values.next() } else { Some(RawPart::Text(piece.text)) },
             )
             .collect();
-        self.emit_raw(Raw { parts, result: None, moves_registers: false }, span)
+        self.emit_raw(Raw { parts, result: None }, span)
     }
 
     fn asm_operand(&mut self, operand: &AsmOperand, is_output: bool) -> Result<RawPart> {

@@ -31,11 +31,14 @@ impl Checker<'_> {
                     Some("else" | "while")
                 )
             {
-                self.emit_raw(
-                    Raw { parts: std::mem::take(&mut parts), result: None, moves_registers: false },
-                    first,
-                )?;
+                self.emit_raw(Raw { parts: std::mem::take(&mut parts), result: None }, first)?;
                 first = stmt.span;
+            }
+            if parts.is_empty()
+                && let Some(outcome) = self.setreg_in_cpp(text, stmt.span)
+            {
+                outcome?;
+                continue;
             }
             for word in words(text).filter(|word| self.macros.contains(*word)) {
                 let place = self.sources.place(stmt.span);
@@ -51,7 +54,7 @@ impl Checker<'_> {
                 parts.push(part.flatten().unwrap_or(RawPart::Text(piece.text)));
             }
         }
-        self.emit_raw(Raw { parts, result: None, moves_registers: false }, first)
+        self.emit_raw(Raw { parts, result: None }, first)
     }
 
     /// What `name` stands for, if Croqtile knows it.

@@ -1,16 +1,15 @@
 //! `call`: C++ that the compiler cannot see into.
 
+mod setreg;
+
 use super::Checker;
 use super::value::Value;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{Expr, ExprKind, Raw, RawPart, Scalar, StmtKind, View};
 use crate::source::Span;
 use crate::syntax::ast::{self, RawCall, TemplateArg};
-
 use crate::types::Type;
-
-/// The calls that move registers between warpgroups, which the prelude defines.
-const SETREG: [&str; 2] = ["croq::cuda::setreg_inc", "croq::cuda::setreg_dec"];
+use setreg::Direction;
 
 /// A scalar for C++. One that it is not to change goes as a temporary, so that C++ enforces that.
 pub(super) fn passed(value: Expr, may_be_assigned: bool) -> RawPart {
@@ -38,7 +37,7 @@ impl Checker<'_> {
                 "device code outside `parallel`, or under `&&`, `||` or `?:`,",
             ));
         }
-        self.is_unsafe |= !raw.moves_registers;
+        self.is_unsafe = true;
         self.emit(StmtKind::Raw(raw), span);
         Ok(())
     }
@@ -51,6 +50,10 @@ impl Checker<'_> {
         span: Span,
     ) -> Result<Value> {
         self.callees.refusal(&call.name).map_or(Ok(()), Err)?;
+        if Direction::of_function(&call.name.text).is_some() {
+            return Err(Diagnostic::new(span, format!("`{}` has no value", call.name.text))
+                .help("make the call a statement of its own"));
+        }
         let ty = self.signature(call).result.or(wanted).ok_or_else(|| {
             Diagnostic::new(span, format!("the type that `{}` returns is not known", call.name.text))
                 .help("assign the call to a typed scalar: `f32 x = call ..`")
@@ -61,6 +64,9 @@ impl Checker<'_> {
     }
 
     pub(super) fn call_for_effect(&mut self, call: &RawCall, span: Span) -> Result<()> {
+        if let Some(direction) = Direction::of_function(&call.name.text) {
+            return self.setreg_call(direction, call, span);
+        }
         self.raw_call(call).and_then(|raw| self.emit_raw(raw, span))
     }
 
@@ -85,19 +91,6 @@ impl Checker<'_> {
             ));
         }
         self.callees.refusal(&call.name).map_or(Ok(()), Err)?;
-        if SETREG.contains(&call.name.text.as_str()) {
-            let [count] = self.exactly(&call.args, call.name.span)?;
-            let registers =
-                self.int(count)?.sym.constant().filter(|count| (24..=256).contains(count) && count % 8 == 0);
-            let registers = registers.ok_or_else(|| {
-                Diagnostic::new(count.span, "a register count is a constant multiple of 8, from 24 to 256")
-            })?;
-            return Ok(Raw {
-                parts: vec![RawPart::Text(format!("{}<{registers}>();", call.name.text))],
-                result: None,
-                moves_registers: true,
-            });
-        }
         let template_args: Vec<String> =
             call.template_args.iter().map(|arg| self.template_arg(arg)).collect::<Result<_>>()?;
         let template =
@@ -116,7 +109,7 @@ impl Checker<'_> {
             self.argument(arg, is_written, &mut parts)?;
         }
         parts.push(RawPart::Text(");".to_string()));
-        Ok(Raw { parts, result: None, moves_registers: false })
+        Ok(Raw { parts, result: None })
     }
 
     fn argument(&mut self, arg: &ast::Expr, is_written: bool, parts: &mut Vec<RawPart>) -> Result<()> {

@@ -80,7 +80,8 @@ fn unchecked(text: &str) -> String {
 
 fn kernel(kernel: &Kernel) -> String {
     let params: Vec<String> = kernel.params.iter().map(|(ty, name)| format!("{ty} {name}")).collect();
-    let Limits { most_threads, blocks_per_multiprocessor: blocks, registers } = kernel.limits;
+    let Limits { most_threads, blocks_per_multiprocessor: blocks, registers, registers_on_entry } =
+        kernel.limits;
     let blocks = blocks.map(|blocks| format!(", {blocks}")).unwrap_or_default();
     let limit = match registers {
         Some(registers) => format!("__maxnreg__({registers})"),
@@ -89,6 +90,9 @@ fn kernel(kernel: &Kernel) -> String {
     let cluster = kernel.cluster.map(|size| format!(" __cluster_dims__({size}, 1, 1)")).unwrap_or_default();
     let mut out = format!("extern \"C\" __global__ void {limit}{cluster}\n");
     out += &wrapped("", &kernel.name, &params, " {");
+    if let Some(count) = registers_on_entry {
+        out += &format!("  croq::cuda::starts_with_registers<{count}>();\n");
+    }
     lines(&kernel.body, "  ", &mut out);
     out + "}\n"
 }

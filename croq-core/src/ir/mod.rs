@@ -107,25 +107,35 @@ pub(crate) struct Launch {
     pub span: Span,
 }
 
+/// The fewest and the most registers of a thread, and the step in which they are granted.
+pub(crate) const MIN_REGISTERS: u32 = 24;
+pub(crate) const MAX_REGISTERS: u32 = 255;
+pub(crate) const REGISTER_STEP: u32 = 8;
+
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Limits {
     pub most_threads: Option<u32>,
     pub blocks_per_multiprocessor: Option<u32>,
     pub registers: Option<u32>,
+    /// In a kernel that has `setmaxnreg`: what the assembler gives each thread on entry.
+    pub registers_on_entry: Option<u32>,
 }
 
 impl Limits {
     /// CUDA takes a register count or launch bounds, not both, so the count is made to cover the bounds.
     pub fn for_block_of(self, threads: u32) -> Limits {
-        let resident = self
-            .most_threads
-            .unwrap_or(threads)
-            .next_multiple_of(32)
-            .saturating_mul(self.blocks_per_multiprocessor.unwrap_or(1));
-        Limits {
-            registers: self.registers.map(|asked| asked.min((65_536 / resident / 8 * 8).max(16))),
-            ..self
-        }
+        Limits { registers: self.registers.map(|_| self.most_registers(threads)), ..self }
+    }
+
+    /// The most registers that each thread of a block can start with.
+    ///
+    /// A multiprocessor has four register files, and each warp lives in one. So warps are charged in fours.
+    pub fn most_registers(self, threads: u32) -> u32 {
+        const IN_ONE_FILE: u32 = 16_384;
+        let warps = self.most_threads.unwrap_or(threads).div_ceil(32);
+        let resident = warps.saturating_mul(self.blocks_per_multiprocessor.unwrap_or(1));
+        let fitting = IN_ONE_FILE / 32 / resident.div_ceil(4).max(1) / REGISTER_STEP * REGISTER_STEP;
+        self.registers.map_or(fitting, |asked| asked.min(fitting)).clamp(MIN_REGISTERS, MAX_REGISTERS)
     }
 }
 

@@ -192,8 +192,6 @@ pub(crate) struct Raw {
     pub parts: Vec<RawPart>,
     /// Declared as the value of the C++, which is then an expression and a semicolon.
     pub result: Option<Id<Scalar>>,
-    /// It is the prelude's `setmaxnreg`.
-    pub moves_registers: bool,
 }
 
 #[derive(Clone, Debug)]

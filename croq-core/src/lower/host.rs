@@ -48,6 +48,7 @@ pub(crate) fn lower(
         values: BTreeMap::new(),
         tensors: BTreeMap::new(),
         omits_guards: options.omits_guards,
+        omits_store_tails: options.omits_store_tails,
         errors: Vec::new(),
     };
     output.bind_values(&params, &tables);

@@ -50,10 +50,6 @@ pub(super) fn lower(
             output.unit.needs.raw_names.insert(word.to_string());
         }
     }
-    // `setmaxnreg` works only in a kernel whose register count is fixed on entry.
-    let blocks =
-        launch.limits.blocks_per_multiprocessor.or(raws().any(|raw| raw.moves_registers).then_some(1));
-    let limits = Limits { blocks_per_multiprocessor: blocks, ..launch.limits };
     let mut lowerer = Lowerer {
         sources,
         tables,
@@ -84,7 +80,7 @@ pub(super) fn lower(
     prune(&mut body, &mut used);
     lowerer.params.retain(|(_, _, name)| used.contains(name));
     check_parameter_bytes(&lowerer.params, launch.span)?;
-    lowerer.finish(launch, limits, body);
+    lowerer.finish(launch, launch.limits, body);
     Ok(())
 }
 

@@ -49,6 +49,7 @@ struct Output {
     values: BTreeMap<Var, usize>,
     tensors: BTreeMap<Id<Buffer>, usize>,
     omits_guards: bool,
+    omits_store_tails: bool,
     errors: Vec<Diagnostic>,
 }
 

@@ -43,6 +43,7 @@ impl Lowerer<'_> {
             || matches!(
                 stmt.kind,
                 StmtKind::Raw(_)
+                    | StmtKind::SetRegisterCount(..)
                     | StmtKind::Barrier(_)
                     | StmtKind::NamedBarrier { .. }
                     | StmtKind::ClusterBarrier
@@ -308,12 +309,8 @@ impl Lowerer<'_> {
                 (format!("const {ty} {} = ({ty})", self.names.bind(Entity::Scalar(id), &wanted)), None),
             );
         }
-        if raw.moves_registers {
-            self.require(Section::Registers);
-        } else {
-            self.require(Section::NarrowFloats);
-            self.require(Section::DeviceCode);
-        }
+        self.require(Section::NarrowFloats);
+        self.require(Section::DeviceCode);
         self.lines.push(Line::Raw(parts));
     }
 

@@ -1,15 +1,20 @@
 //! TMA: the tensor map of a copy, and the instructions that cover its tile.
 
+mod store;
+
 use super::Lowerer;
 use crate::code::{Code, Section};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{BinaryOp, EventRef, Eviction, View};
-use crate::plan::{Arg, TensorMap};
+use crate::ir::{Axis, BinaryOp, EventRef, Eviction, View};
+use crate::plan::{Arg, Formula, TensorMap};
+use crate::source::Span;
 use crate::sym::{Origin, Sym, Var};
 
 const MAX_RANK: usize = 5;
 /// The most elements that one instruction moves along an axis.
 const MAX_BOX: u32 = 256;
+/// TMA moves rows in pieces of this size.
+const CHUNK_BYTES: u32 = 16;
 
 impl Lowerer<'_> {
     pub(super) fn tma_load(
@@ -54,26 +59,6 @@ impl Lowerer<'_> {
         (is_aligned && self.tma_shape(&global, &shared).is_ok()).then_some([global, shared])
     }
 
-    pub(super) fn tma_store(&mut self, [global, shared]: [&View; 2]) -> Result<()> {
-        // The hardware clips a store at the far edges only.
-        let mut tests = Vec::new();
-        for axis in global.squeezed.iter().rev().chain(&global.axes) {
-            if !self.tables.ranges.proves_nonnegative(&axis.start) {
-                let mut args = self.guard_site(
-                    "a TMA store cannot start at {0}, before the edge of its tensor",
-                    global.span,
-                );
-                args.push(self.index(&axis.start));
-                tests.push(Code::prelude("not_negative", args));
-            }
-        }
-        self.when(Code::chain(BinaryOp::And, tests), |this| {
-            this.tma_boxes("tma_store", [global, shared], None)
-        })?;
-        self.call("tma_store_commit", []);
-        Ok(())
-    }
-
     /// Calls `function` for each box of the tile. It is a load if it has an event to signal.
     fn tma_boxes(&mut self, function: &str, [global, shared]: [&View; 2], event: Option<Code>) -> Result<()> {
         self.require(Section::Events);
@@ -82,13 +67,9 @@ impl Lowerer<'_> {
         let tile = self.tma_box(shared, &shape)?;
         let map = self.tensor_map(global, &tile, self.swizzle(shared), event.is_none())?;
         let counts: Vec<u32> = shape.iter().zip(&tile).map(|(extent, tile)| extent / tile).collect();
-        self.repeat("piece", counts.iter().product(), |this, mut piece| {
-            let mut at = vec![Sym::default(); shape.len()];
-            for axis in (0..shape.len()).rev() {
-                let own;
-                (piece, own) = this.tables.ranges.divide(&piece, &counts[axis].into());
-                at[axis] = own * tile[axis];
-            }
+        self.repeat("piece", counts.iter().product(), |this, piece| {
+            let boxes = this.unravel(piece, &counts);
+            let at: Vec<Sym> = boxes.iter().zip(&tile).map(|(index, length)| index * *length).collect();
             let mut args = vec![map, this.tma_address(&shared.element(&at, &this.tables.ranges))?];
             args.extend(event);
             // To TMA, squeezed axes are the outermost.
@@ -98,6 +79,15 @@ impl Lowerer<'_> {
             this.call(function, args);
             Ok(())
         })
+    }
+
+    /// The coordinates of point number `flat` of a row-major grid.
+    fn unravel(&self, mut flat: Sym, grid: &[u32]) -> Vec<Sym> {
+        let mut point = vec![Sym::default(); grid.len()];
+        for axis in (0..grid.len()).rev() {
+            (flat, point[axis]) = self.tables.ranges.divide(&flat, &grid[axis].into());
+        }
+        point
     }
 
     fn tma_shape(&self, global: &View, shared: &View) -> Result<Vec<u32>> {
@@ -168,8 +158,8 @@ impl Lowerer<'_> {
                 break;
             }
         }
-        if !(tile[last] * bytes).is_multiple_of(16) {
-            let unit = self.swizzle(shared).max(if shape[last] > MAX_BOX { 128 } else { 16 });
+        if !(tile[last] * bytes).is_multiple_of(CHUNK_BYTES) {
+            let unit = self.swizzle(shared).max(if shape[last] > MAX_BOX { 128 } else { CHUNK_BYTES });
             return Err(Diagnostic::new(
                 shared.span,
                 format!(
@@ -204,30 +194,37 @@ impl Lowerer<'_> {
         Ok(self.tile_pointer(corner))
     }
 
+    /// Where the coordinates that exist along `axis` end, as the host works it out for a tensor map.
+    fn clipped_extent(&self, axis: &Axis, span: Span) -> Result<Sym> {
+        let ranges = &self.tables.ranges;
+        let mut extent = axis.edges[0][1].clone();
+        for risk in axis.risks(ranges) {
+            if (risk.may_start_before && !risk.edge[0].is(0))
+                || (risk.may_end_after && !ranges.is_host(&risk.edge[1]))
+            {
+                return Err(Diagnostic::new(span, "this tile may stick out of a view whose edge the host does not know, so TMA cannot clip it")
+                    .help("take the tile from the tensor itself, or use `dma.copy`"));
+            }
+            if risk.may_end_after && risk.edge[1] != extent {
+                extent = ranges.min(&extent, &risk.edge[1]);
+            }
+        }
+        Ok(extent)
+    }
+
     /// The kernel parameter that holds the map, which the host encodes.
     fn tensor_map(&mut self, global: &View, tile: &[u32], swizzle: u32, is_store: bool) -> Result<Code> {
-        let ranges = &self.tables.ranges;
-        let (mut extents, mut strides) = (Vec::new(), Vec::new());
-        for axis in global.squeezed.iter().rev().chain(&global.axes) {
-            let mut extent = axis.edges[0][1].clone();
-            for risk in axis.risks(ranges) {
-                if (risk.may_start_before && !risk.edge[0].is(0))
-                    || (risk.may_end_after && !ranges.is_host(&risk.edge[1]))
-                {
-                    return Err(Diagnostic::new(global.span, "this tile may stick out of a view whose edge the host does not know, so TMA cannot clip it")
-                        .help("take the tile from the tensor itself, or use `dma.copy`"));
-                }
-                if risk.may_end_after && risk.edge[1] != extent {
-                    extent = ranges.min(&extent, &risk.edge[1]);
-                }
-            }
-            extents.push(self.output.formula(&extent, ranges));
-            strides.push(self.output.formula(&axis.stride, ranges));
+        let axes: Vec<&Axis> = global.squeezed.iter().rev().chain(&global.axes).collect();
+        let mut extents =
+            axes.iter().map(|axis| self.clipped_extent(axis, global.span)).collect::<Result<Vec<Sym>>>()?;
+        if is_store && self.may_have_tail(global) {
+            extents[axes.len() - 1] = self.in_whole_chunks(&extents[axes.len() - 1], global);
         }
+        let formula = |sym: &Sym| -> Formula { self.output.formula(sym, &self.tables.ranges) };
         let map = Arg::TensorMap(TensorMap {
             tensor: self.output.tensors[&global.buffer],
-            extents,
-            strides,
+            extents: extents.iter().map(formula).collect(),
+            strides: axes.iter().map(|axis| formula(&axis.stride)).collect(),
             tile: global.squeezed.iter().map(|_| 1).chain(tile.iter().copied()).collect(),
             swizzle,
             is_store,

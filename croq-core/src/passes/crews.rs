@@ -129,9 +129,6 @@ impl Crews<'_> {
             StmtKind::MmaLoad(..) | StmtKind::MmaTake(..) | StmtKind::MmaSync { .. } => {
                 self.collective(stmt, Level::Warp, active, context)?
             }
-            StmtKind::Raw(raw) if raw.moves_registers => {
-                self.collective(stmt, Level::Warpgroup, active, context)?
-            }
             StmtKind::NamedBarrier { id, threads, .. } => {
                 if *threads > self.threads {
                     let message =

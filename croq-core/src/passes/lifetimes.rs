@@ -58,6 +58,7 @@ impl Role {
                             | StmtKind::GridBarrier(_)
                             | StmtKind::Atomic { .. }
                             | StmtKind::Raw(_)
+                            | StmtKind::SetRegisterCount(..)
                             | StmtKind::If { kind: Branch::InThreadsAsync, .. }
                     )
             };
@@ -138,6 +139,7 @@ impl Lifetimes {
                         StmtKind::NamedBarrier { .. }
                             | StmtKind::If { kind: Branch::InThreadsAsync, .. }
                             | StmtKind::Raw(_)
+                            | StmtKind::SetRegisterCount(..)
                     ) || stmt.event().is_some_and(|event| tables.events[event.event].owner.is_none());
                 if is_signal {
                     all.signalling = Some(until_now(all.signalling.as_ref()));

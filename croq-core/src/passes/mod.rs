@@ -13,6 +13,7 @@ mod multiplies;
 mod ownership;
 mod pipelines;
 mod producers;
+mod register_pool;
 mod registers;
 mod row_sums;
 mod slabs;
@@ -36,6 +37,7 @@ pub(crate) fn run(launch: &mut Launch, tables: &mut Tables, options: &Options) -
     }
     gangs::synchronise(launch, tables)?;
     arrivals::count(launch, tables)?;
+    register_pool::separate(launch)?;
 
     let layout = layout::place(launch, tables)?;
     completion::insert(&mut launch.body, tables);
@@ -44,5 +46,6 @@ pub(crate) fn run(launch: &mut Launch, tables: &mut Tables, options: &Options) -
     multiplies::place_waits(&mut launch.body, tables);
     pipelines::overlap_turns(launch, tables);
     registers::reallocate(launch, tables);
+    register_pool::check(launch, tables)?;
     Ok(layout)
 }

@@ -98,6 +98,7 @@ impl Group {
                 | Fence(_)
                 | Atomic { .. }
                 | Raw(_)
+                | SetRegisterCount(..)
                 | Jump(_)
                 | Wgmma { .. }
         ) || stmt.accumulators().iter().any(|id| self.accumulators.contains(&tables.root(*id)))

@@ -62,6 +62,7 @@ fn refills(body: &[Stmt], tables: &Tables) -> BTreeMap<Id<Event>, Id<Event>> {
                 | ClusterBarrier
                 | GridBarrier(_)
                 | Raw(_)
+                | SetRegisterCount(..)
         )
     };
     let mut in_loops: Vec<&Stmt> = flatten(body)
@@ -87,6 +88,7 @@ fn refills(body: &[Stmt], tables: &Tables) -> BTreeMap<Id<Event>, Id<Event>> {
                             | ClusterBarrier
                             | GridBarrier(_)
                             | Raw(_)
+                            | SetRegisterCount(..)
                             | Jump(_)
                             | Loop { .. }
                             | If { .. }

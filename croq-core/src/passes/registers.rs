@@ -4,11 +4,10 @@
 //! its own copy of the code.
 
 use crate::ir::{
-    Barrier, BinaryOp, Branch, Expr, Launch, Level, Stmt, StmtKind, Tables, Threads, flatten, rewrite,
+    Barrier, BinaryOp, Branch, Expr, Jump, Launch, Level, Stmt, StmtKind, Tables, Threads, flatten, rewrite,
 };
 use crate::sym::{Origin, Sym};
 
-const REGISTER_FILE: u32 = 65_536;
 /// What a thread needs besides its accumulators, and all that a producer does.
 const SLACK: u32 = 40;
 
@@ -20,11 +19,11 @@ pub(super) fn reallocate(launch: &mut Launch, tables: &mut Tables) {
     if is_manual
         || threads < 384
         || !threads.is_multiple_of(128)
-        || stmts.iter().any(|stmt| matches!(stmt.kind, StmtKind::Raw(_)))
+        || stmts.iter().any(|stmt| matches!(stmt.kind, StmtKind::Raw(_) | StmtKind::SetRegisterCount(..)))
     {
         return;
     }
-    let own_share = REGISTER_FILE / threads / 8 * 8;
+    let own_share = launch.limits.most_registers(threads);
     let size = |stmt: &&Stmt| -> u32 {
         let StmtKind::DeclareAccumulator(id) = stmt.kind else { return 0 };
         let tile = &tables.accumulators[id];
@@ -33,6 +32,14 @@ pub(super) fn reallocate(launch: &mut Launch, tables: &mut Tables) {
             .map_or(0, |(shape, element)| shape.per_thread() * element.bytes() / 4 * tile.slots.max(1))
     };
     let Some(start) = launch.body.iter().position(has_role) else { return };
+    // A producer that has left gives nothing back.
+    let leaves_alone = |stmt: &&Stmt| -> bool {
+        matches!(stmt.kind, StmtKind::Jump(Jump::Exit))
+            && (stmt.crew.uniform < Level::Block || stmt.crew.active.count() < threads)
+    };
+    if flatten(&launch.body[..start]).iter().any(leaves_alone) {
+        return;
+    }
     // The barrier before a cluster's blocks leave stays common.
     let end = launch.body.len() - usize::from(launch.cluster.is_some());
     let parted = flatten(&launch.body[start..end]);
@@ -76,7 +83,6 @@ pub(super) fn reallocate(launch: &mut Launch, tables: &mut Tables) {
         start,
         common[0].sibling(StmtKind::Parallel { level: Level::Warpgroup, vars: vec![group], threads, body }),
     );
-    launch.limits.blocks_per_multiprocessor = Some(1);
 }
 
 fn has_role(stmt: &Stmt) -> bool {
@@ -103,5 +109,5 @@ fn is_light(stmt: &Stmt) -> bool {
             | TmaLoad { .. }
             | Sync(_)
             | Barrier(self::Barrier::Warp(_))
-    ) || matches!(stmt.kind, Jump(jump) if jump != crate::ir::Jump::Exit)
+    ) || matches!(stmt.kind, StmtKind::Jump(jump) if jump != self::Jump::Exit)
 }

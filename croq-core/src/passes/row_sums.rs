@@ -109,7 +109,7 @@ impl Vector<'_> {
             StmtKind::SetRegister(id, _, value) if self.is(*id) => is_split || self.only_scales(*id, value),
             StmtKind::DeclareAccumulator(id) => !self.is(*id),
             // C++ can name the vector.
-            StmtKind::Raw(raw) => raw.moves_registers,
+            StmtKind::SetRegisterCount(..) => true,
             _ => !part.accumulators().into_iter().any(|id| self.is(id)),
         })
     }

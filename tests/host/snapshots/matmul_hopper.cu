@@ -7,6 +7,7 @@ matmul_hopper_kernel(
     index_t M,
     index_t K,
     index_t N) {
+  croq::cuda::starts_with_registers<168>();
   const index_t thread = threadIdx.x;
   const index_t warp = croq::warp_index();
   const index_t lane = thread % 32;

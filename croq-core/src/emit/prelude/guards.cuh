@@ -23,9 +23,4 @@ CROQ_INLINE bool in_bounds(Faults faults, u32 guard, index_t index, index_t exte
   fault(faults, guard, index, extent);
   return false;
 }
-
-CROQ_INLINE bool not_negative(Faults faults, u32 guard, index_t index) {
-  if (index < 0) fault(faults, guard, index, 0);
-  return index >= 0;
-}
 }  // namespace croq
