@@ -109,7 +109,7 @@ impl Vector<'_> {
             StmtKind::SetRegister(id, _, value) if self.is(*id) => is_split || self.only_scales(*id, value),
             StmtKind::DeclareAccumulator(id) => !self.is(*id),
             // C++ can name the vector.
-            StmtKind::SetRegisterCount(..) => true,
+            StmtKind::Raw(_) => false,
             _ => !part.accumulators().into_iter().any(|id| self.is(id)),
         })
     }
