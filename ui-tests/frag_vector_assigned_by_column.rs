@@ -8,7 +8,6 @@ croqtile::croq! {
                     two = 2;
                     v.at(i) += two;
                 }
-                apply {i, j} in f.span v.at(i) = __max(v.at(i), f.at(i, j));
                 apply {i, j} in f.span if (i > 0) v.at(i) = 1;
             }
         }

@@ -82,7 +82,7 @@ macro_rules! both_families {
                 let most: Vec<f64> = first.chunks(48).map(|row| row.iter().copied().fold(f64::MIN, f64::max)).collect();
                 let second = product(&matrix(128, 48, |i, j| first[i * 48 + j] - most[i]), &transposed(&z, 48, 16), [128, 16, 48]);
                 assert_close(&widened(&out)?, &matrix(128, 16, |i, j| second[i * 16 + j] + i as f64 - 2.0 * j as f64), 2e-2);
-                assert_close(&widened(&stats)?, &matrix(128, 2, |i, j| [most[i], 21.0][j]), 1e-5);
+                assert_close(&widened(&stats)?, &matrix(128, 2, |i, j| [most[i], 6.0][j]), 1e-5);
                 Ok(())
             }
 

@@ -22,6 +22,8 @@ pub(super) struct Sites {
     counts: BTreeMap<(usize, usize, String), usize>,
     pub buffers: BTreeMap<Id<Buffer>, Site>,
     pub accumulators: BTreeMap<Id<Accumulator>, Site>,
+    /// The accumulators that name no type, and so get the one that their multiply sums in.
+    pub untyped: BTreeSet<Id<Accumulator>>,
     /// The buffer of each group of joined declarations that has one so far.
     pub joined: BTreeMap<usize, Id<Buffer>>,
 }

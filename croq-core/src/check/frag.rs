@@ -53,7 +53,7 @@ impl Checker<'_> {
         let value = item.value.as_ref().map_or(Ok(Sym::default().into()), |value| self.scalar(value))?;
         let (element, (lengths, slots)) = (ty.map(|ty| ty.element), self.array_lengths(&item.slots)?);
         if lengths.is_empty() {
-            return Ok(Value::Accumulator(self.new_accumulator(&item.name, element, tile, value, span)));
+            return self.new_accumulator(&item.name, element, tile, value, span).map(Value::Accumulator);
         }
         if slots > MAX_SLOTS {
             return Err(Diagnostic::new(
@@ -62,6 +62,7 @@ impl Checker<'_> {
             ));
         }
         let array = self.declare_accumulator(&item.name, element, tile, slots, span);
+        self.check_survives(array, &value, span)?;
         self.unrolled("slot", slots, span, &mut |checker, slot| {
             let part = checker.part(array, slot);
             checker.emit(StmtKind::MmaFill(part, value.clone()), span);
@@ -148,6 +149,11 @@ impl Checker<'_> {
         {
             return Err(Diagnostic::unsupported(axis.span, "a reduction along any axis but 1"));
         }
+        // A vector has its true value wherever a program can look, so there is nothing left to add up.
+        if name == "all_reduce_sum" {
+            return Ok(());
+        }
+        self.check_survives(to, &self.register(from, &0.into()), span)?;
         if name != "copy" {
             self.emit(StmtKind::Reduce { is_max: name == "reduce_max", vector: to, source: from }, span);
             return Ok(());
@@ -161,11 +167,12 @@ impl Checker<'_> {
             self.emit(StmtKind::ConvertTile([to, from]), span);
             return Ok(());
         }
+        self.emit(StmtKind::OnTile(to), span);
         self.unrolled("element", count, span, &mut |checker, index| {
             let ranges = &checker.tables.ranges;
             let skipped = ranges.div(&index, &per_band.into()) * ((whole.columns - source.columns) / 2)
                 + ranges.div(&first_column, &2.into());
-            checker.set_register(to, index.clone(), checker.register(from, &(index + skipped)).to(ty), span)
+            checker.set_register(to, index.clone(), checker.register(from, &(index + skipped)), span)
         });
         Ok(())
     }
@@ -182,21 +189,32 @@ impl Checker<'_> {
             format!("{}, but the accumulator has {} rows to scale", self.with_shape(&rows), tile.rows);
         let rows = rows.squeeze();
         self.require_shapes(&rows.shape(), Relation::Equal, &[tile.rows.into()], &message, rows.span)?;
-        let factor = self.scalar(factor)?.to(Type::F32);
-        let (factor, mut scale) = (self.snapshot("factor", factor, span), None);
-        self.each_position(tile, ["row", "column"], span, &mut |checker, position| {
+        let factor = self.scalar(factor)?;
+        let sum_type = self.register(sums, &0.into()).ty;
+        let has_fractions = factor.ty.is_float() || self.tables.buffers[rows.buffer].element.is_float();
+        if has_fractions && !sum_type.is_float() {
+            let name = &self.tables.accumulators[sums].name;
+            let message = format!(
+                "`{name}` sums in `{sum_type}`, which would drop the fraction of each scaled product"
+            );
+            return Err(Diagnostic::new(span, message)
+                .help("scale into an accumulator of its own, from `mma.fill.f32`"));
+        }
+        let ty = if sum_type.is_float() { Type::F32 } else { sum_type };
+        let factor = self.snapshot("factor", factor.to(ty), span);
+        let mut scale = None;
+        self.each_position(sums, span, &mut |checker, position| {
             let (Some(register), Some(scale)) = (position.registers.get(1), scale.clone()) else {
-                let own = checker
-                    .load_or_zero(rows.element(&position.indices, &checker.tables.ranges))
-                    .to(Type::F32);
+                let own =
+                    checker.load_or_zero(rows.element(&position.indices, &checker.tables.ranges)).to(ty);
                 let product = checker.binary(BinaryOp::Multiply, [own, factor.clone()], span, span)?;
                 scale = Some(checker.snapshot("scale", product, span));
                 return Ok(());
             };
             let (old, product) = (checker.register(sums, register), checker.register(products, register));
             let scaled = checker.binary(BinaryOp::Multiply, [product, scale], span, span)?;
-            let sum = checker.binary(BinaryOp::Add, [old.clone(), scaled], span, span)?;
-            checker.set_register(sums, register.clone(), sum.to(old.ty), span)
+            let sum = checker.binary(BinaryOp::Add, [old, scaled], span, span)?;
+            checker.set_register(sums, register.clone(), sum, span)
         })
     }
 
@@ -208,15 +226,13 @@ impl Checker<'_> {
             self.tables.ranges.show_shape(&tile.shape())
         );
         self.require_shapes(&view.shape(), Relation::Equal, &tile.shape(), &message, view.span)?;
-        self.each_position(tile, ["row", "column"], span, &mut |checker, position| {
+        self.each_position(id, span, &mut |checker, position| {
             let Some(register) =
                 position.registers.last().filter(|_| position.indices.len() == view.axes.len())
             else {
                 return Ok(());
             };
-            let value = checker
-                .load_or_zero(view.element(&position.indices, &checker.tables.ranges))
-                .to(checker.register(id, register).ty);
+            let value = checker.load_or_zero(view.element(&position.indices, &checker.tables.ranges));
             checker.set_register(id, register.clone(), value, span)
         })
     }

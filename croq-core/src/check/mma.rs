@@ -6,7 +6,7 @@ use super::later::{Later, SCALE};
 use super::operands::Operand;
 use super::value::Value;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{Accumulator, Expr, Id, Level, MmaTile, Space, StmtKind, View};
+use crate::ir::{Accumulator, Expr, ExprKind, Id, Level, MmaTile, Space, StmtKind, View};
 use crate::plan::Relation;
 use crate::source::Span;
 use crate::sym::{Origin, Sym};
@@ -21,12 +21,12 @@ impl Checker<'_> {
         match mma {
             Mma::Declare { name, element, value } => self.define(name, |checker| {
                 let value = checker.scalar(value)?;
-                Ok(Value::Accumulator(checker.new_accumulator(name, *element, None, value, span)))
+                checker.new_accumulator(name, *element, None, value, span).map(Value::Accumulator)
             }),
             Mma::Refill { accumulator, value } => {
-                let kind = StmtKind::MmaFill(self.accumulator(accumulator)?, self.scalar(value)?);
-                self.emit(kind, span);
-                Ok(())
+                let id = self.accumulator(accumulator)?;
+                let value = self.scalar(value)?;
+                self.fill_accumulator(id, value, span)
             }
             Mma::Load { name, swizzle, view, is_to_registers } => self.define(name, |checker| {
                 let view = checker.view(view)?;
@@ -90,26 +90,44 @@ impl Checker<'_> {
         tile: Option<MmaTile>,
         value: Expr,
         span: Span,
-    ) -> Id<Accumulator> {
+    ) -> Result<Id<Accumulator>> {
         let id = self.declare_accumulator(name, element, tile, 0, span);
+        self.fill_accumulator(id, value, span).map(|()| id)
+    }
+
+    fn fill_accumulator(&mut self, id: Id<Accumulator>, value: Expr, span: Span) -> Result<()> {
+        self.check_survives(id, &value, span)?;
         self.emit(StmtKind::MmaFill(id, value), span);
-        id
+        Ok(())
+    }
+
+    /// A value is converted to the type that a tile names. An accumulator that names none may turn out to sum
+    /// in `s32`, and nothing in the source would then show that the value is cut.
+    pub(super) fn check_survives(&mut self, id: Id<Accumulator>, value: &Expr, span: Span) -> Result<()> {
+        let root = self.tables.root(id);
+        let fits_s32 = match value.kind {
+            ExprKind::Float(constant) => f64::from(constant as i32) == constant,
+            _ => {
+                !value.ty.is_float() && value.integer().is_none_or(|constant| i32::try_from(constant).is_ok())
+            }
+        };
+        if fits_s32 || !self.sites.untyped.contains(&root) {
+            return Ok(());
+        }
+        let Accumulator { name, element, .. } = &self.tables.accumulators[root];
+        self.needs_foresight |= element.is_none();
+        if *element != Some(Type::S32) {
+            return Ok(());
+        }
+        Err(Diagnostic::new(span, format!("`{name}` sums integers in `s32`, which cannot hold this value"))
+            .help("`copy` it into a `frag f32` to go on with floats, or convert with `__to<s32>(..)`"))
     }
 
     /// `c = mma.load v`, for a multiply to add to.
     fn load_accumulator(&mut self, name: &Name, view: View, span: Span) -> Result<Id<Accumulator>> {
         let view = if view.axes.len() > 2 { view.squeeze() } else { view };
-        let element = match self.tables.buffers[view.buffer].element {
-            Type::F16 => Type::F16,
-            other => {
-                if other.is_float() {
-                    Type::F32
-                } else {
-                    Type::S32
-                }
-            }
-        };
-        let id = self.new_accumulator(name, Some(element), None, Sym::default().into(), span);
+        let element = if self.tables.buffers[view.buffer].element.is_float() { Type::F32 } else { Type::S32 };
+        let id = self.new_accumulator(name, Some(element), None, Sym::default().into(), span)?;
         match self.shaped(id, name.span) {
             Ok(_) => self.load_into(view, id, span).map(|()| id),
             // Its multiply gives it a shape, and the next run loads it.
@@ -126,6 +144,7 @@ impl Checker<'_> {
         span: Span,
     ) -> Id<Accumulator> {
         let site = self.sites.next(name);
+        let is_untyped = element.is_none();
         let (element, tile) = self.foreseen.accumulators.get(&site).copied().unwrap_or((element, tile));
         let id = self.tables.accumulators.add(Accumulator {
             name: name.text.clone(),
@@ -136,6 +155,7 @@ impl Checker<'_> {
             span: name.span,
         });
         self.sites.accumulators.insert(id, site);
+        self.sites.untyped.extend(is_untyped.then_some(id));
         self.emit(StmtKind::DeclareAccumulator(id), span);
         id
     }
@@ -155,16 +175,14 @@ impl Checker<'_> {
         accumulator.tile.ok_or_else(|| shapeless(&accumulator.name, span))
     }
 
-    /// A zeroed temporary like `sums`.
+    /// A zeroed temporary for the products that are to be scaled and added to `sums`.
     fn products_for(&mut self, sums: Id<Accumulator>, span: Span) -> Id<Accumulator> {
         let sums = &self.tables.accumulators[sums];
-        self.new_accumulator(
-            &Name { text: format!("{}_products", sums.name), span },
-            sums.element,
-            None,
-            Sym::default().into(),
-            span,
-        )
+        let name = Name { text: format!("{}_products", sums.name), span };
+        let element = sums.element.filter(|element| *element == Type::F16);
+        let id = self.declare_accumulator(&name, element, None, 0, span);
+        self.emit(StmtKind::MmaFill(id, Sym::default().into()), span);
+        id
     }
 
     /// If `stmt` multiplies into an accumulator that is scaled `later`, sends its products aside.
@@ -301,11 +319,9 @@ impl Checker<'_> {
             self.with_shape(&view)
         );
         let shape = [rows.into(), columns.into()];
-        self.require_shapes(&shape, Relation::Equal, &view.shape(), &message, view.span).map_err(
-            |error| {
-                error.help("take a tile of the right shape with `subspan`; what sticks out is not stored")
-            },
-        )?;
+        self.require_room(&view, &shape, &message).map_err(|error| {
+            error.help("take a tile of the right shape with `subspan`; what sticks out is not stored")
+        })?;
         self.will_write(&view);
         let mut kept = self.syms(mask)?;
         if kept.len() > 2 {
@@ -319,6 +335,21 @@ impl Checker<'_> {
         let covered = [(tile.bands() * tile.height()).into(), columns.into()];
         let view = view.window(&origin, &kept, ranges).window(&origin, &covered, ranges);
         self.emit(StmtKind::MmaStore(id, view, first), span);
+        Ok(())
+    }
+
+    /// A store fills its view. Where a run-time count makes that smaller than the tile, the rest is not stored.
+    fn require_room(&mut self, view: &View, shape: &[Sym; 2], message: &str) -> Result<()> {
+        if view.axes.len() != shape.len() {
+            return Err(Diagnostic::new(view.span, message));
+        }
+        for (own, extent) in shape.iter().zip(view.shape()) {
+            // Specialising turns counts into constants, after a first run has checked those of the source.
+            let is_constant =
+                self.tables.ranges.expand(&extent).constant().is_some() && !self.is_specialised();
+            let relation = if is_constant { Relation::Equal } else { Relation::AtMost };
+            self.require_shapes(&[extent], relation, std::slice::from_ref(own), message, view.span)?;
+        }
         Ok(())
     }
 

@@ -25,11 +25,10 @@ impl Checker<'_> {
             self.operand(&operands[1], OperandRole { side: Side::B, is_transposed: transposed[1] }, span)?;
         let (a_text, b_text) = (self.quote(operands[0].span), self.quote(operands[1].span));
         if element != b_element {
-            return Err(Diagnostic::new(
-                operands[1].span,
-                format!("{a_text} holds `{element}`, but {b_text} holds `{b_element}`"),
-            )
-            .help("convert one as it is stored, so that both have one type"));
+            let message = format!("{a_text} holds `{element}`, but {b_text} holds `{b_element}`");
+            return Err(Diagnostic::new(operands[1].span, message).help(
+                "convert one as it is stored, or with `copy` into a `frag`, so that both have one type",
+            ));
         }
         if !matches!(
             element,
@@ -89,7 +88,9 @@ impl Checker<'_> {
         }
         let tile = MmaTile { rows, columns, warps: holder.threads() / 32 };
         self.check_registers([rows, columns], tile.warps, span)?;
-        [sums, id].into_iter().try_for_each(|each| self.accumulate(each, element, tile, span))?;
+        self.accumulate(id, element, tile, span)?;
+        // Scaled products are floats, whatever the operands are.
+        self.give_layout(sums, Type::F32, tile, span)?;
         let positions =
             positions.as_ref().map(|expr| self.positions(expr, element, [rows, depth], span)).transpose()?;
         let wgmma = |held: Option<Held>, operands: Vec<View>| -> StmtKind {
@@ -171,24 +172,30 @@ impl Checker<'_> {
         Ok(())
     }
 
-    /// Gives the accumulator its type and shape, or checks those that it has.
+    /// Checks that an instruction can sum the products of `operand` in the accumulator.
     fn accumulate(&mut self, id: Id<Accumulator>, operand: Type, tile: MmaTile, span: Span) -> Result<()> {
-        let root = self.tables.root(id);
-        let accumulator = &mut self.tables.accumulators[root];
         let sums: &[Type] = match operand {
-            Type::F16 => &[Type::F16, Type::F32],
+            Type::F16 => &[Type::F32, Type::F16],
             Type::F8E4M3 | Type::F8E5M2 if tile.holder() == Level::Warpgroup => &[Type::F32, Type::F16],
             Type::S8 | Type::U8 => &[Type::S32],
             _ => &[Type::F32],
         };
-        let element = *accumulator.element.get_or_insert(sums[0]);
-        if !sums.contains(&element) {
+        let element = self.tables.accumulators[self.tables.root(id)].element;
+        if let Some(element) = element.filter(|element| !sums.contains(element)) {
             return Err(Diagnostic::new(
                 span,
                 format!("no instruction sums products of `{operand}` in `{element}`"),
             )
             .help(format!("use `mma.fill.{}`", sums[0])));
         }
+        self.give_layout(id, sums[0], tile, span)
+    }
+
+    /// Gives the accumulator a type unless it has one, and a shape, or checks the shape that it has.
+    fn give_layout(&mut self, id: Id<Accumulator>, default: Type, tile: MmaTile, span: Span) -> Result<()> {
+        let root = self.tables.root(id);
+        let accumulator = &mut self.tables.accumulators[root];
+        let element = *accumulator.element.get_or_insert(default);
         let known = *accumulator.tile.get_or_insert(tile);
         if known == tile {
             for part in self

@@ -1,1 +1,5 @@
 //! A value in a tile never depends on which lanes hold it.
+
+mod accumulators;
+mod refusals;
+mod rows;

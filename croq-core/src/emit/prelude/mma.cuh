@@ -104,23 +104,72 @@ template <class T, int N> CROQ_INLINE u32 as_operand(const Accumulator<T, N>& ti
 // Positions past an edge read as 0, which names one element twice. This makes them the first two.
 CROQ_INLINE u32 valid_positions(u32 word) { return word | (~(word >> 2 | word >> 3) & 0x11111111 & ~(word | word >> 1)) << 2; }
 
-// The maximum or sum of each row of a tile, for all four lanes that share the row. With no COLUMNS,
-// the source is a vector in which each of those lanes has its own part.
-template <bool IS_MAX, int COLUMNS, class V, class A> CROQ_INLINE void reduce_rows(V& vector, const A& source) {
-  typedef decltype(source[0]) T;
-  const auto combine = [](T a, T b) { return IS_MAX ? max(a, b) : T(a + b); };
+// The value that another lane has, in the type that C++ computes it in.
+CROQ_INLINE f32 value_from_lane(f32 own, u32 bits) { return __uint_as_float(from_lane(__float_as_uint(own), bits)); }
+CROQ_INLINE s32 value_from_lane(s32 own, u32 bits) { return s32(from_lane(u32(own), bits)); }
+CROQ_INLINE u32 value_from_lane(u32 own, u32 bits) { return from_lane(own, bits); }
+CROQ_INLINE s64 value_from_lane(s64 own, u32 bits) {
+  const u64 low = from_lane(u32(own), bits), high = from_lane(u32(u64(own) >> 32), bits);
+  return s64(high << 32 | low);
+}
+
+// Each combines two elements of a row. Sums of integers wrap.
+struct Sum {
+  static CROQ_INLINE f32 of(f32 a, f32 b) { return a + b; }
+  template <class T> static CROQ_INLINE T of(T a, T b) { return T(u64(a) + u64(b)); }
+};
+struct Max {
+  template <class T> static CROQ_INLINE T of(T a, T b) { return max(a, b); }
+};
+struct Min {
+  template <class T> static CROQ_INLINE T of(T a, T b) { return min(a, b); }
+};
+
+// Combines the values of the four lanes that share a row, for all of them.
+template <class Combine, class T> CROQ_INLINE T across_lanes(T own) {
+  own = Combine::of(own, value_from_lane(own, 1));
+  return Combine::of(own, value_from_lane(own, 2));
+}
+
+// Makes a row of a vector the sum of four parts, one for each lane. Adding -0 changes no float.
+template <class T, int N> CROQ_INLINE void split_row(Accumulator<T, N>& vector, index_t row) {
+  vector.set(row, threadIdx.x % 4 == 0 ? vector[row] : T(-0.0f));
+}
+template <class Combine, class T, int N> CROQ_INLINE void combine_row(Accumulator<T, N>& vector, index_t row) {
+  vector.set(row, across_lanes<Combine>(+vector[row]));
+}
+// Gives all four lanes the value that one of them has.
+template <class T, int N> CROQ_INLINE void broadcast_row(Accumulator<T, N>& vector, index_t row, index_t lane) {
+  vector.set(row, value_from_lane(+vector[row], threadIdx.x % 4 ^ u32(lane)));
+}
+
+// The type in which elements are reduced: one of at least 32 bits, and of 64 for integers on their way to a float.
+template <class From, class To> struct Widened { typedef From Type; };
+template <> struct Widened<s32, f32> { typedef s64 Type; };
+template <> struct Widened<u32, f32> { typedef s64 Type; };
+
+// Converts a reduced value as an assignment does.
+template <class T, class F> CROQ_INLINE T reduced_as(F value) {
+  if constexpr (F(0.5f) != 0 && decltype(+T())(0.5f) == 0) return saturate<T>(value);
+  else return T(value);
+}
+
+// The maximum or sum of each row of a tile, which is converted only at the end.
+template <bool IS_MAX, int COLUMNS, class T, int N, class A>
+CROQ_INLINE void reduce_rows(Accumulator<T, N>& vector, const A& source) {
+  typedef typename Widened<decltype(+source[0]), decltype(+vector[0])>::Type Wide;
 #pragma unroll
-  for (int row = 0; row < V::LENGTH; ++row) {
-    const int first = COLUMNS ? row / 2 * (COLUMNS / 2) + row % 2 * 2 : row;
-    T total = source[first];
+  for (int row = 0; row < N; ++row) {
+    const int first = row / 2 * (COLUMNS / 2) + row % 2 * 2;
+    Wide total = source[first];
 #pragma unroll
-    for (int i = 1; i < COLUMNS / 4; ++i) total = combine(total, source[first + i / 2 * 4 + i % 2]);
-#pragma unroll
-    for (u32 bits = 1; bits <= 2; ++bits) {
-      if constexpr (T(0.5) != 0) total = combine(total, __uint_as_float(from_lane(__float_as_uint(total), bits)));
-      else total = combine(total, T(from_lane(total, bits)));
+    for (int i = 1; i < COLUMNS / 4; ++i) {
+      const Wide next = source[first + i / 2 * 4 + i % 2];
+      total = IS_MAX ? Max::of(total, next) : Sum::of(total, next);
     }
-    vector.set(row, total);
+    if constexpr (IS_MAX) total = across_lanes<Max>(total);
+    else total = across_lanes<Sum>(total);
+    vector.set(row, reduced_as<T>(total));
   }
 }
 

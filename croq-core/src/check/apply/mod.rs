@@ -1,13 +1,22 @@
 //! Code that runs for each element of a register tile.
 //!
 //! `apply` becomes unrolled loops over a thread's own registers, with the indices worked out from its lane.
+//! No result may depend on which those are: `order` arranges the statements, and `collisions` checks their
+//! accesses to memory.
+
+mod collisions;
+mod dependence;
+mod layout;
+mod order;
+
+use order::Part;
 
 use super::Checker;
 use super::value::Value;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{Accumulator, BinaryOp, Branch, Expr, ExprKind, Id, Level, MmaTile, Space, Stmt, StmtKind};
+use crate::ir::{Accumulator, BinaryOp, Expr, ExprKind, Id, MmaTile, Space, Stmt, StmtKind, flatten};
 use crate::source::Span;
-use crate::sym::{Origin, Sym, Var};
+use crate::sym::Sym;
 use crate::syntax::ast::{self, ExprKind as Syntax, Indices, StmtKind as Form};
 use crate::types::Type;
 
@@ -19,7 +28,7 @@ pub(super) struct Position {
     pub indices: Vec<Sym>,
     /// Its register in a vector, and in a tile.
     pub registers: Vec<Sym>,
-    /// The statement in hand depends on the column, so each lane can keep its own part of a vector.
+    /// The statement in hand depends on the column, so it may update a vector for each element.
     is_by_column: bool,
     /// Which of the four lanes of its row this is.
     pair: Sym,
@@ -43,16 +52,6 @@ fn mentions_any(stmt: &ast::Stmt, names: &[String]) -> bool {
     mentions(stmt, &mut |part| names.iter().any(|name| part.is_name(name)))
 }
 
-fn adds_to(vector: Id<Accumulator>, value: &Expr) -> bool {
-    match &value.kind {
-        ExprKind::Register(own, _) => *own == vector,
-        ExprKind::Convert(operand) => adds_to(vector, operand),
-        ExprKind::Binary(BinaryOp::Add, operands) => operands.iter().any(|operand| adds_to(vector, operand)),
-        ExprKind::Binary(BinaryOp::Subtract, operands) => adds_to(vector, &operands[0]),
-        _ => false,
-    }
-}
-
 /// The scalars that `stmt` declares or assigns.
 fn written_names(stmt: &ast::Stmt) -> Vec<String> {
     let mut names = Vec::new();
@@ -72,101 +71,9 @@ fn written_names(stmt: &ast::Stmt) -> Vec<String> {
 }
 
 impl Checker<'_> {
-    pub(super) fn unrolled(
-        &mut self,
-        name: &str,
-        times: u32,
-        span: Span,
-        body: &mut dyn FnMut(&mut Self, Sym) -> Result<()>,
-    ) {
-        let var = self.tables.ranges.counter(name, Origin::Loop, &times.into());
-        let body = self.scoped(|checker| body(checker, if times == 1 { Sym::default() } else { var.into() }));
-        if times == 1 {
-            return self.emit(StmtKind::Block(body), span);
-        }
-        self.emit(StmtKind::Loop { var, bound: Some(times.into()), unroll: Some(None), body }, span);
-    }
-
-    /// Runs `visit` for each of this thread's rows of `tile`, and then for each element of that row.
-    pub(super) fn each_position(
-        &mut self,
-        tile: MmaTile,
-        names: [&str; 2],
-        span: Span,
-        visit: &mut dyn FnMut(&mut Self, &Position) -> Result<()>,
-    ) -> Result<()> {
-        let is_held_here = self.holding_warps(span).is_ok_and(|warps| warps == tile.warps);
-        let Some(threads) =
-            self.nest.map(|nest| nest.width).filter(|_| is_held_here && self.position.is_none())
-        else {
-            return Err(Diagnostic::new(
-                span,
-                "this must be inside the level that holds the tile, and outside any `apply`",
-            ));
-        };
-        let mut lane_part = |name: &str, stride: u32, count: u32| -> Var {
-            self.tables.ranges.counter(name, Origin::Thread { stride, count }, &count.into())
-        };
-        let vars = vec![lane_part("band", 32, tile.warps), lane_part("quad", 4, 8), lane_part("pair", 1, 4)];
-        let (height, pair) = (tile.height(), Sym::from(vars[2]));
-        let first_row = Sym::from(vars[0]) * if tile.warps == 1 { 0 } else { 16 } + vars[1];
-        let mut visit_at = |checker: &mut Self, position: Position| -> Result<()> {
-            checker.position = Some(position.clone());
-            let visited = visit(checker, &position);
-            checker.position = None;
-            visited
-        };
-        let body = self.scoped(|checker| {
-            checker.path.loop_depth = None;
-            let mut each_row = |checker: &mut Self, row: Sym, m: &Sym, lower: &Sym| -> Result<()> {
-                let (indices, registers) = (vec![row.clone()], vec![m * 2 + lower]);
-                let at_row = Position { tile, indices, registers, is_by_column: false, pair: pair.clone() };
-                visit_at(checker, at_row.clone())?;
-                if tile.columns > 0 {
-                    checker.unrolled("n", tile.columns / 4, span, &mut |checker, n| {
-                        let (piece, odd) = checker.tables.ranges.divide(&n, &2.into());
-                        let column = checker.named_index(names[1], &piece * 8 + &pair * 2 + &odd, span);
-                        let register = m * (tile.columns / 2) + piece * 4 + lower * 2 + odd;
-                        let registers = vec![at_row.registers[0].clone(), register];
-                        visit_at(
-                            checker,
-                            Position { indices: vec![row.clone(), column], registers, ..at_row.clone() },
-                        )
-                    });
-                }
-                Ok(())
-            };
-            checker.unrolled("m", tile.bands(), span, &mut |checker, m| {
-                checker.unrolled("lower", 2, span, &mut |checker, lower| {
-                    let row = checker.named_index(names[0], &m * height + &lower * 8 + &first_row, span);
-                    if tile.rows.is_multiple_of(height) {
-                        return each_row(checker, row, &m, &lower);
-                    }
-                    let test = Expr::test(row.clone(), BinaryOp::Less, Sym::from(tile.rows));
-                    let then = checker.scoped(|checker| {
-                        checker.enter_branch(&test, true);
-                        each_row(checker, row, &m, &lower)
-                    });
-                    checker.emit(StmtKind::If { test, kind: Branch::If, then, otherwise: Vec::new() }, span);
-                    Ok(())
-                });
-                Ok(())
-            });
-            Ok(())
-        });
-        self.emit(StmtKind::Parallel { level: Level::Thread, vars, threads, body }, span);
-        Ok(())
-    }
-
-    fn named_index(&mut self, name: &str, value: Sym, span: Span) -> Sym {
-        let var = self.tables.ranges.define(name, &value);
-        self.emit(StmtKind::Let(var, value.into()), span);
-        var.into()
-    }
-
     pub(super) fn apply(&mut self, indices: &Indices, body: &[ast::Stmt], span: Span) -> Result<()> {
-        let tile = match &indices.bounds.kind {
-            Syntax::Member(tile, member) if member.text == "span" => self.tile_of(tile)?.1,
+        let id = match &indices.bounds.kind {
+            Syntax::Member(tile, member) if member.text == "span" => self.tile_of(tile)?.0,
             _ => {
                 return Err(Diagnostic::new(
                     indices.bounds.span,
@@ -178,37 +85,56 @@ impl Checker<'_> {
         let name = |axis: usize| -> &str {
             indices.parts.get(axis).map_or(["row", "column"][axis], |part| &part.text)
         };
-        let (rates, per_element) = self.rates(indices, body, tile);
-        self.each_position(tile, [name(0), name(1)], span, &mut |checker, position| {
-            checker.block(span, |checker| {
+        let (rates, per_element) = self.rates(indices, body);
+        self.each_row(id, [name(0), name(1)], span, &mut |checker, row| {
+            let errors = checker.errors.len();
+            let mut statements = Vec::new();
+            // The names of the `apply` have a scope of their own, but its statements are placed one by one.
+            checker.scoped(|checker| {
                 let axes = checker.bind_indices(indices, &bounds)?;
-                axes.iter()
-                    .zip(&position.indices)
-                    .for_each(|(axis, at)| checker.indices[*axis].1.sym = at.clone());
-                let is_row = position.indices.len() == 1;
-                if let Some(scope) = checker.scopes.last_mut().filter(|_| is_row) {
-                    scope
-                        .extend(per_element.iter().map(|name| (name.to_string(), (Value::PerElement, span))));
+                for (axis, at) in axes.iter().zip(&row.at_element.as_ref().unwrap_or(&row.at_row).indices) {
+                    checker.indices[*axis].1.sym = at.clone();
                 }
-                for (stmt, rate) in
-                    body.iter().zip(&rates).filter(|(_, rate)| (**rate == Rate::Row) == is_row)
-                {
-                    checker.position =
-                        Some(Position { is_by_column: *rate == Rate::Column, ..position.clone() });
-                    checker.stmts(std::slice::from_ref(stmt))?;
+                checker.position = Some(row.at_row.clone());
+                let Some(at_element) = &row.at_element else {
+                    let body = checker.captured(|checker| checker.stmts(body));
+                    statements.push(Part { body, is_by_element: false });
+                    return Ok(());
+                };
+                for (stmt, rate) in body.chunks(1).zip(&rates) {
+                    let body = if *rate == Rate::Row {
+                        checker.position = Some(row.at_row.clone());
+                        checker.once_a_row(stmt, &per_element, span)
+                    } else {
+                        checker.position =
+                            Some(Position { is_by_column: *rate == Rate::Column, ..at_element.clone() });
+                        checker.captured(|checker| checker.stmts(stmt))
+                    };
+                    statements.push(Part { body, is_by_element: *rate != Rate::Row });
                 }
                 Ok(())
             });
-            Ok(())
+            // A statement that waits for the value of a constant is missing, like one with an error.
+            if checker.errors.len() > errors || !checker.needed.is_empty() {
+                return Ok(());
+            }
+            checker.emit_in_order(row, statements)
+        })
+    }
+
+    /// Checks statements that cannot use the names in `per_element`.
+    fn once_a_row(&mut self, body: &[ast::Stmt], per_element: &[String], span: Span) -> Vec<Stmt> {
+        self.scoped(|checker| {
+            if let Some(scope) = checker.scopes.last_mut() {
+                scope.extend(per_element.iter().map(|name| (name.to_string(), (Value::PerElement, span))));
+            }
+            checker.stmts(body)
         })
     }
 
     /// How often each statement of an `apply` runs, and the names that exist only for an element.
     /// Those that run once a row assign to a vector, or store from one, whatever the column.
-    fn rates(&self, indices: &Indices, body: &[ast::Stmt], tile: MmaTile) -> (Vec<Rate>, Vec<String>) {
-        if tile.columns == 0 {
-            return (vec![Rate::Row; body.len()], Vec::new());
-        }
+    fn rates(&self, indices: &Indices, body: &[ast::Stmt]) -> (Vec<Rate>, Vec<String>) {
         let mut by_column: Vec<String> =
             indices.parts.get(1).into_iter().chain(&indices.whole).map(|name| name.text.clone()).collect();
         let per_element: Vec<String> =
@@ -283,16 +209,18 @@ impl Checker<'_> {
                 Some(op) => checker.binary(op, [old.clone(), value?], source.span, span)?,
                 None => value?,
             };
-            checker.set_register(id, register, value.to(old.ty), span)
+            checker.set_register(id, register, value, span)?;
+            order::check_effects(&flatten(&checker.body), &checker.tables)
         };
         if tile.rows.is_multiple_of(tile.height()) {
+            self.emit(StmtKind::OnTile(id), span);
             self.unrolled("element", tile.per_thread(), span, &mut |checker, register| {
                 update(checker, register)
             });
             return Ok(());
         }
         // Some registers are past its last row.
-        self.each_position(tile, ["row", "column"], span, &mut |checker, position| {
+        self.each_position(id, span, &mut |checker, position| {
             position
                 .registers
                 .get(tile.shape().len() - 1)
@@ -363,18 +291,9 @@ impl Checker<'_> {
                 .as_ref()
                 .is_some_and(|position| position.indices.len() > 1 && !position.is_by_column)
         {
-            return Err(Diagnostic::new(
-                span,
-                "a vector is assigned once for each row, so in a two-axis `apply` not under a condition that ignores the column",
-            ).help("give the statement an `apply` over the vector"));
+            return Err(order::assigned_once_a_row(span));
         }
-        if is_vector
-            && self.position.as_ref().is_some_and(|position| position.is_by_column)
-            && !adds_to(id, &value)
-        {
-            return Err(Diagnostic::new(span, "four lanes share each row of a vector, so what depends on the column can only be added to it")
-                .help("use `+=` and then `all_reduce_sum`, or `reduce_max`"));
-        }
+        self.check_survives(id, &value, span)?;
         let ty = self.register(id, &register).ty;
         self.emit(StmtKind::SetRegister(id, register, value.to(ty)), span);
         Ok(())
@@ -389,14 +308,6 @@ impl Checker<'_> {
             return self.emit(store, span);
         };
         let test = Expr::test(position.pair.clone(), BinaryOp::Equal, Sym::default());
-        self.emit(
-            StmtKind::If {
-                test,
-                kind: Branch::If,
-                then: vec![Stmt::new(store, span)],
-                otherwise: Vec::new(),
-            },
-            span,
-        );
+        self.emit(layout::only_if(test, vec![Stmt::new(store, span)], span).kind, span);
     }
 }
