@@ -6,7 +6,7 @@ use super::later::{Later, SCALE};
 use super::operands::Operand;
 use super::value::Value;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{Accumulator, Expr, ExprKind, Id, Level, MmaTile, Space, StmtKind, View};
+use crate::ir::{Accumulator, Expr, ExprKind, Id, Level, MmaTile, Space, Stmt, StmtKind, View, flatten};
 use crate::plan::Relation;
 use crate::source::Span;
 use crate::sym::{Origin, Sym};
@@ -71,6 +71,7 @@ impl Checker<'_> {
                     )
                     .help("put it after a multiply into this accumulator")
                 })?);
+                self.check_unused_until_scaled(pair, span)?;
                 self.add_scaled(pair, by, span)
             }
             Mma::Store { accumulator, view, is_transposed, mask } => {
@@ -208,6 +209,25 @@ impl Checker<'_> {
                 let products = self.products_for(sums, next.span);
                 self.diverted.push([sums, products]);
             }
+        }
+    }
+
+    /// Until its `mma.scale`, an accumulator lacks the products that have been sent aside.
+    fn check_unused_until_scaled(&self, [sums, products]: [Id<Accumulator>; 2], scale: Span) -> Result<()> {
+        let is_start =
+            |stmt: &Stmt| -> bool { matches!(stmt.kind, StmtKind::DeclareAccumulator(id) if id == products) };
+        let start = self.body.iter().rposition(is_start).unwrap_or(self.body.len());
+        match flatten(&self.body[start..]).into_iter().find(|stmt| stmt.accumulators().contains(&sums)) {
+            Some(stmt) => {
+                let name = &self.tables.accumulators[sums].name;
+                Err(Diagnostic::new(
+                    stmt.span,
+                    format!("this uses `{name}` between a multiply and its `mma.scale`"),
+                )
+                .note(scale, "the products are scaled and added")
+                .help("move it before the multiply, or after the `mma.scale`"))
+            }
+            None => Ok(()),
         }
     }
 

@@ -134,6 +134,11 @@ fn elements_that_meet_in_memory_are_an_error() {
 fn a_statement_that_cannot_keep_its_place_is_an_error() {
     let body = "EACH { old = c.at(i, j) * v.at(i); v.at(i) = 0; c.at(i, j) = old; }";
     assert_refused(&in_warp(body), &["`old` is defined for each element"]);
+    for between in ["mma.fill c, 0;", "c *= 2;", "mma.store c, z.view(16, 8);"] {
+        let body =
+            format!("mma.row.row c, z.view(16, 8), z.view(8, 8); {between} mma.scale c, x.view(16), 2;");
+        assert_refused(&in_warp(&body), &["between a multiply and its `mma.scale`"]);
+    }
     let body = "EACH if (i < n) { v.at(i) *= 2; v.at(i) += c.at(i, j); }";
     assert_refused(&in_warp(body), &["a vector is assigned once for each row"]);
 }
