@@ -87,10 +87,7 @@ fn publication(stmts: &[&Stmt], tables: &Tables) -> (Vec<StmtKind>, Vec<StmtKind
         .map(|view| view.buffer)
         .filter(|id| written.contains(id))
         .collect();
-    let has_tma = stmts.iter().any(|stmt| {
-        matches!(stmt.kind, StmtKind::TmaLoad { .. } | StmtKind::TmaStore { .. })
-            && stmt.buffers().any(|id| read_back.contains(&id))
-    });
+    let has_tma = super::flags::tma_shares_a_tensor(stmts, tables);
     let fence = (!read_back.is_empty()).then_some(StmtKind::Fence(Level::Block));
     let [wait, proxy] =
         [Sync::StoreWait, Sync::ProxyFence].map(|sync| has_tma.then(|| StmtKind::Sync(sync(Space::Global))));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::ownership::{Meeting, Region};
-use crate::ir::{Buffer, Id, Level, Space, Stmt, StmtKind, Sync, Tables, Threads, View, flatten};
+use crate::ir::{Buffer, Event, Id, Level, Space, Stmt, StmtKind, Sync, Tables, Threads, View, flatten};
 use crate::source::Span;
 use crate::sym::{Sym, Var};
 
@@ -86,6 +86,15 @@ impl Access {
             && (&self.workers, &self.active, &self.role) == (&other.workers, &other.active, &other.role)
     }
 
+    /// The widest barrier after which other threads than its own make `release` for it.
+    fn barrier_before(&self, release: &Access) -> Option<Level> {
+        let level = |(sync, threads): &Passed| -> Option<Level> {
+            let joins_them = threads.meets(self.workers - release.active) && threads.meets(release.active);
+            if let (Sync::Barrier(level), true) = (sync, joins_them) { Some(*level) } else { None }
+        };
+        self.passed.iter().chain(&release.passed).filter_map(level).max()
+    }
+
     pub fn pass(&mut self, syncs: &[Passed]) {
         let room = MEMORY.saturating_sub(self.passed.len());
         self.passed.extend(syncs.iter().take(room));
@@ -132,6 +141,8 @@ struct Usage {
     is_async: bool,
     /// TMA writes it.
     is_written_async: bool,
+    /// Other blocks load into it.
+    is_multicast: bool,
     threads: Threads,
 }
 
@@ -139,6 +150,8 @@ pub(super) struct Hazards<'a> {
     pub tables: &'a Tables,
     usage: BTreeMap<Id<Buffer>, Usage>,
     everyone: Threads,
+    /// What the loads behind each future read.
+    sources: BTreeMap<Id<Event>, Vec<View>>,
 }
 
 fn engine(stmt: &Stmt) -> Engine {
@@ -152,7 +165,13 @@ fn engine(stmt: &Stmt) -> Engine {
 impl<'a> Hazards<'a> {
     pub fn new(body: &[Stmt], everyone: Threads, tables: &'a Tables) -> Hazards<'a> {
         let mut usage: BTreeMap<Id<Buffer>, Usage> = BTreeMap::new();
+        let mut sources: BTreeMap<Id<Event>, Vec<View>> = BTreeMap::new();
         for stmt in flatten(body) {
+            if let StmtKind::TmaLoad { source, event, .. }
+            | StmtKind::Copy { source, event: Some(event), .. } = &stmt.kind
+            {
+                sources.entry(event.event).or_default().push(source.clone());
+            }
             for buffer in stmt.buffers() {
                 let usage = usage.entry(buffer).or_default();
                 usage.is_written |= stmt.written_buffer() == Some(buffer)
@@ -160,11 +179,13 @@ impl<'a> Hazards<'a> {
                 usage.is_async |= engine(stmt) != Engine::Thread;
                 usage.is_written_async |=
                     engine(stmt) != Engine::Thread && stmt.written_buffer() == Some(buffer);
+                usage.is_multicast |= matches!(stmt.kind, StmtKind::TmaLoad { is_multicast: true, .. })
+                    && stmt.written_buffer() == Some(buffer);
                 usage.threads = usage.threads | stmt.crew.workers;
             }
         }
         usage.retain(|buffer, usage| usage.is_written && tables.buffers[*buffer].space != Space::Local);
-        Hazards { tables, usage, everyone }
+        Hazards { tables, usage, everyone, sources }
     }
 
     fn access(&self, stmt: &Stmt, buffer: Id<Buffer>, view: Option<&View>, kind: Kind) -> Option<Access> {
@@ -210,26 +231,32 @@ impl<'a> Hazards<'a> {
             // Its event orders it with whatever comes later.
             StmtKind::TmaLoad { .. } | StmtKind::Copy { event: Some(_), .. } => [own, Vec::new()],
             StmtKind::Wait(event, Some(landed)) => {
+                let sources = self.sources.get(&event.event).map_or(&[][..], Vec::as_slice);
                 let event = &self.tables.events[event.event];
-                let landing =
-                    self.access(stmt, landed.buffer, Some(landed), Kind::Write).map(|write| Access {
-                        engine: if event.is_by_threads { Engine::Thread } else { Engine::Async },
-                        passed: vec![(Sync::Barrier(event.owner.unwrap_or(Level::Block)), stmt.crew.active)],
-                        ..write
-                    });
-                [Vec::new(), landing.into_iter().collect()]
+                // A future that is bound again or swapped may stand for a load of another iteration.
+                let is_plain = sources.len() == 1 && event.slots == 1;
+                let reads = sources
+                    .iter()
+                    .filter_map(|view| self.access(stmt, view.buffer, is_plain.then_some(view), Kind::Read));
+                let write = self.access(stmt, landed.buffer, Some(landed), Kind::Write);
+                let landing = reads.chain(write).map(|access| Access {
+                    engine: if event.is_by_threads { Engine::Thread } else { Engine::Async },
+                    passed: vec![(Sync::Barrier(event.owner.unwrap_or(Level::Block)), stmt.crew.active)],
+                    ..access
+                });
+                [Vec::new(), landing.collect()]
             }
             StmtKind::Trigger(_) | StmtKind::NamedBarrier { .. } if self.is_signal(stmt) => {
-                let buffers = self.usage.iter().filter(|(_, usage)| usage.is_async);
-                [
-                    buffers
-                        .filter_map(|(buffer, _)| self.access(stmt, *buffer, None, Kind::Release))
-                        .collect(),
-                    Vec::new(),
-                ]
+                [self.releases(stmt, |usage| usage.is_async), Vec::new()]
             }
+            StmtKind::ClusterBarrier => [self.releases(stmt, |usage| usage.is_multicast), Vec::new()],
             _ => [own.clone(), own],
         }
+    }
+
+    fn releases(&self, stmt: &Stmt, is_released: fn(&Usage) -> bool) -> Vec<Access> {
+        let buffers = self.usage.iter().filter(|(_, usage)| is_released(usage));
+        buffers.filter_map(|(buffer, _)| self.access(stmt, *buffer, None, Kind::Release)).collect()
     }
 
     /// Whether a block barrier has left nothing for `access` to conflict with on its far side.
@@ -280,10 +307,14 @@ impl<'a> Hazards<'a> {
         let (buffer, usage) = (&self.tables.buffers[earlier.buffer], &self.usage[&earlier.buffer]);
         let threads = earlier.workers | later.workers;
         let is_release = later.kind == Kind::Release;
-        if is_release && (!earlier.workers.meets(later.active) || usage.threads.is_within(later.active)) {
+        let relay = if is_release { earlier.barrier_before(later) } else { None };
+        let is_private = usage.threads.is_within(later.active) && !usage.is_multicast;
+        if is_release && (is_private || !(earlier.workers.meets(later.active) || relay.is_some())) {
             return Need::default();
         }
         let scope = match (&earlier.region, &later.region) {
+            // Only the thread that issued a store can wait for it, and the one that releases must know that it has.
+            _ if is_release && earlier.engine == Engine::InFlight => relay.unwrap_or(Level::Thread),
             _ if is_release || threads.count() == 1 => Level::Thread,
             (Some(first), Some(second)) => {
                 let meeting = Meeting { regions: [first, second], ranges: &self.tables.ranges, loops };

@@ -4,6 +4,7 @@ mod arrivals;
 mod barriers;
 mod completion;
 mod crews;
+mod flags;
 mod gangs;
 mod hardware_barriers;
 mod hazards;
@@ -33,6 +34,7 @@ pub(crate) fn run(launch: &mut Launch, tables: &mut Tables, options: &Options) -
     row_sums::defer(&mut launch.body, tables);
     producers::narrow(launch, tables);
     if !options.omits_barriers {
+        flags::cover_async_proxy(launch, tables);
         barriers::insert(launch, tables)?;
     }
     gangs::synchronise(launch, tables)?;
