@@ -93,6 +93,16 @@ impl Type {
         }
     }
 
+    /// `value` converted to an integer type.
+    pub(crate) fn wrap(self, value: i128) -> i128 {
+        let (least, greatest) = self.limits();
+        if self == Type::Bool {
+            (value != 0).into()
+        } else {
+            (value.wrapping_sub(least) & (greatest - least)) + least
+        }
+    }
+
     /// Whether both are integer types, and this has every value of `other`.
     pub(crate) fn holds(self, other: Type) -> bool {
         let ((least, greatest), (low, high)) = (self.limits(), other.limits());

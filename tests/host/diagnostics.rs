@@ -3,12 +3,24 @@
 use crate::support::compile;
 
 #[test]
-fn operators_that_rank_otherwise_in_c_give_a_warning() {
-    let warns = |expr: &str| -> bool {
-        !compile(&format!("__co__ void k(int a, int b) {{ v = {expr}; }}")).warnings.is_empty()
+fn operators_that_rank_otherwise_in_c_need_parentheses() {
+    let is_refused = |expr: &str| -> bool {
+        let errors = compile(&format!("__co__ void k(int a, int b) {{ v = {expr}; }}")).errors;
+        errors.iter().any(|error| error.message.contains("in C it would be applied after"))
     };
-    for expr in ["a + b & 3", "a & 3 * b", "a & 1 == 0", "a | b & 3", "!a & b", "a << 1 | b"] {
-        assert!(warns(expr), "{expr}");
+    for expr in [
+        "a + b & 3",
+        "a & 3 * b",
+        "a & 1 == 0",
+        "a | b & 3",
+        "!a & b",
+        "a << 1 | b",
+        "a ^ b & 1",
+        "a + -b & 3",
+        "a < b | 1",
+        "a & !b + 1",
+    ] {
+        assert!(is_refused(expr), "{expr}");
     }
     for expr in [
         "a + (b & 3)",
@@ -19,7 +31,7 @@ fn operators_that_rank_otherwise_in_c_give_a_warning() {
         "a & b & 3",
         "__min(a & 1, 2) + b",
     ] {
-        assert!(!warns(expr), "{expr}");
+        assert!(!is_refused(expr), "{expr}");
     }
 }
 

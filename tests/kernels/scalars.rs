@@ -94,7 +94,6 @@ fn loops_branches_and_mutable_scalars() -> Result<()> {
 }
 
 #[test]
-#[expect(deprecated, reason = "`1 + v & 3` gives the warning about precedence")]
 fn integer_operators_agree_with_rust_on_data_and_on_indices() -> Result<()> {
     croq!(
         r"
@@ -106,7 +105,7 @@ fn integer_operators_agree_with_rust_on_data_and_on_indices() -> Result<()> {
             out.at(i, row, 4) = v & 15; \
             out.at(i, row, 5) = (v | 5) ^ 3; \
             out.at(i, row, 6) = -v * ~v; \
-            out.at(i, row, 7) = 1 + v & 3; \
+            out.at(i, row, 7) = 1 + (v & 3); \
             out.at(i, row, 8) = !(v > 3) || v == 9; \
             out.at(i, row, 9) = __max(v, 2) / (i - 50); \
             out.at(i, row, 10) = __to<u32>(v) * 2654435761u >> 28;

@@ -12,12 +12,12 @@ impl Checker<'_> {
     pub(super) fn value(&mut self, expr: &ast::Expr) -> Result<Value> {
         let span = expr.span;
         Ok(match &expr.kind {
-            Syntax::Int(value, None) => Value::Int(Sym::from(*value).into()),
+            Syntax::Int(value, None) => literal(*value, span)?,
             Syntax::Int(value, Some(ty)) => Value::Scalar(Expr { kind: ExprKind::Int(*value), ty: *ty }),
             Syntax::Float(value, ty) => Value::Scalar(Expr { kind: ExprKind::Float(*value), ty: *ty }),
             Syntax::Position(position) => match &self.deriving {
                 Some(items) => self.item(items, &(*position).into(), span, span)?,
-                None => Value::Int(Sym::from(*position).into()),
+                None => literal(*position, span)?,
             },
             Syntax::Raw(call) => self.call_for_value(call, None, span)?,
             Syntax::Address(_) => return Err(Diagnostic::new(span, "only `call` takes an address")),
@@ -89,7 +89,7 @@ impl Checker<'_> {
             Syntax::Step { target, op, is_postfix } => {
                 self.step(target, *op, Some(*is_postfix), span)?.into()
             }
-            Syntax::Convert(ty, operand) => Value::Scalar(self.scalar(operand)?.to(*ty).narrowed()),
+            Syntax::Convert(ty, operand) => Value::Scalar(self.scalar(operand)?.cast(*ty)),
             Syntax::Member(receiver, member) => self.member(receiver, member)?,
             Syntax::Call(callee, args) => self.call(callee, args, span)?,
             Syntax::Subscript(array, slot) => self.subscript(array, slot, span)?,
@@ -190,8 +190,10 @@ impl Checker<'_> {
         let (high, low) = (self.int(outer)?, self.int(inner)?);
         let width = self.bound(&low, inner.span)?.sym;
         let bound = high.bound.map(|bound| self.tame(&bound.sym * &width, span)).transpose()?;
+        let start = self.binary(BinaryOp::Multiply, [high.sym.into(), width.into()], span, span)?;
+        let sum = self.binary(BinaryOp::Add, [start, low.sym.into()], span, span)?;
         Ok(Int {
-            sym: self.tame(high.sym * width + low.sym, span)?,
+            sym: self.int_of(sum.into(), span)?.sym,
             bound: bound.map(|bound| Box::new(bound.into())),
             cdiv: None,
         })
@@ -338,4 +340,8 @@ impl Checker<'_> {
                 .help("elements are read with `.at(..)`")),
         }
     }
+}
+
+fn literal(value: i128, span: Span) -> Result<Value> {
+    Expr::literal(value).map(Value::from).ok_or_else(|| super::operators::overflow(span))
 }

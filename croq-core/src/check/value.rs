@@ -12,6 +12,16 @@ use crate::types::Type;
 
 const INDEX_LIMIT: i128 = crate::plan::INDEX_LIMIT as i128;
 
+/// The most operations that each use of a name repeats.
+const MAX_OPEN_SIZE: usize = 32;
+
+/// What becomes of 64-bit data that is used as an index, and is past [`INDEX_LIMIT`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Excess {
+    Clamp,
+    Fault,
+}
+
 #[derive(Clone)]
 pub(super) enum Value {
     Int(Int),
@@ -66,7 +76,7 @@ impl From<Sym> for Int {
 impl From<Expr> for Value {
     fn from(expr: Expr) -> Value {
         match expr.kind {
-            ExprKind::Index(sym) => Value::Int(sym.into()),
+            ExprKind::Index(sym) if expr.ty == Type::S32 => Value::Int(sym.into()),
             _ => Value::Scalar(expr),
         }
     }
@@ -130,6 +140,10 @@ impl Checker<'_> {
 
     /// An integer as a symbol. One that comes from data is evaluated here, into a new variable.
     pub(super) fn int_of(&mut self, value: Value, span: Span) -> Result<Int> {
+        self.limited_int(value, Excess::Fault, span)
+    }
+
+    fn limited_int(&mut self, value: Value, excess: Excess, span: Span) -> Result<Int> {
         match value {
             Value::Int(int) => return Ok(int),
             Value::Tuple(mut ints) if ints.len() == 1 => return Ok(ints.remove(0)),
@@ -155,8 +169,16 @@ impl Checker<'_> {
             _ => "index".to_string(),
         };
         let (low, high) = limits(&expr);
-        let value = if high > INDEX_LIMIT {
-            Expr { kind: ExprKind::Call("clamp_index".to_string(), vec![expr]), ty: Type::S64 }
+        let value = if high > INDEX_LIMIT || low < -INDEX_LIMIT {
+            let clamped = Expr::call("clamp_index", [expr.clone()], Type::S64);
+            if excess == Excess::Fault {
+                let test = Expr::test(clamped.clone().to(expr.ty), BinaryOp::Equal, expr);
+                let quoted = self.quote(span).replace('{', "{{");
+                let message =
+                    format!("{quoted} is past 2^40, the limit for data in a bound, an extent or a tuple");
+                self.emit_effect(StmtKind::Check { test, message, values: Default::default() }, span);
+            }
+            clamped
         } else {
             expr
         };
@@ -182,6 +204,18 @@ impl Checker<'_> {
         var.into()
     }
 
+    /// Integer maths, with the integers in it evaluated now. The rest stays open, so that it is still exact.
+    pub(super) fn with_integers_named(&mut self, name: &str, maths: Expr, span: Span) -> Expr {
+        let mut size = 0;
+        maths.walk(&mut |_| size += 1);
+        if size > MAX_OPEN_SIZE {
+            return self.snapshot(name, maths, span);
+        }
+        maths.with_integers(&mut |integer| {
+            if integer.integer().is_some() { integer } else { self.snapshot(name, integer, span) }
+        })
+    }
+
     /// `value`, made safe to evaluate ahead of the `&&`, `||` or `?:` that guards it.
     pub(super) fn if_evaluated(&self, value: Expr) -> Expr {
         match self.path.short_circuit.clone() {
@@ -200,11 +234,15 @@ impl Checker<'_> {
 
     /// Integers, with tuples among them spliced in.
     pub(super) fn ints(&mut self, exprs: &[ast::Expr]) -> Result<Vec<Int>> {
+        self.limited_ints(exprs, Excess::Fault)
+    }
+
+    fn limited_ints(&mut self, exprs: &[ast::Expr], excess: Excess) -> Result<Vec<Int>> {
         let mut ints = Vec::new();
         for expr in exprs {
             match self.value(expr)? {
                 Value::Tuple(tuple) => ints.extend(tuple),
-                value => ints.push(self.int_of(value, expr.span)?),
+                value => ints.push(self.limited_int(value, excess, expr.span)?),
             }
             if ints.len() > super::views::MAX_RANK {
                 return Err(Diagnostic::new(
@@ -216,8 +254,9 @@ impl Checker<'_> {
         Ok(ints)
     }
 
+    /// Positions or a shape, which no tensor could have if they were past [`INDEX_LIMIT`].
     pub(super) fn syms(&mut self, exprs: &[ast::Expr]) -> Result<Vec<Sym>> {
-        Ok(self.ints(exprs)?.into_iter().map(|int| int.sym).collect())
+        Ok(self.limited_ints(exprs, Excess::Clamp)?.into_iter().map(|int| int.sym).collect())
     }
 
     /// The value of `sym`. One that only the host knows makes the function specialise on it.
@@ -267,15 +306,19 @@ impl Checker<'_> {
         if sym.is_tame() && self.tables.ranges.expand(&sym).is_tame() {
             return Ok(sym);
         }
-        Err(Diagnostic::new(span, "this integer overflows 64 bits, or has too many terms")
-            .help("for arithmetic that wraps, convert first: `__to<u32>(..)`"))
+        Err(super::operators::overflow(span))
     }
 }
 
 /// The least and greatest value of an integer expression.
 fn limits(expr: &Expr) -> (i128, i128) {
     let (low, high) = expr.ty.limits();
-    let ExprKind::Binary(op, operands) = &expr.kind else { return (low, high) };
+    let ExprKind::Binary(op, operands) = &expr.kind else {
+        return match &expr.kind {
+            ExprKind::Convert(operand) if !operand.is_exact() && expr.ty.holds(operand.ty) => limits(operand),
+            _ => (low, high),
+        };
+    };
     match (op, operands[1].integer().filter(|constant| (1..=high).contains(constant))) {
         (BinaryOp::Remainder, Some(divisor)) => (low.max(1 - divisor), divisor - 1),
         (BinaryOp::BitAnd, Some(mask)) => (0, mask),

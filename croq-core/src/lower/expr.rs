@@ -19,6 +19,9 @@ impl Lowerer<'_> {
     }
 
     fn sum(&self, sym: &Sym) -> Code {
+        if sym.is(i64::MIN.into()) {
+            return integer(i64::MIN.into(), Type::S64);
+        }
         // Offsets read best, and cost least, as `(row * 64 + i) * N + j`.
         let is_stride = |atom: &&Atom| -> bool {
             matches!(atom, Atom::Var(var) if *self.tables.ranges.origin(*var) == Origin::Host)
@@ -99,6 +102,7 @@ impl Lowerer<'_> {
 
     pub(super) fn expr(&mut self, expr: &Expr) -> Code {
         let value = match &expr.kind {
+            ExprKind::Index(_) if expr.ty == Type::U64 => return self.expr(&expr.clone().narrowed()),
             ExprKind::Index(sym) => return self.index(sym),
             ExprKind::Int(value) => return integer(*value, expr.ty),
             ExprKind::Float(value) => return float(*value, expr.ty),
@@ -119,22 +123,31 @@ impl Lowerer<'_> {
                 );
             }
             ExprKind::Call(function, args) => {
-                let ty = self.type_name(args[0].ty);
-                if function.starts_with("maths::") {
-                    self.require(Section::Maths);
-                }
-                return Code::prelude(
-                    format_args!("{function}<{ty}>"),
-                    args.iter().map(|arg| self.expr(arg)).collect::<Vec<Code>>(),
-                );
+                let values: Vec<Code> = args.iter().map(|arg| self.expr(arg)).collect();
+                return self.function(function, values, args[0].ty, expr.ty);
             }
             ExprKind::Unary(UnaryOp::Negate, operand) if !expr.ty.is_float() => {
                 Code::prelude(format_args!("subtract<{}>", expr.ty), [Code::literal(0), self.expr(operand)])
             }
-            ExprKind::Unary(op, operand) => Code::Unary(*op, self.operand(operand).into()),
+            ExprKind::Unary(op, operand) => Code::Unary(*op, self.expr(operand).into()),
             ExprKind::Binary(op, operands) => self.binary(*op, operands, expr.ty),
         };
         if expr.ty.is_narrow_float() { self.convert(value, Type::F32, expr.ty) } else { value }
+    }
+
+    /// Calls a function of the prelude, for the type of its first argument. Maths on integers is in `f64`.
+    fn function(&mut self, name: &str, mut args: Vec<Code>, mut first: Type, result: Type) -> Code {
+        if name.starts_with("maths::") {
+            self.require(Section::Maths);
+            if name == "maths::pow" && !first.is_float() {
+                return Code::prelude("maths::integer_pow", args);
+            }
+            if !first.is_float() && (result.is_float() || result == Type::Bool) {
+                args = args.into_iter().map(|arg| self.convert(arg, first, Type::F64)).collect();
+                first = Type::F64;
+            }
+        }
+        Code::prelude(format_args!("{name}<{}>", self.type_name(first)), args)
     }
 
     fn binary(&mut self, op: BinaryOp, [left, right]: &[Expr; 2], ty: Type) -> Code {
@@ -149,15 +162,9 @@ impl Lowerer<'_> {
             BinaryOp::Multiply => "multiply",
             BinaryOp::ShiftLeft => "shift_left",
             BinaryOp::ShiftRight => "shift_right",
-            _ => return self.operand(left).binary(op, self.operand(right)),
+            _ => return self.expr(left).binary(op, self.expr(right)),
         };
         Code::prelude(format_args!("{wrapping}<{ty}>"), [self.expr(left), self.expr(right)])
-    }
-
-    /// An index among data is an `s32`, however wide the launch's indices are.
-    fn operand(&mut self, expr: &Expr) -> Code {
-        let value = self.expr(expr);
-        if expr.as_index().is_some() { self.convert(value, Type::S32, Type::S32) } else { value }
     }
 
     /// An operand that is evaluated only if `test` is `truth`.
@@ -175,6 +182,9 @@ fn integer(value: i128, ty: Type) -> Code {
         Type::Bool => Code::literal(value != 0),
         Type::U32 => Code::literal(format_args!("{value}u")),
         Type::U64 => Code::literal(format_args!("{value}ull")),
+        // C++ has no literal for the least `s64`.
+        Type::S64 if value == i64::MIN.into() => Code::literal(format_args!("({}ll - 1)", value + 1)),
+        Type::S32 if value >= 0 => Code::literal(value),
         _ => Code::Call(ty.name().to_string(), vec![Code::literal(value)]),
     }
 }

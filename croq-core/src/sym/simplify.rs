@@ -97,6 +97,31 @@ impl Ranges {
 }
 
 impl Sym {
+    /// The same, but dividing by 1 wherever it would divide by 0. It can then be evaluated outside its condition.
+    pub fn with_safe_divisors(&self) -> Sym {
+        if !self.may_divide_by_zero() || !self.is_tame() {
+            return self.clone();
+        }
+        let mut terms: Vec<Term> = Vec::new();
+        for term in self.terms() {
+            let mut product = Sym::from(term.coefficient);
+            for atom in &term.factors {
+                let Atom::Op(op, operands) = atom else {
+                    product = product * atom.clone();
+                    continue;
+                };
+                let mut right = operands[1].with_safe_divisors();
+                if op.divides() && right.constant().is_none() {
+                    let size = Sym::raw(Op::Max, right.clone(), -&right);
+                    right = right + 1 - Sym::raw(Op::Min, size, 1.into());
+                }
+                product = product * Sym::raw(*op, operands[0].with_safe_divisors(), right);
+            }
+            terms.extend_from_slice(product.terms());
+        }
+        Sym::from_terms(terms)
+    }
+
     /// Turns `x / d * d + x % d` back into `x`, as splitting and flattening an index leaves it.
     pub fn rejoined(&self) -> Sym {
         let joined = self.terms().iter().find_map(|term| {

@@ -8,6 +8,7 @@ mod macros;
 pub(crate) mod parse;
 pub(crate) mod passthrough;
 pub(crate) mod preprocess;
+mod system_macros;
 pub(crate) mod verbatim;
 
 pub use preprocess::is_directive;

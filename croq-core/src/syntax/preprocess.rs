@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::condition;
 use super::lex::{Kind, Token, lex, spaced};
 use super::macros::Macros;
+use super::system_macros::{is_system_macro, limits_in};
 use super::verbatim::Edit;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::plan::Dialect;
@@ -33,9 +34,14 @@ const PREDEFINED: [(&str, &str, bool); 8] = [
     ("__LP64__", "1", cfg!(all(unix, target_pointer_width = "64"))),
 ];
 
-fn is_one_of(headers: &str, operands: &[Token]) -> bool {
+fn header_name(operands: &[Token]) -> String {
     let name: String = operands.iter().map(|token| &*token.text).collect();
-    headers.split(' ').any(|header| header == name.trim_matches(['"', '<', '>']))
+    name.trim_matches(['"', '<', '>']).to_string()
+}
+
+fn is_one_of(headers: &str, operands: &[Token]) -> bool {
+    let name = header_name(operands);
+    headers.split(' ').any(|header| header == name)
 }
 
 fn is_built_in(operands: &[Token]) -> bool {
@@ -55,8 +61,10 @@ struct Conditional {
     /// An arm has been taken, or the whole conditional is inside a skipped one.
     is_settled: bool,
     has_else: bool,
-    /// It tests `__CUDA_ARCH__` or `__has_include`, so all its arms go on to the C++ compiler.
+    /// It tests what only the C++ compiler knows, such as `__CUDA_ARCH__`, so all its arms go on to that.
     is_passed_on: bool,
+    /// It is passed on for a macro of a system header, so not even one arm can define a macro for kernels.
+    tests_system_macro: bool,
 }
 
 struct Preprocessor<'a> {
@@ -187,7 +195,7 @@ impl Preprocessor<'_> {
                             && open.iter().any(|each| each.is_passed_on) =>
                     {
                         self.directive("define", &operands, span, depth)
-                            .and_then(|()| self.define_for_cpp(&operands, span))
+                            .and_then(|()| self.define_for_cpp(&operands, span, &open))
                     }
                     Ok(false) if is_live => self.directive(&run[1].text, &operands, span, depth),
                     other => other.map(drop),
@@ -218,9 +226,14 @@ impl Preprocessor<'_> {
     ) -> Result<bool> {
         if matches!(name, "if" | "ifdef" | "ifndef") {
             let is_settled = open.last().is_some_and(|outer| !outer.is_live);
-            let is_passed_on = !is_settled
-                && operands.iter().any(|token| token.is("__CUDA_ARCH__") || token.is("__has_include"));
-            open.push(Conditional { span, is_live: is_passed_on, is_settled, has_else: false, is_passed_on });
+            open.push(Conditional {
+                span,
+                is_live: false,
+                is_settled,
+                has_else: false,
+                is_passed_on: false,
+                tests_system_macro: false,
+            });
         } else if !matches!(name, "elif" | "else" | "endif") {
             return Ok(false);
         }
@@ -231,6 +244,20 @@ impl Preprocessor<'_> {
         }
         if last.is_passed_on {
             self.pass_on(span);
+        } else if !last.is_settled
+            && let Some(unknown) = self.left_to_cpp(name, operands)
+        {
+            last.is_passed_on = true;
+            last.tests_system_macro = is_system_macro(&unknown.text);
+            // The C++ compiler has not seen the arms before an `#elif`.
+            self.pass_on_as(
+                self.sources.text(span).replace("\\ ", "").replacen(
+                    "elif",
+                    "if",
+                    usize::from(name == "elif"),
+                ),
+                span,
+            );
         }
         if name == "endif" {
             open.pop();
@@ -250,6 +277,33 @@ impl Preprocessor<'_> {
         self.note_tested(operands);
         last.is_settled |= last.is_live;
         Ok(true)
+    }
+
+    /// The name in a condition, if there is one, whose meaning only the C++ compiler knows.
+    fn left_to_cpp<'t>(&self, directive: &str, operands: &'t [Token]) -> Option<&'t Token> {
+        // `#ifndef M_PI` supplies what is missing, and kernels do miss it.
+        let sees_system_macros = self.options.dialect == Dialect::Croqtile && directive != "ifndef";
+        operands.iter().find(|token| {
+            let is_unknown = sees_system_macros && self.is_unknown(token);
+            token.is("__CUDA_ARCH__") || token.is("__has_include") || is_unknown
+        })
+    }
+
+    /// Whether `token` is no macro here, though it may be one for the C++ compiler.
+    fn is_unknown(&self, token: &Token) -> bool {
+        token.kind == Kind::Name
+            && !self.macros.is_defined(&token.text)
+            && (is_system_macro(&token.text) || self.undecided.contains(&*token.text))
+    }
+
+    /// Defines the integer limits of a standard header, apart from those that the source has defined.
+    fn define_limits(&mut self, header: &str, span: Span) {
+        for (name, value) in limits_in(header) {
+            if !self.macros.is_defined(name) {
+                let body = lex(value, span.file).into_iter().map(|token| Token { span, ..token }).collect();
+                self.macros.define_object(name, body);
+            }
+        }
     }
 
     fn condition(&mut self, mut operands: &[Token], span: Span) -> Result<bool> {
@@ -272,6 +326,14 @@ impl Preprocessor<'_> {
         let mut expanded = Vec::new();
         self.macros.expand(&resolved, &mut expanded)?;
         self.note_tested(&expanded);
+        let is_hidden = |token: &&Token| -> bool { token.is("__CUDA_ARCH__") || self.is_unknown(token) };
+        if self.options.dialect == Dialect::Croqtile
+            && let Some(hidden) = expanded.iter().find(is_hidden)
+        {
+            let message =
+                format!("this condition depends on `{}`, which only the C++ compiler knows", hidden.text);
+            return Err(Diagnostic::new(span, message).help("outside kernels, test that name itself"));
+        }
         condition::holds(expanded, span)
     }
 
@@ -306,6 +368,7 @@ impl Preprocessor<'_> {
                 self.edit(Edit::Replace(String::new()));
             }
             ("include", _) if is_built_in(operands) => {
+                self.define_limits(&header_name(operands), span);
                 if !is_one_of(STANDARD_HEADERS, operands) || self.options.dialect == Dialect::RawCuda {
                     self.edit(Edit::Replace(String::new()));
                 }
@@ -332,12 +395,13 @@ impl Preprocessor<'_> {
     }
 
     /// A macro with a definition in each of two arms is left to the C++ compiler, and kernels cannot use it.
-    fn define_for_cpp(&mut self, operands: &[Token], span: Span) -> Result<()> {
+    fn define_for_cpp(&mut self, operands: &[Token], span: Span, open: &[Conditional]) -> Result<()> {
         let name = &operands[0].text;
         if self.given.contains(&**name) {
             return Ok(());
         }
-        if !self.undecided.insert(name.to_string()) {
+        let is_for_kernels = is_system_macro(name) || !open.iter().any(|each| each.tests_system_macro);
+        if !self.undecided.insert(name.to_string()) || !is_for_kernels {
             self.macros.undefine(name);
         }
         let mut expanded = Vec::new();

@@ -92,9 +92,35 @@ template <class T> CROQ_INLINE T ceil_quotient(T a, T b) {
   return quotient(a, b) + T(remainder(a, b) != 0 && (a < T(1)) == (b < T(1)));
 }
 
+template <class T> CROQ_INLINE u64 magnitude(T a) { return a < T(1) ? 0 - u64(a) : u64(a); }
+
+// The nearest multiple of `step` below or above `a`.
+template <class T> CROQ_INLINE T align_down(T a, T step) {
+  const T excess = remainder(a, step);
+  return T(u64(a) - u64(excess) - (excess < T(1) && excess ? magnitude(step) : 0));
+}
+template <class T> CROQ_INLINE T align_up(T a, T step) {
+  const T excess = remainder(a, step);
+  return T(u64(a) - u64(excess) + (excess > T(0) ? magnitude(step) : 0));
+}
+
+// Whether the size of a result is below 2^63, so that it is an index which can be negated.
+constexpr s64 MAX_INDEX = 0x7fffffffffffffffll;
+template <class T> CROQ_INLINE bool sum_fits(T a, T b) { return b < 0 ? a >= -MAX_INDEX - b : a <= MAX_INDEX - b && a + b >= -MAX_INDEX; }
+template <class T> CROQ_INLINE bool difference_fits(T a, T b) { return b < 0 ? a <= MAX_INDEX + b : a >= b - MAX_INDEX; }
+template <class T> CROQ_INLINE bool product_fits(T a, T b) {
+  return (magnitude(a) | magnitude(b)) >> 31 == 0 || a == 0 || magnitude(b) <= MAX_INDEX / magnitude(a);
+}
+template <class T> CROQ_INLINE bool shift_fits(T a, T bits) {
+  return a == 0 || bits < 0 || (bits < 63 && magnitude(a) <= u64(MAX_INDEX >> bits));
+}
+
 // A 64-bit index from data, kept small enough to multiply. No tensor reaches the limit.
 template <class T> CROQ_INLINE s64 clamp_index(T value) {
   return value > T(1ll << 40) ? 1ll << 40 : max<s64>(s64(value), -(1ll << 40));
+}
+template <class T> CROQ_INLINE T clamped_product(T a, T b) {
+  return clamp_index(product_fits(a, b) ? a * b : (a < 0) == (b < 0) ? MAX_INDEX : -MAX_INDEX);
 }
 
 // A float as an integer, towards zero and clamped to the type, with NaN as 0.

@@ -49,7 +49,7 @@ typedef croq::Pair<bf16> __nv_bfloat162, nv_bfloat162;
   CROQ_BOTH(T, __hmax, croq::max(f32(a), f32(b))) CROQ_BOTH(T, __hmin, croq::min(f32(a), f32(b)))       \
   CROQ_INLINE T __hneg(T a) { return T(-f32(a)); }                                                      \
   CROQ_INLINE T __habs(T a) { return T(fabsf(a)); }                                                     \
-  CROQ_INLINE T __hfma(T a, T b, T c) { return T(fmaf(a, b, c)); }                                      \
+  CROQ_INLINE T __hfma(T a, T b, T c) { return croq::fused(a, b, c); }                                    \
   CROQ_INLINE croq::Pair<T> __hfma2(croq::Pair<T> a, croq::Pair<T> b, croq::Pair<T> c) {                \
     return {__hfma(a.x, b.x, c.x), __hfma(a.y, b.y, c.y)};                                              \
   }

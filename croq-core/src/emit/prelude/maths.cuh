@@ -58,4 +58,40 @@ template <class T> CROQ_INLINE T gelu(T x) {
 #endif
   return x / divisor;
 }
+
+// Maths on integers. A whole number comes as a double and as its `digits`, which are its value modulo 2^64.
+
+template <class T, class E> CROQ_INLINE u64 power(T base, E exponent) {
+  // The fraction of a negative power is dropped.
+  if (exponent < E(1) && exponent != 0 && magnitude(base) != 1) return 0;
+  u64 result = 1, square = u64(base);
+  for (u64 bits = magnitude(exponent); bits != 0; bits >>= 1, square *= square) {
+    if (bits & 1) result *= square;
+  }
+  return result;
+}
+// CUDA's `pow` may miss a whole number by a little.
+template <class T, class E> CROQ_INLINE f64 integer_pow(T base, E exponent) {
+  const f64 rough = pow(f64(base), f64(exponent));
+  return fabs(rough) > 0.75 && fabs(rough) < 9e18 ? f64(s64(power(base, exponent))) : rough;
+}
+
+// The digits are the number itself if they are near the double, and otherwise it does not fit.
+template <class I> CROQ_INLINE I to_integer(f64 rough, u64 digits) {
+  return fabs(f64(I(digits)) - rough) < 4e18 ? I(digits) : saturate<I>(rough);
+}
+template <class T> CROQ_INLINE s64 to_s64(T rough, u64 digits) { return to_integer<s64>(rough, digits); }
+template <class T> CROQ_INLINE u64 to_u64(T rough, u64 digits) { return to_integer<u64>(rough, digits); }
+
+// -1, 0 or 1 as `a` is below, equal to or above `b`.
+template <class T> CROQ_INLINE s32 order(T a, T b, u64 a_digits, u64 b_digits) {
+  const s64 difference = fabs(a) + fabs(b) < 1e30 ? to_s64(a - b, a_digits - b_digits) : (a > b) - (a < b);
+  return (difference > 0) - (difference < 0);
+}
+template <class T> CROQ_INLINE u64 min_digits(T a, T b, u64 a_digits, u64 b_digits) {
+  return order(a, b, a_digits, b_digits) < 0 ? a_digits : b_digits;
+}
+template <class T> CROQ_INLINE u64 max_digits(T a, T b, u64 a_digits, u64 b_digits) {
+  return order(a, b, a_digits, b_digits) > 0 ? a_digits : b_digits;
+}
 }  // namespace croq::maths

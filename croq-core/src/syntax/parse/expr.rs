@@ -76,7 +76,7 @@ impl Parser {
                 };
                 if let Some(inner) = in_left.into_iter().chain(parser.bare_bitwise()).find(binds_tighter_in_c)
                 {
-                    parser.warn_of_precedence(inner, &symbol.text, left.span);
+                    parser.refuse_precedence(inner, &symbol.text, left.span);
                 }
                 parser.bitwise = op.filter(|op| op.is_bitwise()).map(|op| (op, parser.at));
             }
@@ -89,13 +89,13 @@ impl Parser {
         self.bitwise.filter(|(_, end)| *end == self.at && !self.has_c_precedence).map(|(op, _)| op)
     }
 
-    fn warn_of_precedence(&mut self, first: BinaryOp, second: &str, span: Span) {
+    fn refuse_precedence(&mut self, first: BinaryOp, second: &str, span: Span) {
         let message = format!(
             "`{}` is applied before `{second}` here, and in C it would be applied after",
             first.symbol()
         );
-        let warning = Diagnostic::new(span, message).help("add parentheses to say which you mean");
-        self.warnings.push(warning);
+        // The statement is still checked, as Croqtile reads it.
+        self.errors.push(Diagnostic::new(span, message).help("add parentheses to say which you mean"));
     }
 
     /// Whether a call that `#pragma croq intrinsic` has declared starts here.
@@ -131,7 +131,7 @@ impl Parser {
         };
         let operand = self.binary(least)?.into();
         if let Some(inner) = self.bare_bitwise() {
-            self.warn_of_precedence(inner, op.symbol(), self.since(start));
+            self.refuse_precedence(inner, op.symbol(), self.since(start));
         }
         Ok(self.node(start, ExprKind::Unary(op, operand)))
     }
@@ -273,9 +273,13 @@ fn number(token: &Token) -> Result<ExprKind> {
         Some(("0x", digits)) => (16, digits),
         Some(("0b", digits)) => (2, digits),
         _ if text.contains(['.', 'e', 'f']) => {
-            let (digits, ty) =
-                text.strip_suffix('f').map_or((&*text, Type::F64), |digits| (digits, Type::F32));
-            return Ok(ExprKind::Float(digits.parse().map_err(|_| invalid())?, ty));
+            // An `f32` is read as one, because by way of a double it would be rounded twice.
+            return Ok(match text.strip_suffix('f') {
+                Some(digits) => {
+                    ExprKind::Float(digits.parse::<f32>().map_err(|_| invalid())?.into(), Type::F32)
+                }
+                None => ExprKind::Float(text.parse().map_err(|_| invalid())?, Type::F64),
+            });
         }
         _ if text.starts_with('0') => (8, &*text),
         _ => (10, &*text),
@@ -283,10 +287,10 @@ fn number(token: &Token) -> Result<ExprKind> {
     let (digits, suffix) = digits.split_at(digits.trim_end_matches(['u', 'l']).len());
     let value = i128::from(u64::from_str_radix(digits, radix).map_err(|_| invalid())?);
     let ty = match suffix {
-        "" if value <= i128::from(i64::MAX) => None,
+        "" => None,
         "u" if value <= i128::from(u32::MAX) => Some(Type::U32),
-        "l" | "ll" => Some(Type::S64),
-        "" | "u" | "ul" | "ull" | "lu" | "llu" => Some(Type::U64),
+        "l" | "ll" if value <= i128::from(i64::MAX) => Some(Type::S64),
+        "l" | "ll" | "u" | "ul" | "ull" | "lu" | "llu" => Some(Type::U64),
         _ => return Err(invalid()),
     };
     Ok(ExprKind::Int(value, ty))

@@ -41,7 +41,7 @@ impl Parser {
                 (self.at, is_astray) = (self.at.max(start + 1), true);
             }
         }
-        Program { warnings: std::mem::take(&mut self.warnings), ..program }
+        program
     }
 
     /// Skips a function whose signature has an error, and returns its name and visibility if it can tell.

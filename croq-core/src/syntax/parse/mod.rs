@@ -51,7 +51,6 @@ struct Parser {
     /// The function in hand lacks a `}`.
     is_unclosed: bool,
     errors: Vec<Diagnostic>,
-    warnings: Vec<Diagnostic>,
 }
 
 impl Parser {
@@ -76,7 +75,6 @@ impl Parser {
             bitwise: None,
             is_unclosed: false,
             errors: Vec::new(),
-            warnings: Vec::new(),
         }
     }
 

@@ -1,5 +1,3 @@
-#![deny(deprecated)]
-
 croqtile::croq! {
     __co__ void kernel(int n) {
         parallel b by 2 : block {

@@ -1,5 +1,9 @@
 //! Scalar values. They have no effects: those are statements.
 
+mod integer_maths;
+
+use integer_maths::EXACT_IN_F64;
+
 use super::{Accumulator, BinaryOp, Id, Scalar, UnaryOp, View};
 use crate::sym::{Ranges, Sym, Var};
 use crate::types::Type;
@@ -12,7 +16,7 @@ pub(crate) struct Expr {
 
 #[derive(Clone, Debug)]
 pub(crate) enum ExprKind {
-    /// An exact integer. It mixes with other types as an `s32` does.
+    /// An exact integer. Its type is given as `s32`, or as `u64` for a literal that is past `s64`.
     Index(Sym),
     Int(i128),
     Float(f64),
@@ -43,6 +47,25 @@ impl From<bool> for Expr {
 }
 
 impl Expr {
+    /// An exact constant, unless it is past 64 bits.
+    pub fn literal(value: i128) -> Option<Expr> {
+        let ty = if i64::try_from(value).is_ok() {
+            Type::S32
+        } else {
+            u64::try_from(value).ok().map(|_| Type::U64)?
+        };
+        Some(Expr { kind: ExprKind::Index(value.into()), ty })
+    }
+
+    /// A constant that is data of this type.
+    pub fn int(value: i128, ty: Type) -> Expr {
+        Expr { kind: ExprKind::Int(value), ty }
+    }
+
+    pub fn call(function: &str, args: impl Into<Vec<Expr>>, ty: Type) -> Expr {
+        Expr { kind: ExprKind::Call(function.to_string(), args.into()), ty }
+    }
+
     /// A comparison, `&&` or `||`.
     pub fn test(left: impl Into<Expr>, op: BinaryOp, right: impl Into<Expr>) -> Expr {
         Expr { kind: ExprKind::Binary(op, [left.into(), right.into()].into()), ty: Type::Bool }
@@ -56,37 +79,64 @@ impl Expr {
         Expr { kind: ExprKind::Unary(UnaryOp::Not, self.into()), ty: Type::Bool }
     }
 
-    /// Converts as C does, folding constants that the type holds.
+    /// Converts as C does, rounding once and folding constants. An index that is to be an `s32` stays as it is.
     pub fn to(self, ty: Type) -> Expr {
         if self.ty == ty {
             return self;
         }
-        let is_c_float = ty >= Type::F32;
+        if matches!(ty, Type::S64 | Type::U64)
+            && let Some(whole) = self.whole_number(ty)
+        {
+            return whole;
+        }
         let kind = match (self.integer(), &self.kind) {
-            (Some(value), _) if is_c_float && value.abs() < 1 << 53 => ExprKind::Float(value as f64),
-            (Some(value), _) if !ty.is_float() && (ty.limits().0..=ty.limits().1).contains(&value) => {
-                ExprKind::Int(value)
+            (Some(value), _) if !ty.is_float() => ExprKind::Int(ty.wrap(value)),
+            (Some(value), _) if ty >= Type::F32 && value.abs() < EXACT_IN_F64 => {
+                ExprKind::Float(value as f64)
+            }
+            (Some(value), ExprKind::Index(_)) if i32::try_from(value).is_err() => {
+                ExprKind::Convert(Expr::int(value, self.ty.max(Type::S64)).into())
             }
             (_, ExprKind::Float(value)) if ty == Type::F32 => ExprKind::Float(*value),
-            (_, ExprKind::Float(_)) if ty.is_narrow_float() => ExprKind::Convert(self.to(Type::F32).into()),
+            (_, ExprKind::Float(value)) if ty.is_narrow_float() && self.ty == Type::F64 => {
+                let odd = Expr { kind: ExprKind::Float(rounded_to_odd(*value).into()), ty: Type::F32 };
+                ExprKind::Convert(odd.into())
+            }
             _ => ExprKind::Convert(self.into()),
         };
         Expr { kind, ty }
     }
 
-    /// As data: an index is cut to the 32 bits of its type.
+    /// `__to<ty>(..)`. The result is data of just that type, so a double keeps its width beside an `f32`.
+    pub fn cast(self, ty: Type) -> Expr {
+        let value = self.to(ty).narrowed();
+        let is_weak =
+            ty == Type::F64 && (matches!(value.kind, ExprKind::Float(_)) || value.is_integer_maths());
+        if is_weak { Expr { kind: ExprKind::Convert(value.into()), ty } } else { value }
+    }
+
+    /// As data of its own type: an index is cut to 32 bits.
     pub fn narrowed(self) -> Expr {
-        let fits = |value: i128| -> bool { i32::try_from(value).is_ok() };
-        if self.as_index().is_some() && !self.integer().is_some_and(fits) {
-            Expr { kind: ExprKind::Convert(self.into()), ty: Type::S32 }
-        } else {
-            self
+        match (&self.kind, self.integer()) {
+            (ExprKind::Index(_), Some(value)) => Expr::int(self.ty.wrap(value), self.ty),
+            (ExprKind::Index(_), None) => Expr { kind: ExprKind::Convert(self.into()), ty: Type::S32 },
+            _ => self,
         }
+    }
+
+    /// With a literal that is past `s64` as the `u64` that it is beside anything but a literal.
+    pub fn without_wide_literal(self) -> Expr {
+        if self.ty == Type::U64 { self.narrowed() } else { self }
+    }
+
+    /// Whether it is an index or a literal, rather than data.
+    pub fn is_exact(&self) -> bool {
+        matches!(self.kind, ExprKind::Index(_))
     }
 
     pub fn as_index(&self) -> Option<&Sym> {
         match &self.kind {
-            ExprKind::Index(sym) => Some(sym),
+            ExprKind::Index(sym) if self.ty == Type::S32 => Some(sym),
             _ => None,
         }
     }
@@ -95,21 +145,35 @@ impl Expr {
     pub fn integer(&self) -> Option<i128> {
         match &self.kind {
             ExprKind::Int(value) => Some(*value),
-            _ => self.as_index()?.constant(),
+            ExprKind::Index(sym) => sym.constant(),
+            _ => None,
+        }
+    }
+
+    fn operands(&self) -> &[Expr] {
+        match &self.kind {
+            ExprKind::Unary(_, operand) | ExprKind::Convert(operand) => std::slice::from_ref(operand),
+            ExprKind::Binary(_, operands) => &**operands,
+            ExprKind::Select(operands) => &**operands,
+            ExprKind::Call(_, operands) => operands,
+            _ => &[],
+        }
+    }
+
+    fn operands_mut(&mut self) -> &mut [Expr] {
+        match &mut self.kind {
+            ExprKind::Unary(_, operand) | ExprKind::Convert(operand) => std::slice::from_mut(operand),
+            ExprKind::Binary(_, operands) => &mut **operands,
+            ExprKind::Select(operands) => &mut **operands,
+            ExprKind::Call(_, operands) => operands,
+            _ => &mut [],
         }
     }
 
     /// Visits it and everything inside it.
     pub fn walk<'a>(&'a self, visit: &mut dyn FnMut(&'a Expr)) {
         visit(self);
-        let operands: &[Expr] = match &self.kind {
-            ExprKind::Unary(_, operand) | ExprKind::Convert(operand) => std::slice::from_ref(operand),
-            ExprKind::Binary(_, operands) => &**operands,
-            ExprKind::Select(operands) => &**operands,
-            ExprKind::Call(_, operands) => operands,
-            _ => &[],
-        };
-        operands.iter().for_each(|operand| operand.walk(visit));
+        self.operands().iter().for_each(|operand| operand.walk(visit));
     }
 
     /// The elements that it reads.
@@ -137,8 +201,9 @@ impl Expr {
             ExprKind::Index(sym) => sym.evaluate(value),
             ExprKind::Int(constant) => Some(*constant),
             ExprKind::Unary(UnaryOp::Not, operand) => Some(i128::from(operand.evaluate(value)? == 0)),
-            ExprKind::Convert(operand) if self.ty == Type::Bool => {
-                Some(i128::from(operand.evaluate(value)? != 0))
+            ExprKind::Convert(operand) if !self.ty.is_float() => Some(self.ty.wrap(operand.evaluate(value)?)),
+            ExprKind::Select(operands) => {
+                operands[if operands[0].evaluate(value)? != 0 { 1 } else { 2 }].evaluate(value)
             }
             ExprKind::Binary(op, operands) => {
                 let exact = op.fold(operands[0].evaluate(value)?, operands[1].evaluate(value)?)?;
@@ -151,19 +216,28 @@ impl Expr {
     /// Its value as arithmetic that the host can do, in which a condition is 0 or 1. `twin` gives the
     /// host's variable for a scalar, if there is one.
     pub fn on_host(&self, ranges: &Ranges, twin: &dyn Fn(Id<Scalar>) -> Option<Var>) -> Option<Sym> {
+        let mut is_known = true;
+        self.walk(&mut |part| is_known &= part.as_index().is_none_or(|sym| ranges.is_host(sym)));
+        if is_known { self.symbolic(ranges, twin) } else { None }
+    }
+
+    /// Its value as an index, in which a condition is 0 or 1, if it is made of indices and of scalars with a `twin`.
+    pub fn symbolic(&self, ranges: &Ranges, twin: &dyn Fn(Id<Scalar>) -> Option<Var>) -> Option<Sym> {
         use BinaryOp::*;
         let is_positive = |sym: Sym| -> Sym { ranges.min(&ranges.max(&sym, &0.into()), &1.into()) };
         let opposite = |truth: Sym| -> Sym { Sym::from(1) - truth };
         let value = match &self.kind {
-            ExprKind::Index(sym) if ranges.is_host(sym) => sym.clone(),
+            ExprKind::Index(sym) => sym.clone(),
             ExprKind::Int(value) => (*value).into(),
             ExprKind::Scalar(id) => twin(*id)?.into(),
-            ExprKind::Unary(UnaryOp::Not, operand) => opposite(operand.on_host(ranges, twin)?),
-            ExprKind::Convert(operand) if operand.as_index().is_none() && self.ty.holds(operand.ty) => {
-                operand.on_host(ranges, twin)?
+            ExprKind::Unary(UnaryOp::Not, operand) => opposite(operand.symbolic(ranges, twin)?),
+            ExprKind::Convert(operand)
+                if self.ty.holds(operand.as_index().map_or(operand.ty, |_| Type::S64)) =>
+            {
+                operand.symbolic(ranges, twin)?
             }
             ExprKind::Binary(op, operands) if self.ty == Type::Bool => {
-                let (a, b) = (operands[0].on_host(ranges, twin)?, operands[1].on_host(ranges, twin)?);
+                let (a, b) = (operands[0].symbolic(ranges, twin)?, operands[1].symbolic(ranges, twin)?);
                 match op {
                     And => ranges.min(&a, &b),
                     Or => ranges.max(&a, &b),
@@ -212,4 +286,15 @@ impl Expr {
         };
         facts.iter().for_each(|fact| ranges.assume(fact));
     }
+}
+
+/// The `f32` next to `value` whose last bit is set, unless one equals it. Rounding that to fewer bits gives
+/// what rounding `value` itself would, which the nearest `f32` does not.
+fn rounded_to_odd(value: f64) -> f32 {
+    let nearest = value as f32;
+    if f64::from(nearest) == value || value.is_nan() {
+        return nearest;
+    }
+    let towards_zero = nearest.to_bits() - u32::from(f64::from(nearest).abs() > value.abs());
+    f32::from_bits(towards_zero | 1)
 }

@@ -1,8 +1,11 @@
 //! The built-in functions, `print` and `assert`.
 
-use super::Checker;
-use super::operators::unified;
-use super::value::{Int, Value};
+mod arithmetic;
+
+use arithmetic::{Extreme, Rounding};
+
+use crate::check::Checker;
+use crate::check::value::Value;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{BinaryOp, Expr, ExprKind, Requirement, Scalar, Space, StmtKind};
 use crate::plan::Relation;
@@ -26,7 +29,7 @@ const OTHERS: &str = "cdiv select copy reduce_max reduce_sum all_reduce_sum __al
 const MAX_PRINTED: usize = 32;
 
 impl Checker<'_> {
-    pub(super) fn builtin(
+    pub(in crate::check) fn builtin(
         &mut self,
         name: &str,
         args: &[ast::Expr],
@@ -41,33 +44,19 @@ impl Checker<'_> {
             "cdiv" | "__alignup" | "__aligndown" => {
                 let [a, b] = self.exactly(args, span)?;
                 let operands = [self.value(a)?, self.value(b)?];
-                self.elementwise(operands, [a.span, b.span], &mut |checker, [extent, tile]| {
-                    let (extent, tile) =
-                        (checker.int_of(extent, a.span)?.sym, checker.int_of(tile, b.span)?.sym);
-                    let (tile, ranges) = (checker.nonzero(&tile, b.span)?, &checker.tables.ranges);
-                    let count = if name == "__aligndown" {
-                        ranges.floor_div(&extent, &tile)
-                    } else {
-                        ranges.ceil_div(&extent, &tile)
-                    };
-                    let sym = checker.tame(if name == "cdiv" { count } else { count * &tile }, span)?;
-                    Ok(Value::Int(Int { sym, bound: None, cdiv: (name == "cdiv").then_some([extent, tile]) }))
-                })
+                let rounding = match name {
+                    "cdiv" => Rounding::Count,
+                    "__alignup" => Rounding::Up,
+                    _ => Rounding::Down,
+                };
+                let spans = [a.span, b.span];
+                self.elementwise(operands, spans, &mut |checker, pair| checker.rounded(rounding, pair, spans))
             }
             "__min" | "__max" => {
                 let [a, b] = self.exactly(args, span)?;
-                let (a, b) = (self.scalar(a)?, self.scalar(b)?);
-                if let (Some(a), Some(b), ranges) = (a.as_index(), b.as_index(), &self.tables.ranges) {
-                    return Ok(Value::Int(
-                        self.tame(if bare == "min" { ranges.min(a, b) } else { ranges.max(a, b) }, span)?
-                            .into(),
-                    ));
-                }
-                let operands = unified([a, b]);
-                Ok(Value::Scalar(Expr {
-                    ty: operands[0].ty,
-                    kind: ExprKind::Call(bare.to_string(), operands.into()),
-                }))
+                let operands = [self.scalar(a)?, self.scalar(b)?];
+                let extreme = if bare == "min" { Extreme::Min } else { Extreme::Max };
+                self.extreme(extreme, operands, span).map(Value::from)
             }
             _ if ATOMICS.split(' ').any(|known| known == bare) => {
                 self.atomic(bare, args, span).map(Value::Scalar)
@@ -91,28 +80,9 @@ impl Checker<'_> {
         })
     }
 
-    fn maths(&mut self, name: &str, args: &[ast::Expr], count: usize, span: Span) -> Result<Expr> {
-        self.check_argument_count(args, count, span)?;
-        let values: Vec<Expr> = args.iter().map(|arg| self.scalar(arg)).collect::<Result<_>>()?;
-        let common = values[1..].iter().fold(values[0].clone(), |common, value| {
-            let [common, _] = unified([common, value.clone()]);
-            common
-        });
-        let operands = values.into_iter().map(|value| value.to(common.ty.max(Type::F32))).collect();
-        let kind = ExprKind::Call(format!("maths::{name}"), operands);
-        Ok(match name {
-            "isfinite" => Expr { kind, ty: Type::Bool },
-            _ => Expr { kind, ty: common.ty.max(Type::F32) }.to(if common.ty.is_float() {
-                common.ty
-            } else {
-                Type::F32
-            }),
-        })
-    }
-
     fn atomic(&mut self, name: &str, args: &[ast::Expr], span: Span) -> Result<Expr> {
         let floats: &[Type] = match name {
-            "atomic_add" | "atomic_sub" => &[Type::F32, Type::F64],
+            "atomic_add" | "atomic_sub" => &[Type::F16, Type::Bf16, Type::F32, Type::F64],
             "atomic_exch" => &[Type::F32],
             _ => &[],
         };
@@ -132,8 +102,9 @@ impl Checker<'_> {
             }
         };
         if !(Type::S32..=Type::U64).contains(&ty) && !floats.contains(&ty) {
+            let others: String = floats.iter().map(|float| format!(", or `{float}`")).collect();
             return Err(Diagnostic::new(args[0].span, format!("`__{name}` has no form for `{ty}`"))
-                .help("use an integer of 32 or 64 bits"));
+                .help(format!("use an integer of 32 or 64 bits{others}")));
         }
         if self.path.short_circuit.is_some() || self.position.is_some() || self.nest.is_none() {
             return Err(Diagnostic::unsupported(
@@ -141,7 +112,8 @@ impl Checker<'_> {
                 "an atomic under `&&`, `||`, `?:` or `apply`, or its value outside `parallel`,",
             ));
         }
-        let operands = args[1..].iter().map(|arg| Ok(self.scalar(arg)?.to(ty))).collect::<Result<_>>()?;
+        let operands =
+            args[1..].iter().map(|arg| Ok(self.scalar(arg)?.to(ty).narrowed())).collect::<Result<_>>()?;
         let old = self.tables.scalars.add(Scalar { name: "before".to_string(), ty, is_mutable: false });
         self.will_write(&element);
         self.emit(
@@ -156,7 +128,7 @@ impl Checker<'_> {
     }
 
     /// `print!`, whose text goes to the compiler's own output.
-    pub(super) fn print_now(&mut self, items: &[ast::Expr], ending: &str) -> Result<()> {
+    pub(in crate::check) fn print_now(&mut self, items: &[ast::Expr], ending: &str) -> Result<()> {
         let mut text = String::new();
         for item in items {
             let value = if let Syntax::Text(part) = &item.kind { Err(part) } else { Ok(self.value(item)?) };
@@ -179,7 +151,7 @@ impl Checker<'_> {
         Ok(())
     }
 
-    pub(super) fn print(&mut self, items: &[ast::Expr], ending: &str, span: Span) -> Result<()> {
+    pub(in crate::check) fn print(&mut self, items: &[ast::Expr], ending: &str, span: Span) -> Result<()> {
         let (mut format, mut values) = (String::new(), Vec::new());
         let mut number = |value: Expr| -> &str {
             let (conversion, ty) = match value.ty {
@@ -233,7 +205,7 @@ impl Checker<'_> {
         Some(Requirement::new(left, relation, right, message.to_string(), span))
     }
 
-    pub(super) fn assert(&mut self, test: &ast::Expr, message: &str, span: Span) -> Result<()> {
+    pub(in crate::check) fn assert(&mut self, test: &ast::Expr, message: &str, span: Span) -> Result<()> {
         let (message, test) =
             (format!("assertion failed: {}", message.replace('{', "{{")), self.condition(test)?);
         let is_sure_to_run = !self.path.is_conditional && (!self.has_jumped || self.nest.is_none());
