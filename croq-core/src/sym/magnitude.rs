@@ -107,8 +107,10 @@ impl Peak {
         let bound = match op {
             _ if numeric < 1 << 16 => numeric.into(),
             _ if exact.as_ref().is_some_and(Sym::is_tame) => exact.unwrap_or_default(),
-            Op::Div if operands[1].constant().is_some() => Sym::raw(Op::Div, a, b),
-            Op::FloorDiv if operands[1].constant().is_some() => Sym::raw(Op::Div, a, b) + 1,
+            Op::Div | Op::FloorDiv if ranges.is_host(&operands[1]) => {
+                let divisor = absolute(ranges, ranges.expand(&operands[1]));
+                Sym::raw(Op::Div, a, divisor) + i32::from(op == Op::FloorDiv)
+            }
             Op::Div | Op::FloorDiv | Op::Shr => a,
             Op::Mod => b,
             Op::Min | Op::And if !is_signed(0) && !is_signed(1) => Sym::raw(Op::Min, a, b),

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use super::lex::{Kind, Token, lex, spaced};
+use super::system_macros::is_system_macro;
 use crate::diagnostic::{Diagnostic, Result, counted};
 use crate::source::Span;
 
@@ -111,6 +112,7 @@ impl Macros {
             self.open.pop();
             if self.depth == 1
                 && found.params.is_none()
+                && !is_system_macro(&token.text)
                 && out[start..].iter().all(|own| matches!(own.kind, Kind::Number | Kind::Punct))
             {
                 self.numbers.push((token.clone(), out[start..].iter().map(|own| &*own.text).collect()));
