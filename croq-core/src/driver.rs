@@ -148,7 +148,7 @@ pub(crate) fn run(
         raw: None,
         program: whole,
         errors,
-        warnings: tidied(program.warnings.clone()),
+        warnings: Vec::new(),
         printed,
         sources,
     }

@@ -46,6 +46,9 @@ impl Checker<'_> {
                 self.emit(StmtKind::Let(var, int.sym.into()), span);
                 Value::Int(Int { sym: var.into(), ..int })
             }
+            Value::Scalar(expr) if expr.is_integer_maths() => {
+                Value::Scalar(self.with_integers_named(name, expr, span))
+            }
             Value::Scalar(expr) if !is_transparent(&expr) => Value::Scalar(self.snapshot(name, expr, span)),
             Value::Mutable(id) => Value::Scalar(self.snapshot(name, self.read(id), span)),
             other => other,
@@ -108,8 +111,11 @@ impl Checker<'_> {
             }
             (value, source) => {
                 let value = self.scalar_of(value, source)?;
-                let ty = ty.unwrap_or(value.ty);
-                let value = value.to(ty);
+                let value = match ty {
+                    Some(ty) => value.to(ty),
+                    None => self.as_data(value, source)?,
+                };
+                let ty = value.ty;
                 if is_mutable && self.nest.is_none() && super::host::is_assigned_within(name, later) {
                     return Ok(Value::Cell(self.new_cell(name, value, *span)));
                 }

@@ -141,8 +141,9 @@ impl Checker<'_> {
         self.window(parent, offsets, &extents, span)
     }
 
-    fn window(&self, parent: &View, offsets: &[Sym], extents: &[Sym], span: Span) -> Result<View> {
-        let view = View { span, ..parent.window(offsets, extents, &self.tables.ranges) };
+    fn window(&mut self, parent: &View, offsets: &[Sym], extents: &[Sym], span: Span) -> Result<View> {
+        let offsets: Vec<Sym> = offsets.iter().map(|offset| self.clamped_position(offset, span)).collect();
+        let view = View { span, ..parent.window(&offsets, extents, &self.tables.ranges) };
         for axis in &view.axes {
             self.tame(axis.start.clone(), span)?;
         }

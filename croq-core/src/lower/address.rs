@@ -52,7 +52,7 @@ impl Lowerer<'_> {
     }
 
     fn nonzero_index(&mut self, sym: &Sym) -> Option<Code> {
-        (!sym.is(0)).then(|| self.index(sym))
+        (!sym.is(0)).then(|| self.offset(sym))
     }
 
     /// The first element of `view`, for code that runs only if it exists. An index from data is then below

@@ -20,7 +20,6 @@ pub(crate) struct Program {
     pub host_functions: Vec<Name>,
     /// Every piece of C++, for the host or the device.
     pub cpp: Vec<super::passthrough::Item>,
-    pub warnings: Vec<crate::Diagnostic>,
 }
 
 #[derive(Debug)]
