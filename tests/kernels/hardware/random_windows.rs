@@ -23,6 +23,8 @@ const MARK: i64 = 111;
 struct Tile {
     name: String,
     shape: Vec<i64>,
+    /// The same, or without the axes of extent 1, which a copy then squeezes out of the tensor's side.
+    declared: Vec<i64>,
     swizzle: i64,
 }
 
@@ -76,7 +78,9 @@ impl Program {
             _ => {}
         }
         shape.push(width);
-        Tile { name: name.to_string(), shape, swizzle }
+        let is_squeezed = one_in(random, 2);
+        let declared = shape.iter().copied().filter(|&extent| extent > 1 || !is_squeezed).collect();
+        Tile { name: name.to_string(), shape, declared, swizzle }
     }
 
     /// `one` is an argument, so the compiler cannot fold it.
@@ -154,7 +158,7 @@ where
     let xs: Vec<i64> = (0..count).map(|_| program.random.within(1, 100)).collect();
     let (mut ys, mut logged, mut body) = (vec![POISON; count], Vec::new(), String::new());
     for tile in &tiles {
-        body += &format!("shared {type_name} [{}] {};\n", list(&tile.shape), tile.name);
+        body += &format!("shared {type_name} [{}] {};\n", list(&tile.declared), tile.name);
     }
     body += "parallel t by 40 : thread {\n";
     for _ in 0..ROUNDS {
@@ -165,11 +169,11 @@ where
         body += &format!("{} {} => {};\n", program.copy(tile), source.text, tile.name);
         if one_in(&mut program.random, 3) {
             let place = format!("log.view({}).from({})", held.len(), logged.len());
-            body += &format!("dma.copy {} => {place}.span_as({});\n", tile.name, list(&tile.shape));
+            body += &format!("dma.copy {} => {place}.span_as({});\n", tile.name, list(&tile.declared));
             logged.extend(&held);
         }
         if one_in(&mut program.random, 3) {
-            let row = "0, ".repeat(tile.shape.len() - 1);
+            let row = "0, ".repeat(tile.declared.len() - 1);
             body += &format!("if (t >= 38) {}.at({row}t - 38) = {MARK};\n", tile.name);
             held[..2].fill(MARK);
         }
