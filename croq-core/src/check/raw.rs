@@ -131,7 +131,10 @@ impl Checker<'_> {
                     self.pointer_to(view, is_written)
                 }
                 Value::Accumulator(id) => RawPart::Registers(id),
-                other => passed(self.scalar_of(other, arg.span)?.narrowed(), is_written),
+                other => {
+                    let value = self.scalar_of(other, arg.span)?;
+                    passed(self.as_argument(value, arg.span)?, is_written)
+                }
             },
         };
         parts.push(part);
