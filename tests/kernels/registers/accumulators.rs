@@ -125,6 +125,36 @@ fn vectors_of_every_type_are_updated_column_by_column() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn cpp_sees_the_value_that_a_vector_has_at_its_place() -> Result<()> {
+    croq! {
+        __device__ float twice(float x) { return 2 * x; }
+
+        __co__ void through_cpp(f32 [16, 8] x, f32 [16, 8]& y) {
+            parallel lane by 32 : thread {
+                frag f32 [16, 8] t;
+                frag f32 [16] v{1};
+                mma.load x, t;
+                foreach turn in 2 apply {i, j} in t.span v.at(i) += t.at(i, j);
+                apply {i, j} in t.span {
+                    f32 doubled = call twice(v.at(i));
+                    t.at(i, j) = doubled;
+                    v.at(i) = 0;
+                }
+                mma.store t, y;
+            }
+        }
+    }
+    let device = device_for(through_cpp::runs_on)?;
+    let (x, values) = floats::<f32, _>(&device, shape![16, 8], 1)?;
+    let mut y = filled(&device, shape![16, 8], f32::NAN)?;
+    // SAFETY: the C++ touches no memory.
+    unsafe { through_cpp(&x, &mut y) }?;
+    let expected = matrix(16, 8, |i, _| 2.0 + 4.0 * values[i * 8..][..8].iter().sum::<f64>());
+    assert_close(&widened(&y)?, &expected, 1e-5);
+    Ok(())
+}
+
 /// Runs the same kernels on `mma.sync` and on WGMMA.
 macro_rules! both_families {
     ($module:ident, $($level:tt)+) => {

@@ -22,6 +22,7 @@ use crate::ir::{
     Accumulator, BinaryOp, Expr, ExprKind, Id, Jump, Level, RawPart, Sharing, Space, Stmt, StmtKind, Sync,
     Tables, Variable, flatten,
 };
+use crate::source::Span;
 use crate::sym::Sym;
 use crate::types::Type;
 
@@ -48,7 +49,7 @@ impl Effects {
     fn add(&mut self, body: &[Stmt], tables: &Tables) {
         for stmt in flatten(body) {
             self.used.extend(stmt.inputs(tables).into_iter().chain(stmt.target()).map(Place::Other));
-            self.used.extend(stmt.accumulators().into_iter().map(|id| Place::Tile(tables.root(id))));
+            self.used.extend(tiles_named(stmt, tables).into_iter().map(Place::Tile));
             self.written.extend(stmt.target().map(Place::Other));
             self.written.extend(stmt.raw_writes().map(|view| Place::Other(Variable::Buffer(view.buffer))));
             if let StmtKind::SetRegister(id, ..) = stmt.kind {
@@ -154,7 +155,7 @@ pub(super) fn check_effects(stmts: &[&Stmt], tables: &Tables) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn assigned_once_a_row(span: crate::source::Span) -> Diagnostic {
+pub(super) fn assigned_once_a_row(span: Span) -> Diagnostic {
     Diagnostic::new(
         span,
         "a vector is assigned once for each row, so in a two-axis `apply` not under a condition that ignores the column",
@@ -225,10 +226,9 @@ fn reductions(body: &[Stmt], tables: &Tables) -> BTreeMap<Id<Accumulator>, Optio
     for (vector, sharing) in &mut vectors {
         let is_only_reduced = |stmt: &&Stmt| -> bool {
             let is_update = updated_vector(stmt, tables).is_some_and(|(id, _)| tables.root(id) == *vector);
-            let uses = stmt.accumulators().into_iter().filter(|id| tables.root(*id) == *vector).count();
-            let is_passed = matches!(&stmt.kind, StmtKind::Raw(raw) if raw.parts.iter().any(|part| reads(part, *vector, tables)));
+            let uses = tiles_named(stmt, tables).into_iter().filter(|id| id == vector).count();
             // An update names it as its target, and once in its value.
-            uses == if is_update { 2 } else { 0 } && !is_passed
+            uses == if is_update { 2 } else { 0 }
         };
         if !stmts.iter().all(is_only_reduced) {
             *sharing = None;
@@ -237,14 +237,23 @@ fn reductions(body: &[Stmt], tables: &Tables) -> BTreeMap<Id<Accumulator>, Optio
     vectors
 }
 
-fn reads(part: &RawPart, vector: Id<Accumulator>, tables: &Tables) -> bool {
-    let mut is_read = matches!(part, RawPart::Registers(id) if tables.root(*id) == vector);
-    if let RawPart::Value(value) = part {
-        value.walk(&mut |expr| {
-            is_read |= matches!(expr.kind, ExprKind::Register(id, _) if tables.root(id) == vector)
-        });
+/// The tile or the array behind each mention of one in `stmt`, with those that it passes to C++.
+fn tiles_named(stmt: &Stmt, tables: &Tables) -> Vec<Id<Accumulator>> {
+    let mut named = stmt.accumulators();
+    if let StmtKind::Raw(raw) = &stmt.kind {
+        for part in &raw.parts {
+            match part {
+                RawPart::Registers(id) => named.push(*id),
+                RawPart::Value(value) => value.walk(&mut |expr| {
+                    if let ExprKind::Register(id, _) = expr.kind {
+                        named.push(id);
+                    }
+                }),
+                _ => {}
+            }
+        }
     }
-    is_read
+    named.into_iter().map(|id| tables.root(id)).collect()
 }
 
 impl Checker<'_> {
