@@ -1,4 +1,4 @@
-//! Loads that are sure to be in flight, and the reads that come too early for them.
+//! Loads that are sure to be in flight, and the accesses that come too early for them.
 
 use super::Checker;
 use super::futures::Roaming;
@@ -18,6 +18,7 @@ pub(super) enum Future {
 #[derive(Clone)]
 pub(super) struct Flight {
     future: Future,
+    source: Option<View>,
     destination: View,
     start: Span,
     /// That of the scope in which it started.
@@ -25,9 +26,12 @@ pub(super) struct Flight {
 }
 
 impl Checker<'_> {
+    /// The load is the last statement so far that writes anything.
     pub(super) fn start_flight(&mut self, future: Future, destination: View, start: Span) {
         self.flights.drain(..self.flights.len().saturating_sub(MAX_FLIGHTS));
-        self.flights.push(Flight { future, destination, start, depth: self.scopes.len() });
+        let load = self.body.iter().rfind(|stmt| stmt.write().is_some());
+        let source = load.and_then(|load| load.reads().pop().cloned());
+        self.flights.push(Flight { future, source, destination, start, depth: self.scopes.len() });
     }
 
     pub(super) fn end_flight(&mut self, future: Future) {
@@ -62,17 +66,30 @@ impl Checker<'_> {
         }
         // Under a condition in a loop, an earlier turn may have waited for what started before the loop.
         let is_sure = |flight: &&Flight| -> bool { flight.depth >= self.path.turn_depth };
-        for read in stmt.reads() {
-            let mut flights = self.flights.iter().chain(&self.early_data).filter(is_sure);
-            if let Some(flight) = flights.find(|flight| flight.destination.meets(read, &self.tables.ranges)) {
-                let error = Diagnostic::new(
-                    read.span,
-                    format!("{} is read while a load into it is in flight", self.quote(read.span)),
-                );
-                return self
-                    .errors
-                    .push(error.note(flight.start, "the load starts").help("`wait` for its future first"));
-            }
+        let ranges = &self.tables.ranges;
+        let flights: Vec<&Flight> = self.flights.iter().chain(&self.early_data).filter(is_sure).collect();
+        let into = |view: &View| -> Option<&Flight> {
+            flights.iter().copied().find(|flight| flight.destination.meets(view, ranges))
+        };
+        let from = |view: &View| -> Option<&Flight> {
+            flights
+                .iter()
+                .copied()
+                .find(|flight| flight.source.iter().any(|source| source.meets(view, ranges)))
+        };
+        let early_read =
+            stmt.reads().into_iter().find_map(|read| Some((read, into(read)?, "read while a load into")));
+        let clash = early_read.or_else(|| {
+            let write = stmt.write()?;
+            let overwritten = into(write).map(|flight| (write, flight, "written while a load into"));
+            overwritten.or_else(|| Some((write, from(write)?, "written while a load from")))
+        });
+        if let Some((view, flight, how)) = clash {
+            let error =
+                Diagnostic::new(view.span, format!("{} is {how} it is in flight", self.quote(view.span)))
+                    .note(flight.start, "the load starts")
+                    .help("`wait` for its future first");
+            self.errors.push(error);
         }
     }
 }

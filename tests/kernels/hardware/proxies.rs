@@ -6,7 +6,7 @@ use croqtile::prelude::*;
 use croqtile::{ErrorKind, Result};
 
 use super::gpu_or_checker;
-use crate::sources::{compile, compiled};
+use crate::sources::{assert_refused, compile, compiled};
 use crate::support::{POISON, assert_fails, filled, integers, kernels, matrix};
 
 /// The reads have bank conflicts, so on a GPU they are still queued when the stage is released.
@@ -256,6 +256,26 @@ fn a_write_after_a_barrier_of_a_cluster_follows_the_store_of_another_block() -> 
             if (b == 1) dma.copy x.view(1, 32) => z.subspan(1, 32).at(b - 1, 0);
         }",
     )
+}
+
+#[test]
+fn a_write_under_a_load_in_flight_is_an_error() {
+    for load in ["tma.copy.async", "dma.copy.async"] {
+        for (write, words) in [
+            ("x.at(t) = 0;", "written while a load from it is in flight"),
+            ("tma.copy other => x;", "written while a load from it is in flight"),
+            ("tile.at(t) = 0;", "written while a load into it is in flight"),
+            ("dma.copy other => tile;", "written while a load into it is in flight"),
+        ] {
+            let text = format!(
+                "__co__ void k(s32 [32] x) {{ parallel by 1 : block {{
+                    shared s32 [32] tile, other{{1}};
+                    parallel t by 32 : thread {{ f = {load} x => tile; {write} wait f; }}
+                }} }}"
+            );
+            assert_refused(&text, &[words]);
+        }
+    }
 }
 
 #[test]

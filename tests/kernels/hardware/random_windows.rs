@@ -98,7 +98,7 @@ impl Program {
             0 | 1 => -step * self.random.within(1, 2),
             2 => {
                 let far = pick(&mut self.random, &[1 << 32, -(1 << 32), (1 << 31) - 16, 1 << 31]);
-                // The assemblers of CUDA 13.0 and 13.5 can lose the sign of a 64-bit product by exactly 2^31.
+                // The assembler of CUDA 13.0 can lose the sign of a 64-bit product by exactly 2^31.
                 return (far, format!("{} * one * 16 + 16", far / 16 - 1));
             }
             _ => inside,

@@ -1,13 +1,16 @@
 //! TMA stores that are clipped where the hardware cannot clip them.
 
 use croq_core::Options;
-use croqtile::__private::Argument;
+use croqtile::__private::{Argument, Function};
 use croqtile::prelude::*;
 use croqtile::{ErrorKind, Result};
 
 use super::gpu_or_checker;
 use crate::sources::{compile, compiled};
-use crate::support::{POISON, assert_fails, device_for, filled, integers, kernels, matrix};
+use crate::support::{
+    POISON, assert_close, assert_fails, device_for, filled, floats, integers, kernels, matrix, product,
+    widened,
+};
 
 const WINDOW: &str = "__co__ void window(s32 [4, 16] x, s32 [4, 16] y, int width) {
     parallel by 1 : block {
@@ -17,7 +20,7 @@ const WINDOW: &str = "__co__ void window(s32 [4, 16] x, s32 [4, 16] y, int width
 }";
 
 fn store_through_a_window(
-    function: &'static croqtile::__private::Function,
+    function: &'static Function,
     device: &Device,
     width: i32,
 ) -> Result<(Vec<i32>, Vec<i32>)> {
@@ -101,6 +104,50 @@ fn neighbouring_blocks_keep_what_they_write_beside_a_ragged_window() -> Result<(
     let mut y = filled(&device, shape![8, 16], POISON)?;
     function.call(&[Argument::tensor(&x), Argument::tensor_mut(&mut y), Argument::scalar(5)])?;
     assert_eq!(y.to_vec()?, matrix(8, 16, |row, column| xs[row * 16 + column] + i32::from(column < 5)));
+    Ok(())
+}
+
+#[test]
+fn each_thread_may_store_a_ragged_row_from_a_ring_of_buffers() -> Result<()> {
+    let function = compiled(
+        "__co__ void rows(s32 [32, 32] x, s32 [32, 32] y, int width) {
+            parallel by 1 : block {
+                shared s32 [8, 32] ring[2];
+                parallel t by 8 : thread foreach k in 4 {
+                    dma.copy x.subspan(8, 32).at(k, 0) => ring[k % 2];
+                    tma.copy ring[k % 2].subspan(1, 32).at(7 - t, 0) => y.view(32, width).subspan(1, 32).at(k # t, 0);
+                }
+            }
+        }",
+    );
+    let device = gpu_or_checker(function)?;
+    let (x, xs) = integers(&device, shape![32, 32], 4)?;
+    let mut y = filled(&device, shape![32, 32], POISON)?;
+    function.call(&[Argument::tensor(&x), Argument::tensor_mut(&mut y), Argument::scalar(27)])?;
+    let expected =
+        matrix(32, 32, |row, column| if column < 27 { xs[(row ^ 7) * 32 + column] } else { POISON });
+    assert_eq!(y.to_vec()?, expected);
+    Ok(())
+}
+
+#[test]
+fn the_hopper_matmul_can_store_into_a_ragged_window() -> Result<()> {
+    let example = include_str!("../../../examples/matmul/hopper.co");
+    let function = compiled(&example.replace("=> c.subspan", "=> c.view(M, __max(N - 3, 0)).subspan"));
+    let device = gpu_or_checker(function)?;
+    let [m, n, k] = [70, 72, 64];
+    let (a, left) = floats::<bf16, _>(&device, shape![m, k], 5)?;
+    let (b, right) = floats::<bf16, _>(&device, shape![n, k], 6)?;
+    let mut c = filled(&device, shape![m, n], bf16::from_f32(99.0))?;
+    function.call(&[
+        Argument::tensor(&a),
+        Argument::tensor(&b),
+        Argument::tensor_mut(&mut c),
+        Argument::scalar(1),
+    ])?;
+    let sums = product(&left, &right, [m, n, k]);
+    let expected = matrix(m, n, |row, column| if column < n - 3 { sums[row * n + column] } else { 99.0 });
+    assert_close(&widened(&c)?, &expected, 0.01);
     Ok(())
 }
 
