@@ -24,6 +24,7 @@ mod mma;
 mod mutants;
 mod numbers;
 mod operands;
+mod order;
 mod overlap;
 mod races;
 mod random;

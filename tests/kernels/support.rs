@@ -1,5 +1,6 @@
 //! What the tests share: devices, inputs and references.
 
+use croqtile::__private::Function;
 use croqtile::prelude::*;
 use croqtile::{Element, ErrorKind, Result, Shape};
 
@@ -19,6 +20,15 @@ pub const POISON: i32 = -559_038_737;
 pub fn device_for(runs_on: fn(&Device) -> bool) -> Result<Device> {
     let device = Device::auto()?;
     Ok(if runs_on(&device) || std::env::var_os("CROQ_DEVICE").is_some() { device } else { Device::cpu() })
+}
+
+/// The GPU that tests run on, if it can run `function`. Otherwise the checked device, since a missing barrier or fence may change
+/// no value on the CPU.
+pub fn gpu_or_checker(function: &'static Function) -> Result<Device> {
+    let device = Device::auto()?;
+    let is_asked_for = std::env::var_os("CROQ_DEVICE").is_some();
+    let suits = device.arch().is_some() && (is_asked_for || function.runs_on(&device));
+    Ok(if suits { device } else { Device::cpu_checked() })
 }
 
 pub fn filled<T: Element, S: Shape>(device: &Device, shape: S, value: T) -> Result<Tensor<T, S>> {

@@ -73,6 +73,9 @@ impl Checker<'_> {
             let arrivals = arrivals.map(count).transpose()?.unwrap_or_default();
             let event = Event { is_ready: *is_ready, arrivals, ..Event::new(&name.text, slots, name.span) };
             let id = checker.tables.events.add(event);
+            if checker.path.is_in_device_loop {
+                checker.emit(StmtKind::RenewEvent { event: id, is_cluster_wide: false }, name.span);
+            }
             Ok(if lengths.is_empty() {
                 Value::Event(only_slot(id))
             } else {

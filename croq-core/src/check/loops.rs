@@ -157,6 +157,7 @@ impl Checker<'_> {
             let origin = if is_on_host { Origin::Host } else { Origin::Loop };
             var = Some(checker.vary(axis, origin, [start, step, &count]));
             checker.path.innermost_loop = var;
+            checker.path.is_in_device_loop = !is_on_host;
             checker.tables.counters.extend(var.filter(|_| is_on_host));
             checker.nest_loops(inner, range, unroll, body, span)
         });
@@ -172,6 +173,7 @@ impl Checker<'_> {
         let body = self.scoped(|checker| {
             checker.enter_loop(None);
             checker.path.innermost_loop = Some(var);
+            checker.path.is_in_device_loop = checker.nest.is_some();
             let test = checker.branch_condition(test)?.negated();
             let leave = vec![Stmt::new(StmtKind::Jump(Jump::Break), span)];
             checker.enter_arm(&test, false);

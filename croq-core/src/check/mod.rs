@@ -148,6 +148,8 @@ struct Path {
     any_loop_depth: usize,
     /// The variable of that loop.
     innermost_loop: Option<crate::sym::Var>,
+    /// That loop is inside a launch.
+    is_in_device_loop: bool,
     /// The tests of the `&&`, `||` and `?:` that it is an operand of.
     short_circuit: Option<Expr>,
 }

@@ -2,7 +2,9 @@
 //! it, and the passes fill in who runs each statement and add the synchronisation.
 
 mod arena;
+mod crew;
 mod expr;
+mod paths;
 mod stmt;
 mod threads;
 mod variables;
@@ -11,9 +13,11 @@ mod view;
 use std::collections::BTreeMap;
 
 pub(crate) use arena::{Arena, Id};
+pub(crate) use crew::{Crew, Obstacle};
 pub(crate) use expr::{Expr, ExprKind};
+pub(crate) use paths::{Path, Step, Values};
 pub(crate) use stmt::{
-    Barrier, Branch, Crew, Padding, Raw, RawPart, Sharing, Stmt, StmtKind, Sync, flatten, rewrite, walk_mut,
+    Barrier, Branch, Padding, Raw, RawPart, Sharing, Stmt, StmtKind, Sync, flatten, rewrite, walk_mut,
 };
 pub(crate) use threads::{MAX_THREADS, Threads};
 pub(crate) use variables::Variable;

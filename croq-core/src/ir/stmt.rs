@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::{
-    Accumulator, Buffer, EventRef, Eviction, Expr, ExprKind, Fragment, Held, Id, Jump, Level, Requirement,
-    Scalar, Space, Threads, View,
+    Accumulator, Buffer, Crew, Event, EventRef, Eviction, Expr, ExprKind, Fragment, Held, Id, Jump, Level,
+    Requirement, Scalar, Space, Threads, View,
 };
 use crate::source::Span;
 use crate::sym::{Sym, Var};
@@ -14,19 +14,6 @@ pub(crate) struct Stmt {
     pub kind: StmtKind,
     pub crew: Crew,
     pub span: Span,
-}
-
-/// Who runs a statement.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Crew {
-    /// The threads that can reach it.
-    pub active: Threads,
-    /// The widest level whose active threads all reach it together.
-    pub uniform: Level,
-    /// Those of the active threads that carry it out.
-    pub workers: Threads,
-    /// The active threads in one instance of this level share one execution of it.
-    pub team: Level,
 }
 
 #[derive(Clone, Debug)]
@@ -106,6 +93,12 @@ pub(crate) enum StmtKind {
     /// With the view that has been written by then, if the event stands for a future.
     Wait(EventRef, Option<View>),
     Trigger(EventRef),
+    /// Sets up an event that is declared in a loop as it was at the start of the launch.
+    RenewEvent {
+        event: Id<Event>,
+        /// Other blocks signal it too.
+        is_cluster_wide: bool,
+    },
     /// A wait for a slot of a family of futures. The checker resolves it before it is done.
     Landing(usize, Sym),
     DeclareAccumulator(Id<Accumulator>),
@@ -194,6 +187,16 @@ pub(crate) struct Raw {
     pub result: Option<Id<Scalar>>,
 }
 
+impl Raw {
+    /// The scalars that it is given by name, and so may take by reference.
+    pub fn scalars(&self) -> impl Iterator<Item = Id<Scalar>> {
+        self.parts.iter().filter_map(|part| match part {
+            RawPart::Value(Expr { kind: ExprKind::Scalar(id), .. }) => Some(*id),
+            _ => None,
+        })
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) enum RawPart {
     Text(String),
@@ -232,6 +235,8 @@ pub(crate) enum Branch {
     If,
     InThreads,
     InThreadsAsync,
+    /// Only a predicate, with no other arm: what it declares stays in scope after it.
+    Predicated,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -246,19 +251,14 @@ pub(crate) enum Sync {
 
 impl Stmt {
     pub fn new(kind: StmtKind, span: Span) -> Stmt {
-        let nobody = Threads::default();
-        Stmt {
-            kind,
-            crew: Crew { active: nobody, uniform: Level::Block, workers: nobody, team: Level::Thread },
-            span,
-        }
+        Stmt { kind, crew: Crew::new(Threads::default(), Level::Block), span }
     }
 
     /// A statement to stand next to this one, for all the threads that reach it.
     pub fn sibling(&self, kind: StmtKind) -> Stmt {
         Stmt {
             kind,
-            crew: Crew { workers: self.crew.active, team: Level::Thread, ..self.crew },
+            crew: Crew { workers: self.crew.active, team: Level::Thread, election: None, ..self.crew },
             span: self.span,
         }
     }
@@ -343,6 +343,22 @@ impl Stmt {
         let leaves =
             |arm: &[Stmt]| -> bool { arm.last().is_some_and(|last| matches!(last.kind, StmtKind::Jump(_))) };
         (leaves(then) || leaves(otherwise)).then(|| (test, !leaves(then)))
+    }
+
+    /// Whether it is an atomic that leaves its element as it is, such as adding 0.
+    pub fn only_reads_atomically(&self) -> bool {
+        matches!(self.atomic(), Some(("atomic_add" | "atomic_sub" | "atomic_or" | "atomic_xor", [operand]))
+            if operand.integer() == Some(0))
+    }
+
+    /// The function and the operands of an atomic.
+    pub fn atomic(&self) -> Option<(&str, &[Expr])> {
+        match &self.kind {
+            StmtKind::Atomic { call: Expr { kind: ExprKind::Call(function, operands), .. }, .. } => {
+                Some((function, operands))
+            }
+            _ => None,
+        }
     }
 
     pub fn written_buffer(&self) -> Option<Id<Buffer>> {

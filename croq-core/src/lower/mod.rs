@@ -12,6 +12,7 @@ mod names;
 mod prune;
 mod registers;
 mod stmt;
+mod sync;
 mod tma;
 
 use std::collections::BTreeMap;

@@ -7,8 +7,7 @@ use super::{Entity, Lowerer};
 use crate::code::{Code, Line, Section};
 use crate::diagnostic::Result;
 use crate::ir::{
-    Barrier, BinaryOp, Buffer, EventRef, ExprKind, Id, Level, Raw, RawPart, Space, Stmt, StmtKind, Sync,
-    UnaryOp, flatten,
+    Branch, Buffer, Expr, ExprKind, Id, Level, Raw, RawPart, Space, Stmt, StmtKind, UnaryOp, flatten,
 };
 use crate::sym::{Origin, Sym, Var};
 
@@ -96,6 +95,10 @@ impl Lowerer<'_> {
             }
             StmtKind::DeclareLocal(id) => self.declare_local(*id),
             StmtKind::Fill(id, slots, value) => self.fill(*id, slots, value, &stmt.crew)?,
+            StmtKind::If { test, kind: Branch::Predicated, then, .. } => self.predicated(test, then)?,
+            StmtKind::RenewEvent { event, is_cluster_wide } => {
+                self.renew_event(*event, *is_cluster_wide, &stmt.crew)?
+            }
             StmtKind::If { test, then, otherwise, .. } => {
                 let [then, otherwise] = [(then, true), (otherwise, false)].map(|(arm, truth)| {
                     self.scoped(|this| {
@@ -245,6 +248,34 @@ impl Lowerer<'_> {
         Ok(())
     }
 
+    /// Writes `body` under `test`, with its definitions declared ahead, so that they stay in scope.
+    fn predicated(&mut self, test: &Expr, body: &[Stmt]) -> Result<()> {
+        if test.integer().is_some_and(|truth| truth != 0) {
+            return self.stmts(body);
+        }
+        let condition = self.expr(test);
+        let outer = std::mem::take(&mut self.lines);
+        let facts = self.tables.ranges.mark();
+        test.assume(true, &mut self.tables.ranges);
+        let lowered = self.stmts(body);
+        self.tables.ranges.forget(facts);
+        let mut inside = Vec::new();
+        for line in std::mem::replace(&mut self.lines, outer) {
+            let Line::Define { ty, name, suffix, value } = line else {
+                inside.push(line);
+                continue;
+            };
+            let is_array = !suffix.is_empty();
+            inside.extend(
+                value.filter(|_| !is_array).map(|value| Line::Assign(Code::Name(name.clone()), value)),
+            );
+            let ty = ty.trim_start_matches("const ").to_string();
+            self.lines.push(Line::Define { ty, name, suffix, value: Some(Code::literal("{}")) });
+        }
+        self.lines.push(Line::If(condition, inside, Vec::new()));
+        lowered
+    }
+
     /// What starts each turn of a loop that may be waiting for an atomic, and whose only state is its variables.
     fn poll(&mut self, body: &[Stmt]) -> Option<Line> {
         use StmtKind::*;
@@ -302,11 +333,12 @@ impl Lowerer<'_> {
             });
         }
         if let Some(id) = raw.result {
-            let (ty, wanted) =
-                (self.type_name(self.tables.scalars[id].ty), self.tables.scalars[id].name.clone());
-            parts.insert(
-                0,
-                (format!("const {ty} {} = ({ty})", self.names.bind(Entity::Scalar(id), &wanted)), None),
+            let ty = self.type_name(self.tables.scalars[id].ty);
+            let zero = self.zero(self.tables.scalars[id].ty);
+            self.define(Entity::Scalar(id), &self.tables.scalars[id].name.clone(), ty, zero);
+            parts.splice(
+                ..0,
+                [(String::new(), Some(self.name(Entity::Scalar(id)))), (format!(" = ({ty})"), None)],
             );
         }
         self.require(Section::NarrowFloats);
@@ -369,65 +401,5 @@ impl Lowerer<'_> {
         let value =
             self.index(&if stride * count < threads { ranges.rem(&index, &count.into()) } else { index });
         self.define_var(var, value);
-    }
-
-    /// A pointer to the event's barrier.
-    pub(super) fn event(&mut self, event: &EventRef) -> Code {
-        let declared = &self.tables.events[event.event];
-        let slot = declared.owner.map(|owner| self.instance(owner)).unwrap_or_default() * declared.slots
-            + &event.slot;
-        let first = self.name(Entity::Event(event.event));
-        if slot.is(0) { first } else { first.binary(BinaryOp::Add, self.index(&slot)) }
-    }
-
-    fn trigger(&mut self, event: &EventRef) {
-        let (barrier, weight) = (self.event(event), self.tables.events[event.event].weight);
-        match self.cluster.filter(|(_, size)| event.is_cluster_wide && *size > 1) {
-            Some((_, size)) => self.call(format_args!("arrive_everywhere<{size}>"), [barrier]),
-            None if weight > 1 => self.call("arrive", [barrier, Code::literal(weight)]),
-            None => self.call("arrive", [barrier]),
-        }
-    }
-
-    fn wait(&mut self, event: &EventRef) {
-        let parity = match &event.lap {
-            // A fresh barrier acts as if the phase before its first were complete.
-            Some(lap) => self
-                .index(&(lap + i32::from(self.tables.events[event.event].is_ready)))
-                .binary(BinaryOp::BitAnd, Code::literal(1)),
-            None => {
-                Code::prelude("next_phase", [self.name(Entity::Phases(event.event)), self.index(&event.slot)])
-            }
-        };
-        let barrier = self.event(event);
-        self.call("wait", [barrier, parity]);
-    }
-
-    fn sync(&mut self, sync: Sync) {
-        self.require(Section::Events);
-        self.require(Section::Tma);
-        let function = match sync {
-            Sync::ProxyFence(Space::Shared) => "fence_shared",
-            Sync::ProxyFence(_) => "fence_global",
-            Sync::StoreWait(Space::Shared) => "tma_store_wait_read",
-            Sync::StoreWait(_) => "tma_store_wait",
-            Sync::Barrier(_) => unreachable!("each barrier has been given its hardware"),
-        };
-        self.call(function, []);
-    }
-
-    fn barrier(&mut self, barrier: Barrier) {
-        let call = match barrier {
-            Barrier::Block => Code::Call("__syncthreads".to_string(), Vec::new()),
-            Barrier::Warp(u32::MAX) => Code::Call("__syncwarp".to_string(), Vec::new()),
-            Barrier::Warp(mask) => {
-                Code::Call("__syncwarp".to_string(), vec![Code::literal(format_args!("{mask:#x}u"))])
-            }
-            Barrier::Named { level, base, threads } => {
-                let id: Sym = self.instance(level) + base;
-                Code::prelude("sync_named", [self.index(&id), Code::literal(threads)])
-            }
-        };
-        self.lines.push(Line::Do(call));
     }
 }

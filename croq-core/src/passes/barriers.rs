@@ -1,14 +1,20 @@
 //! Inserts the barriers, proxy fences and store waits that the program's reads and writes need.
 //!
 //! Each statement is summarised, innermost first, by the accesses exposed at its two ends. Two
-//! accesses are ordered in the innermost block of statements that holds both, so a barrier is never
-//! placed where only some of its threads come. A loop's body is also ordered against itself.
+//! accesses are ordered in the innermost block of statements that holds both, and a loop's body is
+//! also ordered against itself. Where that puts a barrier in a branch that only some of its threads take,
+//! `predication` brings the others there too.
 
-use super::hazards::{Access, Accesses, Hazards, Need, Passed};
+use std::ops::RangeInclusive;
+
+use super::hazards::{Access, Accesses, Hazards, Need, Passed, Role};
+use super::ownership::add_facts;
+use super::predication::keep_test;
+use super::variance::Cuts;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{
-    Branch, Crew, Expr, ExprKind, Jump, Launch, Level, Scalar, Space, Stmt, StmtKind, Sync, Tables, Threads,
-    flatten, rewrite,
+    Branch, Crew, Expr, ExprKind, Jump, Launch, Level, Obstacle, Scalar, Space, Stmt, StmtKind, Sync, Tables,
+    Threads, flatten, rewrite,
 };
 use crate::source::Span;
 use crate::sym::{Sym, Var};
@@ -33,7 +39,14 @@ struct Reach<'a> {
     /// The loop, with its bound, of which they are in different iterations.
     carrier: Option<(Var, &'a Sym)>,
     /// No barrier between them can be wider.
-    uniform: Level,
+    attainable: Level,
+    obstacle: Option<Obstacle>,
+}
+
+impl<'a> Reach<'a> {
+    fn new(carrier: Option<(Var, &'a Sym)>, crew: &Crew) -> Reach<'a> {
+        Reach { carrier, attainable: crew.attainable, obstacle: crew.obstacle }
+    }
 }
 
 struct Placer<'a> {
@@ -41,7 +54,7 @@ struct Placer<'a> {
     /// The loops around the statements in hand.
     loops: Vec<Var>,
     /// The first access that no barrier can order with an earlier one.
-    unordered: Option<Span>,
+    unordered: Option<(Span, Obstacle)>,
 }
 
 pub(super) fn insert(launch: &mut Launch, tables: &mut Tables) -> Result<()> {
@@ -50,9 +63,21 @@ pub(super) fn insert(launch: &mut Launch, tables: &mut Tables) -> Result<()> {
     let mut placer =
         Placer { hazards: Hazards::new(&launch.body, everyone, tables), loops: Vec::new(), unordered: None };
     placer.body(&mut launch.body, None);
-    if let Some(span) = placer.unordered {
-        return Err(Diagnostic::new(span, "other threads may use these elements just before, so this needs a barrier, but a run-time condition keeps some threads from coming here")
-            .help("end the `if` or loop before this statement and repeat it, so that the barrier can stand between the two"));
+    if let Some((span, obstacle)) = placer.unordered {
+        let (reason, help) = match obstacle {
+            Obstacle::Wait => (
+                "the threads in this branch wait for the others, which therefore cannot come here",
+                "end the `if` before this statement and repeat it, so that the barrier can stand between the two",
+            ),
+            _ => (
+                "threads make different numbers of trips through the loop around it",
+                "give the loop the same bound in all threads, and skip the extra trips with an `if` inside it",
+            ),
+        };
+        let message = format!(
+            "other threads may use these elements just before, so this needs a barrier, but {reason}"
+        );
+        return Err(Diagnostic::new(span, message).help(help));
     }
     // A block's shared memory is gone once it exits.
     if flatten(&launch.body).iter().any(|stmt| matches!(stmt.kind, StmtKind::TmaStore { .. })) {
@@ -70,7 +95,8 @@ pub(super) fn insert(launch: &mut Launch, tables: &mut Tables) -> Result<()> {
 }
 
 /// Makes two statements of a store that overwrites what other threads read in it, as
-/// `x.at(t) = x.at(63 - t)` does, so that a barrier can stand between them.
+/// `x.at(t) = x.at(63 - t)` does, so that a barrier can stand between them. It also lets the test of a
+/// branch be repeated, so that one can stand between its arms.
 fn split_stores(body: &mut Vec<Stmt>, everyone: Threads, loops: &[Var], tables: &mut Tables) {
     for mut stmt in std::mem::take(body) {
         let inner_loops = if let StmtKind::Loop { var, .. } = stmt.kind {
@@ -79,22 +105,44 @@ fn split_stores(body: &mut Vec<Stmt>, everyone: Threads, loops: &[Var], tables: 
             loops.to_vec()
         };
         stmt.bodies_mut().into_iter().for_each(|inner| split_stores(inner, everyone, &inner_loops, tables));
-        if overwrites_own_reads(&stmt, everyone, loops, tables)
-            && let StmtKind::Store(_, value) = &mut stmt.kind
+        let mut values: Vec<&mut Expr> = Vec::new();
+        let (is_exchange, beside) =
+            (overwrites_own_reads(&stmt, everyone, loops, tables), stmt.sibling(StmtKind::Block(Vec::new())));
+        let touches_memory =
+            |arm: &&[Stmt]| -> bool { flatten(arm).iter().any(|own| own.buffers().next().is_some()) };
+        if stmt.bodies().iter().filter(|arm| touches_memory(arm)).count() == 2
+            && separation(&stmt) < Level::Block
         {
+            body.extend(keep_test(&mut stmt, tables));
+        }
+        match &mut stmt.kind {
+            StmtKind::Store(_, value) if is_exchange => values.push(value),
+            StmtKind::Atomic { call: Expr { kind: ExprKind::Call(_, operands), .. }, .. } if is_exchange => {
+                values.extend(operands)
+            }
+            _ => {}
+        }
+        for value in values {
             let id =
                 tables.scalars.add(Scalar { name: "value".to_string(), ty: value.ty, is_mutable: false });
             let value = std::mem::replace(value, Expr { kind: ExprKind::Scalar(id), ty: value.ty });
-            body.push(stmt.sibling(StmtKind::Declare(id, value)));
+            body.push(beside.sibling(StmtKind::Declare(id, value)));
         }
         body.push(stmt);
     }
 }
 
 fn overwrites_own_reads(store: &Stmt, everyone: Threads, loops: &[Var], tables: &Tables) -> bool {
-    let StmtKind::Store(target, _) = &store.kind else { return false };
+    let (StmtKind::Store(target, _) | StmtKind::Atomic { element: target, .. }) = &store.kind else {
+        return false;
+    };
+    let is_update = matches!(store.kind, StmtKind::Store(..));
     // Threads that update one element at once race whatever is done here.
-    if store.reads().iter().all(|read| read.buffer != target.buffer || read.syms().eq(target.syms())) {
+    if store
+        .reads()
+        .iter()
+        .all(|read| read.buffer != target.buffer || (is_update && read.syms().eq(target.syms())))
+    {
         return false;
     }
     let hazards = Hazards::new(std::slice::from_ref(store), everyone, tables);
@@ -106,17 +154,34 @@ fn overwrites_own_reads(store: &Stmt, everyone: Threads, loops: &[Var], tables: 
     })
 }
 
+/// The widest level whose threads all take the same arm of a branch that has two.
+fn separation(branch: &Stmt) -> Level {
+    let first = branch.bodies().first().and_then(|arm| arm.first()).map(|first| first.crew.active);
+    let active = branch.crew.active;
+    let known = first
+        .filter(|first| *first != active)
+        .map_or(Level::Block, |first| Cuts::around(first).level(active));
+    known.min(branch.crew.parting)
+}
+
 impl Placer<'_> {
     /// Orders the statements of `body`, and if it is a loop's, each iteration with the next.
     fn body(&mut self, body: &mut Vec<Stmt>, of_loop: Option<(Var, &Sym)>) -> Summary {
         self.loops.extend(of_loop.map(|(var, _)| var));
-        let mut summaries: Vec<Summary> = body.iter_mut().map(|stmt| self.summarise(stmt)).collect();
+        let (outer_facts, mut summaries) = (self.hazards.facts.len(), Vec::new());
+        for stmt in body.iter_mut() {
+            summaries.push(self.summarise(stmt));
+            if let Some((test, truth)) = stmt.aftermath() {
+                self.assume(test, truth);
+            }
+        }
+        self.hazards.facts.truncate(outer_facts);
         let mut summary = self.order(body, &mut summaries, None);
         if let Some((var, bound)) = of_loop {
             self.loops.pop();
             let length = flatten(body).len();
             if let Some(first) = body.first().filter(|_| !bound.is(1)) {
-                let reach = Reach { carrier: Some((var, bound)), uniform: first.crew.uniform };
+                let reach = Reach::new(Some((var, bound)), &first.crew);
                 self.order(
                     body,
                     &mut summaries,
@@ -153,31 +218,86 @@ impl Placer<'_> {
                 summary.tail.extend(summary.escapes.take().into_iter().flatten());
                 summary
             }
-            StmtKind::If { kind, then, otherwise, .. } => {
-                let mut whole = Summary { head, tail, ..Summary::default() };
-                for arm in [then, otherwise].into_iter().filter(|arm| !arm.is_empty()) {
-                    let mut summary = self.body(arm, None);
-                    let threads = arm[0].crew.active;
-                    let signals = || -> bool { flatten(arm).iter().any(|stmt| self.hazards.is_signal(stmt)) };
-                    if threads != active && (*kind == Branch::InThreadsAsync || signals()) {
-                        summary
-                            .tail
-                            .iter_mut()
-                            .for_each(|access| access.role = access.role.or(Some(threads)));
-                        summary.has_role = true;
-                    }
-                    whole.head.extend(summary.head);
-                    whole.tail.extend(summary.tail);
-                    whole.has_role |= summary.has_role;
-                    summary
-                        .escapes
-                        .into_iter()
-                        .for_each(|escapes| whole.escapes.get_or_insert_default().extend(escapes));
-                }
-                whole
-            }
+            StmtKind::If { .. } => self.branch(stmt, Summary { head, tail, ..Summary::default() }),
             _ => Summary { head, tail, ..Summary::default() },
         }
+    }
+
+    fn assume(&mut self, test: &Expr, truth: bool) {
+        add_facts(test, truth, &self.hazards.tables.ranges, &mut self.hazards.facts);
+    }
+
+    /// `whole` has the accesses of its test.
+    fn branch(&mut self, stmt: &mut Stmt, mut whole: Summary) -> Summary {
+        let (crew, separation) = (stmt.crew, separation(stmt));
+        let StmtKind::If { test, kind, then, otherwise } = &mut stmt.kind else { return whole };
+        let mut arms = Vec::new();
+        for (arm, truth) in [(then, true), (otherwise, false)].into_iter().filter(|(arm, _)| !arm.is_empty())
+        {
+            let outer_facts = self.hazards.facts.len();
+            self.assume(test, truth);
+            let mut summary = self.body(arm, None);
+            self.hazards.facts.truncate(outer_facts);
+            let threads = arm[0].crew.active;
+            let role = match kind {
+                Branch::InThreadsAsync if threads != crew.active => Some(Role::Async(threads)),
+                _ if crew.awaits_others => {
+                    Some(Role::Awaiting { threads, is_guarded: crew.parting < Level::Block })
+                }
+                _ => None,
+            };
+            summary.tail.iter_mut().for_each(|access| access.role = access.role.or(role));
+            summary.has_role |= role.is_some();
+            // Not all threads run them.
+            summary.syncs.clear();
+            arms.push(summary);
+        }
+        if let [first, second] = &arms[..]
+            && separation < crew.attainable
+            && !crew.awaits_others
+            && self.must_meet_between(first, second, separation..=crew.attainable)
+        {
+            return self.arms_in_turn(stmt, arms);
+        }
+        for summary in arms {
+            whole.head.extend(summary.head);
+            whole.tail.extend(summary.tail);
+            whole.has_role |= summary.has_role;
+            if let Some(escapes) = summary.escapes {
+                whole.escapes.get_or_insert_default().extend(escapes);
+            }
+        }
+        whole
+    }
+
+    /// Whether the arms of a branch need a barrier that is wider than the first of `levels`, up to the last.
+    fn must_meet_between(&self, first: &Summary, second: &Summary, levels: RangeInclusive<Level>) -> bool {
+        let is_wide =
+            |sync: &Sync| -> bool { matches!(sync, Sync::Barrier(level) if level > levels.start()) };
+        let mut earlier = first.tail.iter().chain(first.escapes.iter().flatten());
+        earlier.any(|earlier| {
+            let mut needs = second
+                .head
+                .iter()
+                .map(|later| self.hazards.need(earlier, later, &self.loops, None, *levels.end()));
+            needs.any(|need| need.0.iter().any(is_wide))
+        })
+    }
+
+    /// Makes a branch of each arm of `stmt`, and orders the second after the first.
+    fn arms_in_turn(&mut self, stmt: &mut Stmt, mut arms: Vec<Summary>) -> Summary {
+        let StmtKind::If { test, kind, then, otherwise } =
+            std::mem::replace(&mut stmt.kind, StmtKind::Block(Vec::new()))
+        else {
+            unreachable!("it is a branch")
+        };
+        let branch = |test: Expr, then: Vec<Stmt>| -> Stmt {
+            stmt.sibling(StmtKind::If { test, kind, then, otherwise: Vec::new() })
+        };
+        let mut body = vec![branch(test.clone(), then), branch(test.negated(), otherwise)];
+        let summary = self.order(&mut body, &mut arms, None);
+        stmt.kind = StmtKind::Block(body);
+        summary
     }
 
     /// What is missing between `pending` and `later` and can be supplied by `crew`, with the first
@@ -194,14 +314,21 @@ impl Placer<'_> {
             pending.iter().filter(|(earlier, _)| earlier.workers.is_within(crew.active))
         {
             for later in later {
-                if self.hazards.is_out_of_reach(earlier, later, &self.loops, reach.carrier, reach.uniform) {
-                    self.unordered.get_or_insert(later.span);
+                if let Some(obstacle) = reach.obstacle
+                    && self.hazards.is_out_of_reach(
+                        [earlier, later],
+                        &self.loops,
+                        reach.carrier,
+                        (obstacle, reach.attainable),
+                    )
+                {
+                    self.unordered.get_or_insert((later.span, obstacle));
                 }
                 let Need(steps) =
-                    self.hazards.need(earlier, later, &self.loops, reach.carrier, reach.uniform);
+                    self.hazards.need(earlier, later, &self.loops, reach.carrier, reach.attainable);
                 if steps
                     .last()
-                    .is_some_and(|last| !matches!(last, Sync::Barrier(level) if *level > crew.uniform))
+                    .is_some_and(|last| !matches!(last, Sync::Barrier(level) if *level > crew.attainable))
                 {
                     earliest = earliest.max(*position);
                     missing.extend(steps);
@@ -240,7 +367,7 @@ impl Placer<'_> {
             (Summary::default(), Accesses::<()>::default(), None::<Accesses>);
         for (mut stmt, mut own) in std::mem::take(body).into_iter().zip(std::mem::take(summaries)) {
             let crew = stmt.crew;
-            let reach = outer_reach.unwrap_or(Reach { carrier: None, uniform: crew.uniform });
+            let reach = outer_reach.unwrap_or(Reach::new(None, &crew));
             let (mut missing, mut earliest) = self.missing(&pending.0, &own.head, reach, &crew);
             let is_entered_once =
                 matches!(stmt.kind, StmtKind::Block(_) | StmtKind::Parallel { .. } | StmtKind::If { .. });

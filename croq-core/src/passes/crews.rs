@@ -1,65 +1,12 @@
-//! Decides who runs each statement.
+//! Decides who carries out each statement, of the threads that reach it.
 //!
-//! Conditions on thread indices are evaluated here, thread by thread, so every statement knows the
-//! exact set that can reach it. A copy is shared by the widest team that agrees on its operands,
-//! and a store between two levels is done by one thread for each instance of the outer one.
+//! A copy is shared by the widest team that agrees on its operands, and a store between two levels is
+//! done by one thread for each instance of the outer one.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use super::variance::{Cuts, Variance, value_in};
+use super::uniformity::{Analysis, Context};
+use super::variance::Blocks;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{
-    Branch, Buffer, Crew, Expr, ExprKind, Id, Jump, Launch, Level, RawPart, Scalar, Space, Stmt, StmtKind,
-    Sync, Tables, Threads,
-};
-
-#[derive(Clone, Copy)]
-struct Context {
-    active: Threads,
-    /// Where the active threads may part ways, by conditions that are not known now.
-    control: Cuts,
-    /// The innermost parallel level.
-    instance: Level,
-}
-
-struct Crews<'a> {
-    tables: &'a mut Tables,
-    threads: u32,
-    variance: Variance,
-    /// Where threads may have parted ways at a `break` or `continue` of the loop in hand.
-    jumped: Cuts,
-    /// The same for a `yield` anywhere so far.
-    exited: Cuts,
-    /// Buffers of `=> shared` that exist more than once for one source.
-    replicated: BTreeSet<Id<Buffer>>,
-    /// The results of atomics, each with the threads that have it.
-    results: BTreeMap<Id<Scalar>, Threads>,
-}
-
-pub(super) fn assign(launch: &mut Launch, tables: &mut Tables) -> Result<()> {
-    let context = Context {
-        active: Threads::range(0..launch.threads),
-        control: Cuts::default(),
-        instance: Level::Block,
-    };
-    let mut crews = Crews {
-        tables,
-        threads: launch.threads,
-        variance: Variance::default(),
-        jumped: Cuts::default(),
-        exited: Cuts::default(),
-        replicated: BTreeSet::new(),
-        results: BTreeMap::new(),
-    };
-    // An assignment late in a loop can make an earlier read of the scalar vary.
-    loop {
-        crews.exited = Cuts::default();
-        crews.body(&mut launch.body, context)?;
-        if !std::mem::take(&mut crews.variance.has_grown) {
-            return super::tiles::check(launch, crews.tables, &crews.variance);
-        }
-    }
-}
+use crate::ir::{ExprKind, Level, Space, Stmt, StmtKind, Sync, Threads};
 
 /// Whether each instance of `level` has the same run of threads, so one formula ranks them all.
 fn is_regular(active: Threads, level: Level) -> bool {
@@ -69,33 +16,25 @@ fn is_regular(active: Threads, level: Level) -> bool {
         || active.groups(level).all(|group| group.is_contiguous() && Some(shape(group)) == first)
 }
 
-impl Crews<'_> {
-    fn body(&mut self, body: &mut Vec<Stmt>, context: Context) -> Result<()> {
-        if context.active.is_empty() {
-            body.clear();
-        }
-        for stmt in body {
-            let context = Context { control: context.control.join(self.exited), ..context };
-            let Context { active, control, .. } = context;
-            stmt.crew = Crew { active, uniform: control.level(active), workers: active, team: Level::Thread };
-            self.staff(stmt, context)?;
-            self.check_results(stmt)?;
-            self.descend(stmt, context)?;
-        }
-        Ok(())
+impl Analysis<'_> {
+    /// Sets the workers and the team of `stmt`.
+    pub(super) fn staff(&mut self, stmt: &mut Stmt, context: Context) -> Result<()> {
+        self.choose_workers(stmt, context)?;
+        self.check_results(stmt)?;
+        self.check_one_value(stmt, context)?;
+        self.check_all_blocks_come(stmt, context)
     }
 
     /// The widest level whose active threads run `stmt` together and with the same operands.
     fn agreement(&self, stmt: &Stmt, context: Context) -> Level {
         let views = stmt.reads().into_iter().chain(stmt.write());
-        let cuts =
-            views.fold(context.control, |cuts, view| cuts.join(self.variance.of_view(view, self.tables)));
+        let cuts = views
+            .fold(context.control.possible, |cuts, view| cuts.join(self.variance.of_view(view, self.tables)));
         let slot = stmt.event().map(|event| self.variance.of_sym(&event.slot, &self.tables.ranges));
         cuts.join(slot.unwrap_or_default()).level(context.active)
     }
 
-    /// Sets the workers and the team of a statement that has effects.
-    fn staff(&mut self, stmt: &mut Stmt, context: Context) -> Result<()> {
+    fn choose_workers(&mut self, stmt: &mut Stmt, context: Context) -> Result<()> {
         let active = context.active;
         if stmt.written_buffer().is_some_and(|buffer| self.tables.buffers[buffer].space == Space::Local) {
             return Ok(());
@@ -108,11 +47,18 @@ impl Crews<'_> {
         }
         let reads_local =
             stmt.reads().iter().any(|view| self.tables.buffers[view.buffer].space == Space::Local);
+        let is_by_one = match stmt.kind {
+            StmtKind::Store(..) | StmtKind::Atomic { .. } | StmtKind::Print(..) => true,
+            StmtKind::Copy { .. } => reads_local,
+            _ => false,
+        };
+        let may_lose_leader = self.exited.possible.level(active) < context.instance;
         let (workers, team) = match &stmt.kind {
-            StmtKind::Store(..) | StmtKind::Atomic { .. } | StmtKind::Print(..) => {
-                (active.leaders(context.instance), Level::Thread)
+            _ if is_by_one && may_lose_leader => {
+                stmt.crew.election = Some(context.instance);
+                (active, Level::Thread)
             }
-            StmtKind::Copy { .. } if reads_local => (active.leaders(context.instance), Level::Thread),
+            _ if is_by_one => (active.leaders(context.instance), Level::Thread),
             StmtKind::Copy { .. } | StmtKind::Fill(..) => {
                 let agreed = self.agreement(stmt, context);
                 let regular =
@@ -137,7 +83,7 @@ impl Crews<'_> {
                         Diagnostic::new(stmt.span, message).help("count only the threads that come to it")
                     );
                 }
-                let control = context.control.join(self.variance.of_sym(id, &self.tables.ranges));
+                let control = context.control.join(self.variance.spread_of_sym(id, &self.tables.ranges));
                 self.collective(stmt, Level::Warp, active, Context { control, ..context })?
             }
             StmtKind::Reduce { .. } => self.collective(stmt, Level::Warp, active, context)?,
@@ -148,6 +94,10 @@ impl Crews<'_> {
                     .expect("the checker gave it a shape")
                     .holder();
                 let first = active.groups(holder).next().filter(|_| context.instance > holder);
+                if first.is_some() && may_lose_leader {
+                    let message = format!("the `{}` that would store this may have yielded", holder.name());
+                    return Err(Diagnostic::new(stmt.span, message).help("move the store into its level"));
+                }
                 self.collective(stmt, holder, first.unwrap_or(active), context)?
             }
             StmtKind::Sync(Sync::Barrier(level)) if stmt.crew.uniform < *level => {
@@ -179,10 +129,16 @@ impl Crews<'_> {
 
     /// Between levels, one thread does an atomic for the others, and only that thread has its result.
     fn check_results(&mut self, stmt: &Stmt) -> Result<()> {
+        // An elected thread stands for the leader, and the next election picks it again.
+        let workers = stmt.crew.election.map_or(stmt.crew.workers, |level| stmt.crew.active.leaders(level));
         let mut is_missing = false;
-        stmt.expr().into_iter().for_each(|expr| expr.walk(&mut |part| {
-            is_missing |= matches!(&part.kind, ExprKind::Scalar(id) if self.results.get(id).is_some_and(|have| !stmt.crew.workers.is_within(*have)));
-        }));
+        if let Some(expr) = stmt.expr() {
+            expr.walk(&mut |part| {
+                if let ExprKind::Scalar(id) = &part.kind {
+                    is_missing |= self.results.get(id).is_some_and(|have| !workers.is_within(*have));
+                }
+            });
+        }
         if is_missing {
             return Err(Diagnostic::new(
                 stmt.span,
@@ -191,7 +147,7 @@ impl Crews<'_> {
             .help("assign it to an element of a `shared` buffer, and read that"));
         }
         if let StmtKind::Atomic { old, .. } = stmt.kind {
-            self.results.insert(old, stmt.crew.workers);
+            self.results.insert(old, workers);
         }
         Ok(())
     }
@@ -218,91 +174,56 @@ impl Crews<'_> {
         .help("neither its operands nor the conditions around it may depend on a `thread` index"))
     }
 
-    fn descend(&mut self, stmt: &mut Stmt, context: Context) -> Result<()> {
-        let value = stmt.expr().map(|expr| self.variance.of_expr(expr, self.tables)).unwrap_or_default();
-        match &mut stmt.kind {
-            StmtKind::Let(var, _) => self.variance.set_var(*var, value),
-            StmtKind::Declare(scalar, _) => self.variance.widen_scalar(*scalar, value),
-            StmtKind::Assign(scalar, _) => self
-                .variance
-                .widen_scalar(*scalar, value.join(context.control).join(Cuts::around(context.active))),
-            StmtKind::Block(body) => self.body(body, context)?,
-            StmtKind::Raw(raw) => {
-                // C++ may take a scalar by reference, and may put anything in it.
-                let passed = raw.parts.iter().filter_map(|part| match part {
-                    RawPart::Value(Expr { kind: ExprKind::Scalar(id), .. })
-                        if self.tables.scalars[*id].is_mutable =>
-                    {
-                        Some(*id)
-                    }
-                    _ => None,
-                });
-                passed.chain(raw.result).for_each(|id| self.variance.widen_scalar(id, Cuts::everywhere()));
-            }
-            StmtKind::Atomic { old, .. } => self.variance.widen_scalar(*old, Cuts::everywhere()),
-            StmtKind::Jump(jump) => {
-                let parted = if *jump == Jump::Exit { &mut self.exited } else { &mut self.jumped };
-                *parted = parted.join(context.control).join(Cuts::around(context.active));
-            }
-            StmtKind::Loop { var, bound, body, .. } => {
-                let ends = bound
-                    .as_ref()
-                    .map(|bound| self.variance.of_sym(bound, &self.tables.ranges))
-                    .unwrap_or_default();
-                let outer = std::mem::take(&mut self.jumped);
-                self.body(
-                    body,
-                    Context {
-                        control: context.control.join(ends).join(self.variance.of_loop(*var)),
-                        ..context
-                    },
-                )?;
-                self.variance.widen_loop(*var, std::mem::replace(&mut self.jumped, outer).join(self.exited));
-            }
-            StmtKind::Parallel { level, threads, body, .. } => {
-                stmt.crew.workers = context.active & Threads::range(0..*threads);
-                self.body(body, Context { active: stmt.crew.workers, instance: *level, ..context })?;
-            }
-            StmtKind::If { test, kind, then, otherwise } => {
-                let (passing, unknown) = self.split(test, context.active);
-                let cuts = unknown.unwrap_or_default();
-                if *kind == Branch::InThreadsAsync
-                    && passing == context.active
-                    && cuts.level(passing) != Level::Block
-                {
-                    return Err(Diagnostic::new(
-                        stmt.span,
-                        "the threads of an `inthreads.async` must be known at compile time",
-                    )
-                    .help("compare the indices of inner levels with constants"));
-                }
-                self.body(then, Context { active: passing, control: context.control.join(cuts), ..context })?;
-                let failing = match unknown {
-                    None => Context { active: context.active - passing, ..context },
-                    Some(_) => Context { control: context.control.join(value), ..context },
-                };
-                self.body(otherwise, failing)?;
-            }
-            _ => {}
+    /// Between levels, a write is made once for many threads, so they must agree on what it is.
+    fn check_one_value(&self, stmt: &Stmt, context: Context) -> Result<()> {
+        let is_output = match stmt.written_buffer() {
+            Some(buffer) => self.tables.buffers[buffer].space != Space::Local,
+            None => matches!(stmt.kind, StmtKind::Print(..)),
+        };
+        if !is_output || context.instance == Level::Thread || matches!(stmt.kind, StmtKind::MmaStore(..)) {
+            return Ok(());
         }
-        Ok(())
+        let place = stmt.write().map(|view| self.variance.spread_of_place(view, self.tables));
+        let operands = self.spread_of_value(stmt).join(place.unwrap_or_default());
+        let culprit = match [operands, context.control].map(|spread| spread.proved.level(context.active)) {
+            [level, _] if level < context.instance => "it uses a value",
+            [_, level] if level < context.instance => "it stands under a condition",
+            _ => return Ok(()),
+        };
+        let message = format!(
+            "this runs once for each `{}`, but {culprit} that differs between the threads of one",
+            context.instance.name()
+        );
+        Err(Diagnostic::new(stmt.span, message).help(
+            "each thread has its own scalars and `local` buffers; combine their values with `__atomic_add` or a reduction through a `shared` buffer, or move this into the `thread` level and pick one with `if (t == 0)`",
+        ))
     }
 
-    /// The threads that pass the parts of `test` known now, and how the other parts vary, if any.
-    fn split(&self, test: &Expr, mut passing: Threads) -> (Threads, Option<Cuts>) {
-        let mut unknown: Option<Cuts> = None;
-        for part in test.conjuncts() {
-            let verdict = |thread: u32| -> Option<Option<u32>> {
-                part.evaluate(&|var| value_in(thread, var, &self.tables.ranges))
-                    .map(|value| (value != 0).then_some(thread))
-            };
-            match passing.iter().map(verdict).collect::<Option<Vec<Option<u32>>>>() {
-                Some(verdicts) => passing = verdicts.into_iter().flatten().collect(),
-                None => {
-                    unknown = Some(unknown.unwrap_or_default().join(self.variance.of_expr(part, self.tables)))
+    /// Blocks that wait for each other must all take the same way there.
+    fn check_all_blocks_come(&self, stmt: &Stmt, context: Context) -> Result<()> {
+        let what = match &stmt.kind {
+            StmtKind::ClusterBarrier | StmtKind::GridBarrier(_) => "barrier",
+            StmtKind::RenewEvent { is_cluster_wide: true, .. } => "event, which each iteration sets up anew",
+            StmtKind::TmaLoad { is_multicast: true, destination, event, .. } => {
+                if self.variance.spread_of_place(destination, self.tables).blocks == Blocks::None {
+                    return Err(Diagnostic::new(
+                        destination.span,
+                        "a multicast lands in the same place in every block, but this differs between them",
+                    )
+                    .help("name the whole tile; the compiler splits the load between the blocks"));
                 }
+                if self.tables.events[event.event].owner.is_none() {
+                    return Ok(());
+                }
+                "multicast"
             }
+            _ => return Ok(()),
+        };
+        if context.control.blocks < Blocks::None {
+            return Ok(());
         }
-        (passing, unknown)
+        let message = format!("some blocks may not reach this {what}, and the others would wait for ever");
+        Err(Diagnostic::new(stmt.span, message)
+            .help("move it out of the condition or loop that differs between blocks"))
     }
 }

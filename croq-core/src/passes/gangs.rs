@@ -4,22 +4,18 @@ use std::collections::BTreeSet;
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{
-    Buffer, Event, EventRef, Expr, Id, Jump, Launch, Level, Space, Stmt, StmtKind, Sync, Tables, Threads,
-    flatten, rewrite,
+    Buffer, Event, EventRef, Id, Jump, Launch, Level, Space, Stmt, StmtKind, Sync, Tables, Threads, flatten,
+    rewrite,
 };
-use crate::sym::{Sym, Var};
 
 fn is_barrier(stmt: &Stmt) -> bool {
     matches!(stmt.kind, StmtKind::ClusterBarrier | StmtKind::GridBarrier(_))
 }
 
 pub(super) fn synchronise(launch: &mut Launch, tables: &mut Tables) -> Result<()> {
-    let gang: Vec<Var> = match launch.cluster {
-        Some((rank, _)) => vec![rank],
-        None if launch.is_cooperative => launch.grid.iter().map(|(var, _)| *var).collect(),
-        None => return Ok(()),
-    };
-    check_everyone_comes(&launch.body, &gang, tables, false)?;
+    if launch.cluster.is_none() && !launch.is_cooperative {
+        return Ok(());
+    }
     let (stmts, everyone) = (flatten(&launch.body), Threads::range(0..launch.threads));
     for stmt in &stmts {
         if is_barrier(stmt) && stmt.crew.active != everyone {
@@ -107,56 +103,4 @@ fn hold_until_all_are_done(body: &mut Vec<Stmt>, everyone: Threads) {
         (last.crew.active, last.crew.workers) = (everyone, everyone);
         body.push(last);
     }
-}
-
-/// Rejects a barrier that the indices of the `gang` decide whether a block comes to. Returns whether
-/// they decide if it jumps out of `body`.
-fn check_everyone_comes(body: &[Stmt], gang: &[Var], tables: &Tables, is_parted: bool) -> Result<bool> {
-    let differs = |sym: &Sym| -> bool { tables.ranges.expand(sym).mentions(&mut |var| gang.contains(&var)) };
-    let mut has_left = false;
-    for stmt in body {
-        let mut is_parted = is_parted || has_left;
-        match &stmt.kind {
-            _ if is_barrier(stmt) && is_parted => {
-                return Err(Diagnostic::new(
-                    stmt.span,
-                    "some blocks may not reach this barrier, and the others would wait for ever",
-                )
-                .help("move it out of the condition or loop that differs between blocks"));
-            }
-            StmtKind::TmaLoad { is_multicast: true, destination, .. } if destination.syms().any(differs) => {
-                return Err(Diagnostic::new(
-                    destination.span,
-                    "a multicast lands in the same place in every block, but this differs between them",
-                )
-                .help("name the whole tile; the compiler splits the load between the blocks"));
-            }
-            StmtKind::TmaLoad { is_multicast: true, event, .. }
-                if is_parted && tables.events[event.event].owner.is_some() =>
-            {
-                return Err(Diagnostic::new(
-                    stmt.span,
-                    "some blocks may not reach this multicast, and the others would wait for ever",
-                )
-                .help("move it out of the condition or loop that differs between blocks"));
-            }
-            StmtKind::Jump(_) => has_left |= is_parted,
-            StmtKind::If { test, .. } => {
-                test.walk(&mut |part: &Expr| is_parted |= part.as_index().is_some_and(differs))
-            }
-            StmtKind::Loop { bound, .. } => is_parted |= bound.as_ref().is_some_and(differs),
-            _ => {}
-        }
-        for inner in stmt.bodies() {
-            let jumps = check_everyone_comes(inner, gang, tables, is_parted)?;
-            let is_loop = matches!(stmt.kind, StmtKind::Loop { .. });
-            if jumps && is_loop {
-                check_everyone_comes(inner, gang, tables, true)?;
-            }
-            has_left |= jumps
-                && (!is_loop
-                    || flatten(inner).iter().any(|own| matches!(own.kind, StmtKind::Jump(Jump::Exit))));
-        }
-    }
-    Ok(has_left)
 }

@@ -6,7 +6,7 @@ use crate::ir::{
     Barrier, Event, EventRef, Launch, Level, Stmt, StmtKind, Sync, Tables, Threads, flatten, rewrite,
 };
 
-/// Barrier 0 is `__syncthreads`.
+/// Barrier 0 is `__syncthreads`, unless the program names it.
 const NAMED_BARRIERS: std::ops::Range<u32> = 1..16;
 
 fn bits(ids: std::ops::Range<u32>) -> u32 {
@@ -48,7 +48,7 @@ impl Chooser<'_> {
         let instances = active.first() / level.threads()..active.end().div_ceil(level.threads());
         let barrier = if groups.len() == active.masks().count() && active.masks().all(|other| other == mask) {
             Barrier::Warp(mask)
-        } else if size == self.threads {
+        } else if size == self.threads && self.taken & bits(0..1) == 0 {
             Barrier::Block
         } else if active.is_whole(Level::Warp)
             && groups.iter().all(|group| group.count() == size)

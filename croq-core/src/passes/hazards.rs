@@ -1,10 +1,13 @@
 //! Accesses to shared and global memory, and what must stand between two of them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::ownership::{Meeting, Region};
-use crate::ir::{Buffer, Event, Id, Level, Space, Stmt, StmtKind, Sync, Tables, Threads, View, flatten};
+use super::signals::polled_buffers;
+use crate::ir::{
+    Buffer, Event, Id, Level, Obstacle, Space, Stmt, StmtKind, Sync, Tables, Threads, Variable, View, flatten,
+};
 use crate::source::Span;
 use crate::sym::{Sym, Var};
 
@@ -19,10 +22,38 @@ pub(super) type Passed = (Sync, Threads);
 enum Kind {
     Read,
     Write,
-    /// Needs no order among its own kind.
-    Atomic,
+    Atomic(Update),
     /// A `trigger`: other threads may do anything to the buffer next, and the event orders them.
     Release,
+}
+
+/// Two atomics of one of these kinds give the same result in either order, except for the last.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Update {
+    None,
+    Add,
+    Min,
+    Max,
+    And,
+    Or,
+    Xor,
+    /// Any atomic on a flag or a lock. The program orders those by waiting.
+    Signal,
+    /// It replaces the value, or its result is used.
+    Ordered,
+}
+
+/// The branch of a warp-specialised kernel that an access is in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    /// `inthreads.async`, with its threads. Only events order it with other threads.
+    Async(Threads),
+    /// A branch that waits for a later statement, and so cannot be followed by a barrier until that has run.
+    Awaiting {
+        threads: Threads,
+        /// A run-time condition picks some of those threads.
+        is_guarded: bool,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,8 +74,11 @@ pub(super) struct Access {
     region: Option<Rc<Region>>,
     pub workers: Threads,
     active: Threads,
-    /// The threads of the warp-specialised branch that it is in. Events order it with the others.
-    pub role: Option<Threads>,
+    pub role: Option<Role>,
+    /// As in [`crate::ir::Crew`].
+    is_awaited: bool,
+    /// A run-time condition picks some of the active threads.
+    is_guarded: bool,
     pub span: Span,
     /// What lies between it and the edge of the statements that have been summarised.
     pub passed: Vec<Passed>,
@@ -84,6 +118,18 @@ impl Access {
     fn is_like(&self, other: &Access) -> bool {
         (self.buffer, self.kind, self.engine) == (other.buffer, other.kind, other.engine)
             && (&self.workers, &self.active, &self.role) == (&other.workers, &other.active, &other.role)
+            && (self.is_awaited, self.is_guarded) == (other.is_awaited, other.is_guarded)
+    }
+
+    /// Whether the program's own signals, and no barrier, order this access with a `later` one.
+    fn is_in_another_role(&self, later: &Access) -> bool {
+        match self.role {
+            Some(Role::Async(threads)) => !threads.meets(later.active),
+            Some(Role::Awaiting { threads, is_guarded }) => {
+                later.is_awaited && (!threads.meets(later.active) || (is_guarded && later.is_guarded))
+            }
+            None => false,
+        }
     }
 
     /// The widest barrier after which other threads than its own make `release` for it.
@@ -152,6 +198,12 @@ pub(super) struct Hazards<'a> {
     everyone: Threads,
     /// What the loads behind each future read.
     sources: BTreeMap<Id<Event>, Vec<View>>,
+    /// The buffers that hold flags or locks.
+    polled: BTreeSet<Id<Buffer>>,
+    /// The variables that some statement reads.
+    used: BTreeSet<Variable>,
+    /// Values that the conditions around the statement in hand keep from being negative.
+    pub facts: Vec<Sym>,
 }
 
 fn engine(stmt: &Stmt) -> Engine {
@@ -185,7 +237,8 @@ impl<'a> Hazards<'a> {
             }
         }
         usage.retain(|buffer, usage| usage.is_written && tables.buffers[*buffer].space != Space::Local);
-        Hazards { tables, usage, everyone, sources }
+        let used = flatten(body).into_iter().flat_map(|stmt| stmt.inputs(tables)).collect();
+        Hazards { tables, usage, everyone, sources, polled: polled_buffers(body), used, facts: Vec::new() }
     }
 
     fn access(&self, stmt: &Stmt, buffer: Id<Buffer>, view: Option<&View>, kind: Kind) -> Option<Access> {
@@ -194,11 +247,18 @@ impl<'a> Hazards<'a> {
             kind,
             engine: engine(stmt),
             region: view.map(|view| {
-                Rc::new(Region::of(view, &self.tables.buffers[buffer].shape, &self.tables.ranges))
+                Rc::new(Region::of(
+                    view,
+                    &self.tables.buffers[buffer].shape,
+                    &self.tables.ranges,
+                    &self.facts,
+                ))
             }),
             workers: stmt.crew.workers,
             active: stmt.crew.active,
             role: None,
+            is_awaited: stmt.crew.is_awaited,
+            is_guarded: stmt.crew.uniform < Level::Block,
             span: view.map_or(stmt.span, |view| view.span),
             passed: Vec::new(),
         })
@@ -212,12 +272,28 @@ impl<'a> Hazards<'a> {
     }
 
     pub fn write(&self, stmt: &Stmt) -> Option<Access> {
-        let kind = if matches!(stmt.kind, StmtKind::Atomic { .. }) { Kind::Atomic } else { Kind::Write };
+        let kind = self.update(stmt).map_or(Kind::Write, Kind::Atomic);
         self.access(stmt, stmt.written_buffer()?, stmt.write(), kind)
     }
 
+    fn update(&self, stmt: &Stmt) -> Option<Update> {
+        let StmtKind::Atomic { old, element, .. } = &stmt.kind else { return None };
+        Some(match stmt.atomic()?.0 {
+            _ if self.polled.contains(&element.buffer) => Update::Signal,
+            _ if stmt.only_reads_atomically() => Update::None,
+            _ if self.used.contains(&Variable::Scalar(*old)) => Update::Ordered,
+            "atomic_add" | "atomic_sub" => Update::Add,
+            "atomic_min" => Update::Min,
+            "atomic_max" => Update::Max,
+            "atomic_and" => Update::And,
+            "atomic_or" => Update::Or,
+            "atomic_xor" => Update::Xor,
+            _ => Update::Ordered,
+        })
+    }
+
     /// Whether the program orders threads with it: by a named barrier, or an event that is no future's.
-    pub fn is_signal(&self, stmt: &Stmt) -> bool {
+    fn is_signal(&self, stmt: &Stmt) -> bool {
         matches!(stmt.kind, StmtKind::NamedBarrier { .. })
             || stmt.event().is_some_and(|event| self.tables.events[event.event].owner.is_none())
     }
@@ -265,43 +341,48 @@ impl<'a> Hazards<'a> {
             && access.passed.contains(&(Sync::Barrier(Level::Block), self.everyone))
     }
 
-    /// Whether one access reads what other threads write in the other, with nothing between them,
-    /// and ordering them takes a barrier wider than `uniform`.
+    /// Whether two accesses need a barrier that `obstacle` keeps narrower than they need, and the program
+    /// cannot be taken to know better.
     pub fn is_out_of_reach(
         &self,
-        earlier: &Access,
-        later: &Access,
+        [earlier, later]: [&Access; 2],
         loops: &[Var],
         carrier: Option<(Var, &Sym)>,
-        uniform: Level,
+        (obstacle, attainable): (Obstacle, Level),
     ) -> bool {
         let (Some(first), Some(second)) = (&earlier.region, &later.region) else { return false };
-        let is_too_wide = |sync: &Sync| -> bool { matches!(sync, Sync::Barrier(level) if *level > uniform) };
-        uniform < Level::Block
-            && (earlier.kind == Kind::Read) != (later.kind == Kind::Read)
+        let ranges = &self.tables.ranges;
+        let is_exchange = (earlier.kind == Kind::Read) != (later.kind == Kind::Read);
+        let is_suspect = match obstacle {
+            Obstacle::Wait => is_exchange || (earlier.kind, later.kind) == (Kind::Write, Kind::Write),
+            Obstacle::Loop => {
+                is_exchange && Meeting { regions: [first, second], ranges, loops }.crosses_threads()
+            }
+            Obstacle::Lock => false,
+        };
+        let is_too_wide =
+            |sync: &Sync| -> bool { matches!(sync, Sync::Barrier(level) if *level > attainable) };
+        // Where data picks the elements, the program knows better whether they meet.
+        is_suspect
+            && ![first, second].iter().any(|region| region.depends_on_data(ranges))
             && self.need(earlier, later, loops, carrier, Level::Block).0.iter().any(is_too_wide)
-            && Meeting { regions: [first, second], ranges: &self.tables.ranges, loops }.crosses_threads()
-            // Where data picks the elements, the program knows better whether they meet.
-            && ![first, second].iter().any(|region| region.depends_on_data(&self.tables.ranges))
     }
 
     /// What is still missing between two accesses.
     ///
     /// `loops` have the same index in both, and `carrier` is a loop, with its bound, of which
-    /// `later` is in a later iteration. No barrier can be wider than `uniform`.
+    /// `later` is in a later iteration. No barrier can be wider than `attainable`.
     pub fn need(
         &self,
         earlier: &Access,
         later: &Access,
         loops: &[Var],
         carrier: Option<(Var, &Sym)>,
-        uniform: Level,
+        attainable: Level,
     ) -> Need {
-        let is_other_role = earlier.role.is_some_and(|role| !role.meets(later.active));
-        if earlier.buffer != later.buffer
-            || (earlier.kind == later.kind && earlier.kind != Kind::Write)
-            || is_other_role
-        {
+        let commutes = earlier.kind == later.kind
+            && !matches!(earlier.kind, Kind::Write | Kind::Atomic(Update::Ordered));
+        if earlier.buffer != later.buffer || commutes || earlier.is_in_another_role(later) {
             return Need::default();
         }
         let (buffer, usage) = (&self.tables.buffers[earlier.buffer], &self.usage[&earlier.buffer]);
@@ -327,7 +408,7 @@ impl<'a> Hazards<'a> {
             }
             _ => Level::Block,
         };
-        let scope = scope.min(uniform).min(buffer.owner.unwrap_or(Level::Block));
+        let scope = scope.min(attainable).min(buffer.owner.unwrap_or(Level::Block));
         // TMA and WGMMA go through the async proxy. Only a fence lets them see a thread's writes, and only a
         // fence keeps their own writes from overtaking a thread's reads.
         let crosses_proxies = earlier.engine == Engine::Thread

@@ -141,7 +141,7 @@ impl Lifetimes {
                             | StmtKind::Raw(_)
                             | StmtKind::SetRegisterCount(..)
                     ) || stmt.event().is_some_and(|event| tables.events[event.event].owner.is_none());
-                if is_signal {
+                if is_signal || stmt.crew.awaits_others {
                     all.signalling = Some(until_now(all.signalling.as_ref()));
                 }
             }

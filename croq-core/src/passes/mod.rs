@@ -2,6 +2,7 @@
 
 mod arrivals;
 mod barriers;
+mod collisions;
 mod completion;
 mod crews;
 mod flags;
@@ -13,12 +14,16 @@ mod lifetimes;
 mod multiplies;
 mod ownership;
 mod pipelines;
+mod predication;
 mod producers;
 mod register_pool;
 mod registers;
+mod renewals;
 mod row_sums;
+mod signals;
 mod slabs;
 mod tiles;
+mod uniformity;
 mod variance;
 mod zeros;
 
@@ -30,13 +35,17 @@ use crate::ir::{Launch, Tables};
 
 /// Decides who runs each statement of `launch`, how they synchronise, and where its data lives.
 pub(crate) fn run(launch: &mut Launch, tables: &mut Tables, options: &Options) -> Result<Layout> {
-    crews::assign(launch, tables)?;
+    renewals::classify(launch);
+    uniformity::analyse(launch, tables)?;
     row_sums::defer(&mut launch.body, tables);
     producers::narrow(launch, tables);
+    signals::analyse(launch, tables);
+    renewals::insert_barriers(&mut launch.body)?;
     if !options.omits_barriers {
         flags::cover_async_proxy(launch, tables);
         barriers::insert(launch, tables)?;
     }
+    predication::apply(launch, tables);
     gangs::synchronise(launch, tables)?;
     arrivals::count(launch, tables)?;
     register_pool::separate(launch)?;

@@ -4,8 +4,28 @@
 //! `t` can from `base + 4 * t + (0..4)`. If it owns an axis in the same way in both accesses, then
 //! they only meet where that index is equal: in one thread, one warp or one loop iteration.
 
-use crate::ir::{Axis, Level, Threads, View};
+use crate::ir::{Axis, BinaryOp, Expr, ExprKind, Level, Threads, View};
 use crate::sym::{Origin, Ranges, Sym, Term, Var};
+
+/// Only so many of the conditions around an access are used, the innermost ones.
+const MAX_FACTS: usize = 4;
+
+/// Adds to `facts` the values that are not negative where `test` is `truth`.
+pub(super) fn add_facts(test: &Expr, truth: bool, ranges: &Ranges, facts: &mut Vec<Sym>) {
+    let parts = if truth { test.conjuncts() } else { vec![test] };
+    for part in parts {
+        let ExprKind::Binary(op, operands) = &part.kind else { continue };
+        let (Some(left), Some(right)) = (operands[0].as_index(), operands[1].as_index()) else { continue };
+        let fact = match op {
+            BinaryOp::Less => right - left - 1,
+            BinaryOp::LessEqual => right - left,
+            BinaryOp::Greater => left - right - 1,
+            BinaryOp::GreaterEqual => left - right,
+            _ => continue,
+        };
+        facts.push(ranges.expand(&if truth { fact } else { -&fact - 1 }));
+    }
+}
 
 /// Where an access lies, as starts and extents with names expanded.
 #[derive(PartialEq)]
@@ -14,6 +34,8 @@ pub(super) struct Region {
     flat: [[Sym; 2]; 2],
     /// Along its slot and each axis, if it has the buffer's own axes.
     by_axis: Option<Vec<[Sym; 2]>>,
+    /// Values that are not negative where it is made.
+    facts: Vec<Sym>,
 }
 
 impl Region {
@@ -21,7 +43,7 @@ impl Region {
         self.flat.iter().flatten().any(|sym| sym.mentions(&mut |var| *ranges.origin(var) == Origin::Opaque))
     }
 
-    pub fn of(view: &View, shape: &[Sym], ranges: &Ranges) -> Region {
+    pub fn of(view: &View, shape: &[Sym], ranges: &Ranges, facts: &[Sym]) -> Region {
         let span = |start: &Sym, extent: &Sym| -> [Sym; 2] { [ranges.expand(start), ranges.expand(extent)] };
         let slot = span(&view.slot, &1.into());
         let along = |own: &Axis| -> Option<[Sym; 2]> {
@@ -36,6 +58,7 @@ impl Region {
         Region {
             flat: [slot, span(&view.offset(), &view.reach())],
             by_axis: by_axis.filter(|_| has_own_axes),
+            facts: facts.iter().rev().take(MAX_FACTS).cloned().collect(),
         }
     }
 }
@@ -78,16 +101,26 @@ impl Meeting<'_> {
         })
     }
 
-    /// Whether one lies wholly before the other on some axis.
+    /// Whether one lies wholly before the other on some axis. Under `if (t < d)`, `t` lies before `d`, and so
+    /// before any thread's `t + d`.
     pub fn is_apart(&self) -> bool {
-        let precedes = |first: &[Sym; 2], second: &[Sym; 2]| -> bool {
-            let (end, end_varying) = (&first[0] + &first[1]).partition(|term| self.is_fixed(term));
-            let (start, start_varying) = second[0].partition(|term| self.is_fixed(term));
+        let is_at_most = |end: &Sym, start: &Sym| -> bool {
+            let (end, end_varying) = end.partition(|term| self.is_fixed(term));
+            let (start, start_varying) = start.partition(|term| self.is_fixed(term));
             let slack =
                 self.ranges.interval(&start_varying).0.saturating_sub(self.ranges.interval(&end_varying).1);
             self.ranges.interval(&(start - end)).0.saturating_add(slack) >= 0
         };
-        self.axes().any(|[a, b]| precedes(a, b) || precedes(b, a))
+        let precedes = |[first, second]: [&[Sym; 2]; 2], [own, other]: [&Region; 2]| -> bool {
+            let (end, start) = (&first[0] + &first[1], &second[0]);
+            let later_ends = own.facts.iter().map(|fact| &end + fact);
+            let mut ends = [end.clone()].into_iter().chain(later_ends);
+            ends.any(|end| {
+                is_at_most(&end, start) || other.facts.iter().any(|fact| is_at_most(&end, &(start - fact)))
+            })
+        };
+        let [first, second] = self.regions;
+        self.axes().any(|[a, b]| precedes([a, b], [first, second]) || precedes([b, a], [second, first]))
     }
 
     /// Whether both reach an element only with equal values of `vars`, which are below `count` apart.

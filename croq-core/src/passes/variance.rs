@@ -1,16 +1,21 @@
-//! Which threads of a block are sure to see the same value.
+//! How each value varies between the threads of a block, and between blocks.
+//!
+//! `uniformity` walks the statements and keeps this table up to date, so a scalar's entry describes the
+//! value that it has at the statement in hand.
 
 use std::collections::BTreeMap;
 
-use crate::ir::{Expr, ExprKind, Id, Level, MAX_THREADS, Scalar, Space, Tables, Threads, View};
-use crate::sym::{Origin, Ranges, Sym, Var};
+use crate::ir::{
+    Buffer, Expr, ExprKind, Id, Launch, Level, MAX_THREADS, Space, Tables, Threads, Variable, View,
+};
+use crate::sym::{Atom, Origin, Ranges, Sym, Var};
 
 /// Holds thread `t` if a value may differ between threads `t - 1` and `t`.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Cuts(Threads);
 
 impl Cuts {
-    fn every(stride: u32) -> Cuts {
+    pub fn every(stride: u32) -> Cuts {
         Cuts(if stride == 1 {
             Threads::range(0..MAX_THREADS)
         } else {
@@ -29,6 +34,11 @@ impl Cuts {
 
     pub fn join(self, other: Cuts) -> Cuts {
         Cuts(self.0 | other.0)
+    }
+
+    /// Whether there is a cut after thread `first`, up to thread `last`.
+    pub fn parts(self, first: u32, last: u32) -> bool {
+        self.0.meets(Threads::range(first + 1..last + 1))
     }
 
     /// Whether there is a cut between each two neighbouring instances of `level`.
@@ -60,71 +70,183 @@ pub(super) fn value_in(thread: u32, var: Var, ranges: &Ranges) -> Option<i128> {
     }
 }
 
-#[derive(Default)]
+/// Which blocks are sure to see the same value.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Blocks {
+    #[default]
+    All,
+    /// Those of one cluster.
+    Cluster,
+    None,
+}
+
+/// How one value varies.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Spread {
+    /// Where it may differ between threads. Barriers and teams go by this.
+    pub possible: Cuts,
+    /// Where it differs because a thread's own index went into it. Errors go by this, so that what C++
+    /// returns is given the benefit of the doubt.
+    pub proved: Cuts,
+    pub blocks: Blocks,
+}
+
+impl Spread {
+    pub fn proved(cuts: Cuts) -> Spread {
+        Spread { possible: cuts, proved: cuts, blocks: Blocks::All }
+    }
+
+    pub fn possible(cuts: Cuts) -> Spread {
+        Spread { possible: cuts, ..Spread::default() }
+    }
+
+    pub fn join(self, other: Spread) -> Spread {
+        Spread {
+            possible: self.possible.join(other.possible),
+            proved: self.proved.join(other.proved),
+            blocks: self.blocks.max(other.blocks),
+        }
+    }
+}
+
+/// The values that some statements have given to variables from before them.
+pub(super) type Changes = BTreeMap<Variable, Spread>;
+
 pub(super) struct Variance {
-    vars: BTreeMap<Var, Cuts>,
-    scalars: BTreeMap<Id<Scalar>, Cuts>,
-    /// Where jumps part the threads in each loop.
-    loops: BTreeMap<Var, Cuts>,
+    threads: u32,
+    /// A block's rank in its cluster, if the launch has clusters.
+    rank: Option<Var>,
+    /// Indices, scalars and the contents of `local` buffers.
+    values: BTreeMap<Variable, Spread>,
+    /// What each change to `values` replaced, oldest first.
+    history: Vec<(Variable, Option<Spread>)>,
+    /// Every value that each variable has anywhere, joined.
+    anywhere: BTreeMap<Variable, Spread>,
+    /// Which blocks hold the same in each `shared` buffer.
+    shared: BTreeMap<Id<Buffer>, Blocks>,
     /// Something has turned out to vary more than earlier statements assumed.
     pub has_grown: bool,
 }
 
 impl Variance {
-    pub fn set_var(&mut self, var: Var, cuts: Cuts) {
-        self.vars.insert(var, cuts);
+    pub fn new(launch: &Launch) -> Variance {
+        Variance {
+            threads: launch.threads,
+            rank: launch.cluster.map(|(rank, _)| rank),
+            values: BTreeMap::new(),
+            history: Vec::new(),
+            anywhere: BTreeMap::new(),
+            shared: BTreeMap::new(),
+            has_grown: false,
+        }
     }
 
-    pub fn widen_scalar(&mut self, scalar: Id<Scalar>, cuts: Cuts) {
-        let known = self.scalars.entry(scalar).or_insert(cuts);
-        self.has_grown |= known.join(cuts) != *known;
-        *known = known.join(cuts);
+    pub fn get(&self, variable: Variable) -> Spread {
+        self.values.get(&variable).copied().unwrap_or_default()
     }
 
-    pub fn widen_loop(&mut self, var: Var, cuts: Cuts) {
-        let known = self.of_loop(var);
-        self.has_grown |= known.join(cuts) != known;
-        self.loops.insert(var, known.join(cuts));
+    pub fn set(&mut self, variable: Variable, spread: Spread) {
+        self.history.push((variable, self.values.insert(variable, spread)));
+        let anywhere = self.anywhere.entry(variable).or_default();
+        *anywhere = anywhere.join(spread);
     }
 
-    pub fn of_loop(&self, var: Var) -> Cuts {
-        self.loops.get(&var).copied().unwrap_or_default()
+    pub fn widen(&mut self, variable: Variable, spread: Spread) {
+        self.set(variable, self.get(variable).join(spread));
     }
 
-    pub fn of_sym(&self, sym: &Sym, ranges: &Ranges) -> Cuts {
-        let mut cuts = Cuts::default();
+    pub fn widen_shared(&mut self, buffer: Id<Buffer>, blocks: Blocks) {
+        let known = self.shared.entry(buffer).or_default();
+        self.has_grown |= blocks > *known;
+        *known = blocks.max(*known);
+    }
+
+    /// Pass the result to [`Variance::changes_since`] and [`Variance::undo`].
+    pub fn mark(&self) -> usize {
+        self.history.len()
+    }
+
+    pub fn changes_since(&self, mark: usize) -> Changes {
+        let mut existed: BTreeMap<Variable, bool> = BTreeMap::new();
+        for (variable, before) in &self.history[mark..] {
+            existed.entry(*variable).or_insert(before.is_some());
+        }
+        existed.into_iter().filter(|(_, existed)| *existed).map(|(own, _)| (own, self.get(own))).collect()
+    }
+
+    pub fn undo(&mut self, mark: usize) {
+        for (variable, before) in self.history.drain(mark..).rev() {
+            match before {
+                Some(spread) => self.values.insert(variable, spread),
+                None => self.values.remove(&variable),
+            };
+        }
+    }
+
+    /// After the walk, lets each variable stand for all the values that it has anywhere.
+    pub fn forget_position(&mut self) {
+        self.values = std::mem::take(&mut self.anywhere);
+    }
+
+    pub fn spread_of_sym(&self, sym: &Sym, ranges: &Ranges) -> Spread {
+        let mut spread = Spread::default();
         sym.each_var(|var| match ranges.origin(var) {
-            Origin::Thread { stride, .. } => cuts = cuts.join(Cuts::every(*stride)),
-            _ => cuts = self.vars.get(&var).map_or(cuts, |own| cuts.join(*own)),
+            Origin::Thread { stride, .. } => spread = spread.join(Spread::proved(Cuts::every(*stride))),
+            Origin::Block if self.rank.is_some_and(|rank| rank != var) => {
+                spread.blocks = spread.blocks.max(Blocks::Cluster)
+            }
+            Origin::Block => spread.blocks = Blocks::None,
+            _ => spread = spread.join(self.get(Variable::Index(var))),
         });
         // `t / 32` varies less than `t` does.
         let value = |thread: u32| -> Option<i128> { sym.evaluate(&|var| value_in(thread, var, ranges)) };
-        if sym.atoms().all(|atom| matches!(atom, crate::sym::Atom::Var(_))) || value(0).is_none() {
-            return cuts;
+        if sym.atoms().all(|atom| matches!(atom, Atom::Var(_))) || value(0).is_none() {
+            return spread;
         }
-        Cuts(cuts.0.iter().filter(|&thread| thread > 0 && value(thread) != value(thread - 1)).collect())
+        let suspects = spread.possible.0 & Threads::range(1..self.threads);
+        Spread::proved(Cuts(suspects.iter().filter(|&thread| value(thread) != value(thread - 1)).collect()))
     }
 
-    pub fn of_view(&self, view: &View, tables: &Tables) -> Cuts {
+    /// How the place of `view` varies.
+    pub fn spread_of_place(&self, view: &View, tables: &Tables) -> Spread {
         let buffer = &tables.buffers[view.buffer];
         let owner = if buffer.space == Space::Local { Some(Level::Thread) } else { buffer.owner };
-        let own = owner.map(|level| Cuts::every(level.threads())).unwrap_or_default();
+        let own = Spread::possible(owner.map(|level| Cuts::every(level.threads())).unwrap_or_default());
         view.syms()
             .filter(|sym| sym.constant().is_none())
-            .fold(own, |cuts, sym| cuts.join(self.of_sym(sym, &tables.ranges)))
+            .fold(own, |spread, sym| spread.join(self.spread_of_sym(sym, &tables.ranges)))
     }
 
-    pub fn of_expr(&self, expr: &Expr, tables: &Tables) -> Cuts {
-        let mut cuts = Cuts::default();
+    /// How what `view` holds varies.
+    pub fn spread_of_contents(&self, view: &View, tables: &Tables) -> Spread {
+        let blocks = self.shared.get(&view.buffer).copied().unwrap_or_default();
+        let contents = self.get(Variable::Buffer(view.buffer)).join(Spread { blocks, ..Spread::default() });
+        self.spread_of_place(view, tables).join(contents)
+    }
+
+    pub fn spread_of_expr(&self, expr: &Expr, tables: &Tables) -> Spread {
+        let mut spread = Spread::default();
         expr.walk(&mut |part| {
-            cuts = cuts.join(match &part.kind {
-                ExprKind::Index(sym) => self.of_sym(sym, &tables.ranges),
-                ExprKind::Scalar(scalar) => self.scalars.get(scalar).copied().unwrap_or_default(),
-                ExprKind::Register(..) => Cuts::everywhere(),
-                ExprKind::Load(view) => self.of_view(view, tables),
+            spread = spread.join(match &part.kind {
+                ExprKind::Index(sym) => self.spread_of_sym(sym, &tables.ranges),
+                ExprKind::Scalar(scalar) => self.get(Variable::Scalar(*scalar)),
+                ExprKind::Register(..) => Spread::possible(Cuts::everywhere()),
+                ExprKind::Load(view) => self.spread_of_contents(view, tables),
                 _ => return,
             });
         });
-        cuts
+        spread
+    }
+
+    pub fn of_sym(&self, sym: &Sym, ranges: &Ranges) -> Cuts {
+        self.spread_of_sym(sym, ranges).possible
+    }
+
+    pub fn of_view(&self, view: &View, tables: &Tables) -> Cuts {
+        self.spread_of_place(view, tables).possible
+    }
+
+    pub fn of_expr(&self, expr: &Expr, tables: &Tables) -> Cuts {
+        self.spread_of_expr(expr, tables).possible
     }
 }

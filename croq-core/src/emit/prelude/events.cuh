@@ -33,6 +33,14 @@ CROQ_INLINE void wait(Event* event, u32 parity) {
 }
 #endif
 
+// Sets up again an event that no thread is using.
+CROQ_INLINE void renew_event(Event* event, u32 arrivals) {
+#ifndef CROQ_CPU
+  asm volatile("mbarrier.inval.shared.b64 [%0];" ::"r"(shared_address(event)) : "memory");
+#endif
+  init_events<1>(event, arrivals);
+}
+
 // The parity that this thread waits for next on `slot`, from a word with one bit for each.
 CROQ_INLINE u32 next_phase(u32& phases, index_t slot) {
   phases ^= 1u << slot;

@@ -1,0 +1,164 @@
+//! Threads that pass values to each other under conditions that differ between them.
+
+use croqtile::Result;
+
+use super::{data, expected, run};
+
+#[test]
+fn a_broadcast_under_the_bounds_guard_reaches_every_thread() -> Result<()> {
+    let body = "parallel b by cdiv(N, 128) : block {
+        shared s32 [1] s{0};
+        parallel t by 128 : thread if (b # t < N) {
+            if (t == 127) s.at(0) = x.at(b # t);
+            y.at(b # t) = s.at(0);
+        }
+    }";
+    let x = data(300);
+    assert_eq!(run(body, &x, 0)?, expected(300, |i| Some(x.get(i / 128 * 128 + 127).copied().unwrap_or(0))));
+    Ok(())
+}
+
+#[test]
+fn a_tree_sum_under_the_bounds_guard_adds_every_element() -> Result<()> {
+    let body = "parallel b by cdiv(N, 128) : block {
+        shared s32 [128] s;
+        parallel t by 128 : thread s.at(t) = b # t < N ? x.at(b # t) : 0;
+        parallel t by 128 : thread if (b # t < N)
+            foreach r in 7 { d = 64 >> r; if (t < d) s.at(t) += s.at(t + d); }
+        y.at(b) = s.at(0);
+    }";
+    let x = data(333);
+    assert_eq!(run(body, &x, 0)?, expected(333, |b| Some(x.chunks(128).nth(b)?.iter().sum())));
+    Ok(())
+}
+
+#[test]
+fn a_while_loop_under_a_guard_goes_on_for_the_threads_that_are_in_it() -> Result<()> {
+    let body = "parallel b by 1 : block {
+        shared s32 [128] s{0};
+        parallel t by 128 : thread if (t < N) {
+            s.at(t) = x.at(t);
+            mutable int d = n;
+            while (d > 0) { if (t < d) s.at(t) += s.at(t + d); d = d / 2; }
+            y.at(t) = s.at(0);
+        }
+    }";
+    let x = data(100);
+    assert_eq!(run(body, &x, 64)?, vec![x.iter().sum::<i32>(); 100]);
+    Ok(())
+}
+
+#[test]
+fn the_threads_that_have_not_yielded_still_meet() -> Result<()> {
+    let x = data(128);
+    let stays: [(&str, &dyn Fn(usize) -> bool); 3] =
+        [("t >= 64", &|t| t < 64), ("t >= n", &|t| t < 70), ("x.at(t) > x.at(63)", &|t| x[t] <= x[63])];
+    for (leaves, stays) in stays {
+        let body = format!(
+            "parallel b by 1 : block {{
+                shared s32 [1] s{{0}};
+                parallel t by 128 : thread {{
+                    if ({leaves}) yield;
+                    if (t == 63) s.at(0) = 7;
+                    y.at(t) = s.at(0);
+                }}
+            }}"
+        );
+        assert_eq!(run(&body, &x, 70)?, expected(128, |t| stays(t).then_some(7)), "{leaves}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_store_for_the_block_is_made_though_its_first_threads_have_yielded() -> Result<()> {
+    let body = "parallel b by 1 : block {
+        y.at(1) = 0;
+        parallel t by 64 : thread { if (t < n) yield; __atomic_add(y.at(1), 1); }
+        y.at(0) = y.at(1) + 100;
+        __atomic_add(y.at(1), 1000);
+    }";
+    assert_eq!(run(body, &data(2), 37)?, [127, 1027]);
+    Ok(())
+}
+
+#[test]
+fn the_later_of_two_writes_wins() -> Result<()> {
+    let body = "parallel b by 1 : block, t by 128 : thread {
+        y.at(127 - t) = 1;
+        if (x.at(t) > 0) y.at(t) = 2;
+    }";
+    let x = data(128);
+    assert_eq!(run(body, &x, 0)?, expected(128, |t| Some(if x[t] > 0 { 2 } else { 1 })));
+    Ok(())
+}
+
+#[test]
+fn the_first_arm_of_a_branch_comes_before_the_second() -> Result<()> {
+    let body = "parallel b by 1 : block {
+        shared s32 [128] s{-1};
+        parallel t by 128 : thread {
+            if (x.at(t) > 0) s.at(127 - t) = t; else y.at(t) = s.at(t);
+        }
+    }";
+    let x = data(128);
+    let seen = |t: usize| if x[127 - t] > 0 { 127 - t as i32 } else { -1 };
+    assert_eq!(run(body, &x, 0)?, expected(128, |t| (x[t] <= 0).then(|| seen(t))));
+    Ok(())
+}
+
+#[test]
+fn atomics_are_ordered_with_plain_accesses_and_with_other_atomics() -> Result<()> {
+    let body = "parallel b by 1 : block {
+        shared s32 [2] s;
+        parallel t by 128 : thread if (t < n) {
+            if (t == 99) { s.at(0) = 5; s.at(1) = 0; }
+            __atomic_add(s.at(0), x.at(t));
+            __atomic_add(s.at(1), 1);
+            __atomic_max(s.at(1), 50);
+            y.at(t) = s.at(0) + s.at(1);
+        }
+    }";
+    let x = data(128);
+    let total = 5 + x[..100].iter().sum::<i32>() + 100;
+    assert_eq!(run(body, &x, 100)?, expected(128, |t| (t < 100).then_some(total)));
+    Ok(())
+}
+
+#[test]
+fn indices_with_bit_operations_are_exchanges_too() -> Result<()> {
+    let x = data(128);
+    let places: [(&str, fn(usize) -> usize); 3] =
+        [("t ^ 64", |t| t ^ 64), ("t >> 1", |t| t >> 1), ("t & 96", |t| t & 96)];
+    for (index, place) in places {
+        let body = format!(
+            "parallel b by 1 : block {{
+                shared s32 [128] s{{0}};
+                parallel t by 128 : thread if (t < n) {{ s.at(t) = x.at(t); y.at(t) = s.at({index}); }}
+            }}"
+        );
+        let seen = |t: usize| if place(t) < 90 { x[place(t)] } else { 0 };
+        assert_eq!(run(&body, &x, 90)?, expected(128, |t| (t < 90).then(|| seen(t))), "{index}");
+    }
+    Ok(())
+}
+
+#[test]
+fn threads_that_skip_an_iteration_meet_the_others_in_the_next() -> Result<()> {
+    let body = "parallel b by 1 : block {
+        shared s32 [64] s;
+        parallel t by 64 : thread {
+            s.at(t) = x.at(t);
+            foreach i in n {
+                if ((t + i) % 3 == 0) continue;
+                s.at(t) += s.at(63 - t);
+            }
+            y.at(t) = s.at(t);
+        }
+    }";
+    let mut model = data(64);
+    for i in 0..4 {
+        model = (0..64).map(|t| model[t] + if (t + i) % 3 == 0 { 0 } else { model[63 - t] }).collect();
+    }
+    assert_eq!(run(body, &data(64), 4)?, model);
+    Ok(())
+}

@@ -1,0 +1,79 @@
+//! Programs whose threads or blocks cannot do together what they ask.
+
+use crate::sources::{assert_refused, compiled};
+
+fn function(body: &str) -> String {
+    format!("__co__ void k(f32 [N, 32] x, f32 [N]& y, int n) {{ {body} }}")
+}
+
+#[test]
+fn a_value_of_each_thread_cannot_be_stored_once_for_the_block() {
+    for (declaration, update, store) in [
+        ("f32 s = 0;", "s += x.at(i, t);", "y.at(i) = s;"),
+        ("f32 s = 0;", "if (t == 5) s = 1;", "y.at(i) = s;"),
+        ("f32 s = 0;", "s = x.at(i, t);", "if (s > 0) y.at(i) = 1;"),
+        ("f32 s = 0;", "s = x.at(i, t);", "__atomic_add(y.at(i), s);"),
+        ("local f32 [1] s;", "s.at(0) = x.at(i, t);", "y.at(i) = s.at(0);"),
+    ] {
+        let body =
+            format!("parallel i by N : block {{ {declaration} parallel t by 32 : thread {update} {store} }}");
+        assert_refused(&function(&body), &["runs once for each `block`", "`__atomic_add` or a reduction"]);
+    }
+}
+
+#[test]
+fn a_value_that_all_threads_agree_on_can() {
+    compiled(&function(
+        "parallel i by N : block {
+            f32 s = 0;
+            parallel t by 32 : thread s += x.at(i, t);
+            s = x.at(i, 0);
+            foreach j in 32 s += x.at(i, j);
+            y.at(i) = s;
+        }",
+    ));
+}
+
+#[test]
+fn threads_cannot_update_one_element_at_once() {
+    for (statement, words) in [
+        ("y.at(i) += x.at(i, t);", "threads 0 and 1 of a block update the same element of `y`"),
+        ("y.at(i) = __max(y.at(i), x.at(i, t));", "update the same element"),
+        ("y.at(i) = x.at(i, t);", "store different values in the same element"),
+        ("if (t % 16 == 3) y.at(i) += 1;", "threads 3 and 19"),
+        ("if (t == 0) y.at(0) += x.at(i, 0);", "several blocks update the same element"),
+    ] {
+        let body = format!("parallel i by N : block, t by 32 : thread {statement}");
+        assert_refused(&function(&body), &[words, "`__atomic_add`"]);
+    }
+}
+
+#[test]
+fn threads_can_store_the_same_value_in_one_element() {
+    compiled(&function("parallel i by N : block, t by 32 : thread if (x.at(i, t) > 0) y.at(0) = 1;"));
+}
+
+#[test]
+fn all_blocks_of_a_cluster_must_reach_its_barrier() {
+    for guard in [
+        "mutable int m = r; if (m == 0)",
+        "m = __to<u32>(r); if (m == 0)",
+        "mutable int m = 0; if (r == 1) m = 1; if (m == 0)",
+        "shared s32 [1] s; s.at(0) = r; if (s.at(0) == 0)",
+        "foreach i in r + 1",
+    ] {
+        let body = format!(
+            "parallel r by 2 : cluster parallel b by 4 : block {{ {guard} sync.barrier : cluster; y.at(b) = 1; }}"
+        );
+        assert_refused(&function(&body), &["some blocks may not reach this barrier"]);
+    }
+}
+
+#[test]
+fn an_exchange_in_a_loop_of_unequal_length_is_an_error() {
+    let body = "parallel i by N : block {
+        shared f32 [64] s{0};
+        parallel t by 64 : thread foreach j in t + 1 { s.at(t) += 1; y.at(i) = 1; s.at(t) += s.at(63 - t); }
+    }";
+    assert_refused(&function(body), &["needs a barrier", "give the loop the same bound in all threads"]);
+}
