@@ -27,17 +27,20 @@ pub(super) fn prune(lines: &mut Vec<Line>, used: &mut HashSet<String>) {
             }
             Line::Raw(parts) => parts.iter().filter_map(|(_, code)| code.as_ref()).collect(),
             Line::If(test, then, otherwise) => {
-                prune(then, used);
-                prune(otherwise, used);
+                prune_scope(then, used);
+                prune_scope(otherwise, used);
                 vec![test]
             }
             Line::For { counter, body, .. } => {
-                prune(body, used);
-                counter.iter().for_each(|(name, _)| _ = used.remove(name));
+                let unneeded = counter.as_ref().map(|(name, _)| name).filter(|name| !used.contains(*name));
+                prune_scope(body, used);
+                if let Some(name) = unneeded {
+                    used.remove(name);
+                }
                 counter.iter().map(|(_, bound)| bound).collect()
             }
             Line::Block(body) => {
-                prune(body, used);
+                prune_scope(body, used);
                 Vec::new()
             }
         };
@@ -51,6 +54,16 @@ pub(super) fn prune(lines: &mut Vec<Line>, used: &mut HashSet<String>) {
         lines.push(line);
     }
     lines.reverse();
+}
+
+/// Prunes an inner scope, whose definitions may hide names that later lines need from outside.
+fn prune_scope(lines: &mut Vec<Line>, used: &mut HashSet<String>) {
+    let hides = |line: &Line| -> Option<String> {
+        if let Line::Define { name, .. } = line { used.get(name).cloned() } else { None }
+    };
+    let hidden: Vec<String> = lines.iter().filter_map(hides).collect();
+    prune(lines, used);
+    used.extend(hidden);
 }
 
 fn has_guard(code: &Code) -> bool {

@@ -294,7 +294,11 @@ impl Placer<'_> {
         let branch = |test: Expr, then: Vec<Stmt>| -> Stmt {
             stmt.sibling(StmtKind::If { test, kind, then, otherwise: Vec::new() })
         };
+        let may_yield = flatten(&then).iter().any(|own| matches!(own.kind, StmtKind::Jump(Jump::Exit)));
         let mut body = vec![branch(test.clone(), then), branch(test.negated(), otherwise)];
+        if may_yield {
+            body[1].crew.uniform = Level::Thread;
+        }
         let summary = self.order(&mut body, &mut arms, None);
         stmt.kind = StmtKind::Block(body);
         summary

@@ -1,6 +1,7 @@
 //! Statements take effect in order within a block, whatever branches its threads take.
 
 mod exchanges;
+mod random_exchanges;
 mod refusals;
 mod signals;
 
