@@ -20,7 +20,13 @@ impl Ranges {
 
     /// `a / b`, rounded up whatever the signs. The caller sees to it that `b` is not zero.
     pub fn ceil_div(&self, a: &Sym, b: &Sym) -> Sym {
-        if self.proves_nonnegative(b) { self.floor_div(&(a + b - 1), b) } else { -&self.floor_div(&-a, b) }
+        // Near the limits, the sum could overflow where the quotient does not.
+        let is_huge = |sym: &Sym| -> bool { sym.terms().iter().any(|term| term.coefficient.abs() > 1 << 40) };
+        if self.proves_nonnegative(b) && !is_huge(a) && !is_huge(b) {
+            self.floor_div(&(a + b - 1), b)
+        } else {
+            -&self.floor_div(&-a, b)
+        }
     }
 
     /// `a / b`, rounded down whatever the signs. The caller sees to it that `b` is not zero.

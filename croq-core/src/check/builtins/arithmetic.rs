@@ -104,7 +104,7 @@ impl Checker<'_> {
             Rounding::Down => (ranges.floor_div(&number, &size), size),
         };
         let sym = self.tame(count * factor, span)?;
-        if self.may_outgrow(&sym, i64::MAX.into()) {
+        if [&sym, &(&number + &step)].into_iter().any(|part| self.may_outgrow(part, i64::MAX.into())) {
             return self.rounded_data(rounding, [number.into(), step.into()], spans).map(Value::Scalar);
         }
         Ok(Value::Int(Int {
