@@ -6,6 +6,7 @@ use crate::check::{self, Callees, Constants, Surroundings};
 use crate::diagnostic::tidied;
 use crate::plan::Dialect;
 use crate::specialise::{Recipe, Recorder, Request, listed};
+use crate::stand_ins::{Progress, Search};
 use crate::syntax::passthrough::Item;
 use crate::syntax::preprocess::Preprocessed;
 use crate::syntax::{self, ast};
@@ -15,21 +16,8 @@ use crate::{
     lower, program, raw,
 };
 
-/// Stand-ins for run-time values, tried in turn on a function that will be specialised: the first
-/// value, and the step from each to the next.
-const PROBES: [(i64, i64); 11] = [
-    (64, 0),
-    (256, 0),
-    (16, 0),
-    (4, 0),
-    (1, 0),
-    (32, 0),
-    (128, 0),
-    (512, 0),
-    (16, 16),
-    (128, -16),
-    (1024, 0),
-];
+/// The search for stand-in values checks about this many statements in all before it gives up.
+const SEARCH_EFFORT: usize = 8_000;
 
 type Outcome<T> = Result<T, Vec<Diagnostic>>;
 
@@ -202,42 +190,83 @@ impl Builder<'_> {
         function: &ast::Function,
         settings: &[(String, i64)],
         general: &mut Function,
-        mut names: Vec<String>,
+        names: Vec<String>,
     ) -> Outcome<Vec<usize>> {
-        let (mut failures, mut probes) = (Vec::new(), PROBES.iter().peekable());
-        while let Some(&&(first, step)) = probes.peek() {
-            let values: Vec<(String, i64)> =
-                names.iter().zip(0..).map(|(name, index)| (name.clone(), first + step * index)).collect();
-            match self.build(
-                function,
-                Constants { values: &values, settings, is_probe: true },
-                &mut String::new(),
-            ) {
-                Ok((_, more)) if !more.is_empty() => names.extend(more),
-                Ok((Function { cuda, plan, needs, .. }, _)) => {
-                    general.needs = needs;
-                    general
-                        .plan
-                        .tensors
-                        .iter_mut()
-                        .zip(&plan.tensors)
-                        .for_each(|(own, probed)| own.is_mutable = probed.is_mutable);
-                    (general.plan.is_unsafe, general.plan.target) = (plan.is_unsafe, plan.target);
-                    general.cuda = format!(
-                        "// This is compiled anew for each value. Here it is with {}.\n{cuda}",
-                        listed(&values)
-                    );
-                    return Ok((0..general.plan.values.len())
-                        .filter(|&index| names.contains(&general.plan.values[index].name))
-                        .collect());
+        let (values, Function { cuda, plan, needs, .. }) = self.with_stand_ins(function, settings, names)?;
+        general.needs = needs;
+        for (own, probed) in general.plan.tensors.iter_mut().zip(&plan.tensors) {
+            own.is_mutable = probed.is_mutable;
+        }
+        general.plan.is_unsafe = plan.is_unsafe;
+        general.plan.target = plan.target;
+        general.cuda =
+            format!("// This is compiled anew for each value. Here it is with {}.\n{cuda}", listed(&values));
+        let is_constant = |index: &usize| -> bool {
+            values.iter().any(|(name, _)| *name == general.plan.values[*index].name)
+        };
+        Ok((0..general.plan.values.len()).filter(is_constant).collect())
+    }
+
+    /// The first stand-ins for which `function` compiles, and the result.
+    fn with_stand_ins(
+        self,
+        function: &ast::Function,
+        settings: &[(String, i64)],
+        names: Vec<String>,
+    ) -> Outcome<(Settings, Function)> {
+        let numbers = function.numbers.iter().copied().chain(settings.iter().map(|(_, value)| *value));
+        let mut search = Search::new(names, numbers);
+        let mut failures = Vec::new();
+        let mut attempts_left: Option<usize> = None;
+        while attempts_left != Some(0)
+            && let Some(values) = search.proposal()
+        {
+            let constants = Constants { values: &values, settings, is_probe: true };
+            let checked = check::check(function, self.surroundings, constants, &mut String::new());
+            let is_checked = checked.is_ok();
+            let outcome = match checked {
+                Ok((_, more)) if !more.is_empty() => {
+                    search.add_names(more);
+                    continue;
                 }
-                Err(errors) => {
+                Ok((checked, _)) => self.generate(function, checked),
+                Err(errors) => Err(errors),
+            };
+            let errors = match outcome {
+                Ok(compiled) => return Ok((values, compiled)),
+                Err(errors) => errors,
+            };
+            let first_error = errors.iter().map(|error| error.span.start).min().unwrap_or_default();
+            search.reject(Progress { is_checked, first_error });
+            match &mut attempts_left {
+                Some(left) => *left -= 1,
+                None => {
                     failures.push((values, errors));
-                    probes.next();
+                    attempts_left = search.is_past_the_usual().then(|| further_attempts(function, &failures));
                 }
             }
         }
         Err(first_failure(failures))
+    }
+}
+
+/// How many more stand-ins to try on a function for which the usual ones have had these failures.
+fn further_attempts(function: &ast::Function, failures: &[(Settings, Vec<Diagnostic>)]) -> usize {
+    let mut statements = 0;
+    for stmt in &function.body {
+        stmt.any(&mut |_| {
+            statements += 1;
+            false
+        });
+    }
+    let attempts = (SEARCH_EFFORT / statements.max(8)).max(32);
+    let is_in_all = |error: &Diagnostic| -> bool { failures.iter().all(|(_, own)| own.contains(error)) };
+    match &failures[0].1[..] {
+        // The parser has reported its errors.
+        [] => 0,
+        // An error that no value has changed is most likely a plain mistake, and the user is waiting for it.
+        errors if errors.iter().any(is_in_all) => attempts / 16,
+        _ => attempts,
     }
 }
 

@@ -17,6 +17,7 @@ mod program;
 mod raw;
 mod source;
 mod specialise;
+mod stand_ins;
 mod sym;
 mod syntax;
 mod tuning;

@@ -35,6 +35,8 @@ pub(crate) struct Function {
     pub body: Vec<Stmt>,
     /// A word in it starts C++, whether or not that statement is right.
     pub mentions_raw_code: bool,
+    /// The integer literals in its parameters and its body.
+    pub numbers: Vec<i64>,
     /// All of it, from its attributes on.
     pub span: Span,
 }

@@ -262,6 +262,14 @@ impl Parser {
     }
 }
 
+/// The value of `token`, if it is an integer literal that fits an `s64`.
+pub(super) fn integer(token: &Token) -> Option<i64> {
+    match (token.kind == Kind::Number).then(|| number(token)) {
+        Some(Ok(ExprKind::Int(value, _))) => value.try_into().ok(),
+        _ => None,
+    }
+}
+
 fn number(token: &Token) -> Result<ExprKind> {
     let invalid = || -> Diagnostic {
         Diagnostic::new(token.span, format!("`{}` is not a valid number", token.text)).help(

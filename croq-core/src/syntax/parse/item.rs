@@ -141,6 +141,7 @@ impl Parser {
         };
         let name = self.name()?;
         self.expect("(")?;
+        let first_param = self.at;
         let params = self.list(")", Parser::param)?;
         self.expect("{")?;
         let (start, body) = (self.at, self.block());
@@ -158,6 +159,7 @@ impl Parser {
             params,
             body,
             mentions_raw_code,
+            numbers: self.tokens[first_param..self.at].iter().filter_map(super::expr::integer).collect(),
         })
     }
 
