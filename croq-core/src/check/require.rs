@@ -72,13 +72,18 @@ impl Checker<'_> {
             && ranges.is_host(&requirement.right);
         if is_host {
             requirement.test().assume(true, ranges);
-            if self.nest.is_none() && self.host.first_local_fact.is_some() {
-                self.body.push(Stmt::new(StmtKind::Require(requirement.clone()), requirement.span));
-            } else {
-                self.requirements.push(requirement.clone());
-            }
+            self.check_on_host(requirement.clone());
         }
         is_host
+    }
+
+    fn check_on_host(&mut self, requirement: Requirement) {
+        if self.nest.is_none() && self.host.first_local_fact.is_some() {
+            let span = requirement.span;
+            self.body.push(Stmt::new(StmtKind::Require(requirement), span));
+        } else {
+            self.requirements.push(requirement);
+        }
     }
 
     fn guard(&mut self, test: Expr, requirement: Requirement) {
@@ -126,18 +131,18 @@ impl Checker<'_> {
     pub(super) fn nonzero(&mut self, divisor: &Sym, span: Span) -> Result<Sym> {
         let message = self.division_by_zero(span);
         let requirement = Requirement::new(divisor, Relation::Different, 0, message, span);
-        if self.proves(&requirement)?
-            || (!self.path.is_conditional
-                && (!self.has_jumped || self.nest.is_none())
-                && self.on_entry(&requirement))
-        {
+        if self.proves(&requirement)? {
+            return Ok(divisor.clone());
+        }
+        let is_sure_to_run = !self.path.is_conditional && (!self.has_jumped || self.nest.is_none());
+        // What is compiled for stand-ins never runs, and the call will check the real divisor on entry.
+        let is_left_to_the_call =
+            self.constants.is_probe && self.tables.ranges.is_host(divisor) && !self.is_zero(divisor);
+        if is_sure_to_run && (is_left_to_the_call || self.on_entry(&requirement)) {
             return Ok(divisor.clone());
         }
         if self.nest.is_none() {
-            return Err(Diagnostic::unsupported(
-                span,
-                "outside `parallel`, a conditional division by what may be zero",
-            ));
+            return self.nonzero_on_host(requirement);
         }
         let (test, ranges) = (requirement.test(), &self.tables.ranges);
         let size = ranges.max(&ranges.max(divisor, &-divisor), &1.into());
@@ -145,6 +150,28 @@ impl Checker<'_> {
         self.guard(test.clone(), requirement);
         let value = Expr::select(test, divisor.clone().into(), Sym::from(1).into());
         Ok(self.opaque("divisor", value, [least, size], span))
+    }
+
+    fn is_zero(&self, sym: &Sym) -> bool {
+        self.tables.ranges.expand(sym).is(0)
+    }
+
+    /// As [`Checker::nonzero`] outside `parallel`, for a division that may not be evaluated.
+    fn nonzero_on_host(&mut self, requirement: Requirement) -> Result<Sym> {
+        let divisor = requirement.left.clone();
+        let span = requirement.span;
+        if !self.path.is_dead && !self.constants.is_probe {
+            let condition = self.path.short_circuit.clone().unwrap_or(true.into());
+            // The facts in hand include the condition, which would make it look true.
+            match self.tables.ranges.without_facts(|ranges| condition.on_host(ranges, &|_| None)) {
+                Some(is_evaluated) => {
+                    let left = (&is_evaluated * &divisor + 1 - &is_evaluated).with_safe_divisors();
+                    self.check_on_host(Requirement { left: self.tame(left, span)?, ..requirement });
+                }
+                None => self.guard(requirement.test(), requirement),
+            }
+        }
+        self.tame(divisor.or_one(), span)
     }
 
     /// `slot`, or a stand-in that is 0 where that is outside an array of `slots`.

@@ -8,12 +8,14 @@ use crate::types::Type;
 
 impl Lowerer<'_> {
     pub(super) fn index(&mut self, sym: &Sym) -> Code {
+        let sym = &self.tables.ranges.with_plain_division(sym);
         self.peak.note(&mut self.tables.ranges, sym);
         self.sum(sym)
     }
 
     /// The offset of an element, for code that runs only if the element exists.
     pub(super) fn offset(&mut self, sym: &Sym) -> Code {
+        let sym = &self.tables.ranges.with_plain_division(sym);
         self.peak.note_offset(&mut self.tables.ranges, sym);
         self.sum(sym)
     }

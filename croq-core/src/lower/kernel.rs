@@ -70,6 +70,10 @@ pub(super) fn lower(
             .requirements
             .iter()
             .for_each(|requirement| requirement.test().assume(true, &mut this.tables.ranges));
+        // A launch with no blocks does not run.
+        for (_, blocks) in &launch.grid {
+            this.tables.ranges.assume(&(blocks - 1));
+        }
         this.declare_params(params);
         this.define_thread(own, launch.threads);
         this.define_block(&launch.grid);

@@ -20,8 +20,6 @@ impl Ranges {
 
     /// `a / b`, rounded up whatever the signs. The caller sees to it that `b` is not zero.
     pub fn ceil_div(&self, a: &Sym, b: &Sym) -> Sym {
-        // Near the limits, the sum could overflow where the quotient does not.
-        let is_huge = |sym: &Sym| -> bool { sym.terms().iter().any(|term| term.coefficient.abs() > 1 << 40) };
         if self.proves_nonnegative(b) && !is_huge(a) && !is_huge(b) {
             self.floor_div(&(a + b - 1), b)
         } else {
@@ -36,6 +34,40 @@ impl Ranges {
         }
         let (whole, rest) = a.split(b);
         if rest.is(0) { whole } else { whole + Sym::raw(Op::FloorDiv, rest, b.clone()) }
+    }
+
+    /// `sym` with C's division, which is the cheaper, wherever the signs are by now known to allow it.
+    pub fn with_plain_division(&self, sym: &Sym) -> Sym {
+        if sym.atoms().all(|atom| matches!(atom, Atom::Var(_))) {
+            return sym.clone();
+        }
+        let mut terms: Vec<Term> = Vec::new();
+        for term in sym.terms() {
+            let mut product = Sym::from(term.coefficient);
+            for atom in &term.factors {
+                product = product * self.plain_atom(atom);
+            }
+            terms.extend_from_slice(product.terms());
+        }
+        Some(Sym::from_terms(terms)).filter(Sym::is_tame).unwrap_or_else(|| sym.clone())
+    }
+
+    fn plain_atom(&self, atom: &Atom) -> Sym {
+        let Atom::Op(op, operands) = atom else { return atom.clone().into() };
+        let [a, b] = &**operands;
+        let [plain_a, plain_b] = [a, b].map(|operand| self.with_plain_division(operand));
+        // A power of two divides by a shift, which rounds down as it is.
+        let is_shift = b.constant().is_some_and(|divisor| divisor.count_ones() == 1);
+        if *op == Op::FloorDiv && !is_shift && !is_huge(a) && !is_huge(b) && self.proves_nonnegative(b) {
+            if self.proves_nonnegative(a) {
+                return Sym::raw(Op::Div, plain_a, plain_b);
+            } else if self.proves_nonnegative(&(a + b)) {
+                return Sym::raw(Op::Div, plain_a + &plain_b, plain_b) - 1;
+            } else if self.proves_nonnegative(&-a) {
+                return -&Sym::raw(Op::Div, &plain_b - plain_a - 1, plain_b);
+            }
+        }
+        if plain_a == *a && plain_b == *b { atom.clone().into() } else { Sym::raw(*op, plain_a, plain_b) }
     }
 
     pub fn min(&self, a: &Sym, b: &Sym) -> Sym {
@@ -102,7 +134,18 @@ impl Ranges {
     }
 }
 
+/// Whether it is so near the limits that a sum with it could overflow where a quotient does not.
+fn is_huge(sym: &Sym) -> bool {
+    sym.terms().iter().any(|term| term.coefficient.abs() > 1 << 40)
+}
+
 impl Sym {
+    /// The same, but 1 where it is 0.
+    pub fn or_one(&self) -> Sym {
+        let size = Sym::raw(Op::Max, self.clone(), -self);
+        self + 1 - Sym::raw(Op::Min, size, 1.into())
+    }
+
     /// The same, but dividing by 1 wherever it would divide by 0. It can then be evaluated outside its condition.
     pub fn with_safe_divisors(&self) -> Sym {
         if !self.may_divide_by_zero() || !self.is_tame() {
@@ -118,8 +161,7 @@ impl Sym {
                 };
                 let mut right = operands[1].with_safe_divisors();
                 if op.divides() && right.constant().is_none() {
-                    let size = Sym::raw(Op::Max, right.clone(), -&right);
-                    right = right + 1 - Sym::raw(Op::Min, size, 1.into());
+                    right = right.or_one();
                 }
                 product = product * Sym::raw(*op, operands[0].with_safe_divisors(), right);
             }
