@@ -159,12 +159,8 @@ impl Generator {
         let moves_to_host = !is_on_host && !takes_data && self.random.within(0, 3) == 0;
         let node = loop {
             let Some(node) = self.attempt(depth, is_on_host || moves_to_host, takes_data) else { continue };
-            // Outside `parallel`, a division cannot stand under a condition.
-            let divides = ["/", "%", "cdiv", "__align"].iter().any(|op| node.text.contains(op));
-            let is_conditional = ["?", "&&", "||"].iter().any(|op| node.text.contains(op));
-            let is_refused = (is_on_host || moves_to_host) && divides && is_conditional;
             let fits = node.sizes.iter().all(|&size| size <= S64.greatest());
-            if fits && !is_refused && (node.sizes[0] <= self.first_limit || node.kind == Kind::Leaf) {
+            if fits && (node.sizes[0] <= self.first_limit || node.kind == Kind::Leaf) {
                 break node;
             }
         };

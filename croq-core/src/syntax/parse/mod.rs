@@ -123,6 +123,11 @@ impl Parser {
                 let message = format!("the character `{text}` (U+{code:04X}) has no meaning in Croqtile");
                 return Diagnostic::new(token.span, message).help("retype it in plain ASCII");
             }
+            (Kind::Directive, text) if text.trim_start_matches(['#', ' ']).starts_with("if") => {
+                let message = format!("only the C++ compiler can decide `{text}`, so it cannot stand here");
+                return Diagnostic::new(token.span, message)
+                    .help("move it into a `__device__` function, or test a macro that this source defines");
+            }
             (Kind::Directive, text) => return Diagnostic::unsupported(token.span, format_args!("`{text}`")),
             (_, text) => format!("expected {what}, found `{text}`"),
         };
