@@ -35,6 +35,7 @@ pub(crate) enum Section {
     Tma,
     Cluster,
     Grid,
+    Cancellation,
     Mma,
     Wgmma,
     Registers,
@@ -130,6 +131,7 @@ pub(crate) enum Code {
     Literal(String),
     Call(String, Vec<Code>),
     Method(Box<Code>, &'static str, Vec<Code>),
+    Field(Box<Code>, &'static str),
     Subscript(Box<[Code; 2]>),
     Unary(UnaryOp, Box<Code>),
     Binary(BinaryOp, Box<[Code; 2]>),
@@ -180,7 +182,9 @@ impl Code {
                 args
             }
             Code::Subscript(operands) | Code::Binary(_, operands) => &**operands,
-            Code::Unary(_, operand) | Code::Watched(_, operand) => std::slice::from_ref(operand),
+            Code::Field(operand, _) | Code::Unary(_, operand) | Code::Watched(_, operand) => {
+                std::slice::from_ref(operand)
+            }
             Code::Select(operands) => &**operands,
         };
         operands.iter().for_each(|operand| operand.walk(visit));

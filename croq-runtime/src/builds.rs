@@ -152,7 +152,7 @@ impl Builds {
                     }
                 };
                 match (record.take()?, outcome) {
-                    (Some(fault), _) => device.faults().defer(fault),
+                    (Some(fault), outcome) => device.faults().defer(cpu::after_failed_guard(fault, outcome)),
                     (None, Err(error)) if error.kind() == ErrorKind::Fault => {
                         device.faults().defer(error.in_function(self.name_of(ready.index)))
                     }

@@ -38,6 +38,7 @@ fn section(section: Section) -> &'static str {
         Section::Tma => include_str!("prelude/tma.cuh"),
         Section::Cluster => include_str!("prelude/cluster.cuh"),
         Section::Grid => include_str!("prelude/grid.cuh"),
+        Section::Cancellation => include_str!("prelude/cancellation.cuh"),
         Section::Mma => include_str!("prelude/mma.cuh"),
         Section::Wgmma => include_str!("prelude/wgmma.cuh"),
     }
@@ -178,6 +179,7 @@ fn code(expr: &Code, least: u8) -> String {
         Code::Method(receiver, method, args) => {
             (POSTFIX, format!("{}.{method}({})", code(receiver, POSTFIX), arguments(args).join(", ")))
         }
+        Code::Field(object, field) => (POSTFIX, format!("{}.{field}", code(object, POSTFIX))),
         Code::Subscript(operands) => {
             (POSTFIX, format!("{}[{}]", code(&operands[0], POSTFIX), code(&operands[1], 0)))
         }

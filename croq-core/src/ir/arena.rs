@@ -5,6 +5,7 @@ use std::ops::{Index, IndexMut};
 
 pub(crate) struct Id<T>(usize, PhantomData<T>);
 
+#[derive(Clone)]
 pub(crate) struct Arena<T>(Vec<T>);
 
 impl<T> Arena<T> {

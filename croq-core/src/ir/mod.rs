@@ -29,6 +29,7 @@ use crate::sym::{Ranges, Sym, Var};
 pub(crate) use crate::syntax::ast::{BinaryOp, Eviction, Gang, Jump, Level, Space, UnaryOp};
 use crate::types::Type;
 
+#[derive(Clone)]
 pub(crate) struct Function {
     pub name: String,
     pub params: Vec<Param>,
@@ -47,7 +48,7 @@ pub(crate) struct Function {
 }
 
 /// Everything that statements refer to by handle.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Tables {
     pub ranges: Ranges,
     pub scalars: Arena<Scalar>,
@@ -73,6 +74,7 @@ impl Tables {
     }
 }
 
+#[derive(Clone)]
 pub(crate) enum Param {
     Tensor(Id<Buffer>),
     Index(Var),
@@ -91,6 +93,7 @@ pub(crate) struct Requirement {
 }
 
 /// One outermost `parallel`.
+#[derive(Clone)]
 pub(crate) struct Launch {
     /// Block indices with their bounds, the fastest first.
     pub grid: Vec<(Var, Sym)>,
@@ -143,12 +146,14 @@ impl Limits {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Scalar {
     pub name: String,
     pub ty: Type,
     pub is_mutable: bool,
 }
 
+#[derive(Clone)]
 pub(crate) struct Buffer {
     pub name: String,
     pub element: Type,
@@ -189,6 +194,7 @@ impl Buffer {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Event {
     pub name: String,
     pub slots: u32,
@@ -236,6 +242,7 @@ impl EventRef {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Accumulator {
     pub name: String,
     /// Given by a suffix, or else by the first multiply.
@@ -285,6 +292,7 @@ impl MmaTile {
 }
 
 /// An operand in registers.
+#[derive(Clone)]
 pub(crate) struct Fragment {
     pub name: String,
     pub element: Type,

@@ -15,11 +15,12 @@ use crate::syntax::passthrough::{Item, device_code, needs_half_types};
 use crate::types::Type;
 use crate::{Options, passes};
 
-pub(crate) fn lower(
+pub(super) fn lower(
     function: Function,
     items: &[Item],
     sources: &Sources,
     options: &Options,
+    may_fault: bool,
 ) -> Result<(Plan, Unit), Vec<Diagnostic>> {
     let Function {
         name,
@@ -49,6 +50,7 @@ pub(crate) fn lower(
         tensors: BTreeMap::new(),
         omits_guards: options.omits_guards,
         omits_store_tails: options.omits_store_tails,
+        may_fault,
         errors: Vec::new(),
     };
     output.bind_values(&params, &tables);

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use super::cancellation::Cancellation;
 use super::names::Names;
 use super::prune::prune;
 use super::{Entity, Lowerer, Output};
@@ -50,6 +51,8 @@ pub(super) fn lower(
             output.unit.needs.raw_names.insert(word.to_string());
         }
     }
+    let cancellation =
+        if output.may_fault { Cancellation::of(launch, &tables.ranges) } else { Cancellation::default() };
     let mut lowerer = Lowerer {
         sources,
         tables,
@@ -64,6 +67,7 @@ pub(super) fn lower(
         lane,
         sharers: launch.grid.first().filter(|_| launch.is_spread).cloned(),
         cluster: launch.cluster,
+        cancellation,
     };
     let mut body = lowerer.scoped(|this| {
         launch
@@ -78,6 +82,7 @@ pub(super) fn lower(
         this.define_thread(own, launch.threads);
         this.define_block(&launch.grid);
         this.define_shared()?;
+        this.define_cancellation(launch);
         this.stmts(&launch.body)
     })?;
     let mut used = HashSet::new();

@@ -2,6 +2,7 @@
 //! addresses, and every bound that is not proved becomes a clip or a guard.
 
 mod address;
+mod cancellation;
 mod copy;
 mod expr;
 mod fragments;
@@ -17,16 +18,20 @@ mod tma;
 
 use std::collections::BTreeMap;
 
-pub(crate) use host::lower;
+use cancellation::Cancellation;
 use names::Names;
 
+use crate::Options;
 use crate::code::{Code, Line, Section, Unit};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{Accumulator, BinaryOp, Buffer, Event, Fragment, Id, Level, Scalar, Tables, Threads};
+use crate::ir::{
+    Accumulator, BinaryOp, Buffer, Event, Fragment, Function, Id, Level, Scalar, Tables, Threads,
+};
 use crate::passes::Layout;
 use crate::plan::{Arg, Plan, Target};
 use crate::source::{Sources, Span};
 use crate::sym::{Origin, Peak, Sym, Var};
+use crate::syntax::passthrough::Item;
 
 /// Anything that has a name in the generated kernel.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,6 +45,10 @@ enum Entity {
     Accumulator(Id<Accumulator>),
     Fragment(Id<Fragment>),
     Faults,
+    /// A thread's count of the turns of a loop that polls for faults.
+    Turns(Var),
+    Waiter,
+    CancellationWords,
 }
 
 /// What the launches of one function add to.
@@ -51,6 +60,8 @@ struct Output {
     tensors: BTreeMap<Id<Buffer>, usize>,
     omits_guards: bool,
     omits_store_tails: bool,
+    /// Some launch is known to have a guard, so each must be able to end after a fault.
+    may_fault: bool,
     errors: Vec<Diagnostic>,
 }
 
@@ -74,6 +85,25 @@ struct Lowerer<'a> {
     sharers: Option<(Var, Sym)>,
     /// As in [`crate::ir::Launch`].
     cluster: Option<(Var, u32)>,
+    cancellation: Cancellation,
+}
+
+/// Only lowering tells whether a function has guards. If it has, and one that fails could keep a launch from
+/// ending, the function is lowered again with a way out.
+pub(crate) fn lower(
+    function: Function,
+    items: &[Item],
+    sources: &Sources,
+    options: &Options,
+) -> std::result::Result<(Plan, Unit), Vec<Diagnostic>> {
+    let ranges = &function.tables.ranges;
+    let could_hang = function.launches.iter().any(|launch| Cancellation::of(launch, ranges).is_needed());
+    let original = could_hang.then(|| function.clone());
+    let (plan, unit) = host::lower(function, items, sources, options, false)?;
+    match original {
+        Some(function) if !plan.guards.is_empty() => host::lower(function, items, sources, options, true),
+        _ => Ok((plan, unit)),
+    }
 }
 
 impl Lowerer<'_> {
@@ -212,6 +242,7 @@ impl Lowerer<'_> {
             | Section::Guards
             | Section::Copies
             | Section::Grid
+            | Section::Cancellation
             | Section::Maths
             | Section::Atomics => {
                 return;

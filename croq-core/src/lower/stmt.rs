@@ -23,6 +23,7 @@ impl Lowerer<'_> {
                 self.define(Entity::Scalar(*old), &name, ty, zero);
             }
             let test = self.among(stmt.crew.workers, stmt.crew.active);
+            let test = self.unless_cancelled(stmt, test);
             let lowered = match &stmt.kind {
                 // The test opens a scope already.
                 StmtKind::Block(body) if test.is_some() => self.when(test, |this| this.stmts(body)),
@@ -116,7 +117,10 @@ impl Lowerer<'_> {
                     .or((is_short && (self.is_on_registers(*var, body) || self.picks_tiles(*var)))
                         .then_some(None));
                 let poll = bound.is_none().then(|| self.poll(body)).flatten();
+                let ranges = &self.tables.ranges;
+                let is_never_empty = bound.as_ref().is_some_and(|bound| ranges.proves_less(&0.into(), bound));
                 self.count(*var, bound.as_ref(), unroll, |this| {
+                    this.poll_for_faults(*var, is_never_empty);
                     this.lines.extend(poll);
                     let renewed = this.layout.renewed.get(var).cloned().unwrap_or_default();
                     renewed.iter().for_each(|bytes| this.renew(bytes));
@@ -179,10 +183,7 @@ impl Lowerer<'_> {
             StmtKind::TmaStore { source, destination } => self.tma_store([destination, source])?,
             StmtKind::Wait(event, _) => self.wait(event),
             StmtKind::Trigger(event) => self.trigger(event),
-            StmtKind::NamedBarrier { id, threads, waits } => {
-                let args = [self.index(id), Code::literal(threads)];
-                self.call(if *waits { "sync_named" } else { "arrive_named" }, args);
-            }
+            StmtKind::NamedBarrier { id, threads, waits } => self.named_barrier(id, *threads, *waits),
             StmtKind::ClusterBarrier => self.call("sync_cluster", []),
             StmtKind::ClusterExit => self.call("meet_cluster", []),
             StmtKind::GridBarrier(cell) => {

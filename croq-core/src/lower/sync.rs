@@ -36,7 +36,7 @@ impl Lowerer<'_> {
             }
         };
         let barrier = self.event(event);
-        self.call("wait", [barrier, parity]);
+        self.wait_for_phase(barrier, parity);
     }
 
     /// Every thread forgets the phases that it has counted, and the first sets the slots up again.

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_void};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
@@ -28,6 +29,8 @@ const POISON: u8 = 0xff;
 const SHARED_BASE: u32 = 1024;
 /// Each fiber is two mappings of memory, of which Linux allows a process 65,530.
 const MAX_GANG_THREADS: u64 = 16_384;
+
+pub(super) const DEADLOCK: &str = "there is a deadlock";
 
 /// What `CROQ_ENTRY` defines: it runs one thread of a kernel on an array of parameters.
 pub(super) type Entry = unsafe extern "C" fn(&Place, *const *mut c_void);
@@ -56,6 +59,13 @@ pub(super) struct Place {
     site: *mut u32,
 }
 
+/// What `unless_cancelled` in `model.hpp` tells of a wait.
+#[repr(C)]
+struct Watch {
+    has_failed: *const AtomicU32,
+    is_cancelled: *mut bool,
+}
+
 enum Pause {
     Request(Request),
     /// Arrivals and bytes for an event in the block of this rank.
@@ -66,6 +76,8 @@ enum Pause {
         bytes: i32,
     },
     GangBarrier,
+    /// It starts a wait that a fault can cancel, or with null, has ended one.
+    Watch(*const Watch),
     /// It gives way, and may have done nothing but poll in vain since it last did.
     Spin {
         is_stuck: bool,
@@ -105,6 +117,7 @@ extern "C" fn request(channel: *const Channel, kind: u32, first: u64, second: u3
         10 => Pause::Found,
         11 => Pause::Spin { is_stuck: first != 0 },
         13 => Pause::Request(Request::MoveRegisters { taken: second as i32 }),
+        14 => Pause::Watch(first as *const Watch),
         _ => Pause::Failed(first as *const c_char),
     };
     // SAFETY: the model passes back the channel of the fiber that it is running on.
@@ -128,6 +141,24 @@ struct Block {
     gathered: Vec<u32>,
     /// Those that have given way while they poll an atomic.
     spinning: Vec<u32>,
+    /// Those in a wait that a fault can cancel.
+    watches: BTreeMap<u32, *const Watch>,
+}
+
+impl Block {
+    /// Once a guard has failed, ends the waits that can be cancelled. No thread may be able to run.
+    fn cancel_waits(&mut self) {
+        for (&thread, &watch) in &self.watches {
+            // SAFETY: the watch and the flag are on the stack of a thread that is suspended in its wait, and the
+            // fault record outlives the launch.
+            unsafe {
+                if (*(*watch).has_failed).load(Ordering::Relaxed) != 0 {
+                    *(*watch).is_cancelled = true;
+                    self.machine.cancel_wait(thread);
+                }
+            }
+        }
+    }
 }
 
 pub(super) struct Runner<'a> {
@@ -245,6 +276,7 @@ impl<'a> Runner<'a> {
                 started: (0..threads).map(|_| None).collect(),
                 gathered: Vec::new(),
                 spinning: Vec::new(),
+                watches: BTreeMap::new(),
             }
         };
         let mut blocks: Vec<Block> = (0..size).map(new_block).collect();
@@ -268,6 +300,9 @@ impl<'a> Runner<'a> {
             {
                 blocks.iter_mut().for_each(|block| block.machine.runnable.extend(block.spinning.drain(..)));
             }
+            if blocks.iter().all(|block| block.machine.runnable.is_empty()) {
+                blocks.iter_mut().for_each(Block::cancel_waits);
+            }
         }
         match blocks
             .iter()
@@ -275,9 +310,7 @@ impl<'a> Runner<'a> {
             .map(|(rank, block)| (rank, self.waiters(rank, block)))
             .find(|(_, waiters)| !waiters.is_empty())
         {
-            Some((rank, waiters)) => {
-                Err(fault(rank, &format!("there is a deadlock:\n  {}", waiters.join("\n  "))))
-            }
+            Some((rank, waiters)) => Err(fault(rank, &format!("{DEADLOCK}:\n  {}", waiters.join("\n  ")))),
             None => self.checker.as_ref().map_or(Ok(()), |checker| checker.verdict(true)),
         }
     }
@@ -358,6 +391,15 @@ impl<'a> Runner<'a> {
             }
             Pause::Spin { .. } => {
                 block.spinning.push(thread);
+                Ok(())
+            }
+            Pause::Watch(watch) => {
+                if watch.is_null() {
+                    block.watches.remove(&thread);
+                } else {
+                    block.watches.insert(thread, watch);
+                }
+                block.machine.runnable.push_front(thread);
                 Ok(())
             }
             Pause::GangBarrier => {

@@ -172,6 +172,16 @@ impl Machine {
         Ok(())
     }
 
+    /// Lets a thread go on that waits for an event or at a barrier. Its arrival at that barrier still counts.
+    pub fn cancel_wait(&mut self, thread: u32) {
+        let at_events = self.events.values_mut().map(|event| &mut event.waiters);
+        let at_barriers = self.barriers.values_mut().map(|(_, waiting)| waiting);
+        for waiters in at_events.chain(at_barriers) {
+            waiters.retain(|&waiter| waiter != thread);
+        }
+        self.runnable.push_back(thread);
+    }
+
     /// Each thread that waits, and for what.
     pub fn blocked(&self) -> impl Iterator<Item = (u32, Cause)> {
         let at_events = self.events.iter().map(|(address, event)| (&event.waiters, Cause::Event(*address)));

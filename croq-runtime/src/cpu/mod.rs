@@ -118,6 +118,17 @@ impl Module {
     }
 }
 
+/// The error of a launch in which a guard has failed. Whatever else went wrong only follows from that, but a deadlock
+/// is told too, since a GPU would hang there.
+pub(crate) fn after_failed_guard(fault: Error, outcome: Result<()>) -> Error {
+    match outcome {
+        Err(later) if later.to_string().contains(block::DEADLOCK) => {
+            Error::new(ErrorKind::Fault, format!("{fault}\nAfter that, {later}"))
+        }
+        _ => fault,
+    }
+}
+
 /// CUDA text, after all that the CPU needs for it.
 pub fn model_source(text: &str, plan: &Plan, [is_wide, is_checked]: [bool; 2]) -> Result<String> {
     let width = if is_wide { "#define CROQ_WIDE\n" } else { "" };

@@ -47,7 +47,7 @@ struct Place {
 };
 enum Request : u32 {
   BARRIER, SYNC_WARP, INIT_EVENT, ARRIVE, EXPECT, WAIT, PASS_BARRIER, ARRIVE_IN, EXPECT_IN, GANG_BARRIER, FOUND, SPIN, FAIL,
-  MOVE_REGISTERS
+  MOVE_REGISTERS, WATCH
 };
 
 // Operations that a thread has started and not yet waited for.
@@ -145,6 +145,15 @@ static void meet(Request kind, u32 first, u32 second = 0) {
   self->has_met |= kind == BARRIER || kind == GANG_BARRIER;
 }
 
+// Does a wait that the runtime cancels if no thread can go on, and a guard has failed.
+template <class F> void unless_cancelled(u32& has_failed, bool& is_cancelled, F wait) {
+  if (is_cancelled) return;
+  const struct { u32* has_failed; bool* is_cancelled; } watch = {&has_failed, &is_cancelled};
+  request(WATCH, u64(&watch));
+  wait();
+  request(WATCH, 0);
+}
+
 // `setmaxnreg`. The first lane acts for its warp.
 static void set_registers(u32 count, bool is_raised) {
   // The hardware ignores it in a kernel whose count on entry is not fixed.
@@ -231,6 +240,9 @@ inline u32 shared_address(const void* pointer) { return u32((const u8*)pointer -
 inline s32 warp_index() { return threadIdx.x / 32; }
 inline void sync_named(u32 id, u32 threads) { model::meet(model::BARRIER, id, threads); }
 inline void arrive_named(u32 id, u32 threads) { model::meet(model::PASS_BARRIER, id, threads); }
+
+// A thread that waits for a fault must see it before it is taken to be deadlocked.
+constexpr u32 TURNS_PER_POLL = 1;
 
 // Follows a loop that writes only by atomics. A turn that changes nothing would be repeated until another thread acts.
 struct Poll {
@@ -375,6 +387,9 @@ inline void fence_global() { model::note(GLOBAL_PROXY_FENCE); }
 inline void sync_cluster() { model::meet(model::GANG_BARRIER, 0); }
 inline void meet_cluster() { sync_cluster(); }
 inline void sync_grid(u32*) { sync_cluster(); }
+// It orders nothing for the checker, since a GPU does it only once in many turns.
+inline void meet_grid(u32*) { model::request(model::GANG_BARRIER, 0); }
+inline u64* in_first_block(u64* word) { return (u64*)model::event_in((Event*)word, 0); }
 inline void publish_events() {}
 inline void arrive_in(Event* event, u32 rank) {
   model::note(ARRIVAL, u64(model::event_in(event, rank)), 1);

@@ -1,5 +1,6 @@
 //! Rules of the hardware that the generated code and the CPU model must both keep.
 
+mod cancellation;
 mod proxies;
 mod random_pipelines;
 mod random_windows;

@@ -21,6 +21,19 @@ CROQ_INLINE void fetch_signal(Event* event) {
   asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(shared_address(event)) : "memory");
 }
 
+// Whether the phase of this parity is complete. It may wait a short while for that.
+CROQ_INLINE bool has_passed(Event* event, u32 parity) {
+  u32 is_complete;
+#if __CUDA_ARCH__ >= 900
+  asm volatile("{ .reg .pred done; mbarrier.try_wait.parity.shared.b64 done, [%1], %2; selp.u32 %0, 1, 0, done; }"
+               : "=r"(is_complete) : "r"(shared_address(event)), "r"(parity) : "memory");
+#else
+  asm volatile("{ .reg .pred done; mbarrier.test_wait.parity.shared.b64 done, [%1], %2; selp.u32 %0, 1, 0, done; }"
+               : "=r"(is_complete) : "r"(shared_address(event)), "r"(parity) : "memory");
+#endif
+  return is_complete;
+}
+
 // Returns once the phase of this parity is complete.
 CROQ_INLINE void wait(Event* event, u32 parity) {
 #if __CUDA_ARCH__ >= 900
