@@ -8,6 +8,9 @@ use super::{Atom, Op, Origin, Ranges, Sym, Term, Var};
 /// The least magnitude that needs 64-bit indices.
 const WIDE: i128 = 1 << 31;
 
+/// A magnitude that no index type holds.
+const TOO_LARGE: i128 = 1 << 64;
+
 /// An upper bound on the absolute value of every expression noted, and of all their parts.
 ///
 /// Each bound is a polynomial with positive coefficients over host values that are not negative.
@@ -86,6 +89,10 @@ impl Peak {
             let mut product = Sym::from(term.coefficient.saturating_abs());
             for atom in &term.factors {
                 product = tamed(product * self.atom_bound(ranges, atom));
+            }
+            if product.is(TOO_LARGE) {
+                let (low, high) = ranges.interval(&term.clone().into());
+                product = low.saturating_abs().max(high.saturating_abs()).min(TOO_LARGE).into();
             }
             terms.extend_from_slice(product.terms());
         }
@@ -166,5 +173,5 @@ fn greatest(values: &[Sym]) -> Sym {
 
 /// A bound too intricate to carry along becomes one that no index type holds.
 fn tamed(bound: Sym) -> Sym {
-    if bound.is_tame() { bound } else { (1_i128 << 64).into() }
+    if bound.is_tame() { bound } else { TOO_LARGE.into() }
 }

@@ -20,7 +20,7 @@ impl Ranges {
 
     /// `a / b`, rounded up whatever the signs. The caller sees to it that `b` is not zero.
     pub fn ceil_div(&self, a: &Sym, b: &Sym) -> Sym {
-        if self.proves_nonnegative(b) && !is_huge(a) && !is_huge(b) {
+        if self.proves_nonnegative(b) && !a.is_huge() && !b.is_huge() {
             self.floor_div(&(a + b - 1), b)
         } else {
             -&self.floor_div(&-a, b)
@@ -58,7 +58,7 @@ impl Ranges {
         let [plain_a, plain_b] = [a, b].map(|operand| self.with_plain_division(operand));
         // A power of two divides by a shift, which rounds down as it is.
         let is_shift = b.constant().is_some_and(|divisor| divisor.count_ones() == 1);
-        if *op == Op::FloorDiv && !is_shift && !is_huge(a) && !is_huge(b) && self.proves_nonnegative(b) {
+        if *op == Op::FloorDiv && !is_shift && !a.is_huge() && !b.is_huge() && self.proves_nonnegative(b) {
             if self.proves_nonnegative(a) {
                 return Sym::raw(Op::Div, plain_a, plain_b);
             } else if self.proves_nonnegative(&(a + b)) {
@@ -134,16 +134,25 @@ impl Ranges {
     }
 }
 
-/// Whether it is so near the limits that a sum with it could overflow where a quotient does not.
-fn is_huge(sym: &Sym) -> bool {
-    sym.terms().iter().any(|term| term.coefficient.abs() > 1 << 40)
-}
-
 impl Sym {
+    /// Whether it has a number so near the limits that one more sum could overflow.
+    pub fn is_huge(&self) -> bool {
+        let holds_huge = |atom: &Atom| -> bool {
+            matches!(atom, Atom::Op(_, operands) if operands.iter().any(Sym::is_huge))
+        };
+        self.terms().iter().any(|term| term.coefficient.abs() > 1 << 40) || self.atoms().any(holds_huge)
+    }
+
     /// The same, but 1 where it is 0.
     pub fn or_one(&self) -> Sym {
-        let size = Sym::raw(Op::Max, self.clone(), -self);
-        self + 1 - Sym::raw(Op::Min, size, 1.into())
+        let is_nonzero =
+            |sym: &Sym| -> Sym { Sym::raw(Op::Min, Sym::raw(Op::Max, sym.clone(), -sym), 1.into()) };
+        // Doing it again would only make the expression four times as large.
+        let is_done = self.atoms().filter(|atom| matches!(atom, Atom::Op(Op::Min, _))).any(|atom| {
+            let flag = Sym::from(atom.clone());
+            is_nonzero(&(self + &flag - 1)) == flag
+        });
+        if is_done { self.clone() } else { self + 1 - is_nonzero(self) }
     }
 
     /// The same, but dividing by 1 wherever it would divide by 0. It can then be evaluated outside its condition.

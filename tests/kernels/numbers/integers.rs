@@ -119,6 +119,22 @@ fn a_wide_literal_keeps_its_value_beside_data() -> Result<()> {
 }
 
 #[test]
+fn a_choice_before_a_launch_can_be_between_wide_numbers() -> Result<()> {
+    let function = compiled(
+        "__co__ void choose(s64 [2]& y, int a) {
+            limit = a > 0 ? a : 9223372036854775807;
+            parallel t by 2 y.at(t) = limit >> t;
+        }",
+    );
+    for (a, limit) in [(9, 9), (0, i64::MAX)] {
+        let mut y = filled(&Device::auto()?, (2,), AS_S64.1)?;
+        function.call(&[Argument::tensor_mut(&mut y), Argument::scalar(a)])?;
+        assert_eq!(y.to_vec()?, [limit, limit >> 1]);
+    }
+    Ok(())
+}
+
+#[test]
 fn an_index_past_32_bits_fails_its_guard() {
     for index in ["(a * 65536) | b", "(a * 65536) ^ b", "(a << 16) + b", "__max(a * a + b, x.at(0))"] {
         let read = evaluate(("u8", &[1_u8; 8]), [65_536, 3], AS_S64, &[&format!("x.at({index})")]);
@@ -141,6 +157,9 @@ fn data_that_could_overflow_is_no_error_unless_it_does() -> Result<()> {
     let mut y = filled(&device, (4,), POISON)?;
     tile.call(&[Argument::tensor(&x), Argument::tensor(&z), Argument::tensor_mut(&mut y)])?;
     assert_eq!(y.to_vec()?, values[24..28]);
+
+    let aligned = [("__alignup(a, x.at(0))", 2_147_483_650)];
+    assert_values(("u32", &[10_u32]), [i32::MAX, 0], AS_S64, &aligned)?;
 
     let cube = "cdiv(x.at(0), 1) * cdiv(x.at(0), 1) * cdiv(x.at(0), 1)";
     assert_values(("s32", &[100_000]), [0, 0], AS_S64, &[(cube, 1_000_000_000_000_000)])?;

@@ -22,6 +22,13 @@ fn types() -> Vec<Ty> {
         .collect()
 }
 
+/// `operand`, unless it divides and `test` is never `truth`. Where no call goes, the compiler may be right
+/// that a divisor is zero, as in `b ? 1 : a / b`.
+fn reachable(operand: Node, test: &Node, truth: bool) -> Option<Node> {
+    let divides = ["/", "%", "cdiv", "__align"].iter().any(|op| operand.text.contains(op));
+    (!divides || test.values.iter().any(|&value| (value != 0) == truth)).then_some(operand)
+}
+
 struct Generator {
     random: Random,
     /// The `int` arguments of each call. Those of the first are small.
@@ -147,10 +154,18 @@ impl Generator {
                 first.maths(self.pick(&["__fabs", "__sign", "__floor", "__ceil", "__round"]), target)
             }
             4 if takes_data => first.unary("!"),
-            5 | 6 => first.select(&operand(self), &operand(self), target),
+            5 | 6 => {
+                let yes = reachable(operand(self), &first, true)?;
+                let no = reachable(operand(self), &first, false)?;
+                first.select(&yes, &no, target)
+            }
             _ => {
                 let op = self.pick(&OPERATORS.split(' ').collect::<Vec<&str>>());
-                first.binary(op, &operand(self), target)?
+                let second = match op {
+                    "&&" | "||" => reachable(operand(self), &first, op == "&&")?,
+                    _ => operand(self),
+                };
+                first.binary(op, &second, target)?
             }
         })
     }

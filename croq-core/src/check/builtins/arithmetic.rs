@@ -9,6 +9,9 @@ use crate::source::Span;
 use crate::syntax::ast;
 use crate::types::Type;
 
+/// Rounding to a step that only the device knows gives an index if the step stays within this, and otherwise data.
+const MAX_VARYING_STEP: i128 = 1 << 16;
+
 /// `cdiv`, `__alignup` and `__aligndown`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Rounding {
@@ -103,8 +106,12 @@ impl Checker<'_> {
             Rounding::Up => (ranges.ceil_div(&number, &size), size),
             Rounding::Down => (ranges.floor_div(&number, &size), size),
         };
+        // The host would bound the count and the factor apart, though one falls as the other grows.
+        let is_loose = !ranges.is_host(&factor) && ranges.interval(&factor).1 > MAX_VARYING_STEP;
         let sym = self.tame(count * factor, span)?;
-        if [&sym, &(&number + &step)].into_iter().any(|part| self.may_outgrow(part, i64::MAX.into())) {
+        if is_loose
+            || [&sym, &(&number + &step)].into_iter().any(|part| self.may_outgrow(part, i64::MAX.into()))
+        {
             return self.rounded_data(rounding, [number.into(), step.into()], spans).map(Value::Scalar);
         }
         Ok(Value::Int(Int {

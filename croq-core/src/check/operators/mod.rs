@@ -10,7 +10,7 @@ use crate::check::Checker;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{BinaryOp, Expr, ExprKind, StmtKind, UnaryOp};
 use crate::source::Span;
-use crate::sym::Sym;
+use crate::sym::{Op, Sym};
 use crate::syntax::ast;
 use crate::types::Type;
 
@@ -158,9 +158,14 @@ impl Checker<'_> {
             )));
         }
         let Some(truth) = test.on_host(ranges, &|_| None) else { return Ok(None) };
+        let choice = if ranges.expand(a).is_huge() || ranges.expand(b).is_huge() {
+            // Proofs see less through masks, but no sum of their terms is larger than the result.
+            ranges.bitwise(Op::And, a, &-&truth) + ranges.bitwise(Op::And, b, &(&truth - 1))
+        } else {
+            &truth * a + (Sym::from(1) - &truth) * b
+        };
         // Both arms are evaluated, so neither may divide by zero.
-        let choice = &truth * a + (Sym::from(1) - &truth) * b;
-        self.tame(choice.with_safe_divisors(), span).map(Some)
+        Ok(self.tame(choice.with_safe_divisors(), span).ok())
     }
 
     /// A condition on indices as the index 0 or 1, and anything else as it is.
