@@ -33,7 +33,7 @@ impl Checker<'_> {
             return Err(Diagnostic::new(operand.span, format!("`~` needs an integer, not `{}`", value.ty))
                 .help("convert with `__to<s32>(..)`"));
         }
-        let value = self.truth_as_index(value);
+        let value = self.truth_as_index(value, operand.span);
         if value.is_exact() {
             let minuend = Sym::from(if op == UnaryOp::Complement { -1 } else { 0 });
             return self.binary(BinaryOp::Subtract, [minuend.into(), value], operand.span, operand.span);
@@ -123,7 +123,7 @@ impl Checker<'_> {
             let [yes, no] = arms;
             return Ok(if truth == 0 { no } else { yes });
         }
-        let arms = match self.indices_of(arms) {
+        let arms = match self.indices_of(arms, span) {
             [yes, no] if yes.as_index().is_some() && no.as_index().is_some() => {
                 if let Some(choice) = self.choose_index(&test, &yes, &no, span)? {
                     return Ok(choice.into());
@@ -169,19 +169,24 @@ impl Checker<'_> {
     }
 
     /// A condition on indices as the index 0 or 1, and anything else as it is.
-    fn truth_as_index(&self, value: Expr) -> Expr {
+    fn truth_as_index(&mut self, value: Expr, span: Span) -> Expr {
         let ranges = &self.tables.ranges;
         let truth = (value.ty == Type::Bool).then(|| value.symbolic(ranges, &|_| None)).flatten();
-        match truth.map(|truth| truth.with_safe_divisors()) {
-            Some(truth) if ranges.expand(&truth).is_tame() => truth.into(),
-            _ => value,
+        let Some(truth) = truth.map(|truth| truth.with_safe_divisors()) else { return value };
+        // The symbolic form subtracts the two sides, which can overflow where comparing them cannot.
+        let whole = ranges.expand(&truth);
+        let is_wide = whole.is_huge()
+            || whole.mentions(&mut |var| ranges.bounds(var)[1].is_huge() && !ranges.is_host(&var.into()));
+        if self.nest.is_some() && (is_wide || !whole.is_tame()) {
+            return self.opaque("truth", value.to(Type::S32), [0.into(), 1.into()], span).into();
         }
+        if whole.is_tame() { truth.into() } else { value }
     }
 
     /// With a condition on indices as an index, if it is beside one.
-    fn indices_of(&self, operands: [Expr; 2]) -> [Expr; 2] {
+    fn indices_of(&mut self, operands: [Expr; 2], span: Span) -> [Expr; 2] {
         if operands.iter().any(Expr::is_exact) {
-            operands.map(|operand| self.truth_as_index(operand))
+            operands.map(|operand| self.truth_as_index(operand, span))
         } else {
             operands
         }
@@ -204,7 +209,7 @@ impl Checker<'_> {
             .help("convert with `__to<s32>(..)`"));
         }
         if !op.is_comparison() {
-            let truths = operands.clone().map(|operand| self.truth_as_index(operand));
+            let truths = operands.clone().map(|operand| self.truth_as_index(operand, span));
             if truths.iter().all(Expr::is_exact) {
                 operands = truths;
             }
