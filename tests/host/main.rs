@@ -7,7 +7,6 @@ mod diagnostics;
 mod mutation;
 #[cfg(unix)]
 mod process;
-mod scaling;
 #[cfg(target_os = "linux")]
 mod setup;
 mod snapshots;

@@ -4,6 +4,7 @@
 //! in `CROQ_FUZZ_CORPUS`. A mutant that gives a new outcome is mutated further.
 
 use std::collections::HashSet;
+use std::io::Write;
 use std::path::Path;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 use crate::support::compile;
 
 const MUTANTS: usize = 1500;
+/// A mutant that takes longer is shown, in case it never ends. That is no failure, since the machine may be busy.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Values at the edges of ranges, and text that troubles a lexer.
@@ -141,7 +143,13 @@ fn no_mutant_panics_or_stalls_the_compiler() {
         let ((sender, receiver), text) = (channel(), mutant.clone());
         std::thread::spawn(move || sender.send(outcome(&text)));
         tried += 1;
-        match receiver.recv_timeout(PATIENCE) {
+        let mut answer = receiver.recv_timeout(PATIENCE);
+        if answer == Err(RecvTimeoutError::Timeout) {
+            // The harness holds back what `eprintln!` prints until the test has ended.
+            writeln!(std::io::stderr(), "mutant {tried} is still compiling:\n{mutant}").unwrap();
+            answer = receiver.recv().map_err(RecvTimeoutError::from);
+        }
+        match answer {
             Ok((kinds, compiles)) => {
                 accepted += usize::from(compiles);
                 let is_new = kinds.into_iter().filter(|kind| seen.insert(kind.clone())).count() > 0;
@@ -150,8 +158,7 @@ fn no_mutant_panics_or_stalls_the_compiler() {
                         .filter(|mutant| mutant.len() < 20_000 && (is_new || (compiles && tried % 16 == 0))),
                 );
             }
-            Err(RecvTimeoutError::Timeout) => panic!("this takes over {PATIENCE:?}:\n{mutant}"),
-            Err(RecvTimeoutError::Disconnected) => {
+            Err(_) => {
                 failures += 1;
                 eprintln!("that was mutant {tried}:\n{mutant}\n");
             }

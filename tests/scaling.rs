@@ -1,11 +1,45 @@
-//! Compile time grows in step with the source, and input past a limit is refused at once.
+//! The compiler's work grows in step with the source, and input past a limit is refused at once.
+//!
+//! Work is counted in allocations and their bytes, which do not depend on the machine's speed or load. The count covers
+//! the whole process, so these tests have a process of their own, and take turns.
 
-use std::time::{Duration, Instant};
+#[path = "host/support.rs"]
+mod support;
+
+use std::alloc::System;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use croq_core::Compilation;
+use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
 use crate::support::compile;
 
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+fn take_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[derive(Debug)]
+struct Work {
+    allocations: usize,
+    bytes: usize,
+}
+
+fn counted(text: &str) -> (Compilation, Work) {
+    let region = Region::new(ALLOCATOR);
+    let compilation = compile(text);
+    let change = region.change();
+    (
+        compilation,
+        Work { allocations: change.allocations + change.reallocations, bytes: change.bytes_allocated },
+    )
+}
+
 /// A source of each shape: its start, a part that is repeated with `@` counting up, and its end.
-const SHAPES: [(&str, &str, &str); 14] = [
+const SHAPES: [(&str, &str, &str); 12] = [
     (
         "",
         "__co__ void k@(f32 [N] x) { parallel b by cdiv(N, 64), t by 64 if (b # t < N) x.at(b # t) += @; }\n",
@@ -42,42 +76,42 @@ const SHAPES: [(&str, &str, &str); 14] = [
         "mma.store c, x; } }",
     ),
     ("__co__ void k(f32 [N] x) { parallel t by 64 {", "v@ = w@ + ; u@ = missing@;\n", "} }"),
-    ("", "\\ '\\", ""),
-    ("", "R\"@( /* ", ""),
 ];
 
-fn time(text: &str) -> Duration {
-    let once = |_| -> Duration {
-        let start = Instant::now();
-        drop(compile(text));
-        start.elapsed()
-    };
-    (0..2).map(once).min().unwrap_or_default()
+fn repeated(part: &str, count: usize) -> String {
+    (0..count).map(|number| part.replace('@', &number.to_string())).collect()
 }
 
 #[test]
-fn ten_times_the_source_takes_about_ten_times_as_long() {
-    let mut too_slow = Vec::new();
+fn ten_times_the_source_takes_about_ten_times_the_work() {
+    let _turn = take_turn();
+    let mut too_costly = Vec::new();
     for (start, part, end) in SHAPES {
-        let text = |count: usize| -> String {
-            let parts: String = (0..count).map(|number| part.replace('@', &number.to_string())).collect();
-            format!("{start}{parts}{end}")
-        };
+        let text = |count: usize| -> String { format!("{start}{}{end}", repeated(part, count)) };
         assert_eq!(compile(&text(2)).errors.is_empty(), !part.contains("missing"), "{part}");
-        // Long enough to measure. Other tests share the machine, so a ratio gets a second chance.
-        let count = [50, 500].into_iter().find(|&count| time(&text(count)).as_millis() >= 10).unwrap_or(2000);
-        let ratio = |_| -> f64 { time(&text(10 * count)).div_duration_f64(time(&text(count))) };
-        let found = (0..2)
-            .map(ratio)
-            .inspect(|ratio| println!("{ratio:5.1} from {count}: {}", part.trim()))
-            .find(|&ratio| ratio < 25.0);
-        too_slow.extend(found.is_none().then_some(part));
+        let (_, small) = counted(&text(50));
+        let (_, large) = counted(&text(500));
+        println!("{small:?}, then {large:?}: {}", part.trim());
+        if large.allocations > 20 * small.allocations || large.bytes > 20 * small.bytes {
+            too_costly.push(part);
+        }
     }
-    assert!(too_slow.is_empty(), "{too_slow:#?}");
+    assert!(too_costly.is_empty(), "{too_costly:#?}");
+}
+
+/// A search for the end of a quote allocates nothing. But if each went through the rest of this text, the test would
+/// take hours.
+#[test]
+fn quotes_and_comments_that_never_close_are_read_in_one_pass() {
+    let _turn = take_turn();
+    for part in ["\\ '\\", "R\"@( /* "] {
+        assert_eq!(compile(&repeated(part, 200_000)).errors, [], "{part}");
+    }
 }
 
 #[test]
 fn input_past_the_limits_is_refused_at_once() {
+    let _turn = take_turn();
     let in_kernel =
         |body: &str| -> String { format!("__co__ void k(int n) {{ parallel by 1 {{ {body} }} }}") };
     let chain = |body: &str| -> String {
@@ -96,28 +130,29 @@ fn input_past_the_limits_is_refused_at_once() {
         (in_kernel(&("{".repeat(100_000) + &"}".repeat(100_000))), "nests more than"),
         (in_kernel("local f32 [1, 1, 1, 1, 1, 1, 1, 1, 1] r;"), "at most 8 axes"),
     ] {
-        let (start, compilation) = (Instant::now(), compile(&text));
+        let (compilation, work) = counted(&text);
         let [error] = &compilation.errors[..] else { panic!("{part}: {:#?}", compilation.errors) };
         let rendered = error.render(&compilation.sources);
         assert!(rendered.contains(part) && rendered.len() < 2000, "{rendered}");
-        assert!(start.elapsed().as_secs() < 20, "{part}: {:?}", start.elapsed());
+        println!("{work:?}: {part}");
+        assert!(work.allocations < 3_000_000, "{part}: {work:?}");
     }
 }
 
 #[test]
-fn one_configuration_of_the_largest_example_compiles_quickly() {
-    let gemm = include_str!("../../examples/bench/kernels/gemm.co");
+fn one_configuration_of_the_largest_example_takes_little_work() {
+    let _turn = take_turn();
+    let gemm = include_str!("../examples/bench/kernels/gemm.co");
     let gemm = gemm
         .replace("[128, 256]", "[128]")
         .replace("[256, 240, 160, 128, 112]", "[256]")
         .replace("[2, 1]", "[2]");
     for (name, text) in
-        [("GEMM", &*gemm), ("attention", include_str!("../../examples/bench/kernels/attention.co"))]
+        [("GEMM", &*gemm), ("attention", include_str!("../examples/bench/kernels/attention.co"))]
     {
-        let (taken, compilation) = (time(text), compile(text));
-        println!("{name}: {taken:.0?}");
+        let (compilation, work) = counted(text);
+        println!("{name}: {work:?}");
         assert!(compilation.errors.is_empty() && compilation.functions[0].plan.tuning.is_none());
-        // The aim is 100 ms, but other tests share the machine.
-        assert!(taken.as_millis() < 500, "{name}: {taken:?}");
+        assert!(work.allocations < 500_000, "{name}: {work:?}");
     }
 }
