@@ -92,3 +92,27 @@ fn stand_in_values_can_differ_from_each_other() {
         []
     );
 }
+
+/// Only `include_croq!` leaves host code out, and a file of `ui-tests` cannot name a path for it that holds wherever the
+/// target folder is.
+#[test]
+fn a_host_function_cannot_be_called_from_a_kernel_or_from_device_code() {
+    let compilation = compile(
+        "float helper(float x) { return 2 * x; }
+        __device__ float indirect(float x) { return helper(x) + 1; }
+        __co__ void first(f32 [4] x) { parallel i by 4 x.at(i) = call helper(x.at(i)); }
+        __co__ void second(f32 [4] x) { parallel i by 4 x.at(i) = call indirect(x.at(i)); }",
+    );
+    assert_eq!(compilation.errors.len(), 2);
+    for (error, place) in compilation.errors.iter().zip(["k.co:2:", "k.co:3:"]) {
+        let rendered = error.render(&compilation.sources);
+        for part in [
+            "`helper` is a host function, which device code cannot call",
+            place,
+            "`helper` is defined",
+            "put `__device__` or `__host__ __device__` before it",
+        ] {
+            assert!(rendered.contains(part), "{part}: {rendered}");
+        }
+    }
+}
