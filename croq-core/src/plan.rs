@@ -263,9 +263,15 @@ pub struct Launch {
     pub local_bytes: u32,
     /// Bounds all of its index arithmetic. Past 32 bits, the text needs `CROQ_WIDE` defined.
     pub peak: Formula,
-    /// The tensors that it writes. If all are empty, it is skipped.
+    /// The tensors that it reads.
+    pub inputs: Vec<usize>,
+    /// The tensors that it writes.
     pub outputs: Vec<usize>,
-    /// Checked before anything runs, unless it is skipped.
+    /// The pairs of those that may share memory.
+    pub in_place: Vec<InPlace>,
+    /// Its C++ can tell how its blocks are laid out, so the grid must have the axes of the source.
+    pub sees_grid: bool,
+    /// Checked before anything runs, unless it has no blocks.
     pub requirements: Vec<Requirement>,
     /// The kernel's parameters.
     pub args: Vec<Arg>,
@@ -276,6 +282,18 @@ impl Launch {
     pub fn name(&self) -> &str {
         self.entry.rsplit("::").next().unwrap_or_default()
     }
+}
+
+/// Two entries of [`Plan::tensors`], such that a launch never reads through the first what it has written through the
+/// second. So if they share memory, it can read a copy of the first.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct InPlace {
+    /// The launch only reads it.
+    pub read: usize,
+    /// The launch writes it.
+    pub written: usize,
+    /// That holds only if the two have one address, one shape and one size of element.
+    pub needs_same_layout: bool,
 }
 
 /// A buffer or a ring of events in shared memory.

@@ -2,11 +2,12 @@
 
 use croq_core::plan::{Formula, Launch, Param, Plan, Relation, Requirement, Step, Type, fill_in};
 
+use crate::aliasing::{self, Overlap};
 use crate::device::Device;
 use crate::element::{Element, bytes_of};
 use crate::error::{Error, Result};
-use crate::memory::{ALIGNMENT, Memory};
-use crate::storage::Storage;
+use crate::memory::{ALIGNMENT, Access, Memory};
+use crate::storage::{Operands, Storage};
 use crate::tensor::{AsView, AsViewMut};
 
 /// A list of extents and `int` arguments that is usually too short to need the heap.
@@ -79,6 +80,9 @@ pub(crate) struct Binding<'a> {
     args: &'a [Argument<'a>],
     /// The tensors that the call allocates, which follow the arguments in the plan.
     pub own: Vec<Storage>,
+    pub overlaps: Vec<Overlap>,
+    /// What launches read in place of these arguments, which overlap one that is written.
+    copies: Vec<(usize, Storage)>,
 }
 
 impl<'a> Binding<'a> {
@@ -103,7 +107,15 @@ impl<'a> Binding<'a> {
         };
         let mut values: Values = plan.values.iter().map(value).collect();
         values.resize(values.len() + plan.counters, 0);
-        let binding = Binding { plan, device: device_of(args, name)?, values, args, own: Vec::new() };
+        let binding = Binding {
+            plan,
+            device: device_of(args, name)?,
+            values,
+            args,
+            own: Vec::new(),
+            overlaps: aliasing::overlaps(operands(args)),
+            copies: Vec::new(),
+        };
         binding.check_shapes()?;
         binding.check(&plan.requirements)?;
         Ok(binding)
@@ -179,22 +191,53 @@ impl<'a> Binding<'a> {
         Ok(())
     }
 
-    /// Allocates the tensors that the function declares.
+    /// Allocates the tensors that the function declares, each on the stream of the first launch that writes it.
     pub fn allocate(&mut self) -> Result<()> {
-        for tensor in &self.plan.tensors[self.args.iter().filter_map(Argument::storage).count()..] {
+        let given = self.args.iter().filter_map(Argument::storage).count();
+        for (index, tensor) in self.plan.tensors.iter().enumerate().skip(given) {
+            let launches = &self.plan.launches;
+            let first = launches.iter().find(|launch| launch.outputs.contains(&index)).or(launches.first());
+            let device = first.map_or(&self.device, |launch| self.device_for(launch));
             let dims = tensor
                 .shape
                 .iter()
                 // One that is negative is in a branch that is not taken, or that fails its own check.
                 .map(|extent| Ok(self.evaluate(extent)?.max(0) as usize))
                 .collect::<Result<Vec<usize>>>()?;
-            self.own.push(Storage::zeroed(&self.device, tensor.element, dims)?);
+            let storage = Storage::zeroed(device, tensor.element, dims)?;
+            self.own.push(storage);
+        }
+        for &Overlap { other, .. } in self.overlaps.iter().filter(|overlap| overlap.needs_a_copy(self.plan)) {
+            if self.copies.iter().all(|(known, _)| *known != other) {
+                let Storage { element, dims, .. } = self.original(other);
+                let copy = Storage::zeroed(&self.device, *element, dims.clone())?;
+                self.copies.push((other, copy));
+            }
         }
         Ok(())
     }
 
-    /// An entry of the plan's tensors.
+    /// Brings the copies that `launch` reads up to date with the launches before it.
+    pub fn refresh_copies(&self, launch: &Launch) -> Result<()> {
+        for (index, copy) in self.copies.iter().filter(|(index, _)| launch.inputs.contains(index)) {
+            if let Some(stream) = copy.device.stream() {
+                operands(self.args).try_for_each(|(storage, _)| storage.memory.lend(stream, Access::Read))?;
+            }
+            // SAFETY: only this call has the copy, which is as large as the argument, and that is lent to its stream.
+            unsafe { copy.memory.overwrite(&self.original(*index).memory)? };
+        }
+        Ok(())
+    }
+
+    /// What launches use for an entry of the plan's tensors.
     pub fn tensor(&self, index: usize) -> &Storage {
+        match self.copies.iter().find(|(own, _)| *own == index) {
+            Some((_, copy)) => copy,
+            None => self.original(index),
+        }
+    }
+
+    fn original(&self, index: usize) -> &Storage {
         self.args
             .iter()
             .filter_map(Argument::storage)
@@ -211,9 +254,10 @@ impl<'a> Binding<'a> {
             .any(|storage| !storage.memory.address().is_multiple_of(ALIGNMENT as u64))
     }
 
-    /// The memory of every tensor, and whether the call may write it.
-    pub fn memories(&self) -> impl Iterator<Item = (&Memory, bool)> + Clone {
-        memories(self.args).chain(self.own.iter().map(|storage| (&storage.memory, true)))
+    /// Every tensor that its launches may use.
+    pub fn operands(&self) -> impl Operands<'_> {
+        let own = self.own.iter().map(|storage| (storage, Access::Write));
+        operands(self.args).chain(own).chain(self.copies.iter().map(|(_, copy)| (copy, Access::Read)))
     }
 
     pub fn check_canaries(&self) -> Result<()> {
@@ -239,8 +283,12 @@ impl<'a> Binding<'a> {
     }
 }
 
-pub(crate) fn memories<'a>(args: &'a [Argument<'a>]) -> impl Iterator<Item = (&'a Memory, bool)> + Clone {
-    args.iter().filter_map(|arg| Some((&arg.storage()?.memory, arg.written().is_some())))
+pub(crate) fn operands<'a>(args: &'a [Argument<'a>]) -> impl Operands<'a> {
+    args.iter().filter_map(|arg| match arg.0 {
+        Kind::Tensor { storage, is_mutable: true } => Some((storage, Access::Write)),
+        Kind::Tensor { storage, is_mutable: false } => Some((storage, Access::Read)),
+        Kind::Scalar(..) | Kind::Stream(_) => None,
+    })
 }
 
 /// An integer argument of up to 32 bits.
@@ -255,8 +303,7 @@ fn integer(ty: Type, [a, b, c, d, ..]: [u8; 8]) -> i64 {
     }
 }
 
-/// The device of the first tensor that is written, or else read, or else of the first stream, since
-/// waiting for that one is what reports the call's faults.
+/// The device of the first tensor that is written, or else read, or else of the first stream.
 pub(crate) fn device_of<'n>(args: &[Argument<'_>], name: impl Fn(usize) -> &'n str) -> Result<Device> {
     let placed = || -> _ {
         args.iter().enumerate().filter_map(|(index, arg)| match &arg.0 {

@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use croq_core::plan::{Dialect, Plan};
+use croq_core::plan::{Dialect, Launch, Plan, Type};
 use once_cell::sync::OnceCell;
 
 use crate::binding::Binding;
@@ -10,9 +10,10 @@ use crate::cuda::nvrtc::Arch;
 use crate::cuda::{Gpu, Source, Stream};
 use crate::device::{Backend, Device, lock};
 use crate::error::{ErrorKind, Result};
-use crate::faults::{self, Record};
-use crate::launch::Ready;
-use crate::memory::Memory;
+use crate::faults::{self, Call, Record};
+use crate::launch::{Parameter, Ready};
+use crate::memory::Access;
+use crate::storage::{Operands, Storage};
 use crate::{cpu, cuda, settings};
 
 /// A context, what is compiled for, and whether it is the wide build.
@@ -29,12 +30,11 @@ pub(crate) struct Builds {
 }
 
 /// Where a launch runs, and what it touches.
-pub(crate) struct Setting<'a, M> {
-    /// The device that reports its faults.
+pub(crate) struct Setting<'a, O> {
+    /// The device of the call's tensors.
     pub device: &'a Device,
     pub runs_on: &'a Device,
-    /// Each with whether it may be written.
-    pub memories: M,
+    pub operands: O,
     /// What the checked device needs. Without it, nothing is checked.
     pub binding: Option<&'a Binding<'a>>,
 }
@@ -102,65 +102,124 @@ impl Builds {
         settings::dump(&format!("{stem}.plan"), self.plan.to_bytes()).map(|()| built)
     }
 
-    fn attach(&'static self, ready: &mut Ready<'_>, record: &Record) {
-        ready.attach(record, *self.number.get_or_init(|| faults::register(&self.plan)));
+    /// `Faults` in `guards.cuh`, for the record at this address.
+    fn faults_argument(&'static self, record: u64) -> Parameter {
+        Parameter::new([record, *self.number.get_or_init(|| faults::register(&self.plan))])
     }
 
+    /// Whether a launch can write a `bool` that is neither 0 nor 1: by C++, or from shared memory that nothing has written.
+    fn may_spoil_bools(&self, launch: &Launch) -> bool {
+        self.plan.is_unsafe
+            || self.plan.dialect != Dialect::Croqtile
+            || launch.shared.iter().any(|buffer| buffer.element_bytes == 1)
+    }
+
+    /// An `Err` ends the call's program, and may be a fault that [`Call::finish`] leaves for a reader.
+    ///
     /// # Safety
     ///
-    /// The parameters of `ready` were built for this plan, from the memories of `setting`, and those that it writes are
+    /// The parameters of `ready` were built for this plan, from the tensors of `setting`, and those that it writes are
     /// borrowed exclusively.
     pub unsafe fn launch<'a>(
         &'static self,
         ready: &mut Ready<'_>,
-        setting: Setting<'a, impl Iterator<Item = (&'a Memory, bool)> + Clone>,
+        setting: Setting<'a, impl Operands<'a>>,
+        call: &mut Call,
     ) -> Result<()> {
-        let Setting { device, runs_on, memories, binding } = setting;
-        let waits = device.waits_for_each_launch()?;
-        match runs_on.backend() {
-            Backend::Cuda(stream) => {
-                let module = self.for_gpu(stream.gpu, device, ready.is_wide)?;
-                // The lock is held until the launch is queued, so that a wait cannot come between.
-                let mut faults = (!self.plan.guards.is_empty()).then(|| device.faults());
-                let record = faults
-                    .as_mut()
-                    .map(|faults| faults.record(device.stream().unwrap_or(stream), stream))
-                    .transpose()?;
-                record.iter().for_each(|record| self.attach(ready, record));
-                memories.clone().try_for_each(|(memory, is_written)| memory.lend(stream, is_written))?;
-                record.iter().try_for_each(|record| record.memory.lend(stream, true))?;
-                // SAFETY: by the caller's promise, and memory is freed only after the work of the streams that it was lent to.
-                unsafe { module.launch(stream, ready)? };
-                memories
-                    .filter(|(_, is_written)| *is_written)
-                    .try_for_each(|(memory, _)| memory.take_back(stream))?;
-                record.iter().try_for_each(|record| record.memory.take_back(stream))?;
-                drop(faults);
-                if !waits || stream.is_capturing()? {
-                    return Ok(());
-                }
-                stream.sync()?;
-            }
-            &Backend::Cpu { is_checked } => {
-                let (module, mut record) = (self.for_cpu(ready.is_wide, is_checked)?, Record::new(None)?);
-                self.attach(ready, &record);
-                // SAFETY: by the caller's promise.
-                let outcome = unsafe {
-                    match binding.filter(|_| is_checked) {
-                        Some(binding) => module.run_checked(ready, binding),
-                        None => module.run(ready),
-                    }
-                };
-                match (record.take()?, outcome) {
-                    (Some(fault), outcome) => device.faults().defer(cpu::after_failed_guard(fault, outcome)),
-                    (None, Err(error)) if error.kind() == ErrorKind::Fault => {
-                        device.faults().defer(error.in_function(self.name_of(ready.index)))
-                    }
-                    (None, outcome) => outcome?,
+        // SAFETY: by the caller's promise.
+        unsafe {
+            match setting.runs_on.backend() {
+                Backend::Cuda(stream) => self.launch_on_gpu(stream, ready, setting, call),
+                &Backend::Cpu { is_checked } => {
+                    let module = self.for_cpu(ready.is_wide, is_checked)?;
+                    let setting = Setting { binding: setting.binding.filter(|_| is_checked), ..setting };
+                    self.run_on_cpu(module, ready, setting, call)
                 }
             }
         }
-        if waits { device.sync() } else { Ok(()) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Builds::launch`].
+    unsafe fn launch_on_gpu<'a>(
+        &'static self,
+        stream: &Stream,
+        ready: &mut Ready<'_>,
+        Setting { device, runs_on, operands, .. }: Setting<'a, impl Operands<'a>>,
+        call: &mut Call,
+    ) -> Result<()> {
+        let waits = device.waits_for_each_launch()?;
+        let module = self.for_gpu(stream.gpu, device, ready.is_wide)?;
+        let is_captured = stream.is_capturing()?;
+        for (storage, access) in operands.clone() {
+            storage.memory.lend(stream, access)?;
+            if is_captured {
+                storage.memory.keep_for_graph(stream)?;
+            }
+        }
+        if let Some(parameter) = ready.faults_parameter() {
+            *parameter = self.faults_argument(call.record_on(runs_on, stream, is_captured)?);
+            // Taking a record can free memory that has waited in another context.
+            stream.enter()?;
+        }
+        // SAFETY: by the caller's promise, and memory is freed only after the work of the streams that it was lent to.
+        unsafe { module.launch(stream, ready)? };
+        call.note_launch(is_captured);
+
+        // The kernel is queued now, so a failure with one tensor must not leave the others out of order.
+        let mut outcome = Ok(());
+        for (storage, access) in operands.clone() {
+            if is_written_bool(storage, access) && self.may_spoil_bools(ready.launch) {
+                // SAFETY: it is borrowed exclusively, and lent to this stream.
+                outcome = outcome.and(unsafe { storage.memory.normalise_bools(Some(stream)) });
+            }
+            outcome = outcome.and(storage.memory.take_back(stream, access));
+        }
+        outcome?;
+        if waits && !is_captured {
+            stream.sync()?;
+            return call.stop_if_spoiled(operands, Some(stream));
+        }
+        call.stop_if_long_and_faulty()
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Builds::launch`]. The module is this one's, and is the checked one if the setting has a binding.
+    unsafe fn run_on_cpu<'a>(
+        &'static self,
+        module: &cpu::Module,
+        ready: &mut Ready<'_>,
+        Setting { device, runs_on, operands, binding }: Setting<'a, impl Operands<'a>>,
+        call: &mut Call,
+    ) -> Result<()> {
+        // A setting that makes no sense is reported before anything runs.
+        device.waits_for_each_launch()?;
+        let mut record = Record::default();
+        if let Some(parameter) = ready.faults_parameter() {
+            *parameter = self.faults_argument((&raw mut record).expose_provenance() as u64);
+        }
+        // SAFETY: by the caller's promise, and the kernel is done with the record when it returns.
+        let outcome = unsafe {
+            match binding {
+                Some(binding) => module.run_checked(ready, binding),
+                None => module.run(ready),
+            }
+        };
+        call.note_launch(false);
+        for (storage, _) in operands.filter(|&(storage, access)| is_written_bool(storage, access)) {
+            // SAFETY: it is borrowed exclusively, and is the host's.
+            unsafe { storage.memory.normalise_bools(None)? };
+        }
+        let fault = match (record.error(), outcome) {
+            (Some(fault), outcome) => cpu::after_failed_guard(fault, outcome),
+            (None, Err(error)) if error.kind() == ErrorKind::Fault => {
+                error.in_function(self.name_of(ready.index))
+            }
+            (None, outcome) => return outcome,
+        };
+        call.fail(fault, [device, runs_on])
     }
 
     /// The function that the user calls for this launch.
@@ -171,4 +230,8 @@ impl Builds {
             self.plan.launches[launch].name()
         }
     }
+}
+
+fn is_written_bool(storage: &Storage, access: Access) -> bool {
+    access == Access::Write && storage.element == Type::Bool
 }

@@ -9,7 +9,7 @@ use cudarc::driver::CudaStream;
 use crate::cuda::nvrtc::Arch;
 use crate::cuda::{Gpu, Stream};
 use crate::error::{Error, ErrorKind, Result};
-use crate::faults::Faults;
+use crate::faults::{Ledger, Recipient};
 use crate::settings::{self, Choice};
 
 pub(crate) enum Backend {
@@ -27,7 +27,7 @@ struct State {
     backend: Backend,
     /// `CROQ_ARCH`. A bad value is reported by the first call that can fail.
     arch: Result<Option<u32>>,
-    faults: Mutex<Faults>,
+    ledger: Ledger,
     /// Nobody may be left to wait for it, so each call reports its own fault.
     is_passing: bool,
 }
@@ -64,7 +64,8 @@ impl Adopted {
             match stream.cu_stream().addr() {
                 PER_THREAD if self.thread.strong_count() == 0 => true,
                 0..=PER_THREAD => Arc::strong_count(stream.context()) == 1,
-                _ => Arc::strong_count(stream) <= 1 + self.device.faults().records(),
+                // The device and its ledger each hold it once.
+                _ => Arc::strong_count(stream) <= 2,
             }
         };
         Arc::strong_count(&self.device.0) == 1 && self.device.cuda_stream().is_some_and(is_gone)
@@ -78,7 +79,8 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl State {
     fn new(backend: Backend) -> State {
-        State { backend, arch: settings::arch(), faults: Mutex::default(), is_passing: false }
+        let ledger = Ledger::new(if let Backend::Cuda(stream) = &backend { Some(stream) } else { None });
+        State { backend, arch: settings::arch(), ledger, is_passing: false }
     }
 }
 
@@ -144,10 +146,20 @@ impl Device {
         Device::new(Backend::Cpu { is_checked: true })
     }
 
-    /// Waits for all the work so far, and returns the first fault in it, if any.
+    /// Waits for all the work so far, and returns the faults in it that no read of a tensor has reported.
+    ///
+    /// Each goes to the first thread that asks, and also to the thread that made the call. That thread can then read
+    /// what its call has left. For any other, the tensors stay spoiled.
     pub fn sync(&self) -> Result<()> {
-        self.stream().map_or(Ok(()), Stream::sync)?;
-        self.faults().take()
+        self.ledger().wait_for_all()?.deliver(Recipient::Waiter)
+    }
+
+    /// Waits, and gives the memory of dropped tensors back to the system. A GPU otherwise keeps it for new ones.
+    pub fn release_memory(&self) -> Result<()> {
+        let Some(stream) = self.stream() else { return Ok(()) };
+        crate::cuda::free_postponed();
+        stream.sync()?;
+        stream.gpu.trim_pool()
     }
 
     /// A GPU's multiprocessors, or the CPU's cores: the block count for a persistent kernel.
@@ -177,8 +189,17 @@ impl Device {
         self.stream().map(|stream| stream.gpu)
     }
 
-    pub(crate) fn faults(&self) -> MutexGuard<'_, Faults> {
-        lock(&self.0.faults)
+    pub(crate) fn ledger(&self) -> &Ledger {
+        &self.0.ledger
+    }
+
+    /// Whether the two are clones, and so share a ledger.
+    pub(crate) fn is(&self, other: &Device) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(crate) fn is_capturing(&self) -> Result<bool> {
+        self.stream().map_or(Ok(false), Stream::is_capturing)
     }
 
     pub(crate) fn shares_memory_with(&self, other: &Device) -> bool {

@@ -9,12 +9,17 @@ use crate::binding::{Argument, Kind};
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::function::Function;
-use crate::storage::Storage;
+use crate::storage::{Storage, byte_size};
 
 /// A tensor whose element type and rank are values.
 pub struct Buffer(Storage);
 
 impl Buffer {
+    /// The bytes that such a tensor takes.
+    pub fn size_of(element: Type, dims: &[usize]) -> Result<usize> {
+        byte_size(element, dims)
+    }
+
     /// New zeros.
     pub fn zeroed(device: &Device, element: Type, dims: Vec<usize>) -> Result<Buffer> {
         Storage::zeroed(device, element, dims).map(Buffer)
@@ -60,13 +65,15 @@ impl Buffer {
 
     /// # Safety
     ///
-    /// `from` has its size and its device, and does not overlap it.
+    /// `from` has its size and its device. It may overlap it.
     pub unsafe fn copy_from(&mut self, from: &Buffer) -> Result<()> {
-        // SAFETY: by the caller's promise.
-        unsafe { self.0.memory.overwrite(&from.0.memory) }
+        let overlaps = self.address().abs_diff(from.address()) < self.bytes() as u64;
+        let spare = overlaps.then(|| from.0.memory.duplicate()).transpose()?;
+        // SAFETY: by the caller's promise, and what is copied does not overlap it.
+        unsafe { self.0.memory.overwrite(spare.as_ref().unwrap_or(&from.0.memory)) }
     }
 
-    /// It as an argument.
+    /// Converts the tensor to an argument of a call.
     pub fn argument(&mut self, is_mutable: bool) -> Argument<'_> {
         Argument(Kind::Tensor { storage: &self.0, is_mutable })
     }

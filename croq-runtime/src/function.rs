@@ -8,11 +8,11 @@ use croq_core::plan::{Dialect, Param, Plan};
 use once_cell::sync::OnceCell;
 
 use crate::binding::{Argument, Binding, Values};
-use crate::builds::{Builds, Setting};
+use crate::builds::Builds;
 use crate::device::{Device, lock};
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
-use crate::launch::Ready;
+use crate::faults::Call;
 use crate::program;
 use crate::shape::Shape;
 use crate::storage::Storage;
@@ -158,8 +158,11 @@ impl Function {
             let mut binding = Binding::new(plan, args)?;
             check_device(plan, &binding.device)?;
             binding.allocate()?;
-            program::run(&mut binding, &self.recent, &mut |ready, binding| self.launch(ready, binding))?;
+            let mut call = Call::default();
+            let outcome = program::run(&mut binding, self.builds()?, &self.recent, &mut call);
+            let outcome = call.finish(&binding.device, binding.operands(), outcome);
             binding.check_canaries()?;
+            outcome?;
             // With no tensor and no stream, the caller has no device to wait on for its faults.
             if plan.result.is_none() && plan.params.iter().all(|param| matches!(param, Param::Scalar(..))) {
                 binding.device.sync()?;
@@ -169,7 +172,18 @@ impl Function {
         run().map_err(|error| explained(error, plan))
     }
 
-    /// What to run instead of a plan that has a recipe. With nothing to write, that plan itself will do.
+    /// Runs it for the tuner. Its faults stay in `call`, and taint nothing.
+    pub(crate) fn run_on_trial(&'static self, args: &[Argument<'_>], call: &mut Call) -> Result<()> {
+        let plan = self.plan()?;
+        if let Some(function) = self.specialised_for(plan, args)? {
+            return function.run_on_trial(args, call);
+        }
+        let mut binding = Binding::new(plan, args)?;
+        binding.allocate()?;
+        program::run(&mut binding, self.builds()?, &self.recent, call)
+    }
+
+    /// What to run instead of a plan that has a recipe.
     fn specialised_for(
         &self,
         plan: &'static Plan,
@@ -177,13 +191,6 @@ impl Function {
     ) -> Result<Option<&'static Function>> {
         let Some(recipe) = &plan.recipe else { return Ok(None) };
         let binding = Binding::new(plan, args)?;
-        let is_empty = |tensor: &croq_core::plan::Tensor| -> bool {
-            tensor.shape.iter().any(|extent| extent.evaluate(&binding.values) == Some(0))
-        };
-        let mut outputs = plan.tensors.iter().filter(|tensor| tensor.is_mutable).peekable();
-        if outputs.peek().is_some() && outputs.all(is_empty) {
-            return Ok(None);
-        }
         let values: Values = recipe.values.iter().map(|&index| binding.values[index]).collect();
         self.specialised(plan, recipe, &values).map(Some)
     }
@@ -208,17 +215,6 @@ impl Function {
         // SAFETY: the compiler has just produced both, and the plan is unsafe only if this one is.
         let function = Box::leak(Box::new(unsafe { Function::new(cuda.leak(), own.to_bytes().leak()) }));
         Ok(*known.entry(values.to_vec()).or_insert(function))
-    }
-
-    fn launch(&self, ready: &mut Ready<'_>, binding: &Binding<'_>) -> Result<()> {
-        let setting = Setting {
-            device: &binding.device,
-            runs_on: binding.device_for(ready.launch),
-            memories: binding.memories(),
-            binding: Some(binding),
-        };
-        // SAFETY: the launch was prepared from this binding, whose arguments are borrowed as its plan needs.
-        unsafe { self.builds()?.launch(ready, setting) }
     }
 }
 

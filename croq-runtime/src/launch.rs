@@ -6,7 +6,6 @@ use cudarc::driver::LaunchConfig;
 use crate::binding::Binding;
 use crate::cuda::Gpu;
 use crate::error::{Error, Result};
-use crate::faults::Record;
 use crate::tensor_map::Tiling;
 
 /// CUDA's limits on a grid: along its first axis, and along the others.
@@ -118,15 +117,14 @@ impl<'a> Ready<'a> {
         Ok(())
     }
 
-    /// Points the kernel's guards, if it has any, at `record`, which is to name their function by this number.
-    pub fn attach(&mut self, record: &Record, function: u64) {
-        if let Some(at) = self.launch.args.iter().position(|arg| *arg == Arg::Faults) {
-            self.parameters[at] = Parameter::new([record.memory.address(), function]);
-        }
+    /// The parameter for the kernel's guards, if it has any.
+    pub fn faults_parameter(&mut self) -> Option<&mut Parameter> {
+        let at = self.launch.args.iter().position(|arg| *arg == Arg::Faults)?;
+        Some(&mut self.parameters[at])
     }
 }
 
-/// `None` if the launch has no blocks, or nothing to write.
+/// `None` if the launch has no blocks. One that has nothing to write still runs, for its checks and its prints.
 pub(crate) fn prepare<'a>(index: usize, binding: &Binding<'_>) -> Result<Option<Ready<'a>>> {
     let launch = &binding.plan.launches[index];
     let mut bounds = [1; 3];
@@ -134,13 +132,11 @@ pub(crate) fn prepare<'a>(index: usize, binding: &Binding<'_>) -> Result<Option<
         *bound = binding.evaluate(formula)?;
     }
     bounds[0] = bounds[0].saturating_mul(launch.cluster.into());
-    let is_empty = |tensor: &usize| -> bool { binding.tensor(*tensor).memory.bytes() == 0 };
-    if bounds.iter().any(|&bound| bound <= 0)
-        || (!launch.outputs.is_empty() && launch.outputs.iter().all(is_empty))
-    {
+    if bounds.iter().any(|&bound| bound <= 0) {
         return Ok(None);
     }
     binding.check(&launch.requirements)?;
+    binding.overlaps.iter().try_for_each(|overlap| overlap.check(launch, binding.plan))?;
     let blocks = bounds.iter().fold(1_i64, |blocks, &bound| blocks.saturating_mul(bound));
     if blocks > MAX_BLOCKS {
         let message = format!(
@@ -149,9 +145,15 @@ pub(crate) fn prepare<'a>(index: usize, binding: &Binding<'_>) -> Result<Option<
         );
         return Err(Error::argument(message));
     }
-    let is_wide = binding.is_misaligned()
-        || binding.evaluate(&launch.peak)? > i32::MAX.into()
-        || bounds[1].max(bounds[2]) > MAX_BLOCKS_ACROSS;
+    // A grid whose axes CUDA cannot hold is laid out flat, which only the wide build can take apart again.
+    let is_flat = bounds[1].max(bounds[2]) > MAX_BLOCKS_ACROSS;
+    if is_flat && launch.sees_grid {
+        return Err(Error::argument(format!(
+            "its grid is {:?} and its C++ reads `blockIdx` or `gridDim`, whose `y` and `z` stop at {MAX_BLOCKS_ACROSS}; make the long axis the first, or pass the indices to the C++",
+            &bounds[..launch.grid.len()]
+        )));
+    }
+    let is_wide = binding.is_misaligned() || binding.evaluate(&launch.peak)? > i32::MAX.into() || is_flat;
     let mut tilings = Vec::new();
     let parameter = |arg: &Arg| -> Result<Parameter> {
         Ok(match arg {
@@ -165,7 +167,7 @@ pub(crate) fn prepare<'a>(index: usize, binding: &Binding<'_>) -> Result<Option<
             Arg::Faults => Parameter::new(()),
         })
     };
-    let grid = if is_wide { [blocks, 1, 1] } else { bounds }.map(|bound| bound as u32);
+    let grid = if is_flat { [blocks, 1, 1] } else { bounds }.map(|bound| bound as u32);
     let parameters = launch.args.iter().map(parameter).collect::<Result<_>>()?;
     Ok(Some(Ready {
         index,

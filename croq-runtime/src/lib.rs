@@ -4,6 +4,7 @@
 //!
 //! Invariant: it knows plans and CUDA text, never Croqtile syntax.
 
+mod aliasing;
 mod binding;
 mod builds;
 mod cache;
@@ -20,6 +21,7 @@ mod host;
 mod interop;
 mod kernel;
 mod launch;
+mod lender;
 mod memory;
 mod program;
 mod random;

@@ -4,11 +4,12 @@
 //! first read since the last write, so weights can serve many streams at no cost.
 
 use std::alloc::Layout;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-use crate::cuda::Stream;
+use crate::cuda::{self, Allocation, SharedWithGraphs, Stream};
 use crate::device::lock;
 use crate::error::{Error, ErrorKind, Result};
+use crate::lender::Lender;
 
 /// What vector accesses and TMA need.
 pub(crate) const ALIGNMENT: usize = 16;
@@ -17,8 +18,23 @@ const MAX_READERS: usize = 256;
 
 enum Owner {
     Host(Layout),
-    Stream,
+    Stream(Allocation),
+    Lender(Lender),
     Nobody,
+}
+
+/// Whether a use of memory may change it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    Write,
+}
+
+/// The graphs that use some memory.
+#[derive(Default)]
+struct Graphs {
+    shared: Arc<SharedWithGraphs>,
+    latest_capture: Option<u64>,
 }
 
 /// Bytes on a GPU, or with no stream, on the host.
@@ -29,6 +45,7 @@ pub(crate) struct Memory {
     owner: Owner,
     /// The other streams that have read it since it was last written.
     readers: Mutex<Vec<Stream>>,
+    graphs: Mutex<Option<Graphs>>,
 }
 
 pub(crate) fn out_of_memory(bytes: usize, place: &str) -> Error {
@@ -53,7 +70,14 @@ fn allocate_on_host(bytes: usize, element_bytes: usize) -> Option<(u64, Layout)>
 impl Memory {
     fn new(home: Option<&Stream>, address: u64, bytes: usize, owner: Owner) -> Memory {
         let address = if bytes == 0 { ALIGNMENT as u64 } else { address };
-        Memory { home: home.cloned(), address, bytes, owner, readers: Mutex::default() }
+        Memory {
+            home: home.cloned(),
+            address,
+            bytes,
+            owner,
+            readers: Mutex::default(),
+            graphs: Mutex::default(),
+        }
     }
 
     /// # Safety
@@ -67,14 +91,24 @@ impl Memory {
     ///
     /// The range is one whole allocation, as [`Stream::allocate`] makes them, and nothing else frees it.
     pub unsafe fn adopted(home: &Stream, address: u64, bytes: usize) -> Memory {
-        Memory::new(Some(home), address, bytes, Owner::Stream)
+        Memory::new(Some(home), address, bytes, Owner::Stream(Allocation { address, capture: None }))
+    }
+
+    /// Makes `lender`, who owns this borrowed memory, follow each use of it.
+    pub fn set_lender(&mut self, lender: Lender) {
+        self.owner = Owner::Lender(lender);
+    }
+
+    pub fn has_lender(&self) -> bool {
+        matches!(self.owner, Owner::Lender(_))
     }
 
     pub fn zeroed(home: Option<&Stream>, bytes: usize, element_bytes: usize) -> Result<Memory> {
         match home {
             _ if bytes == 0 => Ok(Memory::new(home, 0, 0, Owner::Nobody)),
             Some(stream) => {
-                let memory = Memory::new(home, stream.allocate(bytes)?, bytes, Owner::Stream);
+                let allocation = stream.allocate(bytes)?;
+                let memory = Memory::new(home, allocation.address, bytes, Owner::Stream(allocation));
                 // SAFETY: the range was allocated just now.
                 unsafe { stream.set(memory.address, 0, bytes) }.map(|()| memory)
             }
@@ -110,23 +144,24 @@ impl Memory {
         Ok(self.address)
     }
 
+    /// The stream for work on its bytes, of which an empty tensor needs none.
     fn stream(&self) -> Option<&Stream> {
         self.home.as_ref().filter(|_| self.bytes > 0)
     }
 
     /// Puts the home stream behind every read so far.
     pub fn recall(&self) -> Result<()> {
-        let Some(home) = self.stream() else { return Ok(()) };
+        let Some(home) = self.home() else { return Ok(()) };
         let mut readers = lock(&self.readers);
         readers.iter().try_for_each(|reader| home.follow(reader))?;
         readers.clear();
         Ok(())
     }
 
-    /// Puts the next work on `stream` behind what it depends on. After a write, [`Memory::take_back`] must follow.
-    pub fn lend(&self, stream: &Stream, is_written: bool) -> Result<()> {
-        let Some(home) = self.stream() else { return Ok(()) };
-        if is_written {
+    /// Puts the next work on `stream` behind what it depends on. [`Memory::take_back`] must follow that work.
+    pub fn lend(&self, stream: &Stream, access: Access) -> Result<()> {
+        let Some(home) = self.home() else { return Ok(()) };
+        if access == Access::Write {
             return self.recall().and_then(|()| stream.follow(home));
         }
         let Some(mut readers) =
@@ -141,8 +176,53 @@ impl Memory {
         stream.follow(home).map(|()| readers.push(stream.clone()))
     }
 
-    pub fn take_back(&self, stream: &Stream) -> Result<()> {
-        self.stream().map_or(Ok(()), |home| home.follow_latest(stream))
+    /// Puts whatever depends on it behind the work that `stream` has just been given.
+    pub fn take_back(&self, stream: &Stream, access: Access) -> Result<()> {
+        let Some(home) = self.home() else { return Ok(()) };
+        if access == Access::Write || self.has_lender() {
+            home.follow_latest(stream)?;
+        }
+        self.update_lender()
+    }
+
+    fn update_lender(&self) -> Result<()> {
+        match (&self.owner, self.stream()) {
+            (Owner::Lender(lender), Some(home)) => lender.follow(home),
+            _ => Ok(()),
+        }
+    }
+
+    /// If `stream` is capturing a graph, this memory stays allocated for as long as that graph can run.
+    pub fn keep_for_graph(&self, stream: &Stream) -> Result<()> {
+        let Owner::Stream(Allocation { capture: None, .. }) = self.owner else { return Ok(()) };
+        let Some(capture) = stream.capture()? else { return Ok(()) };
+        let mut graphs = lock(&self.graphs);
+        let graphs = graphs.get_or_insert_default();
+        if graphs.latest_capture.replace(capture.id) == Some(capture.id) {
+            return Ok(());
+        }
+        capture.retain(graphs.shared.clone())
+    }
+
+    /// Makes each of its bytes 0 or 1, after the work so far on `stream`, which is `None` on the host.
+    ///
+    /// # Safety
+    ///
+    /// Nothing else uses it, and it is lent to that stream for writing.
+    pub unsafe fn normalise_bools(&self, stream: Option<&Stream>) -> Result<()> {
+        match stream {
+            _ if self.bytes == 0 => {}
+            // SAFETY: the range is this allocation.
+            Some(stream) => unsafe { stream.normalise_bools(self.address, self.bytes)? },
+            None => {
+                // SAFETY: the range is this allocation, and the caller promises that nothing else uses it.
+                let bytes = unsafe { std::slice::from_raw_parts_mut(self.address as *mut u8, self.bytes) };
+                for byte in bytes {
+                    *byte = u8::from(*byte != 0);
+                }
+            }
+        }
+        Ok(())
     }
 
     /// A copy on the same device, after the work queued so far.
@@ -154,11 +234,13 @@ impl Memory {
 
     /// # Safety
     ///
-    /// Nothing else uses it, and `from` is another allocation of its size with its home.
+    /// Nothing else uses it, and `from` is other memory of its size, which has its home or has been lent to that.
     pub unsafe fn overwrite(&self, from: &Memory) -> Result<()> {
         self.recall()?;
         // SAFETY: by the caller's promise.
-        unsafe { self.copy(self.address, from.address, self.bytes) }
+        unsafe { self.copy(self.address, from.address, self.bytes)? };
+        self.update_lender()?;
+        from.update_lender()
     }
 
     /// # Safety
@@ -181,6 +263,12 @@ impl Memory {
     pub fn fill(&mut self, element: &[u8]) -> Result<()> {
         assert!(self.bytes.is_multiple_of(element.len()));
         self.recall()?;
+        self.stream().map_or(Ok(()), |stream| self.keep_for_graph(stream))?;
+        let queued = self.queue_fill(element);
+        self.update_lender().and(queued)
+    }
+
+    fn queue_fill(&mut self, element: &[u8]) -> Result<()> {
         let set = |offset: usize, byte: u8, bytes: usize| -> Result<()> {
             let address = self.address + offset as u64;
             // SAFETY: the range is in this allocation, which is borrowed exclusively.
@@ -240,9 +328,22 @@ impl Drop for Memory {
         if self.recall().is_err() {
             return;
         }
+        let graphs = lock(&self.graphs).take();
         match (&self.owner, &self.home) {
-            // SAFETY: this stream owns it, and frees it only after the work that is queued.
-            (Owner::Stream, Some(stream)) => unsafe { stream.free(self.address) },
+            (&Owner::Stream(allocation), Some(stream)) => match graphs {
+                // SAFETY: this stream owns it, and frees it only after the work that is queued.
+                None => unsafe { stream.free(allocation) },
+                Some(Graphs { shared, .. }) => {
+                    // SAFETY: as above, and only these graphs can use it later.
+                    unsafe { shared.take_over(stream, allocation) };
+                    drop(shared);
+                    cuda::free_postponed();
+                }
+            },
+            // This covers what others have queued through its address.
+            (Owner::Lender(_), _) => self.update_lender().unwrap_or_else(|error| {
+                tracing::warn!("a slice was not put behind the work that borrowed it: {error}");
+            }),
             // SAFETY: it was allocated with this layout, and kernels on the CPU are done when they return.
             (Owner::Host(layout), _) => unsafe { std::alloc::dealloc(self.address as *mut u8, *layout) },
             _ => {}

@@ -3,9 +3,10 @@
 use croq_core::plan::MAX_SHARED_BYTES;
 use cudarc::driver::LaunchConfig;
 
-use crate::binding::{Argument, Kind, device_of, memories};
+use crate::binding::{Argument, Kind, device_of, operands};
 use crate::builds::Setting;
 use crate::error::{Error, Result};
+use crate::faults::Call;
 use crate::function::{Function, check_device};
 use crate::launch::{MAX_BLOCKS, MAX_BLOCKS_ACROSS, Parameter, Ready};
 
@@ -89,20 +90,19 @@ impl Function {
             if ready.blocks() == 0 {
                 return Ok(());
             }
+            let mut call = Call::default();
+            let setting = Setting { device, runs_on: device, operands: operands(args), binding: None };
             // SAFETY: by the caller's promise.
-            unsafe {
-                builds.launch(
-                    &mut ready,
-                    Setting { device, runs_on: device, memories: memories(args), binding: None },
-                )?
-            };
+            let outcome = unsafe { builds.launch(&mut ready, setting, &mut call) };
+            let outcome = call.finish(device, operands(args), outcome);
             for (arg, name) in args.iter().zip(names) {
                 if let Some(storage) = arg.storage() {
                     storage.check_canaries(builds.name_of(index), name)?;
                 }
             }
+            outcome?;
             // With no tensor, the caller has no device to wait on for its faults.
-            if memories(args).next().is_none() { device.sync() } else { Ok(()) }
+            if operands(args).next().is_none() { device.sync() } else { Ok(()) }
         };
         run().map_err(|error| error.in_function(builds.name_of(index)))
     }

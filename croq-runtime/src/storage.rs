@@ -8,7 +8,24 @@ use crate::canaries::{self, Canaries};
 use crate::device::Device;
 use crate::element::{Element, bytes_of};
 use crate::error::{Error, Result};
-use crate::memory::{Memory, out_of_memory};
+use crate::faults::{Recipient, Report, TensorTaint};
+use crate::memory::{Access, Memory, out_of_memory};
+
+/// Whose memory a tensor is over, which decides how the fault of a call that writes it is reported.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ownership {
+    /// Its own, so every read goes through it.
+    Owned,
+    /// Safe code has lent it, and will read it directly.
+    Lent,
+    /// Unsafe code has given its address, and is to wait for the device before it reads.
+    Raw,
+}
+
+/// The tensors of a call, each with what the call may do to it.
+pub(crate) trait Operands<'a>: Iterator<Item = (&'a Storage, Access)> + Clone {}
+
+impl<'a, I: Iterator<Item = (&'a Storage, Access)> + Clone> Operands<'a> for I {}
 
 /// Dense and row-major.
 pub struct Storage {
@@ -18,10 +35,12 @@ pub struct Storage {
     pub(crate) memory: Memory,
     /// They own the allocation, so they must be dropped after the memory.
     pub(crate) canaries: Option<Canaries>,
+    pub(crate) ownership: Ownership,
+    pub(crate) taint: TensorTaint,
 }
 
 /// The size of a tensor. The extents of an empty one must multiply without overflow too.
-fn byte_size(element: Type, dims: &[usize]) -> Result<usize> {
+pub(crate) fn byte_size(element: Type, dims: &[usize]) -> Result<usize> {
     let size = dims.iter().try_fold(element.bytes() as isize, |size, &extent| {
         size.checked_mul(isize::try_from(extent.max(1)).ok()?)
     });
@@ -43,7 +62,15 @@ pub(crate) fn checked_size(element: Type, dims: &[usize], length: usize) -> Resu
 
 impl Storage {
     pub(crate) fn new(device: &Device, element: Type, dims: Vec<usize>, memory: Memory) -> Storage {
-        Storage { device: device.clone(), element, dims, memory, canaries: None }
+        Storage {
+            device: device.clone(),
+            element,
+            dims,
+            memory,
+            canaries: None,
+            ownership: Ownership::Owned,
+            taint: TensorTaint::default(),
+        }
     }
 
     /// # Safety
@@ -63,7 +90,7 @@ impl Storage {
         }
         // SAFETY: by the caller's promise.
         let memory = unsafe { Memory::borrowed(device.stream(), address, bytes) };
-        Ok(Storage::new(device, element, dims, memory))
+        Ok(Storage { ownership: Ownership::Raw, ..Storage::new(device, element, dims, memory) })
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -72,7 +99,55 @@ impl Storage {
 
     pub(crate) fn write<T: Element>(&mut self, data: &[T]) -> Result<()> {
         checked_size(self.element, &self.dims, data.len())?;
-        self.memory.write(bytes_of(data))
+        self.memory.write(bytes_of(data))?;
+        self.taint.clear();
+        Ok(())
+    }
+
+    pub(crate) fn fill<T: Element>(&mut self, value: T) -> Result<()> {
+        self.memory.fill(bytes_of(&[value]))?;
+        // A fill that is captured has not replaced anything yet.
+        if !self.taint.is_empty() && !self.device.is_capturing()? {
+            self.taint.clear();
+        }
+        Ok(())
+    }
+
+    /// Waits, and gives the faults that a read is to report. Nobody counts as told of them yet.
+    pub(crate) fn faults(&self) -> Result<Report> {
+        let taint = self.taint.get();
+        if taint.follows_a_graph() {
+            // The calls that have read this replay's output must learn of its fault before the next replay replaces that.
+            self.device.ledger().wait_for_all()?;
+        }
+        let mut report = self.device.ledger().wait_to_read()?;
+        report.merge(&taint.resolve(self.device.stream())?);
+        Ok(report)
+    }
+
+    /// Waits, and fails if a fault has spoiled it.
+    pub(crate) fn check(&self) -> Result<()> {
+        let report = self.faults()?;
+        self.taint.note_reported(&report);
+        report.deliver(Recipient::Reader)
+    }
+
+    /// Waits, and from then on takes its elements as they are.
+    pub(crate) fn clear_fault(&mut self) -> Result<()> {
+        self.faults()?;
+        self.taint.clear();
+        Ok(())
+    }
+
+    /// Prepares for another library to read it, where taint cannot follow. This waits only if it may be spoiled.
+    pub(crate) fn export(&self) -> Result<()> {
+        if self.device.is_capturing()? {
+            self.device.stream().map_or(Ok(()), |stream| self.memory.keep_for_graph(stream))?;
+            self.device.ledger().add_untracked(&self.taint.get());
+            self.taint.note_feeds_a_graph();
+            return Ok(());
+        }
+        if self.taint.get().is_empty() { Ok(()) } else { self.check() }
     }
 
     /// On the CPU this is usually the same memory.
@@ -81,7 +156,7 @@ impl Storage {
             return self.to_vec();
         }
         let length = self.len();
-        self.device.sync()?;
+        self.check()?;
         // SAFETY: the global allocator gave it with the layout of this many, and any pattern is a value of `T`.
         Ok(unsafe { Vec::from_raw_parts(self.memory.release()? as *mut T, length, length) })
     }
@@ -98,8 +173,13 @@ impl Storage {
     }
 
     pub(crate) fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        self.check()?;
+        self.download()
+    }
+
+    /// Its elements after the work so far, whether or not a fault has spoiled them.
+    pub(crate) fn download<T: Element>(&self) -> Result<Vec<T>> {
         let mut values = zeroed_vec::<T>(self.len())?;
-        self.device.sync()?;
         // SAFETY: the bytes are the vector's own. Any pattern is a value of `T`, or is made one below
         // before the vector is used, and dropping it on an error reads none.
         let bytes =

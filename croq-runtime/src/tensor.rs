@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use crate::device::Device;
-use crate::element::{Element, bytes_of};
+use crate::element::Element;
 use crate::error::Result;
 use crate::host::HostTensor;
 use crate::interop::{CudaMut, CudaRef, TensorMut, TensorRef};
@@ -125,7 +125,8 @@ macro_rules! readable {
                 self.as_view()
             }
 
-            /// Its elements in row-major order. This waits, and reports faults, as [`Device::sync`] does.
+            /// Its elements in row-major order. This waits, and is an `Err` if a call that has written it, or
+            /// anything that it was computed from, has faulted.
             pub fn to_vec(&self) -> Result<Vec<T>> {
                 self.storage.to_vec()
             }
@@ -151,6 +152,7 @@ macro_rules! readable {
             }
 
             /// Lends it to cudarc, for cuBLAS, NCCL or a kernel of your own to read. It must be on a GPU.
+            /// If a guard may have spoiled it, this waits and fails as `to_vec` does.
             pub fn as_cuda(&self) -> Result<CudaRef<'_, T>> {
                 CudaRef::new(&self.storage)
             }
@@ -165,15 +167,11 @@ macro_rules! readable {
         /// Waits, and prints the elements, or the error that the wait gives.
         impl<T: Element, S: Shape> fmt::Display for $name<$($life,)? T, S> {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                match self.to_host() {
-                    Ok(host) => fmt::Display::fmt(&host, f),
-                    Err(error) => {
-                        // Printing it must not make it go away.
-                        if error.kind() == crate::ErrorKind::Fault {
-                            self.device().faults().defer(error.clone());
-                        }
-                        write!(f, "<{error}>")
-                    }
+                // Printing a fault must not count as reporting it.
+                let faults = self.storage.faults().and_then(|report| report.peek());
+                match faults.and_then(|()| self.storage.download::<T>()) {
+                    Ok(values) => fmt::Display::fmt(&HostTensor::new(self.dims(), values), f),
+                    Err(error) => write!(f, "<{error}>"),
                 }
             }
         }
@@ -202,7 +200,13 @@ macro_rules! writable {
 
             /// Sets every element, without waiting.
             pub fn fill(&mut self, value: T) -> Result<()> {
-                self.storage.memory.fill(bytes_of(&[value]))
+                self.storage.fill(value)
+            }
+
+            /// Waits, and forgets the faults that have spoiled it, so that what a faulty call has left can be read.
+            /// [`Device::sync`] still reports those that nobody has been told of.
+            pub fn clear_fault(&mut self) -> Result<()> {
+                self.storage.clear_fault()
             }
 
             /// Replaces every element, in row-major order, and keeps its address. This waits for the device.

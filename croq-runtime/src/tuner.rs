@@ -12,7 +12,8 @@ use crate::binding::{Argument, Binding, Values};
 use crate::cache;
 use crate::cuda::Stream;
 use crate::device::{Device, lock};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
+use crate::faults::Call;
 use crate::function::Function;
 use crate::memory::Memory;
 
@@ -149,7 +150,6 @@ impl Tuner {
         binding: &Binding<'_>,
         args: &[Argument<'_>],
     ) -> Result<Option<usize>> {
-        let device = &binding.device;
         tracing::info!("compiling {} candidates", self.candidates.len());
         let mut field: Vec<(usize, Vec<f32>)> =
             self.entrants(args).into_iter().map(|at| (at, Vec::new())).collect();
@@ -166,36 +166,23 @@ impl Tuner {
             unsafe { output.overwrite(saved) }
         };
         let restore = || -> Result<()> { outputs.iter().zip(&saved).try_for_each(restore_one) };
-        // A fault of earlier work is kept for the caller's next wait.
-        let mut earlier = match device.sync() {
-            Err(error) if error.kind() != ErrorKind::Fault => return Err(error),
-            other => other.err(),
-        };
+        stream.sync()?;
+        let reads_back = binding.plan.reads_back || !binding.overlaps.is_empty();
         let (mut spent, mut rounds) = (0.0, 0);
         while rounds < ROUNDS[0] || (rounds < ROUNDS[1] && spent < BUDGET_SECONDS && field.len() > 1) {
             field.retain_mut(|(at, times)| {
-                let run = || -> Result<()> { self.candidates[*at].call(args) };
+                let mut call = Call::default();
+                let mut run = || -> Result<()> { self.candidates[*at].run_on_trial(args, &mut call) };
                 // Speed under load is what counts, so runs go back to back unless each needs its arguments restored.
                 let runs = times
                     .last()
-                    .filter(|_| !binding.plan.reads_back)
+                    .filter(|_| !reads_back)
                     .map_or(1.0, |last| (BURST_SECONDS / last).clamp(1.0, 64.0).floor());
                 // The first keeps the device busy while the others are queued.
-                let warm = restore()
-                    .and_then(|()| run())
-                    .and_then(|()| if binding.plan.reads_back { restore() } else { Ok(()) });
+                let warm =
+                    restore().and_then(|()| run()).and_then(|()| if reads_back { restore() } else { Ok(()) });
                 let timed = warm.and_then(|()| stream.time(|| (0..runs as u32).try_for_each(|_| run())));
-                let waited = match device.sync() {
-                    // Another thread's.
-                    Err(fault)
-                        if fault.kind() == ErrorKind::Fault
-                            && !fault.to_string().starts_with(&format!("`{}`", binding.plan.name)) =>
-                    {
-                        earlier.get_or_insert(fault);
-                        Ok(())
-                    }
-                    own => own,
-                };
+                let waited = call.wait().and_then(|faults| faults.peek());
                 let seconds = self
                     .unless_dropped(*at, waited.and(timed))
                     .inspect(|total| spent += total)
@@ -208,7 +195,6 @@ impl Tuner {
             field
                 .retain(|(_, times)| rounds < ROUNDS[0] || times.iter().any(|&time| time <= best * HOPELESS));
         }
-        earlier.into_iter().for_each(|fault| device.faults().defer(fault));
         restore()?;
         field.iter().for_each(|(at, times)| {
             tracing::info!("{:.1} µs with {}", typical(times) * 1e6, self.tuning.candidates[*at].settings)

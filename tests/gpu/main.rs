@@ -3,13 +3,15 @@
 //! They run one at a time, since some measure the whole process or fill the whole GPU.
 
 mod deployment;
+mod faults;
 mod graphs;
 mod streams;
 
 use std::sync::Arc;
 
 use croqtile::prelude::*;
-use cudarc::driver::{CudaContext, CudaStream};
+use cudarc::driver::sys::CUmemPool_attribute;
+use cudarc::driver::{CudaContext, CudaStream, result};
 use libtest_mimic::{Arguments, Trial};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -38,6 +40,24 @@ fn callers_stream() -> Result<Arc<CudaStream>> {
     Ok(CudaContext::new(0)?.new_stream()?)
 }
 
+/// Runs `work` on a thread of its own, and waits for it.
+fn on_another_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| scope.spawn(work).join().map_err(|_| "the other thread has panicked")?)
+}
+
+/// An attribute of the memory pool of `device` that counts bytes, after a wait.
+fn pool_bytes(device: &Device, attribute: CUmemPool_attribute) -> Result<u64> {
+    device.sync()?;
+    let context = device.cuda_stream().ok_or("not a GPU")?.context();
+    let mut bytes = 0_u64;
+    // SAFETY: the context is live, and every attribute that counts bytes is a 64-bit integer.
+    unsafe {
+        let pool = result::device::get_mem_pool(context.cu_device())?;
+        result::mem_pool::get_attribute(pool, attribute, (&raw mut bytes).cast())?;
+    }
+    Ok(bytes)
+}
+
 fn main() -> Result {
     if let Ok(scenario) = std::env::var(deployment::SCENARIO) {
         return deployment::act(&scenario);
@@ -47,6 +67,7 @@ fn main() -> Result {
     let groups = [
         (deployment::WITH_NVRTC, has_nvrtc),
         (deployment::TESTS, has_hopper),
+        (faults::TESTS, has_hopper),
         (graphs::TESTS, has_hopper),
         (streams::TESTS, has_hopper),
     ];

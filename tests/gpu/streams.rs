@@ -6,19 +6,23 @@ use croqtile::prelude::*;
 use croqtile::{ErrorKind, LaunchConfig, TensorMut, TensorRef, raw_cpp, raw_cuda};
 use cudarc::cublas::sys::cublasOperation_t::CUBLAS_OP_N;
 use cudarc::cublas::{CudaBlas, Gemm, GemmConfig};
+use cudarc::driver::sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT as RESERVED;
 use cudarc::driver::{CudaContext, CudaStream, DevicePtr};
 
-use crate::{Result, Test, add_to, callers_stream, gather, tests};
+use crate::{Result, Test, add_to, callers_stream, gather, pool_bytes, tests};
 
 pub const TESTS: &[Test] = tests![
     a_kernel_runs_between_two_cublas_calls_with_no_copy,
     views_of_slices_honour_their_offsets_on_any_stream,
+    a_borrow_that_is_forgotten_still_orders_its_slice,
+    a_slice_of_bools_holds_only_0_and_1_after_a_call,
     a_slice_becomes_a_tensor_and_comes_back,
     work_on_two_streams_keeps_the_order_of_the_program,
     sixteen_threads_launch_at_once,
     a_fault_outlasts_the_device_of_its_call,
     tensors_that_cannot_meet_are_refused,
     memory_stays_flat_over_many_launches,
+    freed_memory_is_kept_until_it_is_released,
     the_device_works_after_it_has_run_out_of_memory,
 ];
 
@@ -36,6 +40,8 @@ raw_cuda! {
         for (long long start = clock64(); clock64() - start < 40000000;) {}
         to[threadIdx.x] = from[threadIdx.x];
     }
+
+    __global__ void count_up(bool* flags) { ((unsigned char*)flags)[threadIdx.x] = 85 * threadIdx.x; }
 }
 
 raw_cpp! { void on_the_host(croq::Tensor x) {} }
@@ -102,6 +108,46 @@ fn views_of_slices_honour_their_offsets_on_any_stream() -> Result {
         home.synchronize()?;
         assert_eq!(copied, [0, 4, 5, 6, 7, 0, 0, 0]);
     }
+    Ok(())
+}
+
+/// The slices are on a default stream or on one that cudarc tracks, and the call is on that stream, on another of the
+/// same context object, or on one of another object.
+fn a_borrow_that_is_forgotten_still_orders_its_slice() -> Result {
+    for home in [CudaContext::new(0)?.default_stream(), callers_stream()?] {
+        for choice in 0..3 {
+            let device = match choice {
+                0 => Device::cuda(0)?,
+                1 => Device::from_stream(&home)?,
+                _ => Device::from_stream(&home.context().new_stream()?)?,
+            };
+            copy_late::kernel().warm_up(&device)?;
+            let mut x = home.clone_htod(&[1, 2, 3, 4])?;
+            let mut y = home.clone_htod(&[0; 4])?;
+            let from = TensorRef::from_cuda(&device, shape![4], &x)?;
+            let mut to = TensorMut::from_cuda(&device, shape![4], &mut y)?;
+            // SAFETY: each has four elements.
+            unsafe { copy_late(FOUR, &from, &mut to)? };
+            std::mem::forget((from, to));
+            home.memset_zeros(&mut x)?;
+            let copied = home.clone_dtoh(&y)?;
+            home.synchronize()?;
+            assert_eq!(copied, [1, 2, 3, 4], "choice {choice}");
+        }
+    }
+    Ok(())
+}
+
+fn a_slice_of_bools_holds_only_0_and_1_after_a_call() -> Result {
+    let stream = callers_stream()?;
+    let mut flags = stream.clone_htod(&[false; 6])?;
+    let mut inner = flags.slice_mut(1..5);
+    // SAFETY: each thread writes its own byte.
+    unsafe { count_up(FOUR, &mut TensorMut::from_cuda(&Device::cuda(0)?, shape![4], &mut inner)?)? };
+    // SAFETY: the slice has six bytes.
+    let bytes = stream.clone_dtoh(&unsafe { flags.transmute::<u8>(6) }.ok_or("the slice is too short")?)?;
+    stream.synchronize()?;
+    assert_eq!(bytes, [0, 0, 1, 1, 1, 0]);
     Ok(())
 }
 
@@ -244,6 +290,16 @@ fn memory_stays_flat_over_many_launches() -> Result {
     Ok(())
 }
 
+fn freed_memory_is_kept_until_it_is_released() -> Result {
+    const BYTES: usize = 1 << 30;
+    let device = Device::cuda(0)?;
+    drop(Tensor::<u8, _>::zeros(&device, (BYTES,))?);
+    assert!(pool_bytes(&device, RESERVED)? >= BYTES as u64);
+    device.release_memory()?;
+    assert!(pool_bytes(&device, RESERVED)? < BYTES as u64);
+    Ok(())
+}
+
 fn the_device_works_after_it_has_run_out_of_memory() -> Result {
     let (device, mut held) = (Device::cuda(0)?, Vec::new());
     let error = loop {
@@ -261,5 +317,6 @@ fn the_device_works_after_it_has_run_out_of_memory() -> Result {
     let mut sum = Tensor::full(&device, shape![3], 4)?;
     add_to(&gather(&held[0], &sum)?, &mut sum)?;
     assert_eq!(sum.to_vec()?, [4; 3]);
-    Ok(())
+    drop(held);
+    Ok(device.release_memory()?)
 }

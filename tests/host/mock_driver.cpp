@@ -33,6 +33,9 @@ DOES_NOTHING(cuModuleGetFunction) DOES_NOTHING(cuFuncSetAttribute) DOES_NOTHING(
 DOES_NOTHING(cuLaunchCooperativeKernel) DOES_NOTHING(cuMemcpyDtoDAsync_v2) DOES_NOTHING(cuStreamWaitEvent)
 DOES_NOTHING(cuThreadExchangeStreamCaptureMode) DOES_NOTHING(cuFuncGetAttribute)
 DOES_NOTHING(cuEventCreate) DOES_NOTHING(cuEventRecord) DOES_NOTHING(cuEventDestroy_v2)
+DOES_NOTHING(cuEventQuery) DOES_NOTHING(cuDeviceGetMemPool) DOES_NOTHING(cuMemPoolGetAttribute)
+DOES_NOTHING(cuMemPoolSetAttribute) DOES_NOTHING(cuMemPoolTrimTo) DOES_NOTHING(cuUserObjectCreate)
+DOES_NOTHING(cuGraphRetainUserObject)
 #ifndef ANCIENT
 DOES_NOTHING(cuMemAllocAsync) DOES_NOTHING(cuMemFreeAsync)
 #endif

@@ -1,7 +1,10 @@
 //! The host's part of a function, as a plan.
 
+mod in_place;
+
 use std::collections::BTreeMap;
 
+use self::in_place::Accesses;
 use super::{Output, kernel};
 use crate::code::{Section, Unit};
 use crate::diagnostic::Diagnostic;
@@ -11,9 +14,22 @@ use crate::ir::{
 use crate::plan::{self, Action, Formula, Plan, Step, Test};
 use crate::source::Sources;
 use crate::sym::{Atom, Ranges, Sym, Var};
-use crate::syntax::passthrough::{Item, device_code, needs_half_types};
+use crate::syntax::passthrough::{Item, device_code, needs_half_types, words};
 use crate::types::Type;
 use crate::{Options, passes};
+
+/// The names by which C++ and PTX ask for a block's place in the grid, or for the size of that.
+const GRID_NAMES: [&str; 9] = [
+    "blockIdx",
+    "gridDim",
+    "ctaid",
+    "nctaid",
+    "clusterid",
+    "nclusterid",
+    "__clusterIdx",
+    "__clusterGridDimInClusters",
+    "cooperative_groups",
+];
 
 pub(super) fn lower(
     function: Function,
@@ -60,8 +76,17 @@ pub(super) fn lower(
     for mut launch in launches {
         let mark = tables.ranges.mark();
         launch.facts.iter().for_each(|fact| tables.ranges.assume(fact));
+        let accesses = Accesses::of(&launch.body, &output.tensors);
+        let inputs = accesses.inputs();
+        let in_place = accesses.in_place(&tables.ranges);
+        let has_cpp = flatten(&launch.body).iter().any(|stmt| matches!(stmt.kind, StmtKind::Raw(_)));
         let lowered = passes::run(&mut launch, &mut tables, options)
             .and_then(|layout| kernel::lower(&launch, layout, &params, &mut tables, &mut output, sources));
+        if let (Ok(()), Some(planned)) = (&lowered, output.plan.launches.last_mut()) {
+            planned.inputs = inputs;
+            planned.in_place = in_place;
+            planned.sees_grid = has_cpp;
+        }
         output.errors.extend(lowered.err());
         tables.ranges.forget(mark);
     }
@@ -77,7 +102,15 @@ pub(super) fn lower(
             .sections
             .extend(needs_half_types(items, &output.unit.needs.raw_names).then_some(Section::HalfTypes));
     }
+    if !names_the_grid(&output.unit) {
+        output.plan.launches.iter_mut().for_each(|launch| launch.sees_grid = false);
+    }
     Ok((output.plan, output.unit))
+}
+
+fn names_the_grid(unit: &Unit) -> bool {
+    let inline = unit.needs.raw_names.iter().map(String::as_str);
+    inline.chain(words(&unit.device_code)).any(|word| GRID_NAMES.contains(&word))
 }
 
 fn reads_back(body: &[Stmt], tables: &Tables) -> bool {

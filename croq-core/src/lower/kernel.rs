@@ -305,6 +305,8 @@ impl Lowerer<'_> {
             outputs: outputs.into_iter().collect(),
             requirements: output.requirements(&launch.requirements, ranges, self.sources),
             args: self.params.iter().map(|(arg, _, _)| arg.clone()).collect(),
+            // The host's part fills in what depends on the statements before the passes, or on the whole function.
+            ..plan::Launch::default()
         };
         output.plan.launches.push(planned);
         let params = self.params.into_iter().map(|(_, ty, name)| (ty, name)).collect();

@@ -23,11 +23,15 @@ const SYMBOLS: &str = "cuInit cuGetErrorName cuGetErrorString cuDeviceGetCount c
     cuCtxSynchronize cuStreamCreate cuStreamSynchronize cuMemAlloc_v2 cuMemAllocAsync cuMemFree_v2 cuMemFreeAsync \
     cuMemsetD8Async cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuModuleLoadData cuModuleGetFunction \
     cuFuncSetAttribute cuLaunchKernel cuLaunchCooperativeKernel cuMemcpyDtoDAsync_v2 cuStreamIsCapturing \
-    cuEventCreate cuEventRecord cuEventDestroy_v2 cuStreamWaitEvent cuThreadExchangeStreamCaptureMode cuFuncGetAttribute";
+    cuEventCreate cuEventRecord cuEventDestroy_v2 cuStreamWaitEvent cuThreadExchangeStreamCaptureMode cuFuncGetAttribute \
+    cuEventQuery cuDeviceGetMemPool cuMemPoolGetAttribute cuMemPoolSetAttribute cuMemPoolTrimTo cuUserObjectCreate \
+    cuGraphRetainUserObject";
 
 /// The errors after which CUDA refuses all work: those of a kernel's addresses, instructions, assertions and
-/// time, and of failing hardware. They are numbers because cudarc's list depends on its build.
-const STICKY: [u32; 13] = [214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721];
+/// time, of failing hardware, and of an MPS server that has ended its client. 911 is an external device's, and has a
+/// harmless form only in calls on such a device, of which this crate makes none. They are numbers because cudarc's
+/// list depends on its build.
+const STICKY: [u32; 15] = [214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911];
 
 static LIBRARY: Lazy<Result<Library>> = Lazy::new(|| {
     // SAFETY: the driver's initialisers have no preconditions.
@@ -72,7 +76,19 @@ pub(super) fn probe() -> Result<()> {
     LIBRARY.as_ref().map(drop).map_err(Error::clone)
 }
 
-/// Runs `work`, which allocates or waits outside any graph, even if this thread is capturing one.
+/// A function of the driver that cudarc lacks in some builds.
+///
+/// # Safety
+///
+/// `T` is its type in `cuda.h`.
+pub(super) unsafe fn symbol<T: Copy>(name: &str) -> Result<T> {
+    let library = LIBRARY.as_ref().map_err(Error::clone)?;
+    // SAFETY: by the caller's promise, and the library is never unloaded.
+    unsafe { library.get::<T>(name) }.map(|symbol| *symbol).map_err(|_| too_old(name))
+}
+
+/// Runs `work`, which allocates, frees or waits. While any thread captures a graph in the global mode, CUDA would
+/// otherwise refuse that and spoil the capture, even on a stream that has nothing to do with it.
 pub(super) fn beside_any_capture<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
     let mut swap = || -> Result<()> {
@@ -189,15 +205,9 @@ pub(super) fn encode_tiled(tiling: &Tiling) -> Result<Parameter> {
 pub(crate) fn elapsed([start, end]: [&CudaEvent; 2]) -> Result<f32> {
     type Elapsed = unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult;
     const NAME: &str = "cuEventElapsedTime";
-    let (library, mut milliseconds) = (LIBRARY.as_ref().map_err(Error::clone)?, 0.0);
+    let mut milliseconds = 0.0;
     // SAFETY: this is its signature in `cuda.h`, and the events are live.
-    let status = unsafe {
-        library.get::<Elapsed>(NAME).map_err(|_| too_old(NAME))?(
-            &mut milliseconds,
-            start.cu_event(),
-            end.cu_event(),
-        )
-    };
+    let status = unsafe { symbol::<Elapsed>(NAME)?(&mut milliseconds, start.cu_event(), end.cu_event()) };
     status.result().checked(NAME).map(|()| milliseconds)
 }
 

@@ -1,6 +1,10 @@
 //! The GPU back end. This file holds what belongs to one context.
 
+mod allocation;
+mod bools;
+mod capture;
 mod driver;
+mod event;
 mod module;
 pub(crate) mod nvrtc;
 mod search;
@@ -13,8 +17,10 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use cudarc::driver::{CudaContext, CudaStream, result};
 use once_cell::sync::OnceCell;
 
+pub(crate) use allocation::{Allocation, SharedWithGraphs, free_postponed};
 pub(crate) use driver::{Checked, elapsed, replace_address};
 pub use driver::{device_count, is_present};
+pub(crate) use event::Event;
 pub(crate) use module::{Module, Source};
 pub(crate) use stream::Stream;
 
@@ -32,7 +38,9 @@ pub(crate) struct Gpu {
     pub multiprocessors: usize,
     pub max_shared_bytes: u32,
     context: Arc<CudaContext>,
+    /// For short work that must wait for no other stream.
     side_stream: OnceCell<usize>,
+    bool_kernel: OnceCell<usize>,
     /// Stands in for an empty tensor, which no tensor map can describe: zeros to load, then room to store.
     blank: OnceCell<u64>,
 }
@@ -53,7 +61,15 @@ impl Gpu {
             return Err(Error::setup(message));
         }
         let context = CudaContext::new(ordinal).checked("cuDevicePrimaryCtxRetain")?;
-        let stream = Gpu::adopt(context.new_stream().checked("cuStreamCreate")?)?;
+        // While it tracks slices, cudarc waits for the whole context before its first stream, which spoils any capture.
+        // SAFETY: this object has no slices yet, and tracks them again before it can have any.
+        let own = unsafe {
+            context.disable_event_tracking();
+            let own = context.new_stream();
+            context.enable_event_tracking();
+            own
+        };
+        let stream = Gpu::adopt(own.checked("cuStreamCreate")?)?;
         open.push(stream.clone());
         Ok(stream)
     }
@@ -77,8 +93,10 @@ impl Gpu {
             max_shared_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
             context: context.clone(),
             side_stream: OnceCell::new(),
+            bool_kernel: OnceCell::new(),
             blank: OnceCell::new(),
         };
+        gpu.keep_freed_memory()?;
         let gpu = Box::leak(Box::new(gpu));
         known.push(gpu);
         Ok(Stream { gpu, own })
@@ -89,20 +107,40 @@ impl Gpu {
         self.context.bind_to_thread().checked("cuCtxSetCurrent")
     }
 
-    /// Zeroed memory that is never freed, and that no graph owns.
-    pub fn allocate_for_good(&self, bytes: usize) -> Result<u64> {
+    /// Queues `work` on the side stream, and waits for it.
+    fn aside<T>(&self, work: impl FnOnce(sys::CUstream) -> Result<T>) -> Result<T> {
         self.enter()?;
         let create = || -> Result<usize> {
             result::stream::create(result::stream::StreamKind::NonBlocking)
                 .checked("cuStreamCreate")
                 .map(|stream| stream as usize)
         };
-        // SAFETY: the stream is its own, and the range is new.
-        driver::beside_any_capture(|| unsafe {
-            let address = result::malloc_sync(bytes).checked("cuMemAlloc")?;
+        driver::beside_any_capture(|| {
             let stream = *self.side_stream.get_or_try_init(create)? as sys::CUstream;
-            result::memset_d8_async(address, 0, bytes, stream).checked("cuMemsetD8Async")?;
-            result::stream::synchronize(stream).checked("cuStreamSynchronize").map(|()| address)
+            let value = work(stream)?;
+            // SAFETY: the stream is never destroyed.
+            unsafe { result::stream::synchronize(stream) }.checked("cuStreamSynchronize").map(|()| value)
+        })
+    }
+
+    /// Zeroed memory that is never freed, and that no graph owns.
+    pub fn allocate_for_good(&self, bytes: usize) -> Result<u64> {
+        // SAFETY: the range is new.
+        self.aside(|stream| unsafe {
+            let address = result::malloc_sync(bytes).checked("cuMemAlloc")?;
+            result::memset_d8_async(address, 0, bytes, stream).checked("cuMemsetD8Async").map(|()| address)
+        })
+    }
+
+    /// Copies to the host at once, whatever any stream is doing.
+    ///
+    /// # Safety
+    ///
+    /// The range is allocated on this GPU, and the work that allocates it is complete.
+    pub unsafe fn download_aside(&self, address: u64, to: &mut [u8]) -> Result<()> {
+        // SAFETY: by the caller's promise, and `to` is borrowed until the copy is waited for.
+        self.aside(|stream| {
+            unsafe { result::memcpy_dtoh_async(to, address, stream) }.checked("cuMemcpyDtoHAsync")
         })
     }
 

@@ -123,8 +123,8 @@ impl Module {
 
     /// # Safety
     ///
-    /// The module was built in the context of `stream`, for the plan and index width that `ready` was prepared for,
-    /// and the memory that its parameters point to outlives the kernel.
+    /// The module was built in the context of `stream`, which is current, for the plan and index width that `ready` was
+    /// prepared for, and the memory that its parameters point to outlives the kernel.
     pub unsafe fn launch(&self, stream: &Stream, ready: &Ready<'_>) -> Result<()> {
         let absent = || -> Error {
             Error::new(
@@ -132,7 +132,8 @@ impl Module {
                 format!("a condition in its source leaves it out for sm_{}", stream.gpu.capability),
             )
         };
-        let ((kernel, name), stream) = (self.0[ready.index].ok_or_else(absent)?, stream.enter()?);
+        let (kernel, name) = self.0[ready.index].ok_or_else(absent)?;
+        let stream = stream.own.cu_stream();
         let launch = if ready.launch.is_cooperative {
             result::launch_cooperative_kernel
         } else {

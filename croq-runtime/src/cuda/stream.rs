@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use cudarc::driver::{CudaEvent, CudaStream, result, sys};
 
-use super::driver::{self, Checked};
+use super::driver::{self, Checked, beside_any_capture};
 use super::{Gpu, suspects};
 use crate::error::{Error, Result};
-use crate::memory::out_of_memory;
 
 #[derive(Clone)]
 pub(crate) struct Stream {
@@ -41,7 +40,7 @@ impl Stream {
         self.refuse_in_a_capture()?;
         let (stream, latest) = (self.enter()?, suspects::latest());
         // SAFETY: the stream is live.
-        unsafe { result::stream::synchronize(stream) }.checked("cuStreamSynchronize")?;
+        beside_any_capture(|| unsafe { result::stream::synchronize(stream) }.checked("cuStreamSynchronize"))?;
         suspects::clear(stream as usize, latest);
         Ok(())
     }
@@ -53,7 +52,7 @@ impl Stream {
             return Ok(());
         }
         match (self.is_capturing()?, source.is_capturing()?) {
-            (true, false) => driver::beside_any_capture(|| source.sync()),
+            (true, false) => source.sync(),
             (false, true) => Err(Error::argument(
                 "a tensor is in use on another stream that is capturing a graph, and nothing can wait for that; use it on one stream, or end the capture first",
             )),
@@ -70,35 +69,6 @@ impl Stream {
         }
     }
 
-    pub fn allocate(&self, bytes: usize) -> Result<u64> {
-        let (stream, is_pooled) = (self.enter()?, self.own.context().has_async_alloc());
-        // SAFETY: the stream is live, and the caller clears the memory before anything reads it.
-        match unsafe {
-            if is_pooled { result::malloc_async(stream, bytes) } else { result::malloc_sync(bytes) }
-        } {
-            Err(error) if error.0 == sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
-                Err(out_of_memory(bytes, &format!("cuda:{}", self.gpu.ordinal)))
-            }
-            other => other.checked("cuMemAlloc"),
-        }
-    }
-
-    /// A failure is only logged, since a drop cannot return it.
-    ///
-    /// # Safety
-    ///
-    /// `address` comes from [`Stream::allocate`], and no later work uses it.
-    pub unsafe fn free(&self, address: u64) {
-        // SAFETY: either way the memory outlasts the work that is queued.
-        let freed = self.enter().and_then(|stream| unsafe {
-            match self.own.context().has_async_alloc() {
-                true => result::free_async(address, stream).checked("cuMemFreeAsync"),
-                false => self.sync().and_then(|()| result::free_sync(address).checked("cuMemFree")),
-            }
-        });
-        freed.unwrap_or_else(|error| tracing::warn!("a tensor was not freed: {error}"));
-    }
-
     /// # Safety
     ///
     /// The range is allocated on this GPU.
@@ -112,8 +82,11 @@ impl Stream {
     /// The range is allocated on this GPU.
     pub unsafe fn upload(&self, address: u64, from: &[u8]) -> Result<()> {
         self.refuse_in_a_capture()?;
+        let stream = self.enter()?;
         // SAFETY: by the caller's promise, and `from` is borrowed until the copy is waited for.
-        unsafe { result::memcpy_htod_async(address, from, self.enter()?) }.checked("cuMemcpyHtoDAsync")?;
+        beside_any_capture(|| {
+            unsafe { result::memcpy_htod_async(address, from, stream) }.checked("cuMemcpyHtoDAsync")
+        })?;
         self.sync()
     }
 
@@ -122,8 +95,11 @@ impl Stream {
     /// The range is allocated on this GPU.
     pub unsafe fn download(&self, address: u64, to: &mut [u8]) -> Result<()> {
         self.refuse_in_a_capture()?;
+        let stream = self.enter()?;
         // SAFETY: by the caller's promise, and `to` is borrowed until the copy is waited for.
-        unsafe { result::memcpy_dtoh_async(to, address, self.enter()?) }.checked("cuMemcpyDtoHAsync")?;
+        beside_any_capture(|| {
+            unsafe { result::memcpy_dtoh_async(to, address, stream) }.checked("cuMemcpyDtoHAsync")
+        })?;
         self.sync()
     }
 
@@ -135,7 +111,7 @@ impl Stream {
         unsafe { result::memcpy_dtod_async(to, from, bytes, self.enter()?) }.checked("cuMemcpyDtoDAsync")
     }
 
-    /// Whether it is recording a graph, rather than running work.
+    /// Whether it is recording a graph, rather than running work. This makes its context current too.
     pub fn is_capturing(&self) -> Result<bool> {
         // SAFETY: the stream is live.
         let status = unsafe { result::stream::is_capturing(self.enter()?) }.checked("cuStreamIsCapturing")?;
@@ -153,6 +129,6 @@ impl Stream {
         work()?;
         let end = self.mark()?;
         self.sync()?;
-        Ok(driver::elapsed([&start, &end])? / 1e3)
+        Ok(beside_any_capture(|| driver::elapsed([&start, &end]))? / 1e3)
     }
 }

@@ -10,26 +10,18 @@ use crate::cuda::{Checked, Gpu, Stream};
 use crate::device::Device;
 use crate::element::Element;
 use crate::error::{Error, Result};
+use crate::lender::Lender;
 use crate::memory::Memory;
 use crate::shape::Shape;
-use crate::storage::{Storage, checked_size};
+use crate::storage::{Ownership, Storage, checked_size};
 use crate::tensor::Tensor;
 
-/// Orders a slice's later uses, and its freeing, behind the work that has borrowed it.
+/// Holds a slice's borrow until the tensor's memory has been dropped. The order of its uses does not rest on this being
+/// dropped: see [`Lender`].
 pub(super) struct Loan<'a> {
-    /// It may refer to `stream`, which outlives it.
+    /// It may refer to the stream, which outlives it.
     _guard: SyncOnDrop<'a>,
-    stream: Stream,
-    /// The slice's own stream, where cudarc does not order the two itself.
-    lender: Option<Stream>,
-}
-
-impl Drop for Loan<'_> {
-    fn drop(&mut self) {
-        if let Some(Err(error)) = self.lender.as_ref().map(|lender| lender.follow_latest(&self.stream)) {
-            tracing::warn!("a slice's stream was not put behind the work that borrowed it: {error}");
-        }
-    }
+    _stream: Stream,
 }
 
 fn stream_of(device: &Device) -> Result<&Stream> {
@@ -52,16 +44,29 @@ fn borrowed<'a, T: Element, S: Shape>(
         )));
     }
     checked_size(T::TYPE, &shape.extents(), length)?;
-    // cudarc keeps order only among the streams of one of its context objects, and not if it was told not to.
-    let context = home.own.context();
-    let lender =
-        (context.is_event_tracking() && !Arc::ptr_eq(context, stream.own.context())).then(|| home.clone());
-    lender.as_ref().map(|lender| stream.follow(lender)).transpose()?;
     // SAFETY: the loan holds the stream, whose place is fixed, until the guard is dropped.
-    let (address, guard) = borrow(unsafe { &*Arc::as_ptr(&stream.own) });
-    let loan = Some(Loan { _guard: guard, stream, lender });
-    // SAFETY: the slice is borrowed for as long, and the loan orders its freeing.
-    Ok(TensorRef { loan, ..unsafe { TensorRef::from_raw(device, shape, address)? } })
+    let (address, mut guard) = borrow(unsafe { &*Arc::as_ptr(&stream.own) });
+    let context = home.own.context();
+    let event = match &mut guard {
+        SyncOnDrop::Record(target) if context.is_managing_stream_synchronization() => {
+            target.take().map(|(event, _)| event.cu_event())
+        }
+        _ => None,
+    };
+    // cudarc keeps order only by its events, and only among the streams of one of its context objects.
+    let is_ordered = home == stream || (event.is_some() && Arc::ptr_eq(context, stream.own.context()));
+    if !is_ordered {
+        stream.follow(&home)?;
+    }
+    // SAFETY: the slice is borrowed for as long, and the lender orders its freeing.
+    let mut tensor = unsafe { TensorRef::from_raw(device, shape, address)? };
+    tensor.storage.ownership = Ownership::Lent;
+    // SAFETY: the event is borrowed for `'a`, and the loan makes that outlast the tensor's drop.
+    if let Some(lender) = unsafe { Lender::new(event, (!is_ordered).then_some(home)) } {
+        tensor.storage.memory.set_lender(lender);
+    }
+    tensor.loan = Some(Loan { _guard: guard, _stream: stream });
+    Ok(tensor)
 }
 
 impl<'a, T: Element, S: Shape> TensorRef<'a, T, S> {
@@ -88,6 +93,8 @@ impl<'a, T: Element, S: Shape> TensorRef<'a, T, S> {
 
 impl<'a, T: Element, S: Shape> TensorMut<'a, T, S> {
     /// Over a `CudaSlice` or a `CudaViewMut` that holds every element in row-major order.
+    ///
+    /// A call that writes it waits and returns its own fault, if the call has guards or reads what one may have spoiled.
     pub fn from_cuda(
         device: &Device,
         shape: S,
@@ -129,9 +136,11 @@ impl<T: Element, S: Shape> Tensor<T, S> {
         Ok(Tensor::from_storage(Storage::new(&device, T::TYPE, dims, memory)))
     }
 
-    /// Gives its memory to a slice on its device's stream. It must be on a GPU.
+    /// Gives its memory to a slice on its device's stream. It must be on a GPU. If a guard may have spoiled it, this
+    /// waits and fails as `to_vec` does.
     pub fn into_cuda_slice(self) -> Result<CudaSlice<T>> {
         let (stream, length) = (stream_of(&self.storage.device)?.own.clone(), self.storage.len());
+        self.storage.export()?;
         if length == 0 {
             return stream.null().checked("cuMemAlloc");
         }
@@ -162,12 +171,15 @@ pub struct CudaMut<'a, T>(CudaRef<'a, T>);
 
 impl<'a, T> CudaRef<'a, T> {
     pub(crate) fn new(storage: &'a Storage) -> Result<CudaRef<'a, T>> {
-        Ok(CudaRef { storage, stream: stream_of(&storage.device)?, element: PhantomData })
+        let stream = stream_of(&storage.device)?;
+        storage.export()?;
+        Ok(CudaRef { storage, stream, element: PhantomData })
     }
 }
 
 impl<'a, T> CudaMut<'a, T> {
     pub(crate) fn new(storage: &'a mut Storage) -> Result<CudaMut<'a, T>> {
+        storage.taint.forget_reported();
         storage.memory.recall().and_then(|()| CudaRef::new(storage)).map(CudaMut)
     }
 }
@@ -186,7 +198,10 @@ impl<T> DevicePtr<T> for CudaRef<'_, T> {
     fn device_ptr<'a>(&'a self, stream: &'a CudaStream) -> (u64, SyncOnDrop<'a>) {
         let other = Some(stream).filter(|stream| **stream != *self.stream.own);
         other.iter().for_each(|other| other.context().record_err(other.join(&self.stream.own)));
-        (self.storage.memory.address(), SyncOnDrop::Sync(other))
+        // Nothing here sees this use, so it cannot be passed on to a slice that the tensor has borrowed.
+        let must_wait =
+            other.is_some() || (self.storage.memory.has_lender() && self.stream.is_capturing() != Ok(true));
+        (self.storage.memory.address(), SyncOnDrop::Sync(must_wait.then_some(stream)))
     }
 }
 

@@ -16,7 +16,7 @@ use crate::device::Device;
 use crate::element::Element;
 use crate::error::{Error, Result};
 use crate::shape::Shape;
-use crate::storage::{Storage, checked_size};
+use crate::storage::{Ownership, Storage, checked_size};
 
 /// A tensor over memory that it only borrows. A kernel can read it.
 pub struct TensorRef<'a, T, S> {
@@ -62,7 +62,9 @@ impl<'a, T: Element, S: Shape> TensorRef<'a, T, S> {
         }
         checked_size(T::TYPE, &shape.extents(), data.len())?;
         // SAFETY: by the caller's promise.
-        unsafe { TensorRef::from_raw(device, shape, data.cast::<T>() as u64) }
+        let mut tensor = unsafe { TensorRef::from_raw(device, shape, data.cast::<T>() as u64)? };
+        tensor.storage.ownership = Ownership::Lent;
+        Ok(tensor)
     }
 
     /// # Safety
@@ -74,13 +76,14 @@ impl<'a, T: Element, S: Shape> TensorRef<'a, T, S> {
 }
 
 impl<'a, T: Element, S: Shape> TensorMut<'a, T, S> {
-    /// As [`TensorRef::from_host`].
+    /// As [`TensorRef::from_host`]. A call that writes it returns its own fault.
     pub fn from_host(device: &Device, shape: S, data: &'a mut [T]) -> Result<TensorMut<'a, T, S>> {
         // SAFETY: it is borrowed exclusively for as long.
         unsafe { Ok(TensorRef::on_host(device, shape, std::ptr::from_mut(data))?.into_mut()) }
     }
 
-    /// As [`TensorRef::from_raw`].
+    /// As [`TensorRef::from_raw`]. No call waits for it, so look for faults with [`Device::sync`] before you read the
+    /// memory by other means.
     ///
     /// # Safety
     ///

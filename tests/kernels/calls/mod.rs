@@ -1,3 +1,7 @@
 //! What a call may touch, and whom its faults reach.
 
+mod aliasing;
+mod bools;
 mod canaries;
+mod faults;
+mod grids;

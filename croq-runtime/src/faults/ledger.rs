@@ -1,0 +1,116 @@
+//! What one device knows of the faults of its calls.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use super::batch::{Batch, Pending};
+use super::fault::{Fault, Report, Thread};
+use super::replay::Replayed;
+use super::taint::Taint;
+use crate::cuda::{Event, Stream};
+use crate::device::lock;
+use crate::error::Result;
+
+pub(crate) struct Ledger {
+    /// Its batches share this, so a ledger always holds its stream exactly once.
+    stream: Option<Arc<Stream>>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The batch that records are being taken from.
+    open: Option<Arc<Batch>>,
+    /// The calls whose faults a wait for the device is to report.
+    calls: Taint,
+    /// Faults that have spoiled data which taint cannot follow, such as memory behind a raw address. The next read of
+    /// any tensor of the device by this thread reports them, or with no thread, by any.
+    untracked: BTreeMap<Option<Thread>, Taint>,
+    /// Calls that are complete once the event is. A program may never wait, and its records must still be read.
+    checkpoint: Option<(Event, Taint)>,
+}
+
+impl State {
+    fn prune(&mut self) {
+        self.calls.prune(Fault::is_due_to_anyone);
+        self.untracked.retain(|_, taint| {
+            taint.prune(Fault::is_due_to_anyone);
+            !taint.is_empty()
+        });
+    }
+}
+
+impl Ledger {
+    pub fn new(stream: Option<&Stream>) -> Ledger {
+        Ledger { stream: stream.cloned().map(Arc::new), state: Mutex::default() }
+    }
+
+    /// A clear record and its address, for a call that is to run on the device's stream, which is not capturing.
+    pub(super) fn take_record(&self, sources: &[Replayed]) -> Result<(Pending, u64)> {
+        let stream = self.stream.as_ref().expect("only a GPU has records");
+        let mut state = lock(&self.state);
+        loop {
+            if let Some(taken) = state.open.as_ref().and_then(|batch| batch.take(sources)) {
+                return Ok(taken);
+            }
+            if state.open.replace(Batch::new(stream)?).is_some() {
+                Ledger::advance_checkpoint(&mut state, stream)?;
+            }
+        }
+    }
+
+    /// Reads the records of the last checkpoint, if the device has passed it, and sets the next.
+    fn advance_checkpoint(state: &mut State, stream: &Stream) -> Result<()> {
+        if let Some((event, calls)) = &state.checkpoint {
+            if !event.is_complete()? {
+                return Ok(());
+            }
+            calls.settle(stream)?;
+        }
+        state.prune();
+        state.checkpoint = Some((Event::after(stream)?, state.calls.clone()));
+        Ok(())
+    }
+
+    /// Enters calls that the device's stream runs, or has been made to follow.
+    pub(super) fn add(&self, calls: &Taint) {
+        lock(&self.state).calls.merge(calls);
+    }
+
+    /// Enters taint that the next read by this thread is to report, whichever tensor of the device it is of.
+    pub fn add_untracked(&self, taint: &Taint) {
+        let mut own = taint.clone();
+        let replayed = own.take_replayed();
+        let mut state = lock(&self.state);
+        for each in replayed {
+            state.untracked.entry(None).or_default().merge(&each.into());
+        }
+        state.untracked.entry(Some(Thread::current())).or_default().merge(&own);
+    }
+
+    /// Waits for the device, and gives the faults of its calls that are due to this thread.
+    pub fn wait_for_all(&self) -> Result<Report> {
+        let calls = lock(&self.state).calls.clone();
+        self.wait_for(calls)
+    }
+
+    /// Waits for the device, and gives the faults that any read by this thread is to report.
+    pub fn wait_to_read(&self) -> Result<Report> {
+        let mut untracked = Taint::default();
+        let state = lock(&self.state);
+        for taint in [None, Some(Thread::current())].iter().filter_map(|key| state.untracked.get(key)) {
+            untracked.merge(taint);
+        }
+        drop(state);
+        self.wait_for(untracked)
+    }
+
+    fn wait_for(&self, taint: Taint) -> Result<Report> {
+        let stream = self.stream.as_deref();
+        stream.map_or(Ok(()), Stream::sync)?;
+        let mut report = taint.resolve(stream)?;
+        report.retain(|fault| fault.is_due_to(Thread::current()));
+        lock(&self.state).prune();
+        Ok(report)
+    }
+}
