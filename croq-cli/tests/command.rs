@@ -93,6 +93,24 @@ fn a_program_is_built_and_runs_wherever_its_files_are_called() {
 }
 
 #[test]
+fn tensors_that_overlap_give_what_the_statements_mean_or_an_error() {
+    let desk = Desk::with(&[("k.co", include_str!("programs/overlaps.co"))]);
+    desk.croqtile(&["k.co"]).is(0, &[]);
+    desk.run("a.out", &["right"], &[]).is(0, &[]);
+    desk.run("a.out", &["right"], &[("CROQ_DEVICE", "check")]).is(0, &[]);
+    for (scenario, cause) in [
+        ("both_on_the_device", "overlap in memory, and both are written"),
+        ("both_on_the_host", "overlap in memory, and both are written"),
+        ("chain", "may read through `from` what it has written through `to`"),
+        ("empty", "out of bounds"),
+        ("past_the_end", "cudaMalloc gave only 0"),
+        ("freed", "memory that cudaFree has freed"),
+    ] {
+        desk.run("a.out", &[scenario], &[]).is(1, &[cause]);
+    }
+}
+
+#[test]
 fn host_code_has_its_api_and_the_macros_of_the_file() {
     let desk = Desk::with(&[
         ("k.co", include_str!("programs/host_api.co")),

@@ -1,11 +1,12 @@
 //! A call of a `__co__` function from C++: it brings the host's tensors to the device, and the results back.
 
-use croq_core::plan::Param;
+use croq_core::plan::{Param, Tensor};
 use croq_runtime::__private::{Argument, Buffer, Function};
 use croq_runtime::Device;
 
 use super::heap::Heap;
 use super::services::{Refusal, Served};
+use super::staging::{HostBytes, Staging};
 
 const MAX_RANK: usize = 8;
 
@@ -28,6 +29,39 @@ pub struct Returned {
     dims: [usize; MAX_RANK],
 }
 
+/// How a tensor comes to the device.
+enum Placed<'a> {
+    /// It is there already, or has been copied there and is not copied back.
+    Ready(Buffer),
+    /// It is the host's, and keeps what is written.
+    Staged { tensor: &'a Tensor, dims: Vec<usize>, host: HostBytes },
+}
+
+/// # Safety
+///
+/// If the tensor is the host's, it has its size.
+unsafe fn place<'a>(tensor: &'a Tensor, passed: &Passed, device: &Device, heap: &Heap) -> Served<Placed<'a>> {
+    let dims = passed.dims[..tensor.shape.len()].to_vec();
+    if dims.contains(&0) {
+        return Ok(Placed::Ready(Buffer::zeroed(device, tensor.element, dims)?));
+    }
+    if passed.word == 0 {
+        return Err(Refusal::invalid("its pointer is null".to_string()));
+    }
+    if let Some(there) = heap.find(device, tensor.element, dims.clone(), passed.word)? {
+        return Ok(Placed::Ready(there));
+    }
+    let bytes = Buffer::size_of(tensor.element, &dims)?;
+    if passed.keeps_writes {
+        let range = passed.word..passed.word.saturating_add(bytes as u64);
+        return Ok(Placed::Staged { tensor, dims, host: HostBytes { range, is_mutable: tensor.is_mutable } });
+    }
+    let mut copy = Buffer::zeroed(device, tensor.element, dims)?;
+    // SAFETY: by the caller's promise.
+    copy.write(unsafe { std::slice::from_raw_parts(passed.word as *const u8, bytes) })?;
+    Ok(Placed::Ready(copy))
+}
+
 /// # Safety
 ///
 /// There is an argument of the right kind for each parameter, and the host's tensors have their sizes.
@@ -41,32 +75,33 @@ pub unsafe fn call(
     let plan = function.plan()?;
     // SAFETY: by the caller's promise.
     let passed: Vec<&Passed> = (0..plan.params.len()).map(|at| unsafe { &*passed.add(at) }).collect();
-    // Each tensor, with its place on the host if it goes back there.
-    let mut tensors: Vec<(Buffer, Option<*mut u8>)> = Vec::new();
+    let mut placed = Vec::new();
     for (param, own) in plan.params.iter().zip(&passed) {
         let Param::Tensor(index) = param else { continue };
         let tensor = &plan.tensors[*index];
-        let (dims, named) = (own.dims[..tensor.shape.len()].to_vec(), |refusal: Refusal| -> Refusal {
-            refusal.about(&format!("`{}`: `{}`", plan.name, tensor.name))
-        });
-        if let Some(there) = heap.find(device, tensor.element, dims.clone(), own.word).map_err(named)? {
-            tensors.push((there, None));
-            continue;
-        }
-        let mut copy = Buffer::zeroed(device, tensor.element, dims)?;
-        match (copy.bytes(), own.word) {
-            (0, _) => {}
-            (_, 0) => return Err(named(Refusal::invalid("its pointer is null".to_string()))),
-            (bytes, address) => {
-                // SAFETY: by the caller's promise.
-                copy.write(unsafe { std::slice::from_raw_parts(address as *const u8, bytes) })?
-            }
-        }
-        let place =
-            (own.keeps_writes && tensor.is_mutable && copy.bytes() > 0).then_some(own.word as *mut u8);
-        tensors.push((copy, place));
+        // SAFETY: by the caller's promise.
+        let outcome = unsafe { place(tensor, own, device, heap) };
+        placed
+            .push(outcome.map_err(|refusal| refusal.about(&format!("`{}`: `{}`", plan.name, tensor.name)))?);
     }
-    let mut buffers = tensors.iter_mut().map(|(buffer, _)| buffer);
+    let on_host = placed.iter().filter_map(|placed| match placed {
+        Placed::Staged { host, .. } => Some(host.clone()),
+        Placed::Ready(_) => None,
+    });
+    // SAFETY: by the caller's promise.
+    let staging = unsafe { Staging::upload(device, on_host.collect())? };
+    let mut tensors = Vec::new();
+    for each in placed {
+        tensors.push(match each {
+            Placed::Ready(buffer) => buffer,
+            // SAFETY: it lies inside its copy, which is dropped later.
+            Placed::Staged { tensor, dims, host } => unsafe {
+                Buffer::at(device, tensor.element, dims, staging.address_of(host.range.start))?
+            },
+        });
+    }
+
+    let mut buffers = tensors.iter_mut();
     let arguments: Vec<Argument<'_>> = (plan.params.iter().zip(&passed))
         .filter_map(|(param, own)| match param {
             Param::Tensor(index) => {
@@ -79,11 +114,9 @@ pub unsafe fn call(
     if let Some(result) = function.call_untyped(&arguments)? {
         returned.dims[..result.dims().len()].copy_from_slice(result.dims());
         let place = (returned.allocate)(returned, result.bytes());
-        tensors.push((result, Some(place)));
+        // SAFETY: `allocate` has made room for this many bytes.
+        result.read(unsafe { std::slice::from_raw_parts_mut(place, result.bytes()) })?;
     }
-    for (buffer, place) in tensors.iter().filter_map(|(buffer, place)| Some((buffer, (*place)?))) {
-        // SAFETY: the host has this many bytes there, by the caller's promise or from `allocate`.
-        buffer.read(unsafe { std::slice::from_raw_parts_mut(place, buffer.bytes()) })?;
-    }
-    Ok(())
+    // SAFETY: by the caller's promise.
+    unsafe { staging.download(device) }
 }

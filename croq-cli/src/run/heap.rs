@@ -1,6 +1,6 @@
 //! The device memory that host code has allocated, and the copies that it asks for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use croq_core::plan::Type;
 use croq_runtime::__private::Buffer;
@@ -8,25 +8,63 @@ use croq_runtime::Device;
 
 use super::services::{Refusal, Served};
 
+/// Each allocation is this much longer than was asked for, so that a pointer just past its end is known for one.
+const SLACK: usize = 256;
+/// The latest allocations to be freed are held back, up to these limits, so that a use of one is known for that.
+const QUARANTINE_BYTES: usize = 256 << 20;
+const QUARANTINE_LENGTH: usize = 4096;
+
+struct Allocation {
+    buffer: Buffer,
+    is_freed: bool,
+}
+
 #[derive(Default)]
-pub struct Heap(BTreeMap<u64, Buffer>);
+pub struct Heap {
+    allocations: BTreeMap<u64, Allocation>,
+    /// The freed ones among them, the oldest first.
+    quarantine: VecDeque<u64>,
+    quarantined_bytes: usize,
+}
 
 impl Heap {
     pub fn allocate(&mut self, device: &Device, bytes: usize) -> Served<u64> {
         if bytes == 0 {
             return Ok(0);
         }
-        let buffer = Buffer::zeroed(device, Type::U8, vec![bytes.min(isize::MAX as usize)])?;
-        Ok(self.0.entry(buffer.address()).or_insert(buffer).address())
+        let padded = bytes.saturating_add(SLACK).min(isize::MAX as usize);
+        let buffer = Buffer::zeroed(device, Type::U8, vec![padded]).or_else(|_| {
+            while self.release_oldest() {}
+            Buffer::zeroed(device, Type::U8, vec![padded])
+        })?;
+        let address = buffer.address();
+        self.allocations.insert(address, Allocation { buffer, is_freed: false });
+        Ok(address)
     }
 
     pub fn free(&mut self, address: u64) -> Served<()> {
-        match address == 0 || self.0.remove(&address).is_some() {
-            true => Ok(()),
-            false => Err(Refusal::invalid(format!(
-                "{address:#x} does not come from cudaMalloc, or has been freed"
-            ))),
+        if address == 0 {
+            return Ok(());
         }
+        let Some(allocation) = self.allocations.get_mut(&address).filter(|allocation| !allocation.is_freed)
+        else {
+            return Err(Refusal::invalid(format!(
+                "{address:#x} does not come from cudaMalloc, or has been freed"
+            )));
+        };
+        allocation.is_freed = true;
+        self.quarantined_bytes += allocation.buffer.bytes();
+        self.quarantine.push_back(address);
+        while self.quarantined_bytes > QUARANTINE_BYTES || self.quarantine.len() > QUARANTINE_LENGTH {
+            self.release_oldest();
+        }
+        Ok(())
+    }
+
+    /// Whether there was a freed allocation to release.
+    fn release_oldest(&mut self) -> bool {
+        let oldest = self.quarantine.pop_front().and_then(|address| self.allocations.remove(&address));
+        oldest.map(|allocation| self.quarantined_bytes -= allocation.buffer.bytes()).is_some()
     }
 
     /// The tensor at `address`, if that is in device memory.
@@ -37,15 +75,18 @@ impl Heap {
         dims: Vec<usize>,
         address: u64,
     ) -> Served<Option<Buffer>> {
-        let Some(room) = self
-            .0
-            .range(..=address)
-            .next_back()
-            .and_then(|(start, whole)| (whole.bytes() as u64).checked_sub(address - start))
-            .filter(|&room| room > 0)
+        let Some((start, Allocation { buffer, is_freed })) = self.allocations.range(..=address).next_back()
         else {
             return Ok(None);
         };
+        let offset = address - start;
+        if offset >= buffer.bytes() as u64 {
+            return Ok(None);
+        }
+        if *is_freed {
+            return Err(Refusal::invalid(format!("{address:#x} is in memory that cudaFree has freed")));
+        }
+        let room = ((buffer.bytes() - SLACK) as u64).saturating_sub(offset);
         // SAFETY: it is given out only if it lies inside the allocation, which is freed in the order of the one stream.
         let part = unsafe { Buffer::at(device, element, dims, address)? };
         match part.bytes() as u64 <= room {
@@ -78,7 +119,7 @@ impl Heap {
     ///
     /// # Safety
     ///
-    /// An address that is not the device's has this many bytes of the host's, and the two do not overlap.
+    /// An address that is not the device's has this many bytes of the host's.
     pub unsafe fn copy(
         &self,
         device: &Device,

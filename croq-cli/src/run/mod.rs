@@ -3,6 +3,7 @@
 mod calls;
 mod heap;
 mod services;
+mod staging;
 
 use std::ffi::{CString, c_char, c_int};
 
