@@ -19,8 +19,8 @@ int main(int, char** arguments) {
 }
 ";
 
-const RACE: &str = "__co__ void clash(s32 [1]& x) { parallel b by 2 : block x.at(0) = b + 1; }
-int main() { int x[1]; clash(croq::make_spanview(x)); puts(\"done\"); }";
+const RACE: &str = "__co__ void clash(s32 [3]& x) { parallel b by 2 : block x.at(x.at(1 + b)) = b + 1; }
+int main() { int x[3] = {}; clash(croq::make_spanview(x)); puts(\"done\"); }";
 
 /// A folder to work in.
 struct Desk(TempDir);
