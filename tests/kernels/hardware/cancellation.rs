@@ -115,6 +115,26 @@ fn threads_and_blocks_stop_waiting_for_a_flag_that_will_not_be_set() -> Result<(
 }
 
 #[test]
+fn a_launch_with_no_guard_ends_after_a_fault_in_an_earlier_one() -> Result<()> {
+    assert_ends(&format!(
+        "s32 [1] step;
+        parallel by 1 {{ {NONE} step.at(0) = count / N; }}
+        {}",
+        in_threads("s32 length = 0; while (length < N) length += step.at(0); y.at(b, t) = length;")
+    ))
+}
+
+#[test]
+fn a_loop_around_launches_ends() -> Result<()> {
+    assert_ends(&format!(
+        "s32 [1] at, length;
+        while (at.at(0) >= 0) parallel by 1 {{ at.at(0) = next.at(at.at(0)); length.at(0) += 1; }}
+        {}",
+        in_threads("y.at(b, t) = length.at(0);")
+    ))
+}
+
+#[test]
 fn a_loop_outside_parallel_ends() -> Result<()> {
     let fill = in_threads("y.at(b, t) = length;");
     assert_ends(&format!("{WALK} {fill}"))
@@ -182,6 +202,25 @@ fn a_cluster_or_a_grid_leaves_a_loop_with_its_barrier_together() -> Result<()> {
         ))?;
     }
     Ok(())
+}
+
+#[test]
+fn a_block_leaves_together_a_loop_that_its_threads_would_end_at_different_turns() -> Result<()> {
+    assert_ends(
+        "parallel b by 2 : block {
+            shared s32 [64] lengths{0};
+            parallel t by 64 : thread {
+                s32 at = 0;
+                if (t < N) foreach i in 1 << 40 {
+                    length = lengths.at(t ^ 1);
+                    lengths.at(t) = length + 1;
+                    at = next.at(at);
+                    if (at < 0) break;
+                }
+                y.at(b, t) = lengths.at(0);
+            }
+        }",
+    )
 }
 
 #[test]
