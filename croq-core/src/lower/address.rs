@@ -2,8 +2,9 @@
 
 use super::{Entity, Lowerer};
 use crate::code::Code;
-use crate::ir::{Axis, BinaryOp, Buffer, Id, Space, View};
+use crate::ir::{Axis, BinaryOp, Buffer, Expr, Id, Space, View};
 use crate::sym::{Atom, Origin, Sym};
+use crate::types::Type;
 
 impl Lowerer<'_> {
     pub(super) fn space(&self, view: &View) -> Space {
@@ -73,12 +74,21 @@ impl Lowerer<'_> {
 
     pub(super) fn element_at(&self, id: Id<Buffer>, offset: Code, is_written: bool) -> Code {
         let (element, buffer) = (self.name(Entity::Buffer(id)).at(offset), &self.tables.buffers[id]);
-        match buffer.space {
-            Space::Global if !buffer.is_written => element,
+        let place = match buffer.space {
+            Space::Global if !buffer.is_written => return element,
             Space::Local => {
                 Code::Watched(if is_written { "stored_local" } else { "loaded_local" }, element.into())
             }
             _ => Code::Watched(if is_written { "stored" } else { "loaded" }, element.into()),
+        };
+        if buffer.element == Type::Bool && !is_written { Code::prelude("truth", [place]) } else { place }
+    }
+
+    /// C++ may take an element by reference, so it gets a `bool` as that lies in memory.
+    pub(super) fn argument_of_cpp(&mut self, value: &Expr) -> Code {
+        match self.expr(value) {
+            Code::Call(function, mut args) if function == "croq::truth" => args.remove(0),
+            other => other,
         }
     }
 

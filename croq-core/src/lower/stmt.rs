@@ -326,7 +326,7 @@ impl Lowerer<'_> {
         for part in &raw.parts {
             parts.push(match part {
                 RawPart::Text(text) => (text.clone(), None),
-                RawPart::Value(value) => (String::new(), Some(self.expr(value))),
+                RawPart::Value(value) => (String::new(), Some(self.argument_of_cpp(value))),
                 RawPart::Registers(id) => {
                     (String::new(), Some(Code::Method(self.tile(*id).into(), "elements", Vec::new())))
                 }

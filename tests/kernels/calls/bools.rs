@@ -69,3 +69,39 @@ fn any_byte_that_cpp_writes_becomes_0_or_1() -> Result<()> {
     assert_eq!(bytes_of(&flags)?, [&[0][..], &[1; 255]].concat());
     Ok(())
 }
+
+#[test]
+fn an_unwritten_bool_is_0_or_1_as_an_index_wherever_it_has_been_copied() -> Result<()> {
+    croq! {
+        __co__ void tally(s32 [2] counts, bool [4] flags) {
+            parallel by 1 : block {
+                shared bool [4] unwritten;
+                local bool [4] own;
+                dma.copy unwritten => own;
+                dma.copy unwritten => flags;
+                counts.at(unwritten.at(0)) += 1;
+                counts.at(__to<s32>(own.at(1))) += 1;
+                counts.at(flags.at(2)) += 1;
+            }
+        }
+    }
+    // The checked device would report the read.
+    let device = Some(Device::auto()?).filter(|device| device.arch().is_some()).unwrap_or_else(Device::cpu);
+    let mut counts = filled(&device, shape![2], 0)?;
+    tally(&mut counts, &mut filled(&device, shape![4], false)?)?;
+    assert_eq!(counts.to_vec()?.iter().sum::<i32>(), 3);
+    Ok(())
+}
+
+#[test]
+fn cpp_can_take_an_element_by_reference() -> Result<()> {
+    croq! {
+        __device__ void flip(bool& flag) { flag = !flag; }
+        __co__ void flip_all(bool [3]& flags) { parallel i by 3 { flags.at(i) = i == 1; call flip(flags.at(i)); } }
+    }
+    let mut flags = filled(&Device::auto()?, shape![3], false)?;
+    // SAFETY: each thread writes its own element.
+    unsafe { flip_all(&mut flags)? };
+    assert_eq!(flags.to_vec()?, [true, false, true]);
+    Ok(())
+}

@@ -133,6 +133,9 @@ template <class T, class F> CROQ_INLINE T saturate(F value) {
 
 template <class T> CROQ_INLINE T infinity() { return __uint_as_float(0x7f800000u); }
 
+// A `bool` from memory that nothing has written may be any byte, and the proofs of bounds take it for 0 or 1.
+CROQ_INLINE bool truth(const bool& element) { return reinterpret_cast<const u8&>(element) != 0; }
+
 // N neighbouring elements, moved by one instruction.
 template <class T, int N> struct alignas(sizeof(T) * N) Vector { T element[N]; };
 template <class V> CROQ_INLINE bool is_aligned(const void* pointer) { return u64(pointer) % sizeof(V) == 0; }
