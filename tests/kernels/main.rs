@@ -4,6 +4,7 @@ mod arguments;
 mod assignments;
 mod barriers;
 mod borrowed;
+mod bounds;
 mod builtins;
 mod choices;
 mod copies;

@@ -72,16 +72,12 @@ impl Checker<'_> {
         let (roaming, is_async) = (roaming.filter(|_| !is_scattered), copy.is_async && !is_scattered);
         self.await_earlier(copy)?;
         let source = self.view(&copy.source)?;
+        let source = if copy.zero_fills { source } else { self.guard_picks(source) };
         let (source, padding) = self.transform(source, &copy.form)?;
         let landed = self.destination(copy, &source, roaming)?;
         let (source, destination) = self.fit(source, landed.clone(), copy.zero_fills, padding.is_none())?;
-        if source.overlaps(&destination, &self.tables.ranges) {
-            return Err(Diagnostic::new(
-                destination.span,
-                "the source and the destination of this copy overlap",
-            )
-            .help("copy through a `shared` or `local` buffer"));
-        }
+        self.require_disjoint(&source, &destination)?;
+        self.require_distinct_elements(&destination)?;
         self.will_write(&destination);
         let spaces = [&source, &destination].map(|view| self.tables.buffers[view.buffer].space);
         if let Some(swizzle) = &copy.swizzle {
@@ -239,6 +235,7 @@ impl Checker<'_> {
             Destination::New(space, span) => (*space, *span),
             Destination::View(expr) => {
                 let view = self.view(expr)?;
+                let view = self.guard_picks(view);
                 roaming.into_iter().for_each(|future| self.adopt_named(future, &view));
                 return Ok(view);
             }

@@ -187,7 +187,7 @@ impl Checker<'_> {
         let (tile, rows) = (self.shaped(products, span)?, self.view(rows)?);
         let message =
             format!("{}, but the accumulator has {} rows to scale", self.with_shape(&rows), tile.rows);
-        let rows = rows.squeeze();
+        let rows = self.guard_picks(rows).squeeze();
         self.require_shapes(&rows.shape(), Relation::Equal, &[tile.rows.into()], &message, rows.span)?;
         let factor = self.scalar(factor)?;
         let sum_type = self.register(sums, &0.into()).ty;
@@ -219,6 +219,7 @@ impl Checker<'_> {
     }
 
     pub(super) fn load_into(&mut self, view: View, id: Id<Accumulator>, span: Span) -> Result<()> {
+        let view = self.guard_picks(view);
         let (view, tile) = (if view.axes.len() > 2 { view.squeeze() } else { view }, self.shaped(id, span)?);
         let message = format!(
             "{}, but the `frag` has shape {}",

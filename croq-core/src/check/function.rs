@@ -31,6 +31,7 @@ pub(crate) fn check(
     } else if checker.errors.is_empty() && !checker.is_incomplete {
         checker.check_events();
         checker.check_mma_values();
+        checker.check_bounds();
     }
     let is_sound = checker.errors.is_empty() && (!checker.is_incomplete || !checker.needed.is_empty());
     match params.filter(|_| is_sound) {

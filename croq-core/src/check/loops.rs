@@ -55,6 +55,7 @@ impl Checker<'_> {
         let var = ranges.counter(name, origin, count);
         ranges.assume(&(count - 1));
         index.sym = if count.is(1) { start.clone() } else { step * var + start };
+        self.guards.note_index(var, &index.sym);
         var
     }
 

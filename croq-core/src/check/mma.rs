@@ -317,6 +317,7 @@ impl Checker<'_> {
         span: Span,
     ) -> Result<()> {
         let ((id, tile, first), view) = (self.columns_of(name)?, self.view(view)?);
+        let view = self.guard_picks(view);
         let mut view = if view.axes.len() > 2 { view.squeeze() } else { view };
         if is_transposed {
             view.axes.reverse();
@@ -354,6 +355,7 @@ impl Checker<'_> {
         let (origin, ranges) = ([0.into(), 0.into()], &self.tables.ranges);
         let covered = [(tile.bands() * tile.height()).into(), columns.into()];
         let view = view.window(&origin, &kept, ranges).window(&origin, &covered, ranges);
+        self.require_distinct_elements(&view)?;
         self.emit(StmtKind::MmaStore(id, view, first), span);
         Ok(())
     }

@@ -5,6 +5,7 @@
 
 mod apply;
 mod asm;
+mod bounds;
 mod builtins;
 mod callees;
 mod copy;
@@ -83,6 +84,7 @@ struct Checker<'a> {
     errors: Vec<Diagnostic>,
     /// Where rules fail whatever the arguments are.
     disproved: Vec<Span>,
+    guards: bounds::Guards,
     /// A statement has been skipped for a syntax error.
     is_incomplete: bool,
     /// How many blocks have been checked.
@@ -172,6 +174,7 @@ impl<'a> Checker<'a> {
             tables: Tables::default(),
             errors: Vec::new(),
             disproved: Vec::new(),
+            guards: bounds::Guards::default(),
             is_incomplete: false,
             blocks: 0,
             scopes: vec![HashMap::new()],

@@ -59,6 +59,7 @@ impl Checker<'_> {
         span: Span,
     ) -> Result<Operand> {
         let (holder, (view, shape)) = (self.holder(span)?, self.matrix(view)?);
+        let view = self.guard_picks(view);
         let buffer = &self.tables.buffers[view.buffer];
         match buffer.space {
             Space::Shared if holder == Level::Warpgroup && !is_to_registers => Ok(Operand::Shared(view)),
@@ -156,6 +157,7 @@ impl Checker<'_> {
         span: Span,
     ) -> Result<Id<Fragment>> {
         let view = self.view(expr)?;
+        let view = self.guard_picks(view);
         let (mut view, shape) = self.matrix(view)?;
         let (own, space) = (self.tables.buffers[view.buffer].element, self.tables.buffers[view.buffer].space);
         let wanted = [rows, depth / (8 * own.bytes())];

@@ -128,6 +128,7 @@ impl Checker<'_> {
             _ => match self.value(arg)? {
                 tensor @ (Value::View(_) | Value::Future(..) | Value::Roaming(_)) => {
                     let view = self.view_of(tensor, arg.span)?;
+                    let view = self.guard_picks(view);
                     self.pointer_to(view, is_written)
                 }
                 Value::Accumulator(id) => RawPart::Registers(id),

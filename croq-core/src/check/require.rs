@@ -2,6 +2,7 @@
 //! device, in that order of preference.
 
 use super::Checker;
+use super::bounds::Guard;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{BinaryOp, Expr, Requirement, Stmt, StmtKind};
 use crate::plan::{Relation, fill_in};
@@ -184,6 +185,7 @@ impl Checker<'_> {
             return Ok(slot.clone());
         }
         let test = Expr::test(above.test(), BinaryOp::And, below.test());
+        self.guards.note(&below.message, Guard::Bounds);
         self.guard(test.clone(), below);
         let value = Expr::select(test, slot.clone().into(), Sym::default().into());
         Ok(self.opaque("slot", value, [0.into(), (slots - 1).into()], span))

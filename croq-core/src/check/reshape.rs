@@ -4,11 +4,46 @@
 //! and where only the device can tell, it is empty if it does not.
 
 use super::Checker;
-use crate::diagnostic::Result;
-use crate::ir::{Requirement, View};
+use super::bounds::Guard;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::ir::{Axis, Requirement, View};
 use crate::plan::Relation;
 use crate::source::Span;
-use crate::sym::Sym;
+use crate::sym::{Ranges, Sym};
+
+/// Elements at equal distances.
+struct Run {
+    extent: Sym,
+    stride: Sym,
+}
+
+/// The axes of `view` from the largest stride down, with neighbours joined where one carries on from the other.
+fn contiguous_runs(view: &View, ranges: &Ranges) -> Vec<Run> {
+    let mut axes: Vec<&Axis> = Vec::new();
+    for axis in view.axes.iter().filter(|axis| !axis.extent.is(1)) {
+        let smaller = axes.iter().position(|other| ranges.proves_less(&other.stride, &axis.stride));
+        axes.insert(smaller.unwrap_or(axes.len()), axis);
+    }
+    let mut runs: Vec<Run> = Vec::new();
+    for Axis { extent, stride, .. } in axes {
+        let outer = runs.pop_if(|outer| ranges.proves_equal(&outer.stride, &(extent * stride)));
+        let extent = outer.map_or(extent.clone(), |outer| outer.extent * extent);
+        runs.push(Run { extent, stride: stride.clone() });
+    }
+    runs
+}
+
+/// The coordinates of the last element of `runs` that is not past `offset`, and how far short of it that is.
+fn coordinates(offset: &Sym, runs: &[Run], ranges: &Ranges) -> (Vec<Sym>, Sym) {
+    let mut rest = offset.clone();
+    let mut all = Vec::new();
+    for Run { extent, stride } in runs {
+        let coordinate = ranges.min(&ranges.div(&rest, &ranges.max(stride, &1.into())), &(extent - 1));
+        rest = rest - &coordinate * stride;
+        all.push(coordinate);
+    }
+    (all, rest)
+}
 
 impl Checker<'_> {
     pub(super) fn reshape(&mut self, parent: &View, shape: &[Sym], span: Span) -> Result<View> {
@@ -47,6 +82,7 @@ impl Checker<'_> {
         span: Span,
     ) -> Result<View> {
         let mut view = View::whole(parent.buffer, parent.slot.clone(), extents, span);
+        view.has_own_strides = true;
         view.base = parent.element(offsets, &self.tables.ranges).offset();
         view.axes.iter_mut().zip(strides).for_each(|(axis, stride)| axis.stride = stride.clone());
         let rule = |least: Sym, most: Sym, what: &str| -> Requirement {
@@ -66,7 +102,61 @@ impl Checker<'_> {
             parent.offset() + parent.reach(),
             "ends after its parent",
         ));
+        rules.extend(self.rules_for_gaps(parent, &view)?);
         self.reframe(parent, view, rules)
+    }
+
+    /// A parent that is not contiguous has gaps between its first element and its last, which a view with
+    /// strides must keep out of. Each of its strides is some number of steps along each axis of the parent,
+    /// so it stays inside if its corners do.
+    fn rules_for_gaps(&self, parent: &View, view: &View) -> Result<Vec<Requirement>> {
+        let ranges = &self.tables.ranges;
+        let size = |value: &Sym| -> Sym { ranges.max(value, &-value) };
+        let runs = contiguous_runs(parent, ranges);
+        let mut dense = Sym::from(1);
+        let mut gaps = Sym::default();
+        for run in runs.iter().rev() {
+            gaps = gaps + size(&(&run.stride - &dense));
+            dense = dense * &run.extent;
+        }
+        if ranges.proves_equal(&gaps, &0.into()) {
+            return Ok(Vec::new());
+        }
+
+        let start = &view.base - parent.offset();
+        let (corner, missed) = coordinates(&start, &runs, ranges);
+        let mut least = corner.clone();
+        let mut most = corner.clone();
+        let mut excesses = vec![missed];
+        for axis in &view.axes {
+            let steps = ranges.max(&(&axis.extent - 1), &0.into());
+            let (next, missed) = coordinates(&(&start + &axis.stride), &runs, ranges);
+            excesses.push(missed * ranges.min(&steps, &1.into()));
+            for (at, (next, first)) in next.iter().zip(&corner).enumerate() {
+                let step = next - first;
+                least[at] = &least[at] + ranges.min(&step, &0.into()) * &steps;
+                most[at] = &most[at] + ranges.max(&step, &0.into()) * &steps;
+            }
+        }
+        excesses.extend(least.iter().map(|least| -least));
+        excesses.extend(most.iter().zip(&runs).map(|(most, run)| most + 1 - &run.extent));
+
+        // The rules lapse if the view is empty, or if the parent turns out to be contiguous.
+        let applies = view.axes.iter().fold(gaps, |least: Sym, axis: &Axis| ranges.min(&least, &axis.extent));
+        let quoted = self.quote(view.span).replace('{', "{{");
+        let message = format!("{quoted} sticks out of its parent, into the gaps between that one's elements");
+        let mut rules = Vec::new();
+        for excess in excesses {
+            let excess = ranges.min(&excess, &applies);
+            if !ranges.expand(&excess).is_tame() {
+                let message = format!("the compiler cannot tell whether {quoted} stays inside its parent");
+                return Err(
+                    Diagnostic::new(view.span, message).help("take the strided view from a contiguous one")
+                );
+            }
+            rules.push(Requirement::new(excess, Relation::AtMost, 0, message.clone(), view.span));
+        }
+        Ok(rules)
     }
 
     fn reframe(&mut self, parent: &View, mut view: View, own_rules: Vec<Requirement>) -> Result<View> {
@@ -92,7 +182,9 @@ impl Checker<'_> {
                 .chain(&parent.axes)
                 .map(|axis| Requirement::new(0, Relation::AtMost, &axis.extent, negative.clone(), span)),
         );
-        let exists = self.require_all(own_rules.into_iter().chain(rules), span)?;
+        let rules: Vec<Requirement> = own_rules.into_iter().chain(rules).collect();
+        rules.iter().for_each(|rule| self.guards.note(&rule.message, Guard::Bounds));
+        let exists = self.require_all(rules.into_iter(), span)?;
         let first = &mut view.axes[0];
         first.edges[0][1] = &first.extent * exists;
         self.tame(view.offset(), span).map(|_| view)

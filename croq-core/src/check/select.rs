@@ -79,6 +79,14 @@ impl Checker<'_> {
             let steps = pair[1].coordinates().zip(pair[0].coordinates()).map(|(next, last)| next - last);
             chosen.coordinates_mut().zip(steps).for_each(|(own, step)| *own = &*own + step * &is_reached);
         }
+        chosen.picks.clear();
+        for (view, position) in views.iter().zip(0_u32..) {
+            for mut pick in view.picks.iter().cloned() {
+                pick.unless.push(Expr::test(index.clone(), BinaryOp::NotEqual, Sym::from(position)));
+                chosen.picks.push(pick);
+            }
+        }
+        chosen.has_own_strides = views.iter().any(|view| view.has_own_strides);
         self.tame(chosen.offset(), first.span).map(|_| chosen)
     }
 

@@ -91,7 +91,7 @@ impl Checker<'_> {
                     .zip(steps.as_ref().unwrap_or(&extents))
                     .map(|(tile, step)| tile * step)
                     .collect();
-                self.window(&parent, &offsets, &extents, span)?
+                self.tile(&parent, &offsets, &extents, span)?
             }
             "from" => {
                 let (parent, extents) = method_call(receiver, "view")
@@ -138,7 +138,13 @@ impl Checker<'_> {
             return self.strided(parent, [&extents, &strides, offsets], span);
         }
         let extents = self.extents(parent, args, span)?;
-        self.window(parent, offsets, &extents, span)
+        self.tile(parent, offsets, &extents, span)
+    }
+
+    fn tile(&mut self, parent: &View, offsets: &[Sym], extents: &[Sym], span: Span) -> Result<View> {
+        let mut tile = self.window(parent, offsets, extents, span)?;
+        self.note_picks(&mut tile, offsets);
+        Ok(tile)
     }
 
     fn window(&mut self, parent: &View, offsets: &[Sym], extents: &[Sym], span: Span) -> Result<View> {
@@ -245,7 +251,7 @@ impl Checker<'_> {
             }
             offsets.push(index.map_or_else(Sym::default, |(index, _)| index.sym * &*extent));
         }
-        self.window(parent, &offsets, &extents, span)
+        self.tile(parent, &offsets, &extents, span)
     }
 
     /// The size of each of `count` chunks of `extent`.

@@ -21,7 +21,7 @@ pub(crate) use stmt::{
 };
 pub(crate) use threads::{MAX_THREADS, Threads};
 pub(crate) use variables::Variable;
-pub(crate) use view::{Axis, Risk, View};
+pub(crate) use view::{Axis, Pick, Risk, View};
 
 use crate::plan::Relation;
 use crate::source::Span;

@@ -29,10 +29,23 @@ pub(crate) enum Step<'a> {
     Unknown,
 }
 
+impl Step<'_> {
+    /// Tells `ranges` what holds past this step.
+    pub fn assume(&self, ranges: &mut Ranges) {
+        match self {
+            Step::Level { bound, .. } | Step::Loop { bound, .. } => ranges.assume(&(bound - 1)),
+            Step::Condition { test, truth, .. } => test.assume(*truth, ranges),
+            Step::Unknown => {}
+        }
+    }
+}
+
 pub(crate) struct Path<'a> {
     pub ranges: &'a Ranges,
     /// Outermost first.
     pub steps: Vec<Step<'a>>,
+    /// Those that a walk of the host's statements goes into.
+    launches: &'a [Launch],
     /// The variables that keep the value that they are declared with.
     definitions: BTreeMap<Variable, &'a Expr>,
     fuel: Cell<u32>,
@@ -76,11 +89,33 @@ impl Jumps {
 impl<'a> Path<'a> {
     /// Visits every statement of `launch` in source order, with the path to it.
     pub fn walk(launch: &'a Launch, ranges: &'a Ranges, visit: Visit<'a, '_>) -> Result<()> {
+        Path::new(ranges, &[]).launch(launch, visit)
+    }
+
+    /// The same for the host's statements and all the launches among them.
+    pub fn walk_function(
+        program: &'a [Stmt],
+        launches: &'a [Launch],
+        ranges: &'a Ranges,
+        visit: Visit<'a, '_>,
+    ) -> Result<()> {
+        Path::new(ranges, launches).body(program, visit)
+    }
+
+    fn new(ranges: &'a Ranges, launches: &'a [Launch]) -> Path<'a> {
+        Path { ranges, steps: Vec::new(), launches, definitions: BTreeMap::new(), fuel: Cell::new(0) }
+    }
+
+    fn launch(&mut self, launch: &'a Launch, visit: Visit<'a, '_>) -> Result<()> {
+        let outer = self.steps.len();
         let rank = launch.cluster.map(|(rank, size)| (rank, Sym::from(size)));
         let blocks = rank.into_iter().chain(launch.grid.iter().cloned());
-        let steps = blocks.map(|(var, bound)| Step::Level { var, bound }).collect();
-        let mut path = Path { ranges, steps, definitions: definitions(&launch.body), fuel: Cell::new(0) };
-        path.body(&launch.body, visit)
+        self.steps.extend(blocks.map(|(var, bound)| Step::Level { var, bound }));
+        self.definitions = definitions(&launch.body);
+        self.body(&launch.body, visit)?;
+        self.definitions.clear();
+        self.steps.truncate(outer);
+        Ok(())
     }
 
     fn body(&mut self, body: &'a [Stmt], visit: Visit<'a, '_>) -> Result<()> {
@@ -106,6 +141,9 @@ impl<'a> Path<'a> {
     }
 
     fn descend(&mut self, stmt: &'a Stmt, visit: Visit<'a, '_>) -> Result<()> {
+        if let StmtKind::Launch(number) = stmt.kind {
+            return self.launch(&self.launches[number], visit);
+        }
         for (position, body) in stmt.bodies().into_iter().enumerate() {
             let outer = self.steps.len();
             match &stmt.kind {
@@ -137,6 +175,11 @@ impl<'a> Path<'a> {
         Ok(())
     }
 
+    /// Tells `ranges` what holds here.
+    pub fn assume(&self, ranges: &mut Ranges) {
+        self.steps.iter().for_each(|step| step.assume(ranges));
+    }
+
     /// What `variable` is declared as, if it keeps that value.
     pub fn definition(&self, variable: Variable) -> Option<&'a Expr> {
         self.definitions.get(&variable).copied()
@@ -151,6 +194,24 @@ impl<'a> Path<'a> {
     pub fn expr(&self, expr: &Expr, values: Values<'_>) -> Option<i128> {
         self.fuel.set(FUEL);
         self.evaluate(expr, values)
+    }
+
+    /// The jump that leaves `body`, if any does. It is `None` where that is not known.
+    pub fn jump_taken(&self, body: &[Stmt], values: Values<'_>) -> Option<Option<Jump>> {
+        for stmt in body.iter().filter(|stmt| Jumps::of(std::slice::from_ref(stmt)).any()) {
+            let taken = match &stmt.kind {
+                StmtKind::Jump(jump) => Some(*jump),
+                StmtKind::Block(inner) => self.jump_taken(inner, values)?,
+                StmtKind::If { test, then, otherwise, .. } => {
+                    self.jump_taken(if self.expr(test, values)? != 0 { then } else { otherwise }, values)?
+                }
+                _ => return None,
+            };
+            if taken.is_some() {
+                return Some(taken);
+            }
+        }
+        Some(None)
     }
 
     fn evaluate_sym(&self, sym: &Sym, values: Values<'_>) -> Option<i128> {

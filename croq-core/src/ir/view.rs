@@ -1,6 +1,6 @@
 //! The one representation of every tile, chunk, window and element.
 
-use super::{Buffer, Id};
+use super::{Buffer, Expr, Id};
 use crate::source::Span;
 use crate::sym::{Ranges, Sym};
 
@@ -17,10 +17,27 @@ pub(crate) struct View {
     pub squeezed: Vec<Axis>,
     /// Where the statement in hand names it.
     pub span: Span,
+    /// The program has given its strides, so two of its coordinates may name one element.
+    pub has_own_strides: bool,
+    /// The rows that it, or a view that it is part of, may have picked by data, and that no guard has seen yet.
+    pub picks: Vec<Pick>,
+}
+
+/// An axis of extent 1, whose one coordinate must exist if it comes from data.
+#[derive(Clone, Debug)]
+pub(crate) struct Pick {
+    pub axis: Axis,
+    /// Which axis that is of the view at `span`.
+    pub position: usize,
+    /// Where one of these holds, a `select` has chosen another view.
+    pub unless: Vec<Expr>,
+    pub span: Span,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Axis {
+    /// Which axis of the buffer or the reshape it is, wherever a transpose or a squeeze has moved it.
+    pub number: usize,
     /// The coordinate in the buffer of the view's index 0.
     pub start: Sym,
     pub extent: Sym,
@@ -35,7 +52,8 @@ impl View {
     pub fn whole(buffer: Id<Buffer>, slot: Sym, shape: &[Sym], span: Span) -> View {
         let axis = |(index, extent): (usize, &Sym)| -> Axis {
             let stride = Sym::product(&shape[index + 1..]);
-            Axis { start: 0.into(), extent: extent.clone(), stride, edges: vec![[0.into(), extent.clone()]] }
+            let edges = vec![[0.into(), extent.clone()]];
+            Axis { number: index, start: 0.into(), extent: extent.clone(), stride, edges }
         };
         View {
             buffer,
@@ -44,6 +62,8 @@ impl View {
             axes: shape.iter().enumerate().map(axis).collect(),
             squeezed: Vec::new(),
             span,
+            has_own_strides: false,
+            picks: Vec::new(),
         }
     }
 
@@ -169,6 +189,16 @@ impl View {
     pub fn has_frame_of(&self, other: &View) -> bool {
         let edges = |view: &View| -> Vec<usize> { view.all_axes().map(|axis| axis.edges.len()).collect() };
         self.axes.len() == other.axes.len() && edges(self) == edges(other) && self.frame().eq(other.frame())
+    }
+
+    /// With each of [`View::syms`] replaced.
+    pub fn with_syms(&self, replace: &dyn Fn(&Sym) -> Sym) -> View {
+        let mut view = View { slot: replace(&self.slot), base: replace(&self.base), ..self.clone() };
+        for axis in view.axes.iter_mut().chain(&mut view.squeezed) {
+            let own = [&mut axis.start, &mut axis.extent, &mut axis.stride];
+            own.into_iter().chain(axis.edges.iter_mut().flatten()).for_each(|sym| *sym = replace(sym));
+        }
+        view
     }
 
     /// Every value that decides which elements it covers.

@@ -140,12 +140,16 @@ impl Sym {
 
     /// With `value` in place of `var`.
     pub fn with(&self, var: Var, value: &Sym) -> Sym {
+        self.substituted(&|own| (own == var).then(|| value.clone()))
+    }
+
+    /// With the values that are given in place of their variables, all at once.
+    pub fn substituted(&self, value: &dyn Fn(Var) -> Option<Sym>) -> Sym {
         let atom = |atom: &Atom| -> Sym {
             match atom {
-                Atom::Var(own) if *own == var => value.clone(),
-                Atom::Var(own) => (*own).into(),
+                Atom::Var(own) => value(*own).unwrap_or_else(|| (*own).into()),
                 Atom::Op(op, operands) => {
-                    Sym::raw(*op, operands[0].with(var, value), operands[1].with(var, value))
+                    Sym::raw(*op, operands[0].substituted(value), operands[1].substituted(value))
                 }
             }
         };

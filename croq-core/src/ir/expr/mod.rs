@@ -150,7 +150,7 @@ impl Expr {
         }
     }
 
-    fn operands(&self) -> &[Expr] {
+    pub fn operands(&self) -> &[Expr] {
         match &self.kind {
             ExprKind::Unary(_, operand) | ExprKind::Convert(operand) => std::slice::from_ref(operand),
             ExprKind::Binary(_, operands) => &**operands,
