@@ -29,7 +29,10 @@ impl Checker<'_> {
         if op.is_comparison() {
             return Ok(Some((value != Some(0)).into()));
         }
-        match value.and_then(Expr::literal) {
+        // A mask such as `1 << 63` may be past `s64`, but arithmetic stays within it unless an operand is past it.
+        let is_signed = |number: i128| -> bool { i64::try_from(number).is_ok() };
+        let may_be_unsigned = op == BinaryOp::ShiftLeft || !is_signed(a) || !is_signed(b);
+        match value.filter(|&value| may_be_unsigned || is_signed(value)).and_then(Expr::literal) {
             // A specialised function may hold such a constant where its arguments never lead.
             None if self.path.is_dead => Ok(Expr::literal(0)),
             None => Err(overflow(span)),
