@@ -182,6 +182,44 @@ fn the_copies_of_several_threads_or_blocks_must_not_meet() -> Result<()> {
 }
 
 #[test]
+fn places_from_data_are_guarded_across_threads() -> Result<()> {
+    croq! {
+        __co__ void shifted(s32 [N] x, s32 [1] shift) {
+            parallel t by 4 : thread {
+                by_how_much = shift.at(0);
+                if (by_how_much > 0) dma.copy x.view(4).from(4 * t) => x.view(4).from(4 * t + by_how_much);
+            }
+        }
+        __co__ void gathered(s32 [N] x, s32 [4] places) {
+            parallel t by 4 : thread dma.copy x.view(4).from(places.at(t)) => x.view(4).from(4 * t);
+        }
+        __co__ void scattered(s32 [N] x, s32 [4] places) {
+            parallel t by 4 : thread dma.copy x.view(4).from(4 * t) => x.view(4).from(places.at(t));
+        }
+    }
+    let device = Device::auto()?;
+    for shift in [1, 4, 12, 15, 16, 21] {
+        let moves: Moves = (0..16).map(|at| (at + shift, Some(at))).collect();
+        let (mut x, before) = integers(&device, shape![40], 1)?;
+        let outcome = shifted(&mut x, &filled(&device, shape![1], shift as i32)?).and_then(|()| x.to_vec());
+        assert_right_or_refused(outcome, &before, &moves, &format!("a shift of {shift}"));
+    }
+    for places in [[28, 16, 36, 20], [0, 16, 8, 20], [28, 16, 2, 20]] {
+        let given = Tensor::from_slice(&device, shape![4], &places)?;
+        let pairs = (0..16).map(|at| [places[at / 4] as usize + at % 4, at]);
+        let (mut x, before) = integers(&device, shape![40], 2)?;
+        let outcome = scattered(&mut x, &given).and_then(|()| x.to_vec());
+        let moves: Moves = pairs.clone().map(|[place, at]| (place, Some(at))).collect();
+        assert_right_or_refused(outcome, &before, &moves, &format!("to {places:?}"));
+        let (mut x, before) = integers(&device, shape![40], 3)?;
+        let outcome = gathered(&mut x, &given).and_then(|()| x.to_vec());
+        let moves: Moves = pairs.map(|[place, at]| (at, Some(place))).collect();
+        assert_right_or_refused(outcome, &before, &moves, &format!("from {places:?}"));
+    }
+    Ok(())
+}
+
+#[test]
 fn views_with_strides_may_interleave() -> Result<()> {
     croq! {
         __co__ void strided(s32 [N] x, int count, int step, int from, int to) {

@@ -9,11 +9,13 @@
 //! instance works out its partner, the instance whose source is nearest to its own destination, and guards
 //! that the two are disjoint. The guard fails only where the partner is sure to make the copy too.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::overlap::{allow_identity, disjointness, paired_axes, part_read};
 use super::{Guard, Guards};
-use crate::ir::{Launch, Path, Space, Step, Stmt, StmtKind, Tables, View, flatten, rewrite};
+use crate::ir::{
+    Expr, ExprKind, Launch, Path, Space, Step, Stmt, StmtKind, Tables, Variable, View, flatten, rewrite,
+};
 use crate::sym::{Origin, Ranges, Sym, Term, Var};
 
 const MESSAGE: &str = "the source of this copy in one thread or block overlaps its destination in another; \
@@ -57,7 +59,34 @@ fn copy_in_place(stmt: &Stmt) -> Option<[&View; 2]> {
     (source.buffer == destination.buffer).then_some([source, destination])
 }
 
-/// `None` where data decides what another instance does.
+/// Whether these variables are sure to have the same values in all the instances that `levels` tells apart.
+fn is_common(mut used: Vec<Variable>, levels: &BTreeMap<Var, Sym>, path: &Path<'_>, tables: &Tables) -> bool {
+    let mut seen = BTreeSet::new();
+    while let Some(variable) = used.pop() {
+        if !seen.insert(variable) {
+            continue;
+        }
+        let is_common = match (path.definition(variable), variable) {
+            (Some(value), _) => {
+                used.extend(value.variables(tables));
+                let mut reads_a_tile = false;
+                value.walk(&mut |part: &Expr| reads_a_tile |= matches!(part.kind, ExprKind::Register(..)));
+                !reads_a_tile
+            }
+            (None, Variable::Index(var)) => !levels.contains_key(&var),
+            (None, Variable::Scalar(id)) => !tables.scalars[id].is_mutable,
+            (None, Variable::Buffer(id)) => {
+                tables.buffers[id].space == Space::Global && !tables.buffers[id].is_written
+            }
+        };
+        if !is_common {
+            return false;
+        }
+    }
+    true
+}
+
+/// `None` where data of its own decides what another instance does.
 fn checks_for(
     [source, destination]: [&View; 2],
     path: &Path<'_>,
@@ -70,14 +99,21 @@ fn checks_for(
         return None;
     }
     let mut levels = BTreeMap::new();
-    // An instance makes the copy if all of these are positive.
+    for step in &path.steps {
+        if let Step::Level { var, bound } = step
+            && (buffer.space == Space::Global || *ranges.origin(*var) != Origin::Block)
+        {
+            levels.insert(*var, bound.clone());
+        }
+    }
+    let is_common = |used: Vec<Variable>| -> bool { is_common(used, &levels, path, tables) };
+    // Another instance makes the copy too if all of these are positive.
     let mut conditions = Vec::new();
     for step in &path.steps {
         match step {
-            Step::Level { var, .. }
-                if buffer.space != Space::Global && *ranges.origin(*var) == Origin::Block => {}
-            Step::Level { var, bound } => _ = levels.insert(*var, bound.clone()),
+            Step::Level { .. } => {}
             Step::Loop { var, bound, may_end_early: false, .. } => conditions.push(bound - *var),
+            Step::Condition { test, .. } if is_common(test.variables(tables)) => {}
             Step::Condition { test, truth, .. } => {
                 let holds = test.symbolic(&tables.ranges, &|_| None)?;
                 conditions.push(if *truth { holds } else { Sym::from(1) - holds });
@@ -85,17 +121,24 @@ fn checks_for(
             Step::Loop { .. } | Step::Unknown => return None,
         }
     }
-    let is_data = |sym: &Sym| -> bool {
-        ranges.expand(sym).mentions(&mut |var: Var| *ranges.origin(var) == Origin::Opaque)
+    let is_known_for_others = |sym: &Sym| -> bool {
+        let mut data = Vec::new();
+        ranges.expand(sym).each_var(|var: Var| {
+            data.extend((*ranges.origin(var) == Origin::Opaque).then_some(Variable::Index(var)))
+        });
+        is_common(data)
     };
-    if source.syms().chain(destination.syms()).chain(&conditions).any(is_data) {
+    if !conditions.iter().all(is_known_for_others) {
         return None;
     }
 
     let mut partners = Vec::new();
     let read = part_read(source, destination, ranges);
     // The partner is found by its source, or if no index moves that in even steps, by its destination.
-    for [theirs, own] in [[&read, destination], [destination, &read]] {
+    for [theirs, own] in [[&read, destination], [source, destination], [destination, &read]] {
+        if !theirs.syms().all(is_known_for_others) {
+            continue;
+        }
         partners.extend(
             [false, true]
                 .map(|is_last: bool| (Partner::nearest(theirs, own, is_last, &levels, ranges), theirs, own)),
