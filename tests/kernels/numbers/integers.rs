@@ -166,6 +166,8 @@ fn data_that_could_overflow_is_no_error_unless_it_does() -> Result<()> {
     let aligned = [("__alignup(a, x.at(0))", 2_147_483_650)];
     assert_values(("u32", &[10_u32]), [i32::MAX, 0], AS_S64, &aligned)?;
 
+    assert_values(("s32", &[0]), [-5, 3], AS_S64, &[("((t + 1) << b) * __min(a, 0)", -40)])?;
+
     let cube = "cdiv(x.at(0), 1) * cdiv(x.at(0), 1) * cdiv(x.at(0), 1)";
     assert_values(("s32", &[100_000]), [0, 0], AS_S64, &[(cube, 1_000_000_000_000_000)])?;
     let too_large = evaluate(("s32", &[i32::MAX]), [0, 0], AS_S64, &[cube]);

@@ -11,7 +11,7 @@ use crate::source::Span;
 use crate::sym::{MAX_SHIFT, Op, Peak, Sym};
 use crate::types::Type;
 
-/// Stands for each extent and argument, where the choice is made between the host's test and the device's.
+/// Stands for the size of each extent and argument, where the choice is made between the host's test and the device's.
 const TYPICAL_HOST_VALUE: i128 = 1 << 12;
 
 /// A part of a position that may be past this is clamped, so that a few can be added.
@@ -101,8 +101,13 @@ impl Checker<'_> {
             return false;
         }
         let bound = Peak::of(ranges, sym);
-        let typical = bound.evaluate(&|var| Some(TYPICAL_HOST_VALUE.min(ranges.interval(&var.into()).1)));
-        typical.map_or(!bound.may_divide_by_zero(), |typical| typical > limit)
+        [TYPICAL_HOST_VALUE, -TYPICAL_HOST_VALUE].into_iter().any(|value| {
+            let typical = bound.evaluate(&|var| {
+                let (least, greatest) = ranges.interval(&var.into());
+                Some(value.max(least).min(greatest))
+            });
+            typical.map_or(!bound.may_divide_by_zero(), |typical| typical > limit)
+        })
     }
 
     /// An operator on two `s64`s that is a fault, and gives 0, where the size of its result needs 64 bits.
