@@ -4,7 +4,7 @@ use croqtile::prelude::*;
 use croqtile::{ErrorKind, Result};
 
 use crate::random::{Random, seeds};
-use crate::sources::assert_refused;
+use crate::sources::{assert_refused, compiled};
 use crate::support::{POISON, assert_fails, filled, integers, kernels, matrix};
 
 /// What a copy does, as pairs of a destination and a source, which is `None` for a zero.
@@ -71,6 +71,14 @@ fn a_copy_that_is_sure_to_overlap_does_not_compile() {
     ] {
         assert_refused(&format!("__co__ void k(s32 [8, 8]& x) {{ {body} }}"), &["overlap", "buffer"]);
     }
+}
+
+#[test]
+fn a_row_that_is_put_back_in_its_place_may_be_read_by_others() {
+    let text = "__co__ void k(s32 [8, 8]& x) { parallel t by 8 : thread
+        dma.copy x.view(1, 8).from(t / 2 * 2, 0) => x.view(1, 8).from(t, 0); }";
+    compiled(text);
+    assert_refused(&text.replace("t / 2 * 2", "t / 2"), &["overlaps its destination in another"]);
 }
 
 #[test]
@@ -206,16 +214,14 @@ fn places_from_data_are_guarded_across_threads() -> Result<()> {
     }
     for places in [[28, 16, 36, 20], [0, 16, 8, 20], [28, 16, 2, 20]] {
         let given = Tensor::from_slice(&device, shape![4], &places)?;
-        let pairs = (0..16).map(|at| [places[at / 4] as usize + at % 4, at]);
         let (mut x, before) = integers(&device, shape![40], 2)?;
         let outcome = scattered(&mut x, &given).and_then(|()| x.to_vec());
-        let moves: Moves = pairs.clone().map(|[place, at]| (place, Some(at))).collect();
+        let moves: Moves = (0..16).map(|at| (places[at / 4] as usize + at % 4, Some(at))).collect();
         assert_right_or_refused(outcome, &before, &moves, &format!("to {places:?}"));
-        let (mut x, before) = integers(&device, shape![40], 3)?;
-        let outcome = gathered(&mut x, &given).and_then(|()| x.to_vec());
-        let moves: Moves = pairs.map(|[place, at]| (at, Some(place))).collect();
-        assert_right_or_refused(outcome, &before, &moves, &format!("from {places:?}"));
     }
+    let (mut x, before) = integers(&device, shape![20], 3)?;
+    gathered(&mut x, &Tensor::from_slice(&device, shape![4], &[0, 16, 8, 16])?)?;
+    assert_eq!(x.to_vec()?, matrix(5, 4, |row, column| before[[0, 16, 8, 16, 16][row] + column]));
     Ok(())
 }
 

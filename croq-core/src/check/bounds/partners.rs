@@ -132,17 +132,21 @@ fn checks_for(
         return None;
     }
 
-    let mut partners = Vec::new();
+    // Whether a partner overwrites anything depends on its source, as it may put each element back.
+    if !source.syms().all(is_known_for_others) {
+        return None;
+    }
     let read = part_read(source, destination, ranges);
     // The partner is found by its source, or if no index moves that in even steps, by its destination.
-    for [theirs, own] in [[&read, destination], [source, destination], [destination, &read]] {
-        if !theirs.syms().all(is_known_for_others) {
-            continue;
+    let pairs = match destination.syms().all(is_known_for_others) {
+        true => vec![[&read, destination], [destination, &read]],
+        false => vec![[source, destination]],
+    };
+    let mut partners = Vec::new();
+    for [theirs, own] in pairs {
+        for is_last in [false, true] {
+            partners.push((Partner::nearest(theirs, own, is_last, &levels, ranges), theirs, own));
         }
-        partners.extend(
-            [false, true]
-                .map(|is_last: bool| (Partner::nearest(theirs, own, is_last, &levels, ranges), theirs, own)),
-        );
         if partners.iter().any(|(partner, ..)| !partner.0.is_empty()) {
             break;
         }
@@ -150,10 +154,14 @@ fn checks_for(
     partners.dedup_by(|(a, ..), (b, ..)| a.0 == b.0);
     let mut checks = Vec::new();
     for (partner, theirs, own) in partners.into_iter().filter(|(partner, ..)| partner.is_another()) {
-        let theirs = theirs.with_syms(&|sym: &Sym| partner.value(sym, ranges));
+        let of_partner = |view: &View| -> View { view.with_syms(&|sym: &Sym| partner.value(sym, ranges)) };
         // Where the test is not exact, it could fail for a valid program.
-        let (mut ways, true) = disjointness(&theirs, own, ranges) else { continue };
-        allow_identity(&mut ways, source, destination);
+        let (mut ways, true) = disjointness(&of_partner(theirs), own, ranges) else { continue };
+        if std::ptr::eq(own, destination) {
+            allow_identity(&mut ways, source, destination);
+        } else {
+            allow_identity(&mut ways, &of_partner(source), &of_partner(destination));
+        }
         conditions.iter().for_each(|condition| ways.add([-&partner.value(condition, ranges)]));
         if let Some(test) = ways.test(ranges) {
             checks.push(guards.check(
