@@ -1,8 +1,11 @@
 //! The macros of system headers. The preprocessor does not read those, and a condition must not take
 //! their macros for undefined names.
 
+/// The name of a macro, and its value.
+type Limit = (&'static str, &'static str);
+
 /// The limits that are the same wherever a kernel runs, by the headers that define them.
-const LIMITS: [(&[&str], &[(&str, &str)]); 2] = [
+const LIMITS: [(&[&str], &[Limit]); 2] = [
     (
         &["climits", "limits.h"],
         &[
@@ -49,7 +52,7 @@ const OTHERS: &str = "CHAR_MIN CHAR_MAX LONG_MIN LONG_MAX ULONG_MAX LONG_BIT WOR
     __SIZE_* __FLT_* __DBL_* __GLIBC* __GNUC_* __STDC* __cpp_* __LINE__ CUDA_VERSION CUDART_VERSION __CUDACC_VER_*";
 
 /// The limits that `header` defines, each with its value.
-pub(super) fn limits_in(header: &str) -> &'static [(&'static str, &'static str)] {
+pub(super) fn limits_in(header: &str) -> &'static [Limit] {
     LIMITS.iter().find(|(headers, _)| headers.contains(&header)).map_or(&[], |(_, limits)| limits)
 }
 
