@@ -177,7 +177,8 @@ impl Node {
                 let own = types[0].map_or(S64, Ty::promoted);
                 let wraps =
                     own.is_signed && true_values()?.iter().any(|&value| !own.holds(value) && !has_u64);
-                (!wraps && !(has_u64 && is_negative)).then_some(converted(true_values()?))
+                let is_refused = has_u64 && is_negative;
+                (!wraps && !is_refused).then_some(converted(true_values()?))
             }
             _ => {
                 let index = if types[0].is_none() { self } else { other };
