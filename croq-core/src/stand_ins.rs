@@ -6,7 +6,7 @@
 
 use std::collections::HashSet;
 
-use crate::tuning::Settings;
+use crate::driver::tuning::Settings;
 
 /// Tried first, in turn: the value of the first name, and the step from each name to the next.
 const USUAL: [(i64, i64); 11] = [

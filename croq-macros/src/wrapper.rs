@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use croq_core::plan::{Formula, Param, Plan, Step, Tensor, Type};
-use croq_core::{Function, Outline};
+use croq_core::{FailedFunction, Function};
 use proc_macro2::{Ident, Literal, Span, TokenStream};
 use quote::{format_ident, quote};
 
@@ -272,7 +272,7 @@ fn visibility_of(own: &str, default: &str, span: Span) -> syn::Result<syn::Visib
 /// For a function whose signature is unknown. Its type holds one of the errors, which rustc shows only once,
 /// and a value of such a type can be used in any way without a further one.
 pub(crate) fn stand_in(
-    outline: &Outline,
+    outline: &FailedFunction,
     default_visibility: &str,
     span: Span,
     error: &TokenStream,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use croq_core::Recipe;
+use croq_core::SpecializationSource;
 use croq_core::plan::{Dialect, Param, Plan};
 use once_cell::sync::OnceCell;
 
@@ -199,7 +199,7 @@ impl Function {
     pub(crate) fn specialised(
         &self,
         plan: &Plan,
-        recipe: &Recipe,
+        recipe: &SpecializationSource,
         values: &[i64],
     ) -> Result<&'static Function> {
         let mut known = lock(&self.specialised);

@@ -2,7 +2,7 @@
 //! it, and the passes fill in who runs each statement and add the synchronisation.
 
 mod arena;
-mod crew;
+mod exec_info;
 mod expr;
 mod paths;
 mod stmt;
@@ -12,8 +12,10 @@ mod view;
 
 use std::collections::BTreeMap;
 
+pub(crate) use crate::base::machine::{Eviction, Jump, Level, Space, SyncScope};
+pub(crate) use crate::base::operators::{BinaryOp, UnaryOp};
 pub(crate) use arena::{Arena, Id};
-pub(crate) use crew::{Crew, Obstacle};
+pub(crate) use exec_info::{ExecInfo, Obstacle};
 pub(crate) use expr::{Expr, ExprKind};
 pub(crate) use paths::{Path, Step, Values};
 pub(crate) use stmt::{
@@ -21,13 +23,12 @@ pub(crate) use stmt::{
 };
 pub(crate) use threads::{MAX_THREADS, Threads};
 pub(crate) use variables::Variable;
-pub(crate) use view::{Axis, Pick, Risk, View};
+pub(crate) use view::{Axis, MayExceed, Pick, View};
 
-use crate::plan::Relation;
-use crate::source::Span;
-use crate::sym::{Ranges, Sym, Var};
-pub(crate) use crate::syntax::ast::{BinaryOp, Eviction, Gang, Jump, Level, Space, UnaryOp};
-use crate::types::Type;
+use crate::base::operators::Relation;
+use crate::base::source::Span;
+use crate::base::sym::{Ranges, Sym, Var};
+use crate::base::types::Type;
 
 #[derive(Clone)]
 pub(crate) struct Function {
@@ -53,11 +54,11 @@ pub(crate) struct Tables {
     pub ranges: Ranges,
     pub scalars: Arena<Scalar>,
     pub buffers: Arena<Buffer>,
-    pub events: Arena<Event>,
+    pub mbarriers: Arena<MBarrier>,
     pub accumulators: Arena<Accumulator>,
     pub fragments: Arena<Fragment>,
     /// The host's own variables for the integer and `bool` arguments that its conditions read.
-    pub twins: BTreeMap<Id<Scalar>, Var>,
+    pub host_vars: BTreeMap<Id<Scalar>, Var>,
     /// The indices of the host's loops.
     pub counters: Vec<Var>,
 }
@@ -70,7 +71,7 @@ impl Tables {
 
     /// The value of `expr`, if the host can work it out.
     pub fn on_host(&self, expr: &Expr) -> Option<Sym> {
-        expr.on_host(&self.ranges, &|id| self.twins.get(&id).copied())
+        expr.on_host(&self.ranges, &|id| self.host_vars.get(&id).copied())
     }
 }
 
@@ -195,7 +196,7 @@ impl Buffer {
 }
 
 #[derive(Clone)]
-pub(crate) struct Event {
+pub(crate) struct MBarrier {
     pub name: String,
     pub slots: u32,
     pub is_ready: bool,
@@ -210,9 +211,9 @@ pub(crate) struct Event {
     pub span: Span,
 }
 
-impl Event {
-    pub fn new(name: &str, slots: u32, span: Span) -> Event {
-        Event {
+impl MBarrier {
+    pub fn new(name: &str, slots: u32, span: Span) -> MBarrier {
+        MBarrier {
             name: name.to_string(),
             slots,
             is_ready: false,
@@ -226,19 +227,19 @@ impl Event {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct EventRef {
-    pub event: Id<Event>,
+pub(crate) struct MBarrierRef {
+    pub event: Id<MBarrier>,
     /// Always in range.
     pub slot: Sym,
     /// How often the ring has wrapped, for `.at(n)`. Otherwise each waiter keeps count.
-    pub lap: Option<Sym>,
+    pub phase: Option<Sym>,
     /// For a trigger: it signals the event in every block of the cluster.
     pub is_cluster_wide: bool,
 }
 
-impl EventRef {
-    pub fn new(event: Id<Event>, slot: Sym) -> EventRef {
-        EventRef { event, slot, lap: None, is_cluster_wide: false }
+impl MBarrierRef {
+    pub fn new(event: Id<MBarrier>, slot: Sym) -> MBarrierRef {
+        MBarrierRef { event, slot, phase: None, is_cluster_wide: false }
     }
 }
 
@@ -316,12 +317,12 @@ pub(crate) enum Side {
     A,
     B,
     /// Where the elements of a sparse A, of this type, lie.
-    Positions(Type),
+    SparseMetadata(Type),
 }
 
 /// The A of a WGMMA in registers.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Held {
+pub(crate) enum RegisterOperand {
     /// A tile of 16-bit floats, whose registers are laid out as an operand's.
     Tile(Id<Accumulator>),
     Fragment(Id<Fragment>),

@@ -6,9 +6,9 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{BinaryOp, Expr, ExprKind, Jump, Launch, Stmt, StmtKind, UnaryOp, Variable, flatten};
-use crate::diagnostic::Result;
-use crate::sym::{Origin, Ranges, Sym, Var};
-use crate::types::Type;
+use crate::base::diagnostic::Result;
+use crate::base::sym::{Origin, Ranges, Sym, Var};
+use crate::base::types::Type;
 
 /// The definitions that one evaluation may look through.
 const FUEL: u32 = 256;

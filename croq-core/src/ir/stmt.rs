@@ -3,16 +3,16 @@
 use std::ops::Range;
 
 use super::{
-    Accumulator, Buffer, Crew, Event, EventRef, Eviction, Expr, ExprKind, Fragment, Held, Id, Jump, Level,
-    Requirement, Scalar, Space, Threads, View,
+    Accumulator, Buffer, Eviction, ExecInfo, Expr, ExprKind, Fragment, Id, Jump, Level, MBarrier,
+    MBarrierRef, RegisterOperand, Requirement, Scalar, Space, Threads, View,
 };
-use crate::source::Span;
-use crate::sym::{Sym, Var};
+use crate::base::source::Span;
+use crate::base::sym::{Sym, Var};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Stmt {
     pub kind: StmtKind,
-    pub crew: Crew,
+    pub exec: ExecInfo,
     pub span: Span,
 }
 
@@ -74,13 +74,13 @@ pub(crate) enum StmtKind {
         source: View,
         destination: View,
         padding: Option<Padding>,
-        event: Option<EventRef>,
+        event: Option<MBarrierRef>,
     },
     /// Starts a load whose bytes count towards the current phase of an event.
     TmaLoad {
         source: View,
         destination: View,
-        event: EventRef,
+        event: MBarrierRef,
         eviction: Option<Eviction>,
         /// It goes to every block of the cluster, from where the first block says.
         is_multicast: bool,
@@ -91,16 +91,16 @@ pub(crate) enum StmtKind {
         destination: View,
     },
     /// With the view that has been written by then, if the event stands for a future.
-    Wait(EventRef, Option<View>),
-    Trigger(EventRef),
+    Wait(MBarrierRef, Option<View>),
+    Trigger(MBarrierRef),
     /// Sets up an event that is declared in a loop as it was at the start of the launch.
-    RenewEvent {
-        event: Id<Event>,
+    RenewMBarrier {
+        event: Id<MBarrier>,
         /// Other blocks signal it too.
         is_cluster_wide: bool,
     },
     /// A wait for a slot of a family of futures. The checker resolves it before it is done.
-    Landing(usize, Sym),
+    UnresolvedWait(usize, Sym),
     DeclareAccumulator(Id<Accumulator>),
     MmaFill(Id<Accumulator>, Expr),
     MmaLoad(Id<Fragment>, View),
@@ -125,12 +125,12 @@ pub(crate) enum StmtKind {
     /// With `held`, A is in registers, and `operands` is B alone.
     Wgmma {
         accumulator: Id<Accumulator>,
-        held: Option<Held>,
+        held: Option<RegisterOperand>,
         positions: Option<Id<Fragment>>,
         operands: Vec<View>,
         transposed: [bool; 2],
         /// Where this is 0, the products replace the sums.
-        adds_unless: Option<Sym>,
+        scale_d: Option<Sym>,
     },
     /// The view takes as many columns as it has, from this one on.
     MmaStore(Id<Accumulator>, View, Sym),
@@ -251,14 +251,14 @@ pub(crate) enum Sync {
 
 impl Stmt {
     pub fn new(kind: StmtKind, span: Span) -> Stmt {
-        Stmt { kind, crew: Crew::new(Threads::default(), Level::Block), span }
+        Stmt { kind, exec: ExecInfo::new(Threads::default(), Level::Block), span }
     }
 
     /// A statement to stand next to this one, for all the threads that reach it.
     pub fn sibling(&self, kind: StmtKind) -> Stmt {
         Stmt {
             kind,
-            crew: Crew { workers: self.crew.active, team: Level::Thread, election: None, ..self.crew },
+            exec: ExecInfo { executing: self.exec.active, scope: Level::Thread, election: None, ..self.exec },
             span: self.span,
         }
     }
@@ -394,7 +394,7 @@ impl Stmt {
             | MmaSync { accumulator: id, .. } => vec![*id],
             Reduce { vector, source, .. } => vec![*vector, *source],
             ConvertTile(pair) => pair.to_vec(),
-            Wgmma { accumulator, held: Some(Held::Tile(held)), .. } => vec![*accumulator, *held],
+            Wgmma { accumulator, held: Some(RegisterOperand::Tile(held)), .. } => vec![*accumulator, *held],
             Wgmma { accumulator, .. } => vec![*accumulator],
             _ => Vec::new(),
         };
@@ -407,7 +407,7 @@ impl Stmt {
         used
     }
 
-    pub fn event(&self) -> Option<&EventRef> {
+    pub fn event(&self) -> Option<&MBarrierRef> {
         match &self.kind {
             StmtKind::Copy { event, .. } => event.as_ref(),
             StmtKind::TmaLoad { event, .. } | StmtKind::Wait(event, _) | StmtKind::Trigger(event) => {

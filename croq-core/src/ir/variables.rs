@@ -1,7 +1,7 @@
 //! What statements define, and what they use.
 
 use super::{Buffer, Expr, ExprKind, Id, RawPart, Scalar, Stmt, StmtKind, Tables};
-use crate::sym::{Sym, Var};
+use crate::base::sym::{Sym, Var};
 
 /// Anything but a tile that holds a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,8 +1,8 @@
 //! The one representation of every tile, chunk, window and element.
 
 use super::{Buffer, Expr, Id};
-use crate::source::Span;
-use crate::sym::{Ranges, Sym};
+use crate::base::source::Span;
+use crate::base::sym::{Ranges, Sym};
 
 /// A box inside a buffer. Its element `i` lies at `base + Σ (start + i) * stride`.
 #[derive(Clone, Debug)]
@@ -154,7 +154,7 @@ impl View {
 
     /// Whether all of it is proved to exist.
     pub fn is_inside(&self, ranges: &Ranges) -> bool {
-        self.all_axes().all(|axis| axis.risks(ranges).is_empty())
+        self.all_axes().all(|axis| axis.may_exceed(ranges).is_empty())
     }
 
     /// What places it in its buffer: its slot, and the start of each axis.
@@ -208,20 +208,20 @@ impl View {
 }
 
 /// An edge that a view is not proved to stay within.
-pub(crate) struct Risk<'a> {
+pub(crate) struct MayExceed<'a> {
     pub edge: &'a [Sym; 2],
     pub may_start_before: bool,
     pub may_end_after: bool,
 }
 
 impl Axis {
-    pub fn risks(&self, ranges: &Ranges) -> Vec<Risk<'_>> {
+    pub fn may_exceed(&self, ranges: &Ranges) -> Vec<MayExceed<'_>> {
         let end = &self.start + &self.extent;
-        let risks = self.edges.iter().map(|edge| Risk {
+        let may_exceed = self.edges.iter().map(|edge| MayExceed {
             edge,
             may_start_before: !ranges.proves_at_most(&edge[0], &self.start),
             may_end_after: !ranges.proves_at_most(&end, &edge[1]),
         });
-        risks.filter(|risk| risk.may_start_before || risk.may_end_after).collect()
+        may_exceed.filter(|risk| risk.may_start_before || risk.may_end_after).collect()
     }
 }

@@ -1,7 +1,9 @@
 //! The syntax tree of `__co__` functions.
 
-use crate::source::Span;
-use crate::types::Type;
+use crate::base::machine::{Eviction, Jump, Level, Space, SyncScope};
+use crate::base::operators::{BinaryOp, UnaryOp};
+use crate::base::source::Span;
+use crate::base::types::Type;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Name {
@@ -15,11 +17,11 @@ pub(crate) struct Program {
     pub functions: Vec<Vec<Function>>,
     /// The name and visibility of each function whose signature has a syntax error.
     pub unparsed: Vec<(Name, String)>,
-    pub items: Vec<super::passthrough::Item>,
+    pub items: Vec<super::cpp::items::Item>,
     /// The C++ functions that are not for the device.
     pub host_functions: Vec<Name>,
     /// Every piece of C++, for the host or the device.
-    pub cpp: Vec<super::passthrough::Item>,
+    pub cpp: Vec<super::cpp::items::Item>,
 }
 
 #[derive(Debug)]
@@ -75,43 +77,6 @@ pub(crate) struct Param {
     pub is_reference: bool,
     pub is_global: bool,
     pub name: Name,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Space {
-    Global,
-    Shared,
-    Local,
-}
-
-/// From innermost to outermost.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Level {
-    Thread,
-    Warp,
-    Warpgroup,
-    Block,
-}
-
-impl Level {
-    pub const ALL: [Level; 4] = [Level::Thread, Level::Warp, Level::Warpgroup, Level::Block];
-
-    pub fn name(self) -> &'static str {
-        ["thread", "group", "group-4", "block"][self as usize]
-    }
-
-    /// The threads in one instance; for a block, the most it can have.
-    pub fn threads(self) -> u32 {
-        [1, 32, 128, 1024][self as usize]
-    }
-}
-
-/// Blocks that run at the same time, and so can wait for each other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Gang {
-    Cluster,
-    /// All those of a cooperative launch.
-    Grid,
 }
 
 #[derive(Debug)]
@@ -201,7 +166,7 @@ pub(crate) enum StmtKind {
         is_cluster_wide: bool,
     },
     /// `sync.shared` and `sync.barrier : level`, with the gang that it is for, should the launch have that.
-    Barrier(Level, Option<Gang>),
+    Barrier(Level, Option<SyncScope>),
     Fence(Level),
 }
 
@@ -265,14 +230,6 @@ impl Stmt {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Jump {
-    Break,
-    Continue,
-    /// `yield`, which ends the thread.
-    Exit,
-}
-
 #[derive(Debug)]
 pub(crate) struct Foreach {
     pub domain: Domain,
@@ -330,7 +287,7 @@ pub(crate) struct Parallel {
     pub indices: Indices,
     pub level: Option<(Level, Span)>,
     /// With the level `block`: it is `cluster` or `block<cooperative>`.
-    pub gang: Option<Gang>,
+    pub sync_scope: Option<SyncScope>,
     pub is_async: bool,
     pub stream: Option<Name>,
     pub attributes: Vec<(Name, Vec<Expr>)>,
@@ -359,13 +316,6 @@ pub(crate) struct Copy {
     pub destination: Destination,
     /// The futures that are complete before it starts.
     pub after: Vec<Name>,
-}
-
-/// How soon L2 should drop what a load brings.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Eviction {
-    First,
-    Last,
 }
 
 #[derive(Debug)]
@@ -555,117 +505,4 @@ pub(crate) enum ExprKind {
     Call(Box<Expr>, Vec<Expr>),
     /// A slot of an array, or a tuple derived from another.
     Subscript(Box<Expr>, Vec<Expr>),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum UnaryOp {
-    Negate,
-    Not,
-    Complement,
-}
-
-impl UnaryOp {
-    pub fn symbol(self) -> &'static str {
-        ["-", "!", "~"][self as usize]
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum BinaryOp {
-    Or,
-    And,
-    BitOr,
-    BitXor,
-    BitAnd,
-    Equal,
-    NotEqual,
-    Less,
-    LessEqual,
-    Greater,
-    GreaterEqual,
-    ShiftLeft,
-    ShiftRight,
-    Add,
-    Subtract,
-    Multiply,
-    Divide,
-    Remainder,
-}
-
-/// Each operator with its symbol and its precedence in C, in the order of [`BinaryOp`].
-const OPERATORS: [(BinaryOp, &str, u8); 18] = [
-    (BinaryOp::Or, "||", 1),
-    (BinaryOp::And, "&&", 2),
-    (BinaryOp::BitOr, "|", 3),
-    (BinaryOp::BitXor, "^", 4),
-    (BinaryOp::BitAnd, "&", 5),
-    (BinaryOp::Equal, "==", 6),
-    (BinaryOp::NotEqual, "!=", 6),
-    (BinaryOp::Less, "<", 7),
-    (BinaryOp::LessEqual, "<=", 7),
-    (BinaryOp::Greater, ">", 7),
-    (BinaryOp::GreaterEqual, ">=", 7),
-    (BinaryOp::ShiftLeft, "<<", 8),
-    (BinaryOp::ShiftRight, ">>", 8),
-    (BinaryOp::Add, "+", 9),
-    (BinaryOp::Subtract, "-", 9),
-    (BinaryOp::Multiply, "*", 10),
-    (BinaryOp::Divide, "/", 10),
-    (BinaryOp::Remainder, "%", 10),
-];
-
-impl BinaryOp {
-    pub fn from_symbol(symbol: &str) -> Option<BinaryOp> {
-        OPERATORS.iter().find(|entry| entry.1 == symbol).map(|entry| entry.0)
-    }
-
-    pub fn symbol(self) -> &'static str {
-        OPERATORS[self as usize].1
-    }
-
-    pub fn c_precedence(self) -> u8 {
-        OPERATORS[self as usize].2
-    }
-
-    pub fn is_logical(self) -> bool {
-        matches!(self.c_precedence(), 1 | 2)
-    }
-
-    pub fn is_bitwise(self) -> bool {
-        matches!(self.c_precedence(), 3..=5)
-    }
-
-    pub fn is_comparison(self) -> bool {
-        matches!(self.c_precedence(), 6 | 7)
-    }
-
-    pub fn is_shift(self) -> bool {
-        self.c_precedence() == 8
-    }
-
-    /// The exact result on integers, if there is one.
-    pub fn fold(self, a: i128, b: i128) -> Option<i128> {
-        use BinaryOp::*;
-        let shift = u32::try_from(b).ok().filter(|&bits| bits < 64);
-        match self {
-            Or => Some(i128::from(a != 0 || b != 0)),
-            And => Some(i128::from(a != 0 && b != 0)),
-            BitOr => Some(a | b),
-            BitXor => Some(a ^ b),
-            BitAnd => Some(a & b),
-            Equal => Some(i128::from(a == b)),
-            NotEqual => Some(i128::from(a != b)),
-            Less => Some(i128::from(a < b)),
-            LessEqual => Some(i128::from(a <= b)),
-            Greater => Some(i128::from(a > b)),
-            GreaterEqual => Some(i128::from(a >= b)),
-            ShiftLeft => a.checked_mul(1 << shift?),
-            ShiftRight => Some(a >> shift?),
-            Add => a.checked_add(b),
-            Subtract => a.checked_sub(b),
-            Multiply => a.checked_mul(b),
-            Divide => a.checked_div(b),
-            Remainder => a.checked_rem(b),
-        }
-    }
 }

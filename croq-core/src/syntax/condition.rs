@@ -2,12 +2,13 @@
 //!
 //! As in C, every number has 64 bits, and is unsigned if its literal is or if it meets one that is.
 
-use super::ast::{BinaryOp, Expr, ExprKind, UnaryOp};
+use super::ast::{Expr, ExprKind};
 use super::lex::Token;
 use super::parse;
-use crate::diagnostic::{Diagnostic, Result};
-use crate::source::Span;
-use crate::types::Type;
+use crate::base::diagnostic::{Diagnostic, Result};
+use crate::base::operators::{BinaryOp, UnaryOp};
+use crate::base::source::Span;
+use crate::base::types::Type;
 
 pub(super) fn holds(tokens: Vec<Token>, directive: Span) -> Result<bool> {
     Ok(value(&parse::condition(tokens, directive)?)? != 0)

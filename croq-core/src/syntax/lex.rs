@@ -3,7 +3,7 @@
 
 use std::rc::Rc;
 
-use crate::source::Span;
+use crate::base::source::Span;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {

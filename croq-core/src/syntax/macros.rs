@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use super::lex::{Kind, Token, lex, spaced};
 use super::system_macros::is_system_macro;
-use crate::diagnostic::{Diagnostic, Result, counted};
-use crate::source::Span;
+use crate::base::diagnostic::{Diagnostic, Result, counted};
+use crate::base::source::Span;
 
 const MAX_DEPTH: usize = 128;
 const MAX_EXPANDED_TOKENS: usize = 1 << 20;

@@ -3,14 +3,13 @@
 use std::collections::{HashMap, HashSet};
 
 use super::condition;
+use super::cpp::verbatim::Edit;
 use super::lex::{Kind, Token, lex, spaced};
 use super::macros::Macros;
 use super::system_macros::{is_system_macro, limits_in};
-use super::verbatim::Edit;
-use crate::diagnostic::{Diagnostic, Result};
-use crate::plan::Dialect;
-use crate::source::{MAX_SOURCE_BYTES, Source, Sources, Span};
-use crate::{Headers, Options, Stage};
+use crate::base::diagnostic::{Diagnostic, Result};
+use crate::base::source::{MAX_SOURCE_BYTES, Source, Sources, Span};
+use crate::options::{Dialect, Headers, Options, Stage};
 
 const MAX_INCLUDE_DEPTH: usize = 64;
 const MAX_INCLUDES: usize = 4096;

@@ -6,8 +6,8 @@
 //! it fits, and again in wrapping integers, which give the digits.
 
 use super::{Expr, ExprKind};
+use crate::base::types::Type;
 use crate::ir::{BinaryOp, UnaryOp};
-use crate::types::Type;
 
 /// A double holds every integer below this.
 pub(super) const EXACT_IN_F64: i128 = 1 << 53;

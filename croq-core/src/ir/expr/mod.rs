@@ -5,8 +5,8 @@ mod integer_maths;
 use integer_maths::EXACT_IN_F64;
 
 use super::{Accumulator, BinaryOp, Id, Scalar, UnaryOp, View};
-use crate::sym::{Ranges, Sym, Var};
-use crate::types::Type;
+use crate::base::sym::{Ranges, Sym, Var};
+use crate::base::types::Type;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Expr {
@@ -215,29 +215,30 @@ impl Expr {
 
     /// Its value as arithmetic that the host can do, in which a condition is 0 or 1. `twin` gives the
     /// host's variable for a scalar, if there is one.
-    pub fn on_host(&self, ranges: &Ranges, twin: &dyn Fn(Id<Scalar>) -> Option<Var>) -> Option<Sym> {
+    pub fn on_host(&self, ranges: &Ranges, host_var: &dyn Fn(Id<Scalar>) -> Option<Var>) -> Option<Sym> {
         let mut is_known = true;
         self.walk(&mut |part| is_known &= part.as_index().is_none_or(|sym| ranges.is_host(sym)));
-        if is_known { self.symbolic(ranges, twin) } else { None }
+        if is_known { self.symbolic(ranges, host_var) } else { None }
     }
 
     /// Its value as an index, in which a condition is 0 or 1, if it is made of indices and of scalars with a `twin`.
-    pub fn symbolic(&self, ranges: &Ranges, twin: &dyn Fn(Id<Scalar>) -> Option<Var>) -> Option<Sym> {
+    pub fn symbolic(&self, ranges: &Ranges, host_var: &dyn Fn(Id<Scalar>) -> Option<Var>) -> Option<Sym> {
         use BinaryOp::*;
         let is_positive = |sym: Sym| -> Sym { ranges.min(&ranges.max(&sym, &0.into()), &1.into()) };
         let opposite = |truth: Sym| -> Sym { Sym::from(1) - truth };
         let value = match &self.kind {
             ExprKind::Index(sym) => sym.clone(),
             ExprKind::Int(value) => (*value).into(),
-            ExprKind::Scalar(id) => twin(*id)?.into(),
-            ExprKind::Unary(UnaryOp::Not, operand) => opposite(operand.symbolic(ranges, twin)?),
+            ExprKind::Scalar(id) => host_var(*id)?.into(),
+            ExprKind::Unary(UnaryOp::Not, operand) => opposite(operand.symbolic(ranges, host_var)?),
             ExprKind::Convert(operand)
                 if self.ty.holds(operand.as_index().map_or(operand.ty, |_| Type::S64)) =>
             {
-                operand.symbolic(ranges, twin)?
+                operand.symbolic(ranges, host_var)?
             }
             ExprKind::Binary(op, operands) if self.ty == Type::Bool => {
-                let (a, b) = (operands[0].symbolic(ranges, twin)?, operands[1].symbolic(ranges, twin)?);
+                let (a, b) =
+                    (operands[0].symbolic(ranges, host_var)?, operands[1].symbolic(ranges, host_var)?);
                 match op {
                     And => ranges.min(&a, &b),
                     Or => ranges.max(&a, &b),
@@ -252,7 +253,7 @@ impl Expr {
             }
             _ => return None,
         };
-        value.is_tame().then_some(value)
+        value.is_representable().then_some(value)
     }
 
     /// Tells `ranges` what follows from this condition being `truth`.

@@ -1,7 +1,7 @@
 //! GNU's extended `asm` statement.
 
 use super::Parser;
-use crate::diagnostic::{Diagnostic, Result};
+use crate::base::diagnostic::{Diagnostic, Result};
 use crate::syntax::ast::{Asm, AsmOperand};
 
 impl Parser {

@@ -1,10 +1,11 @@
 //! What may stand before `__co__`: `#[instantiate]`, `#[tune]` and a visibility.
 
 use super::Parser;
-use crate::diagnostic::{Diagnostic, Result};
-use crate::syntax::ast::{Expr, ExprKind, Name, Tuning, UnaryOp};
+use crate::base::diagnostic::{Diagnostic, Result};
+use crate::base::operators::UnaryOp;
+use crate::base::types::Type;
+use crate::syntax::ast::{Expr, ExprKind, Name, Tuning};
 use crate::syntax::lex::Kind;
-use crate::types::Type;
 
 /// The most tokens in an attribute or a visibility.
 const MAX_LENGTH: usize = 512;

@@ -1,11 +1,12 @@
 //! Expressions.
 
 use super::Parser;
-use crate::diagnostic::{Diagnostic, Result};
-use crate::source::Span;
-use crate::syntax::ast::{BinaryOp, Expr, ExprKind, Name, RawCall, TemplateArg, UnaryOp};
+use crate::base::diagnostic::{Diagnostic, Result};
+use crate::base::operators::{BinaryOp, UnaryOp};
+use crate::base::source::Span;
+use crate::base::types::Type;
+use crate::syntax::ast::{Expr, ExprKind, Name, RawCall, TemplateArg};
 use crate::syntax::lex::{Kind, Token};
-use crate::types::Type;
 
 /// Unlike C's, Croqtile's three bitwise operators share one level, above `*` and even `!`.
 const BITWISE: u8 = 11;

@@ -2,11 +2,11 @@
 
 use super::Parser;
 use super::attribute::Attributes;
-use crate::diagnostic::{Diagnostic, Result};
+use crate::base::diagnostic::{Diagnostic, Result};
+use crate::base::types::Type;
 use crate::syntax::ast::{Expr, ExprKind, Function, Name, Param, Program, ResultType, TypeSpec};
+use crate::syntax::cpp::items::Item;
 use crate::syntax::lex::{Kind, Token};
-use crate::syntax::passthrough::Item;
-use crate::types::Type;
 
 impl Parser {
     pub(super) fn program(&mut self, skips_host_code: bool) -> Program {

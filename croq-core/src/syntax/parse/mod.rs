@@ -8,10 +8,11 @@ mod operation;
 mod recovery;
 mod stmt;
 
-use super::ast::{BinaryOp, Expr, Name, Program};
+use super::ast::{Expr, Name, Program};
 use super::lex::{Kind, Token};
-use crate::diagnostic::{Diagnostic, Result};
-use crate::source::Span;
+use crate::base::diagnostic::{Diagnostic, Result};
+use crate::base::operators::BinaryOp;
+use crate::base::source::Span;
 
 /// Bounds the depth of the tree, and so the stack that every later pass needs.
 const MAX_NESTING: usize = 200;
@@ -41,7 +42,7 @@ struct Parser {
     nesting: usize,
     has_c_precedence: bool,
     /// The `T` of `#[instantiate]`, and the type that it stands for this time.
-    type_parameter: Option<(String, crate::types::Type)>,
+    type_parameter: Option<(String, crate::base::types::Type)>,
     /// A token that ends the expression instead of being an operator: the `>` of `<..>`, say.
     closer: Option<&'static str>,
     /// What the names start with that `#pragma croq intrinsic` lets be called without `call`.

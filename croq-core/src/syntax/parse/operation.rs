@@ -1,10 +1,9 @@
 //! The statements that drive hardware: copies, MMAs, events and barriers.
 
 use super::Parser;
-use crate::diagnostic::{Diagnostic, Result};
-use crate::syntax::ast::{
-    Copy, CopyForm, Destination, Eviction, Expr, ExprKind, Gang, Level, Mma, Multiply, Name, StmtKind,
-};
+use crate::base::diagnostic::{Diagnostic, Result};
+use crate::base::machine::{Eviction, Level, SyncScope};
+use crate::syntax::ast::{Copy, CopyForm, Destination, Expr, ExprKind, Mma, Multiply, Name, StmtKind};
 
 const OPERATIONS: &str = "dma.copy dma.transp dma.pad dma.any tma.copy tma.load tma.any sync.shared sync.global \
     sync.barrier sync.fence mma.fill mma.load mma.row mma.col mma.scale mma.store mma.wait mma.commit";
@@ -53,10 +52,16 @@ impl Parser {
             ("sync.shared", None) => StmtKind::Barrier(Level::Block, None),
             ("sync.barrier" | "sync.fence", None) => {
                 // A barrier among the threads of a `thread` level is their warp's.
-                let (level, gang) = self.expect(":").and_then(|()| self.level())?;
-                let (level, gang) =
-                    (level.max(Level::Warp), gang.or((level == Level::Block).then_some(Gang::Grid)));
-                if verb.text == "fence" { StmtKind::Fence(level) } else { StmtKind::Barrier(level, gang) }
+                let (level, sync_scope) = self.expect(":").and_then(|()| self.level())?;
+                let (level, sync_scope) = (
+                    level.max(Level::Warp),
+                    sync_scope.or((level == Level::Block).then_some(SyncScope::Grid)),
+                );
+                if verb.text == "fence" {
+                    StmtKind::Fence(level)
+                } else {
+                    StmtKind::Barrier(level, sync_scope)
+                }
             }
             ("sync.global", None) => StmtKind::SyncGlobal,
             ("dma.any" | "tma.any", Some(name)) => StmtKind::Placeholder(name),

@@ -1,10 +1,10 @@
 //! Going on after a syntax error, so that one pass finds them all.
 
 use super::Parser;
-use crate::diagnostic::{Diagnostic, Result, nearest};
+use crate::base::diagnostic::{Diagnostic, Result, nearest};
+use crate::base::types::Type;
 use crate::syntax::ast::{Name, Stmt, StmtKind};
 use crate::syntax::lex::{Kind, Token};
-use crate::types::Type;
 
 /// The words that a statement can start with, besides types.
 const STARTS: &str = "parallel foreach with while if else inthreads apply return wait trigger shared local global \

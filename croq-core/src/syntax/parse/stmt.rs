@@ -1,11 +1,13 @@
 //! Statements: declarations, assignments and control flow.
 
 use super::Parser;
-use crate::diagnostic::{Diagnostic, Result};
-use crate::source::Span;
+use crate::base::diagnostic::{Diagnostic, Result};
+use crate::base::machine::{Jump, Level, Space, SyncScope};
+use crate::base::operators::BinaryOp;
+use crate::base::source::Span;
 use crate::syntax::ast::{
-    BinaryOp, Declaration, Declarator, Domain, EventDeclarator, Expr, ExprKind, Foreach, Gang, Indices, Jump,
-    Level, Mma, Name, Parallel, RawCall, Space, Stmt, StmtKind,
+    Declaration, Declarator, Domain, EventDeclarator, Expr, ExprKind, Foreach, Indices, Mma, Name, Parallel,
+    RawCall, Stmt, StmtKind,
 };
 use crate::syntax::lex::Kind;
 
@@ -106,15 +108,15 @@ impl Parser {
     fn parallel(&mut self, start: Span, is_async: bool, stream: Option<Name>) -> Result<Stmt> {
         let indices = self.indices("by")?;
         let first = self.ahead(1).span;
-        let (level, gang) = self.eat(":").then(|| self.level()).transpose()?.unzip();
-        let (level, gang) = (level.map(|level| (level, self.since(first))), gang.flatten());
+        let (level, sync_scope) = self.eat(":").then(|| self.level()).transpose()?.unzip();
+        let (level, sync_scope) = (level.map(|level| (level, self.since(first))), sync_scope.flatten());
         let span = self.since(start);
         let body = self.rest_of_header(|parser, start| parser.parallel(start, false, None))?;
         Ok(Stmt {
             kind: StmtKind::Parallel(Parallel {
                 indices,
                 level,
-                gang,
+                sync_scope,
                 is_async,
                 stream,
                 attributes: Vec::new(),
@@ -124,14 +126,14 @@ impl Parser {
         })
     }
 
-    pub(super) fn level(&mut self) -> Result<(Level, Option<Gang>)> {
+    pub(super) fn level(&mut self) -> Result<(Level, Option<SyncScope>)> {
         let name = self.name()?;
         let level = match name.text.as_str() {
             "block" if self.eat("<") => {
                 ["cooperative", ">"].iter().try_for_each(|word| self.expect(word))?;
-                return Ok((Level::Block, Some(Gang::Grid)));
+                return Ok((Level::Block, Some(SyncScope::Grid)));
             }
-            "cluster" => return Ok((Level::Block, Some(Gang::Cluster))),
+            "cluster" => return Ok((Level::Block, Some(SyncScope::Cluster))),
             "block" => Level::Block,
             "group" if self.peek().is("-") && &*self.ahead(1).text == "4" => {
                 self.at += 2;

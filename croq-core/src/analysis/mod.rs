@@ -1,0 +1,8 @@
+//! Facts about a launch that several passes need.
+//!
+//! Invariant: nothing here changes the IR.
+
+pub(crate) mod disjointness;
+pub(crate) mod hazards;
+pub(crate) mod polling;
+pub(crate) mod uniformity;

@@ -1,0 +1,142 @@
+//! Compile errors.
+
+use super::source::{Sources, Span};
+
+/// A snippet shows this many characters on each side of its culprit, and of the culprit itself.
+const SNIPPET_CHARS: usize = 160;
+/// The rest are only counted.
+const MAX_ERRORS: usize = 100;
+
+/// One error in a Croqtile program.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Diagnostic {
+    /// The culprit.
+    pub span: Span,
+    /// What is wrong.
+    pub message: String,
+    /// Other places that explain it.
+    pub notes: Vec<(Span, String)>,
+    /// How to mend it.
+    pub help: Option<String>,
+}
+
+pub(crate) type Result<T> = std::result::Result<T, Diagnostic>;
+
+impl Diagnostic {
+    pub(crate) fn new(span: Span, message: impl Into<String>) -> Diagnostic {
+        Diagnostic { span, message: message.into(), notes: Vec::new(), help: None }
+    }
+
+    /// Valid Croqtile that this compiler does not implement.
+    pub(crate) fn unsupported(span: Span, what: impl std::fmt::Display) -> Diagnostic {
+        Diagnostic::new(span, format!("{what} is not supported yet"))
+    }
+
+    /// Abandons a statement because of an error that has been reported already.
+    pub(crate) fn echo() -> Diagnostic {
+        Diagnostic::new(Span::default(), "")
+    }
+
+    pub(crate) fn is_echo(&self) -> bool {
+        self.message.is_empty()
+    }
+
+    pub(crate) fn help(mut self, help: impl Into<String>) -> Diagnostic {
+        self.help = Some(help.into());
+        self
+    }
+
+    pub(crate) fn note(mut self, span: Span, note: impl Into<String>) -> Diagnostic {
+        self.notes.push((span, note.into()));
+        self
+    }
+
+    /// Makes the one of `known` that is nearest to `name` the fix, if any is near.
+    pub(crate) fn suggest(self, name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> Diagnostic {
+        match nearest(name, known) {
+            Some(meant) => self.help(format!("did you mean `{meant}`?")),
+            None => self,
+        }
+    }
+
+    /// Suggests one of `known`, or else lists them all.
+    pub(crate) fn offer(self, name: &str, known: &[&str]) -> Diagnostic {
+        let listed: Vec<String> = known.iter().map(|each| format!("`{each}`")).collect();
+        self.help(format!("use one of {}", listed.join(", "))).suggest(name, known)
+    }
+
+    /// The message, the notes and the fix, for a caller that underlines the span itself.
+    pub fn summary(&self, sources: &Sources) -> String {
+        self.remarks(sources).fold(self.message.clone(), |text, remark| format!("{text}\n{remark}"))
+    }
+
+    fn remarks(&self, sources: &Sources) -> impl Iterator<Item = String> {
+        let note = |(span, note): &(Span, String)| -> String {
+            match span.file == self.span.file {
+                true => format!("note: on line {}, {note}", sources.line(*span)),
+                false => format!("note: at {}, {note}", sources.place(*span)),
+            }
+        };
+        self.notes.iter().map(note).chain(self.help.iter().map(|help| format!("help: {help}")))
+    }
+
+    /// The message with its file, line, column and an underlined snippet.
+    pub fn render(&self, sources: &Sources) -> String {
+        let (source, number) = (sources.get(self.span.file), sources.line(self.span));
+        let (line, before) = source.line_at(self.span.start);
+        let after = (before + self.span.end - self.span.start).min(line.len());
+        let column = line[..before].chars().count();
+        let shown = |text: &str, skipped: usize| -> String {
+            text.chars().skip(skipped).take(SNIPPET_CHARS).collect::<String>().replace('\t', "    ")
+        };
+        let left = shown(&line[..before], column.saturating_sub(SNIPPET_CHARS));
+        let (culprit, right) = (shown(&line[before..after], 0), shown(&line[after..], 0));
+        let gutter = " ".repeat(number.to_string().len());
+        let text = format!(
+            "{}\n{gutter}--> {}:{number}:{}\n{gutter} |\n{number} | {left}{culprit}{right}\n{gutter} | {}{}",
+            self.message,
+            source.name,
+            column + 1,
+            " ".repeat(left.chars().count()),
+            "^".repeat(culprit.chars().count().max(1)),
+        );
+        self.remarks(sources).fold(text, |text, remark| format!("{text}\n{gutter} = {remark}"))
+    }
+}
+
+/// In source order, each once, and no more than anyone would read.
+pub(crate) fn tidied(mut errors: Vec<Diagnostic>) -> Vec<Diagnostic> {
+    errors.sort_by_key(|error| (error.span.file, error.span.start, error.span.end));
+    errors.dedup_by(|next, kept| next.span == kept.span && next.message == kept.message);
+    if let Some(first_dropped) = errors.get(MAX_ERRORS + 1).map(|_| errors[MAX_ERRORS].span) {
+        let message = format!("{} more errors, from here on, are not shown", errors.len() - MAX_ERRORS);
+        errors.splice(MAX_ERRORS.., [Diagnostic::new(first_dropped, message)]);
+    }
+    errors
+}
+
+/// The one of `known` that `name` is most likely a slip for.
+pub(crate) fn nearest(name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> Option<String> {
+    let plain = |text: &str| -> String { text.trim_matches('_').to_ascii_lowercase() };
+    let wanted = Some(plain(name)).filter(|wanted| wanted.len() <= 64)?;
+    let allowed = (wanted.len() / 3).min(3);
+    let distance = |other: &str| -> Option<(usize, String)> {
+        let own =
+            Some(plain(other)).filter(|own| own.len().abs_diff(wanted.len()) <= allowed && other != name)?;
+        Some((strsim::osa_distance(&wanted, &own), other.to_string())).filter(|(edits, _)| *edits <= allowed)
+    };
+    known.into_iter().filter_map(|other| distance(other.as_ref())).min().map(|(_, meant)| meant)
+}
+
+/// `1 axis`, `2 axes`.
+pub(crate) fn counted(count: usize, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}
+
+/// Puts two values into the `{0}` and `{1}` of a requirement's or a guard's message. `{{` is `{`.
+pub fn fill_in(message: &str, values: [&dyn std::fmt::Display; 2]) -> String {
+    let fill = |part: &str| -> String {
+        part.replace("{0}", &values[0].to_string()).replace("{1}", &values[1].to_string())
+    };
+    message.split("{{").map(fill).collect::<Vec<String>>().join("{")
+}

@@ -1,0 +1,305 @@
+//! Symbolic integers: the one normal form behind shape checks, bounds and alignment proofs, and
+//! index simplification.
+//!
+//! A [`Sym`] is a polynomial over variables and over the operations that are not polynomial.
+//! Values are mathematical integers, and division truncates as in C. Ring arithmetic needs no
+//! context and lives here. Whatever depends on the ranges of variables lives on [`Ranges`].
+
+mod bits;
+mod facts;
+mod magnitude;
+mod op;
+mod prove;
+mod ranges;
+mod simplify;
+#[cfg(test)]
+mod tests;
+
+use std::ops::{Add, Mul, Neg, Sub};
+use std::rc::Rc;
+
+pub(crate) use bits::MAX_SHIFT;
+pub(crate) use magnitude::IndexBound;
+pub(crate) use op::Op;
+pub(crate) use ranges::{Origin, Ranges};
+
+/// No tensor has this many elements. Clamping 64-bit indices from data to it leaves room to multiply them.
+pub const INDEX_LIMIT: i64 = 1 << 40;
+
+/// Variables are numbered in order of declaration, so a bound only mentions smaller numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Var(usize);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Atom {
+    Var(Var),
+    Op(Op, Rc<[Sym; 2]>),
+}
+
+/// A coefficient, never zero, times sorted factors.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Term {
+    pub factors: Vec<Atom>,
+    pub coefficient: i128,
+}
+
+/// Terms sorted by their factors, no two alike. The constant comes first.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Sym(Vec<Term>);
+
+/// The most atoms in an expression that [`Sym::is_representable`] accepts.
+const MAX_SIZE: usize = 400;
+
+impl Atom {
+    /// Whether any variable inside passes `test`.
+    pub fn mentions(&self, test: &mut dyn FnMut(Var) -> bool) -> bool {
+        match self {
+            Atom::Var(var) => test(*var),
+            Atom::Op(_, operands) => operands.iter().any(|operand| operand.mentions(test)),
+        }
+    }
+}
+
+impl Term {
+    /// `self / divisor`, where the form of the two shows that it divides.
+    fn over(&self, divisor: &Term) -> Option<Term> {
+        if self.coefficient.checked_rem(divisor.coefficient)? != 0 {
+            return None;
+        }
+        let mut factors = self.factors.clone();
+        for factor in &divisor.factors {
+            factors.remove(factors.iter().position(|own| own == factor)?);
+        }
+        Some(Term { factors, coefficient: self.coefficient / divisor.coefficient })
+    }
+}
+
+impl Sym {
+    pub fn from_terms(terms: impl IntoIterator<Item = Term>) -> Sym {
+        let mut terms: Vec<Term> = terms.into_iter().collect();
+        terms.sort_by(|a, b| a.factors.cmp(&b.factors));
+        terms.dedup_by(|next, kept| {
+            let is_alike = next.factors == kept.factors;
+            if is_alike {
+                kept.coefficient = kept.coefficient.saturating_add(next.coefficient);
+            }
+            is_alike
+        });
+        terms.retain(|term| term.coefficient != 0);
+        Sym(terms)
+    }
+
+    /// `a op b` with nothing simplified but constants.
+    fn raw(op: Op, a: Sym, b: Sym) -> Sym {
+        let folded = a.constant().zip(b.constant()).and_then(|(a, b)| op.apply(a, b));
+        folded.map_or_else(|| Atom::Op(op, Rc::new([a, b])).into(), Sym::from)
+    }
+
+    pub fn product<'a>(factors: impl IntoIterator<Item = &'a Sym>) -> Sym {
+        factors.into_iter().fold(Sym::from(1), |product, factor| product * factor)
+    }
+
+    pub fn terms(&self) -> &[Term] {
+        &self.0
+    }
+
+    pub fn constant(&self) -> Option<i128> {
+        match &self.0[..] {
+            [] => Some(0),
+            [term] if term.factors.is_empty() => Some(term.coefficient),
+            _ => None,
+        }
+    }
+
+    pub fn is(&self, value: i128) -> bool {
+        self.constant() == Some(value)
+    }
+
+    pub fn as_atom(&self) -> Option<&Atom> {
+        match &self.0[..] {
+            [Term { factors, coefficient: 1 }] if factors.len() == 1 => factors.first(),
+            _ => None,
+        }
+    }
+
+    pub fn atoms(&self) -> impl Iterator<Item = &Atom> {
+        self.0.iter().flat_map(|term| &term.factors)
+    }
+
+    /// Whether any variable inside passes `test`.
+    pub fn mentions(&self, test: &mut dyn FnMut(Var) -> bool) -> bool {
+        self.atoms().any(|atom| atom.mentions(test))
+    }
+
+    pub fn may_divide_by_zero(&self) -> bool {
+        self.atoms().any(|atom| match atom {
+            Atom::Var(_) => false,
+            Atom::Op(op, operands) => {
+                (op.divides() && operands[1].constant().is_none())
+                    || operands.iter().any(Sym::may_divide_by_zero)
+            }
+        })
+    }
+
+    /// With `value` in place of `var`.
+    pub fn with(&self, var: Var, value: &Sym) -> Sym {
+        self.substituted(&|own| (own == var).then(|| value.clone()))
+    }
+
+    /// With the values that are given in place of their variables, all at once.
+    pub fn substituted(&self, value: &dyn Fn(Var) -> Option<Sym>) -> Sym {
+        let atom = |atom: &Atom| -> Sym {
+            match atom {
+                Atom::Var(own) => value(*own).unwrap_or_else(|| (*own).into()),
+                Atom::Op(op, operands) => {
+                    Sym::raw(*op, operands[0].substituted(value), operands[1].substituted(value))
+                }
+            }
+        };
+        let term = |term: &Term| -> Sym {
+            term.factors.iter().fold(term.coefficient.into(), |product: Sym, factor| product * atom(factor))
+        };
+        Sym::from_terms(self.0.iter().flat_map(|each| term(each).0))
+    }
+
+    pub fn each_var(&self, mut visit: impl FnMut(Var)) {
+        self.mentions(&mut |var| {
+            visit(var);
+            false
+        });
+    }
+
+    /// The terms that pass `test`, and the others.
+    pub fn partition(&self, test: impl FnMut(&Term) -> bool) -> (Sym, Sym) {
+        let (passed, failed) = self.0.iter().cloned().partition(test);
+        (Sym(passed), Sym(failed))
+    }
+
+    /// `(q, r)` with `self == q * divisor + r`, where `q` takes each term that `divisor` divides.
+    pub fn split(&self, divisor: &Sym) -> (Sym, Sym) {
+        match &divisor.0[..] {
+            [divisor] => {
+                let rest = self.0.iter().filter(|term| term.over(divisor).is_none()).cloned().collect();
+                (Sym::from_terms(self.0.iter().filter_map(|term| term.over(divisor))), Sym(rest))
+            }
+            [_, ..] if self == divisor => (1.into(), 0.into()),
+            _ => (0.into(), self.clone()),
+        }
+    }
+
+    /// Whether it is small, with coefficients that fit 64 bits. Arithmetic on a few such values is
+    /// quick and exact; far past them it saturates. Whoever builds on user input checks this.
+    pub fn is_representable(&self) -> bool {
+        fn fits(sym: &Sym, room: &mut usize) -> bool {
+            sym.0.iter().all(|term| i64::try_from(term.coefficient).is_ok())
+                && sym.atoms().all(|atom| {
+                    *room = room.saturating_sub(1);
+                    *room > 0
+                        && match atom {
+                            Atom::Var(_) => true,
+                            Atom::Op(_, operands) => operands.iter().all(|operand| fits(operand, room)),
+                        }
+                })
+        }
+        fits(self, &mut { MAX_SIZE })
+    }
+
+    pub fn evaluate(&self, value: &dyn Fn(Var) -> Option<i128>) -> Option<i128> {
+        self.0.iter().try_fold(0_i128, |sum, term| {
+            let product = term.factors.iter().try_fold(term.coefficient, |product, atom| {
+                product.checked_mul(match atom {
+                    Atom::Var(var) => value(*var)?,
+                    Atom::Op(op, operands) => {
+                        op.apply(operands[0].evaluate(value)?, operands[1].evaluate(value)?)?
+                    }
+                })
+            });
+            sum.checked_add(product?)
+        })
+    }
+}
+
+pub(crate) fn gcd(a: i128, b: i128) -> i128 {
+    if b == 0 { a.saturating_abs() } else { gcd(b, a.wrapping_rem(b)) }
+}
+
+impl From<Term> for Sym {
+    fn from(term: Term) -> Sym {
+        Sym(if term.coefficient == 0 { Vec::new() } else { vec![term] })
+    }
+}
+
+impl From<Atom> for Sym {
+    fn from(atom: Atom) -> Sym {
+        Term { factors: vec![atom], coefficient: 1 }.into()
+    }
+}
+
+impl From<Var> for Sym {
+    fn from(var: Var) -> Sym {
+        Atom::Var(var).into()
+    }
+}
+
+impl From<&Sym> for Sym {
+    fn from(sym: &Sym) -> Sym {
+        sym.clone()
+    }
+}
+
+macro_rules! from_integer {
+    ($($ty:ty),*) => {$(
+        impl From<$ty> for Sym {
+            fn from(value: $ty) -> Sym {
+                Term { factors: Vec::new(), coefficient: value.into() }.into()
+            }
+        }
+    )*};
+}
+from_integer!(i32, u32, i128);
+
+fn sum(a: &Sym, b: &Sym) -> Sym {
+    Sym::from_terms(a.0.iter().chain(&b.0).cloned())
+}
+
+fn difference(a: &Sym, b: &Sym) -> Sym {
+    sum(a, &-b)
+}
+
+fn product(a: &Sym, b: &Sym) -> Sym {
+    Sym::from_terms(a.0.iter().flat_map(|a| {
+        b.0.iter().map(move |b| {
+            let mut factors = [&a.factors[..], &b.factors[..]].concat();
+            factors.sort();
+            Term { factors, coefficient: a.coefficient.saturating_mul(b.coefficient) }
+        })
+    }))
+}
+
+macro_rules! operators {
+    ($($trait:ident $method:ident $function:ident),*) => {$(
+        impl<T: Into<Sym>> $trait<T> for &Sym {
+            type Output = Sym;
+            fn $method(self, other: T) -> Sym {
+                $function(self, &other.into())
+            }
+        }
+
+        impl<T: Into<Sym>> $trait<T> for Sym {
+            type Output = Sym;
+            fn $method(self, other: T) -> Sym {
+                $function(&self, &other.into())
+            }
+        }
+    )*};
+}
+operators!(Add add sum, Sub sub difference, Mul mul product);
+
+impl Neg for &Sym {
+    type Output = Sym;
+    fn neg(self) -> Sym {
+        let negated =
+            |term: &Term| -> Term { Term { coefficient: term.coefficient.saturating_neg(), ..term.clone() } };
+        Sym(self.0.iter().map(negated).collect())
+    }
+}

@@ -1,0 +1,185 @@
+//! Where a view lies in memory, and whether it exists there.
+
+use super::{Entity, Lowerer};
+use crate::base::sym::{Atom, Origin, Sym};
+use crate::base::types::Type;
+use crate::codegen::cuda::tree::CExpr;
+use crate::ir::{Axis, BinaryOp, Buffer, Expr, Id, Space, View};
+
+impl Lowerer<'_> {
+    pub(super) fn space(&self, view: &View) -> Space {
+        self.tables.buffers[view.buffer].space
+    }
+
+    /// The swizzle of its buffer in bytes, or 0.
+    pub(super) fn swizzle(&self, view: &View) -> u32 {
+        self.layout.buffers.get(&view.buffer).map_or(0, |placement| placement.swizzle)
+    }
+
+    pub(super) fn element_bytes(&self, view: &View) -> u32 {
+        self.tables.buffers[view.buffer].element.bytes()
+    }
+
+    /// The elements before the first of `view`, were chunks not permuted within their rows.
+    pub(super) fn unswizzled_offset(&self, view: &View) -> Sym {
+        let (buffer, ranges) = (&self.tables.buffers[view.buffer], &self.tables.ranges);
+        let Some(placement) = self.layout.buffers.get(&view.buffer) else {
+            return &view.slot * Sym::product(&buffer.shape) + view.offset();
+        };
+        let owner = buffer.owner.map(|level| self.instance(level)).unwrap_or_default();
+        let slot_start = (owner * buffer.slots + &view.slot) * placement.pitch;
+        let (row_length, [width, rows]) = (&buffer.shape[buffer.shape.len() - 1], placement.panel);
+        if row_length.is(width.into()) {
+            return slot_start + view.offset();
+        }
+        let (row, column) = ranges.divide(&view.offset(), row_length);
+        let (panel, column) = ranges.divide(&column, &width.into());
+        slot_start + (panel * rows + row) * width + column
+    }
+
+    /// The terms of the offset of `view`, leaving out zeros.
+    fn offsets(&mut self, view: &View) -> Vec<CExpr> {
+        let (offset, swizzle) = (self.unswizzled_offset(view), self.swizzle(view));
+        if swizzle == 0 {
+            return self.nonzero_index(&offset).into_iter().collect();
+        }
+        // The pattern repeats every eight rows. Whole repeats are added last, so that in an unrolled
+        // loop they become the instruction's own offset instead of taking a register each.
+        let period = Sym::from(8 * swizzle / self.element_bytes(view));
+        let (repeats, within) = offset.split(&period);
+        let function = format!("swizzle<{swizzle}, {}>", self.tables.buffers[view.buffer].element);
+        let within = self.nonzero_index(&within).map(|within| CExpr::prelude(function, [within]));
+        within.into_iter().chain(self.nonzero_index(&(repeats * period))).collect()
+    }
+
+    fn nonzero_index(&mut self, sym: &Sym) -> Option<CExpr> {
+        (!sym.is(0)).then(|| self.offset(sym))
+    }
+
+    /// The first element of `view`, for code that runs only if it exists. An index from data is then below
+    /// its extent, whatever its type could hold.
+    pub(super) fn element(&mut self, view: &View, is_written: bool) -> CExpr {
+        let mut confined = Vec::new();
+        for axis in view.all_axes() {
+            if let Some(&Atom::Var(var)) = axis.start.as_atom()
+                && *self.tables.ranges.origin(var) == Origin::Opaque
+            {
+                confined.push((var, self.peak.confine(&mut self.tables.ranges, var, &axis.edges[0][1])));
+            }
+        }
+        let offset = CExpr::chain(BinaryOp::Add, self.offsets(view)).unwrap_or(CExpr::literal(0));
+        confined.into_iter().rev().for_each(|(var, old)| self.peak.release(var, old));
+        self.element_at(view.buffer, offset, is_written)
+    }
+
+    pub(super) fn element_at(&self, id: Id<Buffer>, offset: CExpr, is_written: bool) -> CExpr {
+        let (element, buffer) = (self.name(Entity::Buffer(id)).at(offset), &self.tables.buffers[id]);
+        let place = match buffer.space {
+            Space::Global if !buffer.is_written => return element,
+            Space::Local => {
+                CExpr::Watched(if is_written { "stored_local" } else { "loaded_local" }, element.into())
+            }
+            _ => CExpr::Watched(if is_written { "stored" } else { "loaded" }, element.into()),
+        };
+        if buffer.element == Type::Bool && !is_written { CExpr::prelude("truth", [place]) } else { place }
+    }
+
+    /// C++ may take an element by reference, so it gets a `bool` as that lies in memory.
+    pub(super) fn argument_of_cpp(&mut self, value: &Expr) -> CExpr {
+        match self.expr(value) {
+            CExpr::Call(function, mut args) if function == "croq::truth" => args.remove(0),
+            other => other,
+        }
+    }
+
+    /// A pointer to the first element of `view`.
+    pub(super) fn pointer(&mut self, view: &View) -> CExpr {
+        let offsets = self.offsets(view);
+        self.advance(view, offsets)
+    }
+
+    /// The address that TMA takes for `view`. It applies the swizzle itself.
+    pub(super) fn tile_pointer(&mut self, view: &View) -> CExpr {
+        let offset = self.nonzero_index(&self.unswizzled_offset(view));
+        self.advance(view, offset)
+    }
+
+    fn advance(&self, view: &View, offsets: impl IntoIterator<Item = CExpr>) -> CExpr {
+        let base = self.name(Entity::Buffer(view.buffer));
+        offsets.into_iter().fold(base, |base, offset| base.binary(BinaryOp::Add, offset))
+    }
+
+    /// The test, unless none is needed, that `element` exists. Failing it records a fault.
+    pub(super) fn guard(&mut self, element: &View) -> Option<CExpr> {
+        let (mut tests, is_guarded) = (Vec::new(), !self.output.omits_guards);
+        for (number, axis) in element.all_axes().enumerate().filter(|_| is_guarded) {
+            // The innermost view first: that is the one whose extent the source shows.
+            for risk in axis.may_exceed(&self.tables.ranges).into_iter().rev() {
+                let [low, high] = risk.edge;
+                let message = format!(
+                    "index {{0}} is out of bounds for extent {{1}}, on axis {number} of `{}`",
+                    self.sources.excerpt(element.span)
+                );
+                let mut args = self.guard_site(&message, element.span);
+                args.extend([self.index(&(&axis.start - low)), self.index(&(high - low))]);
+                tests.push(CExpr::prelude("in_bounds", args));
+            }
+        }
+        CExpr::chain(BinaryOp::And, tests)
+    }
+
+    /// The test, unless none is needed, that the first element along each of `axes` exists.
+    pub(super) fn exists<'v>(&mut self, axes: impl Iterator<Item = &'v Axis>) -> Option<CExpr> {
+        let mut tests = Vec::new();
+        for axis in axes {
+            for risk in axis.may_exceed(&self.tables.ranges) {
+                let sides = [
+                    (risk.may_start_before, BinaryOp::GreaterEqual, &risk.edge[0]),
+                    (risk.may_end_after, BinaryOp::Less, &risk.edge[1]),
+                ];
+                for (_, op, edge) in sides.into_iter().filter(|side| side.0) {
+                    tests.push(self.index(&axis.start).binary(op, self.index(edge)));
+                }
+            }
+        }
+        CExpr::chain(BinaryOp::And, tests)
+    }
+
+    /// The element, or zero where it does not exist.
+    pub(super) fn element_or_zero(&mut self, element: &View) -> CExpr {
+        let (test, zero) =
+            (self.exists(element.all_axes()), self.zero(self.tables.buffers[element.buffer].element));
+        self.element(element, false).provided(test, zero)
+    }
+
+    /// Whether each row of `view` can be handled in runs of `length` neighbouring elements, of
+    /// which those that exist come first.
+    pub(super) fn has_runs(&self, view: &View, length: u32) -> bool {
+        let (ranges, last) = (&self.tables.ranges, &view.axes[view.axes.len() - 1]);
+        self.space(view) != Space::Local
+            && last.stride.is(1)
+            && (self.swizzle(view) == 0 || view.has_aligned_rows(length, ranges))
+            && last.may_exceed(ranges).iter().all(|risk| !risk.may_start_before)
+    }
+
+    /// The `length` elements of `view` from `at` along its last axis.
+    pub(super) fn run(&self, view: &View, at: &[Sym], length: u32) -> View {
+        let mut extents = vec![Sym::from(1); at.len()];
+        extents[at.len() - 1] = length.into();
+        view.window(at, &extents, &self.tables.ranges)
+    }
+
+    /// How many elements of `run` exist. It may give more than its length, or less than zero.
+    pub(super) fn run_room(&mut self, run: &View) -> CExpr {
+        let (last, rows) = run.axes.split_last().expect("a view has an axis");
+        let ranges = &self.tables.ranges;
+        let rooms = last
+            .may_exceed(ranges)
+            .into_iter()
+            .filter(|risk| risk.may_end_after)
+            .map(|risk| &risk.edge[1] - &last.start);
+        let room = rooms.reduce(|a, b| ranges.min(&a, &b)).unwrap_or_else(|| last.extent.clone());
+        let row_exists = self.exists(rows.iter().chain(&run.squeezed));
+        self.index(&room).provided(row_exists, CExpr::literal(0))
+    }
+}

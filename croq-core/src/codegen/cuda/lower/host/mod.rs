@@ -1,0 +1,273 @@
+//! The host's part of a function, as a plan.
+
+mod in_place;
+
+use std::collections::BTreeMap;
+
+use super::{Output, kernel};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::source::Sources;
+use crate::base::sym::{Atom, Ranges, Sym, Var};
+use crate::base::types::Type;
+use crate::codegen::cuda::tree::{Section, Unit};
+use crate::codegen::plan;
+use crate::codegen::plan::{Action, Formula, Plan, Step, Test};
+use crate::ir::{
+    Buffer, Expr, ExprKind, Function, Id, Jump, Param, Requirement, Space, Stmt, StmtKind, Tables, flatten,
+};
+use crate::options::Options;
+use crate::syntax::cpp::items::{Item, device_code, needs_half_types, words};
+use crate::transform;
+use in_place::Accesses;
+
+/// The names by which C++ and PTX ask for a block's place in the grid, or for the size of that.
+const GRID_NAMES: [&str; 9] = [
+    "blockIdx",
+    "gridDim",
+    "ctaid",
+    "nctaid",
+    "clusterid",
+    "nclusterid",
+    "__clusterIdx",
+    "__clusterGridDimInClusters",
+    "cooperative_groups",
+];
+
+pub(super) fn lower(
+    function: Function,
+    items: &[Item],
+    sources: &Sources,
+    options: &Options,
+    may_fault: bool,
+) -> Result<(Plan, Unit), Vec<Diagnostic>> {
+    let Function {
+        name,
+        params,
+        result,
+        returns_scalar,
+        requirements,
+        launches,
+        program,
+        is_unsafe,
+        hints,
+        mut tables,
+    } = function;
+    let plan = Plan {
+        name,
+        returns_scalar,
+        counters: tables.counters.len(),
+        reads_back: launches.is_empty() || launches.iter().any(|launch| reads_back(&launch.body, &tables)),
+        is_unsafe: is_unsafe || options.omits_guards,
+        hints,
+        ..Plan::default()
+    };
+    let mut output = Output {
+        plan,
+        unit: Unit::default(),
+        values: BTreeMap::new(),
+        tensors: BTreeMap::new(),
+        omits_guards: options.omits_guards,
+        omits_store_tails: options.omits_store_tails,
+        may_fault,
+        errors: Vec::new(),
+    };
+    output.bind_values(&params, &tables);
+    output.describe_arguments(&params, &tables);
+    output.plan.result = result.map(|id| output.tensors[&id]);
+    output.plan.requirements = output.requirements(&requirements, &tables.ranges, sources);
+    for mut launch in launches {
+        let mark = tables.ranges.mark();
+        launch.facts.iter().for_each(|fact| tables.ranges.assume(fact));
+        let accesses = Accesses::of(&launch.body, &output.tensors);
+        let inputs = accesses.inputs();
+        let in_place = accesses.in_place(&tables.ranges);
+        let has_cpp = flatten(&launch.body).iter().any(|stmt| matches!(stmt.kind, StmtKind::Raw(_)));
+        let lowered = transform::run(&mut launch, &mut tables, options)
+            .and_then(|layout| kernel::lower(&launch, layout, &params, &mut tables, &mut output, sources));
+        if let (Ok(()), Some(planned)) = (&lowered, output.plan.launches.last_mut()) {
+            planned.inputs = inputs;
+            planned.in_place = in_place;
+            planned.sees_grid = has_cpp;
+        }
+        output.errors.extend(lowered.err());
+        tables.ranges.forget(mark);
+    }
+    if !output.errors.is_empty() {
+        return Err(output.errors);
+    }
+    output.plan.program = output.actions(&program, &tables, sources);
+    if is_unsafe {
+        output.unit.device_code = device_code(items, &mut output.unit.needs.raw_names, sources);
+        output
+            .unit
+            .needs
+            .sections
+            .extend(needs_half_types(items, &output.unit.needs.raw_names).then_some(Section::HalfTypes));
+    }
+    if !names_the_grid(&output.unit) {
+        output.plan.launches.iter_mut().for_each(|launch| launch.sees_grid = false);
+    }
+    Ok((output.plan, output.unit))
+}
+
+fn names_the_grid(unit: &Unit) -> bool {
+    let inline = unit.needs.raw_names.iter().map(String::as_str);
+    inline.chain(words(&unit.device_code)).any(|word| GRID_NAMES.contains(&word))
+}
+
+fn reads_back(body: &[Stmt], tables: &Tables) -> bool {
+    let is_output = |id: Id<Buffer>| -> bool {
+        tables.buffers[id].space == Space::Global && tables.buffers[id].is_written
+    };
+    flatten(body).iter().any(|stmt| {
+        matches!(stmt.kind, StmtKind::Atomic { .. }) || stmt.reads().iter().any(|view| is_output(view.buffer))
+    })
+}
+
+impl Output {
+    /// An `int` argument supplies itself, and the first axis that has an extent's name supplies that.
+    fn bind_values(&mut self, params: &[Param], tables: &Tables) {
+        let mut suppliers: Vec<(Var, usize, Option<usize>)> = Vec::new();
+        for (index, param) in params.iter().enumerate() {
+            match *param {
+                Param::Index(var) => suppliers.push((var, index, None)),
+                Param::Tensor(id) => {
+                    for (axis, extent) in tables.buffers[id].shape.iter().enumerate() {
+                        if let Some(Atom::Var(var)) = extent.as_atom() {
+                            suppliers.push((*var, index, Some(axis)));
+                        }
+                    }
+                }
+                Param::Scalar(id) => {
+                    suppliers.extend(tables.host_vars.get(&id).map(|var| (*var, index, None)))
+                }
+                Param::Stream(_) => {}
+            }
+        }
+        suppliers.sort_by_key(|(var, _, axis)| (*var, axis.is_some()));
+        suppliers.dedup_by_key(|(var, _, _)| *var);
+        for (var, param, axis) in suppliers {
+            self.values.insert(var, self.plan.values.len());
+            self.plan.values.push(plan::Value { name: tables.ranges.name(var).to_string(), param, axis });
+        }
+        self.values.extend(tables.counters.iter().copied().zip(self.plan.values.len()..));
+    }
+
+    fn describe_arguments(&mut self, params: &[Param], tables: &Tables) {
+        // Parameters are declared first, so they come first here too.
+        for (id, buffer) in tables.buffers.iter().filter(|(_, buffer)| buffer.space == Space::Global) {
+            self.tensors.insert(id, self.plan.tensors.len());
+            let slots = (buffer.slots > 1).then(|| Sym::from(buffer.slots));
+            let shape = slots
+                .iter()
+                .chain(&buffer.shape)
+                .map(|extent| self.formula(extent, &tables.ranges))
+                .collect();
+            let shape_text = tables.ranges.show_shape(&buffer.shape);
+            self.plan.tensors.push(plan::Tensor {
+                name: buffer.name.clone(),
+                element: buffer.element,
+                shape,
+                shape_text,
+                is_mutable: buffer.is_written,
+            });
+        }
+        let describe = |param: &Param| -> plan::Param {
+            match *param {
+                Param::Stream(ref name) => plan::Param::Stream(name.clone()),
+                Param::Tensor(id) => plan::Param::Tensor(self.tensors[&id]),
+                Param::Index(var) => plan::Param::Scalar(tables.ranges.name(var).to_string(), Type::S32),
+                Param::Scalar(id) => {
+                    plan::Param::Scalar(tables.scalars[id].name.clone(), tables.scalars[id].ty)
+                }
+            }
+        };
+        self.plan.params = params.iter().map(describe).collect();
+    }
+
+    fn actions(&self, body: &[Stmt], tables: &Tables, sources: &Sources) -> Vec<Action> {
+        let nested = |body: &[Stmt]| -> Vec<Action> { self.actions(body, tables, sources) };
+        let action = |stmt: &Stmt| -> Vec<Action> {
+            vec![match &stmt.kind {
+                StmtKind::Block(body) => return nested(body),
+                StmtKind::Launch(index) => Action::Launch(*index),
+                StmtKind::Require(rule) => {
+                    let rules = self.requirements(std::slice::from_ref(rule), &tables.ranges, sources);
+                    return rules.into_iter().map(Action::Require).collect();
+                }
+                StmtKind::Loop { var, bound, body, .. } => {
+                    let counter =
+                        bound.as_ref().map(|bound| (self.values[var], self.formula(bound, &tables.ranges)));
+                    Action::Repeat(counter, nested(body))
+                }
+                StmtKind::If { test, then, otherwise, .. } => {
+                    Action::If(self.test(test, tables), [nested(then), nested(otherwise)])
+                }
+                StmtKind::Jump(Jump::Break) => Action::Break,
+                StmtKind::Jump(Jump::Continue) => Action::Continue,
+                StmtKind::Jump(Jump::Exit) => Action::Return,
+                _ => unreachable!("the host's other statements are launches"),
+            }]
+        };
+        body.iter().flat_map(action).collect()
+    }
+
+    fn test(&self, test: &Expr, tables: &Tables) -> Test {
+        match (tables.on_host(test), &test.loads()[..]) {
+            (Some(truth), _) => Test::Known(self.formula(&truth, &tables.ranges)),
+            (None, [cell]) => {
+                Test::Fetched(self.tensors[&cell.buffer], matches!(test.kind, ExprKind::Load(_)))
+            }
+            _ => unreachable!("the checker has put the condition in a cell"),
+        }
+    }
+
+    pub(super) fn requirements(
+        &self,
+        requirements: &[Requirement],
+        ranges: &Ranges,
+        sources: &Sources,
+    ) -> Vec<plan::Requirement> {
+        let planned = |requirement: &Requirement| -> plan::Requirement {
+            let sides = [&requirement.left, &requirement.right].map(|side| self.formula(side, ranges));
+            plan::Requirement {
+                sides,
+                relation: requirement.relation,
+                message: format!("{}: {}", sources.place(requirement.span), requirement.message),
+            }
+        };
+        requirements.iter().map(planned).collect()
+    }
+
+    /// `sym` must be one that the host knows.
+    pub(super) fn formula(&self, sym: &Sym, ranges: &Ranges) -> Formula {
+        let mut steps = Vec::new();
+        self.push_steps(&ranges.expand(sym), &mut steps);
+        Formula(steps)
+    }
+
+    fn push_steps(&self, sym: &Sym, steps: &mut Vec<Step>) {
+        if sym.is(0) {
+            steps.push(Step::Constant(0));
+        }
+        for (position, term) in sym.terms().iter().enumerate() {
+            let is_scaled = term.coefficient != 1 || term.factors.is_empty();
+            match i64::try_from(term.coefficient) {
+                Ok(coefficient) => steps.extend(is_scaled.then_some(Step::Constant(coefficient))),
+                // This overflows when it is evaluated, as it should.
+                Err(_) => steps.extend([Step::Constant(i64::MAX), Step::Constant(2), Step::Multiply]),
+            }
+            for (position, atom) in term.factors.iter().enumerate() {
+                match atom {
+                    Atom::Var(var) => steps.push(Step::Value(self.values[var])),
+                    Atom::Op(op, operands) => {
+                        operands.iter().for_each(|operand| self.push_steps(operand, steps));
+                        steps.push(Step::from(*op));
+                    }
+                }
+                steps.extend((is_scaled || position > 0).then_some(Step::Multiply));
+            }
+            steps.extend((position > 0).then_some(Step::Add));
+        }
+    }
+}

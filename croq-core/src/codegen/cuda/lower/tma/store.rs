@@ -1,0 +1,123 @@
+//! TMA stores, and the parts of them that the hardware cannot clip.
+//!
+//! A store writes whole chunks of 16 bytes, even where a row ends inside one. So its tensor map ends with the last
+//! whole chunk, and the thread that issues the store copies the tail of each row itself. For rows of 10 `s32`:
+//!
+//! ```text
+//! tma_store(map, tile, start, 0);        // the map has 8 columns
+//! if (start <= 8 && 8 < start + WIDTH) { copy columns 8 and 9 of each row; proxy fences }
+//! ```
+//!
+//! The hardware also refuses a store that starts before its tensor. The thread then copies all that exists of it.
+
+use super::CHUNK_BYTES;
+use crate::base::diagnostic::Result;
+use crate::base::sym::{Origin, Sym};
+use crate::codegen::cuda::lower::Lowerer;
+use crate::codegen::cuda::tree::{CExpr, CStmt};
+use crate::ir::{BinaryOp, Expr, View};
+
+/// The thread has this many of its reads in flight.
+const UNROLLED_ROWS: u32 = 4;
+
+/// Some neighbouring columns of a tile.
+struct Columns {
+    first: Sym,
+    count: Sym,
+}
+
+impl Lowerer<'_> {
+    pub(in crate::codegen::cuda::lower) fn tma_store(&mut self, [global, shared]: [&View; 2]) -> Result<()> {
+        let shape = self.tma_shape(global, shared)?;
+        let mut tests = Vec::new();
+        for axis in global.all_axes() {
+            if !self.tables.ranges.proves_nonnegative(&axis.start) {
+                tests.push(self.index(&axis.start).binary(BinaryOp::GreaterEqual, CExpr::literal(0)));
+            }
+        }
+        match CExpr::chain(BinaryOp::And, tests) {
+            None => self.store_boxes_and_tail([global, shared], &shape)?,
+            Some(starts_inside) => {
+                let all = Columns { first: 0.into(), count: shape[shape.len() - 1].into() };
+                let by_tma = self.scoped(|this| this.store_boxes_and_tail([global, shared], &shape))?;
+                let by_thread = self.scoped(|this| this.store_columns([global, shared], &shape, &all))?;
+                self.lines.push(CStmt::If(starts_inside, by_tma, by_thread));
+            }
+        }
+        self.call("tma_store_commit", []);
+        Ok(())
+    }
+
+    fn store_boxes_and_tail(&mut self, [global, shared]: [&View; 2], shape: &[u32]) -> Result<()> {
+        self.tma_boxes("tma_store", [global, shared], None)?;
+        if !self.may_have_tail(global) {
+            return Ok(());
+        }
+        let last = &global.axes[global.axes.len() - 1];
+        let end = self.clipped_extent(last, global.span)?;
+        let tail = Columns {
+            first: self.in_whole_chunks(&end, global) - &last.start,
+            count: self.tables.ranges.rem(&end, &self.chunk_length(global).into()),
+        };
+        let conditions = [
+            Expr::test(tail.count.clone(), BinaryOp::Greater, Sym::default()),
+            Expr::test(tail.first.clone(), BinaryOp::GreaterEqual, Sym::default()),
+            Expr::test(tail.first.clone(), BinaryOp::Less, Sym::from(shape[shape.len() - 1])),
+        ];
+        let test = CExpr::chain(BinaryOp::And, conditions.iter().map(|condition| self.expr(condition)));
+        self.when(test, |this| this.store_columns([global, shared], shape, &tail))
+    }
+
+    /// Whether a store to `global` may be clipped inside a chunk.
+    pub(super) fn may_have_tail(&self, global: &View) -> bool {
+        let ranges = &self.tables.ranges;
+        let (last, rows) = global.axes.split_last().expect("a view has an axis");
+        // The runtime refuses a tensor map whose strides are not whole chunks.
+        let is_a_stride = |end: &Sym| -> bool {
+            rows.iter().chain(&global.squeezed).any(|axis| ranges.expand(&axis.stride) == ranges.expand(end))
+        };
+        let is_whole = |end: &Sym| -> bool {
+            ranges.proves_multiple(end, self.chunk_length(global)) || is_a_stride(end)
+        };
+        !self.output.omits_store_tails
+            && last.may_exceed(ranges).iter().any(|risk| risk.may_end_after && !is_whole(&risk.edge[1]))
+    }
+
+    fn chunk_length(&self, view: &View) -> u32 {
+        CHUNK_BYTES / self.element_bytes(view)
+    }
+
+    /// How many of the first `length` elements of a row of `global` are in whole chunks.
+    pub(super) fn in_whole_chunks(&self, length: &Sym, global: &View) -> Sym {
+        let chunk = self.chunk_length(global);
+        self.tables.ranges.div(length, &chunk.into()) * chunk
+    }
+
+    /// This thread copies those elements of the columns that exist in `global`.
+    fn store_columns(
+        &mut self,
+        [global, shared]: [&View; 2],
+        shape: &[u32],
+        columns: &Columns,
+    ) -> Result<()> {
+        let (&width, outer) = shape.split_last().expect("a view has an axis");
+        let step = self.tables.ranges.counter("step", Origin::Loop, &columns.count);
+        self.count(step, Some(&columns.count), Some(Some(1)), |this| {
+            let column = this.define_counter("column", &(&columns.first + step), &width.into());
+            let rows = Sym::from(outer.iter().product::<u32>());
+            let row = this.tables.ranges.counter("row", Origin::Loop, &rows);
+            this.count(row, Some(&rows), Some(Some(UNROLLED_ROWS)), |this| {
+                let mut at = this.unravel(row.into(), outer);
+                at.push(column);
+                let from = shared.element(&at, &this.tables.ranges);
+                let to = global.element(&at, &this.tables.ranges);
+                let value = this.element(&from, false);
+                this.store_if_exists(&to, value)
+            })
+        })?;
+        // The barriers around the store count on its accesses being those of the async proxy.
+        self.call("fence_shared", []);
+        self.call("fence_global", []);
+        Ok(())
+    }
+}

@@ -1,0 +1,192 @@
+//! The C++ that lowering produces and the emitter prints. Nothing in it is left to decide.
+
+use std::collections::BTreeSet;
+
+use crate::base::types::Type;
+use crate::ir::{BinaryOp, Level, Limits, UnaryOp};
+
+/// The generated text of one `__co__` function.
+#[derive(Default)]
+pub(crate) struct Unit {
+    pub needs: Needs,
+    /// The user's own C++.
+    pub device_code: String,
+    pub kernels: Vec<Kernel>,
+}
+
+/// What must stand before a function's kernels.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Needs {
+    pub sections: BTreeSet<Section>,
+    pub instructions: BTreeSet<Instruction>,
+    /// The words in `call` and `__cpp__`.
+    pub raw_names: BTreeSet<String>,
+}
+
+/// A part of the prelude, in the order that they are printed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Section {
+    NarrowFloats,
+    Maths,
+    Atomics,
+    Guards,
+    Copies,
+    Events,
+    Tma,
+    Cluster,
+    Grid,
+    Cancellation,
+    Mma,
+    Wgmma,
+    Registers,
+    DeviceCode,
+    HalfTypes,
+}
+
+/// An MMA instruction, which the emitter wraps in a function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Instruction {
+    /// A warp for `mma.sync`, a warpgroup for WGMMA.
+    pub holder: Level,
+    pub columns: u32,
+    pub sum: Type,
+    pub operand: Type,
+    pub transposed: [bool; 2],
+    /// For WGMMA: A is in registers.
+    pub is_a_held: bool,
+    /// A holds two of each four elements along K.
+    pub is_sparse: bool,
+}
+
+impl Instruction {
+    pub fn rows(&self) -> u32 {
+        self.holder.threads() / 2
+    }
+
+    /// K. Every instruction takes 32 bytes of a row of A.
+    pub fn depth(&self) -> u32 {
+        (32 << u32::from(self.is_sparse)) / self.operand.bytes()
+    }
+
+    pub fn name(&self) -> String {
+        let family = if self.holder == Level::Warp { "mma" } else { "wgmma" };
+        let layout =
+            self.transposed.map(|is_transposed| if is_transposed { "_col" } else { "_row" }).concat();
+        let layout = if self.transposed == [false; 2] { "" } else { &layout };
+        let held = if self.is_a_held { "_held" } else { "" };
+        let sparse = if self.is_sparse { "_sparse" } else { "" };
+        format!(
+            "{family}_m{}n{}k{}_{}_{}{layout}{held}{sparse}",
+            self.rows(),
+            self.columns,
+            self.depth(),
+            self.sum,
+            self.operand
+        )
+    }
+}
+
+pub(crate) struct Kernel {
+    pub name: String,
+    pub threads: u32,
+    pub limits: Limits,
+    /// The blocks in a cluster.
+    pub cluster: Option<u32>,
+    /// Types and names.
+    pub params: Vec<(String, String)>,
+    pub body: Vec<CStmt>,
+}
+
+pub(crate) enum CStmt {
+    /// `ty name suffix = value;`
+    Define {
+        ty: String,
+        name: String,
+        suffix: String,
+        value: Option<CExpr>,
+    },
+    Assign(CExpr, CExpr),
+    Do(CExpr),
+    /// Verbatim text, with values between its pieces.
+    Raw(Vec<(String, Option<CExpr>)>),
+    If(CExpr, Vec<CStmt>, Vec<CStmt>),
+    /// Counts from 0 to below a bound, or runs until it is left.
+    For {
+        counter: Option<(String, CExpr)>,
+        unroll: Option<Option<u32>>,
+        body: Vec<CStmt>,
+    },
+    Block(Vec<CStmt>),
+    /// The lines after it, in its block, come from this entry of the plan's sites.
+    Site(usize),
+    /// A call that only the checked device makes, with a name if its result must live on.
+    Checked(Option<String>, CExpr),
+}
+
+#[derive(Clone)]
+pub(crate) enum CExpr {
+    /// A variable or parameter.
+    Name(String),
+    /// A number, or anything else that mentions no variable.
+    Literal(String),
+    Call(String, Vec<CExpr>),
+    Method(Box<CExpr>, &'static str, Vec<CExpr>),
+    Field(Box<CExpr>, &'static str),
+    Subscript(Box<[CExpr; 2]>),
+    Unary(UnaryOp, Box<CExpr>),
+    Binary(BinaryOp, Box<[CExpr; 2]>),
+    Select(Box<[CExpr; 3]>),
+    /// An element, which the checked device reaches through this function.
+    Watched(&'static str, Box<CExpr>),
+}
+
+impl CExpr {
+    pub fn literal(value: impl std::fmt::Display) -> CExpr {
+        CExpr::Literal(value.to_string())
+    }
+
+    /// Calls a function of the prelude.
+    pub fn prelude(function: impl std::fmt::Display, args: impl Into<Vec<CExpr>>) -> CExpr {
+        CExpr::Call(format!("croq::{function}"), args.into())
+    }
+
+    pub fn binary(self, op: BinaryOp, right: CExpr) -> CExpr {
+        CExpr::Binary(op, [self, right].into())
+    }
+
+    pub fn at(self, index: CExpr) -> CExpr {
+        CExpr::Subscript([self, index].into())
+    }
+
+    /// The parts joined by `op`, if there are any.
+    pub fn chain(op: BinaryOp, parts: impl IntoIterator<Item = CExpr>) -> Option<CExpr> {
+        parts.into_iter().reduce(|left, right| left.binary(op, right))
+    }
+
+    /// `self` where `test` holds or is absent, and `otherwise` elsewhere.
+    pub fn provided(self, test: Option<CExpr>, otherwise: CExpr) -> CExpr {
+        match test {
+            Some(test) => CExpr::Select([test, self, otherwise].into()),
+            None => self,
+        }
+    }
+
+    /// Visits it and everything inside it.
+    pub fn walk(&self, visit: &mut dyn FnMut(&CExpr)) {
+        visit(self);
+        let operands: &[CExpr] = match self {
+            CExpr::Name(_) | CExpr::Literal(_) => &[],
+            CExpr::Call(_, args) => args,
+            CExpr::Method(receiver, _, args) => {
+                receiver.walk(visit);
+                args
+            }
+            CExpr::Subscript(operands) | CExpr::Binary(_, operands) => &**operands,
+            CExpr::Field(operand, _) | CExpr::Unary(_, operand) | CExpr::Watched(_, operand) => {
+                std::slice::from_ref(operand)
+            }
+            CExpr::Select(operands) => &**operands,
+        };
+        operands.iter().for_each(|operand| operand.walk(visit));
+    }
+}

@@ -1,0 +1,202 @@
+//! The texts of a whole source: its C++ for the host, and all its kernels as one.
+
+use std::collections::BTreeMap;
+
+use super::compilation::Function;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::source::{Sources, Span};
+use crate::base::types::Type;
+use crate::codegen::cuda::print;
+use crate::codegen::cuda::print::KERNELS_MARKER;
+use crate::codegen::cuda::tree::{Needs, Section};
+use crate::codegen::plan::{Param, Plan, Target, Value};
+use crate::options::Options;
+use crate::syntax::ast;
+use crate::syntax::ast::StmtKind;
+use crate::syntax::cpp::items::{Item, device_code};
+use crate::syntax::cpp::verbatim;
+use crate::syntax::cpp::verbatim::Edit;
+use crate::syntax::lex::{Kind, Token};
+
+/// The prelude's narrow floats, which a host shares with its kernels.
+pub const HOST_FLOATS: &str = concat!(
+    include_str!("../codegen/cuda/prelude/narrow_floats.cuh"),
+    include_str!("../codegen/cuda/prelude/half_types.cuh")
+);
+
+/// What the command needs of a source beside its functions.
+#[derive(Clone, Debug)]
+pub struct Program {
+    /// Its C++, without the device's. Each `__co__` function is a call of `croq::host::call` with its position among them.
+    pub host: String,
+    /// That has a `main`.
+    pub has_main: bool,
+    /// Every kernel, after one prelude.
+    pub kernels: String,
+    /// The source with its macros expanded, if it is taken no further.
+    pub preprocessed: Option<String>,
+}
+
+pub(crate) fn assemble(
+    program: &ast::Program,
+    functions: &[Function],
+    mut edits: Vec<(Span, Edit)>,
+    numbers: &[(Token, String)],
+    sources: &Sources,
+    options: &Options,
+    errors: &mut Vec<Diagnostic>,
+) -> Program {
+    // One use of a macro may give several.
+    for together in program.functions.chunk_by(|a, b| a[0].span == b[0].span) {
+        let (span, mut text) = (together[0][0].span, String::new());
+        for written in together.iter().map(|instances| &instances[0]) {
+            for (index, Function { plan, .. }) in
+                functions.iter().enumerate().filter(|(_, function)| function.plan.name == written.name.text)
+            {
+                text += &(stub(written, plan, index) + &agreement(span, plan, numbers, sources));
+            }
+        }
+        edits.push((span, Edit::Replace(text)));
+    }
+    program.cpp.iter().for_each(|item| drop_device_code(item, 0, &mut edits, errors));
+    Program {
+        host: verbatim::text(sources, &edits, &options.defines),
+        has_main: program.host_functions.iter().any(|name| name.text == "main"),
+        kernels: kernels(functions, &program.items, sources),
+        preprocessed: None,
+    }
+}
+
+/// Requires that the host's macros are those of the function at `span`. They can differ, since only the host's
+/// compiler reads headers in angle brackets and has all its own macros.
+fn agreement(span: Span, plan: &Plan, numbers: &[(Token, String)], sources: &Sources) -> String {
+    const ADVICE: &str =
+        "kernels see only `-D` and the headers that are included with quotes, so define it there";
+    let is_inside = |token: &Token| -> bool {
+        token.span.file == span.file && (span.start..span.end).contains(&token.span.start)
+    };
+    let is_redefined = |name: &str| -> bool {
+        ["define", "undef"].iter().any(|word| sources.text(span).contains(&format!("{word} {name}")))
+    };
+    let used: BTreeMap<&str, &String> = numbers
+        .iter()
+        .filter(|(token, _)| is_inside(token))
+        .map(|(token, value)| (&*token.text, value))
+        .collect();
+    let marker = sources.line_marker(span);
+    let values = used.iter().filter(|(name, _)| !is_redefined(name)).map(|(name, value)| {
+        format!("{marker}static_assert(croq::host::is_spelled(CROQ_SPELLING({name}), \"{value}\"), \"`{name}` is {value} in `{}`, but not for the host; {ADVICE}\");\n", plan.name)
+    });
+    let extents = plan.values.iter().filter(|value| value.axis.is_some()).map(|Value { name, .. }| {
+        format!("#ifdef {name}\n{marker}static_assert(false, \"`{name}` is a run-time extent in `{}`, but a macro for the host; {ADVICE}\");\n#endif\n", plan.name)
+    });
+    std::iter::once("\n".to_string()).chain(values).chain(extents).chain([marker.clone()]).collect()
+}
+
+fn drop_device_code(item: &Item, depth: usize, edits: &mut Vec<(Span, Edit)>, errors: &mut Vec<Diagnostic>) {
+    let (head, mut drop) = (item.head(), |span: Span| edits.push((span, Edit::Replace(String::new()))));
+    let find = |word: &str| -> Option<&Token> { head.iter().find(|token| token.is(word)) };
+    match item.members(depth) {
+        // The host keeps its types and constants.
+        Some(members) if find("__cok__").is_some() => {
+            let braces = [head[0].span.to(item.0[head.len()].span), item.0[item.0.len() - 1].span];
+            braces.into_iter().chain(members.iter().filter(|member| member.is_device_code() || !member.is_neutral()).map(Item::span)).for_each(drop);
+        }
+        Some(members) => members.iter().for_each(|member| drop_device_code(member, depth + 1, edits, errors)),
+        None => match find("__global__") {
+            Some(word) => errors.push(
+                Diagnostic::new(word.span, "a program cannot launch a `__global__` function")
+                    .help("make it a `__device__` function that a `__co__` function calls, or launch it from Rust with `raw_cuda!`"),
+            ),
+            None if (find("__device__").or(find("__co_device__")).is_some() && find("__host__").is_none()) || item.is_toolkit_header() => drop(item.span()),
+            None => item.class_members(depth).iter().flatten().for_each(|member| drop_device_code(member, depth + 1, edits, errors)),
+        },
+    }
+}
+
+fn cpp_type(ty: Type) -> String {
+    if ty == Type::Bool { ty.to_string() } else { format!("choreo::{ty}") }
+}
+
+/// The C++ function that stands for a `__co__` function, on one line.
+fn stub(function: &ast::Function, plan: &Plan, index: usize) -> String {
+    let tensor = |kind: &str, tensor: usize| -> String {
+        format!(
+            "choreo::spanned_{kind}<{}, {}>",
+            cpp_type(plan.tensors[tensor].element),
+            plan.tensors[tensor].shape.len()
+        )
+    };
+    let result = match plan.result {
+        Some(result) if plan.returns_scalar => cpp_type(plan.tensors[result].element),
+        Some(result) => tensor("data", result),
+        None => "void".to_string(),
+    };
+    let (mut params, mut arguments) = (Vec::new(), Vec::new());
+    for (at, (param, written)) in plan.params.iter().zip(&function.params).enumerate() {
+        params.push(match param {
+            Param::Tensor(own) => format!("const {}& croq_{at}", tensor("view", *own)),
+            Param::Scalar(_, ty) => format!("{} croq_{at}", cpp_type(*ty)),
+            Param::Stream(_) => format!("cudaStream_t croq_{at}"),
+        });
+        arguments
+            .push(format!("croq::host::Argument(croq_{at}, {})", written.is_reference || written.is_global));
+    }
+    let is_async = function.body.iter().any(|stmt| {
+        stmt.any(&mut |stmt| matches!(&stmt.kind, StmtKind::Parallel(parallel) if parallel.is_async))
+    });
+    let (params, arguments) = (params.join(", "), arguments.join(", "));
+    format!(
+        "{result} {}({params}) {{ return croq::host::call<{result}>({index}, {}, {{{arguments}}}); }} ",
+        plan.name, !is_async
+    )
+}
+
+fn kernels(functions: &[Function], items: &[Item], sources: &Sources) -> String {
+    let (mut all, mut text) = (Needs::default(), String::new());
+    for Function { cuda, plan, needs, instance, .. } in functions {
+        all.sections.extend(&needs.sections);
+        all.instructions.extend(&needs.instructions);
+        all.raw_names.extend(needs.raw_names.iter().cloned());
+        let remarks: String =
+            cuda.split_inclusive('\n').take_while(|line| line.starts_with("// This is")).collect();
+        let own = cuda.rsplit_once(KERNELS_MARKER).map_or("", |(_, own)| own);
+        let name = instance.map_or(plan.name.clone(), |ty| format!("{}_{ty}", plan.name));
+        let own = own.trim_start().replace(&format!("\n{}_kernel", plan.name), &format!("\n{name}_kernel"));
+        text += &format!("\n{remarks}{}", where_it_runs(&own, plan));
+    }
+    let device_code = if all.sections.contains(&Section::DeviceCode) {
+        device_code(items, &mut all.raw_names, sources)
+    } else {
+        String::new()
+    };
+    print::head(&all, &device_code) + text.trim_start()
+}
+
+/// A compiler may go over the text once for each of several architectures, and only some can have these kernels.
+fn where_it_runs(kernels: &str, Plan { name, target, .. }: &Plan) -> String {
+    let test = match target.least {
+        least if target.is_exact => format!("defined(__CUDA_ARCH_FEAT_SM{least}_ALL)"),
+        least if least > Target::default().least => format!("__CUDA_ARCH__ >= {least}0"),
+        _ => return kernels.to_string(),
+    };
+    format!(
+        "#if !defined(__CUDA_ARCH__) || {test}\n{kernels}#else\n#warning \"`{name}` is left out of a pass, since it needs {target}\"\n#endif\n"
+    )
+}
+
+/// Tokens as text, with their own line breaks, and indented by their braces.
+pub(crate) fn spelled(tokens: &[Token]) -> String {
+    let (mut text, mut depth): (String, usize) = (String::new(), 0);
+    for token in tokens {
+        depth = depth.saturating_sub(token.is("}").into());
+        if token.starts_line && !text.is_empty() {
+            text += &format!("\n{}", "  ".repeat(depth.min(40)));
+        } else if !token.is_joined && !text.is_empty() {
+            text.push(' ');
+        }
+        text.extend([if token.kind == Kind::Doc { "/// " } else { "" }, token.text.trim_start()]);
+        depth += usize::from(token.is("{"));
+    }
+    text + "\n"
+}

@@ -1,0 +1,241 @@
+//! Copies within one buffer that several threads or blocks make at once.
+//!
+//! ```text
+//! parallel t by 32 : thread
+//!   dma.copy x.view(4).from(4 * t) => x.view(4).from(4 * t + shift);
+//! ```
+//!
+//! With a `shift` of 4, no thread's own two views overlap, but each writes what the next one reads. So each
+//! instance works out its partner, the instance whose source is nearest to its own destination, and guards
+//! that the two are disjoint. The guard fails only where the partner is sure to make the copy too.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::overlap::{allow_identity, disjointness, paired_axes, part_read};
+use super::{Guard, Guards};
+use crate::base::sym::{Origin, Ranges, Sym, Term, Var};
+use crate::ir::{
+    Expr, ExprKind, Launch, Path, Space, Step, Stmt, StmtKind, Tables, Variable, View, flatten, rewrite,
+};
+
+const MESSAGE: &str = "the source of this copy in one thread or block overlaps its destination in another; \
+                       copy through another buffer";
+
+/// The indices in which another instance differs, as values of this one's.
+struct Partner(BTreeMap<Var, Sym>);
+
+pub(super) fn guard_copies(launch: &mut Launch, tables: &Tables, guards: &mut Guards) {
+    let stmts = flatten(&launch.body);
+    let may_take_turns = |stmt: &&Stmt| -> bool {
+        use StmtKind::*;
+        matches!(stmt.kind, Atomic { .. } | Raw(_) | NamedBarrier { .. } | Wait(_, None))
+    };
+    if stmts.iter().all(|stmt| copy_in_place(stmt).is_none()) || stmts.iter().any(may_take_turns) {
+        return;
+    }
+    let mut checks: Vec<Vec<Stmt>> = Vec::new();
+    let mut ranges = tables.ranges.clone();
+    launch.facts.iter().for_each(|fact| ranges.assume(fact));
+    launch.requirements.iter().for_each(|requirement| requirement.test().assume(true, &mut ranges));
+    let walked = Path::walk(launch, &tables.ranges, &mut |path: &Path<'_>, stmt: &Stmt| {
+        if let Some(views) = copy_in_place(stmt) {
+            let mark = ranges.mark();
+            path.assume(&mut ranges);
+            checks.push(checks_for(views, path, &ranges, tables, guards).unwrap_or_default());
+            ranges.forget(mark);
+        }
+        Ok(())
+    });
+    walked.expect("the visitor gives no error");
+    let mut checks = checks.into_iter();
+    rewrite(&mut launch.body, &mut |stmt: Stmt| {
+        let own = copy_in_place(&stmt).and_then(|_| checks.next()).unwrap_or_default();
+        own.into_iter().chain([stmt]).collect()
+    });
+}
+
+fn copy_in_place(stmt: &Stmt) -> Option<[&View; 2]> {
+    let StmtKind::Copy { source, destination, .. } = &stmt.kind else { return None };
+    (source.buffer == destination.buffer).then_some([source, destination])
+}
+
+/// Whether these variables are sure to have the same values in all the instances that `levels` tells apart.
+fn is_common(mut used: Vec<Variable>, levels: &BTreeMap<Var, Sym>, path: &Path<'_>, tables: &Tables) -> bool {
+    let mut seen = BTreeSet::new();
+    while let Some(variable) = used.pop() {
+        if !seen.insert(variable) {
+            continue;
+        }
+        let is_common = match (path.definition(variable), variable) {
+            (Some(value), _) => {
+                used.extend(value.variables(tables));
+                let mut reads_a_tile = false;
+                value.walk(&mut |part: &Expr| reads_a_tile |= matches!(part.kind, ExprKind::Register(..)));
+                !reads_a_tile
+            }
+            (None, Variable::Index(var)) => !levels.contains_key(&var),
+            (None, Variable::Scalar(id)) => !tables.scalars[id].is_mutable,
+            (None, Variable::Buffer(id)) => {
+                tables.buffers[id].space == Space::Global && !tables.buffers[id].is_written
+            }
+        };
+        if !is_common {
+            return false;
+        }
+    }
+    true
+}
+
+/// `None` where data of its own decides what another instance does.
+fn checks_for(
+    [source, destination]: [&View; 2],
+    path: &Path<'_>,
+    ranges: &Ranges,
+    tables: &Tables,
+    guards: &mut Guards,
+) -> Option<Vec<Stmt>> {
+    let buffer = &tables.buffers[source.buffer];
+    if buffer.space == Space::Local || buffer.owner.is_some() {
+        return None;
+    }
+    let mut levels = BTreeMap::new();
+    for step in &path.steps {
+        if let Step::Level { var, bound } = step
+            && (buffer.space == Space::Global || *ranges.origin(*var) != Origin::Block)
+        {
+            levels.insert(*var, bound.clone());
+        }
+    }
+    let is_common = |used: Vec<Variable>| -> bool { is_common(used, &levels, path, tables) };
+    // Another instance makes the copy too if all of these are positive.
+    let mut conditions = Vec::new();
+    for step in &path.steps {
+        match step {
+            Step::Level { .. } => {}
+            Step::Loop { var, bound, may_end_early: false, .. } => conditions.push(bound - *var),
+            Step::Condition { test, .. } if is_common(test.variables(tables)) => {}
+            Step::Condition { test, truth, .. } => {
+                let holds = test.symbolic(&tables.ranges, &|_| None)?;
+                conditions.push(if *truth { holds } else { Sym::from(1) - holds });
+            }
+            Step::Loop { .. } | Step::Unknown => return None,
+        }
+    }
+    let is_known_for_others = |sym: &Sym| -> bool {
+        let mut data = Vec::new();
+        ranges.expand(sym).each_var(|var: Var| {
+            data.extend((*ranges.origin(var) == Origin::Opaque).then_some(Variable::Index(var)))
+        });
+        is_common(data)
+    };
+    if !conditions.iter().all(is_known_for_others) {
+        return None;
+    }
+
+    // Whether a partner overwrites anything depends on its source, as it may put each element back.
+    if !source.syms().all(is_known_for_others) {
+        return None;
+    }
+    let read = part_read(source, destination, ranges);
+    // The partner is found by its source, or if no index moves that in even steps, by its destination.
+    let pairs = match destination.syms().all(is_known_for_others) {
+        true => vec![[&read, destination], [destination, &read]],
+        false => vec![[source, destination]],
+    };
+    let mut partners = Vec::new();
+    for [theirs, own] in pairs {
+        for is_last in [false, true] {
+            partners.push((Partner::nearest(theirs, own, is_last, &levels, ranges), theirs, own));
+        }
+        if partners.iter().any(|(partner, ..)| !partner.0.is_empty()) {
+            break;
+        }
+    }
+    partners.dedup_by(|(a, ..), (b, ..)| a.0 == b.0);
+    let mut checks = Vec::new();
+    for (partner, theirs, own) in partners.into_iter().filter(|(partner, ..)| partner.is_another()) {
+        let of_partner = |view: &View| -> View { view.with_syms(&|sym: &Sym| partner.value(sym, ranges)) };
+        // Where the test is not exact, it could fail for a valid program.
+        let (mut ways, true) = disjointness(&of_partner(theirs), own, ranges) else { continue };
+        if std::ptr::eq(own, destination) {
+            allow_identity(&mut ways, source, destination);
+        } else {
+            allow_identity(&mut ways, &of_partner(source), &of_partner(destination));
+        }
+        conditions.iter().for_each(|condition| ways.add([-&partner.value(condition, ranges)]));
+        if let Some(test) = ways.test(ranges) {
+            checks.push(guards.check(
+                Guard::Bounds,
+                test,
+                MESSAGE.to_string(),
+                Default::default(),
+                destination.span,
+            ));
+        }
+    }
+    Some(checks)
+}
+
+impl Partner {
+    /// The instance whose view `theirs` is nearest to the first or the last element of this one's `own`.
+    /// `levels` has the bound of each index that tells instances apart.
+    fn nearest(
+        theirs: &View,
+        own: &View,
+        is_last: bool,
+        levels: &BTreeMap<Var, Sym>,
+        ranges: &Ranges,
+    ) -> Partner {
+        let into = |reach: Sym| -> Sym { if is_last { reach - 1 } else { Sym::default() } };
+        let mut equations = vec![[theirs.slot.clone(), own.slot.clone()]];
+        match paired_axes(theirs, own) {
+            Some(pairs) => equations.extend(
+                pairs
+                    .iter()
+                    .map(|[theirs, own]| [theirs.start.clone(), &own.start + into(own.extent.clone())]),
+            ),
+            None => equations.push([theirs.offset(), own.offset() + into(own.reach())]),
+        }
+        let mut partner = Partner(BTreeMap::new());
+        for [position, target] in equations {
+            partner.solve(&ranges.expand(&position), &ranges.expand(&target), levels, ranges);
+        }
+        partner
+    }
+
+    /// Chooses the indices that `position` rises with, the steepest first, so that it comes up to `target`.
+    fn solve(&mut self, position: &Sym, target: &Sym, levels: &BTreeMap<Var, Sym>, ranges: &Ranges) {
+        let varies = |sym: &Sym| -> bool { sym.mentions(&mut |var: Var| levels.contains_key(&var)) };
+        let mut slopes: Vec<(Var, Sym)> = Vec::new();
+        for var in levels.keys().filter(|var| !self.0.contains_key(var)) {
+            let slope = position.split(&(*var).into()).0;
+            if !slope.is(0) && !varies(&slope) && ranges.proves_nonnegative(&slope) {
+                let steeper =
+                    slopes.iter().take_while(|(_, other)| !ranges.proves_at_most(other, &slope)).count();
+                slopes.insert(steeper, (*var, slope));
+            }
+        }
+        let fixed = position.partition(|term: &Term| !varies(&term.clone().into())).0;
+        let mut rest = target - fixed;
+        for (var, slope) in slopes {
+            let steps = match rest.split(&slope) {
+                (steps, left_over) if left_over.is(0) => steps,
+                _ => ranges.floor_div(&rest, &ranges.max(&slope, &1.into())),
+            };
+            let index = ranges.max(&ranges.min(&steps, &(&levels[&var] - 1)), &0.into());
+            rest = rest - slope * &index;
+            if !rest.is_representable() {
+                return;
+            }
+            self.0.insert(var, index);
+        }
+    }
+
+    fn is_another(&self) -> bool {
+        self.0.iter().any(|(var, value)| *value != Sym::from(*var))
+    }
+
+    fn value(&self, sym: &Sym, ranges: &Ranges) -> Sym {
+        ranges.expand(sym).substituted(&|var: Var| self.0.get(&var).cloned()).with_safe_divisors()
+    }
+}

@@ -1,0 +1,236 @@
+//! The built-in functions, `print` and `assert`.
+
+mod arithmetic;
+
+use arithmetic::{Extreme, Rounding};
+
+use super::Checker;
+use super::value::Value;
+use crate::base::diagnostic::{Diagnostic, Result};
+use crate::base::operators::Relation;
+use crate::base::source::Span;
+use crate::base::sym::Sym;
+use crate::base::types::Type;
+use crate::ir::{BinaryOp, Expr, ExprKind, Requirement, Scalar, Space, StmtKind};
+use crate::syntax::ast;
+use crate::syntax::ast::ExprKind as Syntax;
+
+/// The functions of the prelude's `maths`, by their number of arguments.
+const MATHS: [&str; 3] = [
+    "acos asin atan ceil cos cosh exp exp2f expm1 fabs floor frcp_rn gelu isfinite log log1p round rsqrt sigmoid sign sin sinh softplus sqrt tan tanh",
+    "atan2 pow",
+    "fmaf",
+];
+
+const ATOMICS: &str =
+    "atomic_add atomic_sub atomic_exch atomic_min atomic_max atomic_and atomic_or atomic_xor atomic_cas";
+const OTHERS: &str = "cdiv select copy reduce_max reduce_sum all_reduce_sum __alignup __aligndown __min __max __bar_sync __bar_arrive";
+
+/// CUDA's `printf` takes no more values.
+const MAX_PRINTED: usize = 32;
+
+impl Checker<'_> {
+    pub(in crate::sema) fn builtin(
+        &mut self,
+        name: &str,
+        args: &[ast::Expr],
+        name_span: Span,
+        span: Span,
+    ) -> Result<Value> {
+        let bare = name.strip_prefix("__").unwrap_or_default();
+        if let Some(extra) = MATHS.iter().position(|names| names.split(' ').any(|known| known == bare)) {
+            return self.maths(bare, args, extra + 1, span).map(Value::Scalar);
+        }
+        match name {
+            "cdiv" | "__alignup" | "__aligndown" => {
+                let [a, b] = self.exactly(args, span)?;
+                let operands = [self.value(a)?, self.value(b)?];
+                let rounding = match name {
+                    "cdiv" => Rounding::Count,
+                    "__alignup" => Rounding::Up,
+                    _ => Rounding::Down,
+                };
+                let spans = [a.span, b.span];
+                self.elementwise(operands, spans, &mut |checker, pair| checker.rounded(rounding, pair, spans))
+            }
+            "__min" | "__max" => {
+                let [a, b] = self.exactly(args, span)?;
+                let operands = [self.scalar(a)?, self.scalar(b)?];
+                let extreme = if bare == "min" { Extreme::Min } else { Extreme::Max };
+                self.extreme(extreme, operands, span).map(Value::from)
+            }
+            _ if ATOMICS.split(' ').any(|known| known == bare) => {
+                self.atomic(bare, args, span).map(Value::Scalar)
+            }
+            "select" => self.select_one(args, span),
+            _ => Err(self.unknown_function(name, name_span)),
+        }
+    }
+
+    fn unknown_function(&self, name: &str, span: Span) -> Diagnostic {
+        if self.callees.is_on_device(name) {
+            return Diagnostic::new(span, format!("`{name}` is C++, so it takes a `call`"))
+                .help(format!("write `call {name}(..)`"));
+        }
+        let prefixed =
+            MATHS.iter().chain([&ATOMICS]).flat_map(|names| names.split(' ')).map(|bare| format!("__{bare}"));
+        self.callees.refusal(&ast::Name { text: name.to_string(), span }).unwrap_or_else(|| {
+            Diagnostic::new(span, format!("there is no function `{name}`"))
+                .help("a kernel cannot call Rust; define a `__device__` function, and `call` it")
+                .suggest(name, prefixed.chain(OTHERS.split(' ').map(String::from)))
+        })
+    }
+
+    fn atomic(&mut self, name: &str, args: &[ast::Expr], span: Span) -> Result<Expr> {
+        let floats: &[Type] = match name {
+            "atomic_add" | "atomic_sub" => &[Type::F16, Type::Bf16, Type::F32, Type::F64],
+            "atomic_exch" => &[Type::F32],
+            _ => &[],
+        };
+        self.check_argument_count(args, if name == "atomic_cas" { 3 } else { 2 }, span)?;
+        let (ty, element) = match self.value(&args[0])? {
+            Value::Scalar(Expr { kind: ExprKind::Load(element), ty })
+                if self.tables.buffers[element.buffer].space != Space::Local =>
+            {
+                (ty, *element)
+            }
+            _ => {
+                return Err(Diagnostic::new(
+                    args[0].span,
+                    "an atomic acts on an element of a shared or global buffer",
+                )
+                .help("pass `x.at(..)`; no other thread sees a `local` buffer, so use `+=` there"));
+            }
+        };
+        if !(Type::S32..=Type::U64).contains(&ty) && !floats.contains(&ty) {
+            let others: String = floats.iter().map(|float| format!(", or `{float}`")).collect();
+            return Err(Diagnostic::new(args[0].span, format!("`__{name}` has no form for `{ty}`"))
+                .help(format!("use an integer of 32 or 64 bits{others}")));
+        }
+        if self.path.short_circuit.is_some() || self.position.is_some() || self.nest.is_none() {
+            return Err(Diagnostic::unsupported(
+                span,
+                "an atomic under `&&`, `||`, `?:` or `apply`, or its value outside `parallel`,",
+            ));
+        }
+        let operands =
+            args[1..].iter().map(|arg| Ok(self.scalar(arg)?.to(ty).narrowed())).collect::<Result<_>>()?;
+        let old = self.tables.scalars.add(Scalar { name: "before".to_string(), ty, is_mutable: false });
+        self.will_write(&element);
+        self.emit(
+            StmtKind::Atomic {
+                old,
+                element,
+                call: Expr { kind: ExprKind::Call(name.to_string(), operands), ty },
+            },
+            span,
+        );
+        Ok(self.read(old))
+    }
+
+    /// `print!`, whose text goes to the compiler's own output.
+    pub(in crate::sema) fn print_now(&mut self, items: &[ast::Expr], ending: &str) -> Result<()> {
+        let mut text = String::new();
+        for item in items {
+            let value = if let Syntax::Text(part) = &item.kind { Err(part) } else { Ok(self.value(item)?) };
+            let ranges = &self.tables.ranges;
+            text += &match value {
+                Err(part) => part.clone(),
+                Ok(Value::Int(int)) => ranges.show(&ranges.expand(&int.sym)),
+                Ok(Value::Tuple(ints)) => {
+                    ranges.show_shape(&ints.iter().map(|int| ranges.expand(&int.sym)).collect::<Vec<Sym>>())
+                }
+                Ok(Value::View(view) | Value::Future(view, _)) => format!(
+                    "{} {}",
+                    self.tables.buffers[view.buffer].element,
+                    ranges.show_shape(&view.shape())
+                ),
+                Ok(_) => self.sources.excerpt(item.span),
+            };
+        }
+        self.printed += &(text + ending);
+        Ok(())
+    }
+
+    pub(in crate::sema) fn print(&mut self, items: &[ast::Expr], ending: &str, span: Span) -> Result<()> {
+        let (mut format, mut values) = (String::new(), Vec::new());
+        let mut number = |value: Expr| -> &str {
+            let (conversion, ty) = match value.ty {
+                Type::U64 => ("%llu", Type::U64),
+                ty if ty.is_float() => ("%f", Type::F64),
+                _ => ("%lld", Type::S64),
+            };
+            values.push(value.to(ty));
+            conversion
+        };
+        for item in items {
+            if let Syntax::Text(part) = &item.kind {
+                format += &part.replace('%', "%%");
+                continue;
+            }
+            format += &match self.value(item)? {
+                Value::Tuple(ints) => format!(
+                    "[{}]",
+                    ints.into_iter().map(|int| number(int.sym.into())).collect::<Vec<&str>>().join(", ")
+                ),
+                other => number(self.scalar_of(other, item.span)?).to_string(),
+            };
+        }
+        if values.len() > MAX_PRINTED {
+            return Err(Diagnostic::new(span, format!("one statement prints at most {MAX_PRINTED} values"))
+                .help("split it in two"));
+        }
+        self.emit_store(
+            StmtKind::Print(
+                format + ending,
+                Expr { kind: ExprKind::Call(String::new(), values), ty: Type::Bool },
+            ),
+            span,
+        );
+        Ok(())
+    }
+
+    /// What `test` asks of two indices, if it compares them.
+    fn as_requirement(test: &Expr, message: &str, span: Span) -> Option<Requirement> {
+        let ExprKind::Binary(op, operands) = &test.kind else { return None };
+        let (a, b) = (operands[0].as_index()?.clone(), operands[1].as_index()?.clone());
+        let (left, relation, right) = match op {
+            BinaryOp::Equal => (a, Relation::Equal, b),
+            BinaryOp::NotEqual => (a, Relation::Different, b),
+            BinaryOp::LessEqual => (a, Relation::AtMost, b),
+            BinaryOp::Less => (a + 1, Relation::AtMost, b),
+            BinaryOp::GreaterEqual => (b, Relation::AtMost, a),
+            BinaryOp::Greater => (b + 1, Relation::AtMost, a),
+            _ => return None,
+        };
+        Some(Requirement::new(left, relation, right, message.to_string(), span))
+    }
+
+    pub(in crate::sema) fn assert(&mut self, test: &ast::Expr, message: &str, span: Span) -> Result<()> {
+        let (message, test) =
+            (format!("assertion failed: {}", message.replace('{', "{{")), self.condition(test)?);
+        let is_sure_to_run = !self.path.is_conditional && (!self.has_jumped || self.nest.is_none());
+        let is_in_every_call = is_sure_to_run && !self.has_jumped && !self.path.is_avoidable;
+        for part in test.conjuncts() {
+            match (part.integer(), Self::as_requirement(part, &message, span)) {
+                (Some(0), _) if is_in_every_call && !self.constants.is_probe => {
+                    return Err(Diagnostic::new(
+                        span,
+                        crate::base::diagnostic::fill_in(&message, [&"", &""]),
+                    ));
+                }
+                (Some(1), _) => {}
+                (_, Some(requirement)) if is_sure_to_run => self.require(requirement)?,
+                _ => {
+                    let check = StmtKind::Check { test: test.clone(), message, values: Default::default() };
+                    self.on_device(span, |checker| {
+                        checker.emit(check, span);
+                        Ok(())
+                    })?;
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,392 @@
+//! `dma.copy`, `dma.transp`, `dma.pad` and `tma.copy`.
+
+use super::Checker;
+use super::futures::{DynamicFuture, roams};
+use super::lookahead::RemainingStmts;
+use super::pending_copies::Future;
+use super::value::Value;
+use crate::base::diagnostic::{Diagnostic, Result};
+use crate::base::operators::Relation;
+use crate::base::source::Span;
+use crate::base::sym::Sym;
+use crate::ir::{
+    BinaryOp, Branch, Expr, Level, MBarrierRef, Padding, Requirement, Space, Stmt, StmtKind, View,
+};
+use crate::syntax::ast;
+use crate::syntax::ast::{Copy, CopyForm, Destination, Name};
+
+impl Checker<'_> {
+    fn await_earlier(&mut self, copy: &Copy) -> Result<()> {
+        copy.after.iter().try_for_each(|future| match self.lookup(&future.text, future.span)? {
+            value @ (Value::Future(..) | Value::DynamicFuture(_) | Value::Spent | Value::Multiplied) => {
+                self.wait_for(value, future.span)
+            }
+            other => Err(self.mismatch("a future", &other, future.span)),
+        })
+    }
+
+    /// `later` is the rest of the block.
+    pub(super) fn copy(&mut self, copy: &Copy, later: RemainingStmts<'_>, span: Span) -> Result<()> {
+        let Some(name) = &copy.future else { return self.start_copy(copy, None, span).map(drop) };
+        let future = match self.find(&name.text) {
+            Some(Value::DynamicFuture(future)) => *future,
+            Some(Value::Poison) => return Err(Diagnostic::echo()),
+            _ if roams(&name.text, copy.is_async, later) => self.declare_roaming(name, later)?,
+            _ => return self.define(name, |checker| checker.start_copy(copy, None, span)),
+        };
+        self.land(future, span);
+        self.start_copy(copy, Some(future), span).map(drop).inspect_err(|_| self.poison(name))
+    }
+
+    /// A copy with a future, outside `parallel`.
+    pub(super) fn copy_on_host(&mut self, copy: &Copy, span: Span) -> Result<()> {
+        let (name, mut landed) = (copy.future.as_ref().expect("it has a future"), Value::Poison);
+        if let Some(Value::Future(..)) = self.find(&name.text) {
+            if matches!(copy.destination, Destination::New(..)) {
+                return Err(Diagnostic::new(
+                    name.span,
+                    "outside `parallel`, a future with a buffer of its own is bound once",
+                )
+                .help(format!("copy into its buffer: `=> {}.data`", name.text)));
+            }
+            self.replace(name, Value::Spent);
+        }
+        self.on_device(span, |checker| checker.start_copy(copy, None, span).map(|future| landed = future))?;
+        let misplaced = match &landed {
+            Value::Future(view, _) => Some(view.span).filter(|_| {
+                self.tables.buffers[view.buffer].space != Space::Global
+                    || !view.syms().all(|sym| self.tables.ranges.is_host(sym))
+            }),
+            _ => None,
+        };
+        let message =
+            "outside `parallel`, a future is a copy to a place in global memory that the host knows";
+        self.define(name, |_| {
+            misplaced.map_or(Ok(landed), |span| {
+                Err(Diagnostic::new(span, message).help("copy to `global`, or move this into a `parallel`"))
+            })
+        })?;
+        self.note_shadow(name)
+    }
+
+    fn start_copy(&mut self, copy: &Copy, roaming: Option<DynamicFuture>, span: Span) -> Result<Value> {
+        // With no one destination to wait on, a copy is complete at once.
+        let is_scattered = roaming.is_some_and(|future| self.is_scattered(future));
+        let (roaming, is_async) = (roaming.filter(|_| !is_scattered), copy.is_async && !is_scattered);
+        self.await_earlier(copy)?;
+        let source = self.view(&copy.source)?;
+        let source = if copy.zero_fills { source } else { self.guard_picks(source) };
+        let (source, padding) = self.transform(source, &copy.form)?;
+        let landed = self.destination(copy, &source, roaming)?;
+        let (source, destination) = self.fit(source, landed.clone(), copy.zero_fills, padding.is_none())?;
+        self.require_disjoint(&source, &destination)?;
+        self.require_distinct_elements(&destination)?;
+        self.will_write(&destination);
+        let spaces = [&source, &destination].map(|view| self.tables.buffers[view.buffer].space);
+        if let Some(swizzle) = &copy.swizzle {
+            self.request_swizzle(if spaces[1] == Space::Shared { &destination } else { &source }, swizzle)?;
+        }
+        let is_load = spaces == [Space::Global, Space::Shared];
+        if copy.is_tma && !is_load && spaces != [Space::Shared, Space::Global] {
+            return Err(Diagnostic::new(span, "TMA copies only between global and shared memory")
+                .help("use `dma.copy`"));
+        }
+        if let Some((_, span)) = copy.eviction.filter(|_| !(copy.is_tma && is_load)) {
+            return Err(Diagnostic::new(span, "only a TMA load takes a hint for L2").help("remove the hint"));
+        }
+        if let Some(span) = copy.multicast {
+            if !(copy.is_tma && is_load) {
+                return Err(Diagnostic::new(span, "only a TMA load can be `.multicast`")
+                    .help("use `tma.copy` from global to shared memory"));
+            }
+            self.require_cluster("`.multicast`", span)?;
+        }
+        let (mut source, mut destination, mut is_aligned) = (source, destination, None);
+        if copy.is_tma {
+            is_aligned = self.align_for_tma(if is_load { &mut source } else { &mut destination })?;
+        }
+        let (eviction, is_multicast) = (copy.eviction.map(|(hint, _)| hint), copy.multicast.is_some());
+        if let Some(event) = &copy.event {
+            if !(copy.is_tma && is_load) || copy.future.is_some() {
+                return Err(Diagnostic::new(
+                    event.span,
+                    "only a TMA load without a future can signal an event",
+                )
+                .help("write `f = .. ; wait f; trigger e;`"));
+            }
+            let event = self.event(event)?;
+            self.emit(StmtKind::TmaLoad { source, destination, event, eviction, is_multicast }, span);
+            return Ok(Value::Future(landed, None));
+        }
+        // Any other copy is complete before anything can tell, which `.async` allows too.
+        let event =
+            (is_load && (copy.is_tma || is_async)).then(|| self.own_event(copy, roaming, &landed, span));
+        let kind = match (copy.is_tma, event.clone()) {
+            (true, Some(event)) => StmtKind::TmaLoad { source, destination, event, eviction, is_multicast },
+            (true, None) => {
+                let store = StmtKind::TmaStore { source, destination };
+                match is_aligned {
+                    Some(test) => StmtKind::If {
+                        test,
+                        kind: Branch::If,
+                        then: vec![Stmt::new(store, span)],
+                        otherwise: Vec::new(),
+                    },
+                    None => store,
+                }
+            }
+            (false, event) => StmtKind::Copy { source, destination, padding, event },
+        };
+        self.emit(kind, span);
+        if let Some(event) = &event {
+            self.emit(StmtKind::Trigger(event.clone()), span);
+            match roaming {
+                _ if is_async => self.start_pending_copy(
+                    roaming.map_or(Future::Plain(event.event), Future::DynamicFuture),
+                    landed.clone(),
+                    span,
+                ),
+                Some(future) => self.land(future, span),
+                None => self.await_future(event.event, landed.clone(), span),
+            }
+        }
+        Ok(Value::Future(landed, event.map(|event| event.event)))
+    }
+
+    /// Makes a tile of a tensor start on 16 bytes, as it must. Returns the test that it did, if only the device can tell.
+    fn align_for_tma(&mut self, tile: &mut View) -> Result<Option<Expr>> {
+        let (buffer, ranges) = (&self.tables.buffers[tile.buffer], &self.tables.ranges);
+        let (step, last) = (16 / buffer.element.bytes(), tile.axes.last_mut().expect("a view has an axis"));
+        if ranges.proves_multiple(&last.start, step) {
+            return Ok(None);
+        }
+        let message = format!(
+            "TMA needs a tile of `{}` to start a multiple of 16 bytes into a row, but this starts {{0}} past a multiple of {step} elements",
+            buffer.name
+        );
+        let (chunks, left_over) = ranges.divide(&last.start, &step.into());
+        let rule = Requirement::new(left_over, Relation::Equal, 0, message, tile.span);
+        last.start = chunks * step;
+        let holds = self
+            .require_all([rule].into_iter(), tile.span)
+            .map_err(|error| error.help("move the tile, or use `dma.copy`"))?;
+        Ok((!holds.is(1)).then(|| Expr::test(holds, BinaryOp::Equal, Sym::from(1))))
+    }
+
+    /// The event that a load's future stands for, which the load's own team triggers.
+    fn own_event(
+        &mut self,
+        copy: &Copy,
+        roaming: Option<DynamicFuture>,
+        landed: &View,
+        span: Span,
+    ) -> MBarrierRef {
+        let name = copy
+            .future
+            .clone()
+            .unwrap_or(Name { text: self.tables.buffers[landed.buffer].name.clone(), span });
+        let Some(future) = roaming else {
+            let event = self.future_event(&name, 1, !copy.is_tma);
+            return self.start_future(event);
+        };
+        let event = self.families[future.family]
+            .event
+            .unwrap_or_else(|| self.future_event(&name, self.slots_of(future), !copy.is_tma));
+        self.families[future.family].event = Some(event);
+        self.tables.mbarriers[event].is_by_threads |= !copy.is_tma;
+        self.issue(future, event, span)
+    }
+
+    /// The source as the destination is to hold it.
+    fn transform(&mut self, mut source: View, form: &CopyForm) -> Result<(View, Option<Padding>)> {
+        match form {
+            CopyForm::Plain => Ok((source, None)),
+            CopyForm::Transpose(args) => {
+                let span = args[0].span.to(args[args.len() - 1].span);
+                let order: Vec<Option<i128>> =
+                    self.per_axis(&source, args, span)?.iter().map(Sym::constant).collect();
+                if !(0..order.len() as i128).all(|axis| order.contains(&Some(axis))) {
+                    return Err(Diagnostic::new(
+                        span,
+                        "`dma.transp` takes the number of each axis once, counting from 0",
+                    )
+                    .help("`dma.transp<1, 0>` swaps two axes"));
+                }
+                source.axes =
+                    order.into_iter().flatten().map(|axis| source.axes[axis as usize].clone()).collect();
+                Ok((source, None))
+            }
+            CopyForm::Pad(args) => {
+                let mut amounts = Vec::new();
+                for arg in &args[..3] {
+                    amounts.push(self.extents(&source, std::slice::from_ref(arg), arg.span)?);
+                }
+                if !amounts[2].iter().all(|between| between.is(0)) {
+                    return Err(Diagnostic::unsupported(args[2].span, "padding between elements"));
+                }
+                let inside: Vec<[Sym; 2]> = amounts[0]
+                    .iter()
+                    .zip(source.shape())
+                    .map(|(before, extent)| [before.clone(), extent + before])
+                    .collect();
+                let offsets: Vec<Sym> = amounts[0].iter().map(|before| -before).collect();
+                let extents: Vec<Sym> =
+                    inside.iter().zip(&amounts[1]).map(|([_, end], after)| end + after).collect();
+                let value = self.scalar(&args[3])?.to(self.tables.buffers[source.buffer].element);
+                Ok((source.window(&offsets, &extents, &self.tables.ranges), Some(Padding { inside, value })))
+            }
+        }
+    }
+
+    fn destination(&mut self, copy: &Copy, source: &View, roaming: Option<DynamicFuture>) -> Result<View> {
+        let (element, shape) = (self.tables.buffers[source.buffer].element, source.shape());
+        let (space, span) = match &copy.destination {
+            Destination::New(space, span) => (*space, *span),
+            Destination::View(expr) => {
+                let view = self.view(expr)?;
+                let view = self.guard_picks(view);
+                roaming.into_iter().for_each(|future| self.adopt_named(future, &view));
+                return Ok(view);
+            }
+        };
+        if let Some(future) = roaming.filter(|future| self.families[future.family].is_named) {
+            self.scatter(future);
+            return self.destination(copy, source, None);
+        }
+        let known = roaming.and_then(|future| self.families[future.family].view.clone());
+        let view = match known {
+            Some(view) if self.tables.buffers[view.buffer].space == space => View { span, ..view },
+            Some(_) => {
+                return Err(Diagnostic::new(
+                    span,
+                    "this future, or one that it is swapped with, is in another kind of memory",
+                )
+                .help("copy them all to `shared`, or all to `local`"));
+            }
+            None => {
+                let name = copy.future.clone().unwrap_or(Name { text: "copy".to_string(), span });
+                let slots = roaming.map_or(1, |future| self.slots_of(future));
+                let view = self.new_buffer(&name, element, shape.clone(), space, slots, source.span)?;
+                self.tables.buffers[view.buffer].owner = (space != Space::Global).then_some(Level::Block);
+                View { span, ..view }
+            }
+        };
+        let Some(future) = roaming else { return Ok(view) };
+
+        if let Some(declaration) =
+            self.body.pop_if(|last| matches!(last.kind, StmtKind::DeclareLocal(id) if id == view.buffer))
+        {
+            self.hoisted.push(declaration);
+        }
+        self.adopt(future, &view, element, &shape)?;
+        self.data_of(future, span)
+    }
+
+    /// Checks that `source` suits `destination`, and returns both with the destination's extents.
+    fn fit(
+        &mut self,
+        source: View,
+        destination: View,
+        zero_fills: bool,
+        may_squeeze: bool,
+    ) -> Result<(View, View)> {
+        let [from, to] = [&source, &destination].map(|view| self.tables.buffers[view.buffer].element);
+        if from != to {
+            let message = format!(
+                "a copy does not convert, but {} holds `{from}` and {} holds `{to}`",
+                self.quote(source.span),
+                self.quote(destination.span)
+            );
+            return Err(
+                Diagnostic::new(destination.span, message).help("assign element by element to convert")
+            );
+        }
+        let message = format!(
+            "the shapes of this copy differ: {}, and {}",
+            self.with_shape(&source),
+            self.with_shape(&destination)
+        );
+        let ranks_differ = source.axes.len() != destination.axes.len();
+        let [source, destination] =
+            [source, destination].map(|view| if ranks_differ && may_squeeze { view.squeeze() } else { view });
+        let (have, want) = (source.shape(), destination.shape());
+        // Between global and shared memory, the source may have fewer rows, and a load any run-time extents.
+        let spaces = [&source, &destination].map(|view| self.tables.buffers[view.buffer].space);
+        let is_load = spaces == [Space::Global, Space::Shared];
+        let has_fewer_rows = matches!((&have[..], &want[..]), ([rows, columns], [room, width])
+            if columns == width && self.tables.ranges.proves_less(rows, room));
+        if has_fewer_rows && !zero_fills && spaces == [Space::Shared, Space::Global] {
+            return Ok((source, destination.window(&[0.into(), 0.into()], &have, &self.tables.ranges)));
+        }
+        // A store takes as much of its buffer as a destination of run-time size has room for.
+        let is_cut = spaces == [Space::Shared, Space::Global]
+            && !zero_fills
+            && have != want
+            && have
+                .iter()
+                .zip(&want)
+                .all(|(have, want)| have == want || (have.constant().is_some() && want.constant().is_none()));
+        if is_cut {
+            self.require_shapes(&want, Relation::AtMost, &have, &message, destination.span)?;
+            return Ok((source.window(&vec![0.into(); want.len()], &want, &self.tables.ranges), destination));
+        }
+        let is_open = have.iter().zip(&want).all(|(have, want)| have == want || have.constant().is_none());
+        let may_be_smaller = zero_fills || (is_load && (has_fewer_rows || is_open));
+        let relation = if may_be_smaller { Relation::AtMost } else { Relation::Equal };
+        // With `.zfill`, a destination of run-time size takes as much of the source as it has room for.
+        let clipped = have
+            .iter()
+            .zip(&want)
+            .map(|(have, want)| if zero_fills && want.constant().is_none() { want } else { have });
+        let clipped: Vec<Sym> = clipped.chain(have.iter().skip(want.len())).cloned().collect();
+        self.require_shapes(&clipped, relation, &want, &message, destination.span).map_err(|error| {
+            let is_smaller = have.len() == want.len()
+                && have.iter().zip(&want).all(|(a, b)| self.tables.ranges.proves_at_most(a, b));
+            error.help(if is_smaller {
+                "add `.zfill` to fill the rest with zero"
+            } else {
+                "take a tile of the right shape with `subspan`"
+            })
+        })?;
+        Ok((source.window(&vec![0.into(); want.len()], &want, &self.tables.ranges), destination))
+    }
+
+    pub(super) fn request_swizzle(&mut self, view: &View, width: &ast::Expr) -> Result<()> {
+        let bytes = match self.int(width)?.sym.constant() {
+            Some(bytes @ (0 | 32 | 64 | 128)) => bytes as u32,
+            Some(mode @ 1..=3) => 16 << mode,
+            _ => {
+                return Err(Diagnostic::new(
+                    width.span,
+                    "a swizzle is 32, 64 or 128 bytes wide, or 0 for none",
+                ));
+            }
+        };
+        let buffer = &mut self.tables.buffers[view.buffer];
+        let row_bytes = buffer.shape.last().and_then(|row| row.constant()).unwrap_or(0)
+            * i128::from(buffer.element.bytes());
+        // Rows narrower than the swizzle get the widest one that they can hold.
+        let bytes = [bytes, bytes / 2, bytes / 4]
+            .into_iter()
+            .find(|&width| width >= 32 && row_bytes % i128::from(width) == 0)
+            .unwrap_or(bytes.min(32));
+        let message = match buffer.swizzle.replace(bytes) {
+            _ if buffer.space != Space::Shared => {
+                "only shared memory is swizzled, and this statement uses none".to_string()
+            }
+            Some(other) if other != bytes => format!(
+                "`{}` has a swizzle of {other} bytes elsewhere, and a buffer has one layout",
+                buffer.name
+            ),
+            _ if bytes != 0 && row_bytes % i128::from(bytes) != 0 => {
+                format!(
+                    "a swizzle needs rows of a multiple of 32 bytes, but those of `{}` have {row_bytes}",
+                    buffer.name
+                )
+            }
+            _ => return Ok(()),
+        };
+        Err(Diagnostic::new(width.span, message)
+            .help("leave it out, and the compiler chooses one where an MMA needs it"))
+    }
+}

@@ -1,0 +1,263 @@
+//! Declarations of scalars and buffers.
+
+use super::Checker;
+use super::lookahead::RemainingStmts;
+use super::value::{Int, Value};
+use crate::base::diagnostic::{Diagnostic, Result, counted};
+use crate::base::source::Span;
+use crate::base::sym::{Atom, Sym};
+use crate::base::types::Type;
+use crate::ir::{Buffer, Expr, ExprKind, Id, Scalar, Space, Stmt, StmtKind, View};
+use crate::syntax::ast;
+use crate::syntax::ast::{Declaration, Declarator, Name, TypeSpec};
+
+/// Whether a name for `expr` is better replaced by it: an integer constant, or a short test on
+/// indices, from which facts and thread subsets follow.
+fn is_transparent(expr: &Expr) -> bool {
+    let (mut size, mut reads) = (0, false);
+    expr.walk(&mut |part| {
+        size += 1;
+        reads |= matches!(part.kind, ExprKind::Scalar(_) | ExprKind::Load(_) | ExprKind::Register(..));
+    });
+    expr.integer().is_some() || (expr.ty == Type::Bool && !reads && size <= 32)
+}
+
+impl Checker<'_> {
+    pub(super) fn declaration(&mut self, declaration: &Declaration, later: RemainingStmts<'_>) -> Result<()> {
+        for item in &declaration.items {
+            let result = self.define(&item.name, |checker| match &declaration.ty {
+                Some(ty @ TypeSpec { shape: Some(shape), .. }) => {
+                    checker.declare_buffer(declaration, ty, shape, item)
+                }
+                _ => checker.declare_scalar(declaration, item, later),
+            });
+            self.report(result);
+        }
+        Ok(())
+    }
+
+    /// Evaluates `value` now, under an immutable name that the generated code keeps.
+    pub(super) fn named(&mut self, name: &str, value: Value, span: Span) -> Value {
+        match value {
+            Value::Int(int)
+                if int.sym.constant().is_none() && !matches!(int.sym.as_atom(), Some(Atom::Var(_))) =>
+            {
+                let var = self.tables.ranges.define(name, &int.sym);
+                self.emit(StmtKind::Let(var, int.sym.into()), span);
+                Value::Int(Int { sym: var.into(), ..int })
+            }
+            Value::Scalar(expr) if expr.is_integer_maths() => {
+                Value::Scalar(self.with_integers_named(name, expr, span))
+            }
+            Value::Scalar(expr) if !is_transparent(&expr) => Value::Scalar(self.snapshot(name, expr, span)),
+            Value::Mutable(id) => Value::Scalar(self.snapshot(name, self.read(id), span)),
+            other => other,
+        }
+    }
+
+    pub(super) fn snapshot(&mut self, name: &str, value: Expr, span: Span) -> Expr {
+        let id = self.tables.scalars.add(Scalar { name: name.to_string(), ty: value.ty, is_mutable: false });
+        self.emit(StmtKind::Declare(id, value), span);
+        self.read(id)
+    }
+
+    pub(super) fn declare_tuple(
+        &mut self,
+        name: &Name,
+        rank: Option<&ast::Expr>,
+        value: &ast::Expr,
+    ) -> Result<Value> {
+        let ints = self.ints(std::slice::from_ref(value))?;
+        if let Some(rank) = rank
+            && let rank = self.int(rank)?.sym
+            && !rank.is(ints.len() as i128)
+        {
+            let (rank, own) = (self.tables.ranges.show(&rank), counted(ints.len(), "axis", "axes"));
+            return Err(Diagnostic::new(
+                value.span,
+                format!("`{}` is declared with rank {rank}, but this has {own}", name.text),
+            )
+            .help("correct the rank, or leave it out"));
+        }
+        Ok(Value::Tuple(ints))
+    }
+
+    fn declare_scalar(
+        &mut self,
+        declaration: &Declaration,
+        item: &Declarator,
+        later: RemainingStmts<'_>,
+    ) -> Result<Value> {
+        let (declared, Name { text: name, span }) = (declaration.ty.as_ref(), &item.name);
+        if declaration.space.is_some() || !item.slots.is_empty() {
+            return Err(Diagnostic::new(*span, format!("`{name}` needs a shape to be a buffer"))
+                .help(format!("write `[1]` before `{name}`")));
+        }
+        let (ty, is_mutable) = (
+            declared.map(|ty| ty.element),
+            declaration.is_mutable || declared.is_some_and(|ty| ty.is_sized_name),
+        );
+        let value = match &item.value {
+            Some(source) => (self.value_for(source, ty)?, source.span),
+            None if is_mutable => (Value::Int(Sym::default().into()), *span),
+            None => {
+                return Err(Diagnostic::new(*span, format!("`{name}` is immutable, so it needs a value"))
+                    .help("give it one, or declare it `mutable`"));
+            }
+        };
+        match value {
+            (value @ Value::Int(_), _) if ty == Some(Type::S32) && !is_mutable => {
+                Ok(self.named(name, value, *span))
+            }
+            (value, source) => {
+                let value = self.scalar_of(value, source)?;
+                let value = match ty {
+                    Some(ty) => value.to(ty),
+                    None => self.as_data(value, source)?,
+                };
+                let ty = value.ty;
+                if is_mutable && self.nest.is_none() && super::host_code::is_assigned_within(name, later) {
+                    return Ok(Value::Cell(self.new_cell(name, value, *span)));
+                }
+                let id = self.tables.scalars.add(Scalar { name: name.clone(), ty, is_mutable });
+                self.emit(StmtKind::Declare(id, value), *span);
+                Ok(if is_mutable { Value::Mutable(id) } else { Value::Scalar(self.read(id)) })
+            }
+        }
+    }
+
+    fn declare_buffer(
+        &mut self,
+        declaration: &Declaration,
+        ty: &TypeSpec,
+        shape: &[ast::Expr],
+        item: &Declarator,
+    ) -> Result<Value> {
+        let (element, span) = (ty.element, item.name.span);
+        if declaration.is_mutable {
+            return Err(Diagnostic::new(span, "`mutable` is for scalars: a buffer can always be written")
+                .help("remove it"));
+        }
+        let shape = self.syms(shape)?;
+        let space = declaration.space.unwrap_or(Space::Global);
+        let (lengths, slots) = self.array_lengths(&item.slots)?;
+        let view = self.new_buffer(&item.name, element, shape, space, slots, ty.span)?;
+        let (id, first) = (view.buffer, view.slot.constant().unwrap_or(0) as u32);
+        // These are made once, however often their declaration is met.
+        let is_met_again = match space {
+            Space::Global => self.path.loop_depth.is_some(),
+            _ => space == Space::Local && self.tables.buffers[id].slots > slots,
+        };
+        let value = item.value.as_ref().map(|source| self.scalar(source)).transpose()?;
+        let buffer = &mut self.tables.buffers[id];
+        (buffer.is_blank, buffer.declared_in) =
+            (value.is_none() && buffer.slots == slots, self.path.innermost_loop);
+        if let Some(value) = value.or(is_met_again.then(|| Sym::default().into())) {
+            let is_zero = value.integer() == Some(0)
+                || matches!(value.kind, ExprKind::Float(constant) if constant.to_bits() == 0);
+            match space {
+                // These start out zeroed.
+                Space::Global | Space::Local if is_zero && !is_met_again => {}
+                Space::Global => self.on_device(span, |checker| {
+                    checker.will_write(&checker.whole(id, span));
+                    checker.emit(StmtKind::Fill(id, first..first + slots, value.to(element)), span);
+                    Ok(())
+                })?,
+                _ => self.emit(StmtKind::Fill(id, first..first + slots, value.to(element)), span),
+            }
+        }
+        Ok(if lengths.is_empty() { Value::View(view) } else { Value::Array(id, lengths, view.slot) })
+    }
+
+    /// The lengths of `name[2][3]`, and their product.
+    pub(super) fn array_lengths(&mut self, exprs: &[ast::Expr]) -> Result<(Vec<u32>, u32)> {
+        let (mut lengths, mut slots) = (Vec::new(), 1);
+        for expr in exprs {
+            let length = self.int(expr)?.sym;
+            lengths.push(self.fixed(&length, "the length of an array", expr.span)?);
+            slots = self.fixed(&(length * slots), "the length of an array", expr.span)?;
+        }
+        Ok((lengths, slots))
+    }
+
+    pub(super) fn whole(&self, id: Id<Buffer>, span: Span) -> View {
+        View::whole(id, 0.into(), &self.tables.buffers[id].shape, span)
+    }
+
+    /// The first of `slots` new buffers. `span` is where the shape comes from.
+    pub(super) fn new_buffer(
+        &mut self,
+        name: &Name,
+        element: Type,
+        mut shape: Vec<Sym>,
+        space: Space,
+        slots: u32,
+        span: Span,
+    ) -> Result<View> {
+        let misplaced = |message: &str, help: &str| -> Result<View> {
+            Err(Diagnostic::new(name.span, message).help(help))
+        };
+        match (space, &self.nest) {
+            _ if shape.is_empty() => {
+                return Err(Diagnostic::new(span, "a shape needs at least one extent")
+                    .help("write `[1]` for a single element"));
+            }
+            (Space::Global, Some(nest)) if !nest.is_implicit => {
+                return misplaced(
+                    "a global buffer cannot be allocated inside `parallel`",
+                    "write `shared` or `local`, or move it out",
+                );
+            }
+            (Space::Global, _) if !shape.iter().all(|extent| self.is_known_on_entry(extent)) => {
+                return misplaced(
+                    "a global buffer is allocated when the function is called, and this shape is not known then",
+                    "use numbers, extents and `int` arguments",
+                );
+            }
+            (Space::Global, _) => shape.iter().try_for_each(|extent| self.require_extent(extent, span))?,
+            (_, None) => {
+                return misplaced(
+                    "`shared` and `local` buffers exist only inside `parallel`",
+                    "move it into one",
+                );
+            }
+            (_, Some(_)) => {
+                for extent in &mut shape {
+                    if self.is_specialised_to_zero(extent) {
+                        *extent = 0.into();
+                        continue;
+                    }
+                    match self.fixed(extent, "the extent of a `shared` or `local` buffer", span) {
+                        Ok(fixed) => *extent = fixed.into(),
+                        // It will be compiled again with a constant. Until then its shape can be checked as it is.
+                        Err(error) if error.is_echo() => {}
+                        Err(error) => return Err(error),
+                    }
+                }
+            }
+        }
+        shape
+            .iter()
+            .try_fold(Sym::from(element.bytes()), |size, extent| self.representable(size * extent, span))?;
+
+        let (site, buffer) =
+            (self.sites.next(name), Buffer::new(&name.text, element, shape, space, name.span));
+        let group = self.foreseen.group_of(&site);
+        let members = group.map(|group| &self.foreseen.joined[group]);
+        let first: u32 = members.map_or(0, |members| members.range(..&site).map(|(_, slots)| *slots).sum());
+        let all: i128 =
+            members.map_or(slots.into(), |members| members.values().map(|&slots| i128::from(slots)).sum());
+        let slots = self.fixed(&Sym::from(all), "the length of an array", name.span)?;
+        let id = group.and_then(|group| self.sites.joined.get(&group).copied()).unwrap_or_else(|| {
+            let id = self.tables.buffers.add(Buffer { slots, ..buffer });
+            let declarations: &mut Vec<Stmt> =
+                if group.is_some() { &mut self.hoisted } else { &mut self.body };
+            declarations
+                .extend((space == Space::Local).then(|| Stmt::new(StmtKind::DeclareLocal(id), name.span)));
+            id
+        });
+        self.sites.buffers.entry(id).or_insert(site);
+        self.sites.joined.extend(group.map(|group| (group, id)));
+        Ok(View { slot: first.into(), ..self.whole(id, name.span) })
+    }
+}

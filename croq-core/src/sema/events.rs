@@ -1,0 +1,260 @@
+//! Events, rings of events, and the futures of TMA loads.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Checker;
+use super::pending_copies::Future;
+use super::value::Value;
+use crate::base::diagnostic::{Diagnostic, Result};
+use crate::base::source::Span;
+use crate::base::sym::Sym;
+use crate::ir::{Id, Level, MBarrier, MBarrierRef, Space, Stmt, StmtKind, View};
+use crate::syntax::ast;
+use crate::syntax::ast::{EventDeclarator, Name};
+
+/// A waiter keeps the phases of a ring in one 32-bit word.
+const MAX_SLOTS: u32 = 32;
+
+/// How the program has used each event so far.
+#[derive(Default)]
+pub(super) struct Uses {
+    /// Futures not yet awaited.
+    pending: BTreeSet<Id<MBarrier>>,
+    /// Futures that signal another event instead of their own.
+    handed_over: BTreeSet<Id<MBarrier>>,
+    /// The first `wait`, and whether it names a generation.
+    waited: BTreeMap<Id<MBarrier>, (Span, bool)>,
+    triggered: BTreeSet<Id<MBarrier>>,
+}
+
+impl Uses {
+    pub fn is_pending(&self, future: Id<MBarrier>) -> bool {
+        self.pending.contains(&future) || self.handed_over.contains(&future)
+    }
+}
+
+fn only_slot(event: Id<MBarrier>) -> MBarrierRef {
+    MBarrierRef::new(event, 0.into())
+}
+
+fn every_slot(event: Id<MBarrier>, lengths: &[u32], first: &Sym) -> impl Iterator<Item = MBarrierRef> {
+    (0..lengths.iter().product()).map(move |slot: u32| MBarrierRef::new(event, first + slot))
+}
+
+impl Checker<'_> {
+    pub(super) fn declare_event(
+        &mut self,
+        declarator: &EventDeclarator,
+        space: Option<Space>,
+        arrivals: Option<&ast::Expr>,
+    ) -> Result<()> {
+        let EventDeclarator { name, slots: length, is_ready } = declarator;
+        self.define(name, |checker| {
+            if space != Some(Space::Shared) {
+                return Err(Diagnostic::new(name.span, "an event lives in shared memory")
+                    .help("write `shared event`"));
+            }
+            let (lengths, slots) = checker.array_lengths(length)?;
+            if slots > MAX_SLOTS {
+                return Err(Diagnostic::new(
+                    length[0].span,
+                    format!("a ring has at most {MAX_SLOTS} events, not {slots}"),
+                )
+                .help("use two rings"));
+            }
+            let count = |count: &ast::Expr| -> Result<Vec<u32>> {
+                match checker.int(count)?.sym.constant().and_then(|count| u32::try_from(count).ok()) {
+                    Some(count @ 1..1_048_576) => Ok(vec![count; slots as usize]),
+                    _ => Err(Diagnostic::new(
+                        count.span,
+                        "an arrival count is a constant from 1 to below 2^20",
+                    )),
+                }
+            };
+            let arrivals = arrivals.map(count).transpose()?.unwrap_or_default();
+            let event =
+                MBarrier { is_ready: *is_ready, arrivals, ..MBarrier::new(&name.text, slots, name.span) };
+            let id = checker.tables.mbarriers.add(event);
+            if checker.path.is_in_device_loop {
+                checker.emit(StmtKind::RenewMBarrier { event: id, is_cluster_wide: false }, name.span);
+            }
+            Ok(if lengths.is_empty() {
+                Value::Event(only_slot(id))
+            } else {
+                Value::Ring(id, lengths, 0.into())
+            })
+        })
+    }
+
+    pub(super) fn future_event(&mut self, future: &Name, slots: u32, is_by_threads: bool) -> Id<MBarrier> {
+        let event = MBarrier::new(&format!("{}_done", future.text), slots, future.span);
+        self.tables.mbarriers.add(MBarrier { owner: Some(Level::Block), is_by_threads, ..event })
+    }
+
+    pub(super) fn start_future(&mut self, event: Id<MBarrier>) -> MBarrierRef {
+        self.uses.pending.insert(event);
+        only_slot(event)
+    }
+
+    pub(super) fn await_future(&mut self, event: Id<MBarrier>, landed: View, span: Span) {
+        self.uses.pending.remove(&event);
+        self.end_pending_copy(Future::Plain(event));
+        self.emit(StmtKind::Wait(only_slot(event), Some(landed)), span);
+    }
+
+    /// `ring.at(n)`.
+    pub(super) fn generation(
+        &mut self,
+        event: Id<MBarrier>,
+        args: &[ast::Expr],
+        span: Span,
+    ) -> Result<Value> {
+        let [order] = self.exactly(args, span)?;
+        let order = self.int(order)?.sym;
+        let (phase, slot) = self.tables.ranges.divide(&order, &self.tables.mbarriers[event].slots.into());
+        let (name, slots) = (self.tables.mbarriers[event].name.clone(), self.tables.mbarriers[event].slots);
+        let slot = self.slot_in_range(&slot, slots, &name, span)?;
+        Ok(Value::Event(MBarrierRef { phase: Some(phase), ..MBarrierRef::new(event, slot) }))
+    }
+
+    pub(super) fn event(&mut self, expr: &ast::Expr) -> Result<MBarrierRef> {
+        match self.value(expr)? {
+            Value::Event(event) => Ok(event),
+            other => Err(self.mismatch("an event", &other, expr.span)),
+        }
+    }
+
+    pub(super) fn wait(&mut self, target: &ast::Expr) -> Result<()> {
+        self.value(target).and_then(|value| self.wait_for(value, target.span))
+    }
+
+    pub(super) fn wait_for(&mut self, value: Value, span: Span) -> Result<()> {
+        match value {
+            Value::Future(landed, Some(event)) if self.uses.is_pending(event) => {
+                if self.uses.handed_over.contains(&event) {
+                    return Err(Diagnostic::new(span, "this future has been handed to an event")
+                        .help("wait for the event"));
+                }
+                self.await_future(event, landed, span);
+            }
+            Value::DynamicFuture(future) => self.land(future, span),
+            Value::Ring(event, lengths, first) => every_slot(event, &lengths, &first)
+                .try_for_each(|event| self.wait_for(Value::Event(event), span))?,
+            // It is complete already.
+            Value::Future(..) | Value::Spent => {}
+            Value::Multiplied => self.emit(StmtKind::MmaCommit, span),
+            Value::Event(event) => {
+                let (_, by_generation) =
+                    *self.uses.waited.entry(event.event).or_insert((span, event.phase.is_some()));
+                if by_generation != event.phase.is_some() {
+                    return Err(Diagnostic::new(
+                        span,
+                        "this event is awaited both with and without `.at(..)`, which count phases apart",
+                    )
+                    .help("use one form in every `wait`"));
+                }
+                self.emit(StmtKind::Wait(event, None), span);
+            }
+            other => return Err(self.mismatch("an event or a future", &other, span)),
+        }
+        Ok(())
+    }
+
+    pub(super) fn trigger(
+        &mut self,
+        targets: &[ast::Expr],
+        after: &[Name],
+        is_cluster_wide: bool,
+    ) -> Result<()> {
+        if let ([_, second, ..], [_, ..]) = (targets, after) {
+            return Err(Diagnostic::new(second.span, "a load can signal only one event")
+                .help("`wait` for it, then trigger both"));
+        }
+        for target in targets {
+            if is_cluster_wide {
+                self.require_cluster("`trigger.cluster`", target.span)?;
+            }
+            let events = match self.value(target)? {
+                Value::Event(event) => vec![event],
+                Value::Ring(event, lengths, first) if after.is_empty() => {
+                    every_slot(event, &lengths, &first).collect()
+                }
+                other => return Err(self.mismatch("an event", &other, target.span)),
+            };
+            for event in events {
+                after.iter().try_for_each(|future| self.hand_over(future, &event))?;
+                self.uses.triggered.insert(event.event);
+                self.emit(StmtKind::Trigger(MBarrierRef { is_cluster_wide, ..event }), target.span);
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves the load behind `future` down to here, where the event that it signals is known.
+    /// Nothing can tell, because an asynchronous load may start as late as it likes.
+    fn hand_over(&mut self, future: &Name, to: &MBarrierRef) -> Result<()> {
+        let own = match self.lookup(&future.text, future.span)? {
+            Value::Future(_, Some(own))
+                if self.uses.pending.remove(&own)
+                    && self.body.iter().any(
+                        |stmt| matches!(&stmt.kind, StmtKind::TmaLoad { event, .. } if event.event == own),
+                    ) =>
+            {
+                own
+            }
+            _ => {
+                return Err(Diagnostic::new(
+                    future.span,
+                    "`after` takes a `tma.load.async` from this block that nothing has waited for",
+                )
+                .help("`wait` for anything else, then `trigger` without `after`"));
+            }
+        };
+        self.uses.handed_over.insert(own);
+        self.end_pending_copy(Future::Plain(own));
+        let is_own = |stmt: &mut Stmt| -> bool { stmt.event().is_some_and(|event| event.event == own) };
+        let own: Vec<Stmt> = self.body.extract_if(.., is_own).collect();
+        for mut stmt in own {
+            if let StmtKind::TmaLoad { event, .. } = &mut stmt.kind {
+                *event = to.clone();
+                self.body.push(stmt);
+            }
+        }
+        Ok(())
+    }
+
+    /// Reports what would hang, or end a block with a load in flight.
+    pub(super) fn check_events(&mut self) {
+        for future in &self.uses.pending {
+            let error = Diagnostic::new(
+                self.tables.mbarriers[*future].span,
+                "nothing waits for this asynchronous load",
+            );
+            self.errors
+                .push(error.help("`wait` for its future, or hand that to an event with `trigger e after f`"));
+        }
+        for load in self.launches.iter().flat_map(|launch| crate::ir::flatten(&launch.body)) {
+            let StmtKind::TmaLoad { event, .. } = &load.kind else { continue };
+            if self.tables.mbarriers[event.event].owner.is_none()
+                && !self.uses.waited.contains_key(&event.event)
+            {
+                self.errors.push(
+                    Diagnostic::new(load.span, "nothing waits for the event that this load signals")
+                        .help("`wait` for it before its data is read"),
+                );
+            }
+        }
+        for (id, (span, _)) in self.uses.waited.iter().filter(|(id, _)| !self.uses.triggered.contains(id)) {
+            let event = &self.tables.mbarriers[*id];
+            if !event.is_ready {
+                self.errors.push(
+                    Diagnostic::new(
+                        *span,
+                        format!("nothing triggers `{}`, so this waits for ever", event.name),
+                    )
+                    .help(format!("add `trigger {}` where its data is ready", event.name)),
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! Register tiles: `frag`, row reductions and block scaling.
+//!
+//! A tile has an accumulator's layout, and a vector has one value for each row of a tile, which the
+//! four lanes that share the row all hold.
+
+use super::Checker;
+use super::lookahead::{LEVEL, RemainingStmts};
+use super::value::Value;
+use crate::base::diagnostic::{Diagnostic, Result};
+use crate::base::operators::Relation;
+use crate::base::source::Span;
+use crate::base::sym::Sym;
+use crate::base::types::Type;
+use crate::ir::{Accumulator, BinaryOp, Expr, ExprKind, Id, Level, MmaTile, StmtKind, View};
+use crate::syntax::ast;
+use crate::syntax::ast::{Declarator, ExprKind as Syntax, StmtKind as Form, TypeSpec};
+
+/// The name and arguments of `call`, if it is one for [`Checker::frag_command`].
+pub(super) fn command_of(call: &ast::Expr) -> Option<(&str, &[ast::Expr])> {
+    let Syntax::Call(callee, args) = &call.kind else { return None };
+    let Syntax::Name(name) = &callee.kind else { return None };
+    ["copy", "reduce_max", "reduce_sum", "all_reduce_sum"].contains(&name.as_str()).then_some((name, args))
+}
+
+/// Each of an array's accumulators takes registers of its own.
+const MAX_SLOTS: u32 = 128;
+
+/// The level of the first `group` or `group-4` in `stmt`.
+fn inner_group(stmt: &ast::Stmt) -> Option<Level> {
+    let level = |stmt: &ast::Stmt| -> Option<Level> {
+        let Form::Parallel(parallel) = &stmt.kind else { return None };
+        parallel.level.map(|(level, _)| level).filter(|level| matches!(level, Level::Warp | Level::Warpgroup))
+    };
+    stmt.find(&mut |inner| level(inner).is_some()).and_then(level)
+}
+
+impl Checker<'_> {
+    /// `later` is the rest of the block, which may have the level that is to hold it.
+    pub(super) fn declare_frag(
+        &mut self,
+        ty: Option<&TypeSpec>,
+        item: &Declarator,
+        later: RemainingStmts<'_>,
+        span: Span,
+    ) -> Result<Value> {
+        let tile =
+            ty.filter(|ty| ty.shape.is_some()).map(|ty| self.frag_tile(ty, later, span)).transpose()?;
+        if let Some(ty) = ty.filter(|ty| {
+            !matches!(ty.element.bytes(), 1 | 4) && !ty.element.is_narrow_float() || ty.element == Type::Bool
+        }) {
+            return Err(Diagnostic::new(ty.span, format!("a `frag` cannot hold `{}`", ty.element))
+                .help("use a float of up to 32 bits, or an integer of 8 or 32"));
+        }
+        let value = item.value.as_ref().map_or(Ok(Sym::default().into()), |value| self.scalar(value))?;
+        let (element, (lengths, slots)) = (ty.map(|ty| ty.element), self.array_lengths(&item.slots)?);
+        if lengths.is_empty() {
+            return self.new_accumulator(&item.name, element, tile, value, span).map(Value::Accumulator);
+        }
+        if slots > MAX_SLOTS {
+            return Err(Diagnostic::new(
+                item.name.span,
+                format!("an array has at most {MAX_SLOTS} accumulators, not {slots}"),
+            ));
+        }
+        let array = self.declare_accumulator(&item.name, element, tile, slots, span);
+        self.check_survives(array, &value, span)?;
+        self.unrolled("slot", slots, span, &mut |checker, slot| {
+            let part = checker.part(array, slot);
+            checker.emit(StmtKind::MmaFill(part, value.clone()), span);
+            Ok(())
+        });
+        Ok(Value::Accumulators(array, lengths, 0.into()))
+    }
+
+    fn frag_tile(&mut self, ty: &TypeSpec, later: RemainingStmts<'_>, span: Span) -> Result<MmaTile> {
+        let warps = match later
+            .using(LEVEL)
+            .find_map(inner_group)
+            .filter(|_| self.nest.is_some_and(|nest| nest.level == Level::Block))
+        {
+            Some(level) => level.threads() / 32,
+            None => self.holding_warps(span)?,
+        };
+        let shape = self.syms(ty.shape.as_deref().unwrap_or_default())?;
+        let shape: Vec<u32> = shape
+            .iter()
+            .map(|extent| self.fixed(extent, "the extent of a `frag`", ty.span))
+            .collect::<Result<_>>()?;
+        let tile = match shape[..] {
+            [rows] => MmaTile { rows, columns: 0, warps },
+            [rows, columns] if columns % 8 == 0 => MmaTile { rows, columns, warps },
+            _ => {
+                return Err(Diagnostic::new(
+                    ty.span,
+                    "a `frag` has one axis, or two and a multiple of 8 columns",
+                )
+                .help("round the columns up"));
+            }
+        };
+        self.check_registers([tile.rows, tile.columns.max(8)], warps, ty.span).map(|()| tile)
+    }
+
+    /// One of an array of accumulators.
+    pub(super) fn part(&mut self, array: Id<Accumulator>, slot: Sym) -> Id<Accumulator> {
+        let (accumulators, part_of) = (&mut self.tables.accumulators, Some((array, slot)));
+        let known = accumulators.iter().find(|(_, each)| each.part_of == part_of).map(|(id, _)| id);
+        let Accumulator { ref name, element, tile, span, .. } = accumulators[array];
+        let part = Accumulator { name: name.clone(), element, tile, slots: 0, part_of, span };
+        known.unwrap_or_else(|| accumulators.add(part))
+    }
+
+    pub(super) fn tile_of(&mut self, expr: &ast::Expr) -> Result<(Id<Accumulator>, MmaTile)> {
+        match self.value(expr)? {
+            Value::Accumulator(id) => self.shaped(id, expr.span).map(|tile| (id, tile)),
+            other => Err(self.mismatch("a `frag` or an accumulator", &other, expr.span)),
+        }
+    }
+
+    /// `copy`, `reduce_max`, `reduce_sum` and `all_reduce_sum`.
+    pub(super) fn frag_command(&mut self, name: &str, args: &[ast::Expr], span: Span) -> Result<()> {
+        self.check_argument_count(
+            args,
+            if name == "copy" {
+                2
+            } else if name == "all_reduce_sum" {
+                1
+            } else {
+                3
+            },
+            span,
+        )?;
+        let ((to, target), source) = (self.tile_of(&args[0])?, &args[1.min(args.len() - 1)]);
+        let (from, source, first_column) = match name {
+            "copy" => self.columns_of(source)?,
+            _ => self.tile_of(source).map(|(id, tile)| (id, tile, 0.into()))?,
+        };
+        let wanted = MmaTile { columns: if name == "copy" { source.columns } else { 0 }, ..source };
+        if target != wanted || (args.len() == 3 && source.columns == 0) {
+            let shapes = [target, source].map(|tile| self.tables.ranges.show_shape(&tile.shape()));
+            return Err(Diagnostic::new(
+                span,
+                format!(
+                    "`{name}` cannot fill a `frag` of shape {} from one of shape {}",
+                    shapes[0], shapes[1]
+                ),
+            ).help("a reduction fills a vector with one value for each row, and `copy` a `frag` of the same shape"));
+        }
+        if let [_, _, axis] = args
+            && !self.int(axis)?.sym.is(1)
+        {
+            return Err(Diagnostic::unsupported(axis.span, "a reduction along any axis but 1"));
+        }
+        // A vector has its true value wherever a program can look, so there is nothing left to add up.
+        if name == "all_reduce_sum" {
+            return Ok(());
+        }
+        self.check_survives(to, &self.register(from, &0.into()), span)?;
+        if name != "copy" {
+            self.emit(StmtKind::Reduce { is_max: name == "reduce_max", vector: to, source: from }, span);
+            return Ok(());
+        }
+        let (count, ty) = (target.per_thread(), self.register(to, &0.into()).ty);
+        let (whole, per_band) = (self.shaped(from, span)?, count / target.bands());
+        if whole == source
+            && matches!(ty, Type::F16 | Type::Bf16)
+            && self.register(from, &0.into()).ty == Type::F32
+        {
+            self.emit(StmtKind::ConvertTile([to, from]), span);
+            return Ok(());
+        }
+        self.emit(StmtKind::OnTile(to), span);
+        self.unrolled("element", count, span, &mut |checker, index| {
+            let ranges = &checker.tables.ranges;
+            let skipped = ranges.div(&index, &per_band.into()) * ((whole.columns - source.columns) / 2)
+                + ranges.div(&first_column, &2.into());
+            checker.set_register(to, index.clone(), checker.register(from, &(index + skipped)), span)
+        });
+        Ok(())
+    }
+
+    /// `sums += products * rows[i] * factor`.
+    pub(super) fn add_scaled(
+        &mut self,
+        [sums, products]: [Id<Accumulator>; 2],
+        [rows, factor]: &[ast::Expr; 2],
+        span: Span,
+    ) -> Result<()> {
+        let (tile, rows) = (self.shaped(products, span)?, self.view(rows)?);
+        let message =
+            format!("{}, but the accumulator has {} rows to scale", self.with_shape(&rows), tile.rows);
+        let rows = self.guard_picks(rows).squeeze();
+        self.require_shapes(&rows.shape(), Relation::Equal, &[tile.rows.into()], &message, rows.span)?;
+        let factor = self.scalar(factor)?;
+        let sum_type = self.register(sums, &0.into()).ty;
+        let has_fractions = factor.ty.is_float() || self.tables.buffers[rows.buffer].element.is_float();
+        if has_fractions && !sum_type.is_float() {
+            let name = &self.tables.accumulators[sums].name;
+            let message = format!(
+                "`{name}` sums in `{sum_type}`, which would drop the fraction of each scaled product"
+            );
+            return Err(Diagnostic::new(span, message)
+                .help("scale into an accumulator of its own, from `mma.fill.f32`"));
+        }
+        let ty = if sum_type.is_float() { Type::F32 } else { sum_type };
+        let factor = self.snapshot("factor", factor.to(ty), span);
+        let mut scale = None;
+        self.each_position(sums, span, &mut |checker, position| {
+            let (Some(register), Some(scale)) = (position.registers.get(1), scale.clone()) else {
+                let own =
+                    checker.load_or_zero(rows.element(&position.indices, &checker.tables.ranges)).to(ty);
+                let product = checker.binary(BinaryOp::Multiply, [own, factor.clone()], span, span)?;
+                scale = Some(checker.snapshot("scale", product, span));
+                return Ok(());
+            };
+            let (old, product) = (checker.register(sums, register), checker.register(products, register));
+            let scaled = checker.binary(BinaryOp::Multiply, [product, scale], span, span)?;
+            let sum = checker.binary(BinaryOp::Add, [old, scaled], span, span)?;
+            checker.set_register(sums, register.clone(), sum, span)
+        })
+    }
+
+    pub(super) fn load_into(&mut self, view: View, id: Id<Accumulator>, span: Span) -> Result<()> {
+        let view = self.guard_picks(view);
+        let (view, tile) = (if view.axes.len() > 2 { view.squeeze() } else { view }, self.shaped(id, span)?);
+        let message = format!(
+            "{}, but the `frag` has shape {}",
+            self.with_shape(&view),
+            self.tables.ranges.show_shape(&tile.shape())
+        );
+        self.require_shapes(&view.shape(), Relation::Equal, &tile.shape(), &message, view.span)?;
+        self.each_position(id, span, &mut |checker, position| {
+            let Some(register) =
+                position.registers.last().filter(|_| position.indices.len() == view.axes.len())
+            else {
+                return Ok(());
+            };
+            let value = checker.load_or_zero(view.element(&position.indices, &checker.tables.ranges));
+            checker.set_register(id, register.clone(), value, span)
+        })
+    }
+
+    fn load_or_zero(&self, element: View) -> Expr {
+        let ty = self.tables.buffers[element.buffer].element;
+        let tests = element.all_axes().flat_map(|axis| {
+            axis.edges.iter().flat_map(|[low, high]| {
+                [
+                    Expr::test(low.clone(), BinaryOp::LessEqual, axis.start.clone()),
+                    Expr::test(axis.start.clone(), BinaryOp::Less, high.clone()),
+                ]
+            })
+        });
+        let exists = tests.reduce(|all, test| Expr::test(all, BinaryOp::And, test)).unwrap_or(true.into());
+        Expr::select(
+            exists,
+            Expr { kind: ExprKind::Load(element.into()), ty },
+            Expr::from(Sym::default()).to(ty),
+        )
+    }
+
+    pub(super) fn frag_span(&mut self, id: Id<Accumulator>, span: Span) -> Result<Vec<Sym>> {
+        self.shaped(id, span).map(MmaTile::shape)
+    }
+}

@@ -1,0 +1,204 @@
+//! `foreach`, `with`, `while` and the jumps out of them.
+
+use super::Checker;
+use super::value::{Int, Value};
+use crate::base::diagnostic::{Diagnostic, Result, counted};
+use crate::base::operators::Relation;
+use crate::base::source::Span;
+use crate::base::sym::{Origin, Sym, Var};
+use crate::ir::{Branch, Jump, Requirement, Stmt, StmtKind};
+use crate::syntax::ast;
+use crate::syntax::ast::{Domain, Foreach, Indices, Name};
+
+/// The name for each axis's variable in the generated code.
+fn axis_names(indices: &Indices, axes: usize) -> Vec<String> {
+    let name = |axis: usize| -> String {
+        match (indices.parts.get(axis), &indices.whole) {
+            (Some(part), _) => part.text.clone(),
+            (None, Some(whole)) if axes == 1 => whole.text.clone(),
+            (None, whole) => format!("{}{axis}", whole.as_ref().map_or("index", |whole| &whole.text)),
+        }
+    };
+    (0..axes).map(name).collect()
+}
+
+impl Checker<'_> {
+    pub(super) fn bounds(&mut self, indices: &Indices) -> Result<Vec<Int>> {
+        let bounds = self.ints(std::slice::from_ref(&indices.bounds))?;
+        if bounds.is_empty() || !(indices.parts.is_empty() || indices.parts.len() == bounds.len()) {
+            let (names, bounds) = (
+                counted(indices.parts.len().max(1), "index", "indices"),
+                counted(bounds.len(), "bound", "bounds"),
+            );
+            return Err(Diagnostic::new(indices.bounds.span, format!("this has {names} but {bounds}"))
+                .help("give each index a bound, as in `{i, j} in [4, 8]`"));
+        }
+        Ok(bounds)
+    }
+
+    /// Binds the names of `indices` to new indices, which are 0 for now, and returns those.
+    pub(super) fn bind_indices(&mut self, indices: &Indices, bounds: &[Int]) -> Result<Vec<usize>> {
+        let axes: Vec<usize> = (self.indices.len()..).take(bounds.len()).collect();
+        let at_zero = |(name, bound): (String, &Int)| -> (String, Int) {
+            (name, Int { sym: 0.into(), bound: Some(bound.clone().into()), cdiv: None })
+        };
+        self.indices.extend(axis_names(indices, bounds.len()).into_iter().zip(bounds).map(at_zero));
+        for (part, axis) in indices.parts.iter().zip(&axes) {
+            self.bind(part, Value::Indices(vec![*axis]))?;
+        }
+        indices.whole.iter().try_for_each(|whole| self.bind(whole, Value::Indices(axes.clone())))?;
+        Ok(axes)
+    }
+
+    /// Sets an index to `start + step * n`, for a new variable `n` that counts to below `count`.
+    pub(super) fn vary(&mut self, axis: usize, origin: Origin, [start, step, count]: [&Sym; 3]) -> Var {
+        let (ranges, (name, index)) = (&mut self.tables.ranges, &mut self.indices[axis]);
+        let var = ranges.counter(name, origin, count);
+        ranges.assume(&(count - 1));
+        index.sym = if count.is(1) { start.clone() } else { step * var + start };
+        self.guards.note_index(var, &index.sym);
+        var
+    }
+
+    /// `axis` is the index of a `foreach`.
+    pub(super) fn enter_loop(&mut self, axis: Option<usize>) {
+        self.shadowing.enter_loop(self.scopes.len() - 1, axis);
+        (self.path.loop_depth, self.path.any_loop_depth) = (Some(self.scopes.len()), self.scopes.len());
+    }
+
+    pub(super) fn with(&mut self, indices: &Indices, body: &[ast::Stmt], span: Span) -> Result<()> {
+        let bounds = self.bounds(indices)?;
+        self.block(span, |checker| checker.bind_indices(indices, &bounds).and_then(|_| checker.stmts(body)));
+        Ok(())
+    }
+
+    pub(super) fn foreach(&mut self, foreach: &Foreach, span: Span) -> Result<()> {
+        let factor = |checker: &mut Self, factor: &ast::Expr| -> Result<u32> {
+            checker.int(factor).and_then(|int| checker.fixed(&int.sym, "the factor of `unroll`", factor.span))
+        };
+        let unroll = foreach
+            .unroll
+            .as_ref()
+            .map(|hint| hint.as_ref().map(|expr| factor(self, expr)).transpose())
+            .transpose()?;
+        self.block(span, |checker| {
+            let (axes, range) = match &foreach.domain {
+                Domain::New(indices) => {
+                    (checker.bounds(indices).and_then(|bounds| checker.bind_indices(indices, &bounds))?, None)
+                }
+                Domain::Bound { alias, index, range } => {
+                    let axes = checker.with_indices(index)?;
+                    alias.iter().try_for_each(|alias| checker.bind(alias, Value::Indices(axes.clone())))?;
+                    (axes, Some(&**range))
+                }
+            };
+            let mut fields = [0, 0, 1].map(Sym::from);
+            for (field, given) in fields
+                .iter_mut()
+                .zip(range.into_iter().flatten())
+                .filter_map(|(field, given)| Some((field, given.as_ref()?)))
+            {
+                *field = checker.int(given)?.sym;
+            }
+            checker.require(Requirement::new(
+                1,
+                Relation::AtMost,
+                &fields[2],
+                "a loop's step must be positive, not {1}".to_string(),
+                span,
+            ))?;
+            fields[2] = checker.tables.ranges.max(&fields[2], &1.into());
+            checker.nest_loops(&axes, &fields, unroll, &foreach.body, span)
+        });
+        Ok(())
+    }
+
+    fn with_indices(&self, name: &Name) -> Result<Vec<usize>> {
+        match self.find(&name.text) {
+            Some(Value::Indices(axes)) if !axes.iter().any(|axis| self.running.contains(axis)) => {
+                Ok(axes.clone())
+            }
+            _ => (name.text == "_")
+                .then_some(Value::Poison)
+                .map_or_else(|| self.lookup(&name.text, name.span), Ok)
+                .and_then(|_| {
+                    Err(Diagnostic::new(
+                        name.span,
+                        format!("`{}` is not a free index of a `with`", name.text),
+                    )
+                    .help("give the loop a bound: `foreach i in 8`"))
+                }),
+        }
+    }
+
+    /// One loop for each of `axes`, from `start` to before its bound plus `stop`.
+    fn nest_loops(
+        &mut self,
+        axes: &[usize],
+        range: &[Sym; 3],
+        unroll: Option<Option<u32>>,
+        body: &[ast::Stmt],
+        span: Span,
+    ) -> Result<()> {
+        let Some((&axis, inner)) = axes.split_first() else { return self.stmts(body) };
+        let ([start, stop, step], ranges) = (range, &self.tables.ranges);
+        let count = ranges.cdiv(&(self.bound(&self.indices[axis].1, span)?.sym + stop - start), step);
+        let (may_be_empty, is_empty) =
+            (!ranges.proves_less(&0.into(), &count), ranges.proves_at_most(&count, &0.into()));
+        let mut var = None;
+        self.running.push(axis);
+        let body = self.scoped(|checker| {
+            let is_on_host = checker.nest.is_none();
+            checker.path.is_conditional |= may_be_empty && !is_on_host;
+            checker.path.is_avoidable |= is_on_host;
+            checker.path.is_dead |= is_empty;
+            if may_be_empty {
+                checker.path.turn_depth = checker.path.any_loop_depth;
+            }
+            checker.enter_loop(Some(axis));
+            let origin = if is_on_host { Origin::Host } else { Origin::Loop };
+            var = Some(checker.vary(axis, origin, [start, step, &count]));
+            checker.path.innermost_loop = var;
+            checker.path.is_in_device_loop = !is_on_host;
+            checker.tables.counters.extend(var.filter(|_| is_on_host));
+            checker.nest_loops(inner, range, unroll, body, span)
+        });
+        self.running.pop();
+        self.indices[axis].1.sym = 0.into();
+        self.body
+            .extend(var.map(|var| Stmt::new(StmtKind::Loop { var, bound: Some(count), unroll, body }, span)));
+        Ok(())
+    }
+
+    pub(super) fn repeat_while(&mut self, test: &ast::Expr, body: &[ast::Stmt], span: Span) -> Result<()> {
+        let var = self.tables.ranges.counter("turn", Origin::Loop, &i128::from(i64::MAX).into());
+        let body = self.scoped(|checker| {
+            checker.enter_loop(None);
+            checker.path.innermost_loop = Some(var);
+            checker.path.is_in_device_loop = checker.nest.is_some();
+            let test = checker.branch_condition(test)?.negated();
+            let leave = vec![Stmt::new(StmtKind::Jump(Jump::Break), span)];
+            checker.enter_arm(&test, false);
+            let kind = StmtKind::If { test, kind: Branch::If, then: leave, otherwise: Vec::new() };
+            checker.body.push(Stmt::new(kind, span));
+            checker.stmts(body)
+        });
+        self.emit(StmtKind::Loop { var, bound: None, unroll: None, body }, span);
+        Ok(())
+    }
+
+    pub(super) fn jump(&mut self, jump: Jump, span: Span) -> Result<()> {
+        if jump != Jump::Exit && self.path.loop_depth.is_none() {
+            return Err(Diagnostic::new(
+                span,
+                format!("{} is outside any loop of its parallel level", self.quote(span)),
+            )
+            .help("to end the thread, write `yield`"));
+        }
+
+        self.has_jumped = true;
+        self.drain_futures(self.path.loop_depth.filter(|_| jump != Jump::Exit).unwrap_or(0), span);
+        self.emit(StmtKind::Jump(jump), span);
+        Ok(())
+    }
+}

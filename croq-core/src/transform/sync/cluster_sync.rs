@@ -1,0 +1,110 @@
+//! What blocks that wait for each other need beyond their own barriers.
+
+use std::collections::BTreeSet;
+
+use crate::base::diagnostic::{Diagnostic, Result};
+use crate::ir::{
+    Buffer, Id, Jump, Launch, Level, MBarrier, MBarrierRef, Space, Stmt, StmtKind, Sync, Tables, Threads,
+    flatten, rewrite,
+};
+
+fn is_barrier(stmt: &Stmt) -> bool {
+    matches!(stmt.kind, StmtKind::ClusterBarrier | StmtKind::GridBarrier(_))
+}
+
+pub(crate) fn synchronise(launch: &mut Launch, tables: &mut Tables) -> Result<()> {
+    if launch.cluster.is_none() && !launch.is_cooperative {
+        return Ok(());
+    }
+    let (stmts, everyone) = (flatten(&launch.body), Threads::range(0..launch.threads));
+    for stmt in &stmts {
+        if is_barrier(stmt) && stmt.exec.active != everyone {
+            return Err(Diagnostic::new(
+                stmt.span,
+                "this barrier is for all the threads of each block, and only some come here",
+            )
+            .help("move it out of the condition or level that leaves some out"));
+        }
+        if matches!(stmt.kind, StmtKind::TmaLoad { is_multicast: true, .. })
+            && stmt.exec.scope != Level::Block
+        {
+            return Err(Diagnostic::new(
+                stmt.span,
+                "the threads that come to a multicast must all ask for the same tile",
+            )
+            .help("move it to the `block` level, or into one role"));
+        }
+    }
+    let (before, after) = publication(&stmts, tables);
+    let cluster_wide: BTreeSet<Id<MBarrier>> = stmts
+        .iter()
+        .filter_map(|stmt| stmt.event())
+        .filter(|event| event.is_cluster_wide)
+        .map(|event| event.event)
+        .collect();
+    rewrite(&mut launch.body, &mut |stmt| {
+        let (before, after) = match &stmt.kind {
+            // Its future says nothing of when the other blocks are done with the buffer.
+            StmtKind::TmaLoad { is_multicast: true, event, .. }
+                if tables.mbarriers[event.event].owner.is_some() =>
+            {
+                let ready = MBarrierRef::new(
+                    tables.mbarriers.add(MBarrier::new("all_ready", 1, stmt.span)),
+                    0.into(),
+                );
+                let trigger = StmtKind::Trigger(MBarrierRef { is_cluster_wide: true, ..ready.clone() });
+                let beside = |kind: StmtKind| -> Stmt { Stmt { kind, ..stmt.clone() } };
+                let mut meeting = [beside(trigger), beside(StmtKind::Wait(ready, None))];
+                meeting.iter_mut().for_each(|own| own.exec.executing = stmt.exec.active);
+                return meeting.into_iter().chain([stmt]).collect();
+            }
+            StmtKind::Trigger(event) if event.is_cluster_wide => (&before[..], &[][..]),
+            StmtKind::Wait(event, _) if cluster_wide.contains(&event.event) => (&[][..], &after[..]),
+            _ if is_barrier(&stmt) => (&before[..], &after[..]),
+            _ => return vec![stmt],
+        };
+        let around = |kinds: &[StmtKind]| -> Vec<Stmt> {
+            kinds.iter().map(|kind| stmt.sibling(kind.clone())).collect()
+        };
+        [around(before), vec![stmt.clone()], around(after)].concat()
+    });
+    if launch.cluster.is_some() {
+        hold_until_all_are_done(&mut launch.body, everyone);
+    }
+    Ok(())
+}
+
+/// What stands before a signal to other blocks and after the wait for it, so that they see this
+/// block's writes to global memory. It is nothing unless the launch reads what it writes there.
+fn publication(stmts: &[&Stmt], tables: &Tables) -> (Vec<StmtKind>, Vec<StmtKind>) {
+    let written =
+        stmts.iter().flat_map(|stmt| stmt.raw_writes().map(|view| view.buffer).chain(stmt.written_buffer()));
+    let written: BTreeSet<Id<Buffer>> =
+        written.filter(|id| tables.buffers[*id].space == Space::Global).collect();
+    let read_back: BTreeSet<Id<Buffer>> = stmts
+        .iter()
+        .flat_map(|stmt| stmt.reads())
+        .map(|view| view.buffer)
+        .filter(|id| written.contains(id))
+        .collect();
+    let has_tma = super::flag_fences::tma_shares_a_tensor(stmts, tables);
+    let fence = (!read_back.is_empty()).then_some(StmtKind::Fence(Level::Block));
+    let [wait, proxy] =
+        [Sync::StoreWait, Sync::ProxyFence].map(|sync| has_tma.then(|| StmtKind::Sync(sync(Space::Global))));
+    (
+        [wait, proxy.clone(), fence.clone()].into_iter().flatten().collect(),
+        [fence, proxy].into_iter().flatten().collect(),
+    )
+}
+
+/// No block leaves while another may still signal it, or load into it.
+fn hold_until_all_are_done(body: &mut Vec<Stmt>, everyone: Threads) {
+    rewrite(body, &mut |stmt| {
+        let is_exit = matches!(stmt.kind, StmtKind::Jump(Jump::Exit));
+        is_exit.then(|| stmt.sibling(StmtKind::ClusterExit)).into_iter().chain([stmt]).collect()
+    });
+    if let Some(mut last) = body.first().map(|first| first.sibling(StmtKind::ClusterExit)) {
+        (last.exec.active, last.exec.executing) = (everyone, everyone);
+        body.push(last);
+    }
+}

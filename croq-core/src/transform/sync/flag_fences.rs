@@ -1,0 +1,65 @@
+//! Makes `sync.fence` cover what TMA and WGMMA do, as it covers what threads do.
+//!
+//! A block or a role hands data to another by a fence and then an atomic flag. That fence neither waits for a TMA
+//! store nor crosses to the async proxy, so where such data may be handed over, it becomes:
+//!
+//! ```text
+//! wait for this thread's TMA stores; proxy fence; sync.fence; proxy fence
+//! ```
+
+use std::collections::BTreeMap;
+
+use crate::ir::{Branch, Buffer, Id, Launch, Space, Stmt, StmtKind, Sync, Tables, flatten, rewrite};
+
+/// Whether TMA uses a tensor that the launch writes, and that another statement uses too.
+pub(crate) fn tma_shares_a_tensor(stmts: &[&Stmt], tables: &Tables) -> bool {
+    #[derive(Default)]
+    struct Usage {
+        statements: u32,
+        is_written: bool,
+        has_tma: bool,
+    }
+    let mut usages: BTreeMap<Id<Buffer>, Usage> = BTreeMap::new();
+    for stmt in stmts {
+        for id in stmt.buffers().filter(|id| tables.buffers[*id].space == Space::Global) {
+            let usage = usages.entry(id).or_default();
+            usage.statements += 1;
+            usage.is_written |=
+                stmt.written_buffer() == Some(id) || stmt.raw_writes().any(|view| view.buffer == id);
+            usage.has_tma |= matches!(stmt.kind, StmtKind::TmaLoad { .. } | StmtKind::TmaStore { .. });
+        }
+    }
+    usages.values().any(|usage| usage.has_tma && usage.is_written && usage.statements > 1)
+}
+
+pub(crate) fn cover_async_proxy(launch: &mut Launch, tables: &Tables) {
+    let stmts = flatten(&launch.body);
+    let has = |test: fn(&StmtKind) -> bool| -> bool { stmts.iter().any(|stmt| test(&stmt.kind)) };
+    if !has(|kind| matches!(kind, StmtKind::Fence(_))) {
+        return;
+    }
+    let has_store = has(|kind| matches!(kind, StmtKind::TmaStore { .. }));
+    let has_engine =
+        has_store || has(|kind| matches!(kind, StmtKind::TmaLoad { .. } | StmtKind::Wgmma { .. }));
+    let has_roles = has(|kind| matches!(kind, StmtKind::If { kind: Branch::InThreadsAsync, .. }));
+    let wait = has_store.then_some(Sync::StoreWait(Space::Global));
+    let mut proxy_fences = Vec::new();
+    proxy_fences.extend(tma_shares_a_tensor(&stmts, tables).then_some(Sync::ProxyFence(Space::Global)));
+    proxy_fences.extend((has_engine && has_roles).then_some(Sync::ProxyFence(Space::Shared)));
+    rewrite(&mut launch.body, &mut |stmt| {
+        let beside = |syncs: &[Sync]| -> Vec<Stmt> {
+            syncs.iter().map(|sync| stmt.sibling(StmtKind::Sync(*sync))).collect()
+        };
+        match stmt.kind {
+            StmtKind::Fence(_) => {
+                let fences = beside(&proxy_fences);
+                [beside(wait.as_slice()), fences.clone(), vec![stmt], fences].concat()
+            }
+            // One thread may go on from a barrier to raise the flag for all.
+            StmtKind::Sync(Sync::Barrier(_)) | StmtKind::NamedBarrier { .. } => {
+                [beside(wait.as_slice()), vec![stmt]].concat()
+            }
+            _ => vec![stmt],
+        }
+    });
+}

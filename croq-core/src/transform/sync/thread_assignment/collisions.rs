@@ -1,0 +1,224 @@
+//! Refuses a statement in which several threads provably update one element without an atomic.
+//!
+//! ```text
+//! parallel row by N : block, t by 32 : thread
+//!   y.at(row) += x.at(row, t);      // threads 0 and 1 both add to y[0], and one of the sums is lost
+//! ```
+//!
+//! No barrier can order threads within one statement. The pass looks for an example: two threads, or two
+//! blocks, that both reach the statement and name the same element. It is a collision if they update the
+//! element from its old value, or store different values. Storing the same value is harmless.
+
+use std::collections::HashMap;
+
+use crate::analysis::disjointness::{Meeting, Region};
+use crate::analysis::polling::is_poll;
+use crate::analysis::uniformity::{Blocks, Variation, value_in};
+use crate::base::diagnostic::{Diagnostic, Result};
+use crate::base::sym::{Origin, Sym, Var};
+use crate::ir::{
+    Expr, ExprKind, Launch, Level, Path, Space, Step, Stmt, StmtKind, Tables, Values, Variable, View, flatten,
+};
+
+/// The values that every extent and `int` argument is given in turn, until they suit the launch.
+const SAMPLES: [i128; 3] = [4096, 3 << 16, 64];
+
+/// How the operands of a statement that writes a view vary.
+pub(super) struct Write {
+    pub place: Variation,
+    pub value: Variation,
+}
+
+/// One thread of one block, in the first iteration of each loop.
+#[derive(Clone, Copy)]
+struct Runner {
+    thread: u32,
+    /// The block index that is 1. The others are 0.
+    block: Option<Var>,
+}
+
+struct Search<'a> {
+    launch: &'a Launch,
+    path: &'a Path<'a>,
+    stmt: &'a Stmt,
+    target: &'a View,
+    write: &'a Write,
+    sample: Option<i128>,
+}
+
+/// `writes` has an entry for each statement that writes a view, in source order.
+pub(super) fn check(launch: &Launch, tables: &Tables, writes: &[Write]) -> Result<()> {
+    let stmts = flatten(&launch.body);
+    if stmts.iter().any(|stmt| is_poll(stmt)) {
+        // The threads may take turns by a lock.
+        return Ok(());
+    }
+    let has_cpp = stmts.iter().any(|stmt| matches!(stmt.kind, StmtKind::Raw(_)));
+    let sample = SAMPLES.into_iter().find(|sample| suits(launch, tables, *sample));
+    let mut writes = writes.iter();
+    Path::walk(launch, &tables.ranges, &mut |path, stmt| {
+        let Some(target) = stmt.write() else { return Ok(()) };
+        let write = writes.next().expect("the analysis has seen each write");
+        let buffer = &tables.buffers[target.buffer];
+        let is_private = buffer.space == Space::Local || buffer.owner.is_some();
+        if is_private || !matches!(stmt.kind, StmtKind::Store(..)) || stmt.exec.election.is_some() {
+            return Ok(());
+        }
+        let search = Search { launch, path, stmt, target, write, sample };
+        let region = Region::of(target, &buffer.shape, &tables.ranges, &[]);
+        let meeting = Meeting { regions: [&region, &region], ranges: &tables.ranges, loops: &search.loops() };
+        if meeting.scope(stmt.exec.executing) > Level::Thread
+            && let Some([first, second]) = search.two_threads()
+        {
+            return Err(search.error(&format!("threads {first} and {second} of a block"), &buffer.name));
+        }
+        // C++ may hold a lock between blocks.
+        if buffer.space == Space::Global && !has_cpp && search.has_two_blocks() {
+            return Err(search.error("several blocks", &buffer.name));
+        }
+        Ok(())
+    })
+}
+
+/// Whether the launch can run with `sample` for each value of the host's.
+fn suits(launch: &Launch, tables: &Tables, sample: i128) -> bool {
+    let evaluate = |sym: &Sym| -> Option<i128> { tables.ranges.expand(sym).evaluate(&|_| Some(sample)) };
+    let holds = |test: Expr| -> bool { test.evaluate(&|var| evaluate(&var.into())) == Some(1) };
+    let mut facts = launch.facts.iter().chain(tables.ranges.facts_since(0));
+    launch.requirements.iter().all(|requirement| holds(requirement.test()))
+        && facts.all(|fact| evaluate(fact).is_some_and(|value| value >= 0))
+}
+
+impl Search<'_> {
+    fn loops(&self) -> Vec<Var> {
+        let var = |step: &Step<'_>| -> Option<Var> {
+            if let Step::Loop { var, .. } = step { Some(*var) } else { None }
+        };
+        self.path.steps.iter().filter_map(var).collect()
+    }
+
+    fn with<T>(&self, runner: Runner, evaluate: impl FnOnce(Values<'_>) -> T) -> T {
+        evaluate(&|var| match self.path.ranges.origin(var) {
+            Origin::Host => self.sample,
+            Origin::Block => Some((runner.block == Some(var)).into()),
+            Origin::Loop => Some(0),
+            _ => value_in(runner.thread, var, self.path.ranges),
+        })
+    }
+
+    fn value(&self, sym: &Sym, runner: Runner) -> Option<i128> {
+        self.with(runner, |values| self.path.sym(sym, values))
+    }
+
+    /// Whether `runner` comes to the statement. Where that depends on data, `is_trusted` answers for the
+    /// branch or loop.
+    fn reaches(&self, runner: Runner, is_trusted: fn(&Stmt) -> bool) -> bool {
+        self.path.steps.iter().all(|step| match step {
+            Step::Level { var, bound } if runner.block == Some(*var) => self.value(bound, runner) > Some(1),
+            Step::Level { .. } => true,
+            Step::Loop { bound, stmt, .. } => {
+                self.value(bound, runner).map_or(is_trusted(stmt), |bound| bound > 0)
+            }
+            Step::Condition { test, truth, stmt } => {
+                let value = self.with(runner, |values| self.path.expr(test, values));
+                value.map_or(is_trusted(stmt), |value| (value != 0) == *truth)
+            }
+            Step::Unknown => false,
+        })
+    }
+
+    fn place(&self, runner: Runner) -> Option<Vec<i128>> {
+        let coordinates = self.target.coordinates().chain([&self.target.base]);
+        coordinates.map(|sym| self.value(sym, runner)).collect()
+    }
+
+    fn two_threads(&self) -> Option<[u32; 2]> {
+        let exec = self.stmt.exec;
+        let is_uniform = |stmt: &Stmt| -> bool { stmt.exec.parting == Level::Block };
+        let runners = exec.executing.iter().map(|thread| Runner { thread, block: None });
+        let mut first_at: HashMap<Vec<i128>, Runner> = HashMap::new();
+        let mut previous: Option<(Runner, Option<Vec<i128>>)> = None;
+        for runner in
+            runners.filter(|runner| exec.uniform == Level::Block || self.reaches(*runner, is_uniform))
+        {
+            let place = self.place(runner);
+            if let Some((other, other_place)) = &previous {
+                let [first, second] = [other.thread, runner.thread];
+                let is_same_place = !self.write.place.possible.parts(first, second)
+                    || (place.is_some() && place == *other_place);
+                let values_differ = second == first + 1 && self.write.value.proved.parts(first, second);
+                if is_same_place && (self.is_update() || values_differ) {
+                    return Some([first, second]);
+                }
+            }
+            if let Some(place) = &place {
+                let other = *first_at.entry(place.clone()).or_insert(runner);
+                if other.thread != runner.thread && (self.is_update() || self.differs([other, runner])) {
+                    return Some([other.thread, runner.thread]);
+                }
+            }
+            previous = Some((runner, place));
+        }
+        None
+    }
+
+    fn has_two_blocks(&self) -> bool {
+        let first = Runner { thread: self.stmt.exec.executing.first(), block: None };
+        let is_fixed = self.write.place.blocks == Blocks::All;
+        let rank = self.launch.cluster.map(|(rank, _)| rank);
+        self.launch.grid.iter().map(|(var, _)| *var).chain(rank).any(|var| {
+            let second = Runner { block: Some(var), ..first };
+            let is_same_place =
+                is_fixed || self.place(first).is_some_and(|own| Some(own) == self.place(second));
+            let values_differ = || -> bool {
+                (is_fixed && self.write.value.blocks == Blocks::None) || self.differs([first, second])
+            };
+            is_same_place
+                && [first, second].into_iter().all(|runner| self.reaches(runner, |_| false))
+                && (self.is_update() || values_differ())
+        })
+    }
+
+    /// Whether the new value is worked out from the old one.
+    fn is_update(&self) -> bool {
+        let is_target = |read: &&View| -> bool {
+            read.buffer == self.target.buffer && read.syms().eq(self.target.syms())
+        };
+        self.stmt.reads().iter().any(is_target)
+    }
+
+    /// Whether an index, or the place of an element, goes into the value and differs between the two.
+    fn differs(&self, runners: [Runner; 2]) -> bool {
+        let differs = |sym: &Sym| -> bool {
+            matches!(runners.map(|runner| self.value(sym, runner)), [Some(first), Some(second)] if first != second)
+        };
+        let mut unexplored: Vec<&Expr> = self.stmt.expr().into_iter().collect();
+        let mut seen = Vec::new();
+        let mut is_found = false;
+        while let Some(expr) = unexplored.pop().filter(|_| !is_found && seen.len() < 64) {
+            expr.walk(&mut |part| match &part.kind {
+                ExprKind::Index(sym) => is_found |= differs(sym),
+                ExprKind::Load(view) => is_found |= view.coordinates().any(differs),
+                ExprKind::Scalar(id) if !seen.contains(id) => {
+                    seen.push(*id);
+                    unexplored.extend(self.path.definition(Variable::Scalar(*id)));
+                }
+                _ => {}
+            });
+        }
+        is_found
+    }
+
+    fn error(&self, who: &str, buffer: &str) -> Diagnostic {
+        let message = if self.is_update() {
+            format!(
+                "{who} update the same element of `{buffer}` at once, so all but one update would be lost"
+            )
+        } else {
+            format!("{who} store different values in the same element of `{buffer}`")
+        };
+        Diagnostic::new(self.stmt.span, message).help(
+            "combine the values with an atomic such as `__atomic_add`, or give each its own element and reduce those; or pick one writer with an `if`",
+        )
+    }
+}

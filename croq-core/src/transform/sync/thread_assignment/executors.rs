@@ -1,0 +1,234 @@
+//! Decides who carries out each statement, of the threads that reach it.
+//!
+//! A copy is shared by the widest team that agrees on its operands, and a store between two levels is
+//! done by one thread for each instance of the outer one.
+
+use super::{Analysis, Context};
+use crate::analysis::uniformity::Blocks;
+use crate::base::diagnostic::{Diagnostic, Result};
+use crate::ir::{ExprKind, Level, Space, Stmt, StmtKind, Sync, Threads};
+
+/// Whether each instance of `level` has the same run of threads, so one formula ranks them all.
+fn is_regular(active: Threads, level: Level) -> bool {
+    let shape = |group: Threads| -> (u32, u32) { (group.first() % level.threads(), group.count()) };
+    let first = active.groups(level).next().map(shape);
+    level == Level::Thread
+        || active.groups(level).all(|group| group.is_contiguous() && Some(shape(group)) == first)
+}
+
+impl Analysis<'_> {
+    /// Sets the workers and the team of `stmt`.
+    pub(super) fn assign_executors(&mut self, stmt: &mut Stmt, context: Context) -> Result<()> {
+        self.choose_executors(stmt, context)?;
+        self.check_results(stmt)?;
+        self.check_one_value(stmt, context)?;
+        self.check_all_blocks_come(stmt, context)
+    }
+
+    /// The widest level whose active threads run `stmt` together and with the same operands.
+    fn agreement(&self, stmt: &Stmt, context: Context) -> Level {
+        let views = stmt.reads().into_iter().chain(stmt.write());
+        let divergence = views.fold(context.control.possible, |divergence, view| {
+            divergence.join(self.uniformity.of_view(view, self.tables))
+        });
+        let slot = stmt.event().map(|event| self.uniformity.of_sym(&event.slot, &self.tables.ranges));
+        divergence.join(slot.unwrap_or_default()).level(context.active)
+    }
+
+    fn choose_executors(&mut self, stmt: &mut Stmt, context: Context) -> Result<()> {
+        let active = context.active;
+        if stmt.written_buffer().is_some_and(|buffer| self.tables.buffers[buffer].space == Space::Local) {
+            return Ok(());
+        }
+        if matches!(stmt.kind, StmtKind::Store(..) | StmtKind::Atomic { .. })
+            && stmt.written_buffer().is_some_and(|id| self.replicated.contains(&id))
+        {
+            return Err(Diagnostic::new(stmt.span, "threads with the same source have separate copies of this buffer, so they would not see this write")
+                .help("declare a `shared` buffer, and copy into a part of that"));
+        }
+        let reads_local =
+            stmt.reads().iter().any(|view| self.tables.buffers[view.buffer].space == Space::Local);
+        let is_by_one = match stmt.kind {
+            StmtKind::Store(..) | StmtKind::Atomic { .. } | StmtKind::Print(..) => true,
+            StmtKind::Copy { .. } => reads_local,
+            _ => false,
+        };
+        let may_lose_leader = self.exited.possible.level(active) < context.instance;
+        let (executing, scope) = match &stmt.kind {
+            _ if is_by_one && may_lose_leader => {
+                stmt.exec.election = Some(context.instance);
+                (active, Level::Thread)
+            }
+            _ if is_by_one => (active.leaders(context.instance), Level::Thread),
+            StmtKind::Copy { .. } | StmtKind::Fill(..) => {
+                let agreed = self.agreement(stmt, context);
+                let regular =
+                    Level::ALL.into_iter().rfind(|&level| level <= agreed && is_regular(active, level));
+                (active, regular.unwrap_or(Level::Thread))
+            }
+            StmtKind::TmaLoad { .. } | StmtKind::TmaStore { .. } => {
+                let scope = self.agreement(stmt, context);
+                (active.leaders(scope), scope)
+            }
+            StmtKind::Trigger(event) | StmtKind::Wait(event, _) => {
+                (active, self.uniformity.of_sym(&event.slot, &self.tables.ranges).level(active))
+            }
+            StmtKind::MmaLoad(..) | StmtKind::MmaTake(..) | StmtKind::MmaSync { .. } => {
+                self.collective(stmt, Level::Warp, active, context)?
+            }
+            StmtKind::NamedBarrier { id, threads, .. } => {
+                if *threads > self.threads {
+                    let message =
+                        format!("this barrier waits for {threads} threads, and a block has {}", self.threads);
+                    return Err(
+                        Diagnostic::new(stmt.span, message).help("count only the threads that come to it")
+                    );
+                }
+                let control = context.control.join(self.uniformity.variation_of_sym(id, &self.tables.ranges));
+                self.collective(stmt, Level::Warp, active, Context { control, ..context })?
+            }
+            StmtKind::Reduce { .. } => self.collective(stmt, Level::Warp, active, context)?,
+            StmtKind::Wgmma { .. } => self.collective(stmt, Level::Warpgroup, active, context)?,
+            StmtKind::MmaStore(accumulator, ..) => {
+                let holder = self.tables.accumulators[*accumulator]
+                    .tile
+                    .expect("the checker gave it a shape")
+                    .holder();
+                let first = active.groups(holder).next().filter(|_| context.instance > holder);
+                if first.is_some() && may_lose_leader {
+                    let message = format!("the `{}` that would store this may have yielded", holder.name());
+                    return Err(Diagnostic::new(stmt.span, message).help("move the store into its level"));
+                }
+                self.collective(stmt, holder, first.unwrap_or(active), context)?
+            }
+            StmtKind::Sync(Sync::Barrier(level)) if stmt.exec.uniform < *level => {
+                return Err(Diagnostic::new(stmt.span, "some threads may not reach this barrier")
+                    .help("move it out of the condition or loop that differs between threads"));
+            }
+            _ => return Ok(()),
+        };
+        (stmt.exec.executing, stmt.exec.scope) = (executing, scope);
+        // The buffer and the event that a copy brings with it exist once for each of its teams.
+        if let StmtKind::Copy { source, destination, .. } | StmtKind::TmaLoad { source, destination, .. } =
+            &stmt.kind
+        {
+            if self.tables.buffers[destination.buffer].owner.is_some()
+                && !self.uniformity.of_view(source, self.tables).separates(active, scope)
+            {
+                self.replicated.insert(destination.buffer);
+            }
+            let buffer = &mut self.tables.buffers[destination.buffer];
+            let fills_it = destination.shape() == buffer.shape;
+            let event = stmt.event().map(|event| &mut self.tables.mbarriers[event.event].owner);
+            for owner in [fills_it.then_some(&mut buffer.owner), event].into_iter().flatten().flatten() {
+                self.uniformity.has_grown |= scope < *owner;
+                *owner = scope.min(*owner);
+            }
+        }
+        Ok(())
+    }
+
+    /// Between levels, one thread does an atomic for the others, and only that thread has its result.
+    fn check_results(&mut self, stmt: &Stmt) -> Result<()> {
+        // An elected thread stands for the leader, and the next election picks it again.
+        let executing =
+            stmt.exec.election.map_or(stmt.exec.executing, |level| stmt.exec.active.leaders(level));
+        let mut is_missing = false;
+        if let Some(expr) = stmt.expr() {
+            expr.walk(&mut |part| {
+                if let ExprKind::Scalar(id) = &part.kind {
+                    is_missing |= self.results.get(id).is_some_and(|have| !executing.is_within(*have));
+                }
+            });
+        }
+        if is_missing {
+            return Err(Diagnostic::new(
+                stmt.span,
+                "one thread does this atomic for its whole level, so the others do not have its result",
+            )
+            .help("assign it to an element of a `shared` buffer, and read that"));
+        }
+        if let StmtKind::Atomic { old, .. } = stmt.kind {
+            self.results.insert(old, executing);
+        }
+        Ok(())
+    }
+
+    /// An MMA statement, which all the threads of a warp or warpgroup execute as one.
+    fn collective(
+        &self,
+        stmt: &Stmt,
+        holder: Level,
+        executing: Threads,
+        context: Context,
+    ) -> Result<(Threads, Level)> {
+        if executing.is_whole(holder) && self.agreement(stmt, context) >= holder {
+            return Ok((executing, holder));
+        }
+        Err(Diagnostic::new(
+            stmt.span,
+            format!(
+                "all {} threads of a `{}` must run this together, on the same tiles",
+                holder.threads(),
+                holder.name()
+            ),
+        )
+        .help("neither its operands nor the conditions around it may depend on a `thread` index"))
+    }
+
+    /// Between levels, a write is made once for many threads, so they must agree on what it is.
+    fn check_one_value(&self, stmt: &Stmt, context: Context) -> Result<()> {
+        let is_output = match stmt.written_buffer() {
+            Some(buffer) => self.tables.buffers[buffer].space != Space::Local,
+            None => matches!(stmt.kind, StmtKind::Print(..)),
+        };
+        if !is_output || context.instance == Level::Thread || matches!(stmt.kind, StmtKind::MmaStore(..)) {
+            return Ok(());
+        }
+        let place = stmt.write().map(|view| self.uniformity.variation_of_place(view, self.tables));
+        let operands = self.variation_of_value(stmt).join(place.unwrap_or_default());
+        let culprit =
+            match [operands, context.control].map(|variation| variation.proved.level(context.active)) {
+                [level, _] if level < context.instance => "it uses a value",
+                [_, level] if level < context.instance => "it stands under a condition",
+                _ => return Ok(()),
+            };
+        let message = format!(
+            "this runs once for each `{}`, but {culprit} that differs between the threads of one",
+            context.instance.name()
+        );
+        Err(Diagnostic::new(stmt.span, message).help(
+            "each thread has its own scalars and `local` buffers; combine their values with `__atomic_add` or a reduction through a `shared` buffer, or move this into the `thread` level and pick one with `if (t == 0)`",
+        ))
+    }
+
+    /// Blocks that wait for each other must all take the same way there.
+    fn check_all_blocks_come(&self, stmt: &Stmt, context: Context) -> Result<()> {
+        let what = match &stmt.kind {
+            StmtKind::ClusterBarrier | StmtKind::GridBarrier(_) => "barrier",
+            StmtKind::RenewMBarrier { is_cluster_wide: true, .. } => {
+                "event, which each iteration sets up anew"
+            }
+            StmtKind::TmaLoad { is_multicast: true, destination, event, .. } => {
+                if self.uniformity.variation_of_place(destination, self.tables).blocks == Blocks::None {
+                    return Err(Diagnostic::new(
+                        destination.span,
+                        "a multicast lands in the same place in every block, but this differs between them",
+                    )
+                    .help("name the whole tile; the compiler splits the load between the blocks"));
+                }
+                if self.tables.mbarriers[event.event].owner.is_none() {
+                    return Ok(());
+                }
+                "multicast"
+            }
+            _ => return Ok(()),
+        };
+        if context.control.blocks < Blocks::None {
+            return Ok(());
+        }
+        let message = format!("some blocks may not reach this {what}, and the others would wait for ever");
+        Err(Diagnostic::new(stmt.span, message)
+            .help("move it out of the condition or loop that differs between blocks"))
+    }
+}

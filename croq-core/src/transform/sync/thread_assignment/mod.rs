@@ -1,0 +1,390 @@
+//! The one uniformity analysis: which threads reach each statement, and where threads or blocks part ways.
+//!
+//! ```text
+//! parallel t by 128 : thread
+//!   if (t < 64)                  // known now: threads 0 to 63 are active inside
+//!     if (x.at(t / 32) > 0)      // known at run time: each warp goes its own way
+//!       ..                       // active: 0 to 63, uniform: a warp
+//! ```
+//!
+//! Conditions on thread indices are evaluated thread by thread. Values are followed through assignments, and
+//! an assignment under a condition varies as that condition does once the branch has ended. The walk is
+//! repeated until what loops carry from one iteration to the next has stopped growing.
+
+mod collisions;
+mod executors;
+mod tiles;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::analysis::uniformity::{Blocks, Changes, Divergence, Uniformity, Variation, value_in};
+use crate::base::diagnostic::{Diagnostic, Result};
+use crate::base::sym::Var;
+use crate::ir::{
+    Branch, Buffer, ExecInfo, Expr, Id, Jump, Launch, Level, Scalar, Space, Stmt, StmtKind, Tables, Threads,
+    Variable,
+};
+use collisions::Write;
+
+#[derive(Clone, Copy)]
+struct Context {
+    pub active: Threads,
+    /// Where the active threads may part ways, by conditions that are not known now.
+    pub control: Variation,
+    /// The part of that which comes from inside the innermost loop.
+    pub control_in_loop: Variation,
+    /// The innermost parallel level.
+    pub instance: Level,
+}
+
+impl Context {
+    fn under(self, active: Threads, condition: Variation) -> Context {
+        Context {
+            active,
+            control: self.control.join(condition),
+            control_in_loop: self.control_in_loop.join(condition),
+            ..self
+        }
+    }
+}
+
+/// What is known of a loop from the walks so far.
+#[derive(Clone, Default, PartialEq)]
+struct Iterations {
+    /// Where threads leave it at different times.
+    leaving: Variation,
+    /// Where they skip different parts of an iteration.
+    skipping: Variation,
+    /// Where they part ways at a `yield` in it.
+    exiting: Variation,
+    /// The values that reach the next iteration, or the end.
+    carried: Changes,
+}
+
+/// A loop around the statement in hand.
+struct OpenLoop {
+    active: Threads,
+    is_counted: bool,
+    /// The mark of [`Uniformity`] from before it.
+    mark: usize,
+    /// Where threads have parted ways at a `continue` before the statement in hand.
+    skipped: Variation,
+    /// The variables whose assignments some threads skip in that way.
+    skipped_variables: BTreeSet<Variable>,
+    iterations: Iterations,
+}
+
+struct Analysis<'a> {
+    pub tables: &'a mut Tables,
+    pub threads: u32,
+    pub uniformity: Uniformity,
+    /// Where threads may have parted ways at a `yield` so far.
+    pub exited: Variation,
+    /// Buffers of `=> shared` that exist more than once for one source.
+    pub replicated: BTreeSet<Id<Buffer>>,
+    /// The results of atomics, each with the threads that have it.
+    pub results: BTreeMap<Id<Scalar>, Threads>,
+    loops: BTreeMap<Var, Iterations>,
+    open_loops: Vec<OpenLoop>,
+    /// One for each statement that writes a view, in source order.
+    writes: Vec<Write>,
+}
+
+/// Fills in the crew of every statement, and refuses what its threads cannot do together.
+pub(crate) fn analyse(launch: &mut Launch, tables: &mut Tables) -> Result<()> {
+    let context = Context {
+        active: Threads::range(0..launch.threads),
+        control: Variation::default(),
+        control_in_loop: Variation::default(),
+        instance: Level::Block,
+    };
+    let mut analysis = Analysis {
+        tables,
+        threads: launch.threads,
+        uniformity: Uniformity::new(launch),
+        exited: Variation::default(),
+        replicated: BTreeSet::new(),
+        results: BTreeMap::new(),
+        loops: BTreeMap::new(),
+        open_loops: Vec::new(),
+        writes: Vec::new(),
+    };
+    loop {
+        analysis.body(&mut launch.body, context)?;
+        if !std::mem::take(&mut analysis.uniformity.has_grown) {
+            break;
+        }
+        analysis.exited = Variation::default();
+        analysis.uniformity.undo(0);
+        analysis.writes.clear();
+    }
+    analysis.uniformity.forget_position();
+    tiles::check(launch, analysis.tables, &analysis.uniformity)?;
+    collisions::check(launch, analysis.tables, &analysis.writes)
+}
+
+impl Analysis<'_> {
+    fn body(&mut self, body: &mut Vec<Stmt>, context: Context) -> Result<()> {
+        if context.active.is_empty() {
+            body.clear();
+        }
+        for stmt in body {
+            let context = Context { control: context.control.join(self.exited), ..context };
+            stmt.exec = ExecInfo::new(context.active, context.control.possible.level(context.active));
+            self.assign_executors(stmt, context)?;
+            self.note_values(stmt, context);
+            self.descend(stmt, context)?;
+        }
+        Ok(())
+    }
+
+    /// How what `stmt` writes or prints varies.
+    pub fn variation_of_value(&self, stmt: &Stmt) -> Variation {
+        let value = stmt.expr().map(|expr| self.uniformity.variation_of_expr(expr, self.tables));
+        let sources =
+            stmt.reads().into_iter().map(|view| self.uniformity.variation_of_contents(view, self.tables));
+        sources.fold(value.unwrap_or_default(), Variation::join)
+    }
+
+    /// Records the values that `stmt` gives to variables and buffers.
+    fn note_values(&mut self, stmt: &Stmt, context: Context) {
+        for own in self.open_loops.iter_mut().filter(|own| own.skipped != Variation::default()) {
+            own.skipped_variables.extend(stmt.target());
+        }
+        match &stmt.kind {
+            StmtKind::Let(var, _) => {
+                self.uniformity.set(Variable::Index(*var), self.variation_of_value(stmt))
+            }
+            StmtKind::Declare(id, _) | StmtKind::Assign(id, _) => {
+                self.uniformity.set(Variable::Scalar(*id), self.variation_of_value(stmt))
+            }
+            StmtKind::DeclareLocal(id) => self.uniformity.set(Variable::Buffer(*id), Variation::default()),
+            StmtKind::Raw(raw) => {
+                // C++ may take a scalar by reference, and may put anything in it.
+                let scalars = raw.scalars().filter(|id| self.tables.scalars[*id].is_mutable);
+                let buffers = stmt.raw_writes().map(|view| view.buffer);
+                let locals = buffers.filter(|id| self.tables.buffers[*id].space == Space::Local);
+                for variable in
+                    scalars.chain(raw.result).map(Variable::Scalar).chain(locals.map(Variable::Buffer))
+                {
+                    self.uniformity.set(variable, Variation::possible(Divergence::everywhere()));
+                }
+            }
+            StmtKind::Atomic { old, element, .. } => {
+                let result = if stmt.only_reads_atomically() {
+                    self.uniformity.variation_of_contents(element, self.tables)
+                } else {
+                    Variation {
+                        blocks: Blocks::None,
+                        ..Variation::proved(Divergence::every(context.instance.threads()))
+                    }
+                };
+                self.uniformity
+                    .set(Variable::Scalar(*old), result.join(Variation::possible(Divergence::everywhere())));
+            }
+            _ => {}
+        }
+        if let Some(buffer) = stmt.written_buffer() {
+            self.note_write(stmt, buffer, context);
+        }
+    }
+
+    fn note_write(&mut self, stmt: &Stmt, id: Id<Buffer>, context: Context) {
+        let value = self.variation_of_value(stmt);
+        let place = stmt.write().map(|view| self.uniformity.variation_of_place(view, self.tables));
+        if let Some(place) = place {
+            self.writes.push(Write { place, value });
+        }
+        let written = value.join(place.unwrap_or_default());
+        let buffer = &self.tables.buffers[id];
+        let is_replaced = buffer.slots == 1
+            && stmt.write().is_none_or(|view| {
+                view.shape() == buffer.shape && view.coordinates().all(|start| start.is(0))
+            });
+        match (buffer.space, &stmt.kind) {
+            (Space::Local, _) if is_replaced => self.uniformity.set(Variable::Buffer(id), written),
+            (Space::Local, _) => self.uniformity.widen(Variable::Buffer(id), written),
+            (Space::Shared, StmtKind::TmaLoad { is_multicast: true, .. }) => {
+                self.uniformity.widen_shared(id, written.blocks.min(Blocks::Cluster))
+            }
+            (Space::Shared, StmtKind::MmaStore(..)) => self.uniformity.widen_shared(id, Blocks::None),
+            (Space::Shared, _) => self.uniformity.widen_shared(id, written.join(context.control).blocks),
+            (Space::Global, _) => {}
+        }
+    }
+
+    fn descend(&mut self, stmt: &mut Stmt, context: Context) -> Result<()> {
+        match &mut stmt.kind {
+            StmtKind::Block(body) => self.body(body, context),
+            StmtKind::Jump(jump) => {
+                self.jump(*jump, context);
+                Ok(())
+            }
+            StmtKind::Loop { .. } => self.repeat(stmt, context),
+            StmtKind::If { .. } => self.branch(stmt, context),
+            StmtKind::Parallel { level, threads, body, .. } => {
+                let active = context.active & Threads::range(0..*threads);
+                stmt.exec.executing = active;
+                let changes = self.arm(body, Context { active, instance: *level, ..context })?;
+                self.merge(
+                    [changes, Changes::new()],
+                    edges_of(active, context.active),
+                    active == context.active,
+                );
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Walks `body` and returns its changes, which it leaves undone.
+    fn arm(&mut self, body: &mut Vec<Stmt>, context: Context) -> Result<Changes> {
+        let mark = self.uniformity.mark();
+        self.body(body, context)?;
+        let changes = self.uniformity.changes_since(mark);
+        self.uniformity.undo(mark);
+        Ok(changes)
+    }
+
+    /// Applies the changes of two arms, between which `choice` decides, unless the first is sure to run.
+    fn merge(&mut self, [first, second]: [Changes; 2], choice: Variation, is_first_sure: bool) {
+        let changed: BTreeSet<Variable> = first.keys().chain(second.keys()).copied().collect();
+        for variable in changed {
+            let after = |arm: &Changes| -> Variation {
+                arm.get(&variable).copied().unwrap_or_else(|| self.uniformity.get(variable))
+            };
+            let variation =
+                if is_first_sure { after(&first) } else { after(&first).join(after(&second)).join(choice) };
+            self.uniformity.set(variable, variation);
+        }
+    }
+
+    fn branch(&mut self, stmt: &mut Stmt, context: Context) -> Result<()> {
+        let StmtKind::If { test, kind, then, otherwise } = &mut stmt.kind else { return Ok(()) };
+        let (passing, unknown) = self.split(test, context.active);
+        let condition = unknown.unwrap_or_default();
+        stmt.exec.parting = condition.possible.level(passing);
+        if *kind == Branch::InThreadsAsync && passing == context.active && stmt.exec.parting != Level::Block {
+            return Err(Diagnostic::new(
+                stmt.span,
+                "the threads of an `inthreads.async` must be known at compile time",
+            )
+            .help("compare the indices of inner levels with constants"));
+        }
+        let choice = condition.join(edges_of(passing, context.active));
+        let failing = match unknown {
+            None => context.under(context.active - passing, Variation::default()),
+            Some(_) => context.under(context.active, choice),
+        };
+        if unknown.is_some() && !otherwise.is_empty() {
+            stmt.exec.parting = choice.possible.level(context.active);
+        }
+        let changes = [self.arm(then, context.under(passing, condition))?, self.arm(otherwise, failing)?];
+        self.merge(changes, choice, unknown.is_none() && passing == context.active);
+        Ok(())
+    }
+
+    /// The threads that pass the parts of `test` known now, and how the other parts vary, if any.
+    fn split(&self, test: &Expr, mut passing: Threads) -> (Threads, Option<Variation>) {
+        let mut unknown: Option<Variation> = None;
+        for part in test.conjuncts() {
+            let verdict = |thread: u32| -> Option<Option<u32>> {
+                part.evaluate(&|var| value_in(thread, var, &self.tables.ranges))
+                    .map(|value| (value != 0).then_some(thread))
+            };
+            match passing.iter().map(verdict).collect::<Option<Vec<Option<u32>>>>() {
+                Some(verdicts) => passing = verdicts.into_iter().flatten().collect(),
+                None => {
+                    let variation = self.uniformity.variation_of_expr(part, self.tables);
+                    unknown = Some(unknown.unwrap_or_default().join(variation));
+                }
+            }
+        }
+        (passing, unknown)
+    }
+
+    fn repeat(&mut self, stmt: &mut Stmt, context: Context) -> Result<()> {
+        let StmtKind::Loop { var, bound, body, .. } = &mut stmt.kind else { return Ok(()) };
+        let known = self.loops.get(var).cloned().unwrap_or_default();
+        let mut iterations = known.clone();
+        if let Some(bound) = bound {
+            iterations.leaving =
+                known.leaving.join(self.uniformity.variation_of_sym(bound, &self.tables.ranges));
+        }
+        let control = context.control.join(iterations.leaving).join(known.skipping);
+        let assumed = Iterations { leaving: iterations.leaving, ..known };
+        let mark = self.uniformity.mark();
+        for (variable, variation) in &assumed.carried {
+            self.uniformity.widen(*variable, *variation);
+        }
+        self.exited = self.exited.join(assumed.exiting);
+        self.open_loops.push(OpenLoop {
+            active: context.active,
+            is_counted: bound.is_some(),
+            mark,
+            skipped: Variation::default(),
+            skipped_variables: BTreeSet::new(),
+            iterations,
+        });
+        self.body(body, Context { control, control_in_loop: Variation::default(), ..context })?;
+        self.carry();
+        let OpenLoop { mut iterations, skipped_variables, .. } =
+            self.open_loops.pop().expect("it has just been pushed");
+        for variable in skipped_variables {
+            if let Some(variation) = iterations.carried.get_mut(&variable) {
+                *variation = variation.join(iterations.skipping);
+            }
+        }
+        self.uniformity.undo(mark);
+        for (variable, variation) in &iterations.carried {
+            self.uniformity.widen(*variable, variation.join(iterations.leaving));
+        }
+        stmt.exec.parting = iterations.leaving.possible.level(context.active);
+        self.uniformity.has_grown |= iterations != assumed;
+        self.loops.insert(*var, iterations);
+        Ok(())
+    }
+
+    /// Notes that the present values reach the next iteration of the innermost loop, or its end.
+    fn carry(&mut self) {
+        let Some(innermost) = self.open_loops.last_mut() else { return };
+        for (variable, variation) in self.uniformity.changes_since(innermost.mark) {
+            let carried = innermost.iterations.carried.entry(variable).or_default();
+            *carried = carried.join(variation);
+        }
+    }
+
+    fn jump(&mut self, jump: Jump, context: Context) {
+        if jump == Jump::Exit {
+            let parted = context.control.join(edges_of(context.active, Threads::range(0..self.threads)));
+            // The threads that stay still agree with each other, so it proves nothing about their values.
+            let parted = Variation { proved: Divergence::default(), ..parted };
+            self.exited = self.exited.join(parted);
+            let mut inside = Variation { proved: Divergence::default(), ..context.control_in_loop };
+            for own in self.open_loops.iter_mut().rev() {
+                own.iterations.exiting = own.iterations.exiting.join(parted);
+                // A counted loop can run to its end with some of its threads idle.
+                if !own.is_counted {
+                    own.iterations.leaving = own.iterations.leaving.join(inside);
+                }
+                inside = Variation::default();
+            }
+            return;
+        }
+        self.carry();
+        let Some(innermost) = self.open_loops.last_mut() else { return };
+        let parted = context.control_in_loop.join(edges_of(context.active, innermost.active));
+        let iterations = &mut innermost.iterations;
+        if jump == Jump::Break {
+            iterations.leaving = iterations.leaving.join(parted).join(innermost.skipped);
+        } else {
+            iterations.skipping = iterations.skipping.join(parted);
+            innermost.skipped = innermost.skipped.join(parted);
+        }
+    }
+}
+
+/// How a value varies that only `some` of `all` the threads are given.
+fn edges_of(some: Threads, all: Threads) -> Variation {
+    if some == all { Variation::default() } else { Variation::proved(Divergence::around(some)) }
+}

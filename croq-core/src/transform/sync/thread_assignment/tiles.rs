@@ -1,0 +1,197 @@
+//! Checks that the threads which hold a tile act on it as one.
+//!
+//! Which thread holds which element is the compiler's choice. In `parallel t by 32 : thread { acc *= t; }`
+//! each element would be scaled by the index of whichever thread holds it, so that is an error. So is a
+//! statement on a tile that only some of its threads reach.
+
+use std::collections::BTreeSet;
+
+use crate::analysis::uniformity::{Divergence, Uniformity};
+use crate::base::diagnostic::{Diagnostic, Result};
+use crate::base::sym::{Atom, Sym};
+use crate::ir::{
+    Accumulator, Buffer, Expr, ExprKind, Id, Launch, Level, Space, Stmt, StmtKind, Tables, Threads, Variable,
+    View, flatten, rewrite,
+};
+
+pub(super) fn check(launch: &mut Launch, tables: &Tables, uniformity: &Uniformity) -> Result<()> {
+    let mut tiles = Tiles {
+        tables,
+        uniformity,
+        stmts: flatten(&launch.body),
+        threads: launch.threads,
+        changes: Vec::new(),
+        outer_stores: Vec::new(),
+    };
+    tiles.body(&launch.body, Level::Block)?;
+    tiles.check_outer_stores()?;
+    rewrite(&mut launch.body, &mut |stmt| {
+        if matches!(stmt.kind, StmtKind::OnTile(_)) { Vec::new() } else { vec![stmt] }
+    });
+    Ok(())
+}
+
+struct Tiles<'a> {
+    tables: &'a Tables,
+    uniformity: &'a Uniformity,
+    /// All the statements of the launch.
+    stmts: Vec<&'a Stmt>,
+    threads: u32,
+    /// The tiles that are used inside the level that holds them, each with the threads that do so.
+    changes: Vec<(Id<Accumulator>, Threads)>,
+    /// The stores that stand outside that level, and so run once for all of its instances.
+    outer_stores: Vec<(Id<Accumulator>, &'a Stmt)>,
+}
+
+/// What one statement on a tile defines for itself. These values follow the layout, as they should.
+type Own = BTreeSet<Variable>;
+
+impl<'a> Tiles<'a> {
+    /// `instance` is the innermost level around `body`.
+    fn body(&mut self, body: &'a [Stmt], instance: Level) -> Result<()> {
+        let mut rest = body.iter();
+        while let Some(stmt) = rest.next() {
+            let (id, stmt) = match stmt.kind {
+                StmtKind::OnTile(id) => (id, rest.next().expect("its statement follows")),
+                StmtKind::Parallel { level, ref body, .. } => {
+                    self.body(body, level)?;
+                    continue;
+                }
+                _ if !stmt.bodies().is_empty() => {
+                    stmt.bodies().into_iter().try_for_each(|inner| self.body(inner, instance))?;
+                    continue;
+                }
+                _ => match stmt.accumulators().first() {
+                    Some(id) => (*id, stmt),
+                    None => continue,
+                },
+            };
+            self.check_statement(id, stmt)?;
+            let is_outside = instance > self.holders(id);
+            if !matches!(stmt.kind, StmtKind::MmaStore(..)) && !is_outside {
+                let parts = flatten(std::slice::from_ref(stmt));
+                let used = parts.iter().flat_map(|part| part.accumulators());
+                self.changes.extend(used.map(|id| (self.tables.root(id), stmt.exec.active)));
+            } else if matches!(stmt.kind, StmtKind::MmaStore(..)) && is_outside {
+                self.outer_stores.push((self.tables.root(id), stmt));
+            }
+        }
+        Ok(())
+    }
+
+    fn warps(&self, id: Id<Accumulator>) -> u32 {
+        self.tables.accumulators[self.tables.root(id)].tile.expect("the checker gave it a shape").warps
+    }
+
+    /// The level of which each instance holds one such tile.
+    fn holders(&self, id: Id<Accumulator>) -> Level {
+        match self.warps(id) {
+            1 => Level::Warp,
+            4 => Level::Warpgroup,
+            _ => Level::Block,
+        }
+    }
+
+    fn check_statement(&self, id: Id<Accumulator>, stmt: &Stmt) -> Result<()> {
+        let (name, active) = (&self.tables.accumulators[id].name, stmt.exec.active);
+        let (level, count) = (self.holders(id), 32 * self.warps(id));
+        // The threads at the end of a block may be too few to hold a tile.
+        let is_whole = |group: Threads| -> bool {
+            let first = group.first() / level.threads() * level.threads();
+            first + count > self.threads || Threads::range(first..first + count).is_within(group)
+        };
+        if stmt.exec.uniform < level || !active.groups(level).all(is_whole) {
+            let message = format!("all {count} threads that hold `{name}` must run this together");
+            return Err(Diagnostic::new(stmt.span, message)
+                .help("move it out of the condition or loop that differs between them; `apply` can test a row or a column"));
+        }
+        let parts = flatten(std::slice::from_ref(stmt));
+        let own: Own = parts.iter().flat_map(|part| part.definitions()).collect();
+        match parts.iter().find(|part| self.of_stmt(part, &own, level, &mut BTreeSet::new()).level(active) < level) {
+            Some(part) => Err(Diagnostic::new(
+                part.span,
+                format!("this uses a value that may differ between the {count} threads that hold `{name}`"),
+            )
+            .help("which thread holds an element is up to the compiler; for a value by row or column, use the indices of an `apply`")),
+            None => Ok(()),
+        }
+    }
+
+    fn check_outer_stores(&self) -> Result<()> {
+        for (id, store) in &self.outer_stores {
+            let others = store.exec.active - store.exec.executing;
+            if self.changes.iter().any(|(changed, threads)| changed == id && threads.meets(others)) {
+                let (name, level) = (&self.tables.accumulators[*id].name, self.holders(*id).name());
+                let message = format!("each `{level}` has its own `{name}`, but this stores only one");
+                return Err(Diagnostic::new(store.span, message)
+                    .help(format!("store it inside the `{level}` level, each to its own place")));
+            }
+        }
+        Ok(())
+    }
+
+    /// How the values that `stmt` takes from outside vary. `seen` has the `local` buffers that are accounted for.
+    fn of_stmt(&self, stmt: &Stmt, own: &Own, level: Level, seen: &mut BTreeSet<Id<Buffer>>) -> Divergence {
+        let mut divergence = Divergence::default();
+        let mut visit = |part: &Expr| match &part.kind {
+            ExprKind::Index(sym) => divergence = divergence.join(self.of_sym(sym, own)),
+            ExprKind::Scalar(id) if !own.contains(&Variable::Scalar(*id)) => {
+                divergence = divergence.join(self.uniformity.of_expr(part, self.tables))
+            }
+            _ => {}
+        };
+        stmt.expr().into_iter().for_each(|expr| expr.walk(&mut visit));
+        if let StmtKind::Loop { bound: Some(bound), .. } = &stmt.kind {
+            divergence = divergence.join(self.of_sym(bound, own));
+        }
+        for id in stmt.accumulators() {
+            if let Some((_, slot)) = &self.tables.accumulators[id].part_of {
+                divergence = divergence.join(self.of_sym(slot, own));
+            }
+        }
+        for view in stmt.reads().into_iter().chain(stmt.write()) {
+            divergence =
+                view.syms().fold(divergence, |divergence, sym| divergence.join(self.of_sym(sym, own)));
+            if !own.contains(&Variable::Buffer(view.buffer)) && seen.insert(view.buffer) {
+                divergence = divergence.join(self.of_contents(view, level, seen));
+            }
+        }
+        divergence
+    }
+
+    /// How the contents of a buffer vary. Each thread has its own `local` one, but all may fill it alike.
+    fn of_contents(&self, view: &View, level: Level, seen: &mut BTreeSet<Id<Buffer>>) -> Divergence {
+        if self.tables.buffers[view.buffer].space != Space::Local {
+            return self.uniformity.of_view(&View::whole(view.buffer, 0.into(), &[], view.span), self.tables);
+        }
+        let mut divergence = Divergence::default();
+        for stmt in &self.stmts {
+            let is_written_by_cpp = stmt.raw_writes().any(|written| written.buffer == view.buffer);
+            let is_written = stmt.written_buffer() == Some(view.buffer);
+            if is_written_by_cpp || (is_written && stmt.exec.uniform < level) {
+                return Divergence::everywhere();
+            }
+            if is_written {
+                let operands = self.of_stmt(stmt, &Own::default(), level, seen);
+                divergence = divergence.join(operands).join(Divergence::around(stmt.exec.executing));
+            }
+        }
+        divergence
+    }
+
+    fn of_sym(&self, sym: &Sym, own: &Own) -> Divergence {
+        if !sym.mentions(&mut |var| own.contains(&Variable::Index(var))) {
+            return self.uniformity.of_sym(sym, &self.tables.ranges);
+        }
+        let of_atom = |atom: &Atom| -> Divergence {
+            match atom {
+                _ if !atom.mentions(&mut |var| own.contains(&Variable::Index(var))) => {
+                    self.of_sym(&atom.clone().into(), own)
+                }
+                Atom::Var(_) => Divergence::default(),
+                Atom::Op(_, operands) => self.of_sym(&operands[0], own).join(self.of_sym(&operands[1], own)),
+            }
+        };
+        sym.atoms().map(of_atom).fold(Divergence::default(), Divergence::join)
+    }
+}

@@ -1,0 +1,4 @@
+//! Passes on tile operations, which decide the instructions that carry them out.
+
+pub(crate) mod accumulator_init;
+pub(crate) mod row_sums;
