@@ -107,7 +107,7 @@ fn dumped(folder: &Path) -> Result<Vec<Kernel>, Box<dyn std::error::Error>> {
 
 fn compile(kernel: &Kernel) -> Result<(), Failed> {
     let supported: Vec<u32> =
-        CAPABILITIES.into_iter().filter(|&capability| kernel.plan.target.accepts(capability)).collect();
+        CAPABILITIES.into_iter().filter(|&capability| kernel.plan.features.run_on(capability)).collect();
     // 64-bit indices change no instruction's availability, so one architecture is enough for them.
     for (capability, is_wide) in
         supported.iter().map(|&capability| (capability, false)).chain([(supported[0], true)])

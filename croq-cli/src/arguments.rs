@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use croq_core::{IrDump, pass_names};
 
 use crate::report::{Failure, Format, Result};
 
@@ -21,6 +22,7 @@ pub enum Product {
     Program,
     Source,
     Preprocessed,
+    Ir,
 }
 
 pub struct Job {
@@ -28,6 +30,8 @@ pub struct Job {
     /// `None` is the standard output.
     pub output: Option<PathBuf>,
     pub product: Product,
+    /// When to print the IR, if that is the product.
+    pub ir_dump: Option<IrDump>,
     pub is_for_cpu: bool,
     pub arch: Option<String>,
     pub defines: Vec<(String, String)>,
@@ -50,6 +54,17 @@ fn define(text: &str) -> std::result::Result<(String, String), &'static str> {
         .ok_or("write NAME or NAME=value")
 }
 
+fn ir_dump(text: &str) -> std::result::Result<IrDump, String> {
+    match text.strip_prefix("ir:") {
+        None if text == "ir" => Ok(IrDump::Final),
+        Some(pass) if pass_names().any(|name| name == pass) => Ok(IrDump::After(pass.to_string())),
+        _ => Err(format!(
+            "write ir, or ir:PASS with one of {}",
+            pass_names().collect::<Vec<&str>>().join(", ")
+        )),
+    }
+}
+
 fn interface() -> Command {
     let flag = |name: &'static str, help: &'static str| -> Arg {
         Arg::new(name).action(ArgAction::SetTrue).help(help)
@@ -68,11 +83,12 @@ fn interface() -> Command {
         .subcommand(cache.subcommand(Command::new("show").about("Shows its folder and size")).subcommand(Command::new("clear").about("Removes every entry")))
         .args([
             path("FILE.co", "The source"),
-            path("OUTPUT", "Where to write [default: a.out, or for -es and -E the standard output]").short('o'),
+            path("OUTPUT", "Where to write [default: a.out, or for -es, -E and --emit the standard output]").short('o'),
             flag("es", "Writes the kernels' source instead of a program").long("es").alias("emit-source"),
             flag("preprocess", "Writes the preprocessed source instead of a program").short('E').conflicts_with("es"),
+            Arg::new("ir[:PASS]").long("emit").value_parser(ir_dump).conflicts_with_all(["es", "preprocess"]).help("Writes the IR instead of a program: after the last pass, or after PASS"),
             Arg::new("TARGET").short('t').long("target").value_parser(["cuda", "cute", "cpu"]).help("With cpu, the program uses no GPU unless CROQ_DEVICE asks"),
-            Arg::new("ARCH").long("arch").help("Requires that every kernel can run on this, such as sm_80 or native"),
+            Arg::new("ARCH").long("arch").help("Compiles for this architecture, such as sm_80 or native"),
             Arg::new("NAME=value").short('D').action(ArgAction::Append).value_parser(define).help("Defines a macro, over any #define of it"),
             path("FOLDER", "Looks for headers here too").short('I').action(ArgAction::Append),
             Arg::new("LEVEL")
@@ -81,7 +97,7 @@ fn interface() -> Command {
                 .value_parser(["none", "entry", "low", "medium", "high", "all"])
                 .help("With none or entry, indices from data are not guarded on the device"),
             flag("debug", "Builds the host code for a debugger").short('g'),
-            flag("verbose", "Shows each step").short('v').long("verbose"),
+            flag("verbose", "Shows each step, and the optimisations that did not apply").short('v').long("verbose"),
             Arg::new("FORMAT").long("error-format").value_parser(["human", "json"]).help("How to print diagnostics"),
         ])
 }
@@ -158,12 +174,16 @@ fn job(matches: &ArgMatches, format: Format) -> Result<Job> {
     })?;
     let product = [("es", Product::Source), ("preprocess", Product::Preprocessed)]
         .into_iter()
-        .find(|(flag, _)| matches.get_flag(flag));
+        .find(|(flag, _)| matches.get_flag(flag))
+        .map(|(_, product)| product);
+    let ir_dump = matches.get_one::<IrDump>("ir[:PASS]").cloned();
+    let product = product.or(ir_dump.as_ref().map(|_| Product::Ir));
     let output = matches.get_one::<PathBuf>("OUTPUT").cloned().or(product.is_none().then(|| "a.out".into()));
     Ok(Job {
         input: input.clone(),
         output: output.filter(|path| path.as_os_str() != "-"),
-        product: product.map_or(Product::Program, |(_, product)| product),
+        product: product.unwrap_or(Product::Program),
+        ir_dump,
         is_for_cpu: text("TARGET") == Some("cpu"),
         arch: text("ARCH").map(String::from),
         defines: matches.get_many("NAME=value").into_iter().flatten().cloned().collect(),

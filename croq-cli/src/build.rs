@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use croq_core::plan::{Launch, Plan, Target};
-use croq_core::{Compilation, Diagnostic, Options, Program, Stage};
+use croq_core::plan::{Launch, Plan};
+use croq_core::{Compilation, Options, Program, Stage, Target};
 use croq_runtime::__private::{Arch, Function, Nvrtc, capability, model_source};
 use croq_runtime::{Device, ErrorKind};
 
@@ -36,11 +36,22 @@ impl Job {
     }
 }
 
+fn target(capability: u32) -> Result<Target> {
+    Target::of(capability).ok_or_else(|| {
+        Failure::Usage(format!(
+            "`-arch` asks for sm_{capability}, but kernels need {} or newer",
+            Target::OLDEST
+        ))
+    })
+}
+
 pub fn run(job: &Job) -> Result<()> {
     let (capability, mut files) = (job.capability()?, Files::new(&job.includes));
     let source = files.open(&job.input).map_err(Failure::Other)?;
     let output = Output::new(job.output.as_deref())?;
     let options = Options {
+        target: capability.map(target).transpose()?.unwrap_or_default(),
+        ir_dump: job.ir_dump.clone(),
         defines: job.defines.clone(),
         is_program: true,
         omits_guards: !job.has_guards,
@@ -51,7 +62,7 @@ pub fn run(job: &Job) -> Result<()> {
         },
         ..Options::default()
     };
-    let mut compilation = croq_core::compile(source, &options, &mut files);
+    let compilation = croq_core::compile(source, &options, &mut files);
     let is_source = |path: &&PathBuf| -> bool {
         let is_named_so =
             path.extension().is_some_and(|ending| SOURCE_ENDINGS.iter().any(|known| ending == *known));
@@ -63,10 +74,15 @@ pub fn run(job: &Job) -> Result<()> {
             path.display()
         )));
     }
-    capability.into_iter().for_each(|capability| check_architecture(&mut compilation, capability));
+    // The IR after one pass is of use even if a later one fails.
+    if job.product == Product::Ir && !compilation.ir.is_empty() {
+        output.text(&compilation.ir)?;
+        return diagnosed(job, &compilation).map(drop);
+    }
     let program = diagnosed(job, &compilation)?;
     match job.product {
         Product::Preprocessed => output.text(program.preprocessed.as_deref().unwrap_or_default()),
+        Product::Ir => output.text(""),
         Product::Source => output.text(&kernels_source(job, &compilation, program, capability)?),
         Product::Program if !program.has_main => Err(Failure::Other(format!(
             "`{}` has no `main`; add one, or write only its kernels with `-es`",
@@ -93,29 +109,6 @@ pub fn run(job: &Job) -> Result<()> {
     }
 }
 
-/// The plans that a call of a function may run.
-fn forms(plan: &Plan) -> Vec<Plan> {
-    plan.tuning.as_ref().map_or(vec![plan.clone()], |tuning| {
-        tuning.candidates.iter().filter_map(|each| Plan::from_bytes(&each.plan)).collect()
-    })
-}
-
-fn check_architecture(compilation: &mut Compilation, capability: u32) {
-    for function in compilation
-        .functions
-        .iter()
-        .filter(|function| !forms(&function.plan).iter().any(|plan| plan.target.accepts(capability)))
-    {
-        let (name, target) = (&function.plan.name, &function.plan.target);
-        compilation.errors.push(Diagnostic {
-            span: function.span,
-            message: format!("`{name}` needs {target}, but `-arch` asks for sm_{capability}"),
-            notes: Vec::new(),
-            help: Some("name such an architecture, or leave `-arch` out".to_string()),
-        });
-    }
-}
-
 /// Prints what the compiler has to say.
 fn diagnosed<'a>(job: &Job, compilation: &'a Compilation) -> Result<&'a Program> {
     if !compilation.printed.is_empty() {
@@ -124,16 +117,20 @@ fn diagnosed<'a>(job: &Job, compilation: &'a Compilation) -> Result<&'a Program>
     for (level, all) in [(Level::Warning, &compilation.warnings), (Level::Error, &compilation.errors)] {
         all.iter().for_each(|diagnostic| job.format.diagnostic(level, diagnostic, &compilation.sources));
     }
+    for remark in compilation.remarks.iter().filter(|_| job.is_verbose) {
+        job.format.diagnostic(Level::Note, remark, &compilation.sources);
+    }
     for plan in compilation.functions.iter().map(|function| &function.plan) {
-        job.step(&format!("compiled `{}`, which needs {}", plan.name, plan.target));
+        job.step(&format!("compiled `{}`, which needs {}", plan.name, plan.features));
     }
     compilation.program.as_ref().filter(|_| compilation.errors.is_empty()).ok_or(Failure::Reported)
 }
 
 /// The oldest architecture that can run them all, unless one is asked for.
 fn architecture(compilation: &Compilation, asked: Option<u32>) -> Arch {
-    let needed = compilation.functions.iter().map(|function| function.plan.target.least).max();
-    Arch { capability: asked.or(needed).unwrap_or(Target::default().least), is_virtual: false }
+    let needed =
+        compilation.functions.iter().map(|function| function.plan.features.oldest().capability).max();
+    Arch { capability: asked.or(needed).unwrap_or(Target::OLDEST.capability), is_virtual: false }
 }
 
 fn kernels_source(

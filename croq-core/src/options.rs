@@ -3,10 +3,13 @@
 use serde::{Deserialize, Serialize};
 
 use crate::base::source::Source;
+use crate::target::Target;
 
 /// How to read a source.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Options {
+    /// The architecture to generate code for.
+    pub target: Target,
     /// Macros given from outside, as by `-D`. They win over a `#define` of the same name.
     pub defines: Vec<(String, String)>,
     /// What the source is written in.
@@ -23,6 +26,37 @@ pub struct Options {
     pub is_program: bool,
     /// Only the last stage gives functions.
     pub last_stage: Stage,
+    /// Print the IR of each function into [`crate::Compilation::ir`].
+    pub ir_dump: Option<IrDump>,
+    /// Check the rules of the IR after each pass, and panic if one is broken. Debug builds do so by default.
+    pub validates_ir: bool,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        Options {
+            target: Target::default(),
+            defines: Vec::new(),
+            dialect: Dialect::default(),
+            skips_host_code: false,
+            omits_barriers: false,
+            omits_store_tails: false,
+            omits_guards: false,
+            is_program: false,
+            last_stage: Stage::default(),
+            ir_dump: None,
+            validates_ir: cfg!(debug_assertions),
+        }
+    }
+}
+
+/// When to print the IR.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum IrDump {
+    /// After the last pass, as code generation gets it.
+    Final,
+    /// After the stage of this name, which is one of [`crate::pass_names`].
+    After(String),
 }
 
 /// How far to take a source.

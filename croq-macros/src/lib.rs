@@ -63,7 +63,7 @@ pub fn include_raw_cpp(input: TokenStream) -> TokenStream {
 }
 
 fn inline(input: TokenStream, dialect: Dialect) -> TokenStream {
-    let (mut files, options) = (Files::new(), Options { dialect, ..Options::default() });
+    let (mut files, options) = (Files::new(), Options { dialect, ..macro_options() });
     let expansion = match syn::parse::<LitStr>(input.clone()) {
         Ok(literal) => {
             let start = literal.span().unwrap();
@@ -86,7 +86,7 @@ fn from_file(input: TokenStream, dialect: Dialect) -> TokenStream {
     let expansion = files.read_main(&path.value()).and_then(|source| {
         let compilation = croq_core::compile(
             source,
-            &Options { defines, dialect, skips_host_code: true, ..Options::default() },
+            &Options { defines, dialect, skips_host_code: true, ..macro_options() },
             &mut files,
         );
         if compilation.functions.is_empty() && compilation.raw.is_none() && compilation.errors.is_empty() {
@@ -148,7 +148,7 @@ fn expand(
     };
     let place = |span: croq_core::Span| -> Span { locate(span).map_or(whole, |[first, _]| first) };
     let outlined = compilation
-        .outlines
+        .failed
         .iter()
         .map(|outline| &outline.instances[..])
         .filter(|instances| !instances.is_empty());
@@ -157,7 +157,7 @@ fn expand(
             wrapper::wrapper(instances, default_visibility, place(instances[0].span))
                 .unwrap_or_else(syn::Error::into_compile_error)
         });
-    let unknown = compilation.outlines.iter().filter(|outline| outline.instances.is_empty());
+    let unknown = compilation.failed.iter().filter(|outline| outline.instances.is_empty());
     let stand_ins = unknown.zip(compilation.errors.iter().take(1).cycle()).map(|(outline, error)| {
         wrapper::stand_in(outline, default_visibility, place(outline.span), &report(error))
     });
@@ -179,4 +179,9 @@ fn expand(
         .chain(stand_ins)
         .chain(compilation.raw.iter().flat_map(|unit| raw::wrappers(unit, &place)))
         .collect()
+}
+
+/// Cargo builds macros with debug assertions, and users should not wait for the validator.
+fn macro_options() -> Options {
+    Options { validates_ir: false, ..Options::default() }
 }

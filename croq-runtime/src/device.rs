@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use croq_core::plan::Target;
+use croq_core::Features;
 use cudarc::driver::CudaStream;
 
 use crate::cuda::nvrtc::Arch;
@@ -231,10 +231,10 @@ impl Device {
         }
     }
 
-    pub(crate) fn check_target(&self, target: &Target) -> Result<()> {
+    pub(crate) fn check_features(&self, features: Features) -> Result<()> {
         let own = self.gpu().map(|gpu| gpu.capability);
         let Some(refused) =
-            self.capability()?.into_iter().chain(own).find(|&capability| !target.accepts(capability))
+            self.capability()?.into_iter().chain(own).find(|&capability| !features.run_on(capability))
         else {
             return Ok(());
         };
@@ -244,12 +244,12 @@ impl Device {
         } else {
             (format!("CROQ_ARCH asks for sm_{refused}"), "unset it")
         };
-        Err(unsupported(target, &format!("{cause}; {fix}")))
+        Err(unsupported(features, &format!("{cause}; {fix}")))
     }
 }
 
-pub(crate) fn unsupported(target: &Target, obstacle: &str) -> Error {
-    Error::new(ErrorKind::Unsupported, format!("it needs {target}, but {obstacle}"))
+pub(crate) fn unsupported(features: Features, obstacle: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("it needs {features}, but {obstacle}"))
 }
 
 impl fmt::Display for Device {

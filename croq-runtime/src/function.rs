@@ -236,7 +236,7 @@ pub(crate) fn check_device(plan: &Plan, device: &Device) -> Result<()> {
             format!("plain C++ runs only on the CPU, not on {device}; put its tensors on `Device::cpu()`"),
         ));
     }
-    device.check_target(&plan.target)?;
+    device.check_features(plan.features)?;
     let needed = plan.launches.iter().map(|launch| launch.shared_bytes).max().unwrap_or(0);
     match device.gpu().filter(|gpu| needed > gpu.max_shared_bytes) {
         None => Ok(()),

@@ -164,9 +164,9 @@ fn suited(builds: &Builds, arch: &str) -> Result<Arch> {
             "plain C++ is compiled only for the CPU that runs it",
         ));
     }
-    match builds.plan.target.accepts(capability) {
+    match builds.plan.features.run_on(capability) {
         true => Ok(Arch { capability, is_virtual: false }),
-        false => Err(unsupported(&builds.plan.target, &format!("{arch} is asked for"))),
+        false => Err(unsupported(builds.plan.features, &format!("{arch} is asked for"))),
     }
 }
 

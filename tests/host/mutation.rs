@@ -106,7 +106,7 @@ fn mutate(text: &str, donor: &str, random: &mut Random) -> String {
 /// The kinds of error that `text` gives, without their particulars, and whether it compiles.
 fn outcome(text: &str) -> (Vec<String>, bool) {
     let compilation = compile(text);
-    assert!(compilation.outlines.is_empty() || !compilation.errors.is_empty(), "a function fails in silence");
+    assert!(compilation.failed.is_empty() || !compilation.errors.is_empty(), "a function fails in silence");
     let kinds = compilation.errors.iter().map(|error| {
         assert!(error.render(&compilation.sources).contains("--> ") && !error.message.is_empty());
         error

@@ -10,6 +10,7 @@ use crate::base::sym::Op;
 pub use crate::base::types::Type;
 pub use crate::options::Dialect;
 use crate::options::{Headers, Options};
+use crate::target::Features;
 pub use crate::target::MAX_SHARED_BYTES;
 
 /// Everything needed to run one `__co__` function, apart from its CUDA text.
@@ -19,8 +20,8 @@ pub struct Plan {
     pub name: String,
     /// What it is written in. Of a raw source, the launches are its functions, and hold only their names.
     pub dialect: Dialect,
-    /// The GPUs that can run it.
-    pub target: Target,
+    /// What a GPU must have to run it.
+    pub features: Features,
     /// The integers that formulas read: named extents and `int` arguments.
     pub values: Vec<Value>,
     /// The arguments, in source order.
@@ -51,6 +52,8 @@ pub struct Plan {
     pub is_unsafe: bool,
     /// A second call may do otherwise than the first, because it can read a tensor that it writes.
     pub reads_back: bool,
+    /// The optimisations that did not apply, each with its place and the reason.
+    pub remarks: Vec<String>,
     /// Likely causes, should that C++ not compile.
     pub hints: Vec<String>,
     /// If it has one, each call compiles the function for its values, and runs that plan instead.
@@ -133,38 +136,6 @@ impl Plan {
     /// The reverse of [`Plan::to_bytes`].
     pub fn from_bytes(bytes: &[u8]) -> Option<Plan> {
         postcard::from_bytes(bytes).ok()
-    }
-}
-
-/// The compute capabilities that have every instruction in a function, as 90 for 9.0.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Target {
-    /// The oldest.
-    pub least: u32,
-    /// No newer one has them either.
-    pub is_exact: bool,
-    /// The feature that sets the limit.
-    pub reason: String,
-}
-
-impl Default for Target {
-    /// The oldest GPUs that current releases of NVRTC compile for.
-    fn default() -> Target {
-        Target { least: 75, is_exact: false, reason: "croqtile".to_string() }
-    }
-}
-
-/// As `sm_80 or newer for events`.
-impl std::fmt::Display for Target {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "sm_{}{} for {}", self.least, if self.is_exact { "a" } else { " or newer" }, self.reason)
-    }
-}
-
-impl Target {
-    /// Whether a GPU of this compute capability qualifies.
-    pub fn accepts(&self, capability: u32) -> bool {
-        capability == self.least || (capability > self.least && !self.is_exact)
     }
 }
 

@@ -47,7 +47,7 @@ pub struct Compilation {
     /// The functions that have no errors.
     pub functions: Vec<Function>,
     /// The others.
-    pub outlines: Vec<FailedFunction>,
+    pub failed: Vec<FailedFunction>,
     /// What a raw source gives instead.
     pub raw: Option<RawUnit>,
     /// The texts of the whole source, if they are asked for and it has no errors.
@@ -56,6 +56,10 @@ pub struct Compilation {
     pub errors: Vec<Diagnostic>,
     /// What compiles, but may not mean what it seems to.
     pub warnings: Vec<Diagnostic>,
+    /// The optimisations that did not apply, each at the statement that prevented it.
+    pub remarks: Vec<Diagnostic>,
+    /// The IR of the functions, if [`crate::Options::ir_dump`] asks for it.
+    pub ir: String,
     /// What `print!` and `println!` wrote.
     pub printed: String,
 }

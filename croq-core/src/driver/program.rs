@@ -9,7 +9,7 @@ use crate::base::types::Type;
 use crate::codegen::cuda::print;
 use crate::codegen::cuda::print::KERNELS_MARKER;
 use crate::codegen::cuda::tree::{Needs, Section};
-use crate::codegen::plan::{Param, Plan, Target, Value};
+use crate::codegen::plan::{Param, Plan, Value};
 use crate::options::Options;
 use crate::syntax::ast;
 use crate::syntax::ast::StmtKind;
@@ -17,6 +17,7 @@ use crate::syntax::cpp::items::{Item, device_code};
 use crate::syntax::cpp::verbatim;
 use crate::syntax::cpp::verbatim::Edit;
 use crate::syntax::lex::{Kind, Token};
+use crate::target::Target;
 
 /// The prelude's narrow floats, which a host shares with its kernels.
 pub const HOST_FLOATS: &str = concat!(
@@ -174,14 +175,14 @@ fn kernels(functions: &[Function], items: &[Item], sources: &Sources) -> String 
 }
 
 /// A compiler may go over the text once for each of several architectures, and only some can have these kernels.
-fn where_it_runs(kernels: &str, Plan { name, target, .. }: &Plan) -> String {
-    let test = match target.least {
-        least if target.is_exact => format!("defined(__CUDA_ARCH_FEAT_SM{least}_ALL)"),
-        least if least > Target::default().least => format!("__CUDA_ARCH__ >= {least}0"),
+fn where_it_runs(kernels: &str, Plan { name, features, .. }: &Plan) -> String {
+    let test = match features.oldest().capability {
+        oldest if !features.are_inherited() => format!("defined(__CUDA_ARCH_FEAT_SM{oldest}_ALL)"),
+        oldest if oldest > Target::OLDEST.capability => format!("__CUDA_ARCH__ >= {oldest}0"),
         _ => return kernels.to_string(),
     };
     format!(
-        "#if !defined(__CUDA_ARCH__) || {test}\n{kernels}#else\n#warning \"`{name}` is left out of a pass, since it needs {target}\"\n#endif\n"
+        "#if !defined(__CUDA_ARCH__) || {test}\n{kernels}#else\n#warning \"`{name}` is left out of a pass, since it needs {features}\"\n#endif\n"
     )
 }
 

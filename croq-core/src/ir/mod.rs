@@ -1,13 +1,20 @@
-//! The checked program: names resolved, shapes agreed, every tile a [`View`]. The checker builds
-//! it, and the passes fill in who runs each statement and add the synchronisation.
+//! The intermediate representation: names resolved, shapes agreed, and every tile a [`View`].
+//!
+//! Sema builds it, and the passes fill in who runs each statement and add the synchronisation. [`print`] shows it,
+//! [`validate`] checks its rules, and `effects` says what each statement does.
 
 mod arena;
+mod effects;
 mod exec_info;
 mod expr;
+mod features;
+mod host;
 mod paths;
+pub(crate) mod print;
+mod shared_layout;
 mod stmt;
 mod threads;
-mod variables;
+pub(crate) mod validate;
 mod view;
 
 use std::collections::BTreeMap;
@@ -15,14 +22,16 @@ use std::collections::BTreeMap;
 pub(crate) use crate::base::machine::{Eviction, Jump, Level, Space, SyncScope};
 pub(crate) use crate::base::operators::{BinaryOp, UnaryOp};
 pub(crate) use arena::{Arena, Id};
+pub(crate) use effects::{Effect, Variable};
 pub(crate) use exec_info::{ExecInfo, Obstacle};
 pub(crate) use expr::{Expr, ExprKind};
+pub(crate) use host::{HostStmt, HostTest};
 pub(crate) use paths::{Path, Step, Values};
+pub(crate) use shared_layout::{Placement, SharedLayout};
 pub(crate) use stmt::{
     Barrier, Branch, Padding, Raw, RawPart, Sharing, Stmt, StmtKind, Sync, flatten, rewrite, walk_mut,
 };
 pub(crate) use threads::{MAX_THREADS, Threads};
-pub(crate) use variables::Variable;
 pub(crate) use view::{Axis, MayExceed, Pick, View};
 
 use crate::base::operators::Relation;
@@ -40,7 +49,7 @@ pub(crate) struct Function {
     pub requirements: Vec<Requirement>,
     pub launches: Vec<Launch>,
     /// What the host does: launches and requirements, with the loops, branches and jumps around them.
-    pub program: Vec<Stmt>,
+    pub program: Vec<HostStmt>,
     /// It reaches C++ that nothing checks.
     pub is_unsafe: bool,
     /// Likely causes, should that C++ not compile.
@@ -67,6 +76,11 @@ impl Tables {
     /// The array that an accumulator is one of, or else itself.
     pub fn root(&self, id: Id<Accumulator>) -> Id<Accumulator> {
         self.accumulators[id].part_of.as_ref().map_or(id, |(array, _)| *array)
+    }
+
+    /// Which accumulator of its array this is, if it is part of one.
+    pub fn slot_of(&self, id: Id<Accumulator>) -> Option<&Sym> {
+        self.accumulators[id].part_of.as_ref().map(|(_, slot)| slot)
     }
 
     /// The value of `expr`, if the host can work it out.
@@ -112,7 +126,19 @@ pub(crate) struct Launch {
     /// Its one copy or fill is shared by all of its blocks.
     pub is_spread: bool,
     pub body: Vec<Stmt>,
+    pub layout: SharedLayout,
     pub span: Span,
+}
+
+impl Launch {
+    /// Tells `ranges` what holds wherever the host makes this launch. Returns the mark to forget that from.
+    pub fn assume_facts(&self, ranges: &mut Ranges) -> usize {
+        let mark = ranges.mark();
+        for fact in &self.facts {
+            ranges.assume(fact);
+        }
+        mark
+    }
 }
 
 /// The fewest and the most registers of a thread, and the step in which they are granted.
@@ -177,6 +203,11 @@ pub(crate) struct Buffer {
 }
 
 impl Buffer {
+    /// The elements in one slot of a `shared` or `local` buffer.
+    pub fn elements(&self) -> u64 {
+        Sym::product(&self.shape).constant().map_or(u64::MAX, |count| count as u64)
+    }
+
     pub fn new(name: &str, element: Type, shape: Vec<Sym>, space: Space, span: Span) -> Buffer {
         Buffer {
             name: name.to_string(),

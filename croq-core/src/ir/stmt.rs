@@ -1,4 +1,4 @@
-//! Statements, and what can be asked of any of them.
+//! The statements of a launch, and how to walk them.
 
 use std::ops::Range;
 
@@ -281,61 +281,6 @@ impl Stmt {
         }
     }
 
-    /// The scalar value that it computes, not counting its bodies.
-    pub fn expr(&self) -> Option<&Expr> {
-        use StmtKind::*;
-        match &self.kind {
-            Let(_, expr)
-            | Declare(_, expr)
-            | Assign(_, expr)
-            | Store(_, expr)
-            | Fill(_, _, expr)
-            | MmaFill(_, expr)
-            | SetRegister(_, _, expr) => Some(expr),
-            Check { test, .. } | If { test, .. } => Some(test),
-            Atomic { call: expr, .. }
-            | Print(_, expr)
-            | Copy { padding: Some(Padding { value: expr, .. }), .. } => Some(expr),
-            _ => None,
-        }
-    }
-
-    /// The views that it reads, not counting its bodies.
-    pub fn reads(&self) -> Vec<&View> {
-        use StmtKind::*;
-        match &self.kind {
-            Copy { source, padding, .. } => {
-                padding.iter().flat_map(|padding| padding.value.loads()).chain([source]).collect()
-            }
-            TmaLoad { source, .. } | TmaStore { source, .. } | MmaLoad(_, source) => {
-                vec![source]
-            }
-            Wgmma { operands, .. } => operands.iter().collect(),
-            Raw(raw) => raw
-                .parts
-                .iter()
-                .flat_map(|part| match part {
-                    RawPart::Text(_) | RawPart::Registers(_) => Vec::new(),
-                    RawPart::Value(value) => value.loads(),
-                    RawPart::Pointer { view, .. } => vec![view],
-                })
-                .collect(),
-            _ => self.expr().map(Expr::loads).unwrap_or_default(),
-        }
-    }
-
-    /// The view that it writes, not counting its bodies.
-    pub fn write(&self) -> Option<&View> {
-        use StmtKind::*;
-        match &self.kind {
-            Copy { destination, .. } | TmaLoad { destination, .. } | TmaStore { destination, .. } => {
-                Some(destination)
-            }
-            Store(view, _) | MmaStore(_, view, _) | Atomic { element: view, .. } => Some(view),
-            _ => None,
-        }
-    }
-
     /// What holds for the statements after it, as a condition and its truth: `if (c) break;` gives
     /// `c` as false.
     pub fn aftermath(&self) -> Option<(&Expr, bool)> {
@@ -356,62 +301,6 @@ impl Stmt {
         match &self.kind {
             StmtKind::Atomic { call: Expr { kind: ExprKind::Call(function, operands), .. }, .. } => {
                 Some((function, operands))
-            }
-            _ => None,
-        }
-    }
-
-    pub fn written_buffer(&self) -> Option<Id<Buffer>> {
-        if let StmtKind::Fill(buffer, ..) = self.kind {
-            Some(buffer)
-        } else {
-            self.write().map(|view| view.buffer)
-        }
-    }
-
-    /// The views that C++ in it may write.
-    pub fn raw_writes(&self) -> impl Iterator<Item = &View> {
-        let parts = if let StmtKind::Raw(raw) = &self.kind { &raw.parts[..] } else { &[] };
-        parts.iter().filter_map(|part| {
-            if let RawPart::Pointer { view, is_written: true } = part { Some(view) } else { None }
-        })
-    }
-
-    /// The buffers that it reads or writes, not counting its bodies.
-    pub fn buffers(&self) -> impl Iterator<Item = Id<Buffer>> {
-        self.reads().into_iter().map(|view| view.buffer).chain(self.written_buffer())
-    }
-
-    /// The tiles that it reads or writes, not counting its bodies.
-    pub fn accumulators(&self) -> Vec<Id<Accumulator>> {
-        use StmtKind::*;
-        let mut used = match &self.kind {
-            MmaFill(id, _)
-            | MmaTake(_, id)
-            | SetRegister(id, ..)
-            | ShareRow(id, ..)
-            | MmaStore(id, ..)
-            | MmaSync { accumulator: id, .. } => vec![*id],
-            Reduce { vector, source, .. } => vec![*vector, *source],
-            ConvertTile(pair) => pair.to_vec(),
-            Wgmma { accumulator, held: Some(RegisterOperand::Tile(held)), .. } => vec![*accumulator, *held],
-            Wgmma { accumulator, .. } => vec![*accumulator],
-            _ => Vec::new(),
-        };
-        let mut note = |part: &Expr| {
-            if let ExprKind::Register(id, _) = part.kind {
-                used.push(id);
-            }
-        };
-        self.expr().into_iter().for_each(|expr| expr.walk(&mut note));
-        used
-    }
-
-    pub fn event(&self) -> Option<&MBarrierRef> {
-        match &self.kind {
-            StmtKind::Copy { event, .. } => event.as_ref(),
-            StmtKind::TmaLoad { event, .. } | StmtKind::Wait(event, _) | StmtKind::Trigger(event) => {
-                Some(event)
             }
             _ => None,
         }

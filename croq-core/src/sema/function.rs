@@ -1,5 +1,6 @@
 //! A whole `__co__` function: its parameters, its body and its result.
 
+use super::host_code::host_program;
 use super::inference::InferredDecls;
 use super::result::Returned;
 use super::value::Value;
@@ -135,6 +136,7 @@ impl Checker<'_> {
         let (returns_scalar, result) =
             (result.is_some_and(|result| result.is_scalar), result.map(|result| result.buffer));
         let name = function.name.text.clone();
+        let program = host_program(program, &tables);
         Function {
             name,
             params,

@@ -11,7 +11,9 @@ use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::Span;
 use crate::base::sym::{Origin, Sym};
 use crate::base::types::Type;
-use crate::ir::{Buffer, Expr, ExprKind, Id, Jump, Scalar, Space, Stmt, StmtKind, flatten};
+use crate::ir::{
+    Buffer, Expr, ExprKind, HostStmt, HostTest, Id, Jump, Scalar, Space, Stmt, StmtKind, Tables, flatten,
+};
 use crate::syntax::ast;
 use crate::syntax::ast::{ExprKind as Syntax, StmtKind as Form};
 
@@ -184,5 +186,38 @@ impl Checker<'_> {
     pub(super) fn is_known_on_entry(&self, sym: &Sym) -> bool {
         let ranges = &self.tables.ranges;
         ranges.is_host(sym) && !ranges.expand(sym).mentions(&mut |var| self.tables.counters.contains(&var))
+    }
+}
+
+/// What the host does, from the statements that have been checked outside `parallel`.
+pub(super) fn host_program(body: Vec<Stmt>, tables: &Tables) -> Vec<HostStmt> {
+    let mut program = Vec::new();
+    for stmt in body {
+        match stmt.kind {
+            StmtKind::Block(body) => program.extend(host_program(body, tables)),
+            StmtKind::Launch(index) => program.push(HostStmt::Launch(index)),
+            StmtKind::Require(rule) => program.push(HostStmt::Require(rule)),
+            StmtKind::Jump(jump) => program.push(HostStmt::Jump(jump)),
+            StmtKind::Loop { var, bound, body, .. } => {
+                program.push(HostStmt::Loop { var, bound, body: host_program(body, tables) })
+            }
+            StmtKind::If { test, then, otherwise, .. } => program.push(HostStmt::If {
+                test: host_test(&test, tables),
+                then: host_program(then, tables),
+                otherwise: host_program(otherwise, tables),
+            }),
+            _ => unreachable!("the host's other statements are launches"),
+        }
+    }
+    program
+}
+
+fn host_test(test: &Expr, tables: &Tables) -> HostTest {
+    match (tables.on_host(test), &test.loads()[..]) {
+        (Some(truth), _) => HostTest::Known(truth),
+        (None, [cell]) => {
+            HostTest::Fetched { cell: cell.buffer, truth: matches!(test.kind, ExprKind::Load(_)) }
+        }
+        _ => unreachable!("a condition that the host cannot work out is in a cell"),
     }
 }

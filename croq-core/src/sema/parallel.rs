@@ -223,6 +223,7 @@ impl Checker<'_> {
             facts: ranges.facts_since(self.host.first_local_fact.unwrap_or(ranges.mark())).to_vec(),
             stream: self.host.stream,
             is_spread: false,
+            layout: Default::default(),
             body: self.host.definitions.iter().cloned().chain(self.hoisted.drain(..)).chain(own).collect(),
             span,
         });

@@ -114,11 +114,13 @@ pub(crate) fn compile(
     Compilation {
         sources,
         functions: Vec::new(),
-        outlines: Vec::new(),
+        failed: Vec::new(),
         raw,
         program: None,
         errors: tidied(errors),
         warnings,
+        remarks: Vec::new(),
+        ir: String::new(),
         printed,
     }
 }

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use crate::base::diagnostic::Result;
 use crate::ir::{
     Barrier, Launch, Level, MBarrier, MBarrierRef, Stmt, StmtKind, Sync, Tables, Threads, flatten, rewrite,
 };
+use crate::transform::Context;
 
 /// Barrier 0 is `__syncthreads`, unless the program names it.
 const NAMED_BARRIERS: std::ops::Range<u32> = 1..16;
@@ -20,7 +22,12 @@ struct Chooser<'a> {
     taken: u32,
 }
 
-pub(crate) fn choose(launch: &mut Launch, tables: &mut Tables) {
+pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
+    choose(launch, context.tables);
+    Ok(())
+}
+
+fn choose(launch: &mut Launch, tables: &mut Tables) {
     let mut taken = 0;
     for stmt in flatten(&launch.body) {
         if let StmtKind::NamedBarrier { id, .. } = &stmt.kind {

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::{Range, RangeInclusive};
 
 use crate::ir::{
-    Branch, Buffer, Id, Jump, Launch, Level, MBarrier, Space, Stmt, StmtKind, Sync, Tables, flatten,
+    Branch, Buffer, Effect, Id, Jump, Launch, Level, MBarrier, Space, Stmt, StmtKind, Sync, Tables, flatten,
 };
 
 /// Each is compared with all the rest of its launch, so only this many are looked into.
@@ -36,11 +36,9 @@ struct Partition {
 }
 
 fn used_by(stmt: &Stmt) -> impl Iterator<Item = Id<Buffer>> {
-    stmt.buffers().chain(if let StmtKind::Wait(_, Some(view)) = &stmt.kind {
-        Some(view.buffer)
-    } else {
-        None
-    })
+    let completed = stmt
+        .find_effect(|effect| if let Effect::Completes(view) = effect { Some(view.buffer) } else { None });
+    stmt.buffers().chain(completed)
 }
 
 impl Partition {

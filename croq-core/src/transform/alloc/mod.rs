@@ -2,6 +2,7 @@
 
 pub(crate) mod barrier_ids;
 pub(crate) mod liveness;
+pub(crate) mod mbarrier_alloc;
 pub(crate) mod register_pool;
 pub(crate) mod setmaxnreg;
 pub(crate) mod smem_alloc;

@@ -3,15 +3,22 @@
 //! The assembler wants the two to part for good, so from the statement that holds the roles on, each gets
 //! its own copy of the code.
 
+use crate::base::diagnostic::Result;
 use crate::base::sym::{Origin, Sym};
 use crate::ir::{
     Barrier, BinaryOp, Branch, Expr, Jump, Launch, Level, Stmt, StmtKind, Tables, Threads, flatten, rewrite,
 };
+use crate::transform::Context;
 
 /// What a thread needs besides its accumulators, and all that a producer does.
 const SLACK: u32 = 40;
 
-pub(crate) fn reallocate(launch: &mut Launch, tables: &mut Tables) {
+pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
+    reallocate(launch, context.tables);
+    Ok(())
+}
+
+fn reallocate(launch: &mut Launch, tables: &mut Tables) {
     let (stmts, threads) = (flatten(&launch.body), launch.threads);
     let is_manual = launch.limits.most_threads.is_some()
         || launch.limits.registers.is_some()

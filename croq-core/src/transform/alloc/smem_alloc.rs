@@ -1,54 +1,22 @@
-//! Lays out shared memory: each buffer's swizzle, and where buffers and events lie.
-//!
-//! A swizzled buffer is cut into panels as wide as the swizzle. A panel holds its columns of every
-//! row, and within each eight rows the hardware permutes 16-byte chunks. TMA writes that layout,
-//! WGMMA reads it, and it spares `ldmatrix` and `stmatrix` their bank conflicts.
+//! Gives each shared buffer its swizzle and its place. Buffers that are used one after the other may share memory.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::liveness::{Liveness, Reuse, insert_reuse_barriers};
 use crate::base::diagnostic::{Diagnostic, Result};
-use crate::base::source::Span;
-use crate::base::sym::{Sym, Var};
-use crate::ir::{Buffer, Id, Launch, MBarrier, Space, Stmt, StmtKind, Tables, View, flatten};
+use crate::base::sym::Sym;
+use crate::ir::{Buffer, Id, Launch, Placement, SharedLayout, Space, Stmt, StmtKind, Tables, View, flatten};
 use crate::target::MAX_SHARED_BYTES;
+use crate::transform::Context;
 
 /// Buffers share memory only past this much, below which the barriers would cost more than they gain.
 const AMPLE_BYTES: u64 = 48 * 1024;
 const MAX_LOCAL_BYTES: u64 = 256 * 1024;
 
-#[derive(Default)]
-pub(crate) struct SharedLayout {
-    pub buffers: BTreeMap<Id<Buffer>, Placement>,
-    /// The byte at which each event's slots start.
-    pub mbarriers: BTreeMap<Id<MBarrier>, u32>,
-    /// For each loop, the bytes of the buffers that are declared in it with no fill.
-    pub renewed: BTreeMap<Var, Vec<Range<u32>>>,
-    pub shared_bytes: u32,
-    pub local_bytes: u32,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Placement {
-    /// In bytes, from the start of shared memory.
-    pub offset: u32,
-    /// In bytes; 0 is none.
-    pub swizzle: u32,
-    /// The elements from one slot to the next.
-    pub pitch: u32,
-    /// The elements in a row of one panel, and the rows in a slot.
-    pub panel: [u32; 2],
-}
-
-impl Buffer {
-    /// The elements in one slot of a `shared` or `local` buffer.
-    pub fn elements(&self) -> u64 {
-        Sym::product(&self.shape).constant().map_or(u64::MAX, |count| count as u64)
-    }
-}
-
-pub(crate) fn place(launch: &mut Launch, tables: &mut Tables) -> Result<SharedLayout> {
+pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
+    let tables = &*context.tables;
+    let limit = u64::from(context.options.target.shared_bytes);
     let stmts = flatten(&launch.body);
     let mut users: BTreeMap<Id<Buffer>, Vec<&Stmt>> = BTreeMap::new();
     let mut layout = SharedLayout::default();
@@ -84,7 +52,7 @@ pub(crate) fn place(launch: &mut Launch, tables: &mut Tables) -> Result<SharedLa
         .collect();
     // The most aligned go first, which leaves no gaps.
     order.sort_by_key(|(_, _, alignment)| std::cmp::Reverse(*alignment));
-    let (mut end, mut sizes): (u64, Vec<(Span, String)>) = (0, Vec::new());
+    let mut end: u64 = 0;
     let (liveness, mut taken, mut reuses) = (Liveness::new(launch, tables), Vec::new(), Vec::new());
     for (id, swizzle, alignment) in order {
         let buffer = &tables.buffers[id];
@@ -96,7 +64,7 @@ pub(crate) fn place(launch: &mut Launch, tables: &mut Tables) -> Result<SharedLa
         let panel =
             [if swizzle == 0 { row } else { swizzle / element }, (buffer.elements() / u64::from(row)) as u32];
         let mut offset = end.checked_next_multiple_of(alignment).unwrap_or(end);
-        if offset.saturating_add(bytes) > AMPLE_BYTES && end <= MAX_SHARED_BYTES.into() {
+        if offset.saturating_add(bytes) > AMPLE_BYTES && end <= limit {
             offset = reuse(id, [bytes, alignment], &taken, &liveness, &mut reuses).unwrap_or(offset);
         }
         taken.push((id, offset..offset.saturating_add(bytes)));
@@ -107,34 +75,34 @@ pub(crate) fn place(launch: &mut Launch, tables: &mut Tables) -> Result<SharedLa
             id,
             Placement { offset: offset as u32, swizzle, pitch: (pitch / u64::from(element)) as u32, panel },
         );
-        let slots = if buffer.slots > 1 { format!(", in {} slots", buffer.slots) } else { String::new() };
-        let copies = if owners > 1 { format!(", in {owners} copies") } else { String::new() };
-        sizes.push((buffer.span, format!("`{}` takes {bytes} bytes{slots}{copies}", buffer.name)));
         end = end.max(offset.saturating_add(bytes));
     }
     if !reuses.is_empty() {
         insert_reuse_barriers(&mut launch.body, &reuses);
     }
-    // A barrier may become an event, which needs its place too.
-    super::barrier_ids::choose(launch, tables);
-    for event in flatten(&launch.body)
-        .iter()
-        .filter_map(|stmt| stmt.event())
-        .map(|event| event.event)
-        .collect::<BTreeSet<Id<MBarrier>>>()
-    {
-        layout.mbarriers.insert(event, end as u32);
-        end = end.saturating_add(8 * tables.mbarriers[event].arrivals.len() as u64);
-    }
-    if end > MAX_SHARED_BYTES.into() {
-        let message = format!(
-            "a block needs {end} bytes of shared memory, and no GPU has more than {MAX_SHARED_BYTES}"
-        );
-        return Err(Diagnostic { notes: sizes, ..Diagnostic::new(launch.span, message) }
-            .help("use smaller tiles or fewer stages"));
-    }
+    launch.layout = SharedLayout { shared_bytes: end as u32, local_bytes: local_bytes as u32, ..layout };
+    if end > limit { Err(over_the_limit(launch, end, context)) } else { Ok(()) }
+}
 
-    Ok(SharedLayout { shared_bytes: end as u32, local_bytes: local_bytes as u32, ..layout })
+/// The error for a block that needs `bytes` of shared memory, with what each of its buffers takes.
+pub(super) fn over_the_limit(launch: &Launch, bytes: u64, context: &Context<'_>) -> Diagnostic {
+    let target = &context.options.target;
+    let limit = match target.shared_bytes {
+        MAX_SHARED_BYTES => format!("no GPU has more than {MAX_SHARED_BYTES}"),
+        own => format!("{target} has {own}"),
+    };
+    let mut error =
+        Diagnostic::new(launch.span, format!("a block needs {bytes} bytes of shared memory, and {limit}"));
+    for id in launch.layout.buffers.keys() {
+        let buffer = &context.tables.buffers[*id];
+        let owners = buffer.owner.map_or(1, |owner| launch.threads.div_ceil(owner.threads()));
+        let each = buffer.elements().saturating_mul(buffer.element.bytes().into());
+        let bytes = each.saturating_mul(u64::from(buffer.slots) * u64::from(owners));
+        let slots = if buffer.slots > 1 { format!(", in {} slots", buffer.slots) } else { String::new() };
+        let copies = if owners > 1 { format!(", in {owners} copies") } else { String::new() };
+        error = error.note(buffer.span, format!("`{}` takes {bytes} bytes{slots}{copies}", buffer.name));
+    }
+    error.help("use smaller tiles or fewer stages")
 }
 
 /// The first place for a buffer among those that are `taken` at other times, with the barriers that this needs.

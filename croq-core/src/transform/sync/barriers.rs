@@ -18,6 +18,7 @@ use crate::ir::{
     Branch, ExecInfo, Expr, ExprKind, Jump, Launch, Level, Obstacle, Scalar, Space, Stmt, StmtKind, Sync,
     Tables, Threads, flatten, rewrite,
 };
+use crate::transform::Context;
 
 #[derive(Default)]
 struct Summary {
@@ -57,7 +58,11 @@ struct Placer<'a> {
     unordered: Option<(Span, Obstacle)>,
 }
 
-pub(crate) fn insert(launch: &mut Launch, tables: &mut Tables) -> Result<()> {
+pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
+    if context.options.omits_barriers {
+        return Ok(());
+    }
+    let tables = &mut *context.tables;
     let everyone = Threads::range(0..launch.threads);
     split_stores(&mut launch.body, everyone, &[], tables);
     let mut placer =

@@ -7,12 +7,14 @@ use crate::ir::{
     Buffer, Id, Jump, Launch, Level, MBarrier, MBarrierRef, Space, Stmt, StmtKind, Sync, Tables, Threads,
     flatten, rewrite,
 };
+use crate::transform::Context;
 
 fn is_barrier(stmt: &Stmt) -> bool {
     matches!(stmt.kind, StmtKind::ClusterBarrier | StmtKind::GridBarrier(_))
 }
 
-pub(crate) fn synchronise(launch: &mut Launch, tables: &mut Tables) -> Result<()> {
+pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
+    let tables = &mut *context.tables;
     if launch.cluster.is_none() && !launch.is_cooperative {
         return Ok(());
     }

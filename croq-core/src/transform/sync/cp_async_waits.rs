@@ -1,9 +1,16 @@
 //! Synchronous copies from global to shared memory, which run on asynchronous hardware. Neighbours are
 //! issued together and waited for once, before any other statement.
 
-use crate::ir::{Space, Stmt, StmtKind, Tables};
+use crate::base::diagnostic::Result;
+use crate::ir::{Launch, Space, Stmt, StmtKind, Tables};
+use crate::transform::Context;
 
-pub(crate) fn insert(body: &mut Vec<Stmt>, tables: &Tables) {
+pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
+    insert(&mut launch.body, context.tables);
+    Ok(())
+}
+
+fn insert(body: &mut Vec<Stmt>, tables: &Tables) {
     let mut rest = std::mem::take(body).into_iter().peekable();
     while let Some(mut stmt) = rest.next() {
         if is_fetch(&stmt, tables) {

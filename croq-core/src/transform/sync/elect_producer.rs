@@ -3,11 +3,18 @@
 //! One thread issues a TMA load. Where a branch does nothing else but compute scalars, wait and
 //! trigger, its other threads would only spin on the same events, so they skip it.
 
+use crate::base::diagnostic::Result;
 use crate::ir::{
     Branch, ExecInfo, Id, Launch, Level, MBarrier, Stmt, StmtKind, Sync, Tables, Threads, flatten, walk_mut,
 };
+use crate::transform::Context;
 
-pub(crate) fn narrow(launch: &mut Launch, tables: &Tables) {
+pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
+    narrow(launch, context.tables);
+    Ok(())
+}
+
+fn narrow(launch: &mut Launch, tables: &Tables) {
     let all = event_uses(&launch.body);
     walk_mut(&mut launch.body, &mut |stmt| {
         let StmtKind::If { kind: Branch::InThreadsAsync, then, .. } = &mut stmt.kind else { return };

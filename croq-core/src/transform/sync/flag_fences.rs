@@ -9,7 +9,9 @@
 
 use std::collections::BTreeMap;
 
+use crate::base::diagnostic::Result;
 use crate::ir::{Branch, Buffer, Id, Launch, Space, Stmt, StmtKind, Sync, Tables, flatten, rewrite};
+use crate::transform::Context;
 
 /// Whether TMA uses a tensor that the launch writes, and that another statement uses too.
 pub(crate) fn tma_shares_a_tensor(stmts: &[&Stmt], tables: &Tables) -> bool {
@@ -32,7 +34,14 @@ pub(crate) fn tma_shares_a_tensor(stmts: &[&Stmt], tables: &Tables) -> bool {
     usages.values().any(|usage| usage.has_tma && usage.is_written && usage.statements > 1)
 }
 
-pub(crate) fn cover_async_proxy(launch: &mut Launch, tables: &Tables) {
+pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
+    if !context.options.omits_barriers {
+        cover_async_proxy(launch, context.tables);
+    }
+    Ok(())
+}
+
+fn cover_async_proxy(launch: &mut Launch, tables: &Tables) {
     let stmts = flatten(&launch.body);
     let has = |test: fn(&StmtKind) -> bool| -> bool { stmts.iter().any(|stmt| test(&stmt.kind)) };
     if !has(|kind| matches!(kind, StmtKind::Fence(_))) {

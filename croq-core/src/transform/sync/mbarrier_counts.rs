@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use crate::analysis::uniformity::value_in;
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::sym::{Origin, Ranges, Var};
-use crate::ir::{Id, Launch, Level, MBarrier, Stmt, StmtKind, Sync, Tables, Threads, flatten, rewrite};
+use crate::ir::{Id, Launch, Level, MBarrier, Stmt, StmtKind, Sync, Threads, flatten, rewrite};
+use crate::transform::Context;
 
 /// How the triggers of one event arrive.
 struct Scheme {
@@ -62,7 +63,8 @@ impl Scheme {
     }
 }
 
-pub(crate) fn count(launch: &mut Launch, tables: &mut Tables) -> Result<()> {
+pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
+    let tables = &mut *context.tables;
     check_loads(&launch.body)?;
     let mut triggers: BTreeMap<Id<MBarrier>, Vec<&Stmt>> = BTreeMap::new();
     for stmt in flatten(&launch.body) {

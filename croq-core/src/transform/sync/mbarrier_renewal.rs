@@ -7,9 +7,10 @@ use std::collections::BTreeSet;
 
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::ir::{Id, Launch, Level, MBarrier, Stmt, StmtKind, Sync, flatten, walk_mut};
+use crate::transform::Context;
 
 /// Drops the renewals of unused events, and marks those of events that other blocks signal.
-pub(crate) fn classify(launch: &mut Launch) {
+pub(crate) fn classify(launch: &mut Launch, _: &mut Context<'_>) -> Result<()> {
     let stmts = flatten(&launch.body);
     let is_from_afar = |stmt: &&&Stmt| -> bool {
         matches!(stmt.kind, StmtKind::TmaLoad { is_multicast: true, .. })
@@ -25,10 +26,15 @@ pub(crate) fn classify(launch: &mut Launch) {
         StmtKind::RenewMBarrier { event, is_cluster_wide } => *is_cluster_wide = cluster_wide.contains(event),
         _ => {}
     });
+    Ok(())
+}
+
+pub(crate) fn run(launch: &mut Launch, _: &mut Context<'_>) -> Result<()> {
+    insert_barriers(&mut launch.body)
 }
 
 /// Puts barriers around each run of renewals.
-pub(crate) fn insert_barriers(body: &mut Vec<Stmt>) -> Result<()> {
+fn insert_barriers(body: &mut Vec<Stmt>) -> Result<()> {
     let is_renewal = |stmt: &Stmt| -> bool { matches!(stmt.kind, StmtKind::RenewMBarrier { .. }) };
     let mut rest = std::mem::take(body).into_iter().peekable();
     while let Some(mut stmt) = rest.next() {

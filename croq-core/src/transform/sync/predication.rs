@@ -15,12 +15,14 @@
 
 use std::collections::BTreeSet;
 
+use crate::base::diagnostic::Result;
 use crate::base::sym::{Origin, Sym, Var};
 use crate::base::types::Type;
 use crate::ir::{
     BinaryOp, Branch, Buffer, ExecInfo, Expr, ExprKind, Id, Jump, Launch, Level, MAX_THREADS, Scalar, Space,
     Stmt, StmtKind, Sync, Tables, Threads, View, flatten,
 };
+use crate::transform::Context;
 
 /// What a thread must meet to run a statement.
 #[derive(Clone, Default)]
@@ -47,7 +49,12 @@ struct Predicator<'a> {
     predicated: BTreeSet<Var>,
 }
 
-pub(crate) fn apply(launch: &mut Launch, tables: &mut Tables) {
+pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
+    apply(launch, context.tables);
+    Ok(())
+}
+
+fn apply(launch: &mut Launch, tables: &mut Tables) {
     if meeting_level(&launch.body).is_none() {
         return;
     }

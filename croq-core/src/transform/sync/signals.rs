@@ -13,10 +13,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use crate::analysis::polling::polling_atomics;
+use crate::base::diagnostic::Result;
 use crate::ir::{
     Branch, Buffer, Id, Launch, Level, MBarrier, Obstacle, Space, Stmt, StmtKind, Tables, Threads, flatten,
     walk_mut,
 };
+use crate::transform::Context;
 
 /// What threads signal each other through.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,10 +28,11 @@ enum Channel {
     Flag(Id<Buffer>),
 }
 
-pub(crate) fn analyse(launch: &mut Launch, tables: &Tables) {
-    mark_handshakes(&mut launch.body, tables);
+pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
+    mark_handshakes(&mut launch.body, context.tables);
     wrap_critical_sections(&mut launch.body);
     limit_barriers(&mut launch.body, Level::Block, None);
+    Ok(())
 }
 
 /// A statement with its place in the order of [`flatten`].

@@ -1,10 +1,17 @@
 //! Lets TMA stores from a ring of buffers overlap: refilling one waits only for the store that read it.
 
+use crate::base::diagnostic::Result;
 use crate::base::sym::{Atom, Op, Origin, Sym, Var};
 use crate::ir::{Launch, Space, Stmt, StmtKind, Sync, Tables, View, flatten, walk_mut};
+use crate::transform::Context;
+
+pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
+    relax_waits(launch, context.tables);
+    Ok(())
+}
 
 /// It takes a launch whose only store is made once in each turn of a loop, from the slots of a ring in order.
-pub(crate) fn relax_waits(launch: &mut Launch, tables: &Tables) {
+fn relax_waits(launch: &mut Launch, tables: &Tables) {
     let stmts = flatten(&launch.body);
     let sources: Vec<&View> = stmts
         .iter()

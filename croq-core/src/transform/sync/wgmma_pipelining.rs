@@ -6,13 +6,20 @@
 use std::collections::BTreeMap;
 
 use super::wgmma_waits::is_arithmetic;
+use crate::base::diagnostic::Result;
 use crate::base::sym::{Atom, Op, Ranges, Sym, Var};
 use crate::ir::{
     Barrier, BinaryOp, Branch, Expr, Id, Launch, MBarrier, MBarrierRef, Stmt, StmtKind, Tables, flatten,
     rewrite,
 };
+use crate::transform::Context;
 
-pub(crate) fn overlap_iterations(launch: &mut Launch, tables: &Tables) {
+pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
+    overlap_iterations(launch, context.tables);
+    Ok(())
+}
+
+fn overlap_iterations(launch: &mut Launch, tables: &Tables) {
     let refills = refills(&launch.body, tables);
     rewrite(&mut launch.body, &mut |mut stmt| {
         let StmtKind::Loop { var, bound: Some(bound), body, .. } = &mut stmt.kind else { return vec![stmt] };
@@ -23,6 +30,7 @@ pub(crate) fn overlap_iterations(launch: &mut Launch, tables: &Tables) {
             for own in &mut then {
                 if let StmtKind::Trigger(event) = &mut own.kind {
                     event.slot = tables.ranges.expand(&event.slot).with(*var, &iteration);
+                    event.phase = None;
                 }
             }
             let test = Expr::test(next, BinaryOp::Greater, Sym::default());

@@ -5,7 +5,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::ir::{Accumulator, Buffer, Id, RegisterOperand, Stmt, StmtKind, Tables, flatten};
+use crate::base::diagnostic::Result;
+use crate::ir::{Accumulator, Buffer, Id, Launch, RegisterOperand, Stmt, StmtKind, Tables, flatten};
+use crate::transform::Context;
 
 /// The hardware counts no more.
 const MAX_IN_FLIGHT: usize = 7;
@@ -17,7 +19,12 @@ struct Group {
     operands: BTreeSet<Id<Buffer>>,
 }
 
-pub(crate) fn place_waits(body: &mut Vec<Stmt>, tables: &Tables) {
+pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
+    place_waits(&mut launch.body, context.tables);
+    Ok(())
+}
+
+fn place_waits(body: &mut Vec<Stmt>, tables: &Tables) {
     let (mut rest, mut in_flight) = (std::mem::take(body).into_iter().peekable(), Vec::new());
     while let Some(mut stmt) = rest.next() {
         if let Some(sums) = sums_of(&stmt, tables) {

@@ -1,14 +1,21 @@
 //! Lets the first WGMMA on an accumulator replace its sums, instead of adding to zeros.
 
+use crate::base::diagnostic::Result;
 use crate::base::sym::Sym;
 use crate::ir::{
-    Accumulator, BinaryOp, Branch, Expr, ExprKind, Id, Stmt, StmtKind, Tables, Threads, flatten,
+    Accumulator, BinaryOp, Branch, Expr, ExprKind, Id, Launch, Stmt, StmtKind, Tables, Threads, flatten,
 };
+use crate::transform::Context;
 
 /// How many statements after a fill are searched for its multiply.
 const REACH: usize = 32;
 
-pub(crate) fn drop_fills(body: &mut Vec<Stmt>, tables: &Tables) {
+pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
+    drop_fills(&mut launch.body, context.tables);
+    Ok(())
+}
+
+fn drop_fills(body: &mut Vec<Stmt>, tables: &Tables) {
     let mut at = 0;
     while at < body.len() {
         body[at].bodies_mut().into_iter().for_each(|inner| drop_fills(inner, tables));

@@ -2,3 +2,4 @@
 
 pub(crate) mod accumulator_init;
 pub(crate) mod row_sums;
+pub(crate) mod target_check;

@@ -11,12 +11,20 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use crate::base::diagnostic::Result;
 use crate::ir::{
-    Accumulator, BinaryOp, Expr, ExprKind, Id, Jump, Sharing, Stmt, StmtKind, Tables, flatten, rewrite,
+    Accumulator, BinaryOp, Expr, ExprKind, Id, Jump, Launch, Sharing, Stmt, StmtKind, Tables, flatten,
+    rewrite,
 };
+use crate::transform::Context;
+
+pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
+    defer(&mut launch.body, context.tables);
+    Ok(())
+}
 
 /// Gives each vector one split and one sum for each longest stretch that has a loop around a sum.
-pub(crate) fn defer(body: &mut Vec<Stmt>, tables: &Tables) {
+fn defer(body: &mut Vec<Stmt>, tables: &Tables) {
     let mut vectors = BTreeSet::new();
     for stmt in flatten(body) {
         if let StmtKind::ShareRow(id, _, Sharing::Sum) = stmt.kind {

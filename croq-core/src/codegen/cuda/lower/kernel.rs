@@ -15,14 +15,12 @@ use crate::codegen::plan;
 use crate::codegen::plan::Arg;
 use crate::ir::{BinaryOp, Launch, Limits, Param, RawPart, Space, StmtKind, Tables, flatten};
 use crate::syntax::cpp::items;
-use crate::transform::SharedLayout;
 
 /// From CUDA 12.1. Before that it is 4,096.
 const MAX_PARAMETER_BYTES: u32 = 32_764;
 
 pub(super) fn lower(
     launch: &Launch,
-    layout: SharedLayout,
     params: &[Param],
     tables: &mut Tables,
     output: &mut Output,
@@ -54,10 +52,13 @@ pub(super) fn lower(
     }
     let cancellation =
         if output.may_fault { Cancellation::of(launch, &tables.ranges) } else { Cancellation::default() };
+    let features = launch.features(tables);
+    output.plan.features |= features;
     let mut lowerer = Lowerer {
         sources,
         tables,
-        layout,
+        layout: launch.layout.clone(),
+        features,
         output,
         names,
         params: Vec::new(),

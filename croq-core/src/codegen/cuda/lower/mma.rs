@@ -12,6 +12,7 @@ use crate::codegen::cuda::tree::{CExpr, CStmt, Instruction, Section};
 use crate::ir::{
     Accumulator, BinaryOp, Expr, Fragment, Id, Level, MmaTile, RegisterOperand, Sharing, Space, View,
 };
+use crate::target::Feature;
 
 impl Lowerer<'_> {
     pub(super) fn accumulator(&self, id: Id<Accumulator>) -> (Type, MmaTile) {
@@ -100,9 +101,6 @@ impl Lowerer<'_> {
 
     fn instruction(&mut self, instruction: Instruction, args: impl Into<Vec<CExpr>>) {
         self.output.unit.needs.instructions.insert(instruction);
-        if matches!(instruction.operand, Type::F8E4M3 | Type::F8E5M2) {
-            self.narrow_target(89, false, "an MMA on 8-bit floats");
-        }
         self.call(instruction.name(), args);
     }
 
@@ -258,8 +256,8 @@ impl Lowerer<'_> {
         let (tile, element) = (self.accumulator(id).1, self.tables.buffers[view.buffer].element);
         let (ranges, height, warp_row) = (&self.tables.ranges, tile.height(), self.warp_row(tile.warps));
         let value = |this: &mut Self, index: Sym| -> CExpr { this.tile(id).at(this.index(&index)) };
-        // `stmatrix` came with WGMMA.
-        if self.output.unit.needs.sections.contains(&Section::Wgmma)
+        // Every GPU that has WGMMA has `stmatrix`, so a launch that needs the first loses no GPU by the second.
+        if self.features.contains(Feature::Wgmma)
             && columns.is_multiple_of(16)
             && matches!(element, Type::F16 | Type::Bf16)
             && self.accumulator(id).0.is_float()

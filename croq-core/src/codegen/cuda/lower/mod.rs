@@ -25,13 +25,14 @@ use super::tree::{CExpr, CStmt, Section, Unit};
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::{Sources, Span};
 use crate::base::sym::{IndexBound, Origin, Sym, Var};
-use crate::codegen::plan::{Arg, Plan, Target};
+use crate::codegen::plan::{Arg, Plan};
+use crate::ir::SharedLayout;
 use crate::ir::{
     Accumulator, BinaryOp, Buffer, Fragment, Function, Id, Level, MBarrier, Scalar, Tables, Threads,
 };
 use crate::options::Options;
 use crate::syntax::cpp::items::Item;
-use crate::transform::SharedLayout;
+use crate::target::Features;
 
 /// Anything that has a name in the generated kernel.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,6 +71,8 @@ struct Lowerer<'a> {
     sources: &'a Sources,
     tables: &'a mut Tables,
     layout: SharedLayout,
+    /// All the features that the launch needs, whose other instructions are therefore free to use.
+    features: Features,
     output: &'a mut Output,
     names: Names<Entity>,
     /// The parameters that the kernel may use, with their types and names.
@@ -91,18 +94,18 @@ struct Lowerer<'a> {
 /// Only lowering tells whether a function has guards. If it has, and one that fails could keep a launch from
 /// ending, the function is lowered again with a way out.
 pub(crate) fn lower(
-    function: Function,
+    function: &mut Function,
     items: &[Item],
     sources: &Sources,
     options: &Options,
 ) -> std::result::Result<(Plan, Unit), Vec<Diagnostic>> {
     let ranges = &function.tables.ranges;
     let could_hang = function.launches.iter().any(|launch| Cancellation::of(launch, ranges).is_needed());
-    let original = could_hang.then(|| function.clone());
     let (plan, unit) = host::lower(function, items, sources, options, false)?;
-    match original {
-        Some(function) if !plan.guards.is_empty() => host::lower(function, items, sources, options, true),
-        _ => Ok((plan, unit)),
+    if could_hang && !plan.guards.is_empty() {
+        host::lower(function, items, sources, options, true)
+    } else {
+        Ok((plan, unit))
     }
 }
 
@@ -232,36 +235,9 @@ impl Lowerer<'_> {
         )
     }
 
-    /// Includes a section of the prelude, and narrows the target to the GPUs that can run it.
+    /// Includes a section of the prelude.
     fn require(&mut self, section: Section) {
         self.output.unit.needs.sections.insert(section);
-        let (least, reason) = match section {
-            Section::NarrowFloats
-            | Section::DeviceCode
-            | Section::HalfTypes
-            | Section::Guards
-            | Section::Copies
-            | Section::Grid
-            | Section::Cancellation
-            | Section::Maths
-            | Section::Atomics => {
-                return;
-            }
-            Section::Events => (80, "events"),
-            Section::Mma => (80, "`mma`"),
-            Section::Tma => (90, "TMA"),
-            Section::Cluster => (90, "clusters"),
-            Section::Wgmma => (90, "WGMMA"),
-            Section::Registers => (90, "`setreg`"),
-        };
-        self.narrow_target(least, matches!(section, Section::Wgmma | Section::Registers), reason);
-    }
-
-    fn narrow_target(&mut self, least: u32, is_exact: bool, reason: &str) {
-        let target = &mut self.output.plan.target;
-        if (least, is_exact) > (target.least, target.is_exact) {
-            *target = Target { least, is_exact, reason: reason.to_string() };
-        }
     }
 
     /// The first arguments of a guard that reports `message` at `span`.

@@ -16,9 +16,8 @@ mod paths;
 use std::collections::BTreeSet;
 
 use crate::base::diagnostic::{Diagnostic, Result};
-use crate::ir::{
-    Launch, Level, MAX_REGISTERS, REGISTER_STEP, Stmt, StmtKind, Sync, Tables, Threads, flatten,
-};
+use crate::ir::{Launch, Level, MAX_REGISTERS, REGISTER_STEP, Stmt, StmtKind, Sync, Threads, flatten};
+use crate::transform::Context;
 use paths::{Path, Signal, Step};
 
 fn is_move(stmt: &Stmt) -> bool {
@@ -26,7 +25,7 @@ fn is_move(stmt: &Stmt) -> bool {
 }
 
 /// Checks that whole warpgroups run each `setreg`, and makes their warps meet between one and the next.
-pub(crate) fn separate(launch: &mut Launch) -> Result<()> {
+pub(crate) fn separate(launch: &mut Launch, _: &mut Context<'_>) -> Result<()> {
     separate_in(&mut launch.body, &mut Threads::default())
 }
 
@@ -60,7 +59,8 @@ fn separate_in(body: &mut Vec<Stmt>, moved: &mut Threads) -> Result<()> {
 }
 
 /// Fixes the count that threads start with, and checks each `setreg` against that and against the pool.
-pub(crate) fn check(launch: &mut Launch, tables: &Tables) -> Result<()> {
+pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
+    let tables = &*context.tables;
     if !flatten(&launch.body).into_iter().any(is_move) {
         return Ok(());
     }

@@ -3,7 +3,7 @@
 //! A copy is shared by the widest team that agrees on its operands, and a store between two levels is
 //! done by one thread for each instance of the outer one.
 
-use super::{Analysis, Context};
+use super::{Analysis, Position};
 use crate::analysis::uniformity::Blocks;
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::ir::{ExprKind, Level, Space, Stmt, StmtKind, Sync, Threads};
@@ -18,25 +18,25 @@ fn is_regular(active: Threads, level: Level) -> bool {
 
 impl Analysis<'_> {
     /// Sets the workers and the team of `stmt`.
-    pub(super) fn assign_executors(&mut self, stmt: &mut Stmt, context: Context) -> Result<()> {
-        self.choose_executors(stmt, context)?;
+    pub(super) fn assign_executors(&mut self, stmt: &mut Stmt, position: Position) -> Result<()> {
+        self.choose_executors(stmt, position)?;
         self.check_results(stmt)?;
-        self.check_one_value(stmt, context)?;
-        self.check_all_blocks_come(stmt, context)
+        self.check_one_value(stmt, position)?;
+        self.check_all_blocks_come(stmt, position)
     }
 
     /// The widest level whose active threads run `stmt` together and with the same operands.
-    fn agreement(&self, stmt: &Stmt, context: Context) -> Level {
+    fn agreement(&self, stmt: &Stmt, position: Position) -> Level {
         let views = stmt.reads().into_iter().chain(stmt.write());
-        let divergence = views.fold(context.control.possible, |divergence, view| {
+        let divergence = views.fold(position.control.possible, |divergence, view| {
             divergence.join(self.uniformity.of_view(view, self.tables))
         });
         let slot = stmt.event().map(|event| self.uniformity.of_sym(&event.slot, &self.tables.ranges));
-        divergence.join(slot.unwrap_or_default()).level(context.active)
+        divergence.join(slot.unwrap_or_default()).level(position.active)
     }
 
-    fn choose_executors(&mut self, stmt: &mut Stmt, context: Context) -> Result<()> {
-        let active = context.active;
+    fn choose_executors(&mut self, stmt: &mut Stmt, position: Position) -> Result<()> {
+        let active = position.active;
         if stmt.written_buffer().is_some_and(|buffer| self.tables.buffers[buffer].space == Space::Local) {
             return Ok(());
         }
@@ -53,28 +53,28 @@ impl Analysis<'_> {
             StmtKind::Copy { .. } => reads_local,
             _ => false,
         };
-        let may_lose_leader = self.exited.possible.level(active) < context.instance;
+        let may_lose_leader = self.exited.possible.level(active) < position.instance;
         let (executing, scope) = match &stmt.kind {
             _ if is_by_one && may_lose_leader => {
-                stmt.exec.election = Some(context.instance);
+                stmt.exec.election = Some(position.instance);
                 (active, Level::Thread)
             }
-            _ if is_by_one => (active.leaders(context.instance), Level::Thread),
+            _ if is_by_one => (active.leaders(position.instance), Level::Thread),
             StmtKind::Copy { .. } | StmtKind::Fill(..) => {
-                let agreed = self.agreement(stmt, context);
+                let agreed = self.agreement(stmt, position);
                 let regular =
                     Level::ALL.into_iter().rfind(|&level| level <= agreed && is_regular(active, level));
                 (active, regular.unwrap_or(Level::Thread))
             }
             StmtKind::TmaLoad { .. } | StmtKind::TmaStore { .. } => {
-                let scope = self.agreement(stmt, context);
+                let scope = self.agreement(stmt, position);
                 (active.leaders(scope), scope)
             }
             StmtKind::Trigger(event) | StmtKind::Wait(event, _) => {
                 (active, self.uniformity.of_sym(&event.slot, &self.tables.ranges).level(active))
             }
             StmtKind::MmaLoad(..) | StmtKind::MmaTake(..) | StmtKind::MmaSync { .. } => {
-                self.collective(stmt, Level::Warp, active, context)?
+                self.collective(stmt, Level::Warp, active, position)?
             }
             StmtKind::NamedBarrier { id, threads, .. } => {
                 if *threads > self.threads {
@@ -84,22 +84,23 @@ impl Analysis<'_> {
                         Diagnostic::new(stmt.span, message).help("count only the threads that come to it")
                     );
                 }
-                let control = context.control.join(self.uniformity.variation_of_sym(id, &self.tables.ranges));
-                self.collective(stmt, Level::Warp, active, Context { control, ..context })?
+                let control =
+                    position.control.join(self.uniformity.variation_of_sym(id, &self.tables.ranges));
+                self.collective(stmt, Level::Warp, active, Position { control, ..position })?
             }
-            StmtKind::Reduce { .. } => self.collective(stmt, Level::Warp, active, context)?,
-            StmtKind::Wgmma { .. } => self.collective(stmt, Level::Warpgroup, active, context)?,
+            StmtKind::Reduce { .. } => self.collective(stmt, Level::Warp, active, position)?,
+            StmtKind::Wgmma { .. } => self.collective(stmt, Level::Warpgroup, active, position)?,
             StmtKind::MmaStore(accumulator, ..) => {
                 let holder = self.tables.accumulators[*accumulator]
                     .tile
                     .expect("the checker gave it a shape")
                     .holder();
-                let first = active.groups(holder).next().filter(|_| context.instance > holder);
+                let first = active.groups(holder).next().filter(|_| position.instance > holder);
                 if first.is_some() && may_lose_leader {
                     let message = format!("the `{}` that would store this may have yielded", holder.name());
                     return Err(Diagnostic::new(stmt.span, message).help("move the store into its level"));
                 }
-                self.collective(stmt, holder, first.unwrap_or(active), context)?
+                self.collective(stmt, holder, first.unwrap_or(active), position)?
             }
             StmtKind::Sync(Sync::Barrier(level)) if stmt.exec.uniform < *level => {
                 return Err(Diagnostic::new(stmt.span, "some threads may not reach this barrier")
@@ -160,9 +161,9 @@ impl Analysis<'_> {
         stmt: &Stmt,
         holder: Level,
         executing: Threads,
-        context: Context,
+        position: Position,
     ) -> Result<(Threads, Level)> {
-        if executing.is_whole(holder) && self.agreement(stmt, context) >= holder {
+        if executing.is_whole(holder) && self.agreement(stmt, position) >= holder {
             return Ok((executing, holder));
         }
         Err(Diagnostic::new(
@@ -177,25 +178,25 @@ impl Analysis<'_> {
     }
 
     /// Between levels, a write is made once for many threads, so they must agree on what it is.
-    fn check_one_value(&self, stmt: &Stmt, context: Context) -> Result<()> {
+    fn check_one_value(&self, stmt: &Stmt, position: Position) -> Result<()> {
         let is_output = match stmt.written_buffer() {
             Some(buffer) => self.tables.buffers[buffer].space != Space::Local,
             None => matches!(stmt.kind, StmtKind::Print(..)),
         };
-        if !is_output || context.instance == Level::Thread || matches!(stmt.kind, StmtKind::MmaStore(..)) {
+        if !is_output || position.instance == Level::Thread || matches!(stmt.kind, StmtKind::MmaStore(..)) {
             return Ok(());
         }
         let place = stmt.write().map(|view| self.uniformity.variation_of_place(view, self.tables));
         let operands = self.variation_of_value(stmt).join(place.unwrap_or_default());
         let culprit =
-            match [operands, context.control].map(|variation| variation.proved.level(context.active)) {
-                [level, _] if level < context.instance => "it uses a value",
-                [_, level] if level < context.instance => "it stands under a condition",
+            match [operands, position.control].map(|variation| variation.proved.level(position.active)) {
+                [level, _] if level < position.instance => "it uses a value",
+                [_, level] if level < position.instance => "it stands under a condition",
                 _ => return Ok(()),
             };
         let message = format!(
             "this runs once for each `{}`, but {culprit} that differs between the threads of one",
-            context.instance.name()
+            position.instance.name()
         );
         Err(Diagnostic::new(stmt.span, message).help(
             "each thread has its own scalars and `local` buffers; combine their values with `__atomic_add` or a reduction through a `shared` buffer, or move this into the `thread` level and pick one with `if (t == 0)`",
@@ -203,7 +204,7 @@ impl Analysis<'_> {
     }
 
     /// Blocks that wait for each other must all take the same way there.
-    fn check_all_blocks_come(&self, stmt: &Stmt, context: Context) -> Result<()> {
+    fn check_all_blocks_come(&self, stmt: &Stmt, position: Position) -> Result<()> {
         let what = match &stmt.kind {
             StmtKind::ClusterBarrier | StmtKind::GridBarrier(_) => "barrier",
             StmtKind::RenewMBarrier { is_cluster_wide: true, .. } => {
@@ -224,7 +225,7 @@ impl Analysis<'_> {
             }
             _ => return Ok(()),
         };
-        if context.control.blocks < Blocks::None {
+        if position.control.blocks < Blocks::None {
             return Ok(());
         }
         let message = format!("some blocks may not reach this {what}, and the others would wait for ever");

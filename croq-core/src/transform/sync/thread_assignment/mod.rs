@@ -24,10 +24,11 @@ use crate::ir::{
     Branch, Buffer, ExecInfo, Expr, Id, Jump, Launch, Level, Scalar, Space, Stmt, StmtKind, Tables, Threads,
     Variable,
 };
+use crate::transform::Context;
 use collisions::Write;
 
 #[derive(Clone, Copy)]
-struct Context {
+struct Position {
     pub active: Threads,
     /// Where the active threads may part ways, by conditions that are not known now.
     pub control: Variation,
@@ -37,9 +38,9 @@ struct Context {
     pub instance: Level,
 }
 
-impl Context {
-    fn under(self, active: Threads, condition: Variation) -> Context {
-        Context {
+impl Position {
+    fn under(self, active: Threads, condition: Variation) -> Position {
+        Position {
             active,
             control: self.control.join(condition),
             control_in_loop: self.control_in_loop.join(condition),
@@ -91,8 +92,9 @@ struct Analysis<'a> {
 }
 
 /// Fills in the crew of every statement, and refuses what its threads cannot do together.
-pub(crate) fn analyse(launch: &mut Launch, tables: &mut Tables) -> Result<()> {
-    let context = Context {
+pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
+    let tables = &mut *context.tables;
+    let position = Position {
         active: Threads::range(0..launch.threads),
         control: Variation::default(),
         control_in_loop: Variation::default(),
@@ -110,7 +112,7 @@ pub(crate) fn analyse(launch: &mut Launch, tables: &mut Tables) -> Result<()> {
         writes: Vec::new(),
     };
     loop {
-        analysis.body(&mut launch.body, context)?;
+        analysis.body(&mut launch.body, position)?;
         if !std::mem::take(&mut analysis.uniformity.has_grown) {
             break;
         }
@@ -124,16 +126,16 @@ pub(crate) fn analyse(launch: &mut Launch, tables: &mut Tables) -> Result<()> {
 }
 
 impl Analysis<'_> {
-    fn body(&mut self, body: &mut Vec<Stmt>, context: Context) -> Result<()> {
-        if context.active.is_empty() {
+    fn body(&mut self, body: &mut Vec<Stmt>, position: Position) -> Result<()> {
+        if position.active.is_empty() {
             body.clear();
         }
         for stmt in body {
-            let context = Context { control: context.control.join(self.exited), ..context };
-            stmt.exec = ExecInfo::new(context.active, context.control.possible.level(context.active));
-            self.assign_executors(stmt, context)?;
-            self.note_values(stmt, context);
-            self.descend(stmt, context)?;
+            let position = Position { control: position.control.join(self.exited), ..position };
+            stmt.exec = ExecInfo::new(position.active, position.control.possible.level(position.active));
+            self.assign_executors(stmt, position)?;
+            self.note_values(stmt, position);
+            self.descend(stmt, position)?;
         }
         Ok(())
     }
@@ -147,7 +149,7 @@ impl Analysis<'_> {
     }
 
     /// Records the values that `stmt` gives to variables and buffers.
-    fn note_values(&mut self, stmt: &Stmt, context: Context) {
+    fn note_values(&mut self, stmt: &Stmt, position: Position) {
         for own in self.open_loops.iter_mut().filter(|own| own.skipped != Variation::default()) {
             own.skipped_variables.extend(stmt.target());
         }
@@ -176,7 +178,7 @@ impl Analysis<'_> {
                 } else {
                     Variation {
                         blocks: Blocks::None,
-                        ..Variation::proved(Divergence::every(context.instance.threads()))
+                        ..Variation::proved(Divergence::every(position.instance.threads()))
                     }
                 };
                 self.uniformity
@@ -185,11 +187,11 @@ impl Analysis<'_> {
             _ => {}
         }
         if let Some(buffer) = stmt.written_buffer() {
-            self.note_write(stmt, buffer, context);
+            self.note_write(stmt, buffer, position);
         }
     }
 
-    fn note_write(&mut self, stmt: &Stmt, id: Id<Buffer>, context: Context) {
+    fn note_write(&mut self, stmt: &Stmt, id: Id<Buffer>, position: Position) {
         let value = self.variation_of_value(stmt);
         let place = stmt.write().map(|view| self.uniformity.variation_of_place(view, self.tables));
         if let Some(place) = place {
@@ -208,28 +210,28 @@ impl Analysis<'_> {
                 self.uniformity.widen_shared(id, written.blocks.min(Blocks::Cluster))
             }
             (Space::Shared, StmtKind::MmaStore(..)) => self.uniformity.widen_shared(id, Blocks::None),
-            (Space::Shared, _) => self.uniformity.widen_shared(id, written.join(context.control).blocks),
+            (Space::Shared, _) => self.uniformity.widen_shared(id, written.join(position.control).blocks),
             (Space::Global, _) => {}
         }
     }
 
-    fn descend(&mut self, stmt: &mut Stmt, context: Context) -> Result<()> {
+    fn descend(&mut self, stmt: &mut Stmt, position: Position) -> Result<()> {
         match &mut stmt.kind {
-            StmtKind::Block(body) => self.body(body, context),
+            StmtKind::Block(body) => self.body(body, position),
             StmtKind::Jump(jump) => {
-                self.jump(*jump, context);
+                self.jump(*jump, position);
                 Ok(())
             }
-            StmtKind::Loop { .. } => self.repeat(stmt, context),
-            StmtKind::If { .. } => self.branch(stmt, context),
+            StmtKind::Loop { .. } => self.repeat(stmt, position),
+            StmtKind::If { .. } => self.branch(stmt, position),
             StmtKind::Parallel { level, threads, body, .. } => {
-                let active = context.active & Threads::range(0..*threads);
+                let active = position.active & Threads::range(0..*threads);
                 stmt.exec.executing = active;
-                let changes = self.arm(body, Context { active, instance: *level, ..context })?;
+                let changes = self.arm(body, Position { active, instance: *level, ..position })?;
                 self.merge(
                     [changes, Changes::new()],
-                    edges_of(active, context.active),
-                    active == context.active,
+                    edges_of(active, position.active),
+                    active == position.active,
                 );
                 Ok(())
             }
@@ -238,9 +240,9 @@ impl Analysis<'_> {
     }
 
     /// Walks `body` and returns its changes, which it leaves undone.
-    fn arm(&mut self, body: &mut Vec<Stmt>, context: Context) -> Result<Changes> {
+    fn arm(&mut self, body: &mut Vec<Stmt>, position: Position) -> Result<Changes> {
         let mark = self.uniformity.mark();
-        self.body(body, context)?;
+        self.body(body, position)?;
         let changes = self.uniformity.changes_since(mark);
         self.uniformity.undo(mark);
         Ok(changes)
@@ -259,28 +261,29 @@ impl Analysis<'_> {
         }
     }
 
-    fn branch(&mut self, stmt: &mut Stmt, context: Context) -> Result<()> {
+    fn branch(&mut self, stmt: &mut Stmt, position: Position) -> Result<()> {
         let StmtKind::If { test, kind, then, otherwise } = &mut stmt.kind else { return Ok(()) };
-        let (passing, unknown) = self.split(test, context.active);
+        let (passing, unknown) = self.split(test, position.active);
         let condition = unknown.unwrap_or_default();
         stmt.exec.parting = condition.possible.level(passing);
-        if *kind == Branch::InThreadsAsync && passing == context.active && stmt.exec.parting != Level::Block {
+        if *kind == Branch::InThreadsAsync && passing == position.active && stmt.exec.parting != Level::Block
+        {
             return Err(Diagnostic::new(
                 stmt.span,
                 "the threads of an `inthreads.async` must be known at compile time",
             )
             .help("compare the indices of inner levels with constants"));
         }
-        let choice = condition.join(edges_of(passing, context.active));
+        let choice = condition.join(edges_of(passing, position.active));
         let failing = match unknown {
-            None => context.under(context.active - passing, Variation::default()),
-            Some(_) => context.under(context.active, choice),
+            None => position.under(position.active - passing, Variation::default()),
+            Some(_) => position.under(position.active, choice),
         };
         if unknown.is_some() && !otherwise.is_empty() {
-            stmt.exec.parting = choice.possible.level(context.active);
+            stmt.exec.parting = choice.possible.level(position.active);
         }
-        let changes = [self.arm(then, context.under(passing, condition))?, self.arm(otherwise, failing)?];
-        self.merge(changes, choice, unknown.is_none() && passing == context.active);
+        let changes = [self.arm(then, position.under(passing, condition))?, self.arm(otherwise, failing)?];
+        self.merge(changes, choice, unknown.is_none() && passing == position.active);
         Ok(())
     }
 
@@ -303,7 +306,7 @@ impl Analysis<'_> {
         (passing, unknown)
     }
 
-    fn repeat(&mut self, stmt: &mut Stmt, context: Context) -> Result<()> {
+    fn repeat(&mut self, stmt: &mut Stmt, position: Position) -> Result<()> {
         let StmtKind::Loop { var, bound, body, .. } = &mut stmt.kind else { return Ok(()) };
         let known = self.loops.get(var).cloned().unwrap_or_default();
         let mut iterations = known.clone();
@@ -311,7 +314,7 @@ impl Analysis<'_> {
             iterations.leaving =
                 known.leaving.join(self.uniformity.variation_of_sym(bound, &self.tables.ranges));
         }
-        let control = context.control.join(iterations.leaving).join(known.skipping);
+        let control = position.control.join(iterations.leaving).join(known.skipping);
         let assumed = Iterations { leaving: iterations.leaving, ..known };
         let mark = self.uniformity.mark();
         for (variable, variation) in &assumed.carried {
@@ -319,14 +322,14 @@ impl Analysis<'_> {
         }
         self.exited = self.exited.join(assumed.exiting);
         self.open_loops.push(OpenLoop {
-            active: context.active,
+            active: position.active,
             is_counted: bound.is_some(),
             mark,
             skipped: Variation::default(),
             skipped_variables: BTreeSet::new(),
             iterations,
         });
-        self.body(body, Context { control, control_in_loop: Variation::default(), ..context })?;
+        self.body(body, Position { control, control_in_loop: Variation::default(), ..position })?;
         self.carry();
         let OpenLoop { mut iterations, skipped_variables, .. } =
             self.open_loops.pop().expect("it has just been pushed");
@@ -339,7 +342,7 @@ impl Analysis<'_> {
         for (variable, variation) in &iterations.carried {
             self.uniformity.widen(*variable, variation.join(iterations.leaving));
         }
-        stmt.exec.parting = iterations.leaving.possible.level(context.active);
+        stmt.exec.parting = iterations.leaving.possible.level(position.active);
         self.uniformity.has_grown |= iterations != assumed;
         self.loops.insert(*var, iterations);
         Ok(())
@@ -354,13 +357,13 @@ impl Analysis<'_> {
         }
     }
 
-    fn jump(&mut self, jump: Jump, context: Context) {
+    fn jump(&mut self, jump: Jump, position: Position) {
         if jump == Jump::Exit {
-            let parted = context.control.join(edges_of(context.active, Threads::range(0..self.threads)));
+            let parted = position.control.join(edges_of(position.active, Threads::range(0..self.threads)));
             // The threads that stay still agree with each other, so it proves nothing about their values.
             let parted = Variation { proved: Divergence::default(), ..parted };
             self.exited = self.exited.join(parted);
-            let mut inside = Variation { proved: Divergence::default(), ..context.control_in_loop };
+            let mut inside = Variation { proved: Divergence::default(), ..position.control_in_loop };
             for own in self.open_loops.iter_mut().rev() {
                 own.iterations.exiting = own.iterations.exiting.join(parted);
                 // A counted loop can run to its end with some of its threads idle.
@@ -373,7 +376,7 @@ impl Analysis<'_> {
         }
         self.carry();
         let Some(innermost) = self.open_loops.last_mut() else { return };
-        let parted = context.control_in_loop.join(edges_of(context.active, innermost.active));
+        let parted = position.control_in_loop.join(edges_of(position.active, innermost.active));
         let iterations = &mut innermost.iterations;
         if jump == Jump::Break {
             iterations.leaving = iterations.leaving.join(parted).join(innermost.skipped);

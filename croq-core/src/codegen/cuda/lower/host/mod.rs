@@ -13,11 +13,11 @@ use crate::codegen::cuda::tree::{Section, Unit};
 use crate::codegen::plan;
 use crate::codegen::plan::{Action, Formula, Plan, Step, Test};
 use crate::ir::{
-    Buffer, Expr, ExprKind, Function, Id, Jump, Param, Requirement, Space, Stmt, StmtKind, Tables, flatten,
+    Buffer, Function, HostStmt, HostTest, Id, Jump, Param, Requirement, Space, Stmt, StmtKind, Tables,
+    flatten,
 };
 use crate::options::Options;
 use crate::syntax::cpp::items::{Item, device_code, needs_half_types, words};
-use crate::transform;
 use in_place::Accesses;
 
 /// The names by which C++ and PTX ask for a block's place in the grid, or for the size of that.
@@ -34,7 +34,7 @@ const GRID_NAMES: [&str; 9] = [
 ];
 
 pub(super) fn lower(
-    function: Function,
+    function: &mut Function,
     items: &[Item],
     sources: &Sources,
     options: &Options,
@@ -50,15 +50,15 @@ pub(super) fn lower(
         program,
         is_unsafe,
         hints,
-        mut tables,
+        tables,
     } = function;
     let plan = Plan {
-        name,
-        returns_scalar,
+        name: name.clone(),
+        returns_scalar: *returns_scalar,
         counters: tables.counters.len(),
-        reads_back: launches.is_empty() || launches.iter().any(|launch| reads_back(&launch.body, &tables)),
-        is_unsafe: is_unsafe || options.omits_guards,
-        hints,
+        reads_back: launches.is_empty() || launches.iter().any(|launch| reads_back(&launch.body, tables)),
+        is_unsafe: *is_unsafe || options.omits_guards,
+        hints: hints.clone(),
         ..Plan::default()
     };
     let mut output = Output {
@@ -71,19 +71,17 @@ pub(super) fn lower(
         may_fault,
         errors: Vec::new(),
     };
-    output.bind_values(&params, &tables);
-    output.describe_arguments(&params, &tables);
+    output.bind_values(params, tables);
+    output.describe_arguments(params, tables);
     output.plan.result = result.map(|id| output.tensors[&id]);
-    output.plan.requirements = output.requirements(&requirements, &tables.ranges, sources);
-    for mut launch in launches {
-        let mark = tables.ranges.mark();
-        launch.facts.iter().for_each(|fact| tables.ranges.assume(fact));
+    output.plan.requirements = output.requirements(requirements, &tables.ranges, sources);
+    for launch in &*launches {
+        let mark = launch.assume_facts(&mut tables.ranges);
         let accesses = Accesses::of(&launch.body, &output.tensors);
         let inputs = accesses.inputs();
         let in_place = accesses.in_place(&tables.ranges);
         let has_cpp = flatten(&launch.body).iter().any(|stmt| matches!(stmt.kind, StmtKind::Raw(_)));
-        let lowered = transform::run(&mut launch, &mut tables, options)
-            .and_then(|layout| kernel::lower(&launch, layout, &params, &mut tables, &mut output, sources));
+        let lowered = kernel::lower(launch, params, tables, &mut output, sources);
         if let (Ok(()), Some(planned)) = (&lowered, output.plan.launches.last_mut()) {
             planned.inputs = inputs;
             planned.in_place = in_place;
@@ -95,8 +93,8 @@ pub(super) fn lower(
     if !output.errors.is_empty() {
         return Err(output.errors);
     }
-    output.plan.program = output.actions(&program, &tables, sources);
-    if is_unsafe {
+    output.plan.program = output.actions(program, tables, sources);
+    if *is_unsafe {
         output.unit.device_code = device_code(items, &mut output.unit.needs.raw_names, sources);
         output
             .unit
@@ -185,40 +183,42 @@ impl Output {
         self.plan.params = params.iter().map(describe).collect();
     }
 
-    fn actions(&self, body: &[Stmt], tables: &Tables, sources: &Sources) -> Vec<Action> {
-        let nested = |body: &[Stmt]| -> Vec<Action> { self.actions(body, tables, sources) };
-        let action = |stmt: &Stmt| -> Vec<Action> {
-            vec![match &stmt.kind {
-                StmtKind::Block(body) => return nested(body),
-                StmtKind::Launch(index) => Action::Launch(*index),
-                StmtKind::Require(rule) => {
-                    let rules = self.requirements(std::slice::from_ref(rule), &tables.ranges, sources);
-                    return rules.into_iter().map(Action::Require).collect();
+    fn actions(&self, body: &[HostStmt], tables: &Tables, sources: &Sources) -> Vec<Action> {
+        let nested = |body: &[HostStmt]| -> Vec<Action> { self.actions(body, tables, sources) };
+        let formula = |sym: &Sym| -> Formula { self.formula(sym, &tables.ranges) };
+        let action = |stmt: &HostStmt| -> Action {
+            match stmt {
+                HostStmt::Launch(index) => Action::Launch(*index),
+                HostStmt::Require(rule) => Action::Require(self.requirement(rule, &tables.ranges, sources)),
+                HostStmt::Loop { var, bound, body } => Action::Repeat(
+                    bound.as_ref().map(|bound| (self.values[var], formula(bound))),
+                    nested(body),
+                ),
+                HostStmt::If { test, then, otherwise } => {
+                    let test = match test {
+                        HostTest::Known(value) => Test::Known(formula(value)),
+                        HostTest::Fetched { cell, truth } => Test::Fetched(self.tensors[cell], *truth),
+                    };
+                    Action::If(test, [nested(then), nested(otherwise)])
                 }
-                StmtKind::Loop { var, bound, body, .. } => {
-                    let counter =
-                        bound.as_ref().map(|bound| (self.values[var], self.formula(bound, &tables.ranges)));
-                    Action::Repeat(counter, nested(body))
-                }
-                StmtKind::If { test, then, otherwise, .. } => {
-                    Action::If(self.test(test, tables), [nested(then), nested(otherwise)])
-                }
-                StmtKind::Jump(Jump::Break) => Action::Break,
-                StmtKind::Jump(Jump::Continue) => Action::Continue,
-                StmtKind::Jump(Jump::Exit) => Action::Return,
-                _ => unreachable!("the host's other statements are launches"),
-            }]
+                HostStmt::Jump(Jump::Break) => Action::Break,
+                HostStmt::Jump(Jump::Continue) => Action::Continue,
+                HostStmt::Jump(Jump::Exit) => Action::Return,
+            }
         };
-        body.iter().flat_map(action).collect()
+        body.iter().map(action).collect()
     }
 
-    fn test(&self, test: &Expr, tables: &Tables) -> Test {
-        match (tables.on_host(test), &test.loads()[..]) {
-            (Some(truth), _) => Test::Known(self.formula(&truth, &tables.ranges)),
-            (None, [cell]) => {
-                Test::Fetched(self.tensors[&cell.buffer], matches!(test.kind, ExprKind::Load(_)))
-            }
-            _ => unreachable!("the checker has put the condition in a cell"),
+    fn requirement(
+        &self,
+        requirement: &Requirement,
+        ranges: &Ranges,
+        sources: &Sources,
+    ) -> plan::Requirement {
+        plan::Requirement {
+            sides: [&requirement.left, &requirement.right].map(|side| self.formula(side, ranges)),
+            relation: requirement.relation,
+            message: format!("{}: {}", sources.place(requirement.span), requirement.message),
         }
     }
 
@@ -228,15 +228,7 @@ impl Output {
         ranges: &Ranges,
         sources: &Sources,
     ) -> Vec<plan::Requirement> {
-        let planned = |requirement: &Requirement| -> plan::Requirement {
-            let sides = [&requirement.left, &requirement.right].map(|side| self.formula(side, ranges));
-            plan::Requirement {
-                sides,
-                relation: requirement.relation,
-                message: format!("{}: {}", sources.place(requirement.span), requirement.message),
-            }
-        };
-        requirements.iter().map(planned).collect()
+        requirements.iter().map(|requirement| self.requirement(requirement, ranges, sources)).collect()
     }
 
     /// `sym` must be one that the host knows.

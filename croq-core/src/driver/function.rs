@@ -1,0 +1,263 @@
+//! Takes one function from sema to its text and its plan.
+
+use std::collections::{HashMap, HashSet};
+
+use super::compilation::{FailedFunction, Function};
+use super::passes;
+use super::specialise::{Request, listed};
+use super::stand_ins::{Progress, Search};
+use super::tuning::{self, Settings};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::source::Span;
+use crate::codegen::cuda::{lower, print};
+use crate::codegen::plan::{Recorded, SpecializationSource};
+use crate::ir;
+use crate::options::Options;
+use crate::sema::{self, Constants, SourceContext};
+use crate::syntax::ast;
+use crate::syntax::cpp::items::Item;
+
+/// The search for stand-in values checks about this many statements in all before it gives up.
+const SEARCH_EFFORT: usize = 8_000;
+
+type Outcome<T> = Result<T, Vec<Diagnostic>>;
+
+/// What the stages have to say beside errors. The fields are those of [`super::Compilation`].
+#[derive(Default)]
+pub(super) struct Report {
+    pub printed: String,
+    pub ir: String,
+    pub remarks: Vec<Diagnostic>,
+}
+
+/// What the functions of one source have in common.
+#[derive(Clone, Copy)]
+pub(super) struct Builder<'a> {
+    pub source_context: SourceContext<'a>,
+    pub items: &'a [Item],
+    pub options: &'a Options,
+    /// The headers that the source has included.
+    pub headers: &'a Recorded,
+    /// The names that the preprocessor has asked about.
+    pub tested: &'a HashMap<String, Span>,
+    /// The one function to compile, if this is a specialisation.
+    pub request: Option<&'a Request<'a>>,
+}
+
+impl Builder<'_> {
+    /// Compiles a function for each of the types that it is instantiated with.
+    pub fn compile_instances(
+        self,
+        instances: &[ast::Function],
+        report: &mut Report,
+    ) -> Outcome<Vec<Function>> {
+        let is_wanted = |function: &&ast::Function| -> bool {
+            self.request.is_none_or(|request| {
+                request.name == function.name.text && request.instance == function.instance
+            })
+        };
+        instances.iter().filter(is_wanted).map(|function| self.compile_candidates(function, report)).collect()
+    }
+
+    /// What callers need of a function that has errors.
+    pub fn failed(self, name: &ast::Name, visibility: &str, instances: &[ast::Function]) -> FailedFunction {
+        let signature = |function: &ast::Function| -> Option<Function> {
+            let parameters = function.tuning.iter().flat_map(|tuning| &tuning.parameters);
+            let settings: Settings =
+                parameters.map(|(name, values)| (name.text.clone(), values[0])).collect();
+            let checked = sema::outline(function, self.source_context, &settings)?;
+            self.generate(function, checked, &mut Report::default()).ok()
+        };
+        FailedFunction {
+            name: name.text.clone(),
+            span: name.span,
+            visibility: visibility.to_string(),
+            instances: instances.iter().map(signature).collect::<Option<Vec<Function>>>().unwrap_or_default(),
+        }
+    }
+
+    /// Compiles `function` for each combination of the values of its `#[tune]`, and drops those that fail.
+    fn compile_candidates(self, function: &ast::Function, report: &mut Report) -> Outcome<Function> {
+        let (Some(tuning), None) = (&function.tuning, self.request) else {
+            return self.compile(function, self.request.map_or(&[], |request| request.settings), report);
+        };
+        let combinations =
+            tuning::combinations(tuning, self.tested, self.options, self.source_context.sources);
+        let mut candidates = Vec::new();
+        let mut failures = Vec::new();
+        for settings in combinations.map_err(|error| vec![error])? {
+            match self.compile(function, &settings, report) {
+                Ok(compiled) => candidates.push((settings, compiled)),
+                Err(errors) => failures.push((settings, errors)),
+            }
+        }
+        if candidates.is_empty() {
+            return Err(first_failure(failures));
+        }
+        tuning::gather(tuning, candidates).map_err(|error| vec![error])
+    }
+
+    fn compile(
+        self,
+        function: &ast::Function,
+        settings: &[(String, i64)],
+        report: &mut Report,
+    ) -> Outcome<Function> {
+        let values = self.request.map_or(&[][..], |request| request.constants);
+        let constants = Constants { values, settings, is_probe: false };
+        let (checked, needed) = sema::check(function, self.source_context, constants, &mut report.printed)?;
+        if needed.is_empty() {
+            return self.generate(function, checked, report);
+        }
+        // Sema has left only a signature, since the body needs the values of a call as constants.
+        let general = self.generate(function, checked, &mut Report::default())?;
+        let (stand_ins, example) = self.with_stand_ins(function, settings, needed, report)?;
+        Ok(self.specialisable(general, example, &stand_ins, settings))
+    }
+
+    /// Runs the stages after sema.
+    fn generate(
+        self,
+        function: &ast::Function,
+        mut checked: ir::Function,
+        report: &mut Report,
+    ) -> Outcome<Function> {
+        let sources = self.source_context.sources;
+        let earlier_remarks = report.remarks.len();
+        passes::run(&mut checked, self.options, sources, report)?;
+        let (mut plan, unit) = lower::lower(&mut checked, self.items, sources, self.options)?;
+        let text = print::text(&unit);
+        plan.checked_kernels = text.checked_kernels;
+        plan.line_sites = text.line_sites;
+        for remark in &report.remarks[earlier_remarks..] {
+            plan.remarks.push(format!("{}: {}", sources.place(remark.span), remark.summary(sources)));
+        }
+        Ok(Function {
+            doc: function.doc.clone(),
+            visibility: function.visibility.clone(),
+            instance: function.instance,
+            span: function.name.span,
+            cuda: text.cuda,
+            plan,
+            needs: unit.needs,
+        })
+    }
+
+    /// Completes the signature `general` from an `example` that was compiled with `stand_ins`, and adds what the
+    /// runtime needs to compile it for the values of each call.
+    fn specialisable(
+        self,
+        mut general: Function,
+        example: Function,
+        stand_ins: &Settings,
+        settings: &[(String, i64)],
+    ) -> Function {
+        let plan = &mut general.plan;
+        for (own, probed) in plan.tensors.iter_mut().zip(&example.plan.tensors) {
+            own.is_mutable = probed.is_mutable;
+        }
+        plan.is_unsafe = example.plan.is_unsafe;
+        plan.features = example.plan.features;
+        let is_constant =
+            |index: &usize| -> bool { stand_ins.iter().any(|(name, _)| *name == plan.values[*index].name) };
+        plan.recipe = Some(SpecializationSource {
+            values: (0..plan.values.len()).filter(is_constant).collect(),
+            main: self.source_context.sources.get(0).clone(),
+            headers: self.headers.clone(),
+            options: self.options.clone(),
+            instance: general.instance,
+            settings: settings.to_vec(),
+        });
+        let cuda = format!(
+            "// This is compiled anew for each value. Here it is with {}.\n{}",
+            listed(stand_ins),
+            example.cuda
+        );
+        Function { cuda, needs: example.needs, ..general }
+    }
+
+    /// The first stand-ins for the values `names` with which `function` compiles, and the result. This finds the
+    /// errors of a function that will be specialised while its crate builds.
+    fn with_stand_ins(
+        self,
+        function: &ast::Function,
+        settings: &[(String, i64)],
+        names: Vec<String>,
+        report: &mut Report,
+    ) -> Outcome<(Settings, Function)> {
+        let numbers = function.numbers.iter().copied().chain(settings.iter().map(|(_, value)| *value));
+        let mut search = Search::new(names, numbers);
+        let mut failures = Vec::new();
+        let mut attempts_left: Option<usize> = None;
+        while attempts_left != Some(0)
+            && let Some(values) = search.proposal()
+        {
+            let constants = Constants { values: &values, settings, is_probe: true };
+            let mut own = Report::default();
+            let checked = sema::check(function, self.source_context, constants, &mut own.printed);
+            let is_checked = checked.is_ok();
+            let outcome = match checked {
+                Ok((_, more)) if !more.is_empty() => {
+                    search.add_names(more);
+                    continue;
+                }
+                Ok((checked, _)) => self.generate(function, checked, &mut own),
+                Err(errors) => Err(errors),
+            };
+            let errors = match outcome {
+                Ok(compiled) => {
+                    report.ir += &own.ir;
+                    report.remarks.append(&mut own.remarks);
+                    return Ok((values, compiled));
+                }
+                Err(errors) => errors,
+            };
+            let first_error = errors.iter().map(|error| error.span.start).min().unwrap_or_default();
+            search.reject(Progress { is_checked, first_error });
+            match &mut attempts_left {
+                Some(left) => *left -= 1,
+                None => {
+                    failures.push((values, errors));
+                    attempts_left = search.is_past_the_usual().then(|| further_attempts(function, &failures));
+                }
+            }
+        }
+        Err(first_failure(failures))
+    }
+}
+
+/// How many more stand-ins to try on a function for which the usual ones have had these failures.
+fn further_attempts(function: &ast::Function, failures: &[(Settings, Vec<Diagnostic>)]) -> usize {
+    let mut statements = 0;
+    for stmt in &function.body {
+        stmt.any(&mut |_| {
+            statements += 1;
+            false
+        });
+    }
+    let attempts = (SEARCH_EFFORT / statements.max(8)).max(32);
+    let is_in_all = |error: &Diagnostic| -> bool { failures.iter().all(|(_, own)| own.contains(error)) };
+    match &failures[0].1[..] {
+        // The parser has reported its errors.
+        [] => 0,
+        // An error that no value has changed is most likely a plain mistake, and the user is waiting for it.
+        errors if errors.iter().any(is_in_all) => attempts / 16,
+        _ => attempts,
+    }
+}
+
+/// The errors of the first of several attempts. Those that differ between attempts say what was tried.
+fn first_failure(mut failures: Vec<(Settings, Vec<Diagnostic>)>) -> Vec<Diagnostic> {
+    let (tried, errors) = failures.swap_remove(0);
+    let messages: Vec<HashSet<&str>> =
+        failures.iter().map(|(_, own)| own.iter().map(|error| &*error.message).collect()).collect();
+    let explain = |error: Diagnostic| -> Diagnostic {
+        match messages.iter().all(|own| own.contains(&*error.message)) {
+            true => error,
+            false => {
+                Diagnostic { message: format!("{} (tried with {})", error.message, listed(&tried)), ..error }
+            }
+        }
+    };
+    errors.into_iter().map(explain).collect()
+}

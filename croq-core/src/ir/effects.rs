@@ -1,0 +1,356 @@
+//! What each kind of statement reads, writes, defines and synchronises.
+//!
+//! [`Stmt::each_effect`] is the one place that says so, in a `match` with no default arm and no `..` over an operand.
+//! A new statement or a new operand therefore does not compile until its effects are stated. Every other query in this
+//! file is derived from it, and passes ask those queries instead of listing kinds of statements themselves.
+
+use super::{
+    Accumulator, Barrier, Buffer, Expr, ExprKind, Fragment, Id, Level, MBarrierRef, Padding, RawPart,
+    RegisterOperand, Scalar, Sharing, Stmt, StmtKind, Sync, Tables, View,
+};
+use crate::base::sym::{Sym, Var};
+
+/// Anything but a tile that holds a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Variable {
+    Index(Var),
+    Scalar(Id<Scalar>),
+    Buffer(Id<Buffer>),
+}
+
+/// One thing that a statement does itself, not counting the statements inside it.
+#[derive(Clone, Copy)]
+pub(crate) enum Effect<'a> {
+    /// It evaluates this, and so reads the variables, the registers and the elements in it.
+    Computes(&'a Expr),
+    /// It evaluates this index.
+    UsesIndex(&'a Sym),
+    Reads(&'a View),
+    Writes(&'a View),
+    /// It writes whole slots of this buffer.
+    Fills(Id<Buffer>),
+    /// It gives C++ a pointer through which that may write.
+    MayWrite(&'a View),
+    /// It learns that an earlier asynchronous copy has written this.
+    Completes(&'a View),
+    /// It brings this into scope. Of buffers, only the `local` ones have a scope.
+    Defines(Variable),
+    Assigns(Id<Scalar>),
+    DefinesTile(Id<Accumulator>),
+    /// It reads or writes the registers of this tile.
+    UsesTile(Id<Accumulator>),
+    /// It only orders the uses of this tile, or marks one.
+    MentionsTile(Id<Accumulator>),
+    DefinesFragment(Id<Fragment>),
+    UsesFragment(Id<Fragment>),
+    /// It waits for this mbarrier, or makes it wait for a copy, or arrives at it.
+    UsesMBarrier(&'a MBarrierRef),
+    /// It may not end until threads of other warps have done something.
+    Blocks,
+    /// Other threads may learn from it that this thread has come so far.
+    Signals,
+    /// The threads of one warp meet or exchange registers.
+    JoinsWarp,
+    /// It waits for copies or multiplies that this thread has started, or orders its accesses with theirs.
+    AwaitsHardware,
+    /// It leaves a loop or the kernel, or goes on with the next iteration.
+    Jumps,
+    /// It runs C++, which may do anything that a thread can.
+    RunsCpp,
+    /// It prints, or records a fault.
+    Reports,
+}
+
+impl Stmt {
+    /// Calls `visit` with each effect of the statement itself.
+    pub fn each_effect<'a>(&'a self, visit: &mut dyn FnMut(Effect<'a>)) {
+        use Effect::*;
+        let mut all = |effects: &[Effect<'a>]| {
+            for effect in effects {
+                visit(*effect);
+            }
+        };
+        match &self.kind {
+            StmtKind::Block(_) | StmtKind::MmaCommit | StmtKind::Renew(_) => {}
+            StmtKind::Launch(_) | StmtKind::Require(_) => {}
+            StmtKind::Let(var, value) => all(&[Computes(value), Defines(Variable::Index(*var))]),
+            StmtKind::Declare(id, value) => all(&[Computes(value), Defines(Variable::Scalar(*id))]),
+            StmtKind::Assign(id, value) => all(&[Computes(value), Assigns(*id)]),
+            StmtKind::Check { test, message: _, values: [first, second] } => {
+                all(&[Computes(test), UsesIndex(first), UsesIndex(second), Reports])
+            }
+            StmtKind::Store(element, value) => all(&[Computes(value), Writes(element)]),
+            StmtKind::DeclareLocal(id) => all(&[Defines(Variable::Buffer(*id))]),
+            StmtKind::Fill(id, _, value) => all(&[Computes(value), Fills(*id)]),
+            StmtKind::If { test, kind: _, then: _, otherwise: _ } => all(&[Computes(test)]),
+            StmtKind::Loop { var, bound, unroll: _, body: _ } => {
+                all(bound.as_ref().map(UsesIndex).as_slice());
+                all(&[Defines(Variable::Index(*var))]);
+            }
+            StmtKind::Parallel { level: _, vars, threads: _, body: _ } => {
+                for var in vars {
+                    all(&[Defines(Variable::Index(*var))]);
+                }
+            }
+            StmtKind::Jump(_) => all(&[Jumps]),
+            StmtKind::Raw(raw) => {
+                for part in &raw.parts {
+                    match part {
+                        RawPart::Text(_) => {}
+                        RawPart::Value(value) => all(&[Computes(value)]),
+                        RawPart::Registers(id) => all(&[UsesTile(*id)]),
+                        RawPart::Pointer { view, is_written: false } => all(&[Reads(view)]),
+                        RawPart::Pointer { view, is_written: true } => all(&[Reads(view), MayWrite(view)]),
+                    }
+                }
+                all(raw.result.map(|id| Defines(Variable::Scalar(id))).as_slice());
+                all(&[RunsCpp]);
+            }
+            StmtKind::Atomic { old, element, call } => {
+                all(&[Computes(call), Writes(element), Defines(Variable::Scalar(*old)), Signals])
+            }
+            StmtKind::Print(_, values) => all(&[Computes(values), Reports]),
+
+            StmtKind::Copy { source, destination, padding, event } => {
+                if let Some(Padding { inside, value }) = padding {
+                    all(&[Computes(value)]);
+                    for index in inside.iter().flatten() {
+                        all(&[UsesIndex(index)]);
+                    }
+                }
+                all(&[Reads(source), Writes(destination)]);
+                all(event.as_ref().map(UsesMBarrier).as_slice());
+            }
+            StmtKind::TmaLoad { source, destination, event, eviction: _, is_multicast: _ } => {
+                all(&[Reads(source), Writes(destination), UsesMBarrier(event)])
+            }
+            StmtKind::TmaStore { source, destination } => all(&[Reads(source), Writes(destination)]),
+
+            StmtKind::DeclareAccumulator(id) => all(&[DefinesTile(*id)]),
+            StmtKind::MmaFill(id, value) => all(&[UsesTile(*id), Computes(value)]),
+            StmtKind::MmaLoad(fragment, source) => {
+                all(&[Reads(source), DefinesFragment(*fragment), JoinsWarp])
+            }
+            StmtKind::MmaTake(fragment, id) => all(&[UsesTile(*id), DefinesFragment(*fragment), JoinsWarp]),
+            StmtKind::SetRegister(id, register, value) => {
+                all(&[UsesTile(*id), UsesIndex(register), Computes(value)])
+            }
+            StmtKind::OnTile(id) => all(&[MentionsTile(*id)]),
+            StmtKind::ShareRow(id, register, sharing) => {
+                all(&[UsesTile(*id), UsesIndex(register), JoinsWarp]);
+                if let Sharing::From(lane) = sharing {
+                    all(&[UsesIndex(lane)]);
+                }
+            }
+            StmtKind::Reduce { is_max: _, vector, source } => {
+                all(&[UsesTile(*vector), UsesTile(*source), JoinsWarp])
+            }
+            StmtKind::MmaSync { accumulator, operands: [a, b], positions } => {
+                all(&[UsesTile(*accumulator), UsesFragment(*a), UsesFragment(*b), JoinsWarp]);
+                all(positions.map(UsesFragment).as_slice());
+            }
+            StmtKind::Wgmma { accumulator, held, positions, operands, transposed: _, scale_d } => {
+                all(&[UsesTile(*accumulator), JoinsWarp]);
+                match held {
+                    Some(RegisterOperand::Tile(id)) => all(&[UsesTile(*id)]),
+                    Some(RegisterOperand::Fragment(id)) => all(&[UsesFragment(*id)]),
+                    None => {}
+                }
+                all(positions.map(UsesFragment).as_slice());
+                all(scale_d.as_ref().map(UsesIndex).as_slice());
+                for operand in operands {
+                    all(&[Reads(operand)]);
+                }
+            }
+            StmtKind::MmaStore(id, destination, first_column) => {
+                all(&[UsesTile(*id), UsesIndex(first_column), Writes(destination)])
+            }
+            StmtKind::ConvertTile([to, from]) => all(&[UsesTile(*to), UsesTile(*from)]),
+            StmtKind::WgmmaGroup(tiles, _) => {
+                for id in tiles {
+                    all(&[MentionsTile(*id)]);
+                }
+            }
+            StmtKind::WgmmaWait(_, tiles) => {
+                all(&[AwaitsHardware]);
+                for id in tiles {
+                    all(&[MentionsTile(*id)]);
+                }
+            }
+
+            StmtKind::Wait(mbarrier, written) => {
+                all(&[UsesMBarrier(mbarrier), Blocks]);
+                all(written.as_ref().map(Completes).as_slice());
+            }
+            StmtKind::UnresolvedWait(_, slot) => all(&[UsesIndex(slot), Blocks]),
+            StmtKind::Trigger(mbarrier) => all(&[UsesMBarrier(mbarrier), Signals]),
+            StmtKind::RenewMBarrier { event: _, is_cluster_wide: _ } | StmtKind::Fence(_) => all(&[Signals]),
+            StmtKind::Sync(Sync::Barrier(Level::Thread | Level::Warp))
+            | StmtKind::Barrier(Barrier::Warp(_)) => all(&[JoinsWarp, Signals]),
+            StmtKind::Sync(Sync::Barrier(Level::Warpgroup | Level::Block))
+            | StmtKind::Barrier(Barrier::Block | Barrier::Named { .. })
+            | StmtKind::ClusterBarrier
+            | StmtKind::ClusterExit
+            | StmtKind::GridBarrier(_)
+            | StmtKind::SetRegisterCount(..) => all(&[Signals, Blocks]),
+            StmtKind::NamedBarrier { id, threads: _, waits } => {
+                all(&[UsesIndex(id), Signals]);
+                all(waits.then_some(Blocks).as_slice());
+            }
+            StmtKind::Sync(Sync::ProxyFence(_) | Sync::StoreWait(_))
+            | StmtKind::EarlierStoresWait(_)
+            | StmtKind::CopyWait => all(&[AwaitsHardware]),
+        }
+    }
+
+    /// What `pick` gives for each of its effects.
+    pub fn effects<'a, T>(&'a self, pick: impl Fn(Effect<'a>) -> Option<T>) -> Vec<T> {
+        let mut picked = Vec::new();
+        self.each_effect(&mut |effect| {
+            if let Some(item) = pick(effect) {
+                picked.push(item);
+            }
+        });
+        picked
+    }
+
+    /// What `pick` gives for the first effect that it gives anything for.
+    pub fn find_effect<'a, T>(&'a self, pick: impl Fn(Effect<'a>) -> Option<T>) -> Option<T> {
+        let mut found = None;
+        self.each_effect(&mut |effect| {
+            if found.is_none() {
+                found = pick(effect);
+            }
+        });
+        found
+    }
+
+    /// The scalar value that it computes. C++ may be given several, and of those this is none.
+    pub fn expr(&self) -> Option<&Expr> {
+        if matches!(self.kind, StmtKind::Raw(_)) {
+            return None;
+        }
+        self.find_effect(|effect| if let Effect::Computes(value) = effect { Some(value) } else { None })
+    }
+
+    /// The views that it reads, with the elements in the values that it computes.
+    pub fn reads(&self) -> Vec<&View> {
+        let mut views = Vec::new();
+        self.each_effect(&mut |effect| match effect {
+            Effect::Computes(value) => views.append(&mut value.loads()),
+            Effect::Reads(view) => views.push(view),
+            _ => {}
+        });
+        views
+    }
+
+    /// The view that it writes.
+    pub fn write(&self) -> Option<&View> {
+        self.find_effect(|effect| if let Effect::Writes(view) = effect { Some(view) } else { None })
+    }
+
+    /// The buffer that it writes or fills.
+    pub fn written_buffer(&self) -> Option<Id<Buffer>> {
+        self.find_effect(|effect| match effect {
+            Effect::Writes(view) => Some(view.buffer),
+            Effect::Fills(buffer) => Some(buffer),
+            _ => None,
+        })
+    }
+
+    /// The views that C++ in it may write.
+    pub fn raw_writes(&self) -> impl Iterator<Item = &View> {
+        self.effects(|effect| if let Effect::MayWrite(view) = effect { Some(view) } else { None }).into_iter()
+    }
+
+    /// The buffers that it reads or writes.
+    pub fn buffers(&self) -> impl Iterator<Item = Id<Buffer>> {
+        self.reads().into_iter().map(|view| view.buffer).chain(self.written_buffer())
+    }
+
+    /// The tiles whose registers it reads or writes.
+    pub fn accumulators(&self) -> Vec<Id<Accumulator>> {
+        let mut used = Vec::new();
+        self.each_effect(&mut |effect| match effect {
+            Effect::UsesTile(id) => used.push(id),
+            Effect::Computes(value) => value.walk(&mut |part| {
+                if let ExprKind::Register(id, _) = part.kind {
+                    used.push(id);
+                }
+            }),
+            _ => {}
+        });
+        used
+    }
+
+    /// The mbarrier that it waits for, arrives at, or ties a copy to.
+    pub fn event(&self) -> Option<&MBarrierRef> {
+        self.find_effect(|effect| if let Effect::UsesMBarrier(own) = effect { Some(own) } else { None })
+    }
+
+    /// The variables that it brings into scope.
+    pub fn definitions(&self) -> Vec<Variable> {
+        self.effects(|effect| if let Effect::Defines(variable) = effect { Some(variable) } else { None })
+    }
+
+    /// The scalar or the buffer that it assigns to.
+    pub fn target(&self) -> Option<Variable> {
+        self.find_effect(|effect| match effect {
+            Effect::Assigns(id) => Some(Variable::Scalar(id)),
+            Effect::Writes(view) => Some(Variable::Buffer(view.buffer)),
+            Effect::Fills(buffer) => Some(Variable::Buffer(buffer)),
+            _ => None,
+        })
+    }
+
+    /// The variables that decide what it computes and where it puts that.
+    pub fn inputs(&self, tables: &Tables) -> Vec<Variable> {
+        let mut used = Vec::new();
+        self.each_effect(&mut |effect| match effect {
+            Effect::Computes(value) => used.append(&mut value.variables(tables)),
+            Effect::UsesIndex(index) => add_indices([index], &mut used),
+            Effect::Reads(view) => {
+                used.push(Variable::Buffer(view.buffer));
+                add_indices(view.syms(), &mut used);
+            }
+            Effect::Writes(view) => add_indices(view.syms(), &mut used),
+            Effect::UsesTile(id) => add_indices(tables.slot_of(id), &mut used),
+            Effect::UsesMBarrier(own) => add_indices([&own.slot].into_iter().chain(&own.phase), &mut used),
+            _ => {}
+        });
+        used
+    }
+}
+
+fn add_indices<'a>(indices: impl IntoIterator<Item = &'a Sym>, used: &mut Vec<Variable>) {
+    for index in indices {
+        index.each_var(|var| used.push(Variable::Index(var)));
+    }
+}
+
+impl Expr {
+    /// The variables that its value depends on.
+    pub fn variables(&self, tables: &Tables) -> Vec<Variable> {
+        let mut used = Vec::new();
+        self.walk(&mut |part| match &part.kind {
+            ExprKind::Index(index) => add_indices([index], &mut used),
+            ExprKind::Scalar(id) => used.push(Variable::Scalar(*id)),
+            ExprKind::Register(id, register) => {
+                add_indices(tables.slot_of(*id).into_iter().chain([register]), &mut used)
+            }
+            ExprKind::Load(view) => {
+                used.push(Variable::Buffer(view.buffer));
+                add_indices(view.syms(), &mut used);
+            }
+            // The walk comes to their operands.
+            ExprKind::Int(_)
+            | ExprKind::Float(_)
+            | ExprKind::Unary(..)
+            | ExprKind::Binary(..)
+            | ExprKind::Select(_)
+            | ExprKind::Convert(_)
+            | ExprKind::Call(..) => {}
+        });
+        used
+    }
+}

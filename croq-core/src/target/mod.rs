@@ -1,0 +1,87 @@
+//! The GPU architectures that the compiler generates code for, with the features and the limits of each.
+//!
+//! An architecture is a set of features, not a place on a line: `sm_120` has TMA and no WGMMA. Everything that the
+//! compiler knows about one architecture stands in its row of [`TARGETS`].
+
+mod features;
+
+pub use features::{Feature, Features};
+use serde::{Deserialize, Serialize};
+
+use Feature::*;
+
+/// The most shared memory that a block can have on any GPU, and so on the CPU.
+pub const MAX_SHARED_BYTES: u32 = 227 * 1024;
+
+/// One GPU architecture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Target {
+    /// The compute capability, as 90 for 9.0.
+    pub capability: u32,
+    /// The instructions that the compiler can use there.
+    pub features: Features,
+    /// The most shared memory that one block can have.
+    pub shared_bytes: u32,
+}
+
+const TURING: Features = Features::NONE;
+const AMPERE: Features = TURING.with(MBarriers).with(MmaSync);
+const ADA: Features = AMPERE.with(Fp8Mma);
+const BLACKWELL: Features = ADA.with(Tma).with(Clusters);
+const HOPPER: Features = BLACKWELL.with(Wgmma).with(SetMaxNReg);
+
+/// The known architectures, oldest first. The first is the oldest that current releases of NVRTC compile for.
+const TARGETS: [Target; 11] = [
+    Target::new(75, TURING, 64),
+    Target::new(80, AMPERE, 163),
+    Target::new(86, AMPERE, 99),
+    Target::new(87, AMPERE, 163),
+    Target::new(89, ADA, 99),
+    Target::new(90, HOPPER, 227),
+    Target::new(100, BLACKWELL, 227),
+    Target::new(103, BLACKWELL, 227),
+    Target::new(110, BLACKWELL, 227),
+    Target::new(120, BLACKWELL, 99),
+    Target::new(121, BLACKWELL, 99),
+];
+
+impl Target {
+    /// The oldest architecture that can run any kernel at all.
+    pub const OLDEST: Target = TARGETS[0];
+
+    const fn new(capability: u32, features: Features, shared_kibibytes: u32) -> Target {
+        Target { capability, features, shared_bytes: shared_kibibytes * 1024 }
+    }
+
+    /// The architecture with this compute capability, unless it is older than [`Target::OLDEST`].
+    ///
+    /// One that is not in the table is taken for the nearest older one that is, without the features that newer GPUs
+    /// do not inherit.
+    pub fn of(capability: u32) -> Option<Target> {
+        let known = *TARGETS.iter().rfind(|target| target.capability <= capability)?;
+        if known.capability == capability {
+            return Some(known);
+        }
+        let features = known.features.iter().filter(|feature| feature.is_inherited()).collect();
+        Some(Target { capability, features, ..known })
+    }
+
+    /// Whether code for it can use `feature`.
+    pub fn has(&self, feature: Feature) -> bool {
+        self.features.contains(feature)
+    }
+}
+
+impl Default for Target {
+    /// Hopper, which has every feature. Code for it also runs on any GPU that has the features which the code uses.
+    fn default() -> Target {
+        Target::of(90).expect("Hopper is in the table")
+    }
+}
+
+/// Prints the name that NVRTC knows it by, such as `sm_80`.
+impl std::fmt::Display for Target {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "sm_{}", self.capability)
+    }
+}
