@@ -32,7 +32,7 @@ pub struct Returned {
 /// How a tensor comes to the device.
 enum Placed<'a> {
     /// It is there already, or has been copied there and is not copied back.
-    Ready(Buffer),
+    Ready(Box<Buffer>),
     /// It is the host's, and keeps what is written.
     Staged { tensor: &'a Tensor, dims: Vec<usize>, host: HostBytes },
 }
@@ -43,13 +43,13 @@ enum Placed<'a> {
 unsafe fn place<'a>(tensor: &'a Tensor, passed: &Passed, device: &Device, heap: &Heap) -> Served<Placed<'a>> {
     let dims = passed.dims[..tensor.shape.len()].to_vec();
     if dims.contains(&0) {
-        return Ok(Placed::Ready(Buffer::zeroed(device, tensor.element, dims)?));
+        return Ok(Placed::Ready(Box::new(Buffer::zeroed(device, tensor.element, dims)?)));
     }
     if passed.word == 0 {
         return Err(Refusal::invalid("its pointer is null".to_string()));
     }
     if let Some(there) = heap.find(device, tensor.element, dims.clone(), passed.word)? {
-        return Ok(Placed::Ready(there));
+        return Ok(Placed::Ready(Box::new(there)));
     }
     let bytes = Buffer::size_of(tensor.element, &dims)?;
     if passed.keeps_writes {
@@ -59,7 +59,7 @@ unsafe fn place<'a>(tensor: &'a Tensor, passed: &Passed, device: &Device, heap: 
     let mut copy = Buffer::zeroed(device, tensor.element, dims)?;
     // SAFETY: by the caller's promise.
     copy.write(unsafe { std::slice::from_raw_parts(passed.word as *const u8, bytes) })?;
-    Ok(Placed::Ready(copy))
+    Ok(Placed::Ready(Box::new(copy)))
 }
 
 /// # Safety
@@ -93,7 +93,7 @@ pub unsafe fn call(
     let mut tensors = Vec::new();
     for each in placed {
         tensors.push(match each {
-            Placed::Ready(buffer) => buffer,
+            Placed::Ready(buffer) => *buffer,
             // SAFETY: it lies inside its copy, which is dropped later.
             Placed::Staged { tensor, dims, host } => unsafe {
                 Buffer::at(device, tensor.element, dims, staging.address_of(host.range.start))?

@@ -138,8 +138,8 @@ impl Gpu {
     ///
     /// The range is allocated on this GPU, and the work that allocates it is complete.
     pub unsafe fn download_aside(&self, address: u64, to: &mut [u8]) -> Result<()> {
-        // SAFETY: by the caller's promise, and `to` is borrowed until the copy is waited for.
         self.aside(|stream| {
+            // SAFETY: by the caller's promise, and `to` is borrowed until the copy is waited for.
             unsafe { result::memcpy_dtoh_async(to, address, stream) }.checked("cuMemcpyDtoHAsync")
         })
     }

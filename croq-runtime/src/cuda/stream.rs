@@ -83,8 +83,8 @@ impl Stream {
     pub unsafe fn upload(&self, address: u64, from: &[u8]) -> Result<()> {
         self.refuse_in_a_capture()?;
         let stream = self.enter()?;
-        // SAFETY: by the caller's promise, and `from` is borrowed until the copy is waited for.
         beside_any_capture(|| {
+            // SAFETY: by the caller's promise, and `from` is borrowed until the copy is waited for.
             unsafe { result::memcpy_htod_async(address, from, stream) }.checked("cuMemcpyHtoDAsync")
         })?;
         self.sync()
@@ -96,8 +96,8 @@ impl Stream {
     pub unsafe fn download(&self, address: u64, to: &mut [u8]) -> Result<()> {
         self.refuse_in_a_capture()?;
         let stream = self.enter()?;
-        // SAFETY: by the caller's promise, and `to` is borrowed until the copy is waited for.
         beside_any_capture(|| {
+            // SAFETY: by the caller's promise, and `to` is borrowed until the copy is waited for.
             unsafe { result::memcpy_dtoh_async(to, address, stream) }.checked("cuMemcpyDtoHAsync")
         })?;
         self.sync()
