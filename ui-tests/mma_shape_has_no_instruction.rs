@@ -13,7 +13,7 @@ croqtile::croq! {
         parallel b by 2 : block {
             parallel by 1 : group-4 {
                 c = mma.fill 0;
-                mma.row.row c, h.subspan(512, 512), h;
+                mma.row.row c, h.subspan(512, 64), h.subspan(512, 64);
             }
         }
     }

@@ -19,12 +19,11 @@ croqtile::croq! {
         }
     }
 
-    __co__ void third(f32 [8, 12] x) {
+    __co__ void third(f32 [16, 16] x, u8 [16, 2] positions) {
         parallel b by 2 : block {
-            shared f16 [64, 64] s;
             parallel by 1 : group {
                 c = mma.fill 0;
-                mma.row.row.sp c, x, x, x;
+                mma.row.row.sp c, x.subspan(16, 8), x, positions;
             }
         }
     }

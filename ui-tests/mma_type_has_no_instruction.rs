@@ -14,7 +14,6 @@ croqtile::croq! {
         parallel b by 2 : block {
             shared f16 [64, 64] s;
             parallel by 1 : group {
-                c = mma.fill 0;
                 d = mma.fill.s32 0;
                 mma.row.row d, s, s;
             }

@@ -23,8 +23,8 @@ const fn pass(name: &'static str, run: fn(&mut Launch, &mut Context<'_>) -> Resu
 }
 
 const PASSES: &[Pass] = &[
-    pass("target_check", tile::target_check::run, Form::Checked),
-    pass("mbarrier_scopes", sync::mbarrier_renewal::classify, Form::Checked),
+    pass("legalise", tile::legalise::run, Form::Legalised),
+    pass("mbarrier_scopes", sync::mbarrier_renewal::classify, Form::Legalised),
     pass("thread_assignment", sync::thread_assignment::run, Form::ThreadsAssigned),
     pass("row_sums", tile::row_sums::run, Form::ThreadsAssigned),
     pass("elect_producer", sync::elect_producer::run, Form::ThreadsAssigned),
@@ -53,15 +53,15 @@ pub fn pass_names() -> impl Iterator<Item = &'static str> {
     [SEMA].into_iter().chain(PASSES.iter().map(|pass| pass.name))
 }
 
-/// Takes all the launches of `function` through each pass in turn. It fails with the first error of each launch.
+/// Takes all the launches of `function` through each pass in turn. A launch stops at the first pass that refuses it.
 pub(super) fn run(
     function: &mut Function,
     options: &Options,
     sources: &Sources,
     report: &mut Report,
 ) -> std::result::Result<(), Vec<Diagnostic>> {
-    let mut errors: Vec<Option<Diagnostic>> = vec![None; function.launches.len()];
-    let mut inspect = |function: &Function, name: &str, form: Form, errors: &[Option<Diagnostic>]| {
+    let mut errors: Vec<Vec<Diagnostic>> = vec![Vec::new(); function.launches.len()];
+    let mut inspect = |function: &Function, name: &str, form: Form, errors: &[Vec<Diagnostic>]| {
         if options.validates_ir {
             validate(function, name, form, errors, sources);
         }
@@ -70,18 +70,21 @@ pub(super) fn run(
             Some(IrDump::Final) => PASSES.last().is_some_and(|last| last.name == name),
             None => false,
         };
-        if is_wanted && errors.iter().all(Option::is_none) {
+        if is_wanted && errors.iter().all(Vec::is_empty) {
             report.ir += &print::function(function);
         }
     };
     inspect(function, SEMA, Form::Checked, &errors);
     for pass in PASSES {
-        for (launch, error) in
-            function.launches.iter_mut().zip(&mut errors).filter(|(_, error)| error.is_none())
+        for (launch, errors) in
+            function.launches.iter_mut().zip(&mut errors).filter(|(_, errors)| errors.is_empty())
         {
             let tables = &mut function.tables;
             let mark = launch.assume_facts(&mut tables.ranges);
-            *error = (pass.run)(launch, &mut Context { tables, options, remarks: &mut report.remarks }).err();
+            let mut context = Context { tables, options, sources, errors, remarks: &mut report.remarks };
+            if let Err(error) = (pass.run)(launch, &mut context) {
+                errors.push(error);
+            }
             tables.ranges.forget(mark);
         }
         inspect(function, pass.name, pass.form, &errors);
@@ -91,7 +94,7 @@ pub(super) fn run(
 }
 
 /// Panics if a launch that has no error breaks a rule of the IR, since that is a bug in the compiler.
-fn validate(function: &Function, after: &str, form: Form, errors: &[Option<Diagnostic>], sources: &Sources) {
+fn validate(function: &Function, after: &str, form: Form, errors: &[Vec<Diagnostic>], sources: &Sources) {
     let fail = |place: &str, rule: &str| -> ! {
         panic!(
             "after `{after}`, the IR of {place} breaks the rule that {rule}:\n{}",
@@ -101,7 +104,7 @@ fn validate(function: &Function, after: &str, form: Form, errors: &[Option<Diagn
     if let Err(rule) = validate::host(function) {
         fail("the host", &rule);
     }
-    for (launch, _) in function.launches.iter().zip(errors).filter(|(_, error)| error.is_none()) {
+    for (launch, _) in function.launches.iter().zip(errors).filter(|(_, errors)| errors.is_empty()) {
         if let Err(violation) = validate::launch(function, launch, form) {
             fail(&sources.place(violation.span), &violation.rule);
         }

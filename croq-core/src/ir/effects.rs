@@ -5,8 +5,8 @@
 //! file is derived from it, and passes ask those queries instead of listing kinds of statements themselves.
 
 use super::{
-    Accumulator, Barrier, Buffer, Expr, ExprKind, Fragment, Id, Level, MBarrierRef, Padding, RawPart,
-    RegisterOperand, Scalar, Sharing, Stmt, StmtKind, Sync, Tables, View,
+    Accumulator, AsyncCopy, Barrier, Buffer, Expr, ExprKind, Fragment, Id, Level, MBarrierRef, Mma,
+    MmaSource, Padding, RawPart, RegisterOperand, Scalar, Sharing, Stmt, StmtKind, Sync, Tables, View,
 };
 use crate::base::sym::{Sym, Var};
 
@@ -112,14 +112,15 @@ impl Stmt {
             StmtKind::Print(_, values) => all(&[Computes(values), Reports]),
 
             StmtKind::Copy { source, destination, padding, event } => {
-                if let Some(Padding { inside, value }) = padding {
-                    all(&[Computes(value)]);
-                    for index in inside.iter().flatten() {
-                        all(&[UsesIndex(index)]);
-                    }
-                }
+                all(&padding_effects(padding.as_ref()));
                 all(&[Reads(source), Writes(destination)]);
                 all(event.as_ref().map(UsesMBarrier).as_slice());
+            }
+            StmtKind::AsyncCopy(copy) => {
+                let AsyncCopy { source, destination, padding, mbarrier, tma: _ } = &**copy;
+                all(&padding_effects(padding.as_ref()));
+                all(&[Reads(source), Writes(destination)]);
+                all(mbarrier.as_ref().map(UsesMBarrier).as_slice());
             }
             StmtKind::TmaLoad { source, destination, event, eviction: _, is_multicast: _ } => {
                 all(&[Reads(source), Writes(destination), UsesMBarrier(event)])
@@ -144,6 +145,18 @@ impl Stmt {
             }
             StmtKind::Reduce { is_max: _, vector, source } => {
                 all(&[UsesTile(*vector), UsesTile(*source), JoinsWarp])
+            }
+            StmtKind::Mma(mma) => {
+                let Mma { accumulator, a, b, element: _, k: _, sparse_metadata, schedule: _ } = &**mma;
+                all(&[UsesTile(*accumulator), JoinsWarp]);
+                for operand in [a, b] {
+                    match &operand.source {
+                        MmaSource::Memory(view) => all(&[Reads(view)]),
+                        MmaSource::Tile(id) => all(&[UsesTile(*id)]),
+                        MmaSource::Fragment(id) => all(&[UsesFragment(*id)]),
+                    }
+                }
+                all(sparse_metadata.as_ref().map(|metadata| Reads(&metadata.view)).as_slice());
             }
             StmtKind::MmaSync { accumulator, operands: [a, b], positions } => {
                 all(&[UsesTile(*accumulator), UsesFragment(*a), UsesFragment(*b), JoinsWarp]);
@@ -320,6 +333,11 @@ impl Stmt {
         });
         used
     }
+}
+
+fn padding_effects(padding: Option<&Padding>) -> Vec<Effect<'_>> {
+    let Some(Padding { inside, value }) = padding else { return Vec::new() };
+    [Effect::Computes(value)].into_iter().chain(inside.iter().flatten().map(Effect::UsesIndex)).collect()
 }
 
 fn add_indices<'a>(indices: impl IntoIterator<Item = &'a Sym>, used: &mut Vec<Variable>) {

@@ -2,21 +2,22 @@
 
 use super::{Launch, Stmt, StmtKind, Sync, Tables, flatten};
 use crate::base::types::Type;
+use crate::target::mma::{MmaFamily, MmaTypes};
 use crate::target::{Feature, Features};
 
 impl Stmt {
     /// The features that the instructions of the statement itself belong to.
     pub fn features(&self, tables: &Tables) -> Features {
-        let multiply = |feature: Feature, operand: Type| -> Features {
-            let is_fp8 = matches!(operand, Type::F8E4M3 | Type::F8E5M2);
-            [feature].into_iter().chain(is_fp8.then_some(Feature::Fp8Mma)).collect()
+        let multiply = |family: MmaFamily, operand: Type| -> Features {
+            let for_type = MmaTypes::of(operand).and_then(|types| types.feature);
+            [family.feature()].into_iter().chain(for_type).collect()
         };
         match &self.kind {
             StmtKind::Wgmma { operands, .. } => {
-                multiply(Feature::Wgmma, tables.buffers[operands[0].buffer].element)
+                multiply(MmaFamily::Wgmma, tables.buffers[operands[0].buffer].element)
             }
             StmtKind::MmaSync { operands: [a, _], .. } => {
-                multiply(Feature::MmaSync, tables.fragments[*a].element)
+                multiply(MmaFamily::Sync, tables.fragments[*a].element)
             }
             StmtKind::DeclareAccumulator(_) | StmtKind::MmaLoad(..) => Feature::MmaSync.into(),
             StmtKind::SetRegisterCount(..) => Feature::SetMaxNReg.into(),

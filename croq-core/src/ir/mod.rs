@@ -9,6 +9,7 @@ mod exec_info;
 mod expr;
 mod features;
 mod host;
+mod neutral;
 mod paths;
 pub(crate) mod print;
 mod shared_layout;
@@ -26,6 +27,7 @@ pub(crate) use effects::{Effect, Variable};
 pub(crate) use exec_info::{ExecInfo, Obstacle};
 pub(crate) use expr::{Expr, ExprKind};
 pub(crate) use host::{HostStmt, HostTest};
+pub(crate) use neutral::{AsyncCopy, Mma, MmaOperand, MmaSource, Schedule, SparseMetadata, TmaRequest};
 pub(crate) use paths::{Path, Step, Values};
 pub(crate) use shared_layout::{Placement, SharedLayout};
 pub(crate) use stmt::{

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::{
-    Accumulator, Buffer, Eviction, ExecInfo, Expr, ExprKind, Fragment, Id, Jump, Level, MBarrier,
-    MBarrierRef, RegisterOperand, Requirement, Scalar, Space, Threads, View,
+    Accumulator, AsyncCopy, Buffer, Eviction, ExecInfo, Expr, ExprKind, Fragment, Id, Jump, Level, MBarrier,
+    MBarrierRef, Mma, RegisterOperand, Requirement, Scalar, Space, Threads, View,
 };
 use crate::base::source::Span;
 use crate::base::sym::{Sym, Var};
@@ -76,6 +76,7 @@ pub(crate) enum StmtKind {
         padding: Option<Padding>,
         event: Option<MBarrierRef>,
     },
+    AsyncCopy(Box<AsyncCopy>),
     /// Starts a load whose bytes count towards the current phase of an event.
     TmaLoad {
         source: View,
@@ -117,6 +118,7 @@ pub(crate) enum StmtKind {
         vector: Id<Accumulator>,
         source: Id<Accumulator>,
     },
+    Mma(Box<Mma>),
     MmaSync {
         accumulator: Id<Accumulator>,
         operands: [Id<Fragment>; 2],

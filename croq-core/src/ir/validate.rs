@@ -13,11 +13,14 @@ use crate::base::source::Span;
 use crate::base::sym::Origin;
 use crate::base::types::Type;
 
-/// What the passes have established so far. Each form keeps the rules of those before it.
+/// What the passes have established so far. Each form keeps what those before it have established.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Form {
-    /// Sema has built it: everything is defined before its use, and types and ranks agree.
+    /// Sema has built it: everything is defined before its use, and types and ranks agree. No multiply or
+    /// asynchronous copy names an instruction yet.
     Checked,
+    /// Each multiply and each asynchronous copy has been replaced by instructions of the target.
+    Legalised,
     /// Each statement knows the threads that reach it and those that execute it.
     ThreadsAssigned,
     /// Each barrier has its hardware, each mbarrier its count, and all of shared memory its place.
@@ -246,6 +249,16 @@ impl Validator<'_> {
                 ensure(test.ty == Type::Bool, "a condition is a `bool`")
             }
             StmtKind::Copy { source, destination, .. } => agree(source, destination),
+            StmtKind::AsyncCopy(copy) => {
+                agree(&copy.source, &copy.destination)?;
+                let is_load = copy.mbarrier.is_some();
+                let spaces =
+                    if is_load { [Space::Global, Space::Shared] } else { [Space::Shared, Space::Global] };
+                ensure(
+                    [space(&copy.source), space(&copy.destination)] == spaces,
+                    "an asynchronous copy loads to shared memory with an mbarrier, or stores from it without one",
+                )
+            }
             StmtKind::TmaLoad { source, destination, .. } => {
                 agree(source, destination)?;
                 ensure(
@@ -274,6 +287,20 @@ impl Validator<'_> {
     }
 
     fn check_form(&self, stmt: &Stmt, position: Position) -> Verdict {
+        match stmt.kind {
+            StmtKind::Mma(_) | StmtKind::AsyncCopy(_) => {
+                ensure(self.form < Form::Legalised, "each multiply and each copy has its instructions")?
+            }
+            StmtKind::MmaTake(..)
+            | StmtKind::MmaSync { .. }
+            | StmtKind::Wgmma { .. }
+            | StmtKind::TmaLoad { .. }
+            | StmtKind::TmaStore { .. }
+            | StmtKind::Copy { event: Some(_), .. } => {
+                ensure(self.form >= Form::Legalised, "only `legalise` selects instructions")?
+            }
+            _ => {}
+        }
         match stmt.kind {
             StmtKind::Jump(Jump::Break | Jump::Continue) => {
                 ensure(position.is_in_loop, "a jump stands inside a loop")?

@@ -10,10 +10,12 @@ use crate::base::operators::Relation;
 use crate::base::source::Span;
 use crate::base::sym::Sym;
 use crate::ir::{
-    BinaryOp, Branch, Expr, Level, MBarrierRef, Padding, Requirement, Space, Stmt, StmtKind, View,
+    AsyncCopy, BinaryOp, Branch, Expr, Level, MBarrierRef, Padding, Requirement, Space, Stmt, StmtKind,
+    TmaRequest, View,
 };
 use crate::syntax::ast;
 use crate::syntax::ast::{Copy, CopyForm, Destination, Name};
+use crate::target::tma;
 
 impl Checker<'_> {
     fn await_earlier(&mut self, copy: &Copy) -> Result<()> {
@@ -105,7 +107,10 @@ impl Checker<'_> {
         if copy.is_tma {
             is_aligned = self.align_for_tma(if is_load { &mut source } else { &mut destination })?;
         }
-        let (eviction, is_multicast) = (copy.eviction.map(|(hint, _)| hint), copy.multicast.is_some());
+        let tma = copy.is_tma.then_some(TmaRequest {
+            eviction: copy.eviction.map(|(hint, _)| hint),
+            is_multicast: copy.multicast.is_some(),
+        });
         if let Some(event) = &copy.event {
             if !(copy.is_tma && is_load) || copy.future.is_some() {
                 return Err(Diagnostic::new(
@@ -114,29 +119,28 @@ impl Checker<'_> {
                 )
                 .help("write `f = .. ; wait f; trigger e;`"));
             }
-            let event = self.event(event)?;
-            self.emit(StmtKind::TmaLoad { source, destination, event, eviction, is_multicast }, span);
+            let mbarrier = Some(self.event(event)?);
+            self.emit(
+                StmtKind::AsyncCopy(AsyncCopy { source, destination, padding, mbarrier, tma }.into()),
+                span,
+            );
             return Ok(Value::Future(landed, None));
         }
         // Any other copy is complete before anything can tell, which `.async` allows too.
         let event =
             (is_load && (copy.is_tma || is_async)).then(|| self.own_event(copy, roaming, &landed, span));
-        let kind = match (copy.is_tma, event.clone()) {
-            (true, Some(event)) => StmtKind::TmaLoad { source, destination, event, eviction, is_multicast },
-            (true, None) => {
-                let store = StmtKind::TmaStore { source, destination };
-                match is_aligned {
-                    Some(test) => StmtKind::If {
-                        test,
-                        kind: Branch::If,
-                        then: vec![Stmt::new(store, span)],
-                        otherwise: Vec::new(),
-                    },
-                    None => store,
-                }
-            }
-            (false, event) => StmtKind::Copy { source, destination, padding, event },
+        let mut kind = if copy.is_tma || event.is_some() {
+            StmtKind::AsyncCopy(
+                AsyncCopy { source, destination, padding, mbarrier: event.clone(), tma }.into(),
+            )
+        } else {
+            StmtKind::Copy { source, destination, padding, event: None }
         };
+        // A load goes ahead from the start of the chunk, since something waits for it. A store must not.
+        if !is_load && let Some(test) = is_aligned {
+            let then = vec![Stmt::new(kind, span)];
+            kind = StmtKind::If { test, kind: Branch::If, then, otherwise: Vec::new() };
+        }
         self.emit(kind, span);
         if let Some(event) = &event {
             self.emit(StmtKind::Trigger(event.clone()), span);
@@ -156,7 +160,8 @@ impl Checker<'_> {
     /// Makes a tile of a tensor start on 16 bytes, as it must. Returns the test that it did, if only the device can tell.
     fn align_for_tma(&mut self, tile: &mut View) -> Result<Option<Expr>> {
         let (buffer, ranges) = (&self.tables.buffers[tile.buffer], &self.tables.ranges);
-        let (step, last) = (16 / buffer.element.bytes(), tile.axes.last_mut().expect("a view has an axis"));
+        let (step, last) =
+            (tma::CHUNK_BYTES / buffer.element.bytes(), tile.axes.last_mut().expect("a view has an axis"));
         if ranges.proves_multiple(&last.start, step) {
             return Ok(None);
         }
@@ -186,14 +191,13 @@ impl Checker<'_> {
             .clone()
             .unwrap_or(Name { text: self.tables.buffers[landed.buffer].name.clone(), span });
         let Some(future) = roaming else {
-            let event = self.future_event(&name, 1, !copy.is_tma);
+            let event = self.future_event(&name, 1);
             return self.start_future(event);
         };
         let event = self.families[future.family]
             .event
-            .unwrap_or_else(|| self.future_event(&name, self.slots_of(future), !copy.is_tma));
+            .unwrap_or_else(|| self.future_event(&name, self.slots_of(future)));
         self.families[future.family].event = Some(event);
-        self.tables.mbarriers[event].is_by_threads |= !copy.is_tma;
         self.issue(future, event, span)
     }
 

@@ -86,9 +86,9 @@ impl Checker<'_> {
         })
     }
 
-    pub(super) fn future_event(&mut self, future: &Name, slots: u32, is_by_threads: bool) -> Id<MBarrier> {
+    pub(super) fn future_event(&mut self, future: &Name, slots: u32) -> Id<MBarrier> {
         let event = MBarrier::new(&format!("{}_done", future.text), slots, future.span);
-        self.tables.mbarriers.add(MBarrier { owner: Some(Level::Block), is_by_threads, ..event })
+        self.tables.mbarriers.add(MBarrier { owner: Some(Level::Block), ..event })
     }
 
     pub(super) fn start_future(&mut self, event: Id<MBarrier>) -> MBarrierRef {
@@ -196,9 +196,10 @@ impl Checker<'_> {
         let own = match self.lookup(&future.text, future.span)? {
             Value::Future(_, Some(own))
                 if self.uses.pending.remove(&own)
-                    && self.body.iter().any(
-                        |stmt| matches!(&stmt.kind, StmtKind::TmaLoad { event, .. } if event.event == own),
-                    ) =>
+                    && self
+                        .body
+                        .iter()
+                        .any(|stmt| tma_load_signal(stmt).is_some_and(|event| event.event == own)) =>
             {
                 own
             }
@@ -215,8 +216,8 @@ impl Checker<'_> {
         let is_own = |stmt: &mut Stmt| -> bool { stmt.event().is_some_and(|event| event.event == own) };
         let own: Vec<Stmt> = self.body.extract_if(.., is_own).collect();
         for mut stmt in own {
-            if let StmtKind::TmaLoad { event, .. } = &mut stmt.kind {
-                *event = to.clone();
+            if let StmtKind::AsyncCopy(load) = &mut stmt.kind {
+                load.mbarrier = Some(to.clone());
                 self.body.push(stmt);
             }
         }
@@ -234,7 +235,7 @@ impl Checker<'_> {
                 .push(error.help("`wait` for its future, or hand that to an event with `trigger e after f`"));
         }
         for load in self.launches.iter().flat_map(|launch| crate::ir::flatten(&launch.body)) {
-            let StmtKind::TmaLoad { event, .. } = &load.kind else { continue };
+            let Some(event) = tma_load_signal(load) else { continue };
             if self.tables.mbarriers[event.event].owner.is_none()
                 && !self.uses.waited.contains_key(&event.event)
             {
@@ -256,5 +257,13 @@ impl Checker<'_> {
                 );
             }
         }
+    }
+}
+
+/// The event that `stmt` signals, if it is a load for which the program asks for TMA.
+fn tma_load_signal(stmt: &Stmt) -> Option<&MBarrierRef> {
+    match &stmt.kind {
+        StmtKind::AsyncCopy(copy) if copy.tma.is_some() => copy.mbarrier.as_ref(),
+        _ => None,
     }
 }

@@ -14,6 +14,7 @@ use crate::base::types::Type;
 use crate::ir::{Accumulator, BinaryOp, Expr, ExprKind, Id, Level, MmaTile, StmtKind, View};
 use crate::syntax::ast;
 use crate::syntax::ast::{Declarator, ExprKind as Syntax, StmtKind as Form, TypeSpec};
+use crate::target::mma::check_registers;
 
 /// The name and arguments of `call`, if it is one for [`Checker::frag_command`].
 pub(super) fn command_of(call: &ast::Expr) -> Option<(&str, &[ast::Expr])> {
@@ -97,7 +98,7 @@ impl Checker<'_> {
                 .help("round the columns up"));
             }
         };
-        self.check_registers([tile.rows, tile.columns.max(8)], warps, ty.span).map(|()| tile)
+        check_registers([tile.rows, tile.columns.max(8)], warps, ty.span).map(|()| tile)
     }
 
     /// One of an array of accumulators.

@@ -2,7 +2,6 @@
 
 use super::Checker;
 use super::lookahead::{RemainingStmts, SCALE};
-use super::operands::Operand;
 use super::value::Value;
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::operators::Relation;
@@ -12,9 +11,6 @@ use crate::base::types::Type;
 use crate::ir::{Accumulator, Expr, ExprKind, Id, Level, MmaTile, Space, Stmt, StmtKind, View, flatten};
 use crate::syntax::ast;
 use crate::syntax::ast::{Mma, Multiply, Name};
-
-/// The most elements of one tile that a thread can hold: it has 255 registers.
-const MAX_PER_THREAD: u64 = 512;
 
 impl Checker<'_> {
     pub(super) fn mma(&mut self, mma: &Mma, later: RemainingStmts<'_>, span: Span) -> Result<()> {
@@ -38,14 +34,10 @@ impl Checker<'_> {
                 if is_used_as(name, later, |multiply| multiply.positions.as_ref()) {
                     return Ok(Value::View(view));
                 }
-                Ok(match checker.load_operand(&name.text, view, *is_to_registers, span)? {
-                    Operand::Shared(view) => Value::View(view),
-                    Operand::Registers(fragment) => Value::Fragment(fragment),
-                    Operand::Tile(id) => Value::Accumulator(id),
-                })
+                checker.load_operand(&name.text, view, *is_to_registers, span)
             }),
             Mma::Multiply(multiply) => {
-                let Multiply { future, accumulator, scale, order, .. } = &**multiply;
+                let Multiply { future, accumulator, scale, .. } = &**multiply;
                 future.iter().try_for_each(|future| self.bind(future, Value::Multiplied))?;
                 let id = self.accumulator(accumulator)?;
                 let diverted =
@@ -54,7 +46,6 @@ impl Checker<'_> {
                     if scale.is_some() { self.products_for(id, span) } else { diverted.unwrap_or(id) };
                 self.multiply([id, products], multiply, span)
                     .inspect_err(|_| self.poison_if_shapeless(id, span))?;
-                self.reorder_last_multiply(order)?;
                 scale.iter().try_for_each(|by| self.add_scaled([id, products], by, span))
             }
             Mma::LoadInto { view, tile } => {
@@ -261,15 +252,6 @@ impl Checker<'_> {
             4 => Ok(Level::Warpgroup),
             _ => Err(not_in_a_group(span)),
         }
-    }
-
-    pub(super) fn check_registers(&self, [rows, columns]: [u32; 2], warps: u32, span: Span) -> Result<()> {
-        if u64::from(rows) * u64::from(columns) <= MAX_PER_THREAD * 32 * u64::from(warps) {
-            return Ok(());
-        }
-        let message =
-            format!("a tile of [{rows}, {columns}] does not fit the registers of {} threads", 32 * warps);
-        Err(Diagnostic::new(span, message).help("split it over more of them, or over a loop"))
     }
 
     /// A tile or `tile.chunkat(_, i)`: its accumulator, its shape and its first column.

@@ -1,186 +1,155 @@
-//! The operands of a multiply: where each lies, and how it gets into registers if it must.
+//! The operands of a multiply: their types, their shapes and where they lie.
 
 use super::Checker;
 use super::value::Value;
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::Span;
 use crate::base::types::Type;
-use crate::ir::{Accumulator, Fragment, Id, Level, OperandRole, Side, Space, StmtKind, View};
+use crate::ir::{
+    Accumulator, Fragment, Id, Level, MmaOperand, MmaSource, OperandRole, Side, Space, SparseMetadata,
+    StmtKind, View,
+};
 use crate::syntax::ast;
-
-pub(super) enum Operand {
-    Shared(View),
-    /// A `frag` that WGMMA reads in place.
-    Tile(Id<Accumulator>),
-    Registers(Id<Fragment>),
-}
+use crate::target::mma::{MMA_ROW_BYTES, check_registers};
 
 impl Checker<'_> {
-    /// The view with its unit axes squeezed out if it has too many, and its extents.
+    /// Returns the view, with its unit axes squeezed out if it has too many, and its extents.
     fn matrix(&mut self, view: View) -> Result<(View, [u32; 2])> {
         let view = if view.axes.len() > 2 { view.squeeze() } else { view };
         let [rows, columns] = &view.shape()[..] else {
-            return Err(Diagnostic::new(
-                view.span,
-                format!("an MMA operand has two axes, but {}", self.with_shape(&view)),
-            )
-            .help("reshape it with `span_as`, or take a tile"));
+            let message = format!("an MMA operand has two axes, but {}", self.with_shape(&view));
+            return Err(Diagnostic::new(view.span, message).help("reshape it with `span_as`, or take a tile"));
         };
         let what = "the extent of an MMA operand";
         let shape = [self.fixed(rows, what, view.span)?, self.fixed(columns, what, view.span)?];
         Ok((view, shape))
     }
 
-    fn new_fragment(
-        &mut self,
-        name: &str,
-        element: Type,
-        shape: [u32; 2],
-        span: Span,
-    ) -> Result<Id<Fragment>> {
-        let warps = self.holder(span)?.threads() / 32;
-        self.check_registers(shape, warps, span)?;
-        Ok(self.tables.fragments.add(Fragment {
-            name: name.to_string(),
-            element,
-            shape,
-            warps,
-            role: None,
-            span,
-        }))
+    /// Checks that `view` is a matrix that a whole warp can read, and returns it with its extents.
+    fn matrix_in_memory(&mut self, view: View) -> Result<(View, [u32; 2])> {
+        let (view, shape) = self.matrix(view)?;
+        let view = self.guard_picks(view);
+        if self.tables.buffers[view.buffer].space == Space::Local {
+            let message = "a warp cannot load an operand from the `local` buffer of one thread";
+            return Err(Diagnostic::new(view.span, message).help("copy the tile to shared memory first"));
+        }
+        Ok((view, shape))
     }
 
-    /// WGMMA leaves an operand in shared memory, unless it is asked not to.
+    /// `name = mma.load view`. In a `group-4`, the name stands for a shared tile itself, unless registers are asked for.
     pub(super) fn load_operand(
         &mut self,
         name: &str,
         view: View,
         is_to_registers: bool,
         span: Span,
-    ) -> Result<Operand> {
-        let (holder, (view, shape)) = (self.holder(span)?, self.matrix(view)?);
-        let view = self.guard_picks(view);
+    ) -> Result<Value> {
+        let holder = self.holder(span)?;
+        let (view, shape) = self.matrix_in_memory(view)?;
         let buffer = &self.tables.buffers[view.buffer];
-        match buffer.space {
-            Space::Shared if holder == Level::Warpgroup && !is_to_registers => Ok(Operand::Shared(view)),
-            Space::Local => Err(Diagnostic::new(
-                view.span,
-                "a warp cannot load an operand from the `local` buffer of one thread",
-            )
-            .help("copy the tile to shared memory first")),
-            _ => {
-                let id = self.new_fragment(name, buffer.element, shape, span)?;
-                self.emit(StmtKind::MmaLoad(id, view), span);
-                Ok(Operand::Registers(id))
-            }
+        if buffer.space == Space::Shared && holder == Level::Warpgroup && !is_to_registers {
+            return Ok(Value::View(view));
         }
+        let warps = holder.threads() / 32;
+        check_registers(shape, warps, span)?;
+        let fragment =
+            Fragment { name: name.to_string(), element: buffer.element, shape, warps, role: None, span };
+        let id = self.tables.fragments.add(fragment);
+        self.emit(StmtKind::MmaLoad(id, view), span);
+        Ok(Value::Fragment(id))
     }
 
-    fn tile_operand(&mut self, id: Id<Accumulator>, role: OperandRole, span: Span) -> Result<Operand> {
-        let (tile, held) = (self.shaped(id, span)?, &self.tables.accumulators[id]);
-        let (name, element) = (format!("{}_fragment", held.name), held.element.unwrap_or(Type::F32));
-        let is_whole = tile.columns > 0 && (tile.columns * element.bytes()).is_multiple_of(32);
+    /// Checks one operand of a multiply, and returns it with the type of its elements.
+    pub(super) fn operand(&mut self, expr: &ast::Expr, role: OperandRole) -> Result<(MmaOperand, Type)> {
+        let span = expr.span;
+        let (source, (element, shape)) = match self.value(expr)? {
+            Value::Fragment(id) => (MmaSource::Fragment(id), self.fragment_operand(id, role, span)?),
+            Value::Accumulator(id) => (MmaSource::Tile(id), self.tile_operand(id, role, span)?),
+            other => {
+                let view = self.view_of(other, span)?;
+                let (view, shape) = self.matrix_in_memory(view)?;
+                let element = self.tables.buffers[view.buffer].element;
+                (MmaSource::Memory(view), (element, shape))
+            }
+        };
+        Ok((MmaOperand { source, shape, is_transposed: role.is_transposed, span }, element))
+    }
+
+    /// Checks that a `frag` can have this role, and returns its type and its shape.
+    fn tile_operand(
+        &mut self,
+        id: Id<Accumulator>,
+        role: OperandRole,
+        span: Span,
+    ) -> Result<(Type, [u32; 2])> {
+        let tile = self.shaped(id, span)?;
+        let element = self.tables.accumulators[id].element.unwrap_or(Type::F32);
+        let is_whole = tile.columns > 0 && (tile.columns * element.bytes()).is_multiple_of(MMA_ROW_BYTES);
         if !is_whole || role.side != Side::A || role.is_transposed || self.holding_warps(span)? != tile.warps
         {
-            let message = "a `frag` can be the first operand, as `row`, if it is of this level and has rows of a multiple of 32 bytes";
+            let message = "a `frag` can be the first operand, as `row`, if it is of this level and has rows \
+                           of a multiple of 32 bytes";
             return Err(
                 Diagnostic::new(span, message).help("otherwise store it to shared memory, and pass that")
             );
         }
-        if tile.holder() == Level::Warpgroup && element.bytes() == 2 {
-            return Ok(Operand::Tile(id));
-        }
-        let fragment = self.new_fragment(&name, element, [tile.rows, tile.columns], span)?;
-        self.emit(StmtKind::MmaTake(fragment, id), span);
-        Ok(Operand::Registers(fragment))
+        Ok((element, [tile.rows, tile.columns]))
     }
 
-    /// The operand with its element type and shape.
-    pub(super) fn operand(
+    /// Gives a loaded operand this role, and returns its type and its shape.
+    fn fragment_operand(
         &mut self,
-        expr: &ast::Expr,
+        id: Id<Fragment>,
         role: OperandRole,
         span: Span,
-    ) -> Result<(Operand, Type, [u32; 2])> {
-        let operand = match self.value(expr)? {
-            Value::Fragment(id) => Operand::Registers(id),
-            Value::Accumulator(id) => self.tile_operand(id, role, expr.span)?,
-            other => {
-                let view = self.view_of(other, expr.span)?;
-                self.load_operand(
-                    if role.side == Side::A { "a_fragment" } else { "b_fragment" },
-                    view,
-                    false,
-                    span,
-                )?
-            }
-        };
-        let (element, shape) = match &operand {
-            Operand::Shared(view) => (self.tables.buffers[view.buffer].element, self.matrix(view.clone())?.1),
-            Operand::Tile(id) => {
-                let (tile, element) = (self.shaped(*id, expr.span)?, self.tables.accumulators[*id].element);
-                (element.unwrap_or(Type::F16), [tile.rows, tile.columns])
-            }
-            Operand::Registers(id) => {
-                let fragment = &mut self.tables.fragments[*id];
-                if fragment.warps > 1 && role.side == Side::B {
-                    return Err(Diagnostic::new(
-                        expr.span,
-                        "WGMMA reads its second operand from shared memory",
-                    )
-                    .help("copy the tile there first, and pass it without `.frag`"));
-                }
-                let known = fragment.role.get_or_insert(role);
-                if known.is_transposed != role.is_transposed {
-                    return Err(Diagnostic::new(
-                        expr.span,
-                        "this operand is used both as `row` and as `col`",
-                    )
-                    .help("load it once for each"));
-                }
-                // The registers of an A serve as a B too.
-                if role.side == Side::A {
-                    known.side = Side::A;
-                }
-                (fragment.element, fragment.shape)
-            }
-        };
-        Ok((operand, element, shape))
+    ) -> Result<(Type, [u32; 2])> {
+        let warps = self.holding_warps(span)?;
+        let fragment = &mut self.tables.fragments[id];
+        let known = fragment.role.get_or_insert(role);
+        if fragment.warps != warps {
+            return Err(Diagnostic::new(span, "this operand is loaded into the registers of another level")
+                .help("load it in the level that multiplies it"));
+        }
+        if known.is_transposed != role.is_transposed {
+            return Err(Diagnostic::new(span, "this operand is used both as `row` and as `col`")
+                .help("load it once for each"));
+        }
+        // The registers of an A serve as a B too.
+        if role.side == Side::A {
+            known.side = Side::A;
+        }
+        Ok((fragment.element, fragment.shape))
     }
 
-    /// Loads the positions of a sparse A of `element`, whose dense shape is `[rows, depth]`.
-    pub(super) fn positions(
+    /// Checks the metadata of a sparse A of `element`, whose dense shape is `[rows, k]`.
+    pub(super) fn sparse_metadata(
         &mut self,
         expr: &ast::Expr,
         element: Type,
-        [rows, depth]: [u32; 2],
-        span: Span,
-    ) -> Result<Id<Fragment>> {
+        [rows, k]: [u32; 2],
+    ) -> Result<SparseMetadata> {
         let view = self.view(expr)?;
         let view = self.guard_picks(view);
         let (mut view, shape) = self.matrix(view)?;
-        let (own, space) = (self.tables.buffers[view.buffer].element, self.tables.buffers[view.buffer].space);
-        let wanted = [rows, depth / (8 * own.bytes())];
+        let word = self.tables.buffers[view.buffer].element;
+        let space = self.tables.buffers[view.buffer].space;
+        let wanted = [rows, k / (8 * word.bytes())];
         // The reference's kernels name only the first of the two words that one 8-bit instruction takes.
         let names_first_word =
-            own == Type::U32 && element.bytes() == 1 && (shape, wanted[1]) == ([rows, 1], 2);
-        if !matches!(own, Type::U8 | Type::U32)
-            || space == Space::Local
-            || (shape != wanted && !names_first_word)
-        {
+            word == Type::U32 && element.bytes() == 1 && shape == [rows, 1] && wanted[1] == 2;
+        // No instruction takes a K that leaves part of a word over, and `legalise` says so.
+        let fits = shape == wanted || names_first_word || !k.is_multiple_of(32);
+        if !matches!(word, Type::U8 | Type::U32) || space == Space::Local || !fits {
             let message = format!(
-                "the positions for this multiply are `u8 [{rows}, {}]` or `u32 [{rows}, {}]`, shared or global, but {} of `{own}`",
-                depth / 8,
-                depth / 32,
+                "the positions for this multiply are `u8 [{rows}, {}]` or `u32 [{rows}, {}]`, shared or global, \
+                 but {} of `{word}`",
+                k / 8,
+                k / 32,
                 self.with_shape(&view)
             );
             return Err(Diagnostic::new(expr.span, message));
         }
         view.axes[1].extent = wanted[1].into();
-        let id = self.new_fragment("positions", own, wanted, span)?;
-        self.tables.fragments[id].role =
-            Some(OperandRole { side: Side::SparseMetadata(element), is_transposed: false });
-        self.emit(StmtKind::MmaLoad(id, view), span);
-        Ok(id)
+        Ok(SparseMetadata { view, shape: wanted })
     }
 }

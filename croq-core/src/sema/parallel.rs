@@ -157,9 +157,9 @@ impl Checker<'_> {
         let mut is_spread = false;
         self.launch(span, true, |checker, nest| {
             check(checker)?;
-            let is_shared = flatten(&checker.body)
-                .iter()
-                .any(|stmt| matches!(stmt.kind, StmtKind::Copy { .. } | StmtKind::Fill(..)));
+            let is_shared = flatten(&checker.body).iter().any(|stmt| {
+                matches!(stmt.kind, StmtKind::Copy { .. } | StmtKind::AsyncCopy(_) | StmtKind::Fill(..))
+            });
             checker.nest = Some(Nest { threads: if is_shared { HOST_STATEMENT_THREADS } else { 1 }, ..nest });
             let grid = checker.spread_grid();
             is_spread = grid.is_some();

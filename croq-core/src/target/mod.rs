@@ -4,10 +4,14 @@
 //! compiler knows about one architecture stands in its row of [`TARGETS`].
 
 mod features;
+pub(crate) mod mma;
+pub(crate) mod tma;
 
 pub use features::{Feature, Features};
 use serde::{Deserialize, Serialize};
 
+use crate::base::diagnostic::Diagnostic;
+use crate::base::source::Span;
 use Feature::*;
 
 /// The most shared memory that a block can have on any GPU, and so on the CPU.
@@ -69,6 +73,12 @@ impl Target {
     /// Whether code for it can use `feature`.
     pub fn has(&self, feature: Feature) -> bool {
         self.features.contains(feature)
+    }
+
+    /// The error for the construct at `span`, which needs a feature that this architecture does not have.
+    pub(crate) fn lacks(&self, feature: Feature, span: Span) -> Diagnostic {
+        Diagnostic::new(span, format!("this needs {}, but the target is {self}", Features::from(feature)))
+            .help("compile for such an architecture, or write this part without that feature")
     }
 }
 

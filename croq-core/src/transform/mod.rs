@@ -7,6 +7,7 @@ pub(crate) mod sync;
 pub(crate) mod tile;
 
 use crate::base::diagnostic::Diagnostic;
+use crate::base::source::Sources;
 use crate::ir::Tables;
 use crate::options::Options;
 
@@ -14,6 +15,9 @@ use crate::options::Options;
 pub(crate) struct Context<'a> {
     pub tables: &'a mut Tables,
     pub options: &'a Options,
+    pub sources: &'a Sources,
+    /// The errors after which the pass has gone on, to find others. With any, no later pass runs on the launch.
+    pub errors: &'a mut Vec<Diagnostic>,
     /// The optimisations that did not apply, each with the statement that prevented it.
     pub remarks: &'a mut Vec<Diagnostic>,
 }

@@ -65,7 +65,7 @@ impl Instruction {
 
     /// K. Every instruction takes 32 bytes of a row of A.
     pub fn depth(&self) -> u32 {
-        (32 << u32::from(self.is_sparse)) / self.operand.bytes()
+        crate::target::mma::instruction_k(self.operand, self.is_sparse)
     }
 
     pub fn name(&self) -> String {

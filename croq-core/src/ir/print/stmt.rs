@@ -4,8 +4,8 @@ use super::operands::threads;
 use super::{Printer, list};
 use crate::base::sym::{Origin, Sym, Var};
 use crate::ir::{
-    Accumulator, Barrier, Branch, ExecInfo, Fragment, Id, Jump, Level, RawPart, RegisterOperand, Sharing,
-    Space, Stmt, StmtKind, Sync, Threads,
+    Accumulator, AsyncCopy, Barrier, Branch, ExecInfo, Fragment, Id, Jump, Level, Mma, MmaOperand, MmaSource,
+    RawPart, RegisterOperand, Sharing, Space, Stmt, StmtKind, Sync, Threads,
 };
 
 pub(super) fn jump(jump: Jump) -> &'static str {
@@ -142,6 +142,7 @@ impl Printer<'_> {
                 let options = padding.unwrap_or_default() + &mbarrier.unwrap_or_default();
                 format!("copy {} => {}{options}", self.view(source), self.view(destination))
             }
+            StmtKind::AsyncCopy(copy) => self.async_copy(copy),
             StmtKind::TmaLoad { source, destination, event, eviction, is_multicast } => {
                 let multicast = if *is_multicast { ".multicast" } else { "" };
                 let eviction =
@@ -175,6 +176,7 @@ impl Printer<'_> {
                 let op = if *is_max { "max" } else { "sum" };
                 format!("{} = reduce_rows.{op} {}", self.tile(*vector), self.tile(*source))
             }
+            StmtKind::Mma(mma) => self.mma(mma),
             StmtKind::MmaSync { accumulator, operands: [a, b], positions } => {
                 format!(
                     "mma.sync {} += {} * {}{}",
@@ -234,6 +236,45 @@ impl Printer<'_> {
             StmtKind::Fence(_) => "fence.block".to_string(),
             StmtKind::CopyWait => "cp.async.wait_all".to_string(),
         }
+    }
+
+    fn async_copy(&self, AsyncCopy { source, destination, padding, mbarrier, tma }: &AsyncCopy) -> String {
+        let mut text = "copy.async".to_string();
+        if let Some(tma) = tma {
+            text += if tma.is_multicast { ".tma.multicast" } else { ".tma" };
+            if let Some(hint) = tma.eviction {
+                text += &format!(".evict_{hint:?}").to_lowercase();
+            }
+        }
+        text += &format!(" {} => {}", self.view(source), self.view(destination));
+        if let Some(padding) = padding {
+            text += &format!(" pad({})", self.expr(&padding.value));
+        }
+        if let Some(mbarrier) = mbarrier {
+            text += &format!(" completing {}", self.mbarrier(mbarrier));
+        }
+        text
+    }
+
+    fn mma(&self, Mma { accumulator, a, b, sparse_metadata, schedule, .. }: &Mma) -> String {
+        let order = |operand: &MmaOperand| -> &str { if operand.is_transposed { "col" } else { "row" } };
+        let source = |operand: &MmaOperand| -> String {
+            match &operand.source {
+                MmaSource::Memory(view) => self.view(view),
+                MmaSource::Tile(id) => self.tile(*id),
+                MmaSource::Fragment(id) => self.tables.fragments[*id].name.clone(),
+            }
+        };
+        let accumulator = self.tile(*accumulator);
+        let mut text =
+            format!("mma.{}.{} {accumulator} += {} * {}", order(a), order(b), source(a), source(b));
+        if let Some(metadata) = sparse_metadata {
+            text += &format!(" sparse({})", self.view(&metadata.view));
+        }
+        if let Some(schedule) = schedule {
+            text += &format!(" k_tiles{:?}", schedule.order);
+        }
+        text
     }
 
     fn thread_index(&self, var: Var) -> String {

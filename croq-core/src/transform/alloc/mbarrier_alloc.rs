@@ -7,7 +7,6 @@ use crate::base::diagnostic::Result;
 use crate::ir::{Id, Launch, MBarrier, flatten};
 use crate::target::Feature;
 use crate::transform::Context;
-use crate::transform::tile::target_check::lacks;
 
 const MBARRIER_BYTES: u64 = 8;
 
@@ -20,7 +19,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
         let mbarrier = &context.tables.mbarriers[id];
         // The program's own have been checked, but a barrier for parts of warps becomes one too.
         if !target.has(Feature::MBarriers) {
-            return Err(lacks(target, Feature::MBarriers, mbarrier.span));
+            return Err(target.lacks(Feature::MBarriers, mbarrier.span));
         }
         launch.layout.mbarriers.insert(id, end as u32);
         end += MBARRIER_BYTES * mbarrier.arrivals.len() as u64;

@@ -1,5 +1,5 @@
 //! Passes on tile operations, which decide the instructions that carry them out.
 
 pub(crate) mod accumulator_init;
+pub(crate) mod legalise;
 pub(crate) mod row_sums;
-pub(crate) mod target_check;

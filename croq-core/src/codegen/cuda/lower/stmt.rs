@@ -238,6 +238,7 @@ impl Lowerer<'_> {
             }
             // It has ended the group of WGMMAs before it.
             StmtKind::MmaCommit => {}
+            StmtKind::Mma(_) | StmtKind::AsyncCopy(_) => unreachable!("the pass `legalise` replaces these"),
             StmtKind::UnresolvedWait(..) => unreachable!("the checker resolves these"),
             StmtKind::Launch(_) | StmtKind::Require(_) => unreachable!("these are the host's"),
             StmtKind::WgmmaGroup(accumulators, body) => {

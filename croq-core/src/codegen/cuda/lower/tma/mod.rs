@@ -9,12 +9,7 @@ use crate::base::sym::{Origin, Sym, Var};
 use crate::codegen::cuda::tree::{CExpr, Section};
 use crate::codegen::plan::{Arg, Formula, TensorMap};
 use crate::ir::{Axis, BinaryOp, Eviction, MBarrierRef, View};
-
-const MAX_RANK: usize = 5;
-/// The most elements that one instruction moves along an axis.
-const MAX_BOX: u32 = 256;
-/// TMA moves rows in pieces of this size.
-const CHUNK_BYTES: u32 = 16;
+use crate::target::tma::{CHUNK_BYTES, MAX_BOX, MAX_RANK, shared_alignment};
 
 impl Lowerer<'_> {
     pub(super) fn tma_load(
@@ -178,7 +173,7 @@ impl Lowerer<'_> {
     }
 
     fn tma_alignment(&self, shared: &View) -> u32 {
-        (8 * self.swizzle(shared)).max(128)
+        shared_alignment(self.swizzle(shared))
     }
 
     fn tma_address(&mut self, corner: &View) -> Result<CExpr> {

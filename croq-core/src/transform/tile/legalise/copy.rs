@@ -1,0 +1,30 @@
+//! Selects TMA or `cp.async` for an asynchronous copy.
+//!
+//! Whether TMA can reach a tile depends on the swizzle of its buffer, so `check_descriptors` tests that later.
+
+use crate::ir::{AsyncCopy, StmtKind, TmaRequest};
+use crate::transform::Context;
+
+pub(super) fn select(copy: AsyncCopy, context: &mut Context<'_>) -> StmtKind {
+    match copy.tma {
+        Some(request) => by_tma(copy, request),
+        None => by_threads(copy, context),
+    }
+}
+
+fn by_tma(copy: AsyncCopy, TmaRequest { eviction, is_multicast }: TmaRequest) -> StmtKind {
+    let AsyncCopy { source, destination, mbarrier, .. } = copy;
+    match mbarrier {
+        Some(mbarrier) => StmtKind::TmaLoad { source, destination, event: mbarrier, eviction, is_multicast },
+        None => StmtKind::TmaStore { source, destination },
+    }
+}
+
+/// The threads share the copy, and each makes the mbarrier wait for its `cp.async` instructions.
+fn by_threads(copy: AsyncCopy, context: &mut Context<'_>) -> StmtKind {
+    let AsyncCopy { source, destination, padding, mbarrier, .. } = copy;
+    if let Some(mbarrier) = &mbarrier {
+        context.tables.mbarriers[mbarrier.event].is_by_threads = true;
+    }
+    StmtKind::Copy { source, destination, padding, event: mbarrier }
+}
