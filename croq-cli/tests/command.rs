@@ -271,7 +271,7 @@ fn nvcc_accepts_the_emitted_source() {
 fn a_kernel_must_suit_the_architecture_that_is_named() {
     let desk = Desk::with(&[("k.co", include_str!("programs/sparse.co"))]);
     desk.croqtile(&["-es", "-arch=sm_86", "k.co"])
-        .is(1, &["`product` needs sm_90a for WGMMA, but `-arch` asks for sm_86", "k.co:1:20"]);
+        .is(1, &["needs sm_90a for WGMMA, but the target is sm_86", "k.co:8:23"]);
     desk.croqtile(&["-es", "-arch", "sm_90a", "k.co"]).is(0, &["code=sm_90a"]);
 }
 

@@ -89,7 +89,7 @@ impl Program {
     }
 
     /// Where a tile starts along an axis that has this much `room`, and the text for that.
-    fn start(&mut self, room: i64, step: i64, may_be_negative: bool) -> (i64, String) {
+    fn start(&mut self, room: i64, step: i64, may_be_negative: bool, extent: i64) -> (i64, String) {
         let inside = self.random.within(0, (room - 1).max(0) / step) * step;
         if !may_be_negative {
             return (inside, inside.to_string());
@@ -103,7 +103,8 @@ impl Program {
             }
             _ => inside,
         };
-        if one_in(&mut self.random, 5) {
+        // A missing row that data picks is a fault, rather than zeros.
+        if one_in(&mut self.random, 5) && (extent > 1 || (0..room).contains(&start)) {
             self.starts.push(start as i32);
             return (start, format!("starts.at({})", self.starts.len() - 1));
         }
@@ -120,7 +121,7 @@ impl Program {
             let is_moved = has_part && one_in(&mut self.random, 4);
             let offset = if is_moved { self.random.within(0, (extent - 1) / step) * step } else { 0 };
             let size = if has_part { self.random.within(1, extent + 1) } else { extent };
-            let (start, text) = self.start(size.min(extent - offset), step, offset == 0);
+            let (start, text) = self.start(size.min(extent - offset), step, offset == 0, tile.shape[axis]);
             sizes.push(self.literal_or_argument(size));
             corner.push(offset);
             starts.push(text);

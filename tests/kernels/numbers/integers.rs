@@ -185,3 +185,15 @@ fn operators_that_c_ranks_otherwise_need_parentheses() -> Result<()> {
     let cases = [("(a + b) & 3", 3), ("a + (b & 3)", 7), ("a & b | 8", 12), ("-a & 3", 3)];
     assert_values(("s32", &[0]), [5, 6], AS_S64, &cases)
 }
+
+#[test]
+fn a_sum_that_looks_like_a_rotation_keeps_its_sign() -> Result<()> {
+    let value: i64 = -123_456_789_012;
+    let cases = [
+        ("(x.at(0) << 5) + (x.at(0) >> 59)", (value << 5) - 1),
+        ("(x.at(0) << 32) + (x.at(0) >> 32)", (value << 32) + (value >> 32)),
+        ("(a << 32) + (a >> 32)", (-7 << 32) - 1),
+        ("a * 2 + (a >> 126)", -15),
+    ];
+    assert_values(("s64", &[value]), [-7, 0], ("s64", 1), &cases)
+}

@@ -5,7 +5,7 @@ use croqtile::prelude::*;
 use croqtile::{Element, Result};
 
 use super::model::{Kind, Node, S32, S64, THREADS, Ty, U64};
-use crate::random::{Random, seeds};
+use crate::random::{Random, for_each_seed, seeds};
 use crate::sources::compiled;
 use crate::support::{POISON, filled};
 
@@ -257,6 +257,6 @@ fn check(seed: u64) -> Result<()> {
 }
 
 #[test]
-fn random_integer_expressions_match_a_model() -> Result<()> {
-    seeds(4).try_for_each(check)
+fn random_integer_expressions_match_a_model() {
+    for_each_seed(seeds(4), check);
 }

@@ -127,9 +127,8 @@ fn atomics_are_ordered_with_plain_accesses_and_with_other_atomics() -> Result<()
 #[test]
 fn indices_with_bit_operations_are_exchanges_too() -> Result<()> {
     let x = data(128);
-    let places: [(&str, fn(usize) -> usize); 3] =
-        [("t ^ 64", |t| t ^ 64), ("t >> 1", |t| t >> 1), ("t & 96", |t| t & 96)];
-    for (index, place) in places {
+    let places: [fn(usize) -> usize; 3] = [|t| t ^ 64, |t| t >> 1, |t| t & 96];
+    for (index, place) in ["t ^ 64", "t >> 1", "t & 96"].into_iter().zip(places) {
         let body = format!(
             "parallel b by 1 : block {{
                 shared s32 [128] s{{0}};

@@ -71,7 +71,11 @@ impl Lowerer<'_> {
             Op::Max => CExpr::prelude("max<index_t>", [a, b]),
             Op::FloorDiv => match operands[1].constant() {
                 Some(divisor) if divisor > 0 && divisor.count_ones() == 1 => {
-                    a.binary(BinaryOp::ShiftRight, CExpr::literal(divisor.ilog2()))
+                    let bits = CExpr::literal(divisor.ilog2());
+                    match self.tables.ranges.proves_nonnegative(&operands[0]) {
+                        true => a.binary(BinaryOp::ShiftRight, bits),
+                        false => CExpr::prelude("shift_right<index_t>", [a, bits]),
+                    }
                 }
                 _ => CExpr::prelude("floor_quotient<index_t>", [a, b]),
             },

@@ -77,6 +77,17 @@ template <class T> CROQ_INLINE T subtract(T a, T b) { return T(u64(a) - u64(b));
 template <class T> CROQ_INLINE T multiply(T a, T b) { return T(u64(a) * u64(b)); }
 template <class T> CROQ_INLINE T shift_left(T a, u64 bits) { return bits < 8 * sizeof(T) ? T(u64(a) << bits) : T(0); }
 template <class T> CROQ_INLINE T shift_right(T a, u64 bits) { return bits < 8 * sizeof(T) ? a >> bits : T(a < T(1) && a ? -1 : 0); }
+#if defined(__CUDA_ARCH__) && !defined(CROQ_CPU)
+// The assembler of CUDA 13.0 takes `(a << n) + (a >> (64 - n))` for a rotation even if `a` is signed, which loses the
+// sign. So the sign is taken out before an unsigned shift, and put back after it.
+template <> CROQ_INLINE s64 shift_right<s64>(s64 a, u64 bits) {
+  s64 shifted;
+  asm("{ .reg .b32 low, high; .reg .b64 sign; mov.b64 {low, high}, %1; shr.s32 high, high, 31; mov.b64 sign, {high, high};"
+      "xor.b64 %0, %1, sign; shr.u64 %0, %0, %2; xor.b64 %0, %0, sign; }"
+      : "=&l"(shifted) : "l"(a), "r"(u32(bits < 64 ? bits : 64)));
+  return shifted;
+}
+#endif
 
 // Division that cannot trap. A guard reports the zero.
 template <class T> CROQ_INLINE T quotient(T a, T b) {
