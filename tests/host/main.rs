@@ -4,6 +4,7 @@
 #[cfg(unix)]
 mod cache;
 mod diagnostics;
+mod manual;
 mod mutation;
 #[cfg(unix)]
 mod process;
