@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 
 use croq_core::plan::{Launch, Plan};
-use croq_core::{Compilation, Options, Program, Stage, Target};
+use croq_core::{Compilation, Options, Program, Severity, Stage, Target};
 use croq_runtime::__private::{Arch, Function, Nvrtc, capability, model_source};
 use croq_runtime::{Device, ErrorKind};
 
 use crate::arguments::{Job, Product};
 use crate::output::Output;
 use crate::payload::Payload;
-use crate::report::{Failure, Level, Result};
+use crate::report::{Failure, Result};
 use crate::sources::Files;
 use crate::{host_code, run};
 
@@ -19,7 +19,7 @@ const SOURCE_ENDINGS: [&str; 8] = ["co", "h", "hpp", "cuh", "c", "cc", "cpp", "c
 impl Job {
     pub fn step(&self, text: &str) {
         if self.is_verbose {
-            self.format.message(Level::Note, text);
+            self.format.message(Severity::Note, text);
         }
     }
 
@@ -112,13 +112,13 @@ pub fn run(job: &Job) -> Result<()> {
 /// Prints what the compiler has to say.
 fn diagnosed<'a>(job: &Job, compilation: &'a Compilation) -> Result<&'a Program> {
     if !compilation.printed.is_empty() {
-        job.format.message(Level::Note, compilation.printed.trim_end());
+        job.format.message(Severity::Note, compilation.printed.trim_end());
     }
-    for (level, all) in [(Level::Warning, &compilation.warnings), (Level::Error, &compilation.errors)] {
+    for (level, all) in [(Severity::Warning, &compilation.warnings), (Severity::Error, &compilation.errors)] {
         all.iter().for_each(|diagnostic| job.format.diagnostic(level, diagnostic, &compilation.sources));
     }
     for remark in compilation.remarks.iter().filter(|_| job.is_verbose) {
-        job.format.diagnostic(Level::Note, remark, &compilation.sources);
+        job.format.diagnostic(Severity::Note, remark, &compilation.sources);
     }
     for plan in compilation.functions.iter().map(|function| &function.plan) {
         job.step(&format!("compiled `{}`, which needs {}", plan.name, plan.features));
@@ -183,9 +183,9 @@ fn check_device_code(
             Err(error) if error.kind() == ErrorKind::Compile && (has_nvrtc || job.is_for_cpu) => {
                 return Err(error.into());
             }
-            Err(error) if error.kind() == ErrorKind::Compile => {
-                job.format.message(Level::Warning, &format!("the program cannot run without a GPU: {error}"))
-            }
+            Err(error) if error.kind() == ErrorKind::Compile => job
+                .format
+                .message(Severity::Warning, &format!("the program cannot run without a GPU: {error}")),
             _ => {}
         }
     }

@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 use std::path::Path;
 
+use croq_files::reason;
 use croq_runtime::__private::Compiler;
 
 use crate::arguments::Job;
-use crate::report::{Failure, Result, reason};
+use crate::report::{Failure, Result};
 use crate::sources::folder_of;
 
 /// Programs count on these headers without including them, but they take long to compile. So each comes only if one

@@ -4,9 +4,10 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use croq_files::reason;
 use tempfile::NamedTempFile;
 
-use crate::report::{Failure, Result, reason};
+use crate::report::{Failure, Result};
 use crate::sources::folder_of;
 
 pub enum Output {

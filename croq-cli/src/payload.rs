@@ -3,9 +3,10 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 
+use croq_files::reason;
 use serde::{Deserialize, Serialize};
 
-use crate::report::{Failure, Result, reason};
+use crate::report::{Failure, Result};
 
 /// The file ends in the payload, the library, their two lengths, and this.
 const MARK: &[u8; 16] = b"croqtile payload";

@@ -1,9 +1,9 @@
 //! Diagnostics, as rustc prints them or as JSON.
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::process::ExitCode;
 
-use croq_core::{Diagnostic, Sources, Span};
+use croq_core::{Diagnostic, Severity, Sources, Span};
 use serde_json::{Value, json};
 
 pub type Result<T> = std::result::Result<T, Failure>;
@@ -13,13 +13,6 @@ pub enum Format {
     Human,
     /// One object to a line.
     Json,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Level {
-    Error,
-    Warning,
-    Note,
 }
 
 /// Why the command stops.
@@ -39,25 +32,9 @@ impl From<croq_runtime::Error> for Failure {
 impl Failure {
     pub fn report(self, format: Format) -> ExitCode {
         if let Failure::Usage(message) | Failure::Other(message) = &self {
-            format.message(Level::Error, message);
+            format.message(Severity::Error, message);
         }
         ExitCode::from(if matches!(self, Failure::Usage(_)) { 2 } else { 1 })
-    }
-}
-
-/// An error of the system, without its number.
-pub fn reason(error: &std::io::Error) -> String {
-    error.to_string().split(" (os error").next().unwrap_or_default().to_string()
-}
-
-impl Level {
-    /// Its word, and its colour on a terminal.
-    fn style(self) -> (&'static str, u8) {
-        match self {
-            Level::Error => ("error", 31),
-            Level::Warning => ("warning", 33),
-            Level::Note => ("note", 32),
-        }
     }
 }
 
@@ -67,26 +44,23 @@ fn place(sources: &Sources, span: Span) -> Value {
 }
 
 impl Format {
-    /// `details` are the fields of the JSON beside the level and the text.
-    fn print(self, level: Level, text: &str, mut details: Value) {
-        let ((word, colour), mut stream) = (level.style(), std::io::stderr().lock());
-        (details["level"], details["rendered"]) = (word.into(), format!("{word}: {text}").into());
-        let is_coloured =
-            stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    /// `text` has the colours of a terminal. `details` are the fields of the JSON beside the level and the text.
+    fn print(self, severity: Severity, text: &str, mut details: Value) {
+        details["level"] = format!("{severity:?}").to_lowercase().into();
+        details["rendered"] = anstream::adapter::strip_str(text).to_string().into();
         let gap = if text.contains('\n') { "\n" } else { "" };
         // With no stream for errors, there is nobody to tell.
         _ = match self {
-            Format::Json => writeln!(stream, "{details}"),
-            Format::Human if is_coloured => writeln!(stream, "\x1b[1;{colour}m{word}\x1b[0m: {text}{gap}"),
-            Format::Human => writeln!(stream, "{word}: {text}{gap}"),
+            Format::Json => writeln!(std::io::stderr(), "{details}"),
+            Format::Human => writeln!(anstream::stderr(), "{text}{gap}"),
         };
     }
 
-    pub fn message(self, level: Level, message: &str) {
-        self.print(level, message, json!({ "message": message }));
+    pub fn message(self, severity: Severity, message: &str) {
+        self.print(severity, &severity.render(message), json!({ "message": message }));
     }
 
-    pub fn diagnostic(self, level: Level, diagnostic: &Diagnostic, sources: &Sources) {
+    pub fn diagnostic(self, severity: Severity, diagnostic: &Diagnostic, sources: &Sources) {
         let noted = |span: Span, message: &str| -> Value {
             let mut note = place(sources, span);
             note["message"] = message.into();
@@ -95,7 +69,7 @@ impl Format {
         let mut details = noted(diagnostic.span, &diagnostic.message);
         details["help"] = diagnostic.help.clone().into();
         details["notes"] = diagnostic.notes.iter().map(|(span, note)| noted(*span, note)).collect();
-        self.print(level, &diagnostic.render(sources), details);
+        self.print(severity, &diagnostic.render_as(severity, sources), details);
     }
 
     /// What a C++ compiler has printed.
@@ -105,14 +79,14 @@ impl Format {
             return;
         }
         let marks = [
-            (": error: ", Level::Error),
-            (": fatal error: ", Level::Error),
-            (": warning: ", Level::Warning),
-            (": undefined ", Level::Error),
+            (": error: ", Severity::Error),
+            (": fatal error: ", Severity::Error),
+            (": warning: ", Severity::Warning),
+            (": undefined ", Severity::Error),
         ];
         for line in log.lines() {
-            let Some(((place, message), level)) =
-                marks.iter().find_map(|(mark, level)| Some((line.split_once(mark)?, *level)))
+            let Some(((place, message), severity)) =
+                marks.iter().find_map(|(mark, severity)| Some((line.split_once(mark)?, *severity)))
             else {
                 continue;
             };
@@ -123,11 +97,11 @@ impl Format {
                 parts[0].parse::<u32>(),
             ) {
                 (Some(file), Some(number), Ok(column)) => self.print(
-                    level,
-                    &format!("{message}\n --> {place}"),
+                    severity,
+                    &severity.render(&format!("{message}\n --> {place}")),
                     json!({ "message": message, "file": file, "line": number, "column": column }),
                 ),
-                _ => self.message(level, line),
+                _ => self.message(severity, line),
             }
         }
     }

@@ -16,6 +16,7 @@ mod target;
 mod transform;
 
 pub use base::diagnostic::Diagnostic;
+pub use base::render::Severity;
 pub use base::source::{MAX_SOURCE_BYTES, Source, Sources, Span};
 pub use codegen::cuda::print::KERNELS_MARKER;
 pub use codegen::plan;

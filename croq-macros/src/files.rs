@@ -1,51 +1,49 @@
-//! Reads kernel files and their headers, and makes Cargo rebuild when one changes.
+//! Finds the kernel files and the headers of a macro, and makes Cargo rebuild when one changes.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use croq_core::{Headers, MAX_SOURCE_BYTES, Source};
+use croq_core::{Headers, Source};
+use croq_files::Loader;
 use proc_macro2::TokenStream;
 use quote::quote;
 
 pub(crate) struct Files {
-    /// The full path of each file read, by the name that messages give it.
-    paths: BTreeMap<String, PathBuf>,
-    /// The Rust file that calls the macro.
-    caller: Option<PathBuf>,
-}
-
-fn manifest_folder() -> PathBuf {
-    let folder = PathBuf::from(std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or_else(|| ".".into()));
-    folder.canonicalize().unwrap_or(folder)
+    loader: Loader,
+    /// The folder of the Rust file that calls the macro.
+    caller_folder: Option<PathBuf>,
+    /// The folder of the crate's `Cargo.toml`. Messages name files from there.
+    manifest_folder: PathBuf,
 }
 
 impl Files {
     pub fn new() -> Files {
-        Files { paths: BTreeMap::new(), caller: proc_macro::Span::call_site().local_file() }
+        let caller = proc_macro::Span::call_site().local_file();
+        let manifest_folder =
+            PathBuf::from(std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or_else(|| ".".into()));
+        Files {
+            loader: Loader::default(),
+            caller_folder: caller.and_then(|file| Some(file.parent()?.to_path_buf())),
+            manifest_folder: manifest_folder.canonicalize().unwrap_or(manifest_folder),
+        }
     }
 
     pub fn read_main(&mut self, name: &str) -> Result<Source, String> {
-        self.open(&manifest_folder().join(name))
-            .map_err(|error| format!("cannot read `{name}`: {error}\nhelp: the path is relative to the folder of the crate's Cargo.toml"))
+        const HELP: &str = "help: the path is relative to the folder of the crate's Cargo.toml";
+        self.open(&self.manifest_folder.join(name))
+            .map_err(|reason| format!("cannot read `{name}`: {reason}\n{HELP}"))
     }
 
-    fn open(&mut self, path: &Path) -> std::io::Result<Source> {
-        let path = path.canonicalize()?;
+    fn open(&mut self, path: &Path) -> Result<Source, String> {
+        let path = path.canonicalize().map_err(|error| croq_files::reason(&error))?;
+        // Cargo must be able to read it again, and a device or a pipe could make the build wait for ever.
         if !path.is_file() {
-            return Err(std::io::Error::other("it is not a file"));
+            return Err("it is not a file".to_string());
         }
-        if path.metadata()?.len() > MAX_SOURCE_BYTES as u64 {
-            return Err(std::io::Error::other(format!("it has over {} MiB", MAX_SOURCE_BYTES >> 20)));
-        }
-        // Bytes that are not UTF-8 do no harm in a comment, and are reported anywhere else.
-        let text = String::from_utf8_lossy(&std::fs::read(&path)?).into_owned();
-        let name = path.strip_prefix(manifest_folder()).unwrap_or(&path).display().to_string();
-        self.paths.insert(name.clone(), path);
-        Ok(Source::new(name, text))
+        self.loader.open(&path, path.strip_prefix(&self.manifest_folder).unwrap_or(&path))
     }
 
     pub fn dependencies(&self) -> TokenStream {
-        let paths = self.paths.values().map(|path| path.to_string_lossy());
+        let paths = self.loader.real_paths().map(Path::to_string_lossy);
         quote! { #(const _: &[u8] = ::core::include_bytes!(#paths);)* }
     }
 }
@@ -53,10 +51,11 @@ impl Files {
 impl Headers for Files {
     /// Looks beside the including file, then in the folder of the crate's manifest.
     fn read(&mut self, name: &str, from: &str) -> Result<Source, String> {
-        let including = self.paths.get(from).cloned().or_else(|| self.caller.clone());
-        let beside = including.and_then(|file| Some(file.parent()?.join(name))).filter(|path| path.exists());
-        self.open(&beside.unwrap_or_else(|| manifest_folder().join(name))).map_err(|error| {
-            format!("cannot read `{name}`, beside this file or the crate's Cargo.toml: {error}")
+        // What the loader has not read is the text of the macro itself.
+        let beside_macro = self.caller_folder.clone().filter(|_| !self.loader.knows(from));
+        let found = self.loader.find(name, from, beside_macro.as_slice());
+        self.open(&found.unwrap_or_else(|| self.manifest_folder.join(name))).map_err(|reason| {
+            format!("cannot read `{name}`, beside this file or the crate's Cargo.toml: {reason}")
         })
     }
 }

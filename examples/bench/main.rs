@@ -1,8 +1,6 @@
 //! Checks each kernel in `kernels`, and on a GPU times it beside its peer.
 //!
-//! Usage: `cargo run --release --example bench -- [--json] [--chart=FILE.svg] [--verbose] [WORD..]`
-//!
-//! With words, only the work whose name holds one of them runs. `--verbose` shows the tuning.
+//! `cargo run --release --example bench -- --help` lists its options.
 
 mod attention;
 #[path = "../matmul/cublas.rs"]
@@ -16,6 +14,7 @@ mod timing;
 
 use std::process::ExitCode;
 
+use clap::{Arg, ArgAction, Command};
 use croqtile::prelude::*;
 use croqtile::{Element, Shape};
 use python::Python;
@@ -40,20 +39,29 @@ fn main() -> ExitCode {
     run().inspect_err(|error| eprintln!("error: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
+fn interface() -> Command {
+    let flag = |name: &'static str, help: &'static str| -> Arg {
+        Arg::new(name).long(name).action(ArgAction::SetTrue).help(help)
+    };
+    Command::new("bench").about("Checks each kernel, and on a GPU times it beside its peer").args([
+        Arg::new("WORD").action(ArgAction::Append).help("Runs only the work whose name holds one of these"),
+        flag("json", "Prints JSON instead of the table"),
+        Arg::new("chart").long("chart").value_name("FILE.svg").help("Also writes the chart"),
+        flag("verbose", "Shows the tuning"),
+        flag(overheads::FIRST_CALL, "Times one first call, in a process of its own").hide(true),
+    ])
+}
+
 fn run() -> Result<()> {
-    let (flags, words): (Vec<String>, Vec<String>) =
-        std::env::args().skip(1).partition(|arg| arg.starts_with('-'));
-    let mut show: fn(&[Figure]) -> String = report::table;
-    let mut chart = None;
-    for flag in &flags {
-        match flag.as_str() {
-            "--json" => show = report::json,
-            _ if flag.starts_with("--chart=") => chart = flag.strip_prefix("--chart="),
-            "--verbose" => tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init(),
-            overheads::FIRST_CALL => return overheads::time_first_call(),
-            _ => return Err(format!("`{flag}` is none of `--json`, `--chart=FILE` and `--verbose`").into()),
-        }
+    let arguments = interface().get_matches();
+    if arguments.get_flag(overheads::FIRST_CALL) {
+        return overheads::time_first_call();
     }
+    if arguments.get_flag("verbose") {
+        tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    }
+    let words = arguments.get_many::<String>("WORD").into_iter().flatten().cloned().collect();
+    let show = if arguments.get_flag("json") { report::json } else { report::table };
     let device = Device::auto()?;
     eprintln!("device: {device}");
     let mut bench = Bench {
@@ -68,7 +76,10 @@ fn run() -> Result<()> {
         true => eprintln!("with no GPU, nothing is timed"),
         false => println!("{}", show(&bench.figures)),
     }
-    Ok(chart.map_or(Ok(()), |path| std::fs::write(path, report::chart(&bench.figures) + "\n"))?)
+    if let Some(path) = arguments.get_one::<String>("chart") {
+        std::fs::write(path, report::chart(&bench.figures) + "\n")?;
+    }
+    Ok(())
 }
 
 impl Bench {

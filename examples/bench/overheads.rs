@@ -14,7 +14,7 @@ include_croq!("examples/bench/kernels/add.co");
 include_croq!("examples/bench/kernels/gemm.co", TILE_M = 128, TILE_N = 256, CLUSTER = 2);
 
 /// Makes this program time its own first call, for the run that started it.
-pub const FIRST_CALL: &str = "--first-call";
+pub const FIRST_CALL: &str = "first-call";
 /// Few enough that the driver's queue never fills, which would time the GPU instead.
 const LAUNCHES: u32 = 200;
 const BARE: &str = r#"extern "C" __global__ void bare(float* a, float* b, float* c) { if (!a) *c = *b; }"#;
@@ -86,7 +86,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
                 (tempfile::tempdir()?, std::process::Command::new(std::env::current_exe()?));
             Ok(String::from_utf8(
                 command
-                    .arg(FIRST_CALL)
+                    .arg(format!("--{FIRST_CALL}"))
                     .env("CROQ_CACHE_DIR", cache.path())
                     .env("CUDA_CACHE_DISABLE", "1")
                     .output()?

@@ -1,5 +1,7 @@
 //! The figures as a table, as JSON and as a chart.
 
+use serde_json::{Value, json};
+
 use crate::timing::Times;
 
 /// What one call does.
@@ -72,17 +74,21 @@ pub fn table(figures: &[Figure]) -> String {
 }
 
 pub fn json(figures: &[Figure]) -> String {
-    let times = |times: &Times| -> String {
-        format!(r#""median_seconds": {:e}, "interquartile_seconds": {:e}"#, times.median, times.spread)
+    let times = |times: &Times| -> Value {
+        json!({ "median_seconds": times.median, "interquartile_seconds": times.spread })
     };
-    let object = |figure: &Figure| -> String {
-        let peer =
-            figure.peer.as_ref().zip(figure.ratio()).map_or("null".to_string(), |((name, _, own), ratio)| {
-                format!(r#"{{"name": "{name}", {}, "speed_ratio": {ratio}}}"#, times(own))
-            });
-        format!(r#"  {{"work": "{}", {}, "peer": {peer}}}"#, figure.work, times(&figure.ours.1))
+    let object = |figure: &Figure| -> Value {
+        let mut object = times(&figure.ours.1);
+        object["work"] = json!(figure.work);
+        object["peer"] = Value::Null;
+        if let Some((name, _, peer_times)) = &figure.peer {
+            object["peer"] = times(peer_times);
+            object["peer"]["name"] = json!(name);
+            object["peer"]["speed_ratio"] = json!(figure.ratio());
+        }
+        object
     };
-    format!("[\n{}\n]", figures.iter().map(object).collect::<Vec<String>>().join(",\n"))
+    format!("{:#}", figures.iter().map(object).collect::<Value>())
 }
 
 /// A bar for each ratio, as SVG.

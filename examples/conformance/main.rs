@@ -19,6 +19,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use croq_core::{Function, Headers, Source};
+use croq_files::Loader;
 use croqtile::__private::{Arch, Nvrtc};
 use expectation::Expectation;
 
@@ -30,9 +31,9 @@ impl Headers for Beside {
     }
 }
 
-fn read(path: &Path) -> std::io::Result<Source> {
-    let text = String::from_utf8_lossy(&std::fs::read(path)?).into_owned();
-    Ok(Source::new(path.canonicalize()?.display().to_string(), text))
+fn read(path: &Path) -> Result<Source, String> {
+    let path = path.canonicalize().map_err(|error| croq_files::reason(&error))?;
+    Loader::default().open(&path, &path)
 }
 
 fn collect(path: &Path, files: &mut Vec<PathBuf>) -> std::io::Result<()> {

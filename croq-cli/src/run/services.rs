@@ -4,12 +4,13 @@ use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use croq_core::Severity;
 use croq_runtime::__private::{Function, Moment, capability};
 use croq_runtime::{Device, ErrorKind};
 
 use super::calls::{self, Passed, Returned};
 use super::heap::Heap;
-use crate::report::{Format, Level};
+use crate::report::Format;
 
 /// A `cudaError_t`.
 type Status = i32;
@@ -78,7 +79,7 @@ fn die(message: &str) -> ! {
     // SAFETY: neither has any precondition.
     unsafe {
         libc::fflush(std::ptr::null_mut());
-        Format::Human.message(Level::Error, message);
+        Format::Human.message(Severity::Error, message);
         libc::_exit(1)
     }
 }

@@ -2,9 +2,7 @@
 
 use super::source::{Sources, Span};
 
-/// A snippet shows this many characters on each side of its culprit, and of the culprit itself.
-const SNIPPET_CHARS: usize = 160;
-/// The rest are only counted.
+/// Errors past this many are only counted.
 const MAX_ERRORS: usize = 100;
 
 /// One error in a Croqtile program.
@@ -67,40 +65,17 @@ impl Diagnostic {
 
     /// The message, the notes and the fix, for a caller that underlines the span itself.
     pub fn summary(&self, sources: &Sources) -> String {
-        self.remarks(sources).fold(self.message.clone(), |text, remark| format!("{text}\n{remark}"))
-    }
-
-    fn remarks(&self, sources: &Sources) -> impl Iterator<Item = String> {
-        let note = |(span, note): &(Span, String)| -> String {
-            match span.file == self.span.file {
-                true => format!("note: on line {}, {note}", sources.line(*span)),
-                false => format!("note: at {}, {note}", sources.place(*span)),
-            }
-        };
-        self.notes.iter().map(note).chain(self.help.iter().map(|help| format!("help: {help}")))
-    }
-
-    /// The message with its file, line, column and an underlined snippet.
-    pub fn render(&self, sources: &Sources) -> String {
-        let (source, number) = (sources.get(self.span.file), sources.line(self.span));
-        let (line, before) = source.line_at(self.span.start);
-        let after = (before + self.span.end - self.span.start).min(line.len());
-        let column = line[..before].chars().count();
-        let shown = |text: &str, skipped: usize| -> String {
-            text.chars().skip(skipped).take(SNIPPET_CHARS).collect::<String>().replace('\t', "    ")
-        };
-        let left = shown(&line[..before], column.saturating_sub(SNIPPET_CHARS));
-        let (culprit, right) = (shown(&line[before..after], 0), shown(&line[after..], 0));
-        let gutter = " ".repeat(number.to_string().len());
-        let text = format!(
-            "{}\n{gutter}--> {}:{number}:{}\n{gutter} |\n{number} | {left}{culprit}{right}\n{gutter} | {}{}",
-            self.message,
-            source.name,
-            column + 1,
-            " ".repeat(left.chars().count()),
-            "^".repeat(culprit.chars().count().max(1)),
-        );
-        self.remarks(sources).fold(text, |text, remark| format!("{text}\n{gutter} = {remark}"))
+        let mut text = self.message.clone();
+        for (span, note) in &self.notes {
+            text += &match span.file == self.span.file {
+                true => format!("\nnote: on line {}, {note}", sources.line(*span)),
+                false => format!("\nnote: at {}, {note}", sources.place(*span)),
+            };
+        }
+        if let Some(help) = &self.help {
+            text += &format!("\nhelp: {help}");
+        }
+        text
     }
 }
 

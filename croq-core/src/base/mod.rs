@@ -3,6 +3,7 @@
 pub(crate) mod diagnostic;
 pub(crate) mod machine;
 pub(crate) mod operators;
+pub(crate) mod render;
 pub(crate) mod source;
 pub(crate) mod sym;
 pub(crate) mod types;
