@@ -4,8 +4,10 @@
 #[cfg(unix)]
 mod cache;
 mod diagnostics;
+mod layers;
 mod manual;
 mod mutation;
+mod passes;
 #[cfg(unix)]
 mod process;
 #[cfg(target_os = "linux")]

@@ -17,6 +17,9 @@ impl Headers for Recursive {
 
 /// Compiles `text` as `include_croq!("k.co")` would.
 pub fn compile(text: &str) -> Compilation {
-    let options = Options { skips_host_code: true, ..Options::default() };
-    croq_core::compile(Source::new("k.co", text), &options, &mut Recursive)
+    compile_with(text, &Options { skips_host_code: true, validates_ir: true, ..Options::default() })
+}
+
+pub fn compile_with(text: &str, options: &Options) -> Compilation {
+    croq_core::compile(Source::new("k.co", text), options, &mut Recursive)
 }
