@@ -36,7 +36,8 @@ fn on_the_host(ranks: usize) -> croqtile::Result<Vec<f32>> {
     let mut sums = vec![0.0; ROWS];
     for rank in 0..ranks {
         let (matrix, vector) = shard(&Device::cpu(), rank)?;
-        let (matrix, vector) = (matrix.into_vec()?, vector.into_vec()?);
+        let matrix = matrix.into_vec()?;
+        let vector = vector.into_vec()?;
         for (sum, row) in sums.iter_mut().zip(matrix.chunks(COLUMNS_EACH)) {
             *sum += row.iter().zip(&vector).map(|(a, b)| a * b).sum::<f32>();
         }
@@ -66,8 +67,8 @@ fn main() -> Result<()> {
     if !unsafe { sys::is_culib_present() } {
         return Err("NCCL was not found; put the folder of libnccl.so on LD_LIBRARY_PATH".into());
     }
-    let (ranks, id) =
-        (devices.len(), Id::new().map_err(|error| format!("NCCL did not start: {:?}", error.0))?);
+    let ranks = devices.len();
+    let id = Id::new().map_err(|error| format!("NCCL did not start: {:?}", error.0))?;
     let expected = &on_the_host(ranks)?;
     std::thread::scope(|scope| {
         let threads: Vec<_> = devices

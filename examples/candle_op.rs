@@ -59,7 +59,8 @@ impl CustomOp2 for SwiGlu {
 pub fn main() -> Result<()> {
     let device = Device::cuda_if_available(0)?;
     let both = Tensor::rand(-4.0_f32, 4.0, (2 * 37, 301), &device)?;
-    let (gate, up) = (both.narrow(0, 0, 37)?, both.narrow(0, 37, 37)?);
+    let gate = both.narrow(0, 0, 37)?;
+    let up = both.narrow(0, 37, 37)?;
     let difference = (gate.apply_op2_no_bwd(&up, &SwiGlu)? - (gate.silu()? * &up)?)?.abs()?;
     let total: f32 = difference.sum_all()?.to_scalar()?;
     let largest: f32 = difference.max_all()?.to_scalar()?;

@@ -23,7 +23,10 @@ fn measure(device: &Device, [m, n, k]: [usize; 3]) -> Result<f64> {
     let matrix = |rows: usize, columns: usize| -> croqtile::Result<Tensor<bf16, (usize, usize)>> {
         Tensor::random(device, (rows, columns), -1.0..1.0, 1)
     };
-    let (a, b, mut c, blocks) = (matrix(m, k)?, matrix(n, k)?, matrix(m, n)?, m / 128 * n / 256);
+    let a = matrix(m, k)?;
+    let b = matrix(n, k)?;
+    let mut c = matrix(m, n)?;
+    let blocks = m / 128 * n / 256;
     let mut best = f64::MAX;
     for _ in 0..3 {
         let start = Instant::now();

@@ -28,7 +28,8 @@ croq! {
 
 fn main() -> croqtile::Result<()> {
     let device = Some(Device::auto()?).filter(times_vector::runs_on).unwrap_or_else(Device::cpu);
-    let (m, k) = (150, 333);
+    let m = 150;
+    let k = 333;
     let matrix = Tensor::<f32, _>::random(&device, shape![m, k], -1.0..1.0, 1)?;
     let vector = Tensor::<f32, _>::random(&device, shape![k], -1.0..1.0, 2)?;
 

@@ -42,7 +42,9 @@ croq! {
 }
 
 fn main() -> croqtile::Result<()> {
-    let (device, tokens, experts) = (Device::auto()?, 101, 27);
+    let device = Device::auto()?;
+    let tokens = 101;
+    let experts = 27;
     let logits = Tensor::<f32, _>::random(&device, shape![tokens, experts], -4.0..4.0, 1)?;
     for k in [2, 6] {
         let mut weights = Tensor::from_slice(&device, shape![tokens, k], &vec![f32::NAN; tokens * k])?;

@@ -46,7 +46,8 @@ fn target(capability: u32) -> Result<Target> {
 }
 
 pub fn run(job: &Job) -> Result<()> {
-    let (capability, mut files) = (job.capability()?, Files::new(&job.includes));
+    let capability = job.capability()?;
+    let mut files = Files::new(&job.includes);
     let source = files.open(&job.input).map_err(Failure::Other)?;
     let output = Output::new(job.output.as_deref())?;
     let options = Options {
@@ -115,7 +116,9 @@ fn diagnosed<'a>(job: &Job, compilation: &'a Compilation) -> Result<&'a Program>
         job.format.message(Severity::Note, compilation.printed.trim_end());
     }
     for (level, all) in [(Severity::Warning, &compilation.warnings), (Severity::Error, &compilation.errors)] {
-        all.iter().for_each(|diagnostic| job.format.diagnostic(level, diagnostic, &compilation.sources));
+        for diagnostic in all.iter() {
+            job.format.diagnostic(level, diagnostic, &compilation.sources);
+        }
     }
     for remark in compilation.remarks.iter().filter(|_| job.is_verbose) {
         job.format.diagnostic(Severity::Note, remark, &compilation.sources);

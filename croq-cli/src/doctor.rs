@@ -53,12 +53,13 @@ fn gpus() -> Finding {
     }
 }
 
-/// It fails only if programs cannot be built or run here.
+/// Reports on this machine. It fails only if programs cannot be built or run here.
 pub fn examine() -> Result<()> {
     const HEADERS_FIX: &str = "only device code that includes the toolkit's headers needs them; install the CUDA toolkit and NVRTC, and set CUDA_HOME";
     let text = |error: croq_runtime::Error| -> String { error.to_string() };
-    let (nvrtc, compiler, device) =
-        (Nvrtc::find().map_err(text), Compiler::find().map_err(text), Device::auto().map_err(text));
+    let nvrtc = Nvrtc::find().map_err(text);
+    let compiler = Compiler::find().map_err(text);
+    let device = Device::auto().map_err(text);
     let needs_nvrtc = device.as_ref().is_ok_and(|device| device.arch().is_some())
         && std::env::var_os("CROQ_PRECOMPILED").is_none();
     let is_usable = compiler.is_ok() && device.is_ok() && (nvrtc.is_ok() || !needs_nvrtc);

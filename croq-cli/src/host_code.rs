@@ -30,7 +30,7 @@ const ON_DEMAND: [(&str, &str); 15] = [
     ("numeric", "accumulate iota"),
 ];
 
-/// Each with the name that messages give it.
+/// The headers of the host API, each with the name that messages give it.
 const API: [(&str, &str); 5] = [
     ("basics.hpp", include_str!("host/basics.hpp")),
     ("floats.hpp", croq_core::HOST_FLOATS),
@@ -58,8 +58,10 @@ pub fn build(job: &Job, host: &str) -> Result<Vec<u8>> {
             reason(&error)
         ))
     };
-    let (compiler, folder) = (Compiler::find()?, tempfile::tempdir().map_err(no_scratch)?);
-    let (source, library) = (folder.path().join("host.cpp"), folder.path().join("host.so"));
+    let compiler = Compiler::find()?;
+    let folder = tempfile::tempdir().map_err(no_scratch)?;
+    let source = folder.path().join("host.cpp");
+    let library = folder.path().join("host.so");
     std::fs::write(&source, with_api(host)).map_err(no_scratch)?;
     let mut command = compiler.command();
     command.args([

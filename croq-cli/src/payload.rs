@@ -38,7 +38,8 @@ impl Payload {
     /// `None` in the command itself.
     pub fn of_this_program() -> Result<Option<Payload>> {
         let read = || -> io::Result<Option<Payload>> {
-            let (mut file, mut footer) = (this_executable()?, [0; FOOTER_BYTES]);
+            let mut file = this_executable()?;
+            let mut footer = [0; FOOTER_BYTES];
             let end = file.seek(SeekFrom::End(-(FOOTER_BYTES as i64)))?;
             file.read_exact(&mut footer)?;
             let Some(lengths) = footer.strip_suffix(MARK) else { return Ok(None) };

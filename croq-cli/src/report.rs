@@ -19,7 +19,7 @@ pub enum Format {
 pub enum Failure {
     Usage(String),
     Other(String),
-    /// Its diagnostics have been printed.
+    /// The source has errors, which have been printed already.
     Reported,
 }
 

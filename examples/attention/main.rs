@@ -18,14 +18,19 @@ fn attend(query: &[bf16], keys: &[bf16], values: &[bf16]) -> Vec<f64> {
 
 fn main() -> croqtile::Result<()> {
     let device = Some(Device::auto()?).filter(attention::runs_on).unwrap_or_else(Device::cpu);
-    let (heads, length) = (2, 300);
+    let heads = 2;
+    let length = 300;
     let [q, k, v] = [1, 2, 3]
         .map(|seed| Tensor::<bf16, _>::random(&device, shape![heads, length, { DIM }], -2.0..2.0, seed));
-    let (q, k, v) = (q?, k?, v?);
+    let q = q?;
+    let k = k?;
+    let v = v?;
 
     let out = attention(&q, &k, &v)?.to_vec()?;
 
-    let (q, k, v) = (q.to_vec()?, k.to_vec()?, v.to_vec()?);
+    let q = q.to_vec()?;
+    let k = k.to_vec()?;
+    let v = v.to_vec()?;
     for (row, (actual, query)) in out.chunks(DIM).zip(q.chunks(DIM)).enumerate() {
         let visible = row / length * length * DIM..(row + 1) * DIM;
         let expected = attend(query, &k[visible.clone()], &v[visible]);

@@ -32,15 +32,18 @@ fn one(bench: &mut Bench, [batch, heads, length]: [usize; 3], is_causal: bool) -
     let shape = shape![batch * heads, length, { DIM }];
     // Wide enough that a few keys stand out, as they do in a model.
     let q = Tensor::<bf16, _>::random(&bench.device, shape, -8.0..8.0, 1)?;
-    let (queries, (k, keys), (v, values), mut out) =
-        (q.to_vec()?, bench.input(shape, 2)?, bench.input(shape, 3)?, bench.poisoned(shape)?);
+    let queries = q.to_vec()?;
+    let (k, keys) = bench.input(shape, 2)?;
+    let (v, values) = bench.input(shape, 3)?;
+    let mut out = bench.poisoned(shape)?;
     let attend = |out: &mut Tensor<bf16, _>| -> Result<()> {
         Ok(if is_causal { causal::attention(&q, &k, &v, out) } else { full::attention(&q, &k, &v, out) }?)
     };
     attend(&mut out)?;
 
     let weights_of = |row: usize| -> Vec<f64> {
-        let (first, seen) = (row - row % length, if is_causal { row % length + 1 } else { length });
+        let first = row - row % length;
+        let seen = if is_causal { row % length + 1 } else { length };
         let score = |key: &[bf16]| -> f64 {
             queries[row * DIM..][..DIM].iter().zip(key).map(|(q, k)| f64::from(q.to_f32() * k.to_f32())).sum()
         };
@@ -53,7 +56,8 @@ fn one(bench: &mut Bench, [batch, heads, length]: [usize; 3], is_causal: bool) -
     let last = RefCell::new((usize::MAX, Vec::new()));
     // The weights are rounded to bf16 on their way to the tensor cores.
     check(&out, 2e-3, |index| {
-        let ((row, column), (known, weights)) = ((index / DIM, index % DIM), &mut *last.borrow_mut());
+        let (row, column) = (index / DIM, index % DIM);
+        let (known, weights) = &mut *last.borrow_mut();
         if std::mem::replace(known, row) != row {
             *weights = weights_of(row);
         }

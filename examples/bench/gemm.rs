@@ -35,11 +35,9 @@ pub fn runs_on(device: &Device) -> bool {
 
 pub fn run(bench: &mut Bench) -> Result<()> {
     let or_small = |size: [usize; 3]| -> [usize; 3] { if bench.is_small { SMALL } else { size } };
-    let (sizes, narrow, fused) = (
-        if bench.is_small { &[SMALL, [1, 8, 8], [70, 16, 0]][..] } else { &SIZES },
-        or_small([8192; 3]),
-        or_small(SIZES[2]),
-    );
+    let sizes = if bench.is_small { &[SMALL, [1, 8, 8], [70, 16, 0]][..] } else { &SIZES };
+    let narrow = or_small([8192; 3]);
+    let fused = or_small(SIZES[2]);
     sizes.iter().try_for_each(|size| in_bf16(bench, *size))?;
     in_e4m3(bench, narrow)?;
     with_bias_and_gelu(bench, fused)
@@ -55,17 +53,20 @@ fn in_bf16(bench: &mut Bench, size @ [m, n, k]: [usize; 3]) -> Result<()> {
     if !bench.wants(&work) {
         return Ok(());
     }
-    let ((a, left), (b, right), mut c) =
-        (bench.input(shape![m, k], 1)?, bench.input(shape![n, k], 2)?, bench.poisoned(shape![m, n])?);
+    let (a, left) = bench.input(shape![m, k], 1)?;
+    let (b, right) = bench.input(shape![n, k], 2)?;
+    let mut c = bench.poisoned(shape![m, n])?;
     let blocks = bench.device.multiprocessors() as i32;
     plain::gemm(&a, &b, &mut c, blocks)?;
     check(&c, k as f64 * 2e-6, |index| product([&left, &right], size, index))?;
 
     let Some(stream) = bench.device.cuda_stream().filter(|_| !bench.is_small) else { return Ok(()) };
     let mut ours = || -> Result<()> { Ok(plain::gemm(&a, &b, &mut c, blocks)?) };
-    let (calls, mut theirs) = (timing::calls_per_round(stream, &mut ours)?, bench.poisoned(shape![m, n])?);
+    let calls = timing::calls_per_round(stream, &mut ours)?;
+    let mut theirs = bench.poisoned(shape![m, n])?;
     let mut peer = Cublas::find(stream)?.map(|cublas| {
-        let (a, b) = (&a, &b);
+        let a = &a;
+        let b = &b;
         move || -> Result<f64> {
             timing::on_device(stream, calls, &mut || cublas.multiply(a, b, &mut theirs))
         }
@@ -88,9 +89,10 @@ fn in_e4m3(bench: &mut Bench, size @ [m, n, k]: [usize; 3]) -> Result<()> {
     if !bench.wants(&work) {
         return Ok(());
     }
-    let ((a, left), (b, right)) =
-        (bench.input::<F8E4M3, _>(shape![m, k], 1)?, bench.input::<F8E4M3, _>(shape![n, k], 2)?);
-    let (mut c, blocks) = (bench.poisoned(shape![m, n])?, bench.device.multiprocessors() as i32);
+    let (a, left) = bench.input::<F8E4M3, _>(shape![m, k], 1)?;
+    let (b, right) = bench.input::<F8E4M3, _>(shape![n, k], 2)?;
+    let mut c = bench.poisoned(shape![m, n])?;
+    let blocks = bench.device.multiprocessors() as i32;
     narrow::gemm(&a, &b, &mut c, blocks)?;
     // The hardware keeps only about 14 bits of these sums.
     check(&c, k as f64 * 2e-4, |index| product([&left, &right], size, index))?;
@@ -108,9 +110,11 @@ fn with_bias_and_gelu(bench: &mut Bench, size @ [m, n, k]: [usize; 3]) -> Result
     if !bench.wants(&work) {
         return Ok(());
     }
-    let ((a, left), (b, right), (bias, biases)) =
-        (bench.input(shape![m, k], 1)?, bench.input(shape![n, k], 2)?, bench.input::<bf16, _>(shape![n], 3)?);
-    let (mut c, blocks) = (bench.poisoned(shape![m, n])?, bench.device.multiprocessors() as i32);
+    let (a, left) = bench.input(shape![m, k], 1)?;
+    let (b, right) = bench.input(shape![n, k], 2)?;
+    let (bias, biases) = bench.input::<bf16, _>(shape![n], 3)?;
+    let mut c = bench.poisoned(shape![m, n])?;
+    let blocks = bench.device.multiprocessors() as i32;
     fused::gemm(&a, &b, &bias, &mut c, blocks)?;
     let gelu = |x: f64| -> f64 {
         x / 2.0 * (1.0 + ((2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh())

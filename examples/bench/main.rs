@@ -151,9 +151,11 @@ fn check<S: Shape>(result: &Tensor<bf16, S>, tolerance: f64, exact: impl Fn(usiz
     }
     let count = values.len().min(SAMPLES);
     for sample in 0..count {
-        let (start, end) = (sample * values.len() / count, (sample + 1) * values.len() / count);
+        let start = sample * values.len() / count;
+        let end = (sample + 1) * values.len() / count;
         let index = end - 1 - (count - 1 - sample) * 7919 % (end - start);
-        let (actual, expected) = (values[index].to_f64(), exact(index));
+        let actual = values[index].to_f64();
+        let expected = exact(index);
         if (actual - expected).abs() > expected.abs() / 256.0 + tolerance {
             return Err(format!("element {index} of {result:?} is {actual}, not {expected}").into());
         }

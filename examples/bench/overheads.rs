@@ -20,13 +20,15 @@ const LAUNCHES: u32 = 200;
 const BARE: &str = r#"extern "C" __global__ void bare(float* a, float* b, float* c) { if (!a) *c = *b; }"#;
 
 fn operands(device: &Device) -> Result<[Matrix; 3]> {
-    let (side, new) = (64, |shape: (usize, usize)| -> Result<Matrix> { Ok(Tensor::zeros(device, shape)?) });
+    let side = 64;
+    let new = |shape: (usize, usize)| -> Result<Matrix> { Ok(Tensor::zeros(device, shape)?) };
     Ok([new(shape![side, side])?, new(shape![side, side])?, new(shape![side, side])?])
 }
 
 pub fn time_first_call() -> Result<()> {
     let device = Device::auto()?;
-    let ([a, b, mut c], start) = (operands(&device)?, Instant::now());
+    let [a, b, mut c] = operands(&device)?;
+    let start = Instant::now();
     gemm(&a, &b, &mut c, 2)?;
     device.sync()?;
     println!("{}", start.elapsed().as_secs_f64());
@@ -35,7 +37,8 @@ pub fn time_first_call() -> Result<()> {
 
 pub fn run(bench: &mut Bench) -> Result<()> {
     let Some(stream) = bench.device.cuda_stream().filter(|_| !bench.is_small).cloned() else { return Ok(()) };
-    let (mut sets, device) = ([operands(&bench.device)?, operands(&bench.device)?], bench.device.clone());
+    let mut sets = [operands(&bench.device)?, operands(&bench.device)?];
+    let device = bench.device.clone();
     let on_host = |launch: &mut dyn FnMut() -> Result<()>| -> Result<f64> {
         launch()?;
         device.sync()?;
@@ -53,10 +56,8 @@ pub fn run(bench: &mut Bench) -> Result<()> {
             continue;
         }
         let cubin = Nvrtc::find()?.compile(BARE, Arch { capability: 90, is_virtual: false }, false)?.code;
-        let (bare, address) = (
-            stream.context().load_module(Ptx::from_binary(cubin))?.load_function("bare")?,
-            sets[0][0].address(),
-        );
+        let bare = stream.context().load_module(Ptx::from_binary(cubin))?.load_function("bare")?;
+        let address = sets[0][0].address();
         let config = LaunchConfig { grid_dim: (2, 1, 1), block_dim: (256, 1, 1), shared_mem_bytes: 0 };
         let mut peer = || -> Result<()> {
             // SAFETY: it takes three addresses, and touches none unless the first is null.
@@ -82,8 +83,8 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     if bench.wants(work) {
         let once = |_| -> Result<f64> {
             // NVRTC has a cache of its own.
-            let (cache, mut command) =
-                (tempfile::tempdir()?, std::process::Command::new(std::env::current_exe()?));
+            let cache = tempfile::tempdir()?;
+            let mut command = std::process::Command::new(std::env::current_exe()?);
             Ok(String::from_utf8(
                 command
                     .arg(format!("--{FIRST_CALL}"))

@@ -43,6 +43,8 @@ impl Python {
 
 impl Drop for Python {
     fn drop(&mut self) {
-        self.0.iter_mut().for_each(|child| _ = child.wait());
+        for child in &mut self.0 {
+            _ = child.wait();
+        }
     }
 }

@@ -101,7 +101,8 @@ pub fn chart(figures: &[Figure]) -> String {
             Some((format!("{}, against {}", figure.work, figure.peer.as_ref()?.0), figure.ratio()?))
         })
         .collect();
-    let (height, parity) = (20 * bars.len() + 40, LEFT + UNIT);
+    let height = 20 * bars.len() + 40;
+    let parity = LEFT + UNIT;
     let mut lines = vec![
         format!(
             r#"<svg xmlns="http://www.w3.org/2000/svg" width="840" height="{height}" font-family="sans-serif" font-size="12">"#

@@ -34,10 +34,8 @@ pub fn run(bench: &mut Bench) -> Result<()> {
 
 fn one(bench: &mut Bench, work: &str, operation: &str, [m, n]: [usize; 2]) -> Result<()> {
     let is_add = operation == "compiled_add";
-    let ((x, xs), (other, others)) = (
-        bench.input::<bf16, _>(shape![m, n], 1)?,
-        bench.input::<bf16, _>(shape![if is_add { m } else { 1 }, n], 2)?,
-    );
+    let (x, xs) = bench.input::<bf16, _>(shape![m, n], 1)?;
+    let (other, others) = bench.input::<bf16, _>(shape![if is_add { m } else { 1 }, n], 2)?;
     let weights = Tensor::from_slice(&bench.device, shape![n], &others[..n])?;
     let mut y = bench.poisoned(if operation == "transpose" { shape![n, m] } else { shape![m, n] })?;
     let kernel = |y: &mut crate::Matrix| -> Result<()> {

@@ -43,7 +43,8 @@ pub fn calls_per_round(stream: &CudaStream, call: &mut dyn FnMut() -> Result<()>
 
 /// Each goes first in every other round.
 pub fn in_turns(ours: Round<'_>, mut peer: Option<Round<'_>>) -> Result<(Times, Option<Times>)> {
-    let (mut own, mut theirs) = (Vec::new(), Vec::new());
+    let mut own = Vec::new();
+    let mut theirs = Vec::new();
     for turn in 0..2 * ROUNDS {
         match (turn % 4, &mut peer) {
             (0 | 3, _) => own.push(ours()?),

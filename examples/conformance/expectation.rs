@@ -64,7 +64,8 @@ impl Expectation {
         };
         let passing = runs.iter().copied().rev().filter(|run| !fails(run)).max_by_key(|run| reach(run).0);
         let run = passing.or(runs.first().copied()).unwrap_or("--execute");
-        let ((_, reach, last_stage), is_error) = (reach(run), passing.is_none() && !runs.is_empty());
+        let (_, reach, last_stage) = reach(run);
+        let is_error = passing.is_none() && !runs.is_empty();
         let last_stage = if is_error { Stage::Generation } else { last_stage };
         let options = Options {
             defines: run.split_whitespace().filter_map(define).collect(),

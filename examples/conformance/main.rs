@@ -104,7 +104,9 @@ fn run() -> Result<bool, Box<dyn std::error::Error>> {
         println!("{verdict}\t{}\t{}\t{}", expectation.reach, path.display(), error.unwrap_or_default());
         *counts.entry(verdict).or_default() += 1;
     }
-    counts.iter().for_each(|(verdict, count)| println!("{count} {verdict}"));
+    for (verdict, count) in counts.iter() {
+        println!("{count} {verdict}");
+    }
     Ok(counts.keys().all(|verdict| !verdict.starts_with("DISAGREES")))
 }
 

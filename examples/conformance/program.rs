@@ -26,10 +26,8 @@ fn expected(source: &str) -> impl Iterator<Item = &str> {
 
 pub fn run(croqtile: &str, path: &Path, source: &str, options: &Options) -> Result<(), String> {
     let folder = tempfile::tempdir().map_err(|error| error.to_string())?;
-    let (program, defines) = (
-        folder.path().join("program"),
-        options.defines.iter().map(|(name, value)| format!("-D{name}={value}")),
-    );
+    let program = folder.path().join("program");
+    let defines = options.defines.iter().map(|(name, value)| format!("-D{name}={value}"));
     printed(Command::new(croqtile).arg(path).args(defines).arg("-o").arg(&program))?;
     let output = printed(&mut Command::new(program))?;
     expected(source)

@@ -30,7 +30,11 @@ impl Cublas {
         let &[m, n] = c.dims() else { unreachable!("a matrix has two axes") };
         let k = a.dims()[1];
         assert_eq!([a.dims(), b.dims()], [[m, k], [n, k]]);
-        let (m, n, k, one, zero) = (m.try_into()?, n.try_into()?, k.try_into()?, 1.0_f32, 0.0_f32);
+        let m = m.try_into()?;
+        let n = n.try_into()?;
+        let k = k.try_into()?;
+        let one = 1.0_f32;
+        let zero = 0.0_f32;
         // cuBLAS is column-major, so it is asked for `cᵀ = b * aᵀ`.
         // SAFETY: the tensors have these shapes, and they are freed in the order of the same stream.
         unsafe {

@@ -25,14 +25,19 @@ pub fn check(a: &[bf16], b: &[bf16], c: &[bf16], [_, n, k]: [usize; 3]) -> Resul
         );
     }
     let widen = |values: &[bf16]| -> Vec<f32> { values.iter().map(|value| value.to_f32()).collect() };
-    let (a, b, cores) = (widen(a), widen(b), std::thread::available_parallelism()?.get());
+    let a = widen(a);
+    let b = widen(b);
+    let cores = std::thread::available_parallelism()?.get();
     let count = c.len().min(cores * BUDGET_PER_CORE / k.max(1) + 1);
     let check_one = |sample: usize| -> std::result::Result<(), String> {
         // One element from each of `count` equal stretches, at an offset that keeps moving.
-        let (start, end) = (sample * c.len() / count, (sample + 1) * c.len() / count);
+        let start = sample * c.len() / count;
+        let end = (sample + 1) * c.len() / count;
         let index = start + sample * 7919 % (end - start);
-        let (row, column) = (&a[index / n * k..][..k], &b[index % n * k..][..k]);
-        let (mut sum, mut i) = (0.0, 0);
+        let row = &a[index / n * k..][..k];
+        let column = &b[index % n * k..][..k];
+        let mut sum = 0.0;
+        let mut i = 0;
         // Unoptimised, this is several times faster than an iterator.
         while i < k {
             sum += row[i] as f64 * column[i] as f64;

@@ -79,7 +79,7 @@ impl Diagnostic {
     }
 }
 
-/// In source order, each once, and no more than anyone would read.
+/// Sorts diagnostics by their place, drops repeats, and replaces those past the limit by a count.
 pub(crate) fn tidied(mut errors: Vec<Diagnostic>) -> Vec<Diagnostic> {
     errors.sort_by_key(|error| (error.span.file, error.span.start, error.span.end));
     errors.dedup_by(|next, kept| next.span == kept.span && next.message == kept.message);

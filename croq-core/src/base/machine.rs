@@ -7,7 +7,7 @@ pub(crate) enum Space {
     Local,
 }
 
-/// From innermost to outermost.
+/// The levels of threads in a block, from innermost to outermost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Level {
     Thread,
@@ -33,7 +33,7 @@ impl Level {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum SyncScope {
     Cluster,
-    /// All those of a cooperative launch.
+    /// All the blocks of a cooperative launch.
     Grid,
 }
 

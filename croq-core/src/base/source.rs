@@ -16,7 +16,7 @@ pub struct Span {
 }
 
 impl Span {
-    /// From the start of `self` to the end of `last`, where both are in one text.
+    /// The span from the start of `self` to the end of `last`, where both are in one text.
     pub(crate) fn to(self, last: Span) -> Span {
         if self.file == last.file && self.start <= last.end { Span { end: last.end, ..self } } else { self }
     }
@@ -94,7 +94,7 @@ impl Sources {
         text.split_whitespace().collect::<Vec<&str>>().join(" ")
     }
 
-    /// The same, cut short enough for a message.
+    /// The text under `span`, on one line and cut short enough for a message.
     pub(crate) fn excerpt(&self, span: Span) -> String {
         let text = &self.0[span.file].text[span.start..span.end];
         match text.char_indices().nth(MAX_EXCERPT_CHARS) {

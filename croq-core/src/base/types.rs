@@ -63,7 +63,7 @@ impl Type {
         NAMES[self as usize].0
     }
 
-    /// Its size.
+    /// The size of one value, in bytes.
     pub fn bytes(self) -> u32 {
         use Type::*;
         match self {
@@ -105,7 +105,8 @@ impl Type {
 
     /// Whether both are integer types, and this has every value of `other`.
     pub(crate) fn holds(self, other: Type) -> bool {
-        let ((least, greatest), (low, high)) = (self.limits(), other.limits());
+        let (least, greatest) = self.limits();
+        let (low, high) = other.limits();
         !self.is_float() && !other.is_float() && least <= low && high <= greatest
     }
 

@@ -13,11 +13,11 @@ use crate::codegen::plan::Plan;
 pub struct Function {
     /// The lines of its doc comment.
     pub doc: Vec<String>,
-    /// Its `pub` or `pub(..)`, or nothing.
+    /// The `pub` or `pub(..)` before the function, or nothing.
     pub visibility: String,
     /// The type that `#[instantiate]` gave this copy of it. The copies of a function come in a row.
     pub instance: Option<Type>,
-    /// Its name in the source.
+    /// The name that the source gives it.
     pub span: Span,
     /// Its kernels, with the prelude that they need.
     pub cuda: String,
@@ -33,26 +33,27 @@ pub struct FailedFunction {
     pub name: String,
     /// Where that stands.
     pub span: Span,
-    /// As in [`Function`].
+    /// The `pub` or `pub(..)` before the function, or nothing.
     pub visibility: String,
-    /// Its copies, with no kernels. There are none if the errors leave its signature unknown.
+    /// The function for each type that it is instantiated with, without kernels. There are none if the errors leave
+    /// its signature unknown.
     pub instances: Vec<Function>,
 }
 
-/// What became of a source.
+/// The result of compiling one source.
 #[derive(Clone, Debug)]
 pub struct Compilation {
     /// The texts that spans point into.
     pub sources: Sources,
     /// The functions that have no errors.
     pub functions: Vec<Function>,
-    /// The others.
+    /// The functions that have errors.
     pub failed: Vec<FailedFunction>,
-    /// What a raw source gives instead.
+    /// What a source of raw CUDA or C++ gives instead of functions.
     pub raw: Option<RawUnit>,
     /// The texts of the whole source, if they are asked for and it has no errors.
     pub program: Option<Program>,
-    /// What is wrong with those, and with the text around them.
+    /// The errors in the functions and in the text around them.
     pub errors: Vec<Diagnostic>,
     /// What compiles, but may not mean what it seems to.
     pub warnings: Vec<Diagnostic>,

@@ -28,9 +28,10 @@ pub const HOST_FLOATS: &str = concat!(
 /// What the command needs of a source beside its functions.
 #[derive(Clone, Debug)]
 pub struct Program {
-    /// Its C++, without the device's. Each `__co__` function is a call of `croq::host::call` with its position among them.
+    /// The C++ for the host. In it, each `__co__` function is a call of `croq::host::call` with the function's
+    /// position.
     pub host: String,
-    /// That has a `main`.
+    /// Whether the host's C++ has a `main`.
     pub has_main: bool,
     /// Every kernel, after one prelude.
     pub kernels: String,
@@ -49,7 +50,8 @@ pub(crate) fn assemble(
 ) -> Program {
     // One use of a macro may give several.
     for together in program.functions.chunk_by(|a, b| a[0].span == b[0].span) {
-        let (span, mut text) = (together[0][0].span, String::new());
+        let span = together[0][0].span;
+        let mut text = String::new();
         for written in together.iter().map(|instances| &instances[0]) {
             for (index, Function { plan, .. }) in
                 functions.iter().enumerate().filter(|(_, function)| function.plan.name == written.name.text)
@@ -59,7 +61,9 @@ pub(crate) fn assemble(
         }
         edits.push((span, Edit::Replace(text)));
     }
-    program.cpp.iter().for_each(|item| drop_device_code(item, 0, &mut edits, errors));
+    for item in &program.cpp {
+        drop_device_code(item, 0, &mut edits, errors);
+    }
     Program {
         host: verbatim::text(sources, &edits, &options.defines),
         has_main: program.host_functions.iter().any(|name| name.text == "main"),
@@ -95,7 +99,8 @@ fn agreement(span: Span, plan: &Plan, numbers: &[(Token, String)], sources: &Sou
 }
 
 fn drop_device_code(item: &Item, depth: usize, edits: &mut Vec<(Span, Edit)>, errors: &mut Vec<Diagnostic>) {
-    let (head, mut drop) = (item.head(), |span: Span| edits.push((span, Edit::Replace(String::new()))));
+    let head = item.head();
+    let mut drop = |span: Span| edits.push((span, Edit::Replace(String::new())));
     let find = |word: &str| -> Option<&Token> { head.iter().find(|token| token.is(word)) };
     match item.members(depth) {
         // The host keeps its types and constants.
@@ -133,7 +138,8 @@ fn stub(function: &ast::Function, plan: &Plan, index: usize) -> String {
         Some(result) => tensor("data", result),
         None => "void".to_string(),
     };
-    let (mut params, mut arguments) = (Vec::new(), Vec::new());
+    let mut params = Vec::new();
+    let mut arguments = Vec::new();
     for (at, (param, written)) in plan.params.iter().zip(&function.params).enumerate() {
         params.push(match param {
             Param::Tensor(own) => format!("const {}& croq_{at}", tensor("view", *own)),
@@ -146,7 +152,8 @@ fn stub(function: &ast::Function, plan: &Plan, index: usize) -> String {
     let is_async = function.body.iter().any(|stmt| {
         stmt.any(&mut |stmt| matches!(&stmt.kind, StmtKind::Parallel(parallel) if parallel.is_async))
     });
-    let (params, arguments) = (params.join(", "), arguments.join(", "));
+    let params = params.join(", ");
+    let arguments = arguments.join(", ");
     format!(
         "{result} {}({params}) {{ return croq::host::call<{result}>({index}, {}, {{{arguments}}}); }} ",
         plan.name, !is_async
@@ -154,7 +161,8 @@ fn stub(function: &ast::Function, plan: &Plan, index: usize) -> String {
 }
 
 fn kernels(functions: &[Function], items: &[Item], sources: &Sources) -> String {
-    let (mut all, mut text) = (Needs::default(), String::new());
+    let mut all = Needs::default();
+    let mut text = String::new();
     for Function { cuda, plan, needs, instance, .. } in functions {
         all.sections.extend(&needs.sections);
         all.instructions.extend(&needs.instructions);
@@ -188,7 +196,8 @@ fn where_it_runs(kernels: &str, Plan { name, features, .. }: &Plan) -> String {
 
 /// Tokens as text, with their own line breaks, and indented by their braces.
 pub(crate) fn spelled(tokens: &[Token]) -> String {
-    let (mut text, mut depth): (String, usize) = (String::new(), 0);
+    let mut text: String = String::new();
+    let mut depth: usize = 0;
     for token in tokens {
         depth = depth.saturating_sub(token.is("}").into());
         if token.starts_line && !text.is_empty() {

@@ -88,12 +88,9 @@ pub(crate) fn gather(tuning: &Tuning, mut candidates: Vec<(Settings, Function)>)
         }
         whole.plan.is_unsafe |= plan.is_unsafe;
         whole.plan.reads_back |= plan.reads_back;
-        whole
-            .plan
-            .tensors
-            .iter_mut()
-            .zip(&plan.tensors)
-            .for_each(|(own, other)| own.is_mutable |= other.is_mutable);
+        for (own, other) in whole.plan.tensors.iter_mut().zip(&plan.tensors) {
+            own.is_mutable |= other.is_mutable;
+        }
     }
     let candidate = |(settings, Function { cuda, plan, .. }): (Settings, Function)| -> Candidate {
         Candidate { settings: listed(&settings), cuda, plan: plan.to_bytes() }

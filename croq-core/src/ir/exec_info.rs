@@ -4,36 +4,36 @@ use super::{Level, Threads};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ExecInfo {
-    /// The threads that can reach it.
+    /// The threads that can reach the statement.
     pub active: Threads,
-    /// The widest level whose active threads all reach it together.
+    /// The widest level whose active threads all reach the statement together.
     pub uniform: Level,
-    /// Those of the active threads that carry it out.
+    /// The active threads that execute the statement.
     pub executing: Threads,
-    /// The active threads in one instance of this level share one execution of it.
+    /// The active threads in one instance of this level share one execution, as those of a block share a copy.
     pub scope: Level,
-    /// One worker in each instance of this level carries it out: the first that has not yielded.
+    /// One thread in each instance of this level executes the statement: the first that has not exited.
     pub election: Option<Level>,
     /// For a branch or a loop, the widest level that its own run-time condition or trip count keeps together.
     pub parting: Level,
-    /// The widest barrier that can stand before it, once the branches around it are predicated.
+    /// The widest barrier that can stand before the statement, once the branches around it are predicated.
     pub attainable: Level,
-    /// What keeps that from being the whole block.
+    /// What keeps `attainable` from being the whole block.
     pub obstacle: Option<Obstacle>,
-    /// It is a branch whose threads wait for a signal that other threads give further on.
+    /// The statement is a branch whose threads wait for a signal that other threads give further on.
     pub awaits_others: bool,
-    /// It comes between such a branch and the end of the statement that gives the signal.
+    /// The statement comes between such a branch and the end of the statement that gives the signal.
     pub is_awaited: bool,
 }
 
 /// Why the threads that have parted ways around a statement cannot meet there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Obstacle {
-    /// Those in a branch wait for the others.
+    /// The threads in a branch wait for a signal from the others.
     Wait,
-    /// They make different numbers of trips through a loop.
+    /// The threads make different numbers of iterations of a loop.
     Loop,
-    /// They take turns, by a lock.
+    /// The threads hold a lock one after the other.
     Lock,
 }
 

@@ -52,9 +52,9 @@ pub(crate) struct Function {
     pub launches: Vec<Launch>,
     /// What the host does: launches and requirements, with the loops, branches and jumps around them.
     pub program: Vec<HostStmt>,
-    /// It reaches C++ that nothing checks.
+    /// The function reaches C++ that nothing checks.
     pub is_unsafe: bool,
-    /// Likely causes, should that C++ not compile.
+    /// Likely causes to report if the user's C++ does not compile.
     pub hints: Vec<String>,
     pub tables: Tables,
 }
@@ -75,7 +75,7 @@ pub(crate) struct Tables {
 }
 
 impl Tables {
-    /// The array that an accumulator is one of, or else itself.
+    /// The array that an accumulator belongs to, or the accumulator itself if it belongs to none.
     pub fn root(&self, id: Id<Accumulator>) -> Id<Accumulator> {
         self.accumulators[id].part_of.as_ref().map_or(id, |(array, _)| *array)
     }
@@ -114,18 +114,19 @@ pub(crate) struct Requirement {
 pub(crate) struct Launch {
     /// Block indices with their bounds, the fastest first.
     pub grid: Vec<(Var, Sym)>,
-    /// A block's rank in its cluster, and the size of that. The grid's first axis then counts clusters.
+    /// The variable for a block's rank in its cluster, and the number of blocks in a cluster. The first axis of the
+    /// grid then counts clusters.
     pub cluster: Option<(Var, u32)>,
     pub is_cooperative: bool,
     pub threads: u32,
-    /// What the attributes before it add to the kernel's declaration.
+    /// What `[[launch_bounds]]` and `[[maxnreg]]` add to the kernel's declaration.
     pub limits: Limits,
     pub requirements: Vec<Requirement>,
-    /// Values that the host's loops and branches around it keep from being negative.
+    /// Values that cannot be negative here, because of the host's loops and branches around the launch.
     pub facts: Vec<Sym>,
     /// The parameter that names its stream.
     pub stream: Option<usize>,
-    /// Its one copy or fill is shared by all of its blocks.
+    /// The launch is one copy or fill, which all of its blocks share.
     pub is_spread: bool,
     pub body: Vec<Stmt>,
     pub layout: SharedLayout,
@@ -195,11 +196,11 @@ pub(crate) struct Buffer {
     pub swizzle: Option<u32>,
     /// C++ gets a pointer into it, so it is swizzled only if a statement asks.
     pub is_exposed: bool,
-    /// It is declared on its own, with no fill.
+    /// The buffer has a declaration of its own, with no fill, so it starts uninitialised.
     pub is_blank: bool,
-    /// The innermost loop around that declaration.
+    /// The innermost loop around the buffer's declaration.
     pub declared_in: Option<Var>,
-    /// For the destination of `=> shared`: each instance of this level has its own.
+    /// If the buffer is the destination of `=> shared`, each instance of this level has its own copy.
     pub owner: Option<Level>,
     pub span: Span,
 }
@@ -233,13 +234,14 @@ pub(crate) struct MBarrier {
     pub name: String,
     pub slots: u32,
     pub is_ready: bool,
-    /// For the event behind a future: each instance of this level has its own.
+    /// If the mbarrier implements a future, each instance of this level has its own copy.
     pub owner: Option<Level>,
-    /// It stands for copies that threads make, rather than TMA.
+    /// The mbarrier tracks copies that threads make, rather than TMA.
     pub is_by_threads: bool,
     /// The arrivals that complete a phase, for each slot of each owner.
     pub arrivals: Vec<u32>,
-    /// What a block's own trigger counts for: where other triggers come from a whole cluster, its size.
+    /// How many arrivals a trigger of this block counts for. It is the size of the cluster if other triggers come
+    /// from all its blocks, and otherwise 1.
     pub weight: u32,
     pub span: Span,
 }
@@ -262,11 +264,12 @@ impl MBarrier {
 #[derive(Clone, Debug)]
 pub(crate) struct MBarrierRef {
     pub event: Id<MBarrier>,
-    /// Always in range.
+    /// Which mbarrier of the ring this is. It is always in range.
     pub slot: Sym,
-    /// How often the ring has wrapped, for `.at(n)`. Otherwise each waiter keeps count.
+    /// The number of the phase, if the program names it with `.at(n)`. Otherwise each waiter counts the phases
+    /// itself.
     pub phase: Option<Sym>,
-    /// For a trigger: it signals the event in every block of the cluster.
+    /// An arrival goes to this mbarrier in every block of the cluster.
     pub is_cluster_wide: bool,
 }
 
@@ -285,7 +288,7 @@ pub(crate) struct Accumulator {
     pub tile: Option<MmaTile>,
     /// The length of an array of accumulators, and 0 for anything else.
     pub slots: u32,
-    /// The array that it is one of, and which.
+    /// The array that this accumulator belongs to, and its index there.
     pub part_of: Option<(Id<Accumulator>, Sym)>,
     pub span: Span,
 }
@@ -293,7 +296,7 @@ pub(crate) struct Accumulator {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct MmaTile {
     pub rows: u32,
-    /// 0 for a vector, which has one value for each row.
+    /// The number of columns. It is 0 for a vector, which has one value for each row.
     pub columns: u32,
     /// The warps that hold one tile: one for `mma.sync`, four for WGMMA, and any number for a `frag`.
     pub warps: u32,
@@ -309,12 +312,12 @@ impl MmaTile {
         if self.warps == 4 { Level::Warpgroup } else { Level::Warp }
     }
 
-    /// The rows that its warps cover at once.
+    /// The rows in one band, which the warps cover at once.
     pub fn height(self) -> u32 {
         16 * self.warps
     }
 
-    /// How often they do so. The last time may be ragged.
+    /// The number of bands. The last may be ragged.
     pub fn bands(self) -> u32 {
         self.rows.div_ceil(self.height())
     }
@@ -331,7 +334,7 @@ pub(crate) struct Fragment {
     pub name: String,
     pub element: Type,
     pub shape: [u32; 2],
-    /// The warps that share it, by rows.
+    /// The number of warps that hold the operand, each with some of its rows.
     pub warps: u32,
     /// Given by the first multiply.
     pub role: Option<OperandRole>,

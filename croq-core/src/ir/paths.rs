@@ -177,7 +177,9 @@ impl<'a> Path<'a> {
 
     /// Tells `ranges` what holds here.
     pub fn assume(&self, ranges: &mut Ranges) {
-        self.steps.iter().for_each(|step| step.assume(ranges));
+        for step in &self.steps {
+            step.assume(ranges);
+        }
     }
 
     /// What `variable` is declared as, if it keeps that value.

@@ -40,7 +40,7 @@ pub(crate) enum StmtKind {
         then: Vec<Stmt>,
         otherwise: Vec<Stmt>,
     },
-    /// With no bound, only a jump ends it. `unroll` is a hint, with its factor.
+    /// Counts `var` from 0 to below `bound`. With no bound, only a jump ends the loop.
     Loop {
         var: Var,
         bound: Option<Sym>,
@@ -68,8 +68,8 @@ pub(crate) enum StmtKind {
         threads: u32,
         body: Vec<Stmt>,
     },
-    /// Covers the destination; where the source has no element, it writes zero.
-    /// With an event, it may run on until that event's current phase completes.
+    /// A copy by threads. It covers the destination, and writes zero where the source has no element. With an
+    /// mbarrier, it may run on until the current phase of that completes.
     Copy {
         source: View,
         destination: View,
@@ -91,7 +91,8 @@ pub(crate) enum StmtKind {
         source: View,
         destination: View,
     },
-    /// With the view that has been written by then, if the event stands for a future.
+    /// Waits for a phase of an mbarrier. If that implements a future, the view is what the copy has written by
+    /// then.
     Wait(MBarrierRef, Option<View>),
     Trigger(MBarrierRef),
     /// Sets up an event that is declared in a loop as it was at the start of the launch.
@@ -112,7 +113,7 @@ pub(crate) enum StmtKind {
     OnTile(Id<Accumulator>),
     /// The four lanes that hold one row of a vector, or of each vector of an array, combine their registers.
     ShareRow(Id<Accumulator>, Sym, Sharing),
-    /// Along each row of a tile.
+    /// Reduces each row of the tile `source` into `vector`.
     Reduce {
         is_max: bool,
         vector: Id<Accumulator>,
@@ -134,7 +135,7 @@ pub(crate) enum StmtKind {
         /// Where this is 0, the products replace the sums.
         scale_d: Option<Sym>,
     },
-    /// The view takes as many columns as it has, from this one on.
+    /// Stores a tile. The view takes as many columns as it has, from the given column on.
     MmaStore(Id<Accumulator>, View, Sym),
     /// Converts each element of the second tile into the first.
     ConvertTile([Id<Accumulator>; 2]),
@@ -159,7 +160,7 @@ pub(crate) enum StmtKind {
     },
     /// All the threads of a cluster meet.
     ClusterBarrier,
-    /// The same before they leave, which orders no memory.
+    /// All the threads of a cluster meet before they exit. This orders no memory accesses.
     ClusterExit,
     /// All the threads of a cooperative launch meet, by counting in this cell.
     GridBarrier(Id<Buffer>),
@@ -314,7 +315,9 @@ pub(crate) fn flatten(body: &[Stmt]) -> Vec<&Stmt> {
     fn visit<'a>(body: &'a [Stmt], all: &mut Vec<&'a Stmt>) {
         for stmt in body {
             all.push(stmt);
-            stmt.bodies().into_iter().for_each(|body| visit(body, all));
+            for body in stmt.bodies() {
+                visit(body, all);
+            }
         }
     }
     let mut all = Vec::new();
@@ -325,7 +328,9 @@ pub(crate) fn flatten(body: &[Stmt]) -> Vec<&Stmt> {
 /// Replaces each statement that [`flatten`] lists by those that `replace` gives for it.
 pub(crate) fn rewrite(body: &mut Vec<Stmt>, replace: &mut dyn FnMut(Stmt) -> Vec<Stmt>) {
     for mut stmt in std::mem::take(body) {
-        stmt.bodies_mut().into_iter().for_each(|inner| rewrite(inner, replace));
+        for inner in stmt.bodies_mut() {
+            rewrite(inner, replace);
+        }
         body.extend(replace(stmt));
     }
 }
@@ -334,6 +339,8 @@ pub(crate) fn rewrite(body: &mut Vec<Stmt>, replace: &mut dyn FnMut(Stmt) -> Vec
 pub(crate) fn walk_mut(body: &mut [Stmt], visit: &mut dyn FnMut(&mut Stmt)) {
     for stmt in body {
         visit(stmt);
-        stmt.bodies_mut().into_iter().for_each(|body| walk_mut(body, visit));
+        for body in stmt.bodies_mut() {
+            walk_mut(body, visit);
+        }
     }
 }

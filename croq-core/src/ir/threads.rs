@@ -6,7 +6,7 @@ use super::Level;
 
 pub(crate) const MAX_THREADS: u32 = 1024;
 
-/// One mask per warp.
+/// A set of threads, as one mask of lanes for each warp.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Threads([u32; 32]);
 
@@ -67,14 +67,14 @@ impl Threads {
         self.0.into_iter().filter(|&mask| mask != 0)
     }
 
-    /// Its part of each instance of `level`, leaving out empty parts.
+    /// The part of this set in each instance of `level`, leaving out empty parts.
     pub fn groups(self, level: Level) -> impl Iterator<Item = Threads> {
         let size = level.threads();
         let group = move |index: u32| -> Threads { self & Threads::range(index * size..(index + 1) * size) };
         (self.first() / size..self.end().div_ceil(size)).map(group).filter(|group| !group.is_empty())
     }
 
-    /// Its first thread in each instance of `level`.
+    /// The first thread of this set in each instance of `level`.
     pub fn leaders(self, level: Level) -> Threads {
         if level == Level::Thread { self } else { self.groups(level).map(|group| group.first()).collect() }
     }

@@ -48,7 +48,7 @@ pub(crate) struct Axis {
 }
 
 impl View {
-    /// All of a row-major buffer.
+    /// A view of all of a row-major buffer.
     pub fn whole(buffer: Id<Buffer>, slot: Sym, shape: &[Sym], span: Span) -> View {
         let axis = |(index, extent): (usize, &Sym)| -> Axis {
             let stride = Sym::product(&shape[index + 1..]);
@@ -71,7 +71,7 @@ impl View {
         self.axes.iter().chain(&self.squeezed)
     }
 
-    /// Without its axes of extent 1, though one axis always stays.
+    /// The same view without its axes of extent 1, though one axis always stays.
     pub fn squeeze(mut self) -> View {
         let (mut units, mut kept): (Vec<Axis>, Vec<Axis>) =
             self.axes.into_iter().partition(|axis| axis.extent.is(1));
@@ -82,7 +82,7 @@ impl View {
         View { axes: kept, ..self }
     }
 
-    /// The elements from its first through its last.
+    /// The number of elements of the buffer from the view's first element through its last.
     pub fn reach(&self) -> Sym {
         self.axes.iter().fold(1.into(), |reach: Sym, axis| reach + (&axis.extent - 1) * &axis.stride)
     }
@@ -167,7 +167,7 @@ impl View {
         [&mut self.slot].into_iter().chain(axes.map(|axis| &mut axis.start))
     }
 
-    /// The rest of [`View::syms`].
+    /// The values that describe the view apart from its coordinates: its extents, strides, bounds and base.
     pub fn frame(&self) -> impl Iterator<Item = &Sym> {
         let axes = self.all_axes();
         axes.flat_map(|axis| [&axis.extent, &axis.stride].into_iter().chain(axis.edges.iter().flatten()))
@@ -196,7 +196,9 @@ impl View {
         let mut view = View { slot: replace(&self.slot), base: replace(&self.base), ..self.clone() };
         for axis in view.axes.iter_mut().chain(&mut view.squeezed) {
             let own = [&mut axis.start, &mut axis.extent, &mut axis.stride];
-            own.into_iter().chain(axis.edges.iter_mut().flatten()).for_each(|sym| *sym = replace(sym));
+            for sym in own.into_iter().chain(axis.edges.iter_mut().flatten()) {
+                *sym = replace(sym);
+            }
         }
         view
     }

@@ -28,7 +28,7 @@ pub(super) struct Macros {
     pub makes_strings: bool,
     /// How many braces are open in the `__co__` function in hand.
     braces: Option<i32>,
-    /// Each use of a macro that stands for numbers alone, with those.
+    /// Each use of a macro that expands to numbers alone, with the text of those numbers.
     pub numbers: Vec<(Token, String)>,
     /// Uses that were wrong, and stand for nothing.
     pub errors: Vec<Diagnostic>,
@@ -75,7 +75,7 @@ impl Macros {
     }
 
     /// Appends `tokens` to `out` with macros expanded. A macro's text takes the span of its use.
-    /// It fails only past a limit.
+    /// Preprocesses one file. It reports errors and goes on, and fails only past a limit.
     pub fn expand(&mut self, mut tokens: &[Token], out: &mut Vec<Token>) -> Result<()> {
         while let [token, rest @ ..] = tokens {
             tokens = rest;
@@ -219,7 +219,8 @@ impl Macros {
 /// Splits the parenthesised list that `tokens` starts with, and counts the tokens that it takes.
 fn arguments<'a>(name: &Token, tokens: &'a [Token]) -> Result<(Vec<&'a [Token]>, usize)> {
     let mut lists = Vec::new();
-    let (mut depth, mut start) = (0, 1);
+    let mut depth = 0;
+    let mut start = 1;
     for (at, token) in tokens.iter().enumerate() {
         depth += i32::from(token.is("(")) - i32::from(token.is(")"));
         if (depth == 0 && at > 1) || (depth == 1 && token.is(",")) {

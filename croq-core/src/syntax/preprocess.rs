@@ -60,9 +60,10 @@ struct Conditional {
     /// An arm has been taken, or the whole conditional is inside a skipped one.
     is_settled: bool,
     has_else: bool,
-    /// It tests what only the C++ compiler knows, such as `__CUDA_ARCH__`, so all its arms go on to that.
+    /// The condition tests what only the C++ compiler knows, such as `__CUDA_ARCH__`, so all the arms are passed on
+    /// to that compiler.
     is_passed_on: bool,
-    /// It is passed on for a macro of a system header, so not even one arm can define a macro for kernels.
+    /// The condition tests a macro of a system header, so no arm can define a macro for kernels.
     tests_system_macro: bool,
 }
 
@@ -77,7 +78,7 @@ struct Preprocessor<'a> {
     tested: HashMap<String, Span>,
     /// The macros given from outside that no `#undef` has removed.
     given: HashSet<&'a str>,
-    /// Those defined under a condition that is passed on.
+    /// The macros that are defined under a condition which is passed on to the C++ compiler.
     undecided: HashSet<String>,
     out: Vec<Token>,
     edits: Vec<(Span, Edit)>,
@@ -85,14 +86,14 @@ struct Preprocessor<'a> {
 }
 
 pub(crate) struct Preprocessed {
-    /// Those of source 0, and of what it includes.
+    /// The tokens of the main source and of the headers that it includes.
     pub tokens: Vec<Token>,
     pub macros: HashSet<String>,
     /// The names that conditions have asked about.
     pub tested: HashMap<String, Span>,
     /// What each directive becomes in the text for a C++ compiler.
     pub edits: Vec<(Span, Edit)>,
-    /// Each use of a macro that stands for numbers alone, with those.
+    /// Each use of a macro that expands to numbers alone, with the text of those numbers.
     pub numbers: Vec<(Token, String)>,
 }
 
@@ -154,7 +155,7 @@ impl Preprocessor<'_> {
         self.bytes > MAX_SOURCE_BYTES || self.includes > MAX_INCLUDES || self.macros.is_exhausted()
     }
 
-    /// It fails only past a limit.
+    /// Preprocesses one file. It reports errors and goes on, and fails only past a limit.
     fn file(&mut self, file: usize, depth: usize) -> Result<()> {
         self.bytes += self.sources.get(file).text.len();
         if self.is_past_a_limit() {
@@ -390,7 +391,9 @@ impl Preprocessor<'_> {
 
     /// Decides what becomes of the directive in hand.
     fn edit(&mut self, edit: Edit) {
-        self.edits.last_mut().into_iter().for_each(|(_, own)| *own = edit.clone());
+        for (_, own) in self.edits.last_mut() {
+            *own = edit.clone();
+        }
     }
 
     /// A macro with a definition in each of two arms is left to the C++ compiler, and kernels cannot use it.

@@ -23,7 +23,8 @@ impl Facts {
 
     pub fn push(&mut self, fact: Sym) {
         if let Some(atom) = innermost(&fact) {
-            let ((low, high), (slope, rest)) = (self.interval(atom), fact.split(&atom.clone().into()));
+            let (low, high) = self.interval(atom);
+            let (slope, rest) = fact.split(&atom.clone().into());
             let narrowed = match (slope.constant(), rest.constant()) {
                 (Some(1), Some(constant)) => (low.max(-constant), high),
                 (Some(-1), Some(constant)) => (low, high.min(constant)),
@@ -40,12 +41,12 @@ impl Facts {
         }
     }
 
-    /// From the facts that compare just this atom with a number.
+    /// The interval of `atom` that follows from the facts which compare it alone with a number.
     pub fn interval(&self, atom: &Atom) -> Interval {
         self.by_atom.get(atom).and_then(|own| own.last()).map_or(ANYTHING, |(_, interval)| *interval)
     }
 
-    /// Those whose innermost atom it is, newest first.
+    /// The facts whose innermost atom is `atom`, newest first.
     pub fn about(&self, atom: &Atom) -> impl Iterator<Item = &Sym> {
         self.by_atom.get(atom).into_iter().flatten().rev().map(|(at, _)| &self.all[*at])
     }

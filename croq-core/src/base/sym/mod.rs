@@ -141,12 +141,12 @@ impl Sym {
         })
     }
 
-    /// With `value` in place of `var`.
+    /// This value with `value` in place of `var`.
     pub fn with(&self, var: Var, value: &Sym) -> Sym {
         self.substituted(&|own| (own == var).then(|| value.clone()))
     }
 
-    /// With the values that are given in place of their variables, all at once.
+    /// This value with several variables replaced at once.
     pub fn substituted(&self, value: &dyn Fn(Var) -> Option<Sym>) -> Sym {
         let atom = |atom: &Atom| -> Sym {
             match atom {

@@ -9,7 +9,7 @@ use super::{Atom, Op, Sym, Term, Var};
 pub(crate) enum Origin {
     /// An extent or an integer argument: the host knows it before the launch.
     Host,
-    /// The same for a whole block from start to end: an index of the `block` level.
+    /// An index of the `block` level, which has one value in a whole block from start to end.
     Block,
     /// `threadIdx.x / stride % count`.
     Thread {
@@ -138,11 +138,9 @@ impl Ranges {
         if product.terms().len() == 1 && self.interval(&rest).1 < 0 {
             let factors: Vec<Sym> = product.atoms().map(|atom| atom.clone().into()).collect();
             if factors.iter().all(|factor| self.interval(factor).0 >= 0) {
-                factors
-                    .iter()
-                    .map(|factor| factor - 1)
-                    .filter(|derived| *derived != fact)
-                    .for_each(|derived| self.facts.push(derived));
+                for derived in factors.iter().map(|factor| factor - 1).filter(|derived| *derived != fact) {
+                    self.facts.push(derived);
+                }
             }
         }
         self.facts.push(fact);
@@ -160,7 +158,8 @@ impl Ranges {
 
     /// Narrowed by the facts that compare just this atom with a number.
     fn atom_interval(&self, atom: &Atom) -> Interval {
-        let ((low, high), (least, greatest)) = (self.own_interval(atom), self.facts.interval(atom));
+        let (low, high) = self.own_interval(atom);
+        let (least, greatest) = self.facts.interval(atom);
         let low = low.max(least).min(high);
         (low, high.min(greatest).max(low))
     }

@@ -107,7 +107,7 @@ impl Ranges {
         (whole + quotient, remainder)
     }
 
-    /// For `a >= 0` and `b >= 0`, where there is a simpler form than the plain one.
+    /// Divides `a >= 0` by `b >= 0`, if the result has a simpler form than a plain division.
     fn divide_by_constant(&self, a: &Sym, b: i128) -> Option<(Sym, Sym)> {
         if let Some(Atom::Op(op, operands)) = a.as_atom() {
             let [x, inner] = &**operands;
@@ -143,7 +143,7 @@ impl Sym {
         self.terms().iter().any(|term| term.coefficient.abs() > 1 << 40) || self.atoms().any(holds_huge)
     }
 
-    /// The same, but 1 where it is 0.
+    /// The same value, except that it is 1 where it would be 0.
     pub fn or_one(&self) -> Sym {
         let is_nonzero =
             |sym: &Sym| -> Sym { Sym::raw(Op::Min, Sym::raw(Op::Max, sym.clone(), -sym), 1.into()) };
@@ -155,7 +155,8 @@ impl Sym {
         if is_done { self.clone() } else { self + 1 - is_nonzero(self) }
     }
 
-    /// The same, but dividing by 1 wherever it would divide by 0. It can then be evaluated outside its condition.
+    /// The same value, except that it divides by 1 wherever it would divide by 0. It can then be evaluated outside
+    /// the condition that protects it.
     pub fn with_safe_divisors(&self) -> Sym {
         if !self.may_divide_by_zero() || !self.is_representable() {
             return self.clone();

@@ -14,8 +14,9 @@ fn counter(ranges: &mut Ranges, name: &str, bound: impl Into<Sym>) -> Sym {
 fn indices_simplify_by_their_ranges() {
     let ranges = &mut Ranges::default();
     let n = extent(ranges, "N");
-    let (row, column, lane) =
-        (counter(ranges, "row", 100), counter(ranges, "column", &n), counter(ranges, "lane", 8));
+    let row = counter(ranges, "row", 100);
+    let column = counter(ranges, "column", &n);
+    let lane = counter(ranges, "lane", 8);
     let divided = |a: Sym, b: Sym| -> [String; 2] {
         <[Sym; 2]>::from(ranges.divide(&a, &b)).map(|part| ranges.show(&part))
     };
@@ -46,7 +47,8 @@ fn the_start_of_a_tile_is_inside_its_tensor_and_the_end_may_not_be() {
 #[test]
 fn bit_operations_keep_their_bounds() {
     let ranges = &mut Ranges::default();
-    let (block, t) = (counter(ranges, "b", 100), counter(ranges, "t", 64));
+    let block = counter(ranges, "b", 100);
+    let t = counter(ranges, "t", 64);
     let partner = ranges.bitwise(Op::Xor, &(&block * 64 + &t), &1.into());
     assert_eq!(ranges.show(&partner), "b * 64 + (t ^ 1)");
     assert_eq!(ranges.interval(&partner), (0, 6399));
@@ -102,7 +104,8 @@ impl Fuzzer {
                 self.points.iter().map(|point| point.get(choice).copied().unwrap_or(constant)).collect(),
             );
         }
-        let ((a, left), (b, right)) = (self.expr(depth - 1), self.expr(depth - 1));
+        let (a, left) = self.expr(depth - 1);
+        let (b, right) = self.expr(depth - 1);
         let (sym, op): (Sym, fn(i128, i128) -> i128) =
             match self.below(if right.contains(&0) { 12 } else { 18 }) {
                 0 | 1 => (a + b, |a, b| a + b),
@@ -141,11 +144,15 @@ fn simplifications_proofs_and_peaks_hold_at_every_point() {
     let mut proofs = 0;
     for seed in 0..2500 {
         let mut fuzzer = Fuzzer::new(seed);
-        (0..seed % 3).for_each(|_| fuzzer.assume_something());
-        let ((sym, values), mut peak) = (fuzzer.expr(3), IndexBound::default());
+        for _ in (0..seed % 3) {
+            fuzzer.assume_something();
+        }
+        let (sym, values) = fuzzer.expr(3);
+        let mut peak = IndexBound::default();
         peak.note(&mut fuzzer.ranges, &sym);
         let ranges = &fuzzer.ranges;
-        let (expanded, peak) = (ranges.expand(&sym).rejoined(), peak.formula());
+        let expanded = ranges.expand(&sym).rejoined();
+        let peak = peak.formula();
         for (point, value) in fuzzer.points.iter().zip(&values).step_by(5) {
             let at = |var: Var| -> Option<i128> { point.get(var.0).copied() };
             assert_eq!(expanded.evaluate(&at), Some(*value), "seed {seed}: {}", ranges.show(&expanded));

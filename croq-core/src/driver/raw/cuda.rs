@@ -19,13 +19,14 @@ const OTHER_KEYWORDS: &str = "template typename static inline extern public priv
 #[derive(PartialEq, Eq)]
 enum Side {
     Device,
-    /// It stays if the device uses it.
+    /// The item is kept if device code uses it.
     Either,
     Host,
 }
 
 fn side(item: &Item) -> Side {
-    let (first, head) = (&item.0[0], item.head());
+    let first = &item.0[0];
+    let head = item.head();
     let has = |words: &[&str]| -> bool { head.iter().any(|token| words.iter().any(|word| token.is(word))) };
     let is_function = signature::name(item).is_some() || has(&["operator"]);
     if first.kind == Kind::Directive {
@@ -50,7 +51,8 @@ fn side(item: &Item) -> Side {
 
 /// The names that it may declare, and a few more.
 fn declared(item: &Item) -> Vec<&str> {
-    let (is_enum, mut depth) = (item.head().iter().any(|token| token.is("enum")), 0);
+    let is_enum = item.head().iter().any(|token| token.is("enum"));
+    let mut depth = 0;
     let mut is_outside = |token: &&Token| -> bool {
         depth += i32::from(token.is("{")) - i32::from(token.is("}"));
         token.kind == Kind::Name && (depth == 0 || is_enum)
@@ -67,7 +69,8 @@ fn declared(item: &Item) -> Vec<&str> {
 pub(super) fn adapt(items: &[Item], sources: &Sources, edits: &mut Vec<(Span, Edit)>) -> String {
     let (mut kept, mut rest): (Vec<&Item>, Vec<&Item>) =
         items.iter().partition(|item| side(item) == Side::Device);
-    let (mut used, mut seen): (BTreeSet<String>, usize) = (BTreeSet::new(), 0);
+    let mut used: BTreeSet<String> = BTreeSet::new();
+    let mut seen: usize = 0;
     while seen < kept.len() {
         used.extend(kept[seen..].iter().flat_map(|item| item.names()).map(String::from));
         seen = kept.len();
@@ -85,7 +88,9 @@ pub(super) fn adapt(items: &[Item], sources: &Sources, edits: &mut Vec<(Span, Ed
     let dropped =
         rest.iter().map(|item| item.span()).filter(|span| !starts.contains(&(span.file, span.start)));
     edits.extend(dropped.map(|span| (span, Edit::Replace(String::new()))));
-    kept.iter().for_each(|item| give_forms_for_the_cpu(&item.0, sources, edits));
+    for item in kept.iter() {
+        give_forms_for_the_cpu(&item.0, sources, edits);
+    }
     prelude(used.contains("half") || needs_half_types(&[], &used))
 }
 
@@ -110,7 +115,8 @@ fn prelude(has_halves: bool) -> String {
     )
 }
 
-/// For inline PTX, and for `extern __shared__ T name[];`, since there that memory has no fixed address.
+/// Adds the forms that the CPU needs for inline PTX, and for `extern __shared__ T name[];`, since shared memory has
+/// no fixed address there.
 fn give_forms_for_the_cpu(tokens: &[Token], sources: &Sources, edits: &mut Vec<(Span, Edit)>) {
     for (at, first) in tokens.iter().enumerate().filter(|(_, token)| token.is("extern") || is_asm(token)) {
         let Some(end) =
@@ -118,7 +124,8 @@ fn give_forms_for_the_cpu(tokens: &[Token], sources: &Sources, edits: &mut Vec<(
         else {
             continue;
         };
-        let (statement, span) = (&tokens[at..end], first.span.to(tokens[end].span));
+        let statement = &tokens[at..end];
+        let span = first.span.to(tokens[end].span);
         let instead = match statement {
             // What a macro has put here cannot be changed here.
             _ if sources.text(first.span) != *first.text || !tokens[end].is(";") => continue,

@@ -21,9 +21,9 @@ use crate::syntax::lex::{Kind, Token};
 pub struct RawUnit {
     /// What its compiler gets.
     pub text: String,
-    /// It has a launch for each function.
+    /// The plan, which has one launch for each function.
     pub plan: Plan,
-    /// Those that get a wrapper.
+    /// The functions that get a wrapper.
     pub functions: Vec<RawFunction>,
 }
 
@@ -36,7 +36,7 @@ pub struct RawFunction {
     pub span: Span,
     /// The lines of its doc comment.
     pub doc: Vec<String>,
-    /// Each with its name.
+    /// The parameters, each with its name.
     pub params: Vec<(String, RawKind)>,
 }
 
@@ -47,9 +47,9 @@ pub enum RawKind {
     Scalar(Type),
     /// A tensor of any shape.
     Tensor {
-        /// Its elements, unless any will do.
+        /// The type of the elements, unless any type will do.
         element: Option<Type>,
-        /// It is not `const`.
+        /// Whether the elements can be written, because they are not `const`.
         is_mutable: bool,
     },
 }
@@ -77,8 +77,8 @@ pub(crate) fn compile(
     options: &Options,
     errors: Vec<Diagnostic>,
 ) -> Compilation {
-    let (mut reader, mut doc) =
-        (Reader { is_cuda: options.dialect == Dialect::RawCuda, errors, ..Reader::default() }, Vec::new());
+    let mut reader = Reader { is_cuda: options.dialect == Dialect::RawCuda, errors, ..Reader::default() };
+    let mut doc = Vec::new();
     tokens.retain(|token| {
         if token.kind == Kind::Doc {
             doc.push(token.text.to_string());
@@ -110,7 +110,8 @@ pub(crate) fn compile(
     }
     let name = functions.first().map(|first| first.name.clone()).unwrap_or_default();
     let plan = Plan { name, dialect: options.dialect, launches, is_unsafe: true, ..Plan::default() };
-    let (raw, printed) = (Some(RawUnit { text, plan, functions }), String::new());
+    let raw = Some(RawUnit { text, plan, functions });
+    let printed = String::new();
     Compilation {
         sources,
         functions: Vec::new(),
@@ -165,7 +166,8 @@ impl Reader {
             }));
             return Ok(());
         }
-        let (params, entry) = (signature::params(item, &self.aliases)?, format!("{namespace}{}", name.text));
+        let params = signature::params(item, &self.aliases)?;
+        let entry = format!("{namespace}{}", name.text);
         let kinds =
             |params: &[(String, RawKind)]| -> Vec<RawKind> { params.iter().map(|(_, kind)| *kind).collect() };
         let known = self.functions.iter().position(|known| *known.name == *name.text);

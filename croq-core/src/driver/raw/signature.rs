@@ -77,7 +77,8 @@ impl Aliases {
 
 /// Where a function's name stands. An attribute before it may have parentheses of its own.
 fn name_position(item: &Item) -> Option<usize> {
-    let (mut depth, mut angles) = (0, 0);
+    let mut depth = 0;
+    let mut angles = 0;
     // What follows `=` is a value, except among the parameters of a template.
     let is_declarator = |token: &&Token| -> bool {
         angles += i32::from(token.is("<")) - i32::from(token.is(">")) - 2 * i32::from(token.is(">>"));
@@ -98,7 +99,8 @@ pub(super) fn name(item: &Item) -> Option<&Token> {
 }
 
 fn lists(item: &Item) -> Vec<&[Token]> {
-    let (inside, mut depth) = (name_position(item).map_or(&[][..], |at| &item.0[at + 2..]), 0);
+    let inside = name_position(item).map_or(&[][..], |at| &item.0[at + 2..]);
+    let mut depth = 0;
     let mut step = |token: &Token| -> i32 {
         depth += i32::from(token.is("(") || token.is("<"))
             - i32::from(token.is(")") || token.is(">"))
@@ -170,9 +172,11 @@ pub(super) fn assertions(functions: &[RawFunction], is_cuda: bool, sources: &Sou
         format!(", {}{}", if ty >= Type::F32 { "-" } else { "" }, ty.bytes())
     };
     let assertion = |(index, function): (usize, &RawFunction)| -> String {
-        let (sizes, name): (String, &str) = (function.params.iter().map(size).collect(), &function.name);
+        let sizes: String = function.params.iter().map(size).collect();
+        let name: &str = &function.name;
         let message = format!("a condition gives `{name}` other types than its wrapper has; spell them out");
-        let (marker, kernel) = (sources.line_marker(function.span), format!("CROQ_KERNEL_{index}"));
+        let marker = sources.line_marker(function.span);
+        let kernel = format!("CROQ_KERNEL_{index}");
         format!(
             "#ifdef {kernel}\n{marker}static_assert(croq_takes<decltype({kernel}){sizes}>::value, \"{message}\");\n#else\n#define {kernel} croq_absent\n#endif\n"
         )

@@ -115,7 +115,7 @@ impl Expr {
         if is_weak { Expr { kind: ExprKind::Convert(value.into()), ty } } else { value }
     }
 
-    /// As data of its own type: an index is cut to 32 bits.
+    /// The value as data of its own type, so that an index is cut to 32 bits.
     pub fn narrowed(self) -> Expr {
         match (&self.kind, self.integer()) {
             (ExprKind::Index(_), Some(value)) => Expr::int(self.ty.wrap(value), self.ty),
@@ -124,7 +124,7 @@ impl Expr {
         }
     }
 
-    /// With a literal that is past `s64` as the `u64` that it is beside anything but a literal.
+    /// Turns a literal that is past `s64` into `u64` data, which is what it is beside anything but another literal.
     pub fn without_wide_literal(self) -> Expr {
         if self.ty == Type::U64 { self.narrowed() } else { self }
     }
@@ -173,7 +173,9 @@ impl Expr {
     /// Visits it and everything inside it.
     pub fn walk<'a>(&'a self, visit: &mut dyn FnMut(&'a Expr)) {
         visit(self);
-        self.operands().iter().for_each(|operand| operand.walk(visit));
+        for operand in self.operands().iter() {
+            operand.walk(visit);
+        }
     }
 
     /// The elements that it reads.
@@ -237,8 +239,8 @@ impl Expr {
                 operand.symbolic(ranges, host_var)?
             }
             ExprKind::Binary(op, operands) if self.ty == Type::Bool => {
-                let (a, b) =
-                    (operands[0].symbolic(ranges, host_var)?, operands[1].symbolic(ranges, host_var)?);
+                let a = operands[0].symbolic(ranges, host_var)?;
+                let b = operands[1].symbolic(ranges, host_var)?;
                 match op {
                     And => ranges.min(&a, &b),
                     Or => ranges.max(&a, &b),
@@ -285,7 +287,9 @@ impl Expr {
                 .collect(),
             _ => Vec::new(),
         };
-        facts.iter().for_each(|fact| ranges.assume(fact));
+        for fact in facts.iter() {
+            ranges.assume(fact);
+        }
     }
 }
 

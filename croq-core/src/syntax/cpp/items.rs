@@ -51,7 +51,9 @@ impl Item {
 
     /// The items that `tokens` hold, each through its `;` or its closing brace.
     pub fn split(tokens: &[Token]) -> Vec<Item> {
-        let (mut items, mut depth, mut is_open): (Vec<Item>, i32, bool) = (Vec::new(), 0, false);
+        let mut items: Vec<Item> = Vec::new();
+        let mut depth: i32 = 0;
+        let mut is_open: bool = false;
         for token in tokens {
             let is_first = !is_open && !token.is(";");
             match items.last_mut().filter(|_| !is_first) {
@@ -137,7 +139,8 @@ impl Item {
 
     /// The names that a neutral item declares.
     pub fn declared(&self) -> impl Iterator<Item = &str> {
-        let (is_enum, mut depth) = (self.0.iter().any(|token| token.is("enum")), 0);
+        let is_enum = self.0.iter().any(|token| token.is("enum"));
+        let mut depth = 0;
         self.0.windows(2).filter_map(move |pair| {
             depth += i32::from(pair[0].is("{")) - i32::from(pair[0].is("}"));
             let is_declarator = ["=", ";", "{", "[", ":", ",", "}"].iter().any(|next| pair[1].is(next));
@@ -252,9 +255,9 @@ pub(crate) struct Piece {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Usage {
     Read,
-    /// It stands where C++ could change it.
+    /// The name stands where C++ could assign to it.
     MayBeAssigned,
-    /// It is a pointer, and the text plainly writes through it.
+    /// The name is a pointer, and the text plainly writes through it.
     WrittenThrough,
     Declared,
 }
@@ -275,7 +278,8 @@ fn pieces(tokens: &[Token], origin: Option<Span>, sources: &Sources) -> Vec<Piec
     let mut pieces: Vec<Piece> = Vec::new();
     let mut push = |text: String, usage: Option<Usage>| pieces.push(Piece { text, usage });
     // The line that the compiler thinks it is on, and what the CPU does for the `asm` in hand.
-    let (mut line, mut instead): (Option<usize>, Option<String>) = (None, None);
+    let mut line: Option<usize> = None;
+    let mut instead: Option<String> = None;
     for (at, token) in tokens.iter().enumerate() {
         let span = origin.unwrap_or(token.span);
         if is_asm(token) {
@@ -308,7 +312,8 @@ fn pieces(tokens: &[Token], origin: Option<Span>, sources: &Sources) -> Vec<Piec
 fn usage(tokens: &[Token], at: usize) -> Usage {
     let text =
         |at: Option<usize>| -> &str { at.and_then(|at| tokens.get(at)).map_or("", |token| &token.text) };
-    let (before, after) = (text(at.checked_sub(1)), text(Some(at + 1)));
+    let before = text(at.checked_sub(1));
+    let after = text(Some(at + 1));
     let is_type = |word: &str| -> bool {
         Type::from_name(word).is_some()
             || word.ends_with("_t")

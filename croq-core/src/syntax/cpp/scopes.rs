@@ -6,7 +6,7 @@ struct Declared {
     name: String,
     /// The braces around it.
     depth: i32,
-    /// It is in the parentheses of a `for` or a lambda, and lasts through the statement after those.
+    /// The name is declared in the parentheses of a `for` or a lambda, and lasts through the statement after them.
     is_in_header: bool,
 }
 
@@ -35,7 +35,8 @@ impl CppScopes {
         if self.last == "#" {
             self.conditionals += count(&["if", "ifdef", "ifndef"]) - count(&["endif"]);
         }
-        let (depth, place) = (self.braces, [self.braces, self.brackets]);
+        let depth = self.braces;
+        let place = [self.braces, self.brackets];
         let ends_statement = text == "}" || (text == ";" && self.brackets == 0);
         self.declared.retain(|own| own.depth + i32::from(own.is_in_header && ends_statement) <= depth);
         let is_declared = *usage == Some(Usage::Declared)

@@ -32,7 +32,8 @@ fn flatten(sources: &Sources, edits: &[(Span, Edit)], file: usize) -> String {
         |start: usize| -> String { format!("\n{}", sources.line_marker(Span { file, start, end: start })) };
     let mut out = String::new();
     // Where the text is taken up again, and where the stretch that is being replaced ends.
-    let (mut at, mut replaced) = (text.len() - text.trim_start_matches('\u{feff}').len(), 0);
+    let mut at = text.len() - text.trim_start_matches('\u{feff}').len();
+    let mut replaced = 0;
     let end = (Span { file, start: text.len(), end: text.len() }, Edit::Keep);
     for (span, edit) in own.into_iter().chain([&end]) {
         let from = at.max(replaced);

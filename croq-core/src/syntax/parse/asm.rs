@@ -31,7 +31,8 @@ impl Parser {
 
     fn asm_operand(&mut self) -> Result<AsmOperand> {
         let name = self.eat("[").then(|| self.name().and_then(|name| self.expect("]").map(|()| name)));
-        let (name, constraint) = (name.transpose()?, self.text()?);
+        let name = name.transpose()?;
+        let constraint = self.text()?;
         self.expect("(")?;
         Ok(AsmOperand { name, constraint, value: self.expr_until(")")? })
     }

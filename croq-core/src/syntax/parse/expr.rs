@@ -58,7 +58,8 @@ impl Parser {
             let mut left = parser.prefixed()?;
             while let Some((op, precedence)) = parser.operator().filter(|(_, found)| *found >= least) {
                 parser.deepen()?;
-                let (in_left, symbol) = (parser.bare_bitwise(), parser.bump());
+                let in_left = parser.bare_bitwise();
+                let symbol = parser.bump();
                 if op.is_none() && ["+", "-", "*", "/", "%"].iter().any(|next| parser.peek().is(next)) {
                     let next = parser.bump();
                     return Err(Diagnostic::unsupported(
@@ -66,7 +67,8 @@ impl Parser {
                         format_args!("`#{}`", next.text),
                     ));
                 }
-                let (start, right) = (left.span, parser.binary(precedence + 1)?.into());
+                let start = left.span;
+                let right = parser.binary(precedence + 1)?.into();
                 let kind = match op {
                     Some(op) => ExprKind::Binary(op, left.into(), right),
                     None => ExprKind::Compose(left.into(), right),
@@ -171,7 +173,8 @@ impl Parser {
     }
 
     fn raw_call(&mut self) -> Result<RawCall> {
-        let (name, mut template_args) = (self.path()?, Vec::new());
+        let name = self.path()?;
+        let mut template_args = Vec::new();
         if self.eat("<") {
             let outer = self.closer.replace(">");
             template_args = self.separated(|parser| match parser.peek_type() {
@@ -188,7 +191,8 @@ impl Parser {
 
     /// The arguments of a call, through its closing parenthesis.
     fn arguments(&mut self) -> Result<Vec<Expr>> {
-        let (start, outer) = (self.peek().span, self.closer.take());
+        let start = self.peek().span;
+        let outer = self.closer.take();
         let mut args = if self.peek().is(")") { Vec::new() } else { self.separated(Parser::expr)? };
         if self.eat(":") {
             let kind = ExprKind::Strided(args, self.separated(Parser::expr)?);
@@ -314,7 +318,8 @@ fn unquote(literal: &str) -> Option<String> {
     if literal.starts_with('r') {
         return Some(inside.to_string());
     }
-    let (mut chars, mut text) = (inside.chars(), String::new());
+    let mut chars = inside.chars();
+    let mut text = String::new();
     while let Some(next) = chars.next() {
         text.push(match (next == '\\').then(|| chars.next()).flatten() {
             None => next,

@@ -10,7 +10,8 @@ use crate::syntax::lex::{Kind, Token};
 
 impl Parser {
     pub(super) fn program(&mut self, skips_host_code: bool) -> Program {
-        let (mut program, mut is_astray) = (Program::default(), false);
+        let mut program = Program::default();
+        let mut is_astray = false;
         while self.peek().kind != Kind::End {
             (self.closer, self.is_unclosed) = (None, false);
             let start = self.at;
@@ -19,7 +20,9 @@ impl Parser {
                 match self.instances() {
                     Ok(mut instances) => {
                         let span = self.since(self.tokens[start].span);
-                        instances.iter_mut().for_each(|function| function.span = span);
+                        for function in instances.iter_mut() {
+                            function.span = span;
+                        }
                         program.functions.push(instances);
                     }
                     Err(error) => {
@@ -48,7 +51,9 @@ impl Parser {
     fn skip_function(&mut self) -> Option<(Name, String)> {
         let head: Vec<Token> = (0..=self.head_length(self.at)).map(|_| self.bump()).collect();
         let words = head[..head.len() - 1].iter().map(|token| &*token.text).skip_while(|word| *word != "pub");
-        let (visibility, mut name, mut depth) = (words.collect::<Vec<&str>>().join(" "), None, 0);
+        let visibility = words.collect::<Vec<&str>>().join(" ");
+        let mut name = None;
+        let mut depth = 0;
         while !self.is_past_function() {
             let token = self.bump();
             depth += i32::from(token.is("{") || token.is("[")) - i32::from(token.is("}") || token.is("]"));
@@ -64,8 +69,9 @@ impl Parser {
 
     /// A piece of C++, through its `;` or its closing brace.
     fn item(&mut self, skips_host_code: bool, program: &mut Program) -> Result<()> {
-        let (not_wanted, mut tokens, mut depth) =
-            (self.expected("a `__co__` function or `__device__` code"), Vec::new(), 0);
+        let not_wanted = self.expected("a `__co__` function or `__device__` code");
+        let mut tokens = Vec::new();
+        let mut depth = 0;
         while self.peek().kind != Kind::End && !self.starts_function() {
             if self.peek().kind == Kind::Invalid && &*self.peek().text == "/*" {
                 return Err(self.expected(""));
@@ -83,7 +89,8 @@ impl Parser {
             tokens.push(self.bump());
         }
 
-        let (is_empty, item) = (matches!(&tokens[..], [only] if only.is(";")), Item(tokens));
+        let is_empty = matches!(&tokens[..], [only] if only.is(";"));
+        let item = Item(tokens);
         program.cpp.extend((skips_host_code && !item.0.is_empty()).then(|| item.clone()));
         if item.is_device_code() || item.is_neutral() || item.is_arch_test() || item.is_toolkit_header() {
             program.items.push(item);
@@ -117,7 +124,8 @@ impl Parser {
         let Some((parameter, types)) = instantiation else {
             return Ok(vec![Function { tuning, ..self.function(doc)? }]);
         };
-        let (start, mut instances) = (self.at, Vec::new());
+        let start = self.at;
+        let mut instances = Vec::new();
         for ty in types {
             (self.at, self.type_parameter) = (start, Some((parameter.text.clone(), ty)));
             let function = self.function(doc.clone());
@@ -144,7 +152,8 @@ impl Parser {
         let first_param = self.at;
         let params = self.list(")", Parser::param)?;
         self.expect("{")?;
-        let (start, body) = (self.at, self.block());
+        let start = self.at;
+        let body = self.block();
         let mentions_raw_code = self.tokens[start..self.at].windows(2).any(|pair| {
             ["call", "__cpp__", "asm", "__asm__"].iter().any(|word| pair[0].is(word)) && !pair[1].is("croq")
         });

@@ -34,7 +34,7 @@ pub(super) fn condition(tokens: Vec<Token>, directive: Span) -> Result<Expr> {
 }
 
 struct Parser {
-    /// Without doc comments, and closed by an end token.
+    /// The tokens to parse. They have no doc comments, and the last is an end token.
     tokens: Vec<Token>,
     /// Each doc comment, with the index of the token that follows it.
     docs: Vec<(usize, String)>,
@@ -56,7 +56,8 @@ struct Parser {
 
 impl Parser {
     fn new(all: Vec<Token>, if_empty: Span) -> Parser {
-        let (mut tokens, mut docs) = (Vec::new(), Vec::new());
+        let mut tokens = Vec::new();
+        let mut docs = Vec::new();
         for token in all {
             match token.kind {
                 Kind::Doc => docs.push((tokens.len(), token.text.to_string())),
@@ -103,7 +104,7 @@ impl Parser {
         if self.eat(text) { Ok(()) } else { Err(self.expected(&format!("`{text}`"))) }
     }
 
-    /// From `start` through the token consumed last.
+    /// The span from `start` through the token that was consumed last.
     fn since(&self, start: Span) -> Span {
         start.to(self.tokens[self.at.saturating_sub(1)].span)
     }
@@ -161,7 +162,7 @@ impl Parser {
         Ok(Name { text: token.text.to_string(), span: token.span })
     }
 
-    /// One or more items with commas between them.
+    /// Parses one or more items with commas between them.
     fn separated<T>(&mut self, item: impl Fn(&mut Parser) -> Result<T>) -> Result<Vec<T>> {
         let mut items = vec![item(self)?];
         while self.eat(",") {

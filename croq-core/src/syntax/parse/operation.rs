@@ -141,7 +141,10 @@ impl Parser {
         let is_async = self.modifier("async");
         let event = if is_async && self.eat("<") { Some(self.expr_until(">")?) } else { None };
         let hints = [("evict_first", Eviction::First), ("evict_last", Eviction::Last)];
-        let (mut eviction, mut zero_fills, mut swizzle, mut multicast) = (None, false, None, None);
+        let mut eviction = None;
+        let mut zero_fills = false;
+        let mut swizzle = None;
+        let mut multicast = None;
         while self.peek().is(".") {
             let start = self.ahead(1).span;
             let is_repeated = if let Some((_, hint)) = hints.into_iter().find(|(name, _)| self.modifier(name))
@@ -222,7 +225,8 @@ impl Parser {
                 Mma::Refill { accumulator: self.accumulator(operation)?, value: self.expr()? }
             }
             ("mma.load", Some(name)) => {
-                let (is_to_registers, swizzle) = (self.modifier("frag"), self.swizzle()?);
+                let is_to_registers = self.modifier("frag");
+                let swizzle = self.swizzle()?;
                 let is_to_registers = is_to_registers || self.modifier("frag");
                 self.no_modifier("mma.load")?;
                 Mma::Load { name, swizzle, view: self.expr()?, is_to_registers }
@@ -236,8 +240,9 @@ impl Parser {
                 if !transposed[1] && !self.modifier("row") {
                     return Err(self.expected("`.row` or `.col`"));
                 }
-                let (is_sparse, is_scaled, is_async) =
-                    (self.modifier("sp"), self.modifier("scale"), self.modifier("async"));
+                let is_sparse = self.modifier("sp");
+                let is_scaled = self.modifier("scale");
+                let is_async = self.modifier("async");
                 if is_async != future.is_some() {
                     return Err(Diagnostic::new(
                         self.since(operation.span),
@@ -245,7 +250,8 @@ impl Parser {
                     )
                     .help("write `f = mma.row.row.async ..`, or neither"));
                 }
-                let (accumulator, operands) = (self.accumulator(operation)?, self.pair()?);
+                let accumulator = self.accumulator(operation)?;
+                let operands = self.pair()?;
                 let positions = is_sparse.then(|| self.expect(",").and_then(|()| self.expr())).transpose()?;
                 let scale = is_scaled.then(|| self.expect(",").and_then(|()| self.pair())).transpose()?;
                 Mma::Multiply(
@@ -264,9 +270,11 @@ impl Parser {
             ("mma.scale", None) => Mma::Scale { accumulator: self.accumulator(operation)?, by: self.pair()? },
             ("mma.store", None) => {
                 // Whatever reads the tile next is ordered after the store, `.async` or not.
-                let (_, is_transposed, is_masked) =
-                    (self.modifier("async"), self.modifier("transp"), self.modifier("mask"));
-                let (accumulator, view) = (self.accumulator(operation)?, self.expr()?);
+                let _ = self.modifier("async");
+                let is_transposed = self.modifier("transp");
+                let is_masked = self.modifier("mask");
+                let accumulator = self.accumulator(operation)?;
+                let view = self.expr()?;
                 let mask = if is_masked {
                     self.expect(",").and_then(|()| self.separated(Parser::expr))?
                 } else {

@@ -22,7 +22,8 @@ const FOREIGN: [(&str, &str); 5] = [
 impl Parser {
     /// The next statement of a block. One with an error is reported, and gives a [`StmtKind::Broken`].
     pub(super) fn stmt_or_skip(&mut self) -> Option<Stmt> {
-        let (start, first) = (self.at, self.peek().span);
+        let start = self.at;
+        let first = self.peek().span;
         let parsed = self.pragma().and_then(|is_pragma| (!is_pragma).then(|| self.stmt()).transpose());
         parsed.unwrap_or_else(|error| {
             let failed_at = std::mem::replace(&mut self.at, start);
@@ -36,7 +37,8 @@ impl Parser {
 
     /// A better error for a statement that starts here, if its first word looks like the cause.
     fn misspelled_start(&self, failed_at: usize) -> Option<Diagnostic> {
-        let (word, next) = (self.peek(), self.ahead(1));
+        let word = self.peek();
+        let next = self.ahead(1);
         let error = Diagnostic::new(word.span, format!("no statement starts with `{}`", word.text));
         if let Some((_, instead)) = FOREIGN.iter().find(|(foreign, _)| word.is(foreign) && !next.is("=")) {
             return Some(error.help(*instead));
@@ -53,7 +55,9 @@ impl Parser {
 
     /// Skips through a `;` or a block, and returns the names on the way.
     fn skip_statement(&mut self) -> Vec<Name> {
-        let (mut names, mut depth, mut is_block) = (Vec::new(), 0, false);
+        let mut names = Vec::new();
+        let mut depth = 0;
+        let mut is_block = false;
         while !self.is_past_function() && (depth > 0 || !self.peek().is("}")) {
             let token = self.bump();
             depth += i32::from(token.is("{")) - i32::from(token.is("}"));

@@ -14,7 +14,9 @@ use crate::syntax::lex::Kind;
 impl Parser {
     /// Statements through the closing brace, after the opening one.
     pub(super) fn block(&mut self) -> Vec<Stmt> {
-        let (mut body, intrinsics, open) = (Vec::new(), self.intrinsics.len(), self.tokens[self.at - 1].span);
+        let mut body = Vec::new();
+        let intrinsics = self.intrinsics.len();
+        let open = self.tokens[self.at - 1].span;
         while !self.eat("}") {
             if self.is_past_function() {
                 // Which brace lacks its partner is anyone's guess, and so is what the statements mean.
@@ -59,24 +61,29 @@ impl Parser {
             } else if parser.eat("with") {
                 parser.with(start)
             } else if !parser.ahead(1).is("=") && parser.eat("apply") {
-                let (indices, span) = (parser.indices("in")?, parser.since(start));
+                let indices = parser.indices("in")?;
+                let span = parser.since(start);
                 Ok(Stmt { kind: StmtKind::Apply { indices, body: parser.body()? }, span })
             } else if parser.eat("while") {
-                let (test, span) = (parser.test()?, parser.since(start));
+                let test = parser.test()?;
+                let span = parser.since(start);
                 Ok(Stmt { kind: StmtKind::While { test, body: parser.body()? }, span })
             } else if parser.eat("foreach") {
                 parser.foreach(start)
             } else if parser.eat("if") {
                 let test = parser.test()?;
-                let (span, then) = (parser.since(start), parser.body()?);
+                let span = parser.since(start);
+                let then = parser.body()?;
                 let otherwise = if parser.eat("else") { parser.body()? } else { Vec::new() };
                 Ok(Stmt { kind: StmtKind::If { test, then, otherwise }, span })
             } else if parser.eat("inthreads") {
-                let (is_async, test) = (parser.async_modifier()?, parser.test()?);
+                let is_async = parser.async_modifier()?;
+                let test = parser.test()?;
                 let span = parser.since(start);
                 Ok(Stmt { kind: StmtKind::InThreads { test, is_async, body: parser.body()? }, span })
             } else {
-                let (kind, span) = (parser.simple()?, parser.since(start));
+                let kind = parser.simple()?;
+                let span = parser.since(start);
                 parser.semicolon()?;
                 Ok(Stmt { kind, span })
             }
@@ -109,7 +116,8 @@ impl Parser {
         let indices = self.indices("by")?;
         let first = self.ahead(1).span;
         let (level, sync_scope) = self.eat(":").then(|| self.level()).transpose()?.unzip();
-        let (level, sync_scope) = (level.map(|level| (level, self.since(first))), sync_scope.flatten());
+        let level = level.map(|level| (level, self.since(first)));
+        let sync_scope = sync_scope.flatten();
         let span = self.since(start);
         let body = self.rest_of_header(|parser, start| parser.parallel(start, false, None))?;
         Ok(Stmt {
@@ -189,7 +197,8 @@ impl Parser {
     }
 
     fn with(&mut self, start: Span) -> Result<Stmt> {
-        let (indices, span) = (self.indices("in")?, self.since(start));
+        let indices = self.indices("in")?;
+        let span = self.since(start);
         if self.peek().is("where") {
             return Err(Diagnostic::unsupported(self.peek().span, "`where`"));
         }
@@ -223,7 +232,8 @@ impl Parser {
     fn bound_domain(&mut self) -> Result<Domain> {
         let first = self.name()?;
         let (alias, index) = if self.eat("=") { (Some(first), self.name()?) } else { (None, first) };
-        let (mut range, mut field) = ([None, None, None], 0);
+        let mut range = [None, None, None];
+        let mut field = 0;
         if self.eat("(") {
             while !self.eat(")") {
                 if let Some(colons) = [":", "::"].iter().position(|colons| self.eat(colons)) {
@@ -244,7 +254,8 @@ impl Parser {
         if !self.eat("{") {
             return Ok(value);
         }
-        let (items, start) = (self.list("}", Parser::expr)?, value.span);
+        let items = self.list("}", Parser::expr)?;
+        let start = value.span;
         Ok(Expr { kind: ExprKind::Subscript(value.into(), items), span: self.since(start) })
     }
 
@@ -308,7 +319,8 @@ impl Parser {
             StmtKind::Effect(Expr { kind: ExprKind::Raw(call.into()), span: self.since(word.span) })
         } else if self.eat("assert") {
             self.expect("(")?;
-            let (test, message) = (self.expr_until(",")?, self.text()?);
+            let test = self.expr_until(",")?;
+            let message = self.text()?;
             self.expect(")")?;
             StmtKind::Assert { test, message }
         } else {
@@ -362,7 +374,8 @@ impl Parser {
     }
 
     fn declarator(&mut self) -> Result<Declarator> {
-        let (name, slots) = (self.name()?, self.slots()?);
+        let name = self.name()?;
+        let slots = self.slots()?;
         let value = if self.eat("{") {
             Some(self.expr_until("}")?)
         } else if self.eat("=") {
@@ -377,7 +390,9 @@ impl Parser {
         self.bump();
         let arrivals = if self.eat("<") { Some(self.expr_until(">")?) } else { None };
         let declarator = |parser: &mut Parser| -> Result<EventDeclarator> {
-            let (name, slots, is_ready) = (parser.name()?, parser.slots()?, parser.eat("="));
+            let name = parser.name()?;
+            let slots = parser.slots()?;
+            let is_ready = parser.eat("=");
             if is_ready {
                 parser.expect("ready")?;
             }
