@@ -48,7 +48,7 @@ impl Region {
         let slot = span(&view.slot, &1.into());
         let along = |own: &Axis| -> Option<[Sym; 2]> {
             let mut alike =
-                view.all_axes().filter(|axis| axis.stride == own.stride && axis.edges[0] == own.edges[0]);
+                view.all_axes().filter(|axis| axis.stride == own.stride && axis.bounds[0] == own.bounds[0]);
             alike.next().map(|axis| span(&axis.start, &axis.extent))
         };
         let own_axes = View::whole(view.buffer, 0.into(), shape, view.span).axes;

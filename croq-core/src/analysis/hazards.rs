@@ -8,8 +8,8 @@ use super::polling::polled_buffers;
 use crate::base::source::Span;
 use crate::base::sym::{Sym, Var};
 use crate::ir::{
-    Buffer, Id, Level, MBarrier, Obstacle, Space, Stmt, StmtKind, Sync, Tables, Threads, Variable, View,
-    flatten,
+    AtomicOp, Buffer, Id, Level, MBarrier, Obstacle, Space, Stmt, StmtKind, Sync, Tables, Threads, Variable,
+    View, flatten,
 };
 
 /// An access remembers this many synchronisations. Forgetting one can only add a barrier.
@@ -221,10 +221,10 @@ impl<'a> Hazards<'a> {
         let mut usage: BTreeMap<Id<Buffer>, Usage> = BTreeMap::new();
         let mut sources: BTreeMap<Id<MBarrier>, Vec<View>> = BTreeMap::new();
         for stmt in flatten(body) {
-            if let StmtKind::TmaLoad { source, event, .. }
-            | StmtKind::Copy { source, event: Some(event), .. } = &stmt.kind
+            if let StmtKind::TmaLoad { source, mbarrier, .. }
+            | StmtKind::Copy { source, mbarrier: Some(mbarrier), .. } = &stmt.kind
             {
-                sources.entry(event.event).or_default().push(source.clone());
+                sources.entry(mbarrier.id).or_default().push(source.clone());
             }
             for buffer in stmt.buffers() {
                 let usage = usage.entry(buffer).or_default();
@@ -284,12 +284,12 @@ impl<'a> Hazards<'a> {
             _ if self.polled.contains(&element.buffer) => Update::Signal,
             _ if stmt.only_reads_atomically() => Update::None,
             _ if self.used.contains(&Variable::Scalar(*old)) => Update::Ordered,
-            "atomic_add" | "atomic_sub" => Update::Add,
-            "atomic_min" => Update::Min,
-            "atomic_max" => Update::Max,
-            "atomic_and" => Update::And,
-            "atomic_or" => Update::Or,
-            "atomic_xor" => Update::Xor,
+            AtomicOp::Add | AtomicOp::Sub => Update::Add,
+            AtomicOp::Min => Update::Min,
+            AtomicOp::Max => Update::Max,
+            AtomicOp::And => Update::And,
+            AtomicOp::Or => Update::Or,
+            AtomicOp::Xor => Update::Xor,
             _ => Update::Ordered,
         })
     }
@@ -297,7 +297,7 @@ impl<'a> Hazards<'a> {
     /// Whether the program orders threads with it: by a named barrier, or an event that is no future's.
     fn is_signal(&self, stmt: &Stmt) -> bool {
         matches!(stmt.kind, StmtKind::NamedBarrier { .. })
-            || stmt.event().is_some_and(|event| self.tables.mbarriers[event.event].owner.is_none())
+            || stmt.mbarrier().is_some_and(|mbarrier| self.tables.mbarriers[mbarrier.id].owner.is_none())
     }
 
     /// The accesses of `stmt` itself that must follow earlier ones, and those that later ones must follow.
@@ -307,19 +307,19 @@ impl<'a> Hazards<'a> {
         let own: Vec<Access> = self.reads(stmt).into_iter().chain(self.write(stmt)).chain(raw).collect();
         match &stmt.kind {
             // Its event orders it with whatever comes later.
-            StmtKind::TmaLoad { .. } | StmtKind::Copy { event: Some(_), .. } => [own, Vec::new()],
-            StmtKind::Wait(event, Some(landed)) => {
-                let sources = self.sources.get(&event.event).map_or(&[][..], Vec::as_slice);
-                let event = &self.tables.mbarriers[event.event];
+            StmtKind::TmaLoad { .. } | StmtKind::Copy { mbarrier: Some(_), .. } => [own, Vec::new()],
+            StmtKind::Wait(mbarrier, Some(landed)) => {
+                let sources = self.sources.get(&mbarrier.id).map_or(&[][..], Vec::as_slice);
+                let mbarrier = &self.tables.mbarriers[mbarrier.id];
                 // A future that is bound again or swapped may stand for a load of another iteration.
-                let is_plain = sources.len() == 1 && event.slots == 1;
+                let is_plain = sources.len() == 1 && mbarrier.slots == 1;
                 let reads = sources
                     .iter()
                     .filter_map(|view| self.access(stmt, view.buffer, is_plain.then_some(view), Kind::Read));
                 let write = self.access(stmt, landed.buffer, Some(landed), Kind::Write);
                 let landing = reads.chain(write).map(|access| Access {
-                    engine: if event.is_by_threads { Engine::Thread } else { Engine::Async },
-                    passed: vec![(Sync::Barrier(event.owner.unwrap_or(Level::Block)), stmt.exec.active)],
+                    engine: if mbarrier.is_by_threads { Engine::Thread } else { Engine::Async },
+                    passed: vec![(Sync::Barrier(mbarrier.owner.unwrap_or(Level::Block)), stmt.exec.active)],
                     ..access
                 });
                 [Vec::new(), landing.collect()]

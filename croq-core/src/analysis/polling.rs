@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use crate::ir::{Buffer, Id, Stmt, StmtKind, flatten};
+use crate::ir::{AtomicOp, Buffer, Id, Stmt, StmtKind, flatten};
 
 /// The atomics with which a `while` loop may be waiting for another thread. Counting is no wait.
 pub(crate) fn polling_atomics(stmt: &Stmt) -> Vec<&Stmt> {
     let StmtKind::Loop { bound: None, body, .. } = &stmt.kind else { return Vec::new() };
     let polls = |own: &&Stmt| -> bool {
         own.only_reads_atomically()
-            || own.atomic().is_some_and(|(function, _)| !matches!(function, "atomic_add" | "atomic_sub"))
+            || own.atomic().is_some_and(|(op, _)| !matches!(op, AtomicOp::Add | AtomicOp::Sub))
     };
     flatten(body).into_iter().filter(polls).collect()
 }

@@ -106,15 +106,23 @@ impl Stmt {
                 all(raw.result.map(|id| Defines(Variable::Scalar(id))).as_slice());
                 all(&[RunsCpp]);
             }
-            StmtKind::Atomic { old, element, call } => {
-                all(&[Computes(call), Writes(element), Defines(Variable::Scalar(*old)), Signals])
+            StmtKind::Atomic { old, element, op: _, operands } => {
+                for operand in operands {
+                    all(&[Computes(operand)]);
+                }
+                all(&[Writes(element), Defines(Variable::Scalar(*old)), Signals]);
             }
-            StmtKind::Print(_, values) => all(&[Computes(values), Reports]),
+            StmtKind::Print(_, values) => {
+                for value in values {
+                    all(&[Computes(value)]);
+                }
+                all(&[Reports]);
+            }
 
-            StmtKind::Copy { source, destination, padding, event } => {
+            StmtKind::Copy { source, destination, padding, mbarrier } => {
                 all(&padding_effects(padding.as_ref()));
                 all(&[Reads(source), Writes(destination)]);
-                all(event.as_ref().map(UsesMBarrier).as_slice());
+                all(mbarrier.as_ref().map(UsesMBarrier).as_slice());
             }
             StmtKind::AsyncCopy(copy) => {
                 let AsyncCopy { source, destination, padding, mbarrier, tma: _ } = &**copy;
@@ -122,8 +130,8 @@ impl Stmt {
                 all(&[Reads(source), Writes(destination)]);
                 all(mbarrier.as_ref().map(UsesMBarrier).as_slice());
             }
-            StmtKind::TmaLoad { source, destination, event, eviction: _, is_multicast: _ } => {
-                all(&[Reads(source), Writes(destination), UsesMBarrier(event)])
+            StmtKind::TmaLoad { source, destination, mbarrier, eviction: _, is_multicast: _ } => {
+                all(&[Reads(source), Writes(destination), UsesMBarrier(mbarrier)])
             }
             StmtKind::TmaStore { source, destination } => all(&[Reads(source), Writes(destination)]),
 
@@ -143,7 +151,7 @@ impl Stmt {
                     all(&[UsesIndex(lane)]);
                 }
             }
-            StmtKind::Reduce { is_max: _, vector, source } => {
+            StmtKind::Reduce { op: _, vector, source } => {
                 all(&[UsesTile(*vector), UsesTile(*source), JoinsWarp])
             }
             StmtKind::Mma(mma) => {
@@ -158,18 +166,25 @@ impl Stmt {
                 }
                 all(sparse_metadata.as_ref().map(|metadata| Reads(&metadata.view)).as_slice());
             }
-            StmtKind::MmaSync { accumulator, operands: [a, b], positions } => {
+            StmtKind::MmaSync { accumulator, operands: [a, b], sparse_metadata } => {
                 all(&[UsesTile(*accumulator), UsesFragment(*a), UsesFragment(*b), JoinsWarp]);
-                all(positions.map(UsesFragment).as_slice());
+                all(sparse_metadata.map(UsesFragment).as_slice());
             }
-            StmtKind::Wgmma { accumulator, held, positions, operands, transposed: _, scale_d } => {
+            StmtKind::Wgmma {
+                accumulator,
+                register_operand,
+                sparse_metadata,
+                operands,
+                transposed: _,
+                scale_d,
+            } => {
                 all(&[UsesTile(*accumulator), JoinsWarp]);
-                match held {
+                match register_operand {
                     Some(RegisterOperand::Tile(id)) => all(&[UsesTile(*id)]),
                     Some(RegisterOperand::Fragment(id)) => all(&[UsesFragment(*id)]),
                     None => {}
                 }
-                all(positions.map(UsesFragment).as_slice());
+                all(sparse_metadata.map(UsesFragment).as_slice());
                 all(scale_d.as_ref().map(UsesIndex).as_slice());
                 for operand in operands {
                     all(&[Reads(operand)]);
@@ -197,7 +212,9 @@ impl Stmt {
             }
             StmtKind::UnresolvedWait(_, slot) => all(&[UsesIndex(slot), Blocks]),
             StmtKind::Trigger(mbarrier) => all(&[UsesMBarrier(mbarrier), Signals]),
-            StmtKind::RenewMBarrier { event: _, is_cluster_wide: _ } | StmtKind::Fence(_) => all(&[Signals]),
+            StmtKind::RenewMBarrier { mbarrier: _, is_cluster_wide: _ } | StmtKind::Fence(_) => {
+                all(&[Signals])
+            }
             StmtKind::Sync(Sync::Barrier(Level::Thread | Level::Warp))
             | StmtKind::Barrier(Barrier::Warp(_)) => all(&[JoinsWarp, Signals]),
             StmtKind::Sync(Sync::Barrier(Level::Warpgroup | Level::Block))
@@ -238,12 +255,12 @@ impl Stmt {
         found
     }
 
-    /// The scalar value that it computes. C++ may be given several, and of those this is none.
-    pub fn expr(&self) -> Option<&Expr> {
+    /// The scalar values that it computes, apart from those that it gives to C++.
+    pub fn exprs(&self) -> Vec<&Expr> {
         if matches!(self.kind, StmtKind::Raw(_)) {
-            return None;
+            return Vec::new();
         }
-        self.find_effect(|effect| if let Effect::Computes(value) = effect { Some(value) } else { None })
+        self.effects(|effect| if let Effect::Computes(value) = effect { Some(value) } else { None })
     }
 
     /// The views that it reads, with the elements in the values that it computes.
@@ -297,7 +314,7 @@ impl Stmt {
     }
 
     /// The mbarrier that it waits for, arrives at, or ties a copy to.
-    pub fn event(&self) -> Option<&MBarrierRef> {
+    pub fn mbarrier(&self) -> Option<&MBarrierRef> {
         self.find_effect(|effect| if let Effect::UsesMBarrier(own) = effect { Some(own) } else { None })
     }
 

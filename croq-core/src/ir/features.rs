@@ -24,7 +24,7 @@ impl Stmt {
             StmtKind::TmaLoad { .. }
             | StmtKind::TmaStore { .. }
             | StmtKind::Sync(Sync::ProxyFence(_) | Sync::StoreWait(_)) => Feature::Tma.into(),
-            _ if self.event().is_some() => Feature::MBarriers.into(),
+            _ if self.mbarrier().is_some() => Feature::MBarriers.into(),
             _ => Features::NONE,
         }
     }

@@ -9,6 +9,7 @@ mod exec_info;
 mod expr;
 mod features;
 mod host;
+mod modifiers;
 mod neutral;
 mod paths;
 pub(crate) mod print;
@@ -27,6 +28,7 @@ pub(crate) use effects::{Effect, Variable};
 pub(crate) use exec_info::{ExecInfo, Obstacle};
 pub(crate) use expr::{Expr, ExprKind};
 pub(crate) use host::{HostStmt, HostTest};
+pub(crate) use modifiers::{AtomicOp, FenceScope, ReduceOp, RegisterChange, Unroll};
 pub(crate) use neutral::{AsyncCopy, Mma, MmaOperand, MmaSource, Schedule, SparseMetadata, TmaRequest};
 pub(crate) use paths::{Path, Step, Values};
 pub(crate) use shared_layout::{Placement, SharedLayout};
@@ -263,7 +265,7 @@ impl MBarrier {
 
 #[derive(Clone, Debug)]
 pub(crate) struct MBarrierRef {
-    pub event: Id<MBarrier>,
+    pub id: Id<MBarrier>,
     /// Which mbarrier of the ring this is. It is always in range.
     pub slot: Sym,
     /// The number of the phase, if the program names it with `.at(n)`. Otherwise each waiter counts the phases
@@ -274,8 +276,8 @@ pub(crate) struct MBarrierRef {
 }
 
 impl MBarrierRef {
-    pub fn new(event: Id<MBarrier>, slot: Sym) -> MBarrierRef {
-        MBarrierRef { event, slot, phase: None, is_cluster_wide: false }
+    pub fn new(id: Id<MBarrier>, slot: Sym) -> MBarrierRef {
+        MBarrierRef { id, slot, phase: None, is_cluster_wide: false }
     }
 }
 

@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use super::{
-    Accumulator, AsyncCopy, Buffer, Eviction, ExecInfo, Expr, ExprKind, Fragment, Id, Jump, Level, MBarrier,
-    MBarrierRef, Mma, RegisterOperand, Requirement, Scalar, Space, Threads, View,
+    Accumulator, AsyncCopy, AtomicOp, Buffer, Eviction, ExecInfo, Expr, ExprKind, FenceScope, Fragment, Id,
+    Jump, Level, MBarrier, MBarrierRef, Mma, ReduceOp, RegisterChange, RegisterOperand, Requirement, Scalar,
+    Space, Threads, Unroll, View,
 };
 use crate::base::source::Span;
 use crate::base::sym::{Sym, Var};
@@ -44,7 +45,7 @@ pub(crate) enum StmtKind {
     Loop {
         var: Var,
         bound: Option<Sym>,
-        unroll: Option<Option<u32>>,
+        unroll: Unroll,
         body: Vec<Stmt>,
     },
     Jump(Jump),
@@ -53,14 +54,15 @@ pub(crate) enum StmtKind {
     /// On the host, where not every call comes.
     Require(Requirement),
     Raw(Raw),
-    /// Declares `old` as what `function` returns from the element's address and the operands.
+    /// Updates one element atomically, and declares `old` as the value that it had.
     Atomic {
         old: Id<Scalar>,
         element: View,
-        call: Expr,
+        op: AtomicOp,
+        operands: Vec<Expr>,
     },
-    /// A `printf` format, and a call that holds the values.
-    Print(String, Expr),
+    /// A `printf` format, and its values.
+    Print(String, Vec<Expr>),
     /// A level inside a block, which occupies its first `threads` threads.
     Parallel {
         level: Level,
@@ -74,14 +76,14 @@ pub(crate) enum StmtKind {
         source: View,
         destination: View,
         padding: Option<Padding>,
-        event: Option<MBarrierRef>,
+        mbarrier: Option<MBarrierRef>,
     },
     AsyncCopy(Box<AsyncCopy>),
-    /// Starts a load whose bytes count towards the current phase of an event.
+    /// Starts a load whose bytes count towards the current phase of an mbarrier.
     TmaLoad {
         source: View,
         destination: View,
-        event: MBarrierRef,
+        mbarrier: MBarrierRef,
         eviction: Option<Eviction>,
         /// It goes to every block of the cluster, from where the first block says.
         is_multicast: bool,
@@ -95,9 +97,9 @@ pub(crate) enum StmtKind {
     /// then.
     Wait(MBarrierRef, Option<View>),
     Trigger(MBarrierRef),
-    /// Sets up an event that is declared in a loop as it was at the start of the launch.
+    /// Sets up an mbarrier that is declared in a loop as it was at the start of the launch.
     RenewMBarrier {
-        event: Id<MBarrier>,
+        mbarrier: Id<MBarrier>,
         /// Other blocks signal it too.
         is_cluster_wide: bool,
     },
@@ -115,7 +117,7 @@ pub(crate) enum StmtKind {
     ShareRow(Id<Accumulator>, Sym, Sharing),
     /// Reduces each row of the tile `source` into `vector`.
     Reduce {
-        is_max: bool,
+        op: ReduceOp,
         vector: Id<Accumulator>,
         source: Id<Accumulator>,
     },
@@ -123,13 +125,13 @@ pub(crate) enum StmtKind {
     MmaSync {
         accumulator: Id<Accumulator>,
         operands: [Id<Fragment>; 2],
-        positions: Option<Id<Fragment>>,
+        sparse_metadata: Option<Id<Fragment>>,
     },
-    /// With `held`, A is in registers, and `operands` is B alone.
+    /// With a `register_operand`, A is in registers, and `operands` is B alone.
     Wgmma {
         accumulator: Id<Accumulator>,
-        held: Option<RegisterOperand>,
-        positions: Option<Id<Fragment>>,
+        register_operand: Option<RegisterOperand>,
+        sparse_metadata: Option<Id<Fragment>>,
         operands: Vec<View>,
         transposed: [bool; 2],
         /// Where this is 0, the products replace the sums.
@@ -147,8 +149,8 @@ pub(crate) enum StmtKind {
     WgmmaWait(u32, Vec<Id<Accumulator>>),
     /// Waits until all but this many of the thread's TMA stores have read their tiles.
     EarlierStoresWait(u32),
-    /// This warpgroup gives registers back, or with `true` takes more, until it has this many.
-    SetRegisterCount(bool, u32),
+    /// This warpgroup gives registers back or takes more, until each thread has this many.
+    SetRegisterCount(RegisterChange, u32),
     Sync(Sync),
     /// What a [`Sync::Barrier`] becomes.
     Barrier(Barrier),
@@ -164,8 +166,8 @@ pub(crate) enum StmtKind {
     ClusterExit,
     /// All the threads of a cooperative launch meet, by counting in this cell.
     GridBarrier(Id<Buffer>),
-    /// Orders this thread's accesses as a level sees them.
-    Fence(Level),
+    /// Orders this thread's accesses as the other threads in the scope see them.
+    Fence(FenceScope),
     /// Waits for this thread's part of the copies from global to shared memory before it.
     CopyWait,
 }
@@ -295,16 +297,17 @@ impl Stmt {
 
     /// Whether it is an atomic that leaves its element as it is, such as adding 0.
     pub fn only_reads_atomically(&self) -> bool {
-        matches!(self.atomic(), Some(("atomic_add" | "atomic_sub" | "atomic_or" | "atomic_xor", [operand]))
-            if operand.integer() == Some(0))
+        let Some((AtomicOp::Add | AtomicOp::Sub | AtomicOp::Or | AtomicOp::Xor, [operand])) = self.atomic()
+        else {
+            return false;
+        };
+        operand.integer() == Some(0)
     }
 
-    /// The function and the operands of an atomic.
-    pub fn atomic(&self) -> Option<(&str, &[Expr])> {
+    /// The operation and the operands of an atomic.
+    pub fn atomic(&self) -> Option<(AtomicOp, &[Expr])> {
         match &self.kind {
-            StmtKind::Atomic { call: Expr { kind: ExprKind::Call(function, operands), .. }, .. } => {
-                Some((function, operands))
-            }
+            StmtKind::Atomic { op, operands, .. } => Some((*op, operands)),
             _ => None,
         }
     }

@@ -273,8 +273,8 @@ impl Validator<'_> {
                     "TMA stores from shared to global memory",
                 )
             }
-            StmtKind::Wgmma { held, operands, .. } => ensure(
-                operands.len() + usize::from(held.is_some()) == 2
+            StmtKind::Wgmma { register_operand, operands, .. } => ensure(
+                operands.len() + usize::from(register_operand.is_some()) == 2
                     && operands.iter().all(|view| space(view) == Space::Shared),
                 "a WGMMA has two operands, in registers or in shared memory",
             ),
@@ -296,7 +296,7 @@ impl Validator<'_> {
             | StmtKind::Wgmma { .. }
             | StmtKind::TmaLoad { .. }
             | StmtKind::TmaStore { .. }
-            | StmtKind::Copy { event: Some(_), .. } => {
+            | StmtKind::Copy { mbarrier: Some(_), .. } => {
                 ensure(self.form >= Form::Legalised, "only `legalise` selects instructions")?
             }
             _ => {}
@@ -329,10 +329,10 @@ impl Validator<'_> {
             for id in stmt.buffers().filter(|id| self.tables.buffers[*id].space == Space::Shared) {
                 ensure(layout.buffers.contains_key(&id), "each shared buffer has a place")?;
             }
-            if let Some(mbarrier) = stmt.event() {
-                let is_counted = !self.tables.mbarriers[mbarrier.event].arrivals.is_empty();
+            if let Some(mbarrier) = stmt.mbarrier() {
+                let is_counted = !self.tables.mbarriers[mbarrier.id].arrivals.is_empty();
                 ensure(
-                    is_counted && layout.mbarriers.contains_key(&mbarrier.event),
+                    is_counted && layout.mbarriers.contains_key(&mbarrier.id),
                     "each mbarrier has a count and a place",
                 )?;
             }

@@ -13,7 +13,7 @@ pub(crate) struct View {
     /// Where coordinates count from. It is 0 unless the view has been reshaped.
     pub base: Sym,
     pub axes: Vec<Axis>,
-    /// Axes of extent 1 that have been squeezed out. They still have a start and edges.
+    /// Axes of extent 1 that have been squeezed out. They still have a start and bounds.
     pub squeezed: Vec<Axis>,
     /// Where the statement in hand names it.
     pub span: Span,
@@ -44,7 +44,7 @@ pub(crate) struct Axis {
     pub stride: Sym,
     /// A coordinate exists only if it is inside all of these half-open ranges. The first is that
     /// of the buffer or the reshape; the others are those of enclosing views that this one may stick out of.
-    pub edges: Vec<[Sym; 2]>,
+    pub bounds: Vec<[Sym; 2]>,
 }
 
 impl View {
@@ -52,8 +52,8 @@ impl View {
     pub fn whole(buffer: Id<Buffer>, slot: Sym, shape: &[Sym], span: Span) -> View {
         let axis = |(index, extent): (usize, &Sym)| -> Axis {
             let stride = Sym::product(&shape[index + 1..]);
-            let edges = vec![[0.into(), extent.clone()]];
-            Axis { number: index, start: 0.into(), extent: extent.clone(), stride, edges }
+            let bounds = vec![[0.into(), extent.clone()]];
+            Axis { number: index, start: 0.into(), extent: extent.clone(), stride, bounds }
         };
         View {
             buffer,
@@ -107,8 +107,8 @@ impl View {
             let is_inside = || -> bool {
                 ranges.proves_nonnegative(offset) && ranges.proves_at_most(&(offset + extent), &axis.extent)
             };
-            if !axis.edges.contains(&own) && !is_inside() {
-                axis.edges.push(own);
+            if !axis.bounds.contains(&own) && !is_inside() {
+                axis.bounds.push(own);
             }
             axis.start = &axis.start + offset;
             axis.extent = extent.clone();
@@ -170,15 +170,15 @@ impl View {
     /// The values that describe the view apart from its coordinates: its extents, strides, bounds and base.
     pub fn frame(&self) -> impl Iterator<Item = &Sym> {
         let axes = self.all_axes();
-        axes.flat_map(|axis| [&axis.extent, &axis.stride].into_iter().chain(axis.edges.iter().flatten()))
+        axes.flat_map(|axis| [&axis.extent, &axis.stride].into_iter().chain(axis.bounds.iter().flatten()))
             .chain([&self.base])
     }
 
-    /// Whether all that its outermost edges let exist is proved to lie in a buffer of `shape`.
+    /// Whether all that its outermost bounds let exist is proved to lie in a buffer of `shape`.
     pub fn has_frame_within(&self, shape: &[Sym], ranges: &Ranges) -> bool {
         let last = self
             .all_axes()
-            .fold(self.base.clone(), |last, axis| last + (&axis.edges[0][1] - 1) * &axis.stride);
+            .fold(self.base.clone(), |last, axis| last + (&axis.bounds[0][1] - 1) * &axis.stride);
         !self.frame().any(Sym::may_divide_by_zero)
             && ranges.proves_nonnegative(&self.base)
             && self.all_axes().all(|axis| ranges.proves_nonnegative(&axis.stride))
@@ -187,8 +187,8 @@ impl View {
 
     /// Whether only their buffers and their coordinates may differ.
     pub fn has_frame_of(&self, other: &View) -> bool {
-        let edges = |view: &View| -> Vec<usize> { view.all_axes().map(|axis| axis.edges.len()).collect() };
-        self.axes.len() == other.axes.len() && edges(self) == edges(other) && self.frame().eq(other.frame())
+        let bounds = |view: &View| -> Vec<usize> { view.all_axes().map(|axis| axis.bounds.len()).collect() };
+        self.axes.len() == other.axes.len() && bounds(self) == bounds(other) && self.frame().eq(other.frame())
     }
 
     /// With each of [`View::syms`] replaced.
@@ -196,7 +196,7 @@ impl View {
         let mut view = View { slot: replace(&self.slot), base: replace(&self.base), ..self.clone() };
         for axis in view.axes.iter_mut().chain(&mut view.squeezed) {
             let own = [&mut axis.start, &mut axis.extent, &mut axis.stride];
-            for sym in own.into_iter().chain(axis.edges.iter_mut().flatten()) {
+            for sym in own.into_iter().chain(axis.bounds.iter_mut().flatten()) {
                 *sym = replace(sym);
             }
         }
@@ -209,9 +209,9 @@ impl View {
     }
 }
 
-/// An edge that a view is not proved to stay within.
+/// A range of coordinates that a view is not proved to stay within.
 pub(crate) struct MayExceed<'a> {
-    pub edge: &'a [Sym; 2],
+    pub bound: &'a [Sym; 2],
     pub may_start_before: bool,
     pub may_end_after: bool,
 }
@@ -219,10 +219,10 @@ pub(crate) struct MayExceed<'a> {
 impl Axis {
     pub fn may_exceed(&self, ranges: &Ranges) -> Vec<MayExceed<'_>> {
         let end = &self.start + &self.extent;
-        let may_exceed = self.edges.iter().map(|edge| MayExceed {
-            edge,
-            may_start_before: !ranges.proves_at_most(&edge[0], &self.start),
-            may_end_after: !ranges.proves_at_most(&end, &edge[1]),
+        let may_exceed = self.bounds.iter().map(|bound| MayExceed {
+            bound,
+            may_start_before: !ranges.proves_at_most(&bound[0], &self.start),
+            may_end_after: !ranges.proves_at_most(&end, &bound[1]),
         });
         may_exceed.filter(|risk| risk.may_start_before || risk.may_end_after).collect()
     }

@@ -134,7 +134,7 @@ impl Checker<'_> {
                 AsyncCopy { source, destination, padding, mbarrier: event.clone(), tma }.into(),
             )
         } else {
-            StmtKind::Copy { source, destination, padding, event: None }
+            StmtKind::Copy { source, destination, padding, mbarrier: None }
         };
         // A load goes ahead from the start of the chunk, since something waits for it. A store must not.
         if !is_load && let Some(test) = is_aligned {
@@ -146,15 +146,15 @@ impl Checker<'_> {
             self.emit(StmtKind::Trigger(event.clone()), span);
             match roaming {
                 _ if is_async => self.start_pending_copy(
-                    roaming.map_or(Future::Plain(event.event), Future::DynamicFuture),
+                    roaming.map_or(Future::Plain(event.id), Future::DynamicFuture),
                     landed.clone(),
                     span,
                 ),
                 Some(future) => self.land(future, span),
-                None => self.await_future(event.event, landed.clone(), span),
+                None => self.await_future(event.id, landed.clone(), span),
             }
         }
-        Ok(Value::Future(landed, event.map(|event| event.event)))
+        Ok(Value::Future(landed, event.map(|event| event.id)))
     }
 
     /// Makes a tile of a tensor start on 16 bytes, as it must. Returns the test that it did, if only the device can tell.

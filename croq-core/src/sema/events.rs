@@ -76,7 +76,7 @@ impl Checker<'_> {
                 MBarrier { is_ready: *is_ready, arrivals, ..MBarrier::new(&name.text, slots, name.span) };
             let id = checker.tables.mbarriers.add(event);
             if checker.path.is_in_device_loop {
-                checker.emit(StmtKind::RenewMBarrier { event: id, is_cluster_wide: false }, name.span);
+                checker.emit(StmtKind::RenewMBarrier { mbarrier: id, is_cluster_wide: false }, name.span);
             }
             Ok(if lengths.is_empty() {
                 Value::Event(only_slot(id))
@@ -145,7 +145,7 @@ impl Checker<'_> {
             Value::Multiplied => self.emit(StmtKind::MmaCommit, span),
             Value::Event(event) => {
                 let (_, by_generation) =
-                    *self.uses.waited.entry(event.event).or_insert((span, event.phase.is_some()));
+                    *self.uses.waited.entry(event.id).or_insert((span, event.phase.is_some()));
                 if by_generation != event.phase.is_some() {
                     return Err(Diagnostic::new(
                         span,
@@ -183,7 +183,7 @@ impl Checker<'_> {
             };
             for event in events {
                 after.iter().try_for_each(|future| self.hand_over(future, &event))?;
-                self.uses.triggered.insert(event.event);
+                self.uses.triggered.insert(event.id);
                 self.emit(StmtKind::Trigger(MBarrierRef { is_cluster_wide, ..event }), target.span);
             }
         }
@@ -199,7 +199,7 @@ impl Checker<'_> {
                     && self
                         .body
                         .iter()
-                        .any(|stmt| tma_load_signal(stmt).is_some_and(|event| event.event == own)) =>
+                        .any(|stmt| tma_load_signal(stmt).is_some_and(|event| event.id == own)) =>
             {
                 own
             }
@@ -213,7 +213,7 @@ impl Checker<'_> {
         };
         self.uses.handed_over.insert(own);
         self.end_pending_copy(Future::Plain(own));
-        let is_own = |stmt: &mut Stmt| -> bool { stmt.event().is_some_and(|event| event.event == own) };
+        let is_own = |stmt: &mut Stmt| -> bool { stmt.mbarrier().is_some_and(|event| event.id == own) };
         let own: Vec<Stmt> = self.body.extract_if(.., is_own).collect();
         for mut stmt in own {
             if let StmtKind::AsyncCopy(load) = &mut stmt.kind {
@@ -236,9 +236,7 @@ impl Checker<'_> {
         }
         for load in self.launches.iter().flat_map(|launch| crate::ir::flatten(&launch.body)) {
             let Some(event) = tma_load_signal(load) else { continue };
-            if self.tables.mbarriers[event.event].owner.is_none()
-                && !self.uses.waited.contains_key(&event.event)
-            {
+            if self.tables.mbarriers[event.id].owner.is_none() && !self.uses.waited.contains_key(&event.id) {
                 self.errors.push(
                     Diagnostic::new(load.span, "nothing waits for the event that this load signals")
                         .help("`wait` for it before its data is read"),

@@ -11,7 +11,7 @@ use crate::base::operators::Relation;
 use crate::base::source::Span;
 use crate::base::sym::Sym;
 use crate::base::types::Type;
-use crate::ir::{Accumulator, BinaryOp, Expr, ExprKind, Id, Level, MmaTile, StmtKind, View};
+use crate::ir::{Accumulator, BinaryOp, Expr, ExprKind, Id, Level, MmaTile, ReduceOp, StmtKind, View};
 use crate::syntax::ast;
 use crate::syntax::ast::{Declarator, ExprKind as Syntax, StmtKind as Form, TypeSpec};
 use crate::target::mma::check_registers;
@@ -157,7 +157,8 @@ impl Checker<'_> {
         }
         self.check_survives(to, &self.register(from, &0.into()), span)?;
         if name != "copy" {
-            self.emit(StmtKind::Reduce { is_max: name == "reduce_max", vector: to, source: from }, span);
+            let op = if name == "reduce_max" { ReduceOp::Max } else { ReduceOp::Sum };
+            self.emit(StmtKind::Reduce { op, vector: to, source: from }, span);
             return Ok(());
         }
         let (count, ty) = (target.per_thread(), self.register(to, &0.into()).ty);
@@ -243,7 +244,7 @@ impl Checker<'_> {
     fn load_or_zero(&self, element: View) -> Expr {
         let ty = self.tables.buffers[element.buffer].element;
         let tests = element.all_axes().flat_map(|axis| {
-            axis.edges.iter().flat_map(|[low, high]| {
+            axis.bounds.iter().flat_map(|[low, high]| {
                 [
                     Expr::test(low.clone(), BinaryOp::LessEqual, axis.start.clone()),
                     Expr::test(axis.start.clone(), BinaryOp::Less, high.clone()),

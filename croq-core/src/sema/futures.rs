@@ -237,7 +237,7 @@ impl Checker<'_> {
         let ranges = &self.tables.ranges;
         let starts = view
             .all_axes()
-            .map(|axis| [ranges.min(&-&axis.extent, &0.into()), ranges.max(&axis.edges[0][1], &0.into())]);
+            .map(|axis| [ranges.min(&-&axis.extent, &0.into()), ranges.max(&axis.bounds[0][1], &0.into())]);
         [[0.into(), (self.tables.buffers[view.buffer].slots - 1).into()]].into_iter().chain(starts).collect()
     }
 

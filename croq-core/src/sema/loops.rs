@@ -6,7 +6,7 @@ use crate::base::diagnostic::{Diagnostic, Result, counted};
 use crate::base::operators::Relation;
 use crate::base::source::Span;
 use crate::base::sym::{Origin, Sym, Var};
-use crate::ir::{Branch, Jump, Requirement, Stmt, StmtKind};
+use crate::ir::{Branch, Jump, Requirement, Stmt, StmtKind, Unroll};
 use crate::syntax::ast;
 use crate::syntax::ast::{Domain, Foreach, Indices, Name};
 
@@ -76,11 +76,11 @@ impl Checker<'_> {
         let factor = |checker: &mut Self, factor: &ast::Expr| -> Result<u32> {
             checker.int(factor).and_then(|int| checker.fixed(&int.sym, "the factor of `unroll`", factor.span))
         };
-        let unroll = foreach
-            .unroll
-            .as_ref()
-            .map(|hint| hint.as_ref().map(|expr| factor(self, expr)).transpose())
-            .transpose()?;
+        let unroll = match &foreach.unroll {
+            None => Unroll::Auto,
+            Some(None) => Unroll::Fully,
+            Some(Some(expr)) => Unroll::By(factor(self, expr)?),
+        };
         self.block(span, |checker| {
             let (axes, range) = match &foreach.domain {
                 Domain::New(indices) => {
@@ -136,7 +136,7 @@ impl Checker<'_> {
         &mut self,
         axes: &[usize],
         range: &[Sym; 3],
-        unroll: Option<Option<u32>>,
+        unroll: Unroll,
         body: &[ast::Stmt],
         span: Span,
     ) -> Result<()> {
@@ -183,7 +183,7 @@ impl Checker<'_> {
             checker.body.push(Stmt::new(kind, span));
             checker.stmts(body)
         });
-        self.emit(StmtKind::Loop { var, bound: None, unroll: None, body }, span);
+        self.emit(StmtKind::Loop { var, bound: None, unroll: Unroll::Auto, body }, span);
         Ok(())
     }
 

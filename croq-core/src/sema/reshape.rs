@@ -172,7 +172,7 @@ impl Checker<'_> {
         for axis in parent.all_axes() {
             let end = &axis.start + &axis.extent;
             rules.extend(
-                axis.edges.iter().flat_map(|[low, high]| [inside(low, &axis.start), inside(&end, high)]),
+                axis.bounds.iter().flat_map(|[low, high]| [inside(low, &axis.start), inside(&end, high)]),
             );
         }
         let negative = format!("an extent cannot be negative, but {} has one of {{1}}", self.quote(span));
@@ -186,7 +186,7 @@ impl Checker<'_> {
         rules.iter().for_each(|rule| self.guards.note(&rule.message, Guard::Bounds));
         let exists = self.require_all(rules.into_iter(), span)?;
         let first = &mut view.axes[0];
-        first.edges[0][1] = &first.extent * exists;
+        first.bounds[0][1] = &first.extent * exists;
         self.representable(view.offset(), span).map(|_| view)
     }
 }

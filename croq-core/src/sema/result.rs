@@ -105,7 +105,7 @@ impl Checker<'_> {
         let destination = self.new_buffer(&name, buffer.element, source.shape(), Space::Global, 1, span)?;
         let id = destination.buffer;
         self.will_write(&destination);
-        self.emit(StmtKind::Copy { source, destination, padding: None, event: None }, span);
+        self.emit(StmtKind::Copy { source, destination, padding: None, mbarrier: None }, span);
         Ok(id)
     }
 }

@@ -5,7 +5,7 @@ use super::value::Value;
 use super::{Checker, Path};
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::Span;
-use crate::ir::{BinaryOp, Branch, Expr, ExprKind, Stmt, StmtKind, View};
+use crate::ir::{BinaryOp, Branch, Expr, ExprKind, FenceScope, Level, Stmt, StmtKind, View};
 use crate::syntax::ast;
 use crate::syntax::ast::{ExprKind as Syntax, StmtKind as Form};
 
@@ -138,7 +138,9 @@ impl Checker<'_> {
             Form::Print { items, ends_line, .. } => self.print(items, ending(*ends_line), span),
             Form::Barrier(level, sync_scope) => self.barrier(*level, *sync_scope, span),
             Form::Fence(level) => {
-                self.emit(StmtKind::Fence(*level), span);
+                // Blocks are the instances of the `block` level, so a fence among them is for the whole device.
+                let scope = if *level == Level::Block { FenceScope::Device } else { FenceScope::Block };
+                self.emit(StmtKind::Fence(scope), span);
                 Ok(())
             }
         }

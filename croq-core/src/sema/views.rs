@@ -197,9 +197,9 @@ impl Checker<'_> {
             }
             Value::Event(single)
                 if matches!(receiver.kind, Syntax::Name(_))
-                    && self.tables.mbarriers[single.event].slots == 1 =>
+                    && self.tables.mbarriers[single.id].slots == 1 =>
             {
-                return self.generation(single.event, args, span);
+                return self.generation(single.id, args, span);
             }
             other => self.view_of(other, receiver.span)?,
         };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::base::types::Type;
-use crate::ir::{BinaryOp, Level, Limits, UnaryOp};
+use crate::ir::{BinaryOp, Level, Limits, UnaryOp, Unroll};
 
 /// The generated text of one `__co__` function.
 #[derive(Default)]
@@ -113,7 +113,7 @@ pub(crate) enum CStmt {
     /// Counts from 0 to below a bound, or runs until it is left.
     For {
         counter: Option<(String, CExpr)>,
-        unroll: Option<Option<u32>>,
+        unroll: Unroll,
         body: Vec<CStmt>,
     },
     Block(Vec<CStmt>),

@@ -160,7 +160,7 @@ impl Printer<'_> {
             self.line(line);
         }
         let mbarriers: std::collections::BTreeSet<_> =
-            stmts.iter().filter_map(|stmt| Some(stmt.event()?.event)).collect();
+            stmts.iter().filter_map(|stmt| Some(stmt.mbarrier()?.id)).collect();
         for id in mbarriers {
             let mbarrier = &self.tables.mbarriers[id];
             let mut line = format!("mbarrier {}[{}]", mbarrier.name, mbarrier.slots);

@@ -90,7 +90,7 @@ impl Printer<'_> {
         if !axis.extent.is(1) {
             text += &format!(" :+ {}", self.sym(&axis.extent));
         }
-        for [low, high] in &axis.edges[1..] {
+        for [low, high] in &axis.bounds[1..] {
             text += &format!(" within {}..{}", self.sym(low), self.sym(high));
         }
         text
@@ -105,8 +105,7 @@ impl Printer<'_> {
     }
 
     pub(super) fn mbarrier(&self, mbarrier: &MBarrierRef) -> String {
-        let mut text =
-            format!("{}[{}]", self.tables.mbarriers[mbarrier.event].name, self.sym(&mbarrier.slot));
+        let mut text = format!("{}[{}]", self.tables.mbarriers[mbarrier.id].name, self.sym(&mbarrier.slot));
         if let Some(phase) = &mbarrier.phase {
             text += &format!(" phase {}", self.sym(phase));
         }

@@ -4,8 +4,8 @@ use super::operands::threads;
 use super::{Printer, list};
 use crate::base::sym::{Origin, Sym, Var};
 use crate::ir::{
-    Accumulator, AsyncCopy, Barrier, Branch, ExecInfo, Fragment, Id, Jump, Level, Mma, MmaOperand, MmaSource,
-    RawPart, RegisterOperand, Sharing, Space, Stmt, StmtKind, Sync, Threads,
+    Accumulator, AsyncCopy, Barrier, Branch, ExecInfo, FenceScope, Fragment, Id, Jump, Level, Mma,
+    MmaOperand, MmaSource, RawPart, RegisterOperand, Sharing, Space, Stmt, StmtKind, Sync, Threads, Unroll,
 };
 
 pub(super) fn jump(jump: Jump) -> &'static str {
@@ -116,9 +116,9 @@ impl Printer<'_> {
             }
             StmtKind::Loop { var, bound, unroll, .. } => {
                 let hint = match unroll {
-                    Some(Some(factor)) => format!(" unroll({factor})"),
-                    Some(None) => " unroll".to_string(),
-                    None => String::new(),
+                    Unroll::By(factor) => format!(" unroll({factor})"),
+                    Unroll::Fully => " unroll".to_string(),
+                    Unroll::Auto => String::new(),
                 };
                 self.loop_header(*var, bound.as_ref()) + &hint
             }
@@ -128,29 +128,30 @@ impl Printer<'_> {
                 let parts = raw.parts.iter().map(|part| self.cpp_part(part)).filter(|text| !text.is_empty());
                 format!("{}cpp({})", result.unwrap_or_default(), list(parts))
             }
-            StmtKind::Atomic { old, element, call } => {
-                format!("let {} = {} on {}", tables.scalars[*old].name, self.expr(call), self.view(element))
+            StmtKind::Atomic { old, element, op, operands } => {
+                let old = &tables.scalars[*old].name;
+                format!("let {old} = {}({}) on {}", op.name(), self.exprs(operands), self.view(element))
             }
-            StmtKind::Print(format, values) => format!("print {format:?} {}", self.expr(values)),
+            StmtKind::Print(format, values) => format!("print {format:?} ({})", self.exprs(values)),
             StmtKind::Parallel { level, vars, .. } => {
                 format!("parallel {}({})", level.name(), list(vars.iter().map(|var| self.thread_index(*var))))
             }
 
-            StmtKind::Copy { source, destination, padding, event } => {
+            StmtKind::Copy { source, destination, padding, mbarrier } => {
                 let padding = padding.as_ref().map(|padding| format!(" pad({})", self.expr(&padding.value)));
-                let mbarrier = event.as_ref().map(|own| format!(" completing {}", self.mbarrier(own)));
+                let mbarrier = mbarrier.as_ref().map(|own| format!(" completing {}", self.mbarrier(own)));
                 let options = padding.unwrap_or_default() + &mbarrier.unwrap_or_default();
                 format!("copy {} => {}{options}", self.view(source), self.view(destination))
             }
             StmtKind::AsyncCopy(copy) => self.async_copy(copy),
-            StmtKind::TmaLoad { source, destination, event, eviction, is_multicast } => {
+            StmtKind::TmaLoad { source, destination, mbarrier, eviction, is_multicast } => {
                 let multicast = if *is_multicast { ".multicast" } else { "" };
                 let eviction =
                     eviction.map(|hint| format!(".evict_{hint:?}").to_lowercase()).unwrap_or_default();
                 let [source, destination] = [source, destination].map(|view| self.view(view));
                 format!(
                     "tma.load{multicast}{eviction} {source} => {destination} completing {}",
-                    self.mbarrier(event)
+                    self.mbarrier(mbarrier)
                 )
             }
             StmtKind::TmaStore { source, destination } => {
@@ -172,30 +173,37 @@ impl Printer<'_> {
                 };
                 format!("share_row.{how} {}.register({})", self.tile(*id), self.sym(register))
             }
-            StmtKind::Reduce { is_max, vector, source } => {
-                let op = if *is_max { "max" } else { "sum" };
+            StmtKind::Reduce { op, vector, source } => {
+                let op = format!("{op:?}").to_lowercase();
                 format!("{} = reduce_rows.{op} {}", self.tile(*vector), self.tile(*source))
             }
             StmtKind::Mma(mma) => self.mma(mma),
-            StmtKind::MmaSync { accumulator, operands: [a, b], positions } => {
+            StmtKind::MmaSync { accumulator, operands: [a, b], sparse_metadata } => {
                 format!(
                     "mma.sync {} += {} * {}{}",
                     self.tile(*accumulator),
                     fragment(a),
                     fragment(b),
-                    metadata(positions)
+                    metadata(sparse_metadata)
                 )
             }
-            StmtKind::Wgmma { accumulator, held, positions, operands, transposed, scale_d } => {
-                let held = held.map(|held| match held {
+            StmtKind::Wgmma {
+                accumulator,
+                register_operand,
+                sparse_metadata,
+                operands,
+                transposed,
+                scale_d,
+            } => {
+                let register_operand = register_operand.map(|register_operand| match register_operand {
                     RegisterOperand::Tile(id) => self.tile(id),
                     RegisterOperand::Fragment(id) => fragment(&id).to_string(),
                 });
                 let operands: Vec<String> =
-                    held.into_iter().chain(operands.iter().map(|view| self.view(view))).collect();
+                    register_operand.into_iter().chain(operands.iter().map(|view| self.view(view))).collect();
                 let [a, b] = transposed.map(|is_transposed| if is_transposed { "col" } else { "row" });
                 let scale = scale_d.as_ref().map(|scale| format!(" scale_d({} != 0)", self.sym(scale)));
-                let options = metadata(positions) + &scale.unwrap_or_default();
+                let options = metadata(sparse_metadata) + &scale.unwrap_or_default();
                 format!("wgmma.{a}.{b} {} += {}{options}", self.tile(*accumulator), operands.join(" * "))
             }
             StmtKind::MmaStore(id, view, first_column) => {
@@ -214,10 +222,9 @@ impl Printer<'_> {
             StmtKind::Wait(mbarrier, _) => format!("wait {}", self.mbarrier(mbarrier)),
             StmtKind::UnresolvedWait(group, slot) => format!("wait future {group}[{}]", self.sym(slot)),
             StmtKind::Trigger(mbarrier) => format!("arrive {}", self.mbarrier(mbarrier)),
-            StmtKind::RenewMBarrier { event, .. } => format!("renew {}", tables.mbarriers[*event].name),
+            StmtKind::RenewMBarrier { mbarrier, .. } => format!("renew {}", tables.mbarriers[*mbarrier].name),
             StmtKind::EarlierStoresWait(pending) => format!("tma.store_wait.shared<{pending}>"),
-            StmtKind::SetRegisterCount(true, count) => format!("setmaxnreg.inc {count}"),
-            StmtKind::SetRegisterCount(false, count) => format!("setmaxnreg.dec {count}"),
+            StmtKind::SetRegisterCount(change, count) => format!("setmaxnreg.{} {count}", change.suffix()),
             StmtKind::Sync(Sync::Barrier(level)) => format!("barrier {}", level.name()),
             StmtKind::Sync(Sync::ProxyFence(own)) => format!("fence.proxy.{}", space(*own)),
             StmtKind::Sync(Sync::StoreWait(own)) => format!("tma.store_wait.{}", space(*own)),
@@ -232,8 +239,8 @@ impl Printer<'_> {
             StmtKind::ClusterBarrier => "barrier cluster".to_string(),
             StmtKind::ClusterExit => "barrier cluster relaxed".to_string(),
             StmtKind::GridBarrier(_) => "barrier grid".to_string(),
-            StmtKind::Fence(Level::Block) => "fence.device".to_string(),
-            StmtKind::Fence(_) => "fence.block".to_string(),
+            StmtKind::Fence(FenceScope::Device) => "fence.device".to_string(),
+            StmtKind::Fence(FenceScope::Block) => "fence.block".to_string(),
             StmtKind::CopyWait => "cp.async.wait_all".to_string(),
         }
     }

@@ -4,7 +4,7 @@ use super::Position;
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::Span;
 use crate::base::sym::{Origin, Sym, Var};
-use crate::ir::{Accumulator, BinaryOp, Branch, Expr, Id, Level, MmaTile, Stmt, StmtKind};
+use crate::ir::{Accumulator, BinaryOp, Branch, Expr, Id, Level, MmaTile, Stmt, StmtKind, Unroll};
 use crate::sema::Checker;
 
 /// The variables that place an element. It is in row `m * height + band * 16 + lower * 8 + quad`, and in
@@ -70,7 +70,7 @@ pub(super) fn only_if(test: Expr, then: Vec<Stmt>, span: Span) -> Stmt {
 }
 
 pub(super) fn unrolled_loop(var: Var, times: u32, body: Vec<Stmt>, span: Span) -> Stmt {
-    Stmt::new(StmtKind::Loop { var, bound: Some(times.into()), unroll: Some(None), body }, span)
+    Stmt::new(StmtKind::Loop { var, bound: Some(times.into()), unroll: Unroll::Fully, body }, span)
 }
 
 impl Checker<'_> {

@@ -22,7 +22,7 @@ use crate::base::sym::Sym;
 use crate::base::types::Type;
 use crate::ir::{
     Accumulator, BinaryOp, Expr, ExprKind, Id, Jump, Level, RawPart, Sharing, Space, Stmt, StmtKind, Sync,
-    Tables, Variable, flatten,
+    Tables, Unroll, Variable, flatten,
 };
 use crate::sema::Checker;
 
@@ -132,7 +132,7 @@ pub(super) fn check_effects(stmts: &[&Stmt], tables: &Tables) -> Result<()> {
             }
             Assign(..) | Store(..) | SetRegister(..) | Print(..) | Raw(_) | Fence(_) => true,
             Jump(jump) => *jump != self::Jump::Exit,
-            Copy { event: None, .. } | Fill(..) => stmt.target().is_some_and(|target| is_private(&target)),
+            Copy { mbarrier: None, .. } | Fill(..) => stmt.target().is_some_and(|target| is_private(&target)),
             _ => false,
         };
         if !is_for_one_element {
@@ -319,7 +319,7 @@ impl Checker<'_> {
         each_turn.extend(hand_over(&turn.into()));
         // Only the other loops pick registers.
         let turns =
-            StmtKind::Loop { var: turn, bound: Some(4.into()), unroll: Some(Some(1)), body: each_turn };
+            StmtKind::Loop { var: turn, bound: Some(4.into()), unroll: Unroll::By(1), body: each_turn };
         self.body.push(unrolled_loop(piece, pieces, vec![Stmt::new(turns, span)], span));
     }
 }

@@ -55,10 +55,10 @@ fn existing(axis: &Axis, ranges: &Ranges) -> [Sym; 2] {
     let mut end = &axis.start + &axis.extent;
     for risk in axis.may_exceed(ranges) {
         if risk.may_start_before {
-            first = ranges.max(&first, &risk.edge[0]);
+            first = ranges.max(&first, &risk.bound[0]);
         }
         if risk.may_end_after {
-            end = ranges.min(&end, &risk.edge[1]);
+            end = ranges.min(&end, &risk.bound[1]);
         }
     }
     [first, end]
@@ -69,14 +69,14 @@ pub(super) fn part_read(source: &View, destination: &View, ranges: &Ranges) -> V
     let mut read = source.clone();
     for (from, to) in read.axes.iter_mut().zip(&destination.axes) {
         let shift = &from.start - &to.start;
-        from.edges
-            .extend(to.may_exceed(ranges).iter().map(|risk| risk.edge.each_ref().map(|end| end + &shift)));
+        from.bounds
+            .extend(to.may_exceed(ranges).iter().map(|risk| risk.bound.each_ref().map(|end| end + &shift)));
     }
     for unit in destination.squeezed.iter().filter(|unit| !unit.may_exceed(ranges).is_empty()) {
         let [first, end] = existing(unit, ranges);
         let axis = &mut read.axes[0];
         let count = ranges.max(&(end - first), &0.into());
-        axis.edges.push([axis.start.clone(), &axis.start + count * &axis.extent]);
+        axis.bounds.push([axis.start.clone(), &axis.start + count * &axis.extent]);
     }
     read
 }

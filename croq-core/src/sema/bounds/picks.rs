@@ -36,7 +36,7 @@ impl Checker<'_> {
             );
             // The innermost view first: that is the one whose extent the source shows.
             for risk in pick.axis.may_exceed(&self.tables.ranges).into_iter().rev() {
-                let [low, high] = risk.edge;
+                let [low, high] = risk.bound;
                 let index = &pick.axis.start - low;
                 let extent = high - low;
                 let exists = Expr::test(

@@ -87,7 +87,7 @@ impl Finder<'_> {
         if let StmtKind::Store(element, _) | StmtKind::Atomic { element, .. } = &stmt.kind {
             accesses.push(Access { element, conditions: Vec::new() });
         }
-        let mut values: Vec<&Expr> = stmt.expr().into_iter().collect();
+        let mut values: Vec<&Expr> = stmt.exprs();
         if let StmtKind::Raw(raw) = &stmt.kind {
             values.extend(
                 raw.parts
@@ -110,7 +110,7 @@ impl Finder<'_> {
         let is_static = |edge: &[Sym; 2]| -> bool {
             edge.iter().all(|end| !path.ranges.expand(end).mentions(&mut |var: Var| is_argument(var)))
         };
-        let mut may_fail = element.all_axes().filter(|axis| axis.edges.iter().any(is_static));
+        let mut may_fail = element.all_axes().filter(|axis| axis.bounds.iter().any(is_static));
         if may_fail.all(|axis| axis.may_exceed(&self.ranges).is_empty()) || !self.spend(path.steps.len()) {
             return;
         }
@@ -121,7 +121,7 @@ impl Finder<'_> {
         let mut may_exceed = Vec::new();
         for (number, axis) in element.all_axes().enumerate() {
             may_exceed.extend(
-                axis.may_exceed(&self.ranges).into_iter().rev().map(|risk| (number, &axis.start, risk.edge)),
+                axis.may_exceed(&self.ranges).into_iter().rev().map(|risk| (number, &axis.start, risk.bound)),
             );
         }
         self.ranges.forget(mark);

@@ -11,7 +11,7 @@ use crate::base::operators::Relation;
 use crate::base::source::Span;
 use crate::base::sym::Sym;
 use crate::base::types::Type;
-use crate::ir::{BinaryOp, Expr, ExprKind, Requirement, Scalar, Space, StmtKind};
+use crate::ir::{AtomicOp, BinaryOp, Expr, ExprKind, Requirement, Scalar, Space, StmtKind};
 use crate::syntax::ast;
 use crate::syntax::ast::ExprKind as Syntax;
 
@@ -22,8 +22,6 @@ const MATHS: [&str; 3] = [
     "fmaf",
 ];
 
-const ATOMICS: &str =
-    "atomic_add atomic_sub atomic_exch atomic_min atomic_max atomic_and atomic_or atomic_xor atomic_cas";
 const OTHERS: &str = "cdiv select copy reduce_max reduce_sum all_reduce_sum __alignup __aligndown __min __max __bar_sync __bar_arrive";
 
 /// CUDA's `printf` takes no more values.
@@ -59,11 +57,11 @@ impl Checker<'_> {
                 let extreme = if bare == "min" { Extreme::Min } else { Extreme::Max };
                 self.extreme(extreme, operands, span).map(Value::from)
             }
-            _ if ATOMICS.split(' ').any(|known| known == bare) => {
-                self.atomic(bare, args, span).map(Value::Scalar)
-            }
             "select" => self.select_one(args, span),
-            _ => Err(self.unknown_function(name, name_span)),
+            _ => match AtomicOp::ALL.into_iter().find(|op| op.name() == bare) {
+                Some(op) => self.atomic(op, args, span).map(Value::Scalar),
+                None => Err(self.unknown_function(name, name_span)),
+            },
         }
     }
 
@@ -72,8 +70,8 @@ impl Checker<'_> {
             return Diagnostic::new(span, format!("`{name}` is C++, so it takes a `call`"))
                 .help(format!("write `call {name}(..)`"));
         }
-        let prefixed =
-            MATHS.iter().chain([&ATOMICS]).flat_map(|names| names.split(' ')).map(|bare| format!("__{bare}"));
+        let maths = MATHS.iter().flat_map(|names| names.split(' '));
+        let prefixed = maths.chain(AtomicOp::ALL.map(AtomicOp::name)).map(|bare| format!("__{bare}"));
         self.callees.refusal(&ast::Name { text: name.to_string(), span }).unwrap_or_else(|| {
             Diagnostic::new(span, format!("there is no function `{name}`"))
                 .help("a kernel cannot call Rust; define a `__device__` function, and `call` it")
@@ -81,13 +79,14 @@ impl Checker<'_> {
         })
     }
 
-    fn atomic(&mut self, name: &str, args: &[ast::Expr], span: Span) -> Result<Expr> {
-        let floats: &[Type] = match name {
-            "atomic_add" | "atomic_sub" => &[Type::F16, Type::Bf16, Type::F32, Type::F64],
-            "atomic_exch" => &[Type::F32],
+    fn atomic(&mut self, op: AtomicOp, args: &[ast::Expr], span: Span) -> Result<Expr> {
+        let name = op.name();
+        let floats: &[Type] = match op {
+            AtomicOp::Add | AtomicOp::Sub => &[Type::F16, Type::Bf16, Type::F32, Type::F64],
+            AtomicOp::Exch => &[Type::F32],
             _ => &[],
         };
-        self.check_argument_count(args, if name == "atomic_cas" { 3 } else { 2 }, span)?;
+        self.check_argument_count(args, if op == AtomicOp::Cas { 3 } else { 2 }, span)?;
         let (ty, element) = match self.value(&args[0])? {
             Value::Scalar(Expr { kind: ExprKind::Load(element), ty })
                 if self.tables.buffers[element.buffer].space != Space::Local =>
@@ -117,14 +116,7 @@ impl Checker<'_> {
             args[1..].iter().map(|arg| Ok(self.scalar(arg)?.to(ty).narrowed())).collect::<Result<_>>()?;
         let old = self.tables.scalars.add(Scalar { name: "before".to_string(), ty, is_mutable: false });
         self.will_write(&element);
-        self.emit(
-            StmtKind::Atomic {
-                old,
-                element,
-                call: Expr { kind: ExprKind::Call(name.to_string(), operands), ty },
-            },
-            span,
-        );
+        self.emit(StmtKind::Atomic { old, element, op, operands }, span);
         Ok(self.read(old))
     }
 
@@ -180,13 +172,7 @@ impl Checker<'_> {
             return Err(Diagnostic::new(span, format!("one statement prints at most {MAX_PRINTED} values"))
                 .help("split it in two"));
         }
-        self.emit_store(
-            StmtKind::Print(
-                format + ending,
-                Expr { kind: ExprKind::Call(String::new(), values), ty: Type::Bool },
-            ),
-            span,
-        );
+        self.emit_store(StmtKind::Print(format + ending, values), span);
         Ok(())
     }
 

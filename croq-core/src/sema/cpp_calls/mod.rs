@@ -7,10 +7,9 @@ use super::value::Value;
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::Span;
 use crate::base::types::Type;
-use crate::ir::{Expr, ExprKind, Raw, RawPart, Scalar, StmtKind, View};
+use crate::ir::{Expr, ExprKind, Raw, RawPart, RegisterChange, Scalar, StmtKind, View};
 use crate::syntax::ast;
 use crate::syntax::ast::{RawCall, TemplateArg};
-use setreg::Direction;
 
 /// A scalar for C++. One that it is not to change goes as a temporary, so that C++ enforces that.
 pub(super) fn passed(value: Expr, may_be_assigned: bool) -> RawPart {
@@ -51,7 +50,7 @@ impl Checker<'_> {
         span: Span,
     ) -> Result<Value> {
         self.callees.refusal(&call.name).map_or(Ok(()), Err)?;
-        if Direction::of_function(&call.name.text).is_some() {
+        if RegisterChange::of_function(&call.name.text).is_some() {
             return Err(Diagnostic::new(span, format!("`{}` has no value", call.name.text))
                 .help("make the call a statement of its own"));
         }
@@ -65,7 +64,7 @@ impl Checker<'_> {
     }
 
     pub(super) fn call_for_effect(&mut self, call: &RawCall, span: Span) -> Result<()> {
-        if let Some(direction) = Direction::of_function(&call.name.text) {
+        if let Some(direction) = RegisterChange::of_function(&call.name.text) {
             return self.setreg_call(direction, call, span);
         }
         self.raw_call(call).and_then(|raw| self.emit_raw(raw, span))

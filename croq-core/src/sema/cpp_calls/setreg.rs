@@ -2,27 +2,21 @@
 
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::Span;
-use crate::ir::{MAX_REGISTERS, MIN_REGISTERS, REGISTER_STEP, StmtKind};
+use crate::ir::{MAX_REGISTERS, MIN_REGISTERS, REGISTER_STEP, RegisterChange, StmtKind};
 use crate::sema::Checker;
 use crate::syntax::ast;
 use crate::syntax::ast::{Asm, RawCall, TemplateArg};
 use crate::syntax::cpp::items::words;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Direction {
-    Raise,
-    Lower,
-}
-
-impl Direction {
-    pub fn of_function(name: &str) -> Option<Direction> {
-        Direction::of_suffix(name.strip_prefix("croq::cuda::setreg_")?)
+impl RegisterChange {
+    pub fn of_function(name: &str) -> Option<RegisterChange> {
+        RegisterChange::of_suffix(name.strip_prefix("croq::cuda::setreg_")?)
     }
 
-    fn of_suffix(suffix: &str) -> Option<Direction> {
+    fn of_suffix(suffix: &str) -> Option<RegisterChange> {
         match suffix {
-            "inc" => Some(Direction::Raise),
-            "dec" => Some(Direction::Lower),
+            "inc" => Some(RegisterChange::Increase),
+            "dec" => Some(RegisterChange::Decrease),
             _ => None,
         }
     }
@@ -33,19 +27,24 @@ fn words_of(text: &str) -> Vec<&str> {
 }
 
 /// The direction and the operand, if these are the words of one `setmaxnreg`.
-fn instruction<'a>(words: &[&'a str]) -> Option<(Direction, &'a str)> {
+fn instruction<'a>(words: &[&'a str]) -> Option<(RegisterChange, &'a str)> {
     match words {
         // The second form ends in `\n`.
         ["setmaxnreg", suffix, "sync", "aligned", "u32", operand]
         | ["setmaxnreg", suffix, "sync", "aligned", "u32", operand, "n"] => {
-            Some((Direction::of_suffix(suffix)?, operand))
+            Some((RegisterChange::of_suffix(suffix)?, operand))
         }
         _ => None,
     }
 }
 
 impl Checker<'_> {
-    pub(super) fn setreg_call(&mut self, direction: Direction, call: &RawCall, span: Span) -> Result<()> {
+    pub(super) fn setreg_call(
+        &mut self,
+        direction: RegisterChange,
+        call: &RawCall,
+        span: Span,
+    ) -> Result<()> {
         let count = match (&call.template_args[..], &call.args[..]) {
             ([], [count]) | ([TemplateArg::Value(count)], []) => count,
             _ => {
@@ -79,7 +78,9 @@ impl Checker<'_> {
     pub(in crate::sema) fn setreg_in_cpp(&mut self, text: &str, span: Span) -> Option<Result<()>> {
         let all = words_of(text);
         let (direction, count) = match all.strip_suffix(&["memory"]).unwrap_or(&all) {
-            ["croq", "cuda", name, count] => (Direction::of_suffix(name.strip_prefix("setreg_")?)?, *count),
+            ["croq", "cuda", name, count] => {
+                (RegisterChange::of_suffix(name.strip_prefix("setreg_")?)?, *count)
+            }
             ["asm", "volatile", rest @ ..] | ["asm", rest @ ..] => instruction(rest)?,
             _ => return None,
         };
@@ -89,14 +90,14 @@ impl Checker<'_> {
         is_whole_statement.then(|| self.setreg(direction, Some(count), span, span))
     }
 
-    fn setreg_to(&mut self, direction: Direction, count: &ast::Expr, span: Span) -> Result<()> {
+    fn setreg_to(&mut self, direction: RegisterChange, count: &ast::Expr, span: Span) -> Result<()> {
         let value = self.int(count)?.sym.constant();
         self.setreg(direction, value, count.span, span)
     }
 
     fn setreg(
         &mut self,
-        direction: Direction,
+        direction: RegisterChange,
         count: Option<i128>,
         of_count: Span,
         span: Span,
@@ -117,7 +118,7 @@ impl Checker<'_> {
             return Err(Diagnostic::new(span, "`setreg` moves registers between the warpgroups of a launch")
                 .help("move it into a `group-4` level"));
         }
-        self.emit(StmtKind::SetRegisterCount(direction == Direction::Raise, count), span);
+        self.emit(StmtKind::SetRegisterCount(direction, count), span);
         Ok(())
     }
 }

@@ -83,13 +83,13 @@ impl Chooser<'_> {
             (stmt.exec.active & Threads::range(instance * size..(instance + 1) * size)).count().max(1)
         };
         let arrivals = (0..self.threads.div_ceil(size)).map(count).collect();
-        let event = MBarrier {
+        let mbarrier = MBarrier {
             owner: Some(level),
             is_by_threads: true,
             arrivals,
             ..MBarrier::new("meeting", 1, stmt.span)
         };
-        let event = MBarrierRef::new(self.tables.mbarriers.add(event), 0.into());
-        vec![StmtKind::Trigger(event.clone()), StmtKind::Wait(event, None)]
+        let mbarrier = MBarrierRef::new(self.tables.mbarriers.add(mbarrier), 0.into());
+        vec![StmtKind::Trigger(mbarrier.clone()), StmtKind::Wait(mbarrier, None)]
     }
 }

@@ -49,7 +49,7 @@ impl Partition {
         for (at, inner) in steps(then).into_iter().enumerate() {
             let stmts = flatten(std::slice::from_ref(inner));
             let is_signal = |stmt: &&Stmt| -> bool {
-                stmt.event().is_some()
+                stmt.mbarrier().is_some()
                     || matches!(
                         stmt.kind,
                         StmtKind::NamedBarrier { .. }
@@ -76,12 +76,12 @@ impl Partition {
         let outside = || -> _ { all.iter().filter(|stmt| !inside.contains(&std::ptr::from_ref(**stmt))) };
         let awaited_outside: BTreeSet<Id<MBarrier>> = outside()
             .filter(|stmt| matches!(stmt.kind, StmtKind::Wait(..)))
-            .filter_map(|stmt| Some(stmt.event()?.event))
+            .filter_map(|stmt| Some(stmt.mbarrier()?.id))
             .collect();
         for (stmt, id) in outside().flat_map(|stmt| used_by(stmt).map(move |id| (stmt, id))) {
             match (&stmt.kind, own.of.get_mut(&id)) {
-                (StmtKind::TmaLoad { event, .. }, Some((_, is_fed)))
-                    if !awaited_outside.contains(&event.event) =>
+                (StmtKind::TmaLoad { mbarrier, .. }, Some((_, is_fed)))
+                    if !awaited_outside.contains(&mbarrier.id) =>
                 {
                     *is_fed = true
                 }
@@ -134,14 +134,15 @@ impl Liveness {
                 for id in used_by(stmt).filter(|id| !tables.buffers[*id].is_exposed) {
                     all.of.insert(id, until_now(all.of.get(&id)));
                 }
-                let is_signal =
-                    matches!(
-                        stmt.kind,
-                        StmtKind::NamedBarrier { .. }
-                            | StmtKind::If { kind: Branch::InThreadsAsync, .. }
-                            | StmtKind::Raw(_)
-                            | StmtKind::SetRegisterCount(..)
-                    ) || stmt.event().is_some_and(|event| tables.mbarriers[event.event].owner.is_none());
+                let is_signal = matches!(
+                    stmt.kind,
+                    StmtKind::NamedBarrier { .. }
+                        | StmtKind::If { kind: Branch::InThreadsAsync, .. }
+                        | StmtKind::Raw(_)
+                        | StmtKind::SetRegisterCount(..)
+                ) || stmt
+                    .mbarrier()
+                    .is_some_and(|mbarrier| tables.mbarriers[mbarrier.id].owner.is_none());
                 if is_signal || stmt.exec.awaits_others {
                     all.signalling = Some(until_now(all.signalling.as_ref()));
                 }

@@ -13,7 +13,7 @@ const MBARRIER_BYTES: u64 = 8;
 pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
     let target = &context.options.target;
     let used: BTreeSet<Id<MBarrier>> =
-        flatten(&launch.body).into_iter().filter_map(|stmt| Some(stmt.event()?.event)).collect();
+        flatten(&launch.body).into_iter().filter_map(|stmt| Some(stmt.mbarrier()?.id)).collect();
     let mut end = u64::from(launch.layout.shared_bytes);
     for id in used {
         let mbarrier = &context.tables.mbarriers[id];

@@ -6,7 +6,8 @@
 use crate::base::diagnostic::Result;
 use crate::base::sym::{Origin, Sym};
 use crate::ir::{
-    Barrier, BinaryOp, Branch, Expr, Jump, Launch, Level, Stmt, StmtKind, Tables, Threads, flatten, rewrite,
+    Barrier, BinaryOp, Branch, Expr, Jump, Launch, Level, RegisterChange, Stmt, StmtKind, Tables, Threads,
+    flatten, rewrite,
 };
 use crate::transform::Context;
 
@@ -69,9 +70,8 @@ fn reallocate(launch: &mut Launch, tables: &mut Tables) {
     let raised = (own_share * groups - (SLACK - 8)) / (groups - 1) / 8 * 8;
     let lowered = (own_share * groups - raised * (groups - 1)).min(own_share);
     let common: Vec<Stmt> = launch.body.drain(start..end).collect();
-    let arm = |part: Threads, is_raised: bool, count: u32| -> Vec<Stmt> {
-        let mut own =
-            [&[common[0].sibling(StmtKind::SetRegisterCount(is_raised, count))], &common[..]].concat();
+    let arm = |part: Threads, change: RegisterChange, count: u32| -> Vec<Stmt> {
+        let mut own = [&[common[0].sibling(StmtKind::SetRegisterCount(change, count))], &common[..]].concat();
         rewrite(&mut own, &mut |mut stmt| {
             (stmt.exec.active, stmt.exec.executing) = (stmt.exec.active & part, stmt.exec.executing & part);
             let is_idle = stmt.exec.active.is_empty()
@@ -83,8 +83,10 @@ fn reallocate(launch: &mut Launch, tables: &mut Tables) {
     let group =
         tables.ranges.counter("warpgroup", Origin::Thread { stride: 128, count: groups }, &groups.into());
     let test = Expr::test(Sym::from(group), BinaryOp::Equal, Sym::from(producer.first() / 128));
-    let (then, otherwise) =
-        (arm(producer, false, lowered), arm(Threads::range(0..threads) - producer, true, raised));
+    let (then, otherwise) = (
+        arm(producer, RegisterChange::Decrease, lowered),
+        arm(Threads::range(0..threads) - producer, RegisterChange::Increase, raised),
+    );
     let body = vec![common[0].sibling(StmtKind::If { test, kind: Branch::If, then, otherwise })];
     launch.body.insert(
         start,

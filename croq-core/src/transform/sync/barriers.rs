@@ -122,9 +122,7 @@ fn split_stores(body: &mut Vec<Stmt>, everyone: Threads, loops: &[Var], tables: 
         }
         match &mut stmt.kind {
             StmtKind::Store(_, value) if is_exchange => values.push(value),
-            StmtKind::Atomic { call: Expr { kind: ExprKind::Call(_, operands), .. }, .. } if is_exchange => {
-                values.extend(operands)
-            }
+            StmtKind::Atomic { operands, .. } if is_exchange => values.extend(operands),
             _ => {}
         }
         for value in values {

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::ir::{
-    Buffer, Id, Jump, Launch, Level, MBarrier, MBarrierRef, Space, Stmt, StmtKind, Sync, Tables, Threads,
-    flatten, rewrite,
+    Buffer, FenceScope, Id, Jump, Launch, Level, MBarrier, MBarrierRef, Space, Stmt, StmtKind, Sync, Tables,
+    Threads, flatten, rewrite,
 };
 use crate::transform::Context;
 
@@ -40,15 +40,15 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
     let (before, after) = publication(&stmts, tables);
     let cluster_wide: BTreeSet<Id<MBarrier>> = stmts
         .iter()
-        .filter_map(|stmt| stmt.event())
-        .filter(|event| event.is_cluster_wide)
-        .map(|event| event.event)
+        .filter_map(|stmt| stmt.mbarrier())
+        .filter(|mbarrier| mbarrier.is_cluster_wide)
+        .map(|mbarrier| mbarrier.id)
         .collect();
     rewrite(&mut launch.body, &mut |stmt| {
         let (before, after) = match &stmt.kind {
             // Its future says nothing of when the other blocks are done with the buffer.
-            StmtKind::TmaLoad { is_multicast: true, event, .. }
-                if tables.mbarriers[event.event].owner.is_some() =>
+            StmtKind::TmaLoad { is_multicast: true, mbarrier, .. }
+                if tables.mbarriers[mbarrier.id].owner.is_some() =>
             {
                 let ready = MBarrierRef::new(
                     tables.mbarriers.add(MBarrier::new("all_ready", 1, stmt.span)),
@@ -60,8 +60,8 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
                 meeting.iter_mut().for_each(|own| own.exec.executing = stmt.exec.active);
                 return meeting.into_iter().chain([stmt]).collect();
             }
-            StmtKind::Trigger(event) if event.is_cluster_wide => (&before[..], &[][..]),
-            StmtKind::Wait(event, _) if cluster_wide.contains(&event.event) => (&[][..], &after[..]),
+            StmtKind::Trigger(mbarrier) if mbarrier.is_cluster_wide => (&before[..], &[][..]),
+            StmtKind::Wait(mbarrier, _) if cluster_wide.contains(&mbarrier.id) => (&[][..], &after[..]),
             _ if is_barrier(&stmt) => (&before[..], &after[..]),
             _ => return vec![stmt],
         };
@@ -90,7 +90,7 @@ fn publication(stmts: &[&Stmt], tables: &Tables) -> (Vec<StmtKind>, Vec<StmtKind
         .filter(|id| written.contains(id))
         .collect();
     let has_tma = super::flag_fences::tma_shares_a_tensor(stmts, tables);
-    let fence = (!read_back.is_empty()).then_some(StmtKind::Fence(Level::Block));
+    let fence = (!read_back.is_empty()).then_some(StmtKind::Fence(FenceScope::Device));
     let [wait, proxy] =
         [Sync::StoreWait, Sync::ProxyFence].map(|sync| has_tma.then(|| StmtKind::Sync(sync(Space::Global))));
     (

@@ -32,6 +32,6 @@ fn insert(body: &mut Vec<Stmt>, tables: &Tables) {
 }
 
 fn is_fetch(stmt: &Stmt, tables: &Tables) -> bool {
-    matches!(stmt.kind, StmtKind::Copy { event: None, padding: None, .. })
+    matches!(stmt.kind, StmtKind::Copy { mbarrier: None, padding: None, .. })
         && stmt.buffers().map(|id| tables.buffers[id].space).eq([Space::Global, Space::Shared])
 }

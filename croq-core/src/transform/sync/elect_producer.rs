@@ -20,7 +20,7 @@ fn narrow(launch: &mut Launch, tables: &Tables) {
         let StmtKind::If { kind: Branch::InThreadsAsync, then, .. } = &mut stmt.kind else { return };
         // An event whose count the program gives needs all its threads.
         let is_counted = |stmt: &&Stmt| -> bool {
-            matches!(&stmt.kind, StmtKind::Trigger(event) if !tables.mbarriers[event.event].arrivals.is_empty())
+            matches!(&stmt.kind, StmtKind::Trigger(mbarrier) if !tables.mbarriers[mbarrier.id].arrivals.is_empty())
         };
         if !is_producer(then, &all) || flatten(then).iter().any(is_counted) {
             return;
@@ -42,7 +42,7 @@ fn narrow(launch: &mut Launch, tables: &Tables) {
 }
 
 fn event_uses(body: &[Stmt]) -> Vec<(Id<MBarrier>, Threads)> {
-    flatten(body).into_iter().filter_map(|stmt| Some((stmt.event()?.event, stmt.exec.active))).collect()
+    flatten(body).into_iter().filter_map(|stmt| Some((stmt.mbarrier()?.id, stmt.exec.active))).collect()
 }
 
 fn is_producer(body: &[Stmt], all_uses: &[(Id<MBarrier>, Threads)]) -> bool {
@@ -68,8 +68,8 @@ fn is_producer(body: &[Stmt], all_uses: &[(Id<MBarrier>, Threads)]) -> bool {
     };
     // The threads that drop out stop counting phases, so they must not use these events elsewhere.
     let own_uses = event_uses(body);
-    let is_shared = |(event, threads): &&(Id<MBarrier>, Threads)| -> bool {
-        threads.meets(active) && own_uses.iter().any(|(own, _)| own == event)
+    let is_shared = |(mbarrier, threads): &&(Id<MBarrier>, Threads)| -> bool {
+        threads.meets(active) && own_uses.iter().any(|(own, _)| own == mbarrier)
     };
     stmts.iter().all(is_solo)
         && stmts.iter().any(|stmt| matches!(stmt.kind, StmtKind::TmaLoad { .. }))

@@ -68,40 +68,40 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
     check_loads(&launch.body)?;
     let mut triggers: BTreeMap<Id<MBarrier>, Vec<&Stmt>> = BTreeMap::new();
     for stmt in flatten(&launch.body) {
-        if let Some(event) = stmt.event() {
+        if let Some(mbarrier) = stmt.mbarrier() {
             triggers
-                .entry(event.event)
+                .entry(mbarrier.id)
                 .or_default()
                 .extend(Some(stmt).filter(|stmt| matches!(stmt.kind, StmtKind::Trigger(_))));
         }
     }
     let mut schemes = BTreeMap::new();
     for (id, triggers) in triggers {
-        let event = &tables.mbarriers[id];
-        if !event.arrivals.is_empty() {
+        let mbarrier = &tables.mbarriers[id];
+        if !mbarrier.arrivals.is_empty() {
             continue;
         }
         let is_cluster_wide =
-            triggers.iter().any(|stmt| stmt.event().is_some_and(|event| event.is_cluster_wide));
+            triggers.iter().any(|stmt| stmt.mbarrier().is_some_and(|mbarrier| mbarrier.is_cluster_wide));
         let weight = launch.cluster.filter(|_| is_cluster_wide).map_or(1, |(_, size)| size);
         let mut scheme = Scheme::new(&triggers)?;
-        scheme.unit = scheme.unit.min(event.owner.unwrap_or(Level::Block));
-        let owners = event.owner.map_or(1, |owner| launch.threads.div_ceil(owner.threads()));
-        let mut slots = vec![Threads::default(); (owners * event.slots) as usize];
+        scheme.unit = scheme.unit.min(mbarrier.owner.unwrap_or(Level::Block));
+        let owners = mbarrier.owner.map_or(1, |owner| launch.threads.div_ceil(owner.threads()));
+        let mut slots = vec![Threads::default(); (owners * mbarrier.slots) as usize];
         for stmt in triggers {
-            note_arrivals(&mut slots, scheme.arrivers(stmt).0, stmt, event, &tables.ranges)?;
+            note_arrivals(&mut slots, scheme.arrivers(stmt).0, stmt, mbarrier, &tables.ranges)?;
         }
         tables.mbarriers[id].arrivals = slots.iter().map(|threads| threads.count().max(1) * weight).collect();
         tables.mbarriers[id].weight = weight;
         schemes.insert(id, scheme);
     }
     rewrite(&mut launch.body, &mut |mut stmt| {
-        let StmtKind::Trigger(event) = &stmt.kind else { return vec![stmt] };
+        let StmtKind::Trigger(mbarrier) = &stmt.kind else { return vec![stmt] };
         let meeting;
-        (stmt.exec.executing, meeting) = match schemes.get(&event.event) {
+        (stmt.exec.executing, meeting) = match schemes.get(&mbarrier.id) {
             Some(scheme) => scheme.arrivers(&stmt),
             // Where the program gives the count, each thread counts once, or across a cluster each warpgroup.
-            None if event.is_cluster_wide && stmt.exec.uniform >= Level::Warpgroup => {
+            None if mbarrier.is_cluster_wide && stmt.exec.uniform >= Level::Warpgroup => {
                 (stmt.exec.active.leaders(Level::Warpgroup), Level::Warpgroup)
             }
             None => return vec![stmt],
@@ -116,7 +116,7 @@ fn note_arrivals(
     slots: &mut [Threads],
     arrivers: Threads,
     trigger: &Stmt,
-    event: &MBarrier,
+    mbarrier: &MBarrier,
     ranges: &Ranges,
 ) -> Result<()> {
     let mut add = |slot: i128, threads: Threads| {
@@ -126,16 +126,17 @@ fn note_arrivals(
             .into_iter()
             .for_each(|known| *known = *known | threads);
     };
-    if let Some(owner) = event.owner {
+    if let Some(owner) = mbarrier.owner {
         for group in arrivers.groups(owner) {
-            (0..event.slots)
-                .for_each(|slot| add((group.first() / owner.threads() * event.slots + slot).into(), group));
+            (0..mbarrier.slots).for_each(|slot| {
+                add((group.first() / owner.threads() * mbarrier.slots + slot).into(), group)
+            });
         }
         return Ok(());
     }
     let uncountable = |message: &str| -> Diagnostic {
         Diagnostic::new(trigger.span, message)
-            .help(format!("declare how many threads complete a phase: `shared event<32> {}`", event.name))
+            .help(format!("declare how many threads complete a phase: `shared event<32> {}`", mbarrier.name))
     };
     if trigger.exec.uniform < trigger.exec.scope {
         return Err(uncountable(
@@ -143,7 +144,7 @@ fn note_arrivals(
         ));
     }
     // The slot is a part that the thread decides, plus a part that all threads must agree on.
-    let slot = ranges.expand(&trigger.event().expect("a trigger has an event").slot);
+    let slot = ranges.expand(&trigger.mbarrier().expect("a trigger has an event").slot);
     let is_thread = |var: Var| -> bool { matches!(ranges.origin(var), Origin::Thread { .. }) };
     let (own, common) =
         slot.partition(|term| !term.factors.iter().any(|atom| atom.mentions(&mut |var| !is_thread(var))));
@@ -162,7 +163,7 @@ fn note_arrivals(
             "threads pick their slots at run time, so those that share one cannot be counted",
         ));
     } else {
-        (0..event.slots).for_each(|slot| add(slot.into(), first));
+        (0..mbarrier.slots).for_each(|slot| add(slot.into(), first));
     }
     Ok(())
 }
@@ -171,10 +172,9 @@ fn note_arrivals(
 fn check_loads(body: &[Stmt]) -> Result<()> {
     let stmts = flatten(body);
     for load in &stmts {
-        let StmtKind::TmaLoad { event, .. } = &load.kind else { continue };
-        let triggers = stmts
-            .iter()
-            .filter(|stmt| matches!(&stmt.kind, StmtKind::Trigger(own) if own.event == event.event));
+        let StmtKind::TmaLoad { mbarrier, .. } = &load.kind else { continue };
+        let triggers =
+            stmts.iter().filter(|stmt| matches!(&stmt.kind, StmtKind::Trigger(own) if own.id == mbarrier.id));
         if !load
             .exec
             .executing

@@ -14,16 +14,19 @@ pub(crate) fn classify(launch: &mut Launch, _: &mut Context<'_>) -> Result<()> {
     let stmts = flatten(&launch.body);
     let is_from_afar = |stmt: &&&Stmt| -> bool {
         matches!(stmt.kind, StmtKind::TmaLoad { is_multicast: true, .. })
-            || stmt.event().is_some_and(|event| event.is_cluster_wide)
+            || stmt.mbarrier().is_some_and(|mbarrier| mbarrier.is_cluster_wide)
     };
-    let event = |stmt: &&Stmt| -> Option<Id<MBarrier>> { Some(stmt.event()?.event) };
-    let used: BTreeSet<Id<MBarrier>> = stmts.iter().filter_map(event).collect();
-    let cluster_wide: BTreeSet<Id<MBarrier>> = stmts.iter().filter(is_from_afar).filter_map(event).collect();
+    let mbarrier = |stmt: &&Stmt| -> Option<Id<MBarrier>> { Some(stmt.mbarrier()?.id) };
+    let used: BTreeSet<Id<MBarrier>> = stmts.iter().filter_map(mbarrier).collect();
+    let cluster_wide: BTreeSet<Id<MBarrier>> =
+        stmts.iter().filter(is_from_afar).filter_map(mbarrier).collect();
     walk_mut(&mut launch.body, &mut |stmt| match &mut stmt.kind {
-        StmtKind::RenewMBarrier { event, .. } if !used.contains(event) => {
+        StmtKind::RenewMBarrier { mbarrier, .. } if !used.contains(mbarrier) => {
             stmt.kind = StmtKind::Block(Vec::new())
         }
-        StmtKind::RenewMBarrier { event, is_cluster_wide } => *is_cluster_wide = cluster_wide.contains(event),
+        StmtKind::RenewMBarrier { mbarrier, is_cluster_wide } => {
+            *is_cluster_wide = cluster_wide.contains(mbarrier)
+        }
         _ => {}
     });
     Ok(())

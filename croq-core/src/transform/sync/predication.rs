@@ -19,8 +19,8 @@ use crate::base::diagnostic::Result;
 use crate::base::sym::{Origin, Sym, Var};
 use crate::base::types::Type;
 use crate::ir::{
-    BinaryOp, Branch, Buffer, ExecInfo, Expr, ExprKind, Id, Jump, Launch, Level, MAX_THREADS, Scalar, Space,
-    Stmt, StmtKind, Sync, Tables, Threads, View, flatten,
+    AtomicOp, BinaryOp, Branch, Buffer, ExecInfo, Expr, ExprKind, Id, Jump, Launch, Level, MAX_THREADS,
+    Scalar, Space, Stmt, StmtKind, Sync, Tables, Threads, Unroll, View, flatten,
 };
 use crate::transform::Context;
 
@@ -296,7 +296,7 @@ impl Predicator<'_> {
             inner = Scope { iterating: Some(iterating), ..inner.and(read(iterating, Type::Bool)) };
         }
         start.extend(self.body(body, &inner));
-        let unroll = unroll.filter(|_| known.is_some());
+        let unroll = if known.is_some() { unroll } else { Unroll::Auto };
         before.push(beside.sibling(StmtKind::Loop { var, bound: known, unroll, body: start }));
         before
     }
@@ -356,9 +356,13 @@ impl Predicator<'_> {
         let mut reset = beside.sibling(StmtKind::Store(element.clone(), nobody()));
         reset.exec.executing = reset.exec.active.leaders(level);
         let thread = self.thread_index(beside, done);
-        let call = Expr { kind: ExprKind::Call("atomic_min".to_string(), vec![thread]), ty: Type::S32 };
         let old = self.variable("before", Type::S32);
-        let vote = beside.sibling(StmtKind::Atomic { old, element: element.clone(), call });
+        let vote = beside.sibling(StmtKind::Atomic {
+            old,
+            element: element.clone(),
+            op: AtomicOp::Min,
+            operands: vec![thread],
+        });
         let first = self.variable("first", Type::S32);
         let count = beside
             .sibling(StmtKind::Declare(first, Expr { kind: ExprKind::Load(element.into()), ty: Type::S32 }));

@@ -15,8 +15,8 @@ use std::ops::Range;
 use crate::analysis::polling::polling_atomics;
 use crate::base::diagnostic::Result;
 use crate::ir::{
-    Branch, Buffer, Id, Launch, Level, MBarrier, Obstacle, Space, Stmt, StmtKind, Tables, Threads, flatten,
-    walk_mut,
+    AtomicOp, Branch, Buffer, Id, Launch, Level, MBarrier, Obstacle, Space, Stmt, StmtKind, Tables, Threads,
+    flatten, walk_mut,
 };
 use crate::transform::Context;
 
@@ -86,7 +86,7 @@ fn mark_handshakes(body: &mut [Stmt], tables: &Tables) {
     number(body, None, &mut all.nodes);
     for (at, node) in all.nodes.iter().enumerate() {
         let channel = match &node.stmt.kind {
-            StmtKind::Trigger(event) => Some(Channel::Event(event.event)),
+            StmtKind::Trigger(mbarrier) => Some(Channel::Event(mbarrier.id)),
             StmtKind::NamedBarrier { .. } => Some(Channel::NamedBarrier),
             _ if node.stmt.only_reads_atomically() => None,
             _ => node.stmt.written_buffer().map(Channel::Flag),
@@ -120,8 +120,8 @@ impl Handshakes<'_> {
     fn waits(&self, at: usize, tables: &Tables) -> Vec<Channel> {
         let stmt = self.nodes[at].stmt;
         match &stmt.kind {
-            StmtKind::Wait(event, _) if tables.mbarriers[event.event].owner.is_none() => {
-                vec![Channel::Event(event.event)]
+            StmtKind::Wait(mbarrier, _) if tables.mbarriers[mbarrier.id].owner.is_none() => {
+                vec![Channel::Event(mbarrier.id)]
             }
             StmtKind::NamedBarrier { waits: true, .. } => vec![Channel::NamedBarrier],
             _ => {
@@ -198,7 +198,7 @@ impl Handshakes<'_> {
 /// The threads that take the lock which `stmt` spins for, and its buffer.
 fn acquired_lock(stmt: &Stmt) -> Option<(Threads, Id<Buffer>)> {
     let mut atomics = flatten(std::slice::from_ref(stmt)).into_iter().flat_map(polling_atomics);
-    let attempt = atomics.find(|own| matches!(own.atomic(), Some(("atomic_cas" | "atomic_exch", _))))?;
+    let attempt = atomics.find(|own| matches!(own.atomic(), Some((AtomicOp::Cas | AtomicOp::Exch, _))))?;
     Some((attempt.exec.executing, attempt.written_buffer()?))
 }
 

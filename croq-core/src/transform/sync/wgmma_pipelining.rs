@@ -28,9 +28,9 @@ fn overlap_iterations(launch: &mut Launch, tables: &Tables) {
         let release = |iteration: Sym, next: Sym| -> Stmt {
             let mut then = releases.clone();
             for own in &mut then {
-                if let StmtKind::Trigger(event) = &mut own.kind {
-                    event.slot = tables.ranges.expand(&event.slot).with(*var, &iteration);
-                    event.phase = None;
+                if let StmtKind::Trigger(mbarrier) = &mut own.kind {
+                    mbarrier.slot = tables.ranges.expand(&mbarrier.slot).with(*var, &iteration);
+                    mbarrier.phase = None;
                 }
             }
             let test = Expr::test(next, BinaryOp::Greater, Sym::default());
@@ -47,15 +47,15 @@ fn overlap_iterations(launch: &mut Launch, tables: &Tables) {
 }
 
 /// Whether the slot goes round its whole ring, by one for each turn.
-fn cycles(event: &MBarrierRef, var: Var, tables: &Tables) -> bool {
-    let slot = tables.ranges.expand(&event.slot);
+fn cycles(mbarrier: &MBarrierRef, var: Var, tables: &Tables) -> bool {
+    let slot = tables.ranges.expand(&mbarrier.slot);
     let Some(Atom::Op(Op::Mod, operands)) = slot.as_atom() else { return false };
-    operands[1].is(tables.mbarriers[event.event].slots.into())
+    operands[1].is(tables.mbarriers[mbarrier.id].slots.into())
         && !(&operands[0] - var).mentions(&mut |own| own == var)
 }
 
-fn has_slot_of(event: &MBarrierRef, other: &MBarrierRef, ranges: &Ranges) -> bool {
-    ranges.expand(&event.slot) == ranges.expand(&other.slot)
+fn has_slot_of(mbarrier: &MBarrierRef, other: &MBarrierRef, ranges: &Ranges) -> bool {
+    ranges.expand(&mbarrier.slot) == ranges.expand(&other.slot)
 }
 
 /// For each ring, the one that its producers wait on before they fill the same slot, if they wait for nothing else.
@@ -84,7 +84,7 @@ fn refills(body: &[Stmt], tables: &Tables) -> BTreeMap<Id<MBarrier>, Id<MBarrier
     in_loops.dedup_by(|a, b| std::ptr::eq(*a, *b));
     for stmt in flatten(body) {
         match &stmt.kind {
-            StmtKind::Trigger(event) => *triggers.entry(event.event).or_default() += 1,
+            StmtKind::Trigger(mbarrier) => *triggers.entry(mbarrier.id).or_default() += 1,
             StmtKind::Loop { var, body, .. } => {
                 let is_signal = |own: &&Stmt| -> bool {
                     use StmtKind::*;
@@ -111,7 +111,7 @@ fn refills(body: &[Stmt], tables: &Tables) -> BTreeMap<Id<MBarrier>, Id<MBarrier
                     && in_loops.iter().filter(|own| own.exec.active.meets(stmt.exec.active)).take(2).count()
                         == 1
                 {
-                    found.insert(full.event, empty.event);
+                    found.insert(full.id, empty.id);
                 }
             }
             _ => {}
@@ -146,11 +146,12 @@ fn consumer(
     let is_from_shared = flatten(members).iter().all(|own| {
         !matches!(
             own.kind,
-            StmtKind::Wgmma { held: Some(_), .. } | StmtKind::Wgmma { positions: Some(_), .. }
+            StmtKind::Wgmma { register_operand: Some(_), .. }
+                | StmtKind::Wgmma { sparse_metadata: Some(_), .. }
         )
     });
     (is_from_shared
-        && refills.get(&full.event) == Some(&empty.event)
+        && refills.get(&full.id) == Some(&empty.id)
         && cycles(full, var, tables)
         && has_slot_of(full, empty, &tables.ranges))
     .then_some(at)

@@ -15,7 +15,7 @@ const MAX_IN_FLIGHT: usize = 7;
 struct Group {
     accumulators: Vec<Id<Accumulator>>,
     /// Those of them that are operands.
-    held: BTreeSet<Id<Accumulator>>,
+    register_operand: BTreeSet<Id<Accumulator>>,
     operands: BTreeSet<Id<Buffer>>,
 }
 
@@ -40,10 +40,10 @@ fn place_waits(body: &mut Vec<Stmt>, tables: &Tables) {
             let own = Group::of(&members, tables);
             // The hardware orders the sums of one accumulator, but not its use as an operand.
             let is_needed = |earlier: &Group| -> bool {
-                earlier
-                    .accumulators
-                    .iter()
-                    .any(|id| own.held.contains(id) || (earlier.held.contains(id) && sums.contains(id)))
+                earlier.accumulators.iter().any(|id| {
+                    own.register_operand.contains(id)
+                        || (earlier.register_operand.contains(id) && sums.contains(id))
+                })
             };
             let count = in_flight
                 .iter()
@@ -81,13 +81,13 @@ fn wait(body: &mut Vec<Stmt>, in_flight: &mut Vec<Group>, count: usize) {
 
 impl Group {
     fn of(members: &[Stmt], tables: &Tables) -> Group {
-        let held = members.iter().flat_map(|stmt| held_by(stmt, tables)).collect();
+        let register_operand = members.iter().flat_map(|stmt| held_by(stmt, tables)).collect();
         let members = flatten(members);
         let accumulators: BTreeSet<Id<Accumulator>> =
             members.iter().flat_map(|stmt| stmt.accumulators()).map(|id| tables.root(id)).collect();
         Group {
             accumulators: accumulators.into_iter().collect(),
-            held,
+            register_operand,
             operands: members.iter().flat_map(|stmt| stmt.buffers()).collect(),
         }
     }
@@ -132,14 +132,14 @@ fn sums_of(stmt: &Stmt, tables: &Tables) -> Option<BTreeSet<Id<Accumulator>>> {
 
 /// The tiles that its WGMMAs take as operands.
 fn held_by(stmt: &Stmt, tables: &Tables) -> BTreeSet<Id<Accumulator>> {
-    let held = |own: &Stmt| -> Option<Id<Accumulator>> {
-        if let StmtKind::Wgmma { held: Some(RegisterOperand::Tile(id)), .. } = own.kind {
+    let register_operand = |own: &Stmt| -> Option<Id<Accumulator>> {
+        if let StmtKind::Wgmma { register_operand: Some(RegisterOperand::Tile(id)), .. } = own.kind {
             Some(tables.root(id))
         } else {
             None
         }
     };
-    flatten(std::slice::from_ref(stmt)).into_iter().filter_map(held).collect()
+    flatten(std::slice::from_ref(stmt)).into_iter().filter_map(register_operand).collect()
 }
 
 pub(crate) fn is_arithmetic(stmt: &Stmt) -> bool {

@@ -64,7 +64,7 @@ impl Lowerer<'_> {
             if let Some(&Atom::Var(var)) = axis.start.as_atom()
                 && *self.tables.ranges.origin(var) == Origin::Opaque
             {
-                confined.push((var, self.peak.confine(&mut self.tables.ranges, var, &axis.edges[0][1])));
+                confined.push((var, self.peak.confine(&mut self.tables.ranges, var, &axis.bounds[0][1])));
             }
         }
         let offset = CExpr::chain(BinaryOp::Add, self.offsets(view)).unwrap_or(CExpr::literal(0));
@@ -115,7 +115,7 @@ impl Lowerer<'_> {
         for (number, axis) in element.all_axes().enumerate().filter(|_| is_guarded) {
             // The innermost view first: that is the one whose extent the source shows.
             for risk in axis.may_exceed(&self.tables.ranges).into_iter().rev() {
-                let [low, high] = risk.edge;
+                let [low, high] = risk.bound;
                 let message = format!(
                     "index {{0}} is out of bounds for extent {{1}}, on axis {number} of `{}`",
                     self.sources.excerpt(element.span)
@@ -134,11 +134,11 @@ impl Lowerer<'_> {
         for axis in axes {
             for risk in axis.may_exceed(&self.tables.ranges) {
                 let sides = [
-                    (risk.may_start_before, BinaryOp::GreaterEqual, &risk.edge[0]),
-                    (risk.may_end_after, BinaryOp::Less, &risk.edge[1]),
+                    (risk.may_start_before, BinaryOp::GreaterEqual, &risk.bound[0]),
+                    (risk.may_end_after, BinaryOp::Less, &risk.bound[1]),
                 ];
-                for (_, op, edge) in sides.into_iter().filter(|side| side.0) {
-                    tests.push(self.index(&axis.start).binary(op, self.index(edge)));
+                for (_, op, bound) in sides.into_iter().filter(|side| side.0) {
+                    tests.push(self.index(&axis.start).binary(op, self.index(bound)));
                 }
             }
         }
@@ -177,7 +177,7 @@ impl Lowerer<'_> {
             .may_exceed(ranges)
             .into_iter()
             .filter(|risk| risk.may_end_after)
-            .map(|risk| &risk.edge[1] - &last.start);
+            .map(|risk| &risk.bound[1] - &last.start);
         let room = rooms.reduce(|a, b| ranges.min(&a, &b)).unwrap_or_else(|| last.extent.clone());
         let row_exists = self.exists(rows.iter().chain(&run.squeezed));
         self.index(&room).provided(row_exists, CExpr::literal(0))

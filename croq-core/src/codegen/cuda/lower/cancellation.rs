@@ -84,8 +84,10 @@ impl Cancellation {
                 }
                 StmtKind::NamedBarrier { id, .. } if is_data(id, ranges) => steered.push(stmt),
                 _ => {
-                    let mut picks =
-                        stmt.event().into_iter().flat_map(|event| event.phase.iter().chain([&event.slot]));
+                    let mut picks = stmt
+                        .mbarrier()
+                        .into_iter()
+                        .flat_map(|mbarrier| mbarrier.phase.iter().chain([&mbarrier.slot]));
                     steered.extend(picks.any(|pick| is_data(pick, ranges)).then_some(stmt));
                 }
             }
@@ -106,7 +108,7 @@ impl Cancellation {
         if jumps_by_data(&launch.body, ranges, Jump::Exit) {
             steered.extend(&stmts);
         }
-        cancellation.cancels_events = steered.iter().any(|stmt| stmt.event().is_some());
+        cancellation.cancels_events = steered.iter().any(|stmt| stmt.mbarrier().is_some());
         cancellation.cancels_barriers = steered.iter().any(|stmt| is_named_barrier(stmt));
         if cancellation.cancels_barriers {
             cancellation.words += BARRIER_WORDS;
@@ -136,7 +138,7 @@ impl Cancellation {
             None => Scope::Block(self.words),
         };
         self.words += u32::from(matches!(scope, Scope::Block(_) | Scope::Cluster(_)));
-        let cancels = body.iter().any(|stmt| stmt.event().is_some() || is_named_barrier(stmt));
+        let cancels = body.iter().any(|stmt| stmt.mbarrier().is_some() || is_named_barrier(stmt));
         self.polls.insert(var, Poll { scope, cancels });
     }
 }
@@ -196,7 +198,7 @@ fn is_independent(stmt: &Stmt) -> bool {
         Block(_) | If { .. } | Loop { .. } | Parallel { .. } | Jump(_) => true,
         Let(..) | Declare(..) | Assign(..) | Check { .. } | Print(..) => true,
         Store(..) | Atomic { .. } | Fence(_) | DeclareLocal(_) | Fill(..) => true,
-        Copy { event: None, .. } => stmt.exec.scope == Level::Thread,
+        Copy { mbarrier: None, .. } => stmt.exec.scope == Level::Thread,
         _ => false,
     }
 }
@@ -288,11 +290,11 @@ impl Lowerer<'_> {
         CExpr::chain(BinaryOp::And, test.into_iter().chain(is_live))
     }
 
-    pub(super) fn wait_for_phase(&mut self, event: CExpr, parity: CExpr) {
+    pub(super) fn wait_for_phase(&mut self, mbarrier: CExpr, parity: CExpr) {
         if self.cancellation.cancels_events {
-            self.call_waiter("wait", vec![event, parity]);
+            self.call_waiter("wait", vec![mbarrier, parity]);
         } else {
-            self.call("wait", [event, parity]);
+            self.call("wait", [mbarrier, parity]);
         }
     }
 

@@ -6,7 +6,7 @@ use super::Lowerer;
 use crate::base::diagnostic::Result;
 use crate::base::sym::{Origin, Sym};
 use crate::codegen::cuda::tree::{CExpr, CStmt, Section};
-use crate::ir::{BinaryOp, Buffer, ExecInfo, Expr, Id, Level, Padding, Space, View};
+use crate::ir::{BinaryOp, Buffer, ExecInfo, Expr, Id, Level, Padding, Space, Unroll, View};
 
 /// The widest access of one thread.
 pub(super) const VECTOR_BYTES: u32 = 16;
@@ -54,7 +54,8 @@ impl Lowerer<'_> {
             })
         };
         let most = if exec.scope == Level::Thread { MAX_UNROLLED_OWN_STEPS } else { MAX_UNROLLED_STEPS };
-        let unroll = steps.constant().is_some_and(|steps| steps <= most).then_some(None);
+        let unroll =
+            if steps.constant().is_some_and(|steps| steps <= most) { Unroll::Fully } else { Unroll::Auto };
         if steps.is(1) { each_step(self) } else { self.count(step, Some(&steps), unroll, each_step) }
     }
 

@@ -69,10 +69,12 @@ impl Lowerer<'_> {
     /// Whatever computes the registers that these WGMMAs read must stay before their fence.
     pub(super) fn pin_fragments(&mut self, group: &[Stmt]) {
         for stmt in flatten(group) {
-            let StmtKind::Wgmma { held, positions, .. } = &stmt.kind else { continue };
-            let held = if let Some(RegisterOperand::Fragment(id)) = held { Some(id) } else { None };
-            held.into_iter()
-                .chain(positions)
+            let StmtKind::Wgmma { register_operand, sparse_metadata, .. } = &stmt.kind else { continue };
+            let register_operand =
+                if let Some(RegisterOperand::Fragment(id)) = register_operand { Some(id) } else { None };
+            register_operand
+                .into_iter()
+                .chain(sparse_metadata)
                 .for_each(|id| self.call("pin", [self.name(Entity::Fragment(*id))]));
         }
     }

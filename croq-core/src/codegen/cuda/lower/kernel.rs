@@ -207,9 +207,12 @@ impl Lowerer<'_> {
         let mut setup = Vec::new();
         for (id, offset) in self.layout.mbarriers.clone() {
             self.require(Section::Events);
-            let event = &self.tables.mbarriers[id];
-            let (name, arrivals, phases) =
-                (event.name.clone(), event.arrivals.clone(), if event.is_ready { "~0u" } else { "0" });
+            let mbarrier = &self.tables.mbarriers[id];
+            let (name, arrivals, phases) = (
+                mbarrier.name.clone(),
+                mbarrier.arrivals.clone(),
+                if mbarrier.is_ready { "~0u" } else { "0" },
+            );
             self.define(
                 Entity::Event(id),
                 &name,

@@ -28,7 +28,7 @@ use crate::base::sym::{IndexBound, Origin, Sym, Var};
 use crate::codegen::plan::{Arg, Plan};
 use crate::ir::SharedLayout;
 use crate::ir::{
-    Accumulator, BinaryOp, Buffer, Fragment, Function, Id, Level, MBarrier, Scalar, Tables, Threads,
+    Accumulator, BinaryOp, Buffer, Fragment, Function, Id, Level, MBarrier, Scalar, Tables, Threads, Unroll,
 };
 use crate::options::Options;
 use crate::syntax::cpp::items::Item;
@@ -162,7 +162,7 @@ impl Lowerer<'_> {
         &mut self,
         var: Var,
         bound: Option<&Sym>,
-        unroll: Option<Option<u32>>,
+        unroll: Unroll,
         lower: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
         let (limit, mut name) = (bound.map(|bound| self.index(bound)), String::new());
@@ -186,7 +186,7 @@ impl Lowerer<'_> {
             return lower(self, Sym::default());
         }
         let var = self.tables.ranges.counter(name, Origin::Loop, &times.into());
-        self.count(var, Some(&times.into()), Some(None), |this| lower(this, var.into()))
+        self.count(var, Some(&times.into()), Unroll::Fully, |this| lower(this, var.into()))
     }
 
     /// Which instance of `level` this thread is in.

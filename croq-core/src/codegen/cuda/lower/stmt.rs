@@ -8,7 +8,8 @@ use crate::base::diagnostic::Result;
 use crate::base::sym::{Origin, Sym, Var};
 use crate::codegen::cuda::tree::{CExpr, CStmt, Section};
 use crate::ir::{
-    Branch, Buffer, Expr, ExprKind, Id, Level, Raw, RawPart, Space, Stmt, StmtKind, UnaryOp, flatten,
+    Branch, Buffer, Expr, ExprKind, FenceScope, Id, Raw, RawPart, ReduceOp, Space, Stmt, StmtKind, UnaryOp,
+    Unroll, flatten,
 };
 
 /// Loops up to this long are unrolled if they subscript registers.
@@ -17,9 +18,10 @@ const MAX_UNROLLED: i128 = 64;
 impl Lowerer<'_> {
     pub(super) fn stmts(&mut self, body: &[Stmt]) -> Result<()> {
         for stmt in body {
-            if let StmtKind::Atomic { old, call, .. } = &stmt.kind {
+            if let StmtKind::Atomic { old, .. } = &stmt.kind {
+                let old_type = self.tables.scalars[*old].ty;
                 let (ty, zero, name) =
-                    (self.type_name(call.ty), self.zero(call.ty), self.tables.scalars[*old].name.clone());
+                    (self.type_name(old_type), self.zero(old_type), self.tables.scalars[*old].name.clone());
                 self.define(Entity::Scalar(*old), &name, ty, zero);
             }
             let test = self.among(stmt.exec.executing, stmt.exec.active);
@@ -39,7 +41,7 @@ impl Lowerer<'_> {
 
     fn stmt(&mut self, stmt: &Stmt) -> Result<()> {
         let is_watched = stmt.buffers().next().is_some()
-            || stmt.event().is_some()
+            || stmt.mbarrier().is_some()
             || matches!(
                 stmt.kind,
                 StmtKind::Raw(_)
@@ -101,8 +103,8 @@ impl Lowerer<'_> {
             StmtKind::DeclareLocal(id) => self.declare_local(*id),
             StmtKind::Fill(id, slots, value) => self.fill(*id, slots, value, &stmt.exec)?,
             StmtKind::If { test, kind: Branch::Predicated, then, .. } => self.predicated(test, then)?,
-            StmtKind::RenewMBarrier { event, is_cluster_wide } => {
-                self.renew_event(*event, *is_cluster_wide, &stmt.exec)?
+            StmtKind::RenewMBarrier { mbarrier, is_cluster_wide } => {
+                self.renew_event(*mbarrier, *is_cluster_wide, &stmt.exec)?
             }
             StmtKind::If { test, then, otherwise, .. } => {
                 let [then, otherwise] = [(then, true), (otherwise, false)].map(|(arm, truth)| {
@@ -117,9 +119,8 @@ impl Lowerer<'_> {
             StmtKind::Loop { var, bound, unroll, body } => {
                 let is_short =
                     bound.as_ref().and_then(Sym::constant).is_some_and(|times| times <= MAX_UNROLLED);
-                let unroll = unroll
-                    .or((is_short && (self.is_on_registers(*var, body) || self.picks_tiles(*var)))
-                        .then_some(None));
+                let is_needed = is_short && (self.is_on_registers(*var, body) || self.picks_tiles(*var));
+                let unroll = if *unroll == Unroll::Auto && is_needed { Unroll::Fully } else { *unroll };
                 let poll = bound.is_none().then(|| self.poll(body)).flatten();
                 let ranges = &self.tables.ranges;
                 let is_never_empty = bound.as_ref().is_some_and(|bound| ranges.proves_less(&0.into(), bound));
@@ -136,22 +137,21 @@ impl Lowerer<'_> {
             StmtKind::Jump(jump) => {
                 self.lines.push(CStmt::Do(CExpr::literal(["break", "continue", "return"][*jump as usize])))
             }
-            StmtKind::Atomic { old, element, call } => {
+            StmtKind::Atomic { old, element, op, operands } => {
                 self.require(Section::Atomics);
                 let test = self.guard(element);
                 self.when(test, |this| {
-                    let mut call = this.expr(call);
-                    if let CExpr::Call(_, args) = &mut call {
-                        args.insert(0, this.pointer(element));
-                    }
+                    let mut args: Vec<CExpr> = operands.iter().map(|operand| this.expr(operand)).collect();
+                    args.insert(0, this.pointer(element));
+                    let call = CExpr::prelude(
+                        format_args!("{}<{}>", op.name(), this.type_name(operands[0].ty)),
+                        args,
+                    );
                     this.lines.push(CStmt::Assign(this.name(Entity::Scalar(*old)), call));
                     Ok(())
                 })?;
             }
             StmtKind::Print(format, values) => {
-                let ExprKind::Call(_, values) = &values.kind else {
-                    unreachable!("the values are held in a call")
-                };
                 let escaped = format.bytes().map(|byte| {
                     if (byte.is_ascii_graphic() && !b"\"\\?".contains(&byte)) || byte == b' ' {
                         char::from(byte).to_string()
@@ -169,24 +169,25 @@ impl Lowerer<'_> {
                 self.stmts(body)?;
                 self.tables.ranges.forget(mark);
             }
-            StmtKind::Copy { source, destination, padding, event } => {
+            StmtKind::Copy { source, destination, padding, mbarrier } => {
                 self.copy(source, destination, padding.as_ref(), &stmt.exec)?;
-                if let Some(event) = event {
-                    let event = self.event(event);
-                    self.call("fetch_signal", [event]);
+                if let Some(mbarrier) = mbarrier {
+                    let mbarrier = self.mbarrier(mbarrier);
+                    self.call("fetch_signal", [mbarrier]);
                 }
             }
-            StmtKind::Fence(level) => {
-                let fence = if *level == Level::Block { "__threadfence" } else { "__threadfence_block" };
+            StmtKind::Fence(scope) => {
+                let fence =
+                    if *scope == FenceScope::Device { "__threadfence" } else { "__threadfence_block" };
                 self.lines.push(CStmt::Do(CExpr::Call(fence.to_string(), Vec::new())));
             }
             StmtKind::CopyWait => self.call("fetch_wait", []),
-            StmtKind::TmaLoad { source, destination, event, eviction, is_multicast } => {
-                self.tma_load([source, destination], event, *eviction, *is_multicast)?
+            StmtKind::TmaLoad { source, destination, mbarrier, eviction, is_multicast } => {
+                self.tma_load([source, destination], mbarrier, *eviction, *is_multicast)?
             }
             StmtKind::TmaStore { source, destination } => self.tma_store([destination, source])?,
-            StmtKind::Wait(event, _) => self.wait(event),
-            StmtKind::Trigger(event) => self.trigger(event),
+            StmtKind::Wait(mbarrier, _) => self.wait(mbarrier),
+            StmtKind::Trigger(mbarrier) => self.trigger(mbarrier),
             StmtKind::NamedBarrier { id, threads, waits } => self.named_barrier(id, *threads, *waits),
             StmtKind::ClusterBarrier => self.call("sync_cluster", []),
             StmtKind::ClusterExit => self.call("meet_cluster", []),
@@ -202,7 +203,8 @@ impl Lowerer<'_> {
                 let (args, tile) = (vec![self.index(index), self.expr(value)], self.tile(*id));
                 self.lines.push(CStmt::Do(CExpr::Method(tile.into(), "set", args)));
             }
-            StmtKind::Reduce { is_max, vector, source } => {
+            StmtKind::Reduce { op, vector, source } => {
+                let is_max = *op == ReduceOp::Max;
                 let args = [vector, source].map(|id| self.tile(*id));
                 self.call(
                     format_args!("reduce_rows<{is_max}, {}>", self.accumulator(*source).1.columns),
@@ -211,12 +213,24 @@ impl Lowerer<'_> {
             }
             StmtKind::MmaTake(fragment, from) => self.mma_take(*fragment, *from)?,
             StmtKind::MmaLoad(id, view) => self.mma_load(*id, view)?,
-            StmtKind::MmaSync { accumulator, operands, positions } => {
-                self.mma_sync(*accumulator, *operands, *positions)?
+            StmtKind::MmaSync { accumulator, operands, sparse_metadata } => {
+                self.mma_sync(*accumulator, *operands, *sparse_metadata)?
             }
-            StmtKind::Wgmma { accumulator, held, positions, operands, transposed, scale_d } => {
-                self.wgmma(*accumulator, *held, *positions, operands, *transposed, scale_d.as_ref())?
-            }
+            StmtKind::Wgmma {
+                accumulator,
+                register_operand,
+                sparse_metadata,
+                operands,
+                transposed,
+                scale_d,
+            } => self.wgmma(
+                *accumulator,
+                *register_operand,
+                *sparse_metadata,
+                operands,
+                *transposed,
+                scale_d.as_ref(),
+            )?,
             StmtKind::MmaStore(id, view, first) => self.mma_store(*id, view, first)?,
             StmtKind::ConvertTile(pair) => {
                 let args = pair.map(|id| self.tile(id));
@@ -229,12 +243,9 @@ impl Lowerer<'_> {
             StmtKind::EarlierStoresWait(pending) => {
                 self.call(format_args!("tma_store_wait_read<{pending}>"), [])
             }
-            StmtKind::SetRegisterCount(is_raised, count) => {
+            StmtKind::SetRegisterCount(change, count) => {
                 self.require(Section::Registers);
-                self.call(
-                    format_args!("cuda::setreg_{}<{count}>", if *is_raised { "inc" } else { "dec" }),
-                    [],
-                );
+                self.call(format_args!("cuda::setreg_{}<{count}>", change.suffix()), []);
             }
             // It has ended the group of WGMMAs before it.
             StmtKind::MmaCommit => {}
@@ -363,7 +374,7 @@ impl Lowerer<'_> {
                 self.space(view) == Space::Local && (is_innermost || view.coordinates().any(picks))
             });
             is_needed |= matches!(&stmt.kind, StmtKind::MmaStore(_, _, first) if picks(first));
-            stmt.expr().into_iter().for_each(|expr| {
+            stmt.exprs().into_iter().for_each(|expr| {
                 expr.walk(&mut |part| {
                     is_needed |= matches!(&part.kind, ExprKind::Register(_, index) if picks(index))
                 })

@@ -8,35 +8,35 @@ use crate::ir::{Barrier, BinaryOp, ExecInfo, Id, Level, MBarrier, MBarrierRef, S
 
 impl Lowerer<'_> {
     /// A pointer to the event's barrier.
-    pub(super) fn event(&mut self, event: &MBarrierRef) -> CExpr {
-        let declared = &self.tables.mbarriers[event.event];
+    pub(super) fn mbarrier(&mut self, mbarrier: &MBarrierRef) -> CExpr {
+        let declared = &self.tables.mbarriers[mbarrier.id];
         let slot = declared.owner.map(|owner| self.instance(owner)).unwrap_or_default() * declared.slots
-            + &event.slot;
-        let first = self.name(Entity::Event(event.event));
+            + &mbarrier.slot;
+        let first = self.name(Entity::Event(mbarrier.id));
         if slot.is(0) { first } else { first.binary(BinaryOp::Add, self.index(&slot)) }
     }
 
-    pub(super) fn trigger(&mut self, event: &MBarrierRef) {
-        let (barrier, weight) = (self.event(event), self.tables.mbarriers[event.event].weight);
-        match self.cluster.filter(|(_, size)| event.is_cluster_wide && *size > 1) {
+    pub(super) fn trigger(&mut self, mbarrier: &MBarrierRef) {
+        let (barrier, weight) = (self.mbarrier(mbarrier), self.tables.mbarriers[mbarrier.id].weight);
+        match self.cluster.filter(|(_, size)| mbarrier.is_cluster_wide && *size > 1) {
             Some((_, size)) => self.call(format_args!("arrive_everywhere<{size}>"), [barrier]),
             None if weight > 1 => self.call("arrive", [barrier, CExpr::literal(weight)]),
             None => self.call("arrive", [barrier]),
         }
     }
 
-    pub(super) fn wait(&mut self, event: &MBarrierRef) {
-        let parity = match &event.phase {
+    pub(super) fn wait(&mut self, mbarrier: &MBarrierRef) {
+        let parity = match &mbarrier.phase {
             // A fresh barrier acts as if the phase before its first were complete.
             Some(phase) => self
-                .index(&(phase + i32::from(self.tables.mbarriers[event.event].is_ready)))
+                .index(&(phase + i32::from(self.tables.mbarriers[mbarrier.id].is_ready)))
                 .binary(BinaryOp::BitAnd, CExpr::literal(1)),
             None => CExpr::prelude(
                 "next_phase",
-                [self.name(Entity::Phases(event.event)), self.index(&event.slot)],
+                [self.name(Entity::Phases(mbarrier.id)), self.index(&mbarrier.slot)],
             ),
         };
-        let barrier = self.event(event);
+        let barrier = self.mbarrier(mbarrier);
         self.wait_for_phase(barrier, parity);
     }
 
@@ -47,14 +47,14 @@ impl Lowerer<'_> {
         is_cluster_wide: bool,
         exec: &ExecInfo,
     ) -> Result<()> {
-        let event = &self.tables.mbarriers[id];
-        let (arrivals, phases) = (event.arrivals.clone(), if event.is_ready { "~0u" } else { "0" });
+        let mbarrier = &self.tables.mbarriers[id];
+        let (arrivals, phases) = (mbarrier.arrivals.clone(), if mbarrier.is_ready { "~0u" } else { "0" });
         self.lines.push(CStmt::Assign(self.name(Entity::Phases(id)), CExpr::literal(phases)));
         let is_first = self.among(exec.active.leaders(Level::Block), exec.active);
         self.when(is_first, |this| {
             for (slot, count) in (0_u32..).zip(arrivals) {
-                let event = this.event(&MBarrierRef::new(id, slot.into()));
-                this.call("renew_event", [event, CExpr::literal(count)]);
+                let mbarrier = this.mbarrier(&MBarrierRef::new(id, slot.into()));
+                this.call("renew_event", [mbarrier, CExpr::literal(count)]);
             }
             if is_cluster_wide {
                 this.call("publish_events", []);

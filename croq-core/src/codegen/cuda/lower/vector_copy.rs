@@ -100,7 +100,7 @@ impl Lowerer<'_> {
     fn is_whole_and_aligned(&self, view: &View, length: u32) -> Vec<Expr> {
         let (ranges, mut tests) = (&self.tables.ranges, Vec::new());
         for axis in view.all_axes() {
-            for MayExceed { edge: [low, high], may_start_before, may_end_after } in axis.may_exceed(ranges) {
+            for MayExceed { bound: [low, high], may_start_before, may_end_after } in axis.may_exceed(ranges) {
                 tests.extend(
                     may_start_before
                         .then(|| Expr::test(low.clone(), BinaryOp::LessEqual, axis.start.clone())),

@@ -2,7 +2,7 @@
 
 use super::GENERATED_LINE;
 use crate::codegen::cuda::tree::{CExpr, CStmt, Kernel};
-use crate::ir::Limits;
+use crate::ir::{Limits, Unroll};
 
 /// Lines longer than this are broken where that is easy.
 const WIDTH: usize = 110;
@@ -91,9 +91,9 @@ impl Printer {
             }
             CStmt::For { counter, unroll, body } => {
                 match unroll {
-                    Some(Some(factor)) => self.line(indent, &format!("#pragma unroll {factor}")),
-                    Some(None) => self.line(indent, "#pragma unroll"),
-                    None => {}
+                    Unroll::By(factor) => self.line(indent, &format!("#pragma unroll {factor}")),
+                    Unroll::Fully => self.line(indent, "#pragma unroll"),
+                    Unroll::Auto => {}
                 }
                 let header = counter.as_ref().map(|(name, bound)| {
                     format!("index_t {name} = 0; {name} < {}; ++{name}", self.expr(bound, COMPARISON + 1))

@@ -16,7 +16,9 @@ mod paths;
 use std::collections::BTreeSet;
 
 use crate::base::diagnostic::{Diagnostic, Result};
-use crate::ir::{Launch, Level, MAX_REGISTERS, REGISTER_STEP, Stmt, StmtKind, Sync, Threads, flatten};
+use crate::ir::{
+    Launch, Level, MAX_REGISTERS, REGISTER_STEP, RegisterChange, Stmt, StmtKind, Sync, Threads, flatten,
+};
 use crate::transform::Context;
 use paths::{Path, Signal, Step};
 
@@ -78,7 +80,11 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
 /// that many, or with the most that any `setmaxnreg.inc` asks for, if that is less.
 fn fix_count_on_entry(launch: &mut Launch) -> u32 {
     let raised = |stmt: &Stmt| -> Option<u32> {
-        if let StmtKind::SetRegisterCount(true, count) = stmt.kind { Some(count) } else { None }
+        if let StmtKind::SetRegisterCount(RegisterChange::Increase, count) = stmt.kind {
+            Some(count)
+        } else {
+            None
+        }
     };
     let most_raised = flatten(&launch.body).into_iter().filter_map(raised).max();
     let limits = &mut launch.limits;

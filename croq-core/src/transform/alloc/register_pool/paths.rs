@@ -11,8 +11,8 @@ use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::Span;
 use crate::base::sym::{Origin, Sym, Var};
 use crate::ir::{
-    Barrier, BinaryOp, Expr, ExprKind, Id, Jump, Launch, Level, MBarrier, MBarrierRef, Stmt, StmtKind,
-    Tables, Threads, UnaryOp, flatten,
+    Barrier, BinaryOp, Expr, ExprKind, Id, Jump, Launch, Level, MBarrier, MBarrierRef, RegisterChange, Stmt,
+    StmtKind, Tables, Threads, UnaryOp, flatten,
 };
 
 const MAX_OUTCOMES: usize = 1024;
@@ -74,11 +74,11 @@ pub(super) fn for_each_outcome(
     tables: &Tables,
     visit: &mut dyn FnMut(&[Path]) -> Result<()>,
 ) -> Result<()> {
-    let events = flatten(&launch.body).into_iter().filter_map(Stmt::event);
+    let events = flatten(&launch.body).into_iter().filter_map(Stmt::mbarrier);
     let mut walker = Walker {
         tables,
         decisive: BTreeSet::new(),
-        remote: events.filter(|event| event.is_cluster_wide).map(|event| event.event).collect(),
+        remote: events.filter(|mbarrier| mbarrier.is_cluster_wide).map(|mbarrier| mbarrier.id).collect(),
         questions: Vec::new(),
         answers: Vec::new(),
         group: Threads::default(),
@@ -157,7 +157,8 @@ impl Walker<'_> {
         // Where only some of its threads wait, the others can still signal.
         let can_block = self.group.is_within(stmt.exec.executing);
         match &stmt.kind {
-            &StmtKind::SetRegisterCount(is_raised, count) => {
+            &StmtKind::SetRegisterCount(change, count) => {
+                let is_raised = change == RegisterChange::Increase;
                 self.path.push(Step::Move { is_raised, count, span: stmt.span })
             }
             StmtKind::Jump(jump) if is_decisive => return Some(*jump),
@@ -184,9 +185,9 @@ impl Walker<'_> {
                 self.path.push(Step::Send(Signal::NamedBarrier));
                 self.path.extend(needs_others.then_some(Step::Await(Signal::NamedBarrier)));
             }
-            StmtKind::Trigger(event) => self.path.push(Step::Send(Signal::Event(event.event))),
-            StmtKind::Wait(event, _) if can_block && self.needs_trigger(event) => {
-                self.path.push(Step::Await(Signal::Event(event.event)))
+            StmtKind::Trigger(mbarrier) => self.path.push(Step::Send(Signal::Event(mbarrier.id))),
+            StmtKind::Wait(mbarrier, _) if can_block && self.needs_trigger(mbarrier) => {
+                self.path.push(Step::Await(Signal::Event(mbarrier.id)))
             }
             _ => return stmt.bodies().into_iter().find_map(|inner| self.body(inner)),
         }
@@ -194,9 +195,9 @@ impl Walker<'_> {
     }
 
     /// Whether a wait here can need a trigger from this block. The first lap of a `ready` ring needs none.
-    fn needs_trigger(&self, event: &MBarrierRef) -> bool {
-        let declared = &self.tables.mbarriers[event.event];
-        !self.remote.contains(&event.event) && (!declared.is_ready || self.repeats > declared.slots.into())
+    fn needs_trigger(&self, mbarrier: &MBarrierRef) -> bool {
+        let declared = &self.tables.mbarriers[mbarrier.id];
+        !self.remote.contains(&mbarrier.id) && (!declared.is_ready || self.repeats > declared.slots.into())
     }
 
     fn follow_loop(&mut self, stmt: &Stmt, bound: Option<&Sym>) -> Option<Jump> {

@@ -192,7 +192,7 @@ impl Search<'_> {
         let differs = |sym: &Sym| -> bool {
             matches!(runners.map(|runner| self.value(sym, runner)), [Some(first), Some(second)] if first != second)
         };
-        let mut unexplored: Vec<&Expr> = self.stmt.expr().into_iter().collect();
+        let mut unexplored: Vec<&Expr> = self.stmt.exprs();
         let mut seen = Vec::new();
         let mut is_found = false;
         while let Some(expr) = unexplored.pop().filter(|_| !is_found && seen.len() < 64) {

@@ -31,7 +31,8 @@ impl Analysis<'_> {
         let divergence = views.fold(position.control.possible, |divergence, view| {
             divergence.join(self.uniformity.of_view(view, self.tables))
         });
-        let slot = stmt.event().map(|event| self.uniformity.of_sym(&event.slot, &self.tables.ranges));
+        let slot =
+            stmt.mbarrier().map(|mbarrier| self.uniformity.of_sym(&mbarrier.slot, &self.tables.ranges));
         divergence.join(slot.unwrap_or_default()).level(position.active)
     }
 
@@ -70,8 +71,8 @@ impl Analysis<'_> {
                 let scope = self.agreement(stmt, position);
                 (active.leaders(scope), scope)
             }
-            StmtKind::Trigger(event) | StmtKind::Wait(event, _) => {
-                (active, self.uniformity.of_sym(&event.slot, &self.tables.ranges).level(active))
+            StmtKind::Trigger(mbarrier) | StmtKind::Wait(mbarrier, _) => {
+                (active, self.uniformity.of_sym(&mbarrier.slot, &self.tables.ranges).level(active))
             }
             StmtKind::MmaLoad(..) | StmtKind::MmaTake(..) | StmtKind::MmaSync { .. } => {
                 self.collective(stmt, Level::Warp, active, position)?
@@ -120,8 +121,8 @@ impl Analysis<'_> {
             }
             let buffer = &mut self.tables.buffers[destination.buffer];
             let fills_it = destination.shape() == buffer.shape;
-            let event = stmt.event().map(|event| &mut self.tables.mbarriers[event.event].owner);
-            for owner in [fills_it.then_some(&mut buffer.owner), event].into_iter().flatten().flatten() {
+            let mbarrier = stmt.mbarrier().map(|mbarrier| &mut self.tables.mbarriers[mbarrier.id].owner);
+            for owner in [fills_it.then_some(&mut buffer.owner), mbarrier].into_iter().flatten().flatten() {
                 self.uniformity.has_grown |= scope < *owner;
                 *owner = scope.min(*owner);
             }
@@ -135,7 +136,7 @@ impl Analysis<'_> {
         let executing =
             stmt.exec.election.map_or(stmt.exec.executing, |level| stmt.exec.active.leaders(level));
         let mut is_missing = false;
-        if let Some(expr) = stmt.expr() {
+        for expr in stmt.exprs() {
             expr.walk(&mut |part| {
                 if let ExprKind::Scalar(id) = &part.kind {
                     is_missing |= self.results.get(id).is_some_and(|have| !executing.is_within(*have));
@@ -210,7 +211,7 @@ impl Analysis<'_> {
             StmtKind::RenewMBarrier { is_cluster_wide: true, .. } => {
                 "event, which each iteration sets up anew"
             }
-            StmtKind::TmaLoad { is_multicast: true, destination, event, .. } => {
+            StmtKind::TmaLoad { is_multicast: true, destination, mbarrier, .. } => {
                 if self.uniformity.variation_of_place(destination, self.tables).blocks == Blocks::None {
                     return Err(Diagnostic::new(
                         destination.span,
@@ -218,7 +219,7 @@ impl Analysis<'_> {
                     )
                     .help("name the whole tile; the compiler splits the load between the blocks"));
                 }
-                if self.tables.mbarriers[event.event].owner.is_none() {
+                if self.tables.mbarriers[mbarrier.id].owner.is_none() {
                     return Ok(());
                 }
                 "multicast"

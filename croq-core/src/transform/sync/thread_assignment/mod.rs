@@ -142,10 +142,11 @@ impl Analysis<'_> {
 
     /// How what `stmt` writes or prints varies.
     pub fn variation_of_value(&self, stmt: &Stmt) -> Variation {
-        let value = stmt.expr().map(|expr| self.uniformity.variation_of_expr(expr, self.tables));
+        let values =
+            stmt.exprs().into_iter().map(|expr| self.uniformity.variation_of_expr(expr, self.tables));
         let sources =
             stmt.reads().into_iter().map(|view| self.uniformity.variation_of_contents(view, self.tables));
-        sources.fold(value.unwrap_or_default(), Variation::join)
+        values.chain(sources).fold(Variation::default(), Variation::join)
     }
 
     /// Records the values that `stmt` gives to variables and buffers.

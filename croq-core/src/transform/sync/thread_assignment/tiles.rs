@@ -140,7 +140,9 @@ impl<'a> Tiles<'a> {
             }
             _ => {}
         };
-        stmt.expr().into_iter().for_each(|expr| expr.walk(&mut visit));
+        for expr in stmt.exprs() {
+            expr.walk(&mut visit);
+        }
         if let StmtKind::Loop { bound: Some(bound), .. } = &stmt.kind {
             divergence = divergence.join(self.of_sym(bound, own));
         }

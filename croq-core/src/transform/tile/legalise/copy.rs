@@ -15,7 +15,7 @@ pub(super) fn select(copy: AsyncCopy, context: &mut Context<'_>) -> StmtKind {
 fn by_tma(copy: AsyncCopy, TmaRequest { eviction, is_multicast }: TmaRequest) -> StmtKind {
     let AsyncCopy { source, destination, mbarrier, .. } = copy;
     match mbarrier {
-        Some(mbarrier) => StmtKind::TmaLoad { source, destination, event: mbarrier, eviction, is_multicast },
+        Some(mbarrier) => StmtKind::TmaLoad { source, destination, mbarrier, eviction, is_multicast },
         None => StmtKind::TmaStore { source, destination },
     }
 }
@@ -24,7 +24,7 @@ fn by_tma(copy: AsyncCopy, TmaRequest { eviction, is_multicast }: TmaRequest) ->
 fn by_threads(copy: AsyncCopy, context: &mut Context<'_>) -> StmtKind {
     let AsyncCopy { source, destination, padding, mbarrier, .. } = copy;
     if let Some(mbarrier) = &mbarrier {
-        context.tables.mbarriers[mbarrier.event].is_by_threads = true;
+        context.tables.mbarriers[mbarrier.id].is_by_threads = true;
     }
-    StmtKind::Copy { source, destination, padding, event: mbarrier }
+    StmtKind::Copy { source, destination, padding, mbarrier }
 }

@@ -104,8 +104,12 @@ impl Selector<'_, '_> {
         }
         let a = self.in_fragment(&mma.a, Side::A)?;
         let b = self.in_fragment(&mma.b, Side::B)?;
-        let positions = self.load_sparse_metadata()?;
-        self.selected.push(StmtKind::MmaSync { accumulator: mma.accumulator, operands: [a, b], positions });
+        let sparse_metadata = self.load_sparse_metadata()?;
+        self.selected.push(StmtKind::MmaSync {
+            accumulator: mma.accumulator,
+            operands: [a, b],
+            sparse_metadata,
+        });
         Ok(())
     }
 
@@ -125,20 +129,22 @@ impl Selector<'_, '_> {
             )
             .help("copy the tile with `dma.transp<1, 0>`"));
         }
-        let held = if a.is_some() { None } else { Some(self.register_operand()?) };
-        let positions = self.load_sparse_metadata()?;
+        let register_operand = if a.is_some() { None } else { Some(self.register_operand()?) };
+        let sparse_metadata = self.load_sparse_metadata()?;
         let operands: Vec<View> = a.into_iter().chain([b]).collect();
         let parts = match &mma.schedule {
             None => vec![operands],
-            Some(schedule) if held.is_some() || positions.is_some() => return Err(cannot_schedule(schedule)),
+            Some(schedule) if register_operand.is_some() || sparse_metadata.is_some() => {
+                return Err(cannot_schedule(schedule));
+            }
             Some(schedule) => self.split_along_k(&operands, transposed, schedule)?,
         };
         let accumulator = mma.accumulator;
         for operands in parts {
             self.selected.push(StmtKind::Wgmma {
                 accumulator,
-                held,
-                positions,
+                register_operand,
+                sparse_metadata,
                 operands,
                 transposed,
                 scale_d: None,

@@ -15,11 +15,11 @@ impl Lowerer<'_> {
     pub(super) fn tma_load(
         &mut self,
         [global, shared]: [&View; 2],
-        event: &MBarrierRef,
+        mbarrier: &MBarrierRef,
         eviction: Option<Eviction>,
         is_multicast: bool,
     ) -> Result<()> {
-        let (shape, barrier) = (self.tma_shape(global, shared)?, self.event(event));
+        let (shape, barrier) = (self.tma_shape(global, shared)?, self.mbarrier(mbarrier));
         let bytes = shape.iter().product::<u32>() * self.element_bytes(shared);
         self.call("expect_bytes", [barrier.clone(), CExpr::literal(bytes)]);
         let hint = eviction.map(|hint| ["croq::EVICT_FIRST", "croq::EVICT_LAST"][hint as usize]);
@@ -29,7 +29,7 @@ impl Lowerer<'_> {
         };
         let function =
             format!("tma_multicast<{size}{}>", hint.map(|hint| format!(", {hint}")).unwrap_or_default());
-        if let Some([global, shared]) = self.own_share([global, shared], event, shape[0]) {
+        if let Some([global, shared]) = self.own_share([global, shared], mbarrier, shape[0]) {
             return self.tma_boxes(&function, [&global, &shared], Some(barrier));
         }
         let is_first = self.index(&rank.into()).binary(BinaryOp::Equal, CExpr::literal(0));
@@ -37,10 +37,10 @@ impl Lowerer<'_> {
     }
 
     /// This block's part of a multicast of `rows`, if all the blocks name the same tile and it splits evenly.
-    fn own_share(&self, views: [&View; 2], event: &MBarrierRef, rows: u32) -> Option<[View; 2]> {
+    fn own_share(&self, views: [&View; 2], mbarrier: &MBarrierRef, rows: u32) -> Option<[View; 2]> {
         let ((rank, size), ranges) = (self.cluster?, &self.tables.ranges);
         let mut may_differ = |var: Var| -> bool { var == rank || *ranges.origin(var) == Origin::Opaque };
-        let mut syms = views.iter().flat_map(|view| view.syms()).chain([&event.slot]);
+        let mut syms = views.iter().flat_map(|view| view.syms()).chain([&mbarrier.slot]);
         if !rows.is_multiple_of(size) || syms.any(|sym| ranges.expand(sym).mentions(&mut may_differ)) {
             return None;
         }
@@ -59,19 +59,19 @@ impl Lowerer<'_> {
         &mut self,
         function: &str,
         [global, shared]: [&View; 2],
-        event: Option<CExpr>,
+        mbarrier: Option<CExpr>,
     ) -> Result<()> {
         self.require(Section::Events);
         self.require(Section::Tma);
         let shape = self.tma_shape(global, shared)?;
         let tile = self.tma_box(shared, &shape)?;
-        let map = self.tensor_map(global, &tile, self.swizzle(shared), event.is_none())?;
+        let map = self.tensor_map(global, &tile, self.swizzle(shared), mbarrier.is_none())?;
         let counts: Vec<u32> = shape.iter().zip(&tile).map(|(extent, tile)| extent / tile).collect();
         self.repeat("piece", counts.iter().product(), |this, piece| {
             let boxes = this.unravel(piece, &counts);
             let at: Vec<Sym> = boxes.iter().zip(&tile).map(|(index, length)| index * *length).collect();
             let mut args = vec![map, this.tma_address(&shared.element(&at, &this.tables.ranges))?];
-            args.extend(event);
+            args.extend(mbarrier);
             // To TMA, squeezed axes are the outermost.
             let (axes, offsets) = (global.axes.iter().rev().chain(&global.squeezed), at.into_iter().rev());
             let offsets = offsets.chain(std::iter::repeat(Sym::default()));
@@ -114,7 +114,7 @@ impl Lowerer<'_> {
             || !global.slot.is(0)
             || global
                 .all_axes()
-                .any(|axis| !ranges.is_host(&axis.stride) || !ranges.is_host(&axis.edges[0][1]))
+                .any(|axis| !ranges.is_host(&axis.stride) || !ranges.is_host(&axis.bounds[0][1]))
         {
             return Err(Diagnostic::new(global.span, "TMA needs a tile of a whole tensor, reshaped or not, whose last axis is contiguous on both sides")
                 .help("take the tile after any `span_as`, or use `dma.copy`"));
@@ -197,16 +197,16 @@ impl Lowerer<'_> {
     /// Where the coordinates that exist along `axis` end, as the host works it out for a tensor map.
     fn clipped_extent(&self, axis: &Axis, span: Span) -> Result<Sym> {
         let ranges = &self.tables.ranges;
-        let mut extent = axis.edges[0][1].clone();
+        let mut extent = axis.bounds[0][1].clone();
         for risk in axis.may_exceed(ranges) {
-            if (risk.may_start_before && !risk.edge[0].is(0))
-                || (risk.may_end_after && !ranges.is_host(&risk.edge[1]))
+            if (risk.may_start_before && !risk.bound[0].is(0))
+                || (risk.may_end_after && !ranges.is_host(&risk.bound[1]))
             {
                 return Err(Diagnostic::new(span, "this tile may stick out of a view whose edge the host does not know, so TMA cannot clip it")
                     .help("take the tile from the tensor itself, or use `dma.copy`"));
             }
-            if risk.may_end_after && risk.edge[1] != extent {
-                extent = ranges.min(&extent, &risk.edge[1]);
+            if risk.may_end_after && risk.bound[1] != extent {
+                extent = ranges.min(&extent, &risk.bound[1]);
             }
         }
         Ok(extent)

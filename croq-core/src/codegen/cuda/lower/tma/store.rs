@@ -15,7 +15,7 @@ use crate::base::diagnostic::Result;
 use crate::base::sym::{Origin, Sym};
 use crate::codegen::cuda::lower::Lowerer;
 use crate::codegen::cuda::tree::{CExpr, CStmt};
-use crate::ir::{BinaryOp, Expr, View};
+use crate::ir::{BinaryOp, Expr, Unroll, View};
 
 /// The thread has this many of its reads in flight.
 const UNROLLED_ROWS: u32 = 4;
@@ -80,7 +80,7 @@ impl Lowerer<'_> {
             ranges.proves_multiple(end, self.chunk_length(global)) || is_a_stride(end)
         };
         !self.output.omits_store_tails
-            && last.may_exceed(ranges).iter().any(|risk| risk.may_end_after && !is_whole(&risk.edge[1]))
+            && last.may_exceed(ranges).iter().any(|risk| risk.may_end_after && !is_whole(&risk.bound[1]))
     }
 
     fn chunk_length(&self, view: &View) -> u32 {
@@ -102,11 +102,11 @@ impl Lowerer<'_> {
     ) -> Result<()> {
         let (&width, outer) = shape.split_last().expect("a view has an axis");
         let step = self.tables.ranges.counter("step", Origin::Loop, &columns.count);
-        self.count(step, Some(&columns.count), Some(Some(1)), |this| {
+        self.count(step, Some(&columns.count), Unroll::By(1), |this| {
             let column = this.define_counter("column", &(&columns.first + step), &width.into());
             let rows = Sym::from(outer.iter().product::<u32>());
             let row = this.tables.ranges.counter("row", Origin::Loop, &rows);
-            this.count(row, Some(&rows), Some(Some(UNROLLED_ROWS)), |this| {
+            this.count(row, Some(&rows), Unroll::By(UNROLLED_ROWS), |this| {
                 let mut at = this.unravel(row.into(), outer);
                 at.push(column);
                 let from = shared.element(&at, &this.tables.ranges);

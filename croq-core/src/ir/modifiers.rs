@@ -1,0 +1,81 @@
+//! The small enums that say which form of a statement is meant.
+
+/// What an atomic does to its element.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum AtomicOp {
+    Add,
+    Sub,
+    /// Replaces it.
+    Exch,
+    Min,
+    Max,
+    And,
+    Or,
+    Xor,
+    /// Replaces it by the second operand if it equals the first.
+    Cas,
+}
+
+impl AtomicOp {
+    pub const ALL: [AtomicOp; 9] = {
+        use AtomicOp::*;
+        [Add, Sub, Exch, Min, Max, And, Or, Xor, Cas]
+    };
+
+    /// Its name in the prelude, which is also that of its builtin without the leading underscores.
+    pub fn name(self) -> &'static str {
+        match self {
+            AtomicOp::Add => "atomic_add",
+            AtomicOp::Sub => "atomic_sub",
+            AtomicOp::Exch => "atomic_exch",
+            AtomicOp::Min => "atomic_min",
+            AtomicOp::Max => "atomic_max",
+            AtomicOp::And => "atomic_and",
+            AtomicOp::Or => "atomic_or",
+            AtomicOp::Xor => "atomic_xor",
+            AtomicOp::Cas => "atomic_cas",
+        }
+    }
+}
+
+/// The threads for which a fence orders accesses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FenceScope {
+    /// Those of the same block.
+    Block,
+    /// All those on the GPU.
+    Device,
+}
+
+/// How a reduction combines two elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ReduceOp {
+    Sum,
+    Max,
+}
+
+/// Which way a `setmaxnreg` changes the number of registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RegisterChange {
+    Increase,
+    Decrease,
+}
+
+impl RegisterChange {
+    /// The suffix of its instruction.
+    pub fn suffix(self) -> &'static str {
+        match self {
+            RegisterChange::Increase => "inc",
+            RegisterChange::Decrease => "dec",
+        }
+    }
+}
+
+/// What the C++ compiler is told about unrolling a loop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unroll {
+    /// Nothing, so it decides itself.
+    Auto,
+    Fully,
+    By(u32),
+}
