@@ -27,6 +27,7 @@ mod numbers;
 mod operands;
 mod order;
 mod overlap;
+mod overlap_edits;
 mod races;
 mod random;
 mod random_views;

@@ -2,7 +2,10 @@
 //!
 //! Invariant: nothing here changes the IR.
 
+pub(crate) mod cpp;
+pub(crate) mod dependence;
 pub(crate) mod disjointness;
 pub(crate) mod hazards;
 pub(crate) mod polling;
+pub(crate) mod rings;
 pub(crate) mod uniformity;

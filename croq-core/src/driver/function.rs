@@ -7,6 +7,7 @@ use super::passes;
 use super::specialise::{Request, listed};
 use super::stand_ins::{Progress, Search};
 use super::tuning::{self, Settings};
+use crate::analysis::cpp::DeviceCode;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Span;
 use crate::codegen::cuda::{lower, print};
@@ -124,7 +125,7 @@ impl Builder<'_> {
     ) -> Outcome<Function> {
         let sources = self.source_context.sources;
         let earlier_remarks = report.remarks.len();
-        passes::run(&mut checked, self.options, sources, report)?;
+        passes::run(&mut checked, self.options, sources, &DeviceCode::new(self.items), report)?;
         let (mut plan, unit) = lower::lower(&mut checked, self.items, sources, self.options)?;
         let text = print::text(&unit);
         plan.checked_kernels = text.checked_kernels;

@@ -1,6 +1,7 @@
 //! The passes in the order that they run, and the loop that runs them.
 
 use super::function::Report;
+use crate::analysis::cpp::DeviceCode;
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::Sources;
 use crate::ir::validate::{self, Form};
@@ -58,6 +59,7 @@ pub(super) fn run(
     function: &mut Function,
     options: &Options,
     sources: &Sources,
+    cpp: &DeviceCode<'_>,
     report: &mut Report,
 ) -> std::result::Result<(), Vec<Diagnostic>> {
     let mut errors: Vec<Vec<Diagnostic>> = vec![Vec::new(); function.launches.len()];
@@ -81,7 +83,7 @@ pub(super) fn run(
         {
             let tables = &mut function.tables;
             let mark = launch.assume_facts(&mut tables.ranges);
-            let mut context = Context { tables, options, sources, errors, remarks: &mut report.remarks };
+            let mut context = Context { tables, options, sources, cpp, errors, remarks: &mut report.remarks };
             if let Err(error) = (pass.run)(launch, &mut context) {
                 errors.push(error);
             }

@@ -59,6 +59,20 @@ pub(crate) enum Effect<'a> {
     RunsCpp,
     /// It prints, or records a fault.
     Reports,
+    /// It starts work that this unit goes on with, through the async proxy.
+    Starts(AsyncUnit),
+    /// Its active threads divide its work between them, so they must all run this one statement.
+    SharesWork,
+    /// It passes shared memory from one buffer to another.
+    ReusesMemory,
+}
+
+/// The hardware that reads and writes memory beside the threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum AsyncUnit {
+    TmaLoad,
+    TmaStore,
+    Wgmma,
 }
 
 impl Stmt {
@@ -71,7 +85,8 @@ impl Stmt {
             }
         };
         match &self.kind {
-            StmtKind::Block(_) | StmtKind::MmaCommit | StmtKind::Renew(_) => {}
+            StmtKind::Block(_) | StmtKind::MmaCommit => {}
+            StmtKind::Renew(_) => all(&[ReusesMemory]),
             StmtKind::Launch(_) | StmtKind::Require(_) => {}
             StmtKind::Let(var, value) => all(&[Computes(value), Defines(Variable::Index(*var))]),
             StmtKind::Declare(id, value) => all(&[Computes(value), Defines(Variable::Scalar(*id))]),
@@ -81,7 +96,7 @@ impl Stmt {
             }
             StmtKind::Store(element, value) => all(&[Computes(value), Writes(element)]),
             StmtKind::DeclareLocal(id) => all(&[Defines(Variable::Buffer(*id))]),
-            StmtKind::Fill(id, _, value) => all(&[Computes(value), Fills(*id)]),
+            StmtKind::Fill(id, _, value) => all(&[Computes(value), Fills(*id), SharesWork]),
             StmtKind::If { test, kind: _, then: _, otherwise: _ } => all(&[Computes(test)]),
             StmtKind::Loop { var, bound, unroll: _, body: _ } => {
                 all(bound.as_ref().map(UsesIndex).as_slice());
@@ -121,19 +136,19 @@ impl Stmt {
 
             StmtKind::Copy { source, destination, padding, mbarrier } => {
                 all(&padding_effects(padding.as_ref()));
-                all(&[Reads(source), Writes(destination)]);
+                all(&[Reads(source), Writes(destination), SharesWork]);
                 all(mbarrier.as_ref().map(UsesMBarrier).as_slice());
             }
             StmtKind::AsyncCopy(copy) => {
                 let AsyncCopy { source, destination, padding, mbarrier, tma: _ } = &**copy;
                 all(&padding_effects(padding.as_ref()));
-                all(&[Reads(source), Writes(destination)]);
+                all(&[Reads(source), Writes(destination), SharesWork]);
                 all(mbarrier.as_ref().map(UsesMBarrier).as_slice());
             }
             StmtKind::TmaLoad { source, destination, mbarrier, eviction: _, is_multicast: _ } => {
-                all(&[Reads(source), Writes(destination), UsesMBarrier(mbarrier)])
+                all(&[Reads(source), Writes(destination), UsesMBarrier(mbarrier), Starts(AsyncUnit::TmaLoad)])
             }
-            StmtKind::TmaStore { source, destination } => all(&[Reads(source), Writes(destination)]),
+            StmtKind::TmaStore { source, destination } => all(&[Reads(source), Writes(destination), Starts(AsyncUnit::TmaStore)]),
 
             StmtKind::DeclareAccumulator(id) => all(&[DefinesTile(*id)]),
             StmtKind::MmaFill(id, value) => all(&[UsesTile(*id), Computes(value)]),
@@ -178,7 +193,7 @@ impl Stmt {
                 transposed: _,
                 scale_d,
             } => {
-                all(&[UsesTile(*accumulator), JoinsWarp]);
+                all(&[UsesTile(*accumulator), JoinsWarp, Starts(AsyncUnit::Wgmma)]);
                 match register_operand {
                     Some(RegisterOperand::Tile(id)) => all(&[UsesTile(*id)]),
                     Some(RegisterOperand::Fragment(id)) => all(&[UsesFragment(*id)]),
@@ -212,17 +227,18 @@ impl Stmt {
             }
             StmtKind::UnresolvedWait(_, slot) => all(&[UsesIndex(slot), Blocks]),
             StmtKind::Trigger(mbarrier) => all(&[UsesMBarrier(mbarrier), Signals]),
-            StmtKind::RenewMBarrier { mbarrier: _, is_cluster_wide: _ } | StmtKind::Fence(_) => {
+            StmtKind::RenewMBarrier { mbarrier: _, is_cluster_wide: _ } => all(&[Signals, SharesWork]),
+            StmtKind::Fence(_) => {
                 all(&[Signals])
             }
             StmtKind::Sync(Sync::Barrier(Level::Thread | Level::Warp))
             | StmtKind::Barrier(Barrier::Warp(_)) => all(&[JoinsWarp, Signals]),
             StmtKind::Sync(Sync::Barrier(Level::Warpgroup | Level::Block))
             | StmtKind::Barrier(Barrier::Block | Barrier::Named { .. })
-            | StmtKind::ClusterBarrier
-            | StmtKind::ClusterExit
-            | StmtKind::GridBarrier(_)
             | StmtKind::SetRegisterCount(..) => all(&[Signals, Blocks]),
+            StmtKind::ClusterBarrier | StmtKind::ClusterExit | StmtKind::GridBarrier(_) => {
+                all(&[Signals, Blocks, SharesWork])
+            }
             StmtKind::NamedBarrier { id, threads: _, waits } => {
                 all(&[UsesIndex(id), Signals]);
                 all(waits.then_some(Blocks).as_slice());
@@ -253,6 +269,19 @@ impl Stmt {
             }
         });
         found
+    }
+
+    pub fn has_effect<'a>(&'a self, test: impl Fn(Effect<'a>) -> bool) -> bool {
+        self.find_effect(|effect| test(effect).then_some(())).is_some()
+    }
+
+    /// The unit that it starts work on.
+    pub fn async_unit(&self) -> Option<AsyncUnit> {
+        self.find_effect(|effect| if let Effect::Starts(unit) = effect { Some(unit) } else { None })
+    }
+
+    pub fn is_tma(&self) -> bool {
+        matches!(self.async_unit(), Some(AsyncUnit::TmaLoad | AsyncUnit::TmaStore))
     }
 
     /// The scalar values that it computes, apart from those that it gives to C++.

@@ -24,7 +24,7 @@ use std::collections::BTreeMap;
 pub(crate) use crate::base::machine::{Eviction, Jump, Level, Space, SyncScope};
 pub(crate) use crate::base::operators::{BinaryOp, UnaryOp};
 pub(crate) use arena::{Arena, Id};
-pub(crate) use effects::{Effect, Variable};
+pub(crate) use effects::{AsyncUnit, Effect, Variable};
 pub(crate) use exec_info::{ExecInfo, Obstacle};
 pub(crate) use expr::{Expr, ExprKind};
 pub(crate) use host::{HostStmt, HostTest};

@@ -295,6 +295,20 @@ impl Stmt {
         (leaves(then) || leaves(otherwise)).then(|| (test, !leaves(then)))
     }
 
+    pub fn is_wgmma(&self) -> bool {
+        matches!(self.kind, StmtKind::Wgmma { .. })
+    }
+
+    /// Whether it is an `inthreads.async`, whose threads run apart from the others.
+    pub fn is_partition(&self) -> bool {
+        matches!(self.kind, StmtKind::If { kind: Branch::InThreadsAsync, .. })
+    }
+
+    /// The tile that a WGMMA reads as its operand A.
+    pub fn operand_tile(&self) -> Option<Id<Accumulator>> {
+        if let StmtKind::Wgmma { register_operand: Some(RegisterOperand::Tile(id)), .. } = self.kind { Some(id) } else { None }
+    }
+
     /// Whether it is an atomic that leaves its element as it is, such as adding 0.
     pub fn only_reads_atomically(&self) -> bool {
         let Some((AtomicOp::Add | AtomicOp::Sub | AtomicOp::Or | AtomicOp::Xor, [operand])) = self.atomic()

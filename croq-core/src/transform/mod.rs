@@ -6,6 +6,7 @@ pub(crate) mod alloc;
 pub(crate) mod sync;
 pub(crate) mod tile;
 
+use crate::analysis::cpp::DeviceCode;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Sources;
 use crate::ir::Tables;
@@ -16,6 +17,7 @@ pub(crate) struct Context<'a> {
     pub tables: &'a mut Tables,
     pub options: &'a Options,
     pub sources: &'a Sources,
+    pub cpp: &'a DeviceCode<'a>,
     /// The errors after which the pass has gone on, to find others. With any, no later pass runs on the launch.
     pub errors: &'a mut Vec<Diagnostic>,
     /// The optimisations that did not apply, each with the statement that prevented it.

@@ -160,7 +160,7 @@ impl Expr {
         }
     }
 
-    fn operands_mut(&mut self) -> &mut [Expr] {
+    pub fn operands_mut(&mut self) -> &mut [Expr] {
         match &mut self.kind {
             ExprKind::Unary(_, operand) | ExprKind::Convert(operand) => std::slice::from_mut(operand),
             ExprKind::Binary(_, operands) => &mut **operands,

@@ -1,122 +1,197 @@
-//! Hands the registers of a warpgroup that only issues loads to those that hold accumulators.
+//! Hands the registers of a warpgroup that only issues loads to the warpgroups that hold accumulators.
 //!
-//! The assembler wants the two to part for good, so from the statement that holds the roles on, each gets
-//! its own copy of the code.
+//! ptxas needs the two to part for good. So from the statement that holds the partitions on, each side gets its own copy
+//! of the code, without the statements that its threads never reach.
+//!
+//! ```text
+//! for wave < n {                        if warpgroup == 0 {
+//!   partition role == 0 { A }             setmaxnreg.dec 40
+//!   partition role > 0 { B }     =>       for wave < n { partition role == 0 { A } }
+//! }                                     } else {
+//!                                         setmaxnreg.inc 232
+//!                                         for wave < n { partition role > 0 { B } }
+//!                                       }
+//! ```
+//!
+//! ptxas can fail the build if the producer needs more registers than it keeps, so only small code may be on its side.
 
+use std::ops::Range;
+
+use crate::analysis::dependence::{Blocker, Dependence};
 use crate::base::diagnostic::Result;
 use crate::base::sym::{Origin, Sym};
-use crate::ir::{
-    Barrier, BinaryOp, Branch, Expr, Jump, Launch, Level, RegisterChange, Stmt, StmtKind, Tables, Threads,
-    flatten, rewrite,
+use crate::ir::{RegisterChange, 
+    AsyncUnit, Barrier, BinaryOp, Branch, Effect, Expr, Jump, Launch, Level, REGISTER_STEP, Stmt, StmtKind, Tables,
+    Threads, flatten, rewrite,
 };
 use crate::transform::Context;
 
-/// What a thread needs besides its accumulators, and all that a producer does.
-const SLACK: u32 = 40;
+/// The registers that a thread needs besides its accumulators, and all that a producer needs.
+const WORKING_REGISTERS: u32 = 40;
+const WARPGROUP: u32 = 128;
 
 pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
-    reallocate(launch, context.tables);
+    let Some(start) = launch.body.iter().position(has_partition) else { return Ok(()) };
+    if !would_gain(launch, context.tables) {
+        return Ok(());
+    }
+    // The barrier before a cluster's blocks exit stays common.
+    let copied = start..launch.body.len() - usize::from(launch.cluster.is_some());
+    let dependence = Dependence::new(&launch.body, context.tables, context.cpp);
+    match find_producer(launch, &copied, &dependence) {
+        Ok(Some(producer)) => reallocate(launch, copied, producer, context.tables),
+        Ok(None) => {}
+        Err(blocker) => context.remarks.push(blocker.remark("the producer's registers do not go to the other warpgroups")),
+    }
     Ok(())
 }
 
-fn reallocate(launch: &mut Launch, tables: &mut Tables) {
-    let (stmts, threads) = (flatten(&launch.body), launch.threads);
-    let is_manual = launch.limits.most_threads.is_some()
-        || launch.limits.registers.is_some()
-        || launch.limits.blocks_per_multiprocessor.is_some_and(|blocks| blocks > 1);
-    if is_manual
-        || threads < 384
-        || !threads.is_multiple_of(128)
-        || stmts.iter().any(|stmt| matches!(stmt.kind, StmtKind::Raw(_) | StmtKind::SetRegisterCount(..)))
-    {
-        return;
-    }
-    let own_share = launch.limits.most_registers(threads);
-    let size = |stmt: &&Stmt| -> u32 {
-        let StmtKind::DeclareAccumulator(id) = stmt.kind else { return 0 };
-        let tile = &tables.accumulators[id];
-        tile.tile
-            .zip(tile.element)
-            .map_or(0, |(shape, element)| shape.per_thread() * element.bytes() / 4 * tile.slots.max(1))
-    };
-    let Some(start) = launch.body.iter().position(has_partition) else { return };
-    // A producer that has left gives nothing back.
-    let leaves_alone = |stmt: &&Stmt| -> bool {
-        matches!(stmt.kind, StmtKind::Jump(Jump::Exit))
-            && (stmt.exec.uniform < Level::Block || stmt.exec.active.count() < threads)
-    };
-    if flatten(&launch.body[..start]).iter().any(leaves_alone) {
-        return;
-    }
-    // The barrier before a cluster's blocks leave stays common.
-    let end = launch.body.len() - usize::from(launch.cluster.is_some());
-    let parted = flatten(&launch.body[start..end]);
-    let holders = parted
-        .iter()
-        .filter(|stmt| !is_light(stmt))
-        .fold(Threads::default(), |all, stmt| all | stmt.exec.executing);
-    let spare: Vec<Threads> =
-        Threads::range(0..threads).groups(Level::Warpgroup).filter(|group| !group.meets(holders)).collect();
-    let is_held_across = flatten(&launch.body[..start])
-        .iter()
-        .any(|stmt| size(stmt) > 0 || matches!(stmt.kind, StmtKind::DeclareLocal(_)));
-    let ([producer], false) = (&spare[..], is_held_across) else { return };
-    if stmts.iter().map(size).sum::<u32>() + SLACK < own_share
-        || !stmts.iter().any(|stmt| matches!(stmt.kind, StmtKind::WgmmaGroup(..)))
-    {
-        return;
-    }
-    let (groups, producer) = (threads / 128, *producer);
-    let raised = (own_share * groups - (SLACK - 8)) / (groups - 1) / 8 * 8;
-    let lowered = (own_share * groups - raised * (groups - 1)).min(own_share);
-    let common: Vec<Stmt> = launch.body.drain(start..end).collect();
-    let arm = |part: Threads, change: RegisterChange, count: u32| -> Vec<Stmt> {
-        let mut own = [&[common[0].sibling(StmtKind::SetRegisterCount(change, count))], &common[..]].concat();
-        rewrite(&mut own, &mut |mut stmt| {
-            (stmt.exec.active, stmt.exec.executing) = (stmt.exec.active & part, stmt.exec.executing & part);
-            let is_idle = stmt.exec.active.is_empty()
-                || (!stmt.bodies().is_empty() && stmt.bodies().iter().all(|body| body.is_empty()));
-            if is_idle { Vec::new() } else { vec![stmt] }
-        });
-        own
-    };
-    let group =
-        tables.ranges.counter("warpgroup", Origin::Thread { stride: 128, count: groups }, &groups.into());
-    let test = Expr::test(Sym::from(group), BinaryOp::Equal, Sym::from(producer.first() / 128));
-    let (then, otherwise) = (
-        arm(producer, RegisterChange::Decrease, lowered),
-        arm(Threads::range(0..threads) - producer, RegisterChange::Increase, raised),
-    );
-    let body = vec![common[0].sibling(StmtKind::If { test, kind: Branch::If, then, otherwise })];
-    launch.body.insert(
-        start,
-        common[0].sibling(StmtKind::Parallel { level: Level::Warpgroup, vars: vec![group], threads, body }),
-    );
-}
-
 fn has_partition(stmt: &Stmt) -> bool {
-    flatten(std::slice::from_ref(stmt))
-        .iter()
-        .any(|own| matches!(own.kind, StmtKind::If { kind: Branch::InThreadsAsync, .. }))
+    flatten(std::slice::from_ref(stmt)).into_iter().any(Stmt::is_partition)
 }
 
-/// Whether it needs few registers, and no other warp.
-fn is_light(stmt: &Stmt) -> bool {
-    use StmtKind::*;
-    matches!(
-        stmt.kind,
-        Block(_)
-            | Let(..)
-            | Declare(..)
-            | Assign(..)
-            | Check { .. }
-            | If { .. }
-            | Loop { .. }
-            | Parallel { .. }
-            | Wait(..)
-            | Trigger(_)
-            | TmaLoad { .. }
-            | Sync(_)
-            | Barrier(self::Barrier::Warp(_))
-    ) || matches!(stmt.kind, StmtKind::Jump(jump) if jump != self::Jump::Exit)
+/// The registers of each thread that the tile takes, if `stmt` declares one.
+fn tile_registers(stmt: &Stmt, tables: &Tables) -> u32 {
+    let StmtKind::DeclareAccumulator(id) = stmt.kind else { return 0 };
+    let accumulator = &tables.accumulators[id];
+    let (Some(tile), Some(element)) = (accumulator.tile, accumulator.element) else { return 0 };
+    tile.per_thread() * element.bytes() / 4 * accumulator.slots.max(1)
+}
+
+/// Whether the launch has WGMMAs that are short of registers, and leaves their number to the compiler.
+fn would_gain(launch: &Launch, tables: &Tables) -> bool {
+    let stmts = flatten(&launch.body);
+    let limits = launch.limits;
+    let is_manual = limits.most_threads.is_some()
+        || limits.registers.is_some()
+        || limits.blocks_per_multiprocessor.is_some_and(|blocks| blocks > 1)
+        || stmts.iter().any(|stmt| matches!(stmt.kind, StmtKind::SetRegisterCount(..)));
+    let needed = stmts.iter().map(|stmt| tile_registers(stmt, tables)).fold(WORKING_REGISTERS, u32::saturating_add);
+    !is_manual
+        && launch.threads >= 3 * WARPGROUP
+        && launch.threads.is_multiple_of(WARPGROUP)
+        && needed >= limits.most_registers(launch.threads)
+        && stmts.iter().any(|stmt| stmt.is_wgmma())
+}
+
+fn uses_tiles(stmt: &Stmt) -> bool {
+    !stmt.accumulators().is_empty()
+        || stmt.has_effect(|effect| matches!(effect, Effect::DefinesTile(_) | Effect::DefinesFragment(_)))
+}
+
+/// The one warpgroup that can give up its registers for the statements in `copied`. It is `None` if all of them multiply.
+fn find_producer(
+    launch: &Launch,
+    copied: &Range<usize>,
+    dependence: &Dependence<'_>,
+) -> std::result::Result<Option<Threads>, Blocker> {
+    let stmts = flatten(&launch.body[copied.clone()]);
+    let mut producers = Vec::new();
+    let mut first_blocker = None;
+    for warpgroup in Threads::range(0..launch.threads).groups(Level::Warpgroup) {
+        let executed: Vec<&Stmt> = stmts.iter().copied().filter(|stmt| stmt.exec.executing.meets(warpgroup)).collect();
+        if executed.iter().any(|stmt| stmt.is_wgmma()) {
+            continue;
+        }
+        match executed.iter().try_for_each(|stmt| check_producer_statement(stmt, warpgroup, dependence)) {
+            Ok(()) => producers.push(warpgroup),
+            Err(blocker) => _ = first_blocker.get_or_insert(blocker),
+        }
+    }
+    match producers[..] {
+        [] => first_blocker.map_or(Ok(None), Err),
+        [producer] => check_rest(launch, copied.start, dependence).map(|()| Some(producer)),
+        _ => Err(Blocker::new(
+            &launch.body[copied.start],
+            "several warpgroups here hold no accumulators",
+            "issue all the loads from one warpgroup, or move the registers yourself with `setreg`",
+        )),
+    }
+}
+
+/// Checks that `stmt` needs few registers, and works in a copy of the code that only `producer` runs.
+fn check_producer_statement(stmt: &Stmt, producer: Threads, dependence: &Dependence<'_>) -> std::result::Result<(), Blocker> {
+    const MOVE_IT: &str = "move it into a consumer's `inthreads.async`, or move the registers yourself with `setreg`";
+    if let Some(behaviour) = dependence.cpp_behaviour(stmt) {
+        if let Some(word) = &behaviour.opaque_word {
+            return Err(Blocker { help: MOVE_IT, ..Blocker::cpp(stmt, word) });
+        }
+        if !behaviour.is_small() || behaviour.jumps {
+            return Err(Blocker::new(stmt, "the producer runs this C++, which may need many registers", MOVE_IT));
+        }
+    }
+    let is_large = uses_tiles(stmt)
+        || matches!(stmt.kind, StmtKind::DeclareLocal(_))
+        || stmt.async_unit() == Some(AsyncUnit::TmaStore);
+    // Each copy would count its threads from its own first one, or have a result that only the other copy computes.
+    let needs_one_copy = stmt.has_effect(|effect| matches!(effect, Effect::SharesWork | Effect::ReusesMemory))
+        || (stmt.atomic().is_some() && !stmt.exec.active.is_within(producer))
+        || matches!(stmt.kind, StmtKind::Jump(Jump::Exit));
+    if is_large || needs_one_copy {
+        return Err(Blocker::new(stmt, "the producer takes part in this", MOVE_IT));
+    }
+    Ok(())
+}
+
+/// Checks the C++ of the launch, and the statements before position `start`, where the warpgroups part.
+fn check_rest(launch: &Launch, start: usize, dependence: &Dependence<'_>) -> std::result::Result<(), Blocker> {
+    for stmt in flatten(&launch.body) {
+        if dependence.cpp_behaviour(stmt).is_some_and(|behaviour| behaviour.constrains_registers) {
+            let reason = "this C++ sets the number of registers, or calls a function that is not inlined";
+            return Err(Blocker::new(stmt, reason, "use `setreg`, and remove `__noinline__`"));
+        }
+    }
+    for stmt in flatten(&launch.body[..start]) {
+        // A producer that has exited gives nothing back.
+        let exits_alone = matches!(stmt.kind, StmtKind::Jump(Jump::Exit))
+            && (stmt.exec.uniform < Level::Block || stmt.exec.active.count() < launch.threads);
+        if exits_alone || dependence.cpp_behaviour(stmt).is_some_and(|behaviour| behaviour.jumps) {
+            return Err(Blocker::new(stmt, "some threads may exit here, before the roles start", "exit with all the threads of a block"));
+        }
+        if matches!(stmt.kind, StmtKind::DeclareAccumulator(_) | StmtKind::DeclareLocal(_)) {
+            let reason = "the producer holds this too, since it is declared before the roles";
+            return Err(Blocker::new(stmt, reason, "declare it inside the role that uses it"));
+        }
+    }
+    Ok(())
+}
+
+fn reallocate(launch: &mut Launch, copied: Range<usize>, producer: Threads, tables: &mut Tables) {
+    let threads = launch.threads;
+    let warpgroups = threads / WARPGROUP;
+    let on_entry = launch.limits.most_registers(threads);
+    let pool = on_entry * warpgroups;
+    let raised = (pool - (WORKING_REGISTERS - REGISTER_STEP)) / (warpgroups - 1) / REGISTER_STEP * REGISTER_STEP;
+    let lowered = (pool - raised * (warpgroups - 1)).min(on_entry);
+
+    let start = copied.start;
+    let common: Vec<Stmt> = launch.body.drain(copied).collect();
+    let then = copy_for(producer, StmtKind::SetRegisterCount(RegisterChange::Decrease, lowered), &common, threads);
+    let otherwise = copy_for(Threads::range(0..threads) - producer, StmtKind::SetRegisterCount(RegisterChange::Increase, raised), &common, threads);
+    let origin = Origin::Thread { stride: WARPGROUP, count: warpgroups };
+    let index = tables.ranges.counter("warpgroup", origin, &warpgroups.into());
+    let test = Expr::test(Sym::from(index), BinaryOp::Equal, Sym::from(producer.first() / WARPGROUP));
+    let body = vec![common[0].sibling(StmtKind::If { test, kind: Branch::If, then, otherwise })];
+    let level = StmtKind::Parallel { level: Level::Warpgroup, vars: vec![index], threads, body };
+    launch.body.insert(start, common[0].sibling(level));
+}
+
+/// `first`, and then what the threads of `side` do of `common`.
+fn copy_for(side: Threads, first: StmtKind, common: &[Stmt], block_threads: u32) -> Vec<Stmt> {
+    let mut copy = [&[common[0].sibling(first)], common].concat();
+    rewrite(&mut copy, &mut |mut stmt| {
+        stmt.exec.active = stmt.exec.active & side;
+        stmt.exec.executing = stmt.exec.executing & side;
+        // All threads must come to the same `__syncthreads`, but they may come to its hardware barrier from anywhere.
+        if matches!(stmt.kind, StmtKind::Barrier(Barrier::Block)) {
+            stmt.kind = StmtKind::Barrier(Barrier::Named { level: Level::Block, base: 0, threads: block_threads });
+        }
+        let bodies = stmt.bodies();
+        let is_idle = match bodies.is_empty() {
+            true => stmt.exec.executing.is_empty() && stmt.definitions().is_empty(),
+            false => bodies.iter().all(|body| body.is_empty()),
+        };
+        if is_idle || stmt.exec.active.is_empty() { Vec::new() } else { vec![stmt] }
+    });
+    copy
 }

@@ -1,147 +1,174 @@
-//! Leaves WGMMAs in flight until a statement depends on them.
+//! Gathers WGMMAs into commit groups, and leaves each group in flight until a statement depends on it.
 //!
-//! Neighbours on one accumulator form a group. It is waited for before its registers are used, before
-//! its operands are written, and before any signal that could let another thread write them.
+//! ```text
+//! wgmma s += q * k              wgmma.group(s) { wgmma s += q * k }
+//! wgmma o += p * v              wgmma.group(o, p) { wgmma o += p * v }
+//! y[0] = 1                =>    y[0] = 1
+//! store s => z                  wgmma.wait<1>(s)
+//! arrive empty                  store s => z
+//!                               wgmma.wait<0>(o, p)
+//!                               arrive empty
+//! ```
+//!
+//! No group stays in flight past the end of the body that it is in. The pass `wgmma_pipelining` changes that for loops.
 
 use std::collections::BTreeSet;
 
+use crate::analysis::dependence::{Blocker, Dependence, Footprint};
 use crate::base::diagnostic::Result;
-use crate::ir::{Accumulator, Buffer, Id, Launch, RegisterOperand, Stmt, StmtKind, Tables, flatten};
+use crate::ir::{Accumulator, Branch, Effect, Id, Launch, Space, Stmt, StmtKind, Tables, flatten, rewrite};
 use crate::transform::Context;
 
-/// The hardware counts no more.
+/// The most groups that a wait can leave in flight.
 const MAX_IN_FLIGHT: usize = 7;
 
+type Tiles = BTreeSet<Id<Accumulator>>;
+
 struct Group {
-    accumulators: Vec<Id<Accumulator>>,
-    /// Those of them that are operands.
-    register_operand: BTreeSet<Id<Accumulator>>,
-    operands: BTreeSet<Id<Buffer>>,
+    /// What its WGMMAs use.
+    footprint: Footprint,
+    /// The tiles that they read as operands.
+    operand_tiles: Tiles,
 }
 
 pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
-    place_waits(&mut launch.body, context.tables);
+    if flatten(&launch.body).into_iter().any(Stmt::is_wgmma) {
+        let dependence = Dependence::new(&launch.body, context.tables, context.cpp);
+        rewrite(&mut launch.body, &mut |stmt| without_scope(stmt, &dependence));
+        place_waits(&mut launch.body, &dependence);
+        if let Some(print) = flatten(&launch.body).into_iter().find(|stmt| matches!(stmt.kind, StmtKind::Print(..))) {
+            let blocker = Blocker::new(print, "this is a call that cannot be inlined", "remove it before you measure the kernel");
+            context.remarks.push(blocker.remark("ptxas may serialise the WGMMAs of this launch"));
+        }
+    }
     Ok(())
 }
 
-fn place_waits(body: &mut Vec<Stmt>, tables: &Tables) {
-    let (mut rest, mut in_flight) = (std::mem::take(body).into_iter().peekable(), Vec::new());
-    while let Some(mut stmt) = rest.next() {
-        if let Some(sums) = sums_of(&stmt, tables) {
-            let (mut group, mut members) = (stmt.sibling(StmtKind::Block(Vec::new())), vec![stmt]);
-            let is_alone = !held_by(&members[0], tables).is_disjoint(&sums);
-            let joins = |next: &Stmt| -> bool {
-                !is_alone
-                    && ((sums_of(next, tables).as_ref() == Some(&sums)
-                        && held_by(next, tables).is_disjoint(&sums))
-                        || is_arithmetic(next))
+fn with_inner(stmt: &Stmt) -> Vec<&Stmt> {
+    flatten(std::slice::from_ref(stmt))
+}
+
+/// Opens a block or an always-taken branch around WGMMAs, whose end would otherwise have to wait for them.
+fn without_scope(mut stmt: Stmt, dependence: &Dependence<'_>) -> Vec<Stmt> {
+    let is_plain = match &stmt.kind {
+        StmtKind::Block(_) => true,
+        StmtKind::If { test, kind: Branch::If, otherwise, .. } => otherwise.is_empty() && dependence.always_holds(test),
+        _ => false,
+    };
+    if !is_plain || stmt.exec.executing != stmt.exec.active {
+        return vec![stmt];
+    }
+    let body = stmt.bodies_mut().remove(0);
+    // C++ may declare a name, which must stay in its scope.
+    let has_cpp = body.iter().any(|inner| matches!(&inner.kind, StmtKind::Raw(raw) if raw.result.is_none()));
+    if !has_cpp && body.iter().any(|inner| accumulated(inner, dependence).is_some()) {
+        return std::mem::take(body);
+    }
+    vec![stmt]
+}
+
+fn place_waits(body: &mut Vec<Stmt>, dependence: &Dependence<'_>) {
+    let mut rest = std::mem::take(body).into_iter();
+    let mut in_flight: Vec<Group> = Vec::new();
+    while let Some(next) = rest.as_slice().first() {
+        if let Some(accumulators) = accumulated(next, dependence) {
+            let length = group_length(rest.as_slice(), &accumulators, dependence);
+            let members: Vec<Stmt> = rest.by_ref().take(length).collect();
+            let group = Group {
+                footprint: dependence.shallow_footprint(flatten(&members).into_iter().filter(|stmt| stmt.is_wgmma())),
+                operand_tiles: operand_tiles(&members, dependence.tables),
             };
-            members.extend(std::iter::from_fn(|| rest.next_if(joins)));
-            let own = Group::of(&members, tables);
-            // The hardware orders the sums of one accumulator, but not its use as an operand.
+            // The hardware orders the WGMMAs that accumulate into one tile, but not its use as an operand.
             let is_needed = |earlier: &Group| -> bool {
-                earlier.accumulators.iter().any(|id| {
-                    own.register_operand.contains(id)
-                        || (earlier.register_operand.contains(id) && sums.contains(id))
-                })
+                !earlier.footprint.tiles.is_disjoint(&group.operand_tiles) || !earlier.operand_tiles.is_disjoint(&accumulators)
             };
-            let count = in_flight
-                .iter()
-                .rposition(is_needed)
-                .map_or(in_flight.len().saturating_sub(MAX_IN_FLIGHT), |last| last + 1);
+            let excess = in_flight.len().saturating_sub(MAX_IN_FLIGHT);
+            let count = in_flight.iter().rposition(is_needed).map_or(excess, |last| last + 1);
             wait(body, &mut in_flight, count);
-            group.kind = StmtKind::WgmmaGroup(own.accumulators.clone(), members);
-            body.push(group);
-            in_flight.push(own);
+            let mut stmt = members[0].sibling(StmtKind::Block(Vec::new()));
+            stmt.kind = StmtKind::WgmmaGroup(group.footprint.tiles.iter().copied().collect(), members);
+            body.push(stmt);
+            in_flight.push(group);
             continue;
         }
         if !in_flight.is_empty() {
-            let parts = flatten(std::slice::from_ref(&stmt));
-            let count = in_flight
-                .iter()
-                .rposition(|group| parts.iter().any(|part| group.holds_up(part, tables)))
-                .map_or(0, |last| last + 1);
+            let footprint = dependence.footprint(next);
+            // The waits inside it count groups, so they must know of all that are in flight.
+            let has_wgmma = with_inner(next).into_iter().any(Stmt::is_wgmma);
+            let is_needed = |group: &Group| -> bool { has_wgmma || dependence.conflict(&group.footprint, &footprint).is_some() };
+            let count = in_flight.iter().rposition(is_needed).map_or(0, |last| last + 1);
             wait(body, &mut in_flight, count);
         }
-        stmt.bodies_mut().into_iter().for_each(|inner| place_waits(inner, tables));
+        let mut stmt = rest.next().expect("it has just been looked at");
+        for inner in stmt.bodies_mut() {
+            place_waits(inner, dependence);
+        }
         body.push(stmt);
     }
     let count = in_flight.len();
     wait(body, &mut in_flight, count);
 }
 
+/// How many of `stmts` go in one group with the first, which accumulates into `accumulators`.
+fn group_length(stmts: &[Stmt], accumulators: &Tiles, dependence: &Dependence<'_>) -> usize {
+    let reads_result = |stmt: &Stmt| -> bool {
+        !operand_tiles(std::slice::from_ref(stmt), dependence.tables).is_disjoint(accumulators)
+    };
+    if reads_result(&stmts[0]) {
+        return 1;
+    }
+    let mut length = 1;
+    for (at, stmt) in stmts.iter().enumerate().skip(1) {
+        if accumulated(stmt, dependence).as_ref() == Some(accumulators) && !reads_result(stmt) {
+            length = at + 1;
+        } else if !can_stand_in_group(stmt, dependence) {
+            break;
+        }
+    }
+    length
+}
+
 /// Waits for the oldest `count` groups.
 fn wait(body: &mut Vec<Stmt>, in_flight: &mut Vec<Group>, count: usize) {
     let Some(last) = body.last().filter(|_| count > 0) else { return };
-    let mut freed: BTreeSet<Id<Accumulator>> =
-        in_flight.drain(..count).flat_map(|group| group.accumulators).collect();
-    freed.retain(|id| in_flight.iter().all(|group| !group.accumulators.contains(id)));
+    let mut freed: Tiles = in_flight.drain(..count).flat_map(|group| group.footprint.tiles).collect();
+    freed.retain(|id| in_flight.iter().all(|group| !group.footprint.tiles.contains(id)));
     body.push(last.sibling(StmtKind::WgmmaWait(in_flight.len() as u32, freed.into_iter().collect())));
 }
 
-impl Group {
-    fn of(members: &[Stmt], tables: &Tables) -> Group {
-        let register_operand = members.iter().flat_map(|stmt| held_by(stmt, tables)).collect();
-        let members = flatten(members);
-        let accumulators: BTreeSet<Id<Accumulator>> =
-            members.iter().flat_map(|stmt| stmt.accumulators()).map(|id| tables.root(id)).collect();
-        Group {
-            accumulators: accumulators.into_iter().collect(),
-            register_operand,
-            operands: members.iter().flat_map(|stmt| stmt.buffers()).collect(),
-        }
-    }
-
-    fn holds_up(&self, stmt: &Stmt, tables: &Tables) -> bool {
-        use StmtKind::*;
-        matches!(
-            stmt.kind,
-            Trigger(_)
-                | Barrier(_)
-                | NamedBarrier { .. }
-                | ClusterBarrier
-                | ClusterExit
-                | GridBarrier(_)
-                | Fence(_)
-                | Atomic { .. }
-                | Raw(_)
-                | SetRegisterCount(..)
-                | Jump(_)
-                | Wgmma { .. }
-        ) || stmt.accumulators().iter().any(|id| self.accumulators.contains(&tables.root(*id)))
-            || stmt.written_buffer().is_some_and(|id| self.operands.contains(&id))
-    }
-}
-
-/// What it adds to, if it is a WGMMA, or a loop that does nothing else.
-fn sums_of(stmt: &Stmt, tables: &Tables) -> Option<BTreeSet<Id<Accumulator>>> {
+/// The tiles that `stmt` accumulates into, if it is a WGMMA, or a loop of WGMMAs that can all be in one group.
+fn accumulated(stmt: &Stmt, dependence: &Dependence<'_>) -> Option<Tiles> {
     match &stmt.kind {
-        StmtKind::Wgmma { accumulator, .. } => Some([tables.root(*accumulator)].into()),
+        StmtKind::Wgmma { accumulator, .. } => Some([dependence.tables.root(*accumulator)].into()),
         StmtKind::Loop { bound: Some(_), body, .. } => {
-            let each: Option<Vec<_>> = body
-                .iter()
-                .filter(|inner| !is_arithmetic(inner))
-                .map(|inner| sums_of(inner, tables))
-                .collect();
-            let sums: BTreeSet<Id<Accumulator>> = each?.into_iter().flatten().collect();
-            (!sums.is_empty() && held_by(stmt, tables).is_disjoint(&sums)).then_some(sums)
+            let mut tiles = Tiles::new();
+            for inner in body.iter().filter(|inner| !can_stand_in_group(inner, dependence)) {
+                tiles.append(&mut accumulated(inner, dependence)?);
+            }
+            (!tiles.is_empty() && operand_tiles(body, dependence.tables).is_disjoint(&tiles)).then_some(tiles)
         }
         _ => None,
     }
 }
 
-/// The tiles that its WGMMAs take as operands.
-fn held_by(stmt: &Stmt, tables: &Tables) -> BTreeSet<Id<Accumulator>> {
-    let register_operand = |own: &Stmt| -> Option<Id<Accumulator>> {
-        if let StmtKind::Wgmma { register_operand: Some(RegisterOperand::Tile(id)), .. } = own.kind {
-            Some(tables.root(id))
-        } else {
-            None
-        }
-    };
-    flatten(std::slice::from_ref(stmt)).into_iter().filter_map(register_operand).collect()
+/// The tiles that the WGMMAs in `stmts` read as operands.
+fn operand_tiles(stmts: &[Stmt], tables: &Tables) -> Tiles {
+    flatten(stmts).into_iter().filter_map(Stmt::operand_tile).map(|id| tables.root(id)).collect()
 }
 
-pub(crate) fn is_arithmetic(stmt: &Stmt) -> bool {
-    matches!(&stmt.kind, StmtKind::Let(_, value) if value.as_index().is_some())
+/// Whether `stmt` is independent of any WGMMA, and orders nothing.
+fn can_stand_in_group(stmt: &Stmt, dependence: &Dependence<'_>) -> bool {
+    let orders = |inner: &Stmt| -> bool {
+        matches!(inner.kind, StmtKind::MmaCommit)
+            || inner.has_effect(|effect| matches!(effect, Effect::JoinsWarp | Effect::AwaitsHardware | Effect::UsesMBarrier(_)))
+    };
+    if with_inner(stmt).into_iter().any(orders) {
+        return false;
+    }
+    let footprint = dependence.footprint(stmt);
+    let tables = dependence.tables;
+    let may_use_pointer = footprint.runs_cpp && dependence.has_exposed_operand;
+    footprint.tiles.is_empty()
+        && footprint.writes.iter().all(|id| tables.buffers[*id].space != Space::Shared)
+        && !(footprint.blocks || footprint.signals || footprint.jumps || may_use_pointer)
 }
