@@ -37,7 +37,8 @@ const NOP_IN_CONSUMER: Edit = (RELEASE, "call nop(); @ call nop();");
 const NOP_BEFORE_ROLES: Edit = (BEFORE_ROLES, "call nop(); @ call nop();");
 
 fn edited(edits: &[Edit]) -> String {
-    let mut text = include_str!("../../examples/matmul/hopper.co").replace("int blocks)", "int blocks, s32 [4, 64] log)");
+    let mut text = include_str!("../../examples/matmul/hopper.co")
+        .replace("int blocks)", "int blocks, s32 [4, 64] log)");
     for (old, new) in edits {
         assert_eq!(text.matches(old).count(), 1, "{old}");
         text = text.replace(old, &new.replace('@', old));
@@ -171,13 +172,21 @@ fn prints_keep_both_optimisations_and_get_a_remark_about_ptxas() -> Result<()> {
 #[test]
 fn an_edit_that_ends_an_optimisation_gets_a_remark() {
     let cases: [(&[Edit], &str, &[&str]); 8] = [
-        (&[(RELEASE, "@ call indirect();")], OVERLAP, &["do not overlap", "uses `__threadfence_block`", "call indirect"]),
+        (
+            &[(RELEASE, "@ call indirect();")],
+            OVERLAP,
+            &["do not overlap", "uses `__threadfence_block`", "call indirect"],
+        ),
         (&[(FILLED, "@ call fence();")], OVERLAP, &["do not overlap", "call fence"]),
         (&[(RELEASE, "@ sum *= 1;")], OVERLAP, &["may use `sum`", "sum *= 1"]),
         (&[(RELEASE, "@ if (k > 99) break;")], OVERLAP, &["end an iteration early", "break"]),
         (&[(RELEASE, "call peek(a_tiles[0]); @")], OVERLAP, &["may write `a_tiles`", "call peek"]),
         (&[(MULTIPLY, "if (k < 99) @")], OVERLAP, &["complete by the end of this statement", "if (k < 99)"]),
-        (&[(FILLED, "@ call large(log);")], REGISTERS, &["may need many registers", "call large", "`setreg`"]),
+        (
+            &[(FILLED, "@ call large(log);")],
+            REGISTERS,
+            &["may need many registers", "call large", "`setreg`"],
+        ),
         (&[(BEFORE_ROLES, "local f32 [4] early; @")], REGISTERS, &["declared before the roles", "early"]),
     ];
     for (edits, lost, parts) in cases {
@@ -199,7 +208,11 @@ fn a_stage_that_the_next_load_waits_for_is_released_at_once() -> Result<()> {
         let text = edited(edits);
         let compilation = compile(&text);
         assert!(!kernels(&compilation.functions[0].cuda).contains(OVERLAP));
-        assert!(remarks(&compilation).contains("before the next stage is filled"), "{}", remarks(&compilation));
+        assert!(
+            remarks(&compilation).contains("before the next stage is filled"),
+            "{}",
+            remarks(&compilation)
+        );
         assert_multiplies(&text)?;
     }
     Ok(())

@@ -32,7 +32,8 @@ const SHORT_FUNCTIONS: &str = "min max abs fabs fmin fmax fma floor ceil trunc r
 const LONG_FUNCTIONS: &str = "sqrt rsqrt cbrt exp exp2 exp10 expm1 log log2 log10 log1p pow sin cos tan sinh cosh tanh \
     asin acos atan atan2 erf erfc fmod round hypot memcpy memset";
 /// How the functions start that involve the lanes of one warp and no other thread.
-const WARP_FUNCTIONS: &str = "__shfl __ballot_sync __any_sync __all_sync __activemask __syncwarp __reduce_ __match_";
+const WARP_FUNCTIONS: &str =
+    "__shfl __ballot_sync __any_sync __all_sync __activemask __syncwarp __reduce_ __match_";
 /// PTX instructions that work on the registers of one thread.
 const REGISTER_INSTRUCTIONS: &str = "mov add sub mul mad fma div rem min max abs neg and or xor not shl shr lop3 prmt \
     cvt setp selp ex2 lg2 tanh rcp rsqrt sqrt sin cos nanosleep pmevent prefetch";
@@ -118,7 +119,8 @@ impl<'a> DeviceCode<'a> {
             text += if let RawPart::Text(part) = part { part } else { " 0 " };
         }
         // Both arms of each `#if` count.
-        let (directives, code): (Vec<&str>, Vec<&str>) = text.lines().partition(|line| line.trim_start().starts_with('#'));
+        let (directives, code): (Vec<&str>, Vec<&str>) =
+            text.lines().partition(|line| line.trim_start().starts_with('#'));
         let tokens = lex(&code.join("\n"), 0);
         let mut behaviour = definitions.scan(&tokens, &BTreeSet::new());
         if let Some(name) = definitions.foreign_name(&tokens) {
@@ -196,16 +198,21 @@ impl Definitions {
         let mut behaviour = Behaviour { tokens: tokens.len(), ..Behaviour::default() };
         for (at, token) in tokens.iter().enumerate().filter(|(_, token)| token.kind == Kind::Name) {
             let word = &*token.text;
-            let before = |distance: usize| -> &str { at.checked_sub(distance).map_or("", |at| &tokens[at].text) };
+            let before =
+                |distance: usize| -> &str { at.checked_sub(distance).map_or("", |at| &tokens[at].text) };
             let follows_asm = at > 0 && is_asm(&tokens[at - 1]);
             if is_asm(token) {
                 scan_ptx(&tokens[at..], &mut behaviour);
-            } else if follows_asm || defined_here.contains(word) || (before(2), word) == ("model", "require") {
+            } else if follows_asm || defined_here.contains(word) || (before(2), word) == ("model", "require")
+            {
                 // The last of these stands in for inline PTX on the CPU.
             } else if is_one_of(OPAQUE_WORDS, word) {
                 behaviour.make_opaque(word);
                 behaviour.constrains_registers |= word.contains("noinline");
-            } else if before(1) == "::" && is_one_of(PRELUDE_NAMESPACES, before(2)) && is_called(&tokens[at..]) {
+            } else if before(1) == "::"
+                && is_one_of(PRELUDE_NAMESPACES, before(2))
+                && is_called(&tokens[at..])
+            {
                 behaviour.make_opaque(word);
                 behaviour.constrains_registers |= word.starts_with("setreg");
             } else if let Some(definition) = self.by_name.get(word) {
@@ -215,7 +222,8 @@ impl Definitions {
             } else {
                 let is_indexed = tokens.get(at + 1).is_some_and(|next| next.is("["));
                 behaviour.has_large_part |= word == "double" || (is_indexed && is_declared(tokens, at));
-                behaviour.is_observable |= word == "static" && tokens[..at].iter().rev().take(1).any(is_boundary);
+                behaviour.is_observable |=
+                    word == "static" && tokens[..at].iter().rev().take(1).any(is_boundary);
             }
         }
         behaviour
@@ -250,7 +258,9 @@ fn is_boundary(token: &Token) -> bool {
 
 /// Whether the name at `at` follows a type.
 fn is_declared(tokens: &[Token], at: usize) -> bool {
-    at > 0 && tokens[at - 1].kind == Kind::Name && !is_one_of("return else do case goto", &tokens[at - 1].text)
+    at > 0
+        && tokens[at - 1].kind == Kind::Name
+        && !is_one_of("return else do case goto", &tokens[at - 1].text)
 }
 
 /// Whether the name that `tokens` start with has arguments after it, with or without those of a template.
@@ -269,7 +279,10 @@ fn scan_library_call(function: &str, behaviour: &mut Behaviour) {
         behaviour.is_observable = true;
     } else if is_function_of(LONG_FUNCTIONS, function) {
         behaviour.has_large_part = true;
-    } else if !(is_one_of(KEYWORDS, function) || is_builtin_type(function) || is_function_of(SHORT_FUNCTIONS, function)) {
+    } else if !(is_one_of(KEYWORDS, function)
+        || is_builtin_type(function)
+        || is_function_of(SHORT_FUNCTIONS, function))
+    {
         behaviour.make_opaque(function);
     }
 }

@@ -147,7 +147,9 @@ impl<'a> Dependence<'a> {
         let tables = self.tables;
         // An atomic on a plain counter tells no thread of this launch anything, since none waits for it.
         let is_plain_atomic = stmt.atomic().is_some()
-            && stmt.written_buffer().is_some_and(|id| !self.polled.contains(&id) && !tables.buffers[id].is_exposed);
+            && stmt
+                .written_buffer()
+                .is_some_and(|id| !self.polled.contains(&id) && !tables.buffers[id].is_exposed);
         stmt.each_effect(&mut |effect| match effect {
             Effect::Computes(value) => value.walk(&mut |part| match &part.kind {
                 ExprKind::Load(view) => _ = footprint.reads.insert(view.buffer),
@@ -237,8 +239,14 @@ impl<'a> Dependence<'a> {
                 Blocker::new(stmt, format!("this may write `{name}`, which they read"), MOVE_IT)
             }
             Conflict::Cpp(word) => Blocker::cpp(stmt, word),
-            Conflict::Signal => Blocker::new(stmt, "this may tell another thread that they are done", MOVE_IT),
-            Conflict::Jump => Blocker::new(stmt, "this may end an iteration early", "fold the condition into the loop's bound"),
+            Conflict::Signal => {
+                Blocker::new(stmt, "this may tell another thread that they are done", MOVE_IT)
+            }
+            Conflict::Jump => Blocker::new(
+                stmt,
+                "this may end an iteration early",
+                "fold the condition into the loop's bound",
+            ),
         }
     }
 
@@ -248,7 +256,8 @@ impl<'a> Dependence<'a> {
         let mut facts = Vec::new();
         add_facts(test, true, ranges, &mut facts);
         test.integer().is_some_and(|truth| truth != 0)
-            || (facts.len() == test.conjuncts().len() && facts.iter().all(|fact| ranges.proves_nonnegative(fact)))
+            || (facts.len() == test.conjuncts().len()
+                && facts.iter().all(|fact| ranges.proves_nonnegative(fact)))
     }
 
     /// Whether `test` only picks threads, and so comes out the same each time.
@@ -258,7 +267,9 @@ impl<'a> Dependence<'a> {
         let mut is_fixed = true;
         test.walk(&mut |part| match &part.kind {
             ExprKind::Index(index) => is_fixed &= !ranges.expand(index).mentions(&mut varies),
-            ExprKind::Scalar(_) | ExprKind::Load(_) | ExprKind::Register(..) | ExprKind::Call(..) => is_fixed = false,
+            ExprKind::Scalar(_) | ExprKind::Load(_) | ExprKind::Register(..) | ExprKind::Call(..) => {
+                is_fixed = false
+            }
             _ => {}
         });
         is_fixed

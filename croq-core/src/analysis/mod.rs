@@ -6,6 +6,7 @@ pub(crate) mod cpp;
 pub(crate) mod dependence;
 pub(crate) mod disjointness;
 pub(crate) mod hazards;
+pub(crate) mod liveness;
 pub(crate) mod polling;
 pub(crate) mod rings;
 pub(crate) mod uniformity;

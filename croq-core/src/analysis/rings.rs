@@ -21,8 +21,7 @@ use super::dependence::{Blocker, Dependence};
 use crate::base::sym::{Atom, Op, Origin, Sym, Var};
 use crate::ir::{Id, Launch, MBarrier, MBarrierRef, Stmt, StmtKind, Threads, Variable, flatten};
 
-const USE_THE_INDEX: &str =
-    "use `.at(n)` or `[n % STAGES]` on a ring of two or more events, with an `n` that is the loop's index plus a fixed start";
+const USE_THE_INDEX: &str = "use `.at(n)` or `[n % STAGES]` on a ring of two or more events, with an `n` that is the loop's index plus a fixed start";
 const ONE_PRODUCER_LOOP: &str = "fill the ring from one loop of another role, one stage in each iteration";
 
 /// A statement with the loops around it, outermost first.
@@ -136,10 +135,11 @@ impl<'a> Rings<'a> {
             let position = self.position(release, consumer)?;
             for site in self.waits.get(&mbarrier_of(release).id).into_iter().flatten() {
                 let mut paired = producers.iter().zip(&pairings);
-                let is_safe = match paired.find(|(producer, _)| site.stmt.exec.active.is_within(producer.threads())) {
-                    Some((producer, pairing)) => self.is_harmless(site, producer, pairing, &position)?,
-                    None => false,
-                };
+                let is_safe =
+                    match paired.find(|(producer, _)| site.stmt.exec.active.is_within(producer.threads())) {
+                        Some((producer, pairing)) => self.is_harmless(site, producer, pairing, &position)?,
+                        None => false,
+                    };
                 if !is_safe {
                     return Err(Blocker::new(
                         site.stmt,
@@ -154,7 +154,9 @@ impl<'a> Rings<'a> {
 
     /// Whether `stmt` waits or arrives only for a copy that the same `threads` have started.
     pub fn is_private(&self, stmt: &Stmt, threads: Threads) -> bool {
-        let (StmtKind::Wait(mbarrier, Some(_)) | StmtKind::Trigger(mbarrier)) = &stmt.kind else { return false };
+        let (StmtKind::Wait(mbarrier, Some(_)) | StmtKind::Trigger(mbarrier)) = &stmt.kind else {
+            return false;
+        };
         let mut sites = self.arrivals.get(&mbarrier.id).into_iter().flatten();
         self.dependence.tables.mbarriers[mbarrier.id].owner.is_some()
             && sites.all(|site| site.stmt.exec.active.is_within(threads))
@@ -181,7 +183,8 @@ impl<'a> Rings<'a> {
             _ => slot,
         };
         // The indices of the loops inside `a_loop` change within one iteration.
-        let is_inside = |var: Var| -> bool { self.nests.get(&var).is_some_and(|loops| contains(loops, a_loop)) };
+        let is_inside =
+            |var: Var| -> bool { self.nests.get(&var).is_some_and(|loops| contains(loops, a_loop)) };
         let start = &position - index;
         if length < 2 || start.mentions(&mut |var| is_inside(var) || self.is_unsteady(var, a_loop)) {
             let name = &tables.mbarriers[mbarrier_of(stmt).id].name;
@@ -217,7 +220,11 @@ impl<'a> Rings<'a> {
             let mut seen_threads = threads;
             for site in self.arrivals.get(&mbarrier_of(wait).id).into_iter().flatten() {
                 let Some(a_loop) = site.loops.last() else {
-                    return Err(Blocker::new(site.stmt, "this fills a stage outside a loop", ONE_PRODUCER_LOOP));
+                    return Err(Blocker::new(
+                        site.stmt,
+                        "this fills a stage outside a loop",
+                        ONE_PRODUCER_LOOP,
+                    ));
                 };
                 let (index, _, _) = loop_parts(a_loop);
                 if seen_loops.insert(index) && seen_threads.meets(a_loop.exec.active) {
@@ -226,7 +233,8 @@ impl<'a> Rings<'a> {
                 }
                 seen_threads = seen_threads | a_loop.exec.active;
                 self.check_unconditional(site.stmt, a_loop)?;
-                let producer = producers.entry(index).or_insert(Producer { loops: &site.loops, handovers: Vec::new() });
+                let producer =
+                    producers.entry(index).or_insert(Producer { loops: &site.loops, handovers: Vec::new() });
                 producer.handovers.push([site.stmt, wait]);
             }
         }
@@ -240,7 +248,9 @@ impl<'a> Rings<'a> {
             positions.push((filled, self.position(wait, consumer)?, self.length(wait)));
         }
         if let Some(indices) = self.matching_indices(producer, consumer)
-            && positions.iter().all(|(filled, awaited, length)| residue(&(renamed(filled, &indices) - awaited), *length) == Some(0))
+            && positions.iter().all(|(filled, awaited, length)| {
+                residue(&(renamed(filled, &indices) - awaited), *length) == Some(0)
+            })
         {
             return Ok(Pairing::Aligned(indices));
         }
@@ -266,7 +276,9 @@ impl<'a> Rings<'a> {
         let nest = &self.nests[&loop_parts(consumer).0];
         let waits_elsewhere = |[_, wait]: &[&Stmt; 2]| -> bool {
             let mut sites = self.waits[&mbarrier_of(wait).id].iter();
-            sites.any(|site| site.stmt.exec.active.meets(consumer.exec.active) && !contains(&site.loops, consumer))
+            sites.any(|site| {
+                site.stmt.exec.active.meets(consumer.exec.active) && !contains(&site.loops, consumer)
+            })
         };
         if nest.len() != producer.loops.len() || producer.handovers.iter().any(waits_elsewhere) {
             return None;
@@ -327,7 +339,9 @@ impl<'a> Rings<'a> {
                 return Err(Blocker::new(stmt, "this may make the producer skip a stage", help));
             }
             let is_accounted_for = match &stmt.kind {
-                StmtKind::Wait(mbarrier, _) => released.contains(&mbarrier.id) || self.is_private(stmt, threads),
+                StmtKind::Wait(mbarrier, _) => {
+                    released.contains(&mbarrier.id) || self.is_private(stmt, threads)
+                }
                 StmtKind::Barrier(_) => stmt.exec.active.is_within(threads),
                 _ => false,
             };
@@ -361,7 +375,9 @@ impl<'a> Rings<'a> {
         };
         let Some(lead) = residue(&(awaited - released), length) else { return Ok(false) };
 
-        let is_arrival = |stmt: &Stmt| -> bool { producer.handovers.iter().any(|[arrival, _]| std::ptr::eq(*arrival, stmt)) };
+        let is_arrival = |stmt: &Stmt| -> bool {
+            producer.handovers.iter().any(|[arrival, _]| std::ptr::eq(*arrival, stmt))
+        };
         let (_, _, body) = loop_parts(a_loop);
         let mut later = flatten(body).into_iter().skip_while(|stmt| !std::ptr::eq(*stmt, site.stmt));
         // In the iteration that fills the next stage, it may stand before an arrival.
@@ -376,7 +392,10 @@ impl<'a> Rings<'a> {
         body.iter().enumerate().find_map(|(at, stmt)| {
             let is_followed_inside = match std::ptr::eq(stmt, first) {
                 true => false,
-                false => stmt.bodies().into_iter().find_map(|inner| self.is_followed_by(inner, first, is_wanted))?,
+                false => stmt
+                    .bodies()
+                    .into_iter()
+                    .find_map(|inner| self.is_followed_by(inner, first, is_wanted))?,
             };
             Some(is_followed_inside || self.dependence.always_reaches(&body[at + 1..], is_wanted))
         })

@@ -148,7 +148,9 @@ impl Stmt {
             StmtKind::TmaLoad { source, destination, mbarrier, eviction: _, is_multicast: _ } => {
                 all(&[Reads(source), Writes(destination), UsesMBarrier(mbarrier), Starts(AsyncUnit::TmaLoad)])
             }
-            StmtKind::TmaStore { source, destination } => all(&[Reads(source), Writes(destination), Starts(AsyncUnit::TmaStore)]),
+            StmtKind::TmaStore { source, destination } => {
+                all(&[Reads(source), Writes(destination), Starts(AsyncUnit::TmaStore)])
+            }
 
             StmtKind::DeclareAccumulator(id) => all(&[DefinesTile(*id)]),
             StmtKind::MmaFill(id, value) => all(&[UsesTile(*id), Computes(value)]),
@@ -228,9 +230,7 @@ impl Stmt {
             StmtKind::UnresolvedWait(_, slot) => all(&[UsesIndex(slot), Blocks]),
             StmtKind::Trigger(mbarrier) => all(&[UsesMBarrier(mbarrier), Signals]),
             StmtKind::RenewMBarrier { mbarrier: _, is_cluster_wide: _ } => all(&[Signals, SharesWork]),
-            StmtKind::Fence(_) => {
-                all(&[Signals])
-            }
+            StmtKind::Fence(_) => all(&[Signals]),
             StmtKind::Sync(Sync::Barrier(Level::Thread | Level::Warp))
             | StmtKind::Barrier(Barrier::Warp(_)) => all(&[JoinsWarp, Signals]),
             StmtKind::Sync(Sync::Barrier(Level::Warpgroup | Level::Block))

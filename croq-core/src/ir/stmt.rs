@@ -306,7 +306,11 @@ impl Stmt {
 
     /// The tile that a WGMMA reads as its operand A.
     pub fn operand_tile(&self) -> Option<Id<Accumulator>> {
-        if let StmtKind::Wgmma { register_operand: Some(RegisterOperand::Tile(id)), .. } = self.kind { Some(id) } else { None }
+        if let StmtKind::Wgmma { register_operand: Some(RegisterOperand::Tile(id)), .. } = self.kind {
+            Some(id)
+        } else {
+            None
+        }
     }
 
     /// Whether it is an atomic that leaves its element as it is, such as adding 0.

@@ -1,7 +1,6 @@
 //! Passes that hand out a block's shared memory, barriers and registers.
 
 pub(crate) mod barrier_ids;
-pub(crate) mod liveness;
 pub(crate) mod mbarrier_alloc;
 pub(crate) mod register_pool;
 pub(crate) mod setmaxnreg;

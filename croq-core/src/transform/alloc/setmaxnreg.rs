@@ -20,9 +20,9 @@ use std::ops::Range;
 use crate::analysis::dependence::{Blocker, Dependence};
 use crate::base::diagnostic::Result;
 use crate::base::sym::{Origin, Sym};
-use crate::ir::{RegisterChange, 
-    AsyncUnit, Barrier, BinaryOp, Branch, Effect, Expr, Jump, Launch, Level, REGISTER_STEP, Stmt, StmtKind, Tables,
-    Threads, flatten, rewrite,
+use crate::ir::{
+    AsyncUnit, Barrier, BinaryOp, Branch, Effect, Expr, Jump, Launch, Level, REGISTER_STEP, RegisterChange,
+    Stmt, StmtKind, Tables, Threads, flatten, rewrite,
 };
 use crate::transform::Context;
 
@@ -41,7 +41,9 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
     match find_producer(launch, &copied, &dependence) {
         Ok(Some(producer)) => reallocate(launch, copied, producer, context.tables),
         Ok(None) => {}
-        Err(blocker) => context.remarks.push(blocker.remark("the producer's registers do not go to the other warpgroups")),
+        Err(blocker) => {
+            context.remarks.push(blocker.remark("the producer's registers do not go to the other warpgroups"))
+        }
     }
     Ok(())
 }
@@ -66,7 +68,8 @@ fn would_gain(launch: &Launch, tables: &Tables) -> bool {
         || limits.registers.is_some()
         || limits.blocks_per_multiprocessor.is_some_and(|blocks| blocks > 1)
         || stmts.iter().any(|stmt| matches!(stmt.kind, StmtKind::SetRegisterCount(..)));
-    let needed = stmts.iter().map(|stmt| tile_registers(stmt, tables)).fold(WORKING_REGISTERS, u32::saturating_add);
+    let needed =
+        stmts.iter().map(|stmt| tile_registers(stmt, tables)).fold(WORKING_REGISTERS, u32::saturating_add);
     !is_manual
         && launch.threads >= 3 * WARPGROUP
         && launch.threads.is_multiple_of(WARPGROUP)
@@ -89,7 +92,8 @@ fn find_producer(
     let mut producers = Vec::new();
     let mut first_blocker = None;
     for warpgroup in Threads::range(0..launch.threads).groups(Level::Warpgroup) {
-        let executed: Vec<&Stmt> = stmts.iter().copied().filter(|stmt| stmt.exec.executing.meets(warpgroup)).collect();
+        let executed: Vec<&Stmt> =
+            stmts.iter().copied().filter(|stmt| stmt.exec.executing.meets(warpgroup)).collect();
         if executed.iter().any(|stmt| stmt.is_wgmma()) {
             continue;
         }
@@ -110,21 +114,31 @@ fn find_producer(
 }
 
 /// Checks that `stmt` needs few registers, and works in a copy of the code that only `producer` runs.
-fn check_producer_statement(stmt: &Stmt, producer: Threads, dependence: &Dependence<'_>) -> std::result::Result<(), Blocker> {
-    const MOVE_IT: &str = "move it into a consumer's `inthreads.async`, or move the registers yourself with `setreg`";
+fn check_producer_statement(
+    stmt: &Stmt,
+    producer: Threads,
+    dependence: &Dependence<'_>,
+) -> std::result::Result<(), Blocker> {
+    const MOVE_IT: &str =
+        "move it into a consumer's `inthreads.async`, or move the registers yourself with `setreg`";
     if let Some(behaviour) = dependence.cpp_behaviour(stmt) {
         if let Some(word) = &behaviour.opaque_word {
             return Err(Blocker { help: MOVE_IT, ..Blocker::cpp(stmt, word) });
         }
         if !behaviour.is_small() || behaviour.jumps {
-            return Err(Blocker::new(stmt, "the producer runs this C++, which may need many registers", MOVE_IT));
+            return Err(Blocker::new(
+                stmt,
+                "the producer runs this C++, which may need many registers",
+                MOVE_IT,
+            ));
         }
     }
     let is_large = uses_tiles(stmt)
         || matches!(stmt.kind, StmtKind::DeclareLocal(_))
         || stmt.async_unit() == Some(AsyncUnit::TmaStore);
     // Each copy would count its threads from its own first one, or have a result that only the other copy computes.
-    let needs_one_copy = stmt.has_effect(|effect| matches!(effect, Effect::SharesWork | Effect::ReusesMemory))
+    let needs_one_copy = stmt
+        .has_effect(|effect| matches!(effect, Effect::SharesWork | Effect::ReusesMemory))
         || (stmt.atomic().is_some() && !stmt.exec.active.is_within(producer))
         || matches!(stmt.kind, StmtKind::Jump(Jump::Exit));
     if is_large || needs_one_copy {
@@ -134,7 +148,11 @@ fn check_producer_statement(stmt: &Stmt, producer: Threads, dependence: &Depende
 }
 
 /// Checks the C++ of the launch, and the statements before position `start`, where the warpgroups part.
-fn check_rest(launch: &Launch, start: usize, dependence: &Dependence<'_>) -> std::result::Result<(), Blocker> {
+fn check_rest(
+    launch: &Launch,
+    start: usize,
+    dependence: &Dependence<'_>,
+) -> std::result::Result<(), Blocker> {
     for stmt in flatten(&launch.body) {
         if dependence.cpp_behaviour(stmt).is_some_and(|behaviour| behaviour.constrains_registers) {
             let reason = "this C++ sets the number of registers, or calls a function that is not inlined";
@@ -146,7 +164,11 @@ fn check_rest(launch: &Launch, start: usize, dependence: &Dependence<'_>) -> std
         let exits_alone = matches!(stmt.kind, StmtKind::Jump(Jump::Exit))
             && (stmt.exec.uniform < Level::Block || stmt.exec.active.count() < launch.threads);
         if exits_alone || dependence.cpp_behaviour(stmt).is_some_and(|behaviour| behaviour.jumps) {
-            return Err(Blocker::new(stmt, "some threads may exit here, before the roles start", "exit with all the threads of a block"));
+            return Err(Blocker::new(
+                stmt,
+                "some threads may exit here, before the roles start",
+                "exit with all the threads of a block",
+            ));
         }
         if matches!(stmt.kind, StmtKind::DeclareAccumulator(_) | StmtKind::DeclareLocal(_)) {
             let reason = "the producer holds this too, since it is declared before the roles";
@@ -161,13 +183,20 @@ fn reallocate(launch: &mut Launch, copied: Range<usize>, producer: Threads, tabl
     let warpgroups = threads / WARPGROUP;
     let on_entry = launch.limits.most_registers(threads);
     let pool = on_entry * warpgroups;
-    let raised = (pool - (WORKING_REGISTERS - REGISTER_STEP)) / (warpgroups - 1) / REGISTER_STEP * REGISTER_STEP;
+    let raised =
+        (pool - (WORKING_REGISTERS - REGISTER_STEP)) / (warpgroups - 1) / REGISTER_STEP * REGISTER_STEP;
     let lowered = (pool - raised * (warpgroups - 1)).min(on_entry);
 
     let start = copied.start;
     let common: Vec<Stmt> = launch.body.drain(copied).collect();
-    let then = copy_for(producer, StmtKind::SetRegisterCount(RegisterChange::Decrease, lowered), &common, threads);
-    let otherwise = copy_for(Threads::range(0..threads) - producer, StmtKind::SetRegisterCount(RegisterChange::Increase, raised), &common, threads);
+    let then =
+        copy_for(producer, StmtKind::SetRegisterCount(RegisterChange::Decrease, lowered), &common, threads);
+    let otherwise = copy_for(
+        Threads::range(0..threads) - producer,
+        StmtKind::SetRegisterCount(RegisterChange::Increase, raised),
+        &common,
+        threads,
+    );
     let origin = Origin::Thread { stride: WARPGROUP, count: warpgroups };
     let index = tables.ranges.counter("warpgroup", origin, &warpgroups.into());
     let test = Expr::test(Sym::from(index), BinaryOp::Equal, Sym::from(producer.first() / WARPGROUP));
@@ -184,7 +213,8 @@ fn copy_for(side: Threads, first: StmtKind, common: &[Stmt], block_threads: u32)
         stmt.exec.executing = stmt.exec.executing & side;
         // All threads must come to the same `__syncthreads`, but they may come to its hardware barrier from anywhere.
         if matches!(stmt.kind, StmtKind::Barrier(Barrier::Block)) {
-            stmt.kind = StmtKind::Barrier(Barrier::Named { level: Level::Block, base: 0, threads: block_threads });
+            stmt.kind =
+                StmtKind::Barrier(Barrier::Named { level: Level::Block, base: 0, threads: block_threads });
         }
         let bodies = stmt.bodies();
         let is_idle = match bodies.is_empty() {

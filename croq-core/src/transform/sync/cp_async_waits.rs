@@ -49,7 +49,9 @@ fn place_waits(body: &mut Vec<Stmt>, dependence: &Dependence<'_>, remarks: &mut 
             if conflict.is_some() || footprint.blocks || has_fence {
                 body.extend(in_flight.take().map(|copies| copies.wait));
             }
-            if let (Some(Conflict::Cpp(word)), StmtKind::Raw(_), true) = (&conflict, &stmt.kind, footprint.reads.is_empty()) {
+            if let (Some(Conflict::Cpp(word)), StmtKind::Raw(_), true) =
+                (&conflict, &stmt.kind, footprint.reads.is_empty())
+            {
                 blocker = Some(Blocker::cpp(&stmt, word));
             }
         } else if blocker.is_some() && stmt.has_effect(|effect| matches!(effect, Effect::Signals)) {

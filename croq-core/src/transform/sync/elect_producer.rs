@@ -19,8 +19,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::analysis::dependence::{Blocker, Dependence};
 use crate::base::diagnostic::Result;
 use crate::ir::{
-    AsyncUnit, Branch, Effect, ExecInfo, Id, Launch, Level, MBarrier, Space, Stmt, StmtKind, Sync, Threads, Variable,
-    flatten, walk_mut,
+    AsyncUnit, Branch, Effect, ExecInfo, Id, Launch, Level, MBarrier, Space, Stmt, StmtKind, Sync, Threads,
+    Variable, flatten, walk_mut,
 };
 use crate::transform::Context;
 
@@ -40,13 +40,17 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
         }
         if let Err(blocker) = check(then, &in_launch, &dependence) {
             if then[0].exec.active.count() > 1 {
-                context.remarks.push(blocker.remark("all the threads of this producer run it, where one would do"));
+                context
+                    .remarks
+                    .push(blocker.remark("all the threads of this producer run it, where one would do"));
             }
             return;
         }
         let exec = then[0].exec;
         let leader = exec.active.leaders(Level::Block);
-        walk_mut(then, &mut |inner| inner.exec = ExecInfo { active: leader, executing: leader, ..inner.exec });
+        walk_mut(then, &mut |inner| {
+            inner.exec = ExecInfo { active: leader, executing: leader, ..inner.exec }
+        });
         let elected = Stmt {
             kind: StmtKind::Block(std::mem::take(then)),
             exec: ExecInfo { executing: leader, ..exec },
@@ -76,7 +80,10 @@ fn mbarrier_uses(body: &[Stmt]) -> Uses {
 /// Whether `body` loads by TMA, and has no work that its threads share.
 fn is_producer(body: &[Stmt]) -> bool {
     let is_shared_work = |effect: Effect<'_>| -> bool {
-        matches!(effect, Effect::SharesWork | Effect::DefinesTile(_) | Effect::UsesTile(_) | Effect::DefinesFragment(_))
+        matches!(
+            effect,
+            Effect::SharesWork | Effect::DefinesTile(_) | Effect::UsesTile(_) | Effect::DefinesFragment(_)
+        )
     };
     let stmts = flatten(body);
     stmts.iter().any(|stmt| is_tma_load(stmt)) && !stmts.iter().any(|stmt| stmt.has_effect(is_shared_work))
@@ -108,9 +115,16 @@ fn check(body: &[Stmt], in_launch: &Uses, dependence: &Dependence<'_>) -> std::r
         }
         // The threads that drop out stop counting its phases.
         let inside = &in_body[&mbarrier.id];
-        if in_launch[&mbarrier.id].iter().any(|(users, count)| users.meets(threads) && inside.get(users) != Some(count)) {
+        if in_launch[&mbarrier.id]
+            .iter()
+            .any(|(users, count)| users.meets(threads) && inside.get(users) != Some(count))
+        {
             let reason = format!("they also use `{name}` outside this `inthreads.async`");
-            return Err(Blocker::new(stmt, reason, "keep all of a producer's waits and triggers in one `inthreads.async`"));
+            return Err(Blocker::new(
+                stmt,
+                reason,
+                "keep all of a producer's waits and triggers in one `inthreads.async`",
+            ));
         }
     }
     Ok(())
@@ -119,7 +133,8 @@ fn check(body: &[Stmt], in_launch: &Uses, dependence: &Dependence<'_>) -> std::r
 /// Whether `stmt` has the same effect when only the first of its threads runs it. The producer declares `declared`.
 fn is_same_for_one(stmt: &Stmt, declared: &BTreeSet<Variable>, dependence: &Dependence<'_>) -> bool {
     let tables = dependence.tables;
-    let is_by_first = stmt.exec.executing == stmt.exec.active.leaders(Level::Block) && stmt.exec.election.is_none();
+    let is_by_first =
+        stmt.exec.executing == stmt.exec.active.leaders(Level::Block) && stmt.exec.election.is_none();
     if let (Some(behaviour), StmtKind::Raw(raw)) = (dependence.cpp_behaviour(stmt), &stmt.kind) {
         let mut assignable = raw.scalars().filter(|id| tables.scalars[*id].is_mutable);
         return behaviour.opaque_word.is_none()

@@ -117,14 +117,16 @@ fn plan(
     let mut stores = Vec::new();
     let mut first_blocker = None;
     for (at, outer) in body.iter().enumerate() {
-        for stmt in flatten(std::slice::from_ref(outer)).into_iter().filter(|stmt| source_of(stmt).is_some()) {
+        for stmt in flatten(std::slice::from_ref(outer)).into_iter().filter(|stmt| source_of(stmt).is_some())
+        {
             if stores.len() > MAX_STORES {
                 break;
             }
-            let period = period(stmt, &body[..=at], index, in_launch, dependence.tables).unwrap_or_else(|blocker| {
-                first_blocker.get_or_insert(blocker);
-                1
-            });
+            let period =
+                period(stmt, &body[..=at], index, in_launch, dependence.tables).unwrap_or_else(|blocker| {
+                    first_blocker.get_or_insert(blocker);
+                    1
+                });
             stores.push(Store { stmt, at, period });
         }
     }
@@ -132,10 +134,18 @@ fn plan(
         return Ok(Plan::default());
     }
     if let Some(store) = stores.get(MAX_STORES) {
-        return Err(Blocker::new(store.stmt, format!("it has more than {MAX_STORES} of them"), "make an inner loop of them"));
+        return Err(Blocker::new(
+            store.stmt,
+            format!("it has more than {MAX_STORES} of them"),
+            "make an inner loop of them",
+        ));
     }
     if let Some(stmt) = body.iter().find(|stmt| dependence.footprint(stmt).jumps) {
-        return Err(Blocker::new(stmt, "this may end an iteration early", "fold the condition into the loop's bound"));
+        return Err(Blocker::new(
+            stmt,
+            "this may end an iteration early",
+            "fold the condition into the loop's bound",
+        ));
     }
 
     // `issued[at]` counts the stores that each of the threads is sure to issue before position `at`.
@@ -159,13 +169,18 @@ fn plan(
     if waits.is_empty() {
         let plain = stores.iter().find(|store| store.period == 1).unwrap_or(&stores[0]);
         let help = "store from a ring of buffers, as in `out[i % 2]`, with the same threads each time";
-        return Err(first_blocker.unwrap_or(Blocker::new(plain.stmt, "this must be complete before the next refill", help)));
+        return Err(first_blocker.unwrap_or(Blocker::new(
+            plain.stmt,
+            "this must be complete before the next refill",
+            help,
+        )));
     }
     let in_loop = Uses::of(body);
     let has_outer_stores = in_launch.issuers.iter().any(|(issuers, count)| {
         issuers.meets(body[0].exec.active) && in_loop.issuers.get(issuers) != Some(count)
     });
-    let ends_on_last_slot = |store: &Store<'_>| -> bool { dependence.tables.ranges.proves_multiple(bound, store.period as u32) };
+    let ends_on_last_slot =
+        |store: &Store<'_>| -> bool { dependence.tables.ranges.proves_multiple(bound, store.period as u32) };
     Ok(Plan { waits, waits_before_loop: has_outer_stores || !stores.iter().all(ends_on_last_slot) })
 }
 
@@ -183,16 +198,28 @@ fn period(
     let Some(length) = ring_length(&source.slot, index, tables) else { return Ok(1) };
     let (last, earlier) = through_store.split_last().expect("the store is among them");
     if !std::ptr::eq(last, store) {
-        return Err(Blocker::new(last, "some iterations may skip the store in this", "store in every iteration"));
+        return Err(Blocker::new(
+            last,
+            "some iterations may skip the store in this",
+            "store in every iteration",
+        ));
     }
     let slot = tables.ranges.expand(&source.slot);
     let is_refill = |stmt: &&Stmt| -> bool {
-        stmt.write().is_some_and(|view| view.buffer == source.buffer && tables.ranges.expand(&view.slot) == slot)
+        stmt.write()
+            .is_some_and(|view| view.buffer == source.buffer && tables.ranges.expand(&view.slot) == slot)
     };
     let refills = flatten(earlier).into_iter().filter(is_refill).count();
     if buffer.is_exposed || in_launch.writes.get(&source.buffer).copied().unwrap_or(0) != refills {
-        let reason = format!("`{}` may be written elsewhere than in the slot that this is about to store", buffer.name);
-        return Err(Blocker::new(store, reason, "write it only in this loop, before the store, and give C++ no pointer to it"));
+        let reason = format!(
+            "`{}` may be written elsewhere than in the slot that this is about to store",
+            buffer.name
+        );
+        return Err(Blocker::new(
+            store,
+            reason,
+            "write it only in this loop, before the store, and give C++ no pointer to it",
+        ));
     }
     Ok(length as usize)
 }
@@ -201,9 +228,12 @@ fn period(
 fn ring_length(slot: &Sym, index: Var, tables: &Tables) -> Option<u32> {
     let ranges = &tables.ranges;
     let mut varies = |var: Var| -> bool { !matches!(ranges.origin(var), Origin::Thread { .. }) };
-    let (moving, first) = ranges.expand(slot).partition(|term| term.factors.iter().any(|atom| atom.mentions(&mut varies)));
+    let (moving, first) =
+        ranges.expand(slot).partition(|term| term.factors.iter().any(|atom| atom.mentions(&mut varies)));
     let length = match moving.as_atom()? {
-        Atom::Op(Op::Mod, operands) if (&operands[0] - index).constant().is_some() => operands[1].constant()?,
+        Atom::Op(Op::Mod, operands) if (&operands[0] - index).constant().is_some() => {
+            operands[1].constant()?
+        }
         Atom::Var(var) if *var == index => ranges.interval(&moving).1.saturating_add(1),
         _ => return None,
     };

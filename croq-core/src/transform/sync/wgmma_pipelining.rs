@@ -24,8 +24,8 @@ use crate::base::diagnostic::Result;
 use crate::base::sym::{Sym, Var};
 use crate::base::types::Type;
 use crate::ir::{
-    Accumulator, Barrier, BinaryOp, Branch, Effect, Expr, ExprKind, Id, Launch, Scalar, Stmt, StmtKind, Tables,
-    Variable, flatten, walk_mut,
+    Accumulator, Barrier, BinaryOp, Branch, Effect, Expr, ExprKind, Id, Launch, Scalar, Stmt, StmtKind,
+    Tables, Variable, flatten, walk_mut,
 };
 use crate::transform::Context;
 
@@ -71,7 +71,11 @@ fn is_group(stmt: &Stmt) -> bool {
 }
 
 /// The plan for `a_loop`, or `None` if it is not one that multiplies and then releases a stage.
-fn plan(a_loop: &Stmt, dependence: &Dependence<'_>, rings: &Rings<'_>) -> std::result::Result<Option<Plan>, Blocker> {
+fn plan(
+    a_loop: &Stmt,
+    dependence: &Dependence<'_>,
+    rings: &Rings<'_>,
+) -> std::result::Result<Option<Plan>, Blocker> {
     let tables = dependence.tables;
     let StmtKind::Loop { bound, body, .. } = &a_loop.kind else { return Ok(None) };
     let first_group = body.iter().position(is_group);
@@ -83,7 +87,8 @@ fn plan(a_loop: &Stmt, dependence: &Dependence<'_>, rings: &Rings<'_>) -> std::r
     let tail = &body[last_wait + 1..];
     let releases: Vec<&Stmt> = flatten(tail).into_iter().filter(|stmt| is_release(stmt, tables)).collect();
     let groups = in_flight(&body[..last_wait]);
-    let wgmmas: Vec<&Stmt> = groups.iter().flat_map(|group| flatten(group.bodies()[0])).filter(|stmt| stmt.is_wgmma()).collect();
+    let wgmmas: Vec<&Stmt> =
+        groups.iter().flat_map(|group| flatten(group.bodies()[0])).filter(|stmt| stmt.is_wgmma()).collect();
     if releases.is_empty() || wgmmas.is_empty() {
         return Ok(None);
     }
@@ -109,7 +114,9 @@ fn plan(a_loop: &Stmt, dependence: &Dependence<'_>, rings: &Rings<'_>) -> std::r
 
 /// For a loop that releases a stage, the branch or the inner loop that hides its WGMMAs.
 fn nested_wgmmas(body: &[Stmt], tables: &Tables) -> Option<Blocker> {
-    let holds = |stmt: &Stmt, test: &dyn Fn(&Stmt) -> bool| -> bool { flatten(std::slice::from_ref(stmt)).into_iter().any(test) };
+    let holds = |stmt: &Stmt, test: &dyn Fn(&Stmt) -> bool| -> bool {
+        flatten(std::slice::from_ref(stmt)).into_iter().any(test)
+    };
     let releases = |stmt: &Stmt| -> bool { holds(stmt, &|inner| is_release(inner, tables)) };
     let at = body.iter().position(|stmt| holds(stmt, &is_group))?;
     let stmt = &body[at];
@@ -128,7 +135,9 @@ fn in_flight(stmts: &[Stmt]) -> Vec<&Stmt> {
     for stmt in stmts {
         match stmt.kind {
             StmtKind::WgmmaGroup(..) => groups.push(stmt),
-            StmtKind::WgmmaWait(pending, _) => _ = groups.drain(..groups.len().saturating_sub(pending as usize)),
+            StmtKind::WgmmaWait(pending, _) => {
+                _ = groups.drain(..groups.len().saturating_sub(pending as usize))
+            }
             _ => {}
         }
     }
@@ -136,9 +145,17 @@ fn in_flight(stmts: &[Stmt]) -> Vec<&Stmt> {
 }
 
 /// The hardware orders WGMMAs that accumulate into one tile, but not those that read an operand from registers.
-fn check_operands(wgmmas: &[&Stmt], first_group: &Stmt, dependence: &Dependence<'_>) -> std::result::Result<(), Blocker> {
+fn check_operands(
+    wgmmas: &[&Stmt],
+    first_group: &Stmt,
+    dependence: &Dependence<'_>,
+) -> std::result::Result<(), Blocker> {
     let has_register_operand = |stmt: &&Stmt| -> bool {
-        matches!(stmt.kind, StmtKind::Wgmma { register_operand: Some(_), .. } | StmtKind::Wgmma { sparse_metadata: Some(_), .. })
+        matches!(
+            stmt.kind,
+            StmtKind::Wgmma { register_operand: Some(_), .. }
+                | StmtKind::Wgmma { sparse_metadata: Some(_), .. }
+        )
     };
     let in_flight = dependence.shallow_footprint(wgmmas.iter().copied()).tiles;
     let reads_result = |stmt: &&Stmt| -> bool {
@@ -146,7 +163,11 @@ fn check_operands(wgmmas: &[&Stmt], first_group: &Stmt, dependence: &Dependence<
     };
     let next = flatten(first_group.bodies()[0]);
     match wgmmas.iter().copied().find(has_register_operand).or(next.into_iter().find(reads_result)) {
-        Some(stmt) => Err(Blocker::new(stmt, "this takes an operand from registers", "multiply tiles that are in shared memory")),
+        Some(stmt) => Err(Blocker::new(
+            stmt,
+            "this takes an operand from registers",
+            "multiply tiles that are in shared memory",
+        )),
         None => Ok(()),
     }
 }
@@ -165,7 +186,8 @@ fn check_crossed(
     unexplored.extend(tail.iter().map(|stmt| (stmt, true)));
     unexplored.reverse();
     while let Some((stmt, is_in_tail)) = unexplored.pop() {
-        let moves_along = matches!(stmt.kind, StmtKind::Barrier(_)) || (is_in_tail && is_release(stmt, dependence.tables));
+        let moves_along =
+            matches!(stmt.kind, StmtKind::Barrier(_)) || (is_in_tail && is_release(stmt, dependence.tables));
         let mut footprint = match stmt.kind {
             StmtKind::Loop { .. } => dependence.footprint(stmt),
             _ => {
@@ -252,7 +274,8 @@ fn rotate(body: &mut Vec<Stmt>, index: Var, bound: &Sym, plan: &Plan, tables: &m
     body.append(&mut middle);
     body.append(&mut tail);
 
-    let mut prologue: Vec<Stmt> = flags.into_iter().map(|id| wait.sibling(StmtKind::Declare(id, false.into()))).collect();
+    let mut prologue: Vec<Stmt> =
+        flags.into_iter().map(|id| wait.sibling(StmtKind::Declare(id, false.into()))).collect();
     // Sums that are computed before the loop must be in their registers by then, or ptxas moves them inside it.
     let mut replaced = BTreeSet::new();
     for stmt in flatten(body) {
@@ -260,7 +283,9 @@ fn rotate(body: &mut Vec<Stmt>, index: Var, bound: &Sym, plan: &Plan, tables: &m
             replaced.insert(tables.root(accumulator));
         }
     }
-    let tiles = BTreeSet::from_iter(wait.effects(|effect| if let Effect::MentionsTile(id) = effect { Some(id) } else { None }));
+    let tiles = BTreeSet::from_iter(
+        wait.effects(|effect| if let Effect::MentionsTile(id) = effect { Some(id) } else { None }),
+    );
     if !tiles.is_subset(&replaced) {
         prologue.push(wait.sibling(StmtKind::WgmmaWait(0, tiles.difference(&replaced).copied().collect())));
     }
@@ -304,12 +329,18 @@ impl Splitter<'_> {
                     }
                 }
                 StmtKind::If { test, then, otherwise, .. } => {
-                    let [late_then, late_otherwise] = [&mut *then, &mut *otherwise].map(|arm| self.split(arm, part));
+                    let [late_then, late_otherwise] =
+                        [&mut *then, &mut *otherwise].map(|arm| self.split(arm, part));
                     if !late_then.is_empty() || !late_otherwise.is_empty() {
                         if let Some(assignment) = self.remember(test) {
                             body.push(Stmt { kind: assignment, exec, span });
                         }
-                        let kind = StmtKind::If { test: test.clone(), kind: Branch::If, then: late_then, otherwise: late_otherwise };
+                        let kind = StmtKind::If {
+                            test: test.clone(),
+                            kind: Branch::If,
+                            then: late_then,
+                            otherwise: late_otherwise,
+                        };
                         late.push(Stmt { kind, exec, span });
                         if then.is_empty() && otherwise.is_empty() {
                             continue;
@@ -335,18 +366,25 @@ impl Splitter<'_> {
         let mut is_repeatable = true;
         test.walk(&mut |part| match &part.kind {
             ExprKind::Index(value) => {
-                is_repeatable &= !ranges.expand(value).mentions(&mut |var| self.defined.contains(&Variable::Index(var)))
+                is_repeatable &=
+                    !ranges.expand(value).mentions(&mut |var| self.defined.contains(&Variable::Index(var)))
             }
-            ExprKind::Scalar(_) | ExprKind::Load(_) | ExprKind::Register(..) | ExprKind::Call(..) => is_repeatable = false,
+            ExprKind::Scalar(_) | ExprKind::Load(_) | ExprKind::Register(..) | ExprKind::Call(..) => {
+                is_repeatable = false
+            }
             _ => {}
         });
         if is_repeatable {
             replace_indices(test, &|value| ranges.expand(value));
             return None;
         }
-        let flag = self.tables.scalars.add(Scalar { name: "is_due".to_string(), ty: Type::Bool, is_mutable: true });
+        let flag =
+            self.tables.scalars.add(Scalar { name: "is_due".to_string(), ty: Type::Bool, is_mutable: true });
         self.flags.push(flag);
-        Some(StmtKind::Assign(flag, std::mem::replace(test, Expr { kind: ExprKind::Scalar(flag), ty: Type::Bool })))
+        Some(StmtKind::Assign(
+            flag,
+            std::mem::replace(test, Expr { kind: ExprKind::Scalar(flag), ty: Type::Bool }),
+        ))
     }
 }
 

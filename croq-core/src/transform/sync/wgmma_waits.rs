@@ -36,8 +36,14 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
         let dependence = Dependence::new(&launch.body, context.tables, context.cpp);
         rewrite(&mut launch.body, &mut |stmt| without_scope(stmt, &dependence));
         place_waits(&mut launch.body, &dependence);
-        if let Some(print) = flatten(&launch.body).into_iter().find(|stmt| matches!(stmt.kind, StmtKind::Print(..))) {
-            let blocker = Blocker::new(print, "this is a call that cannot be inlined", "remove it before you measure the kernel");
+        if let Some(print) =
+            flatten(&launch.body).into_iter().find(|stmt| matches!(stmt.kind, StmtKind::Print(..)))
+        {
+            let blocker = Blocker::new(
+                print,
+                "this is a call that cannot be inlined",
+                "remove it before you measure the kernel",
+            );
             context.remarks.push(blocker.remark("ptxas may serialise the WGMMAs of this launch"));
         }
     }
@@ -52,7 +58,9 @@ fn with_inner(stmt: &Stmt) -> Vec<&Stmt> {
 fn without_scope(mut stmt: Stmt, dependence: &Dependence<'_>) -> Vec<Stmt> {
     let is_plain = match &stmt.kind {
         StmtKind::Block(_) => true,
-        StmtKind::If { test, kind: Branch::If, otherwise, .. } => otherwise.is_empty() && dependence.always_holds(test),
+        StmtKind::If { test, kind: Branch::If, otherwise, .. } => {
+            otherwise.is_empty() && dependence.always_holds(test)
+        }
         _ => false,
     };
     if !is_plain || stmt.exec.executing != stmt.exec.active {
@@ -75,12 +83,14 @@ fn place_waits(body: &mut Vec<Stmt>, dependence: &Dependence<'_>) {
             let length = group_length(rest.as_slice(), &accumulators, dependence);
             let members: Vec<Stmt> = rest.by_ref().take(length).collect();
             let group = Group {
-                footprint: dependence.shallow_footprint(flatten(&members).into_iter().filter(|stmt| stmt.is_wgmma())),
+                footprint: dependence
+                    .shallow_footprint(flatten(&members).into_iter().filter(|stmt| stmt.is_wgmma())),
                 operand_tiles: operand_tiles(&members, dependence.tables),
             };
             // The hardware orders the WGMMAs that accumulate into one tile, but not its use as an operand.
             let is_needed = |earlier: &Group| -> bool {
-                !earlier.footprint.tiles.is_disjoint(&group.operand_tiles) || !earlier.operand_tiles.is_disjoint(&accumulators)
+                !earlier.footprint.tiles.is_disjoint(&group.operand_tiles)
+                    || !earlier.operand_tiles.is_disjoint(&accumulators)
             };
             let excess = in_flight.len().saturating_sub(MAX_IN_FLIGHT);
             let count = in_flight.iter().rposition(is_needed).map_or(excess, |last| last + 1);
@@ -95,7 +105,9 @@ fn place_waits(body: &mut Vec<Stmt>, dependence: &Dependence<'_>) {
             let footprint = dependence.footprint(next);
             // The waits inside it count groups, so they must know of all that are in flight.
             let has_wgmma = with_inner(next).into_iter().any(Stmt::is_wgmma);
-            let is_needed = |group: &Group| -> bool { has_wgmma || dependence.conflict(&group.footprint, &footprint).is_some() };
+            let is_needed = |group: &Group| -> bool {
+                has_wgmma || dependence.conflict(&group.footprint, &footprint).is_some()
+            };
             let count = in_flight.iter().rposition(is_needed).map_or(0, |last| last + 1);
             wait(body, &mut in_flight, count);
         }
@@ -160,7 +172,9 @@ fn operand_tiles(stmts: &[Stmt], tables: &Tables) -> Tiles {
 fn can_stand_in_group(stmt: &Stmt, dependence: &Dependence<'_>) -> bool {
     let orders = |inner: &Stmt| -> bool {
         matches!(inner.kind, StmtKind::MmaCommit)
-            || inner.has_effect(|effect| matches!(effect, Effect::JoinsWarp | Effect::AwaitsHardware | Effect::UsesMBarrier(_)))
+            || inner.has_effect(|effect| {
+                matches!(effect, Effect::JoinsWarp | Effect::AwaitsHardware | Effect::UsesMBarrier(_))
+            })
     };
     if with_inner(stmt).into_iter().any(orders) {
         return false;

@@ -12,7 +12,9 @@ use std::collections::BTreeMap;
 use crate::analysis::dependence::{Blocker, Dependence};
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::sym::Sym;
-use crate::ir::{Accumulator, BinaryOp, Branch, Expr, ExprKind, Id, Launch, Stmt, StmtKind, Threads, flatten};
+use crate::ir::{
+    Accumulator, BinaryOp, Branch, Expr, ExprKind, Id, Launch, Stmt, StmtKind, Threads, flatten,
+};
 use crate::transform::Context;
 
 pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
@@ -26,7 +28,8 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
 /// The tile that `stmt` fills with zeros, unless it is part of an array.
 fn zeroed_tile(stmt: &Stmt, dependence: &Dependence<'_>) -> Option<Id<Accumulator>> {
     let StmtKind::MmaFill(id, value) = &stmt.kind else { return None };
-    let is_zero = value.integer() == Some(0) || matches!(value.kind, ExprKind::Float(zero) if zero.to_bits() == 0);
+    let is_zero =
+        value.integer() == Some(0) || matches!(value.kind, ExprKind::Float(zero) if zero.to_bits() == 0);
     (is_zero && dependence.tables.root(*id) == *id).then_some(*id)
 }
 
@@ -49,10 +52,21 @@ fn drop_fills(body: &mut Vec<Stmt>, dependence: &Dependence<'_>, remarks: &mut V
                 let threads = done[at].as_ref().expect("the fill is still there").exec.active;
                 let Some((path, iteration)) = first_wgmma(&stmt, tile, threads, dependence) else { continue };
                 let obstacle = last_jump.max(last_cpp.filter(|_| dependence.is_exposed(tile)));
-                if let Some(obstacle) = obstacle.filter(|obstacle| *obstacle > at).and_then(|obstacle: usize| done[obstacle].as_ref()) {
+                if let Some(obstacle) = obstacle
+                    .filter(|obstacle| *obstacle > at)
+                    .and_then(|obstacle: usize| done[obstacle].as_ref())
+                {
                     let name = &dependence.tables.accumulators[tile].name;
-                    let blocker = Blocker::new(obstacle, "this may skip that multiply, or read the zeros", "fill it after this");
-                    remarks.push(blocker.remark(&format!("`{name}` is zeroed, where its first multiply could overwrite it")));
+                    let blocker = Blocker::new(
+                        obstacle,
+                        "this may skip that multiply, or read the zeros",
+                        "fill it after this",
+                    );
+                    remarks.push(
+                        blocker.remark(&format!(
+                            "`{name}` is zeroed, where its first multiply could overwrite it"
+                        )),
+                    );
                     continue;
                 }
                 set_scale(&mut stmt, &path, iteration);
@@ -82,7 +96,9 @@ fn fill_if_empty(fill: Stmt, user: &Stmt, dependence: &Dependence<'_>) -> Option
     let StmtKind::Loop { bound: Some(bound), .. } = &user.kind else { return None };
     let test = Expr::test(bound.clone(), BinaryOp::LessEqual, Sym::default());
     let may_be_empty = dependence.tables.ranges.interval(bound).0 <= 0;
-    may_be_empty.then(|| fill.sibling(StmtKind::If { test, kind: Branch::If, then: vec![fill.clone()], otherwise: Vec::new() }))
+    may_be_empty.then(|| {
+        fill.sibling(StmtKind::If { test, kind: Branch::If, then: vec![fill.clone()], otherwise: Vec::new() })
+    })
 }
 
 /// Finds a WGMMA of all the `threads` that is sure to be the first use of `tile` in `outermost`.
@@ -101,11 +117,14 @@ fn first_wgmma(
     loop {
         let body = match &stmt.kind {
             StmtKind::Wgmma { accumulator, .. } => {
-                let is_first = *accumulator == tile && stmt.operand_tile() != Some(tile) && stmt.exec.executing == threads;
+                let is_first = *accumulator == tile
+                    && stmt.operand_tile() != Some(tile)
+                    && stmt.exec.executing == threads;
                 return is_first.then_some((path, iteration));
             }
             StmtKind::Loop { var, bound: Some(bound), body, .. }
-                if (path.is_empty() || dependence.tables.ranges.interval(bound).0 > 0) && only_multiplies(body, tile) =>
+                if (path.is_empty() || dependence.tables.ranges.interval(bound).0 > 0)
+                    && only_multiplies(body, tile) =>
             {
                 iteration = iteration + *var;
                 body
@@ -114,9 +133,12 @@ fn first_wgmma(
             StmtKind::Block(body) | StmtKind::Parallel { body, .. } => body,
             _ => return None,
         };
-        let (at, footprint) = body.iter().map(|inner| dependence.footprint(inner)).enumerate().find(|(_, footprint)| {
-            footprint.tiles.contains(&tile) || footprint.jumps || (footprint.runs_cpp && dependence.is_exposed(tile))
-        })?;
+        let (at, footprint) =
+            body.iter().map(|inner| dependence.footprint(inner)).enumerate().find(|(_, footprint)| {
+                footprint.tiles.contains(&tile)
+                    || footprint.jumps
+                    || (footprint.runs_cpp && dependence.is_exposed(tile))
+            })?;
         if !footprint.tiles.contains(&tile) {
             return None;
         }
