@@ -10,6 +10,7 @@ mod codegen;
 mod driver;
 mod ir;
 mod options;
+mod resolve;
 mod sema;
 mod syntax;
 mod target;

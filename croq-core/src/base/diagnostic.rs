@@ -30,15 +30,6 @@ impl Diagnostic {
         Diagnostic::new(span, format!("{what} is not supported yet"))
     }
 
-    /// Abandons a statement because of an error that has been reported already.
-    pub(crate) fn echo() -> Diagnostic {
-        Diagnostic::new(Span::default(), "")
-    }
-
-    pub(crate) fn is_echo(&self) -> bool {
-        self.message.is_empty()
-    }
-
     pub(crate) fn help(mut self, help: impl Into<String>) -> Diagnostic {
         self.help = Some(help.into());
         self

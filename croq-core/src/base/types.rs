@@ -1,5 +1,7 @@
 //! Scalar types.
 
+use super::dialect;
+
 use serde::{Deserialize, Serialize};
 
 /// The type of a scalar, or of a tensor's elements.
@@ -23,7 +25,7 @@ pub enum Type {
     F64,
 }
 
-const NAMES: [(&str, Type); 22] = [
+const NAMES: [(&str, Type); 20] = [
     ("bool", Type::Bool),
     ("s8", Type::S8),
     ("u8", Type::U8),
@@ -41,21 +43,18 @@ const NAMES: [(&str, Type); 22] = [
     ("f64", Type::F64),
     ("int", Type::S32),
     ("f8", Type::F8E4M3),
-    ("bfp16", Type::Bf16),
     ("half", Type::F16),
     ("float", Type::F32),
     ("double", Type::F64),
-    // An MMA on `f32` is TF32 anyway.
-    ("tf32", Type::F32),
 ];
 
 impl Type {
     pub(crate) fn from_name(name: &str) -> Option<Type> {
-        NAMES.iter().find(|(known, _)| *known == name).map(|(_, ty)| *ty)
+        NAMES.iter().chain(&dialect::TYPE_NAMES).find(|(known, _)| *known == name).map(|(_, ty)| *ty)
     }
 
     pub(crate) fn names() -> impl Iterator<Item = &'static str> {
-        NAMES.iter().map(|(name, _)| *name)
+        NAMES.iter().chain(&dialect::TYPE_NAMES).map(|(name, _)| *name)
     }
 
     /// Its name in Croqtile, and in the generated text.

@@ -1,5 +1,6 @@
-//! Takes one function from sema to its text and its plan.
+//! Takes one function from name resolution to its text and its plan.
 
+use crate::resolve::{self, Resolved};
 use std::collections::{HashMap, HashSet};
 
 use super::compilation::{FailedFunction, Function};
@@ -57,7 +58,15 @@ impl Builder<'_> {
                 request.name == function.name.text && request.instance == function.instance
             })
         };
-        instances.iter().filter(is_wanted).map(|function| self.compile_candidates(function, report)).collect()
+        instances
+            .iter()
+            .filter(is_wanted)
+            .map(|function| self.compile_candidates(&self.resolve(function), report))
+            .collect()
+    }
+
+    fn resolve(self, function: &ast::Function) -> Resolved {
+        resolve::resolve(function, self.source_context.sources, self.source_context.macros)
     }
 
     /// What callers need of a function that has errors.
@@ -66,7 +75,7 @@ impl Builder<'_> {
             let parameters = function.tuning.iter().flat_map(|tuning| &tuning.parameters);
             let settings: Settings =
                 parameters.map(|(name, values)| (name.text.clone(), values[0])).collect();
-            let checked = sema::outline(function, self.source_context, &settings)?;
+            let checked = sema::outline(&self.resolve(function), self.source_context, &settings)?;
             self.generate(function, checked, &mut Report::default()).ok()
         };
         FailedFunction {
@@ -78,16 +87,16 @@ impl Builder<'_> {
     }
 
     /// Compiles `function` for each combination of the values of its `#[tune]`, and drops those that fail.
-    fn compile_candidates(self, function: &ast::Function, report: &mut Report) -> Outcome<Function> {
-        let (Some(tuning), None) = (&function.tuning, self.request) else {
-            return self.compile(function, self.request.map_or(&[], |request| request.settings), report);
+    fn compile_candidates(self, resolved: &Resolved, report: &mut Report) -> Outcome<Function> {
+        let (Some(tuning), None) = (&resolved.function.tuning, self.request) else {
+            return self.compile(resolved, self.request.map_or(&[], |request| request.settings), report);
         };
         let combinations =
             tuning::combinations(tuning, self.tested, self.options, self.source_context.sources);
         let mut candidates = Vec::new();
         let mut failures = Vec::new();
         for settings in combinations.map_err(|error| vec![error])? {
-            match self.compile(function, &settings, report) {
+            match self.compile(resolved, &settings, report) {
                 Ok(compiled) => candidates.push((settings, compiled)),
                 Err(errors) => failures.push((settings, errors)),
             }
@@ -100,19 +109,20 @@ impl Builder<'_> {
 
     fn compile(
         self,
-        function: &ast::Function,
+        resolved: &Resolved,
         settings: &[(String, i64)],
         report: &mut Report,
     ) -> Outcome<Function> {
+        let function = &resolved.function;
         let values = self.request.map_or(&[][..], |request| request.constants);
         let constants = Constants { values, settings, is_probe: false };
-        let (checked, needed) = sema::check(function, self.source_context, constants, &mut report.printed)?;
+        let (checked, needed) = sema::check(resolved, self.source_context, constants, &mut report.printed)?;
         if needed.is_empty() {
             return self.generate(function, checked, report);
         }
         // Sema has left only a signature, since the body needs the values of a call as constants.
         let general = self.generate(function, checked, &mut Report::default())?;
-        let (stand_ins, example) = self.with_stand_ins(function, settings, needed, report)?;
+        let (stand_ins, example) = self.with_stand_ins(resolved, settings, needed, report)?;
         Ok(self.specialisable(general, example, &stand_ins, settings))
     }
 
@@ -181,11 +191,12 @@ impl Builder<'_> {
     /// errors of a function that will be specialised while its crate builds.
     fn with_stand_ins(
         self,
-        function: &ast::Function,
+        resolved: &Resolved,
         settings: &[(String, i64)],
         names: Vec<String>,
         report: &mut Report,
     ) -> Outcome<(Settings, Function)> {
+        let function = &resolved.function;
         let numbers = function.numbers.iter().copied().chain(settings.iter().map(|(_, value)| *value));
         let mut search = Search::new(names, numbers);
         let mut failures = Vec::new();
@@ -195,7 +206,7 @@ impl Builder<'_> {
         {
             let constants = Constants { values: &values, settings, is_probe: true };
             let mut own = Report::default();
-            let checked = sema::check(function, self.source_context, constants, &mut own.printed);
+            let checked = sema::check(resolved, self.source_context, constants, &mut own.printed);
             let is_checked = checked.is_ok();
             let outcome = match checked {
                 Ok((_, more)) if !more.is_empty() => {

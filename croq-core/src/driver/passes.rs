@@ -24,6 +24,7 @@ const fn pass(name: &'static str, run: fn(&mut Launch, &mut Context<'_>) -> Resu
 }
 
 const PASSES: &[Pass] = &[
+    pass("lower_futures", tile::lower_futures::run, Form::FuturesLowered),
     pass("legalise", tile::legalise::run, Form::Legalised),
     pass("mbarrier_scopes", sync::mbarrier_renewal::classify, Form::Legalised),
     pass("thread_assignment", sync::thread_assignment::run, Form::ThreadsAssigned),

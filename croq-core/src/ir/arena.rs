@@ -19,10 +19,6 @@ impl<T> Arena<T> {
         Id(self.0.len(), PhantomData)
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.0.iter_mut()
-    }
-
     pub fn iter(&self) -> impl Iterator<Item = (Id<T>, &T)> {
         self.0.iter().enumerate().map(|(index, item)| (Id(index, PhantomData), item))
     }

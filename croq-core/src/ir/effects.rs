@@ -5,7 +5,7 @@
 //! file is derived from it, and passes ask those queries instead of listing kinds of statements themselves.
 
 use super::{
-    Accumulator, AsyncCopy, Barrier, Buffer, Expr, ExprKind, Fragment, Id, Level, MBarrierRef, Mma,
+    Accumulator, AsyncCopy, Barrier, Buffer, Expr, ExprKind, Fragment, FutureOp, Id, Level, MBarrierRef, Mma,
     MmaSource, Padding, RawPart, RegisterOperand, Scalar, Sharing, Stmt, StmtKind, Sync, Tables, View,
 };
 use crate::base::sym::{Sym, Var};
@@ -87,11 +87,10 @@ impl Stmt {
         match &self.kind {
             StmtKind::Block(_) | StmtKind::MmaCommit => {}
             StmtKind::Renew(_) => all(&[ReusesMemory]),
-            StmtKind::Launch(_) | StmtKind::Require(_) => {}
             StmtKind::Let(var, value) => all(&[Computes(value), Defines(Variable::Index(*var))]),
             StmtKind::Declare(id, value) => all(&[Computes(value), Defines(Variable::Scalar(*id))]),
             StmtKind::Assign(id, value) => all(&[Computes(value), Assigns(*id)]),
-            StmtKind::Check { test, message: _, values: [first, second] } => {
+            StmtKind::Check { kind: _, test, message: _, values: [first, second] } => {
                 all(&[Computes(test), UsesIndex(first), UsesIndex(second), Reports])
             }
             StmtKind::Store(element, value) => all(&[Computes(value), Writes(element)]),
@@ -227,7 +226,15 @@ impl Stmt {
                 all(&[UsesMBarrier(mbarrier), Blocks]);
                 all(written.as_ref().map(Completes).as_slice());
             }
-            StmtKind::UnresolvedWait(_, slot) => all(&[UsesIndex(slot), Blocks]),
+            StmtKind::Future(_, op) => match op {
+                FutureOp::Declare | FutureOp::Issue { member: _ } | FutureOp::Rotate(_) => {}
+                FutureOp::Wait { member: _ } => all(&[Blocks]),
+                FutureOp::GetSlot { member: _, var }
+                | FutureOp::GetCoordinate { member: _, coordinate: _, var } => {
+                    all(&[Defines(Variable::Index(*var))])
+                }
+                FutureOp::SetCoordinate { member: _, coordinate: _, value } => all(&[UsesIndex(value)]),
+            },
             StmtKind::Trigger(mbarrier) => all(&[UsesMBarrier(mbarrier), Signals]),
             StmtKind::RenewMBarrier { mbarrier: _, is_cluster_wide: _ } => all(&[Signals, SharesWork]),
             StmtKind::Fence(_) => all(&[Signals]),

@@ -8,6 +8,7 @@ mod effects;
 mod exec_info;
 mod expr;
 mod features;
+mod futures;
 mod host;
 mod modifiers;
 mod neutral;
@@ -27,10 +28,11 @@ pub(crate) use arena::{Arena, Id};
 pub(crate) use effects::{AsyncUnit, Effect, Variable};
 pub(crate) use exec_info::{ExecInfo, Obstacle};
 pub(crate) use expr::{Expr, ExprKind};
+pub(crate) use futures::{FutureGroup, FutureOp, GroupDestination};
 pub(crate) use host::{HostStmt, HostTest};
-pub(crate) use modifiers::{AtomicOp, FenceScope, ReduceOp, RegisterChange, Unroll};
+pub(crate) use modifiers::{AtomicOp, CheckKind, FenceScope, ReduceOp, RegisterChange, Unroll};
 pub(crate) use neutral::{AsyncCopy, Mma, MmaOperand, MmaSource, Schedule, SparseMetadata, TmaRequest};
-pub(crate) use paths::{Path, Step, Values};
+pub(crate) use paths::{Path, Step, Values, host_control_flow};
 pub(crate) use shared_layout::{Placement, SharedLayout};
 pub(crate) use stmt::{
     Barrier, Branch, Padding, Raw, RawPart, Sharing, Stmt, StmtKind, Sync, flatten, rewrite, walk_mut,
@@ -70,6 +72,7 @@ pub(crate) struct Tables {
     pub mbarriers: Arena<MBarrier>,
     pub accumulators: Arena<Accumulator>,
     pub fragments: Arena<Fragment>,
+    pub future_groups: Arena<FutureGroup>,
     /// The host's own variables for the integer and `bool` arguments that its conditions read.
     pub host_vars: BTreeMap<Id<Scalar>, Var>,
     /// The indices of the host's loops.

@@ -79,3 +79,14 @@ pub(crate) enum Unroll {
     Fully,
     By(u32),
 }
+
+/// What a guard protects against.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CheckKind {
+    /// A view lies outside its parent, or overlaps another. It is a compile error if it is sure to fail.
+    Bounds,
+    /// A row that a view picks does not exist. It stays only if its first value, the index, comes from data.
+    Pick,
+    /// Any other rule is broken: an assertion, or one about shapes or arithmetic.
+    Rule,
+}

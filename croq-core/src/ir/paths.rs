@@ -2,10 +2,14 @@
 //!
 //! A proof says that a fault cannot happen. This finds an example in which it does.
 
+use crate::base::source::Span;
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{BinaryOp, Expr, ExprKind, Jump, Launch, Stmt, StmtKind, UnaryOp, Variable, flatten};
+use super::{
+    BinaryOp, Branch, Expr, ExprKind, HostStmt, HostTest, Jump, Launch, Stmt, StmtKind, UnaryOp, Unroll,
+    Variable, flatten,
+};
 use crate::base::diagnostic::Result;
 use crate::base::sym::{Origin, Ranges, Sym, Var};
 use crate::base::types::Type;
@@ -44,7 +48,7 @@ pub(crate) struct Path<'a> {
     pub ranges: &'a Ranges,
     /// Outermost first.
     pub steps: Vec<Step<'a>>,
-    /// Those that a walk of the host's statements goes into.
+    /// While the walk is in the host code: the launches that it has still to reach.
     launches: &'a [Launch],
     /// The variables that keep the value that they are declared with.
     definitions: BTreeMap<Variable, &'a Expr>,
@@ -92,14 +96,14 @@ impl<'a> Path<'a> {
         Path::new(ranges, &[]).launch(launch, visit)
     }
 
-    /// The same for the host's statements and all the launches among them.
+    /// The same for all the launches of a function. `control_flow` comes from [`host_control_flow`].
     pub fn walk_function(
-        program: &'a [Stmt],
+        control_flow: &'a [Stmt],
         launches: &'a [Launch],
         ranges: &'a Ranges,
         visit: Visit<'a, '_>,
     ) -> Result<()> {
-        Path::new(ranges, launches).body(program, visit)
+        Path::new(ranges, launches).body(control_flow, visit)
     }
 
     fn new(ranges: &'a Ranges, launches: &'a [Launch]) -> Path<'a> {
@@ -141,8 +145,12 @@ impl<'a> Path<'a> {
     }
 
     fn descend(&mut self, stmt: &'a Stmt, visit: Visit<'a, '_>) -> Result<()> {
-        if let StmtKind::Launch(number) = stmt.kind {
-            return self.launch(&self.launches[number], visit);
+        if matches!(stmt.kind, StmtKind::Block(_))
+            && let Some((launch, later)) = std::mem::take(&mut self.launches).split_first()
+        {
+            self.launch(launch, visit)?;
+            self.launches = later;
+            return Ok(());
         }
         for (position, body) in stmt.bodies().into_iter().enumerate() {
             let outer = self.steps.len();
@@ -270,4 +278,34 @@ fn definitions(body: &[Stmt]) -> BTreeMap<Variable, &Expr> {
     }
     definitions.retain(|variable, _| !changed.contains(variable));
     definitions
+}
+
+/// The host's loops, branches and jumps as statements that a [`Path`] can follow. Each launch is an empty block.
+pub(crate) fn host_control_flow(program: &[HostStmt]) -> Vec<Stmt> {
+    let convert = |stmt: &HostStmt| -> Option<StmtKind> {
+        Some(match stmt {
+            HostStmt::Require(_) => return None,
+            HostStmt::Launch(_) => StmtKind::Block(Vec::new()),
+            HostStmt::Jump(jump) => StmtKind::Jump(*jump),
+            HostStmt::Loop { var, bound, body } => StmtKind::Loop {
+                var: *var,
+                bound: bound.clone(),
+                unroll: Unroll::Auto,
+                body: host_control_flow(body),
+            },
+            HostStmt::If { test, then, otherwise } => {
+                let test = match test {
+                    HostTest::Known(truth) => Expr::test(truth.clone(), BinaryOp::NotEqual, Sym::default()),
+                    HostTest::Fetched { .. } => Expr::call("fetched", [], Type::Bool),
+                };
+                StmtKind::If {
+                    test,
+                    kind: Branch::If,
+                    then: host_control_flow(then),
+                    otherwise: host_control_flow(otherwise),
+                }
+            }
+        })
+    };
+    program.iter().filter_map(convert).map(|kind| Stmt::new(kind, Span::default())).collect()
 }

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::{
-    Accumulator, AsyncCopy, AtomicOp, Buffer, Eviction, ExecInfo, Expr, ExprKind, FenceScope, Fragment, Id,
-    Jump, Level, MBarrier, MBarrierRef, Mma, ReduceOp, RegisterChange, RegisterOperand, Requirement, Scalar,
-    Space, Threads, Unroll, View,
+    Accumulator, AsyncCopy, AtomicOp, Buffer, CheckKind, Eviction, ExecInfo, Expr, ExprKind, FenceScope,
+    Fragment, FutureGroup, FutureOp, Id, Jump, Level, MBarrier, MBarrierRef, Mma, ReduceOp, RegisterChange,
+    RegisterOperand, Scalar, Space, Threads, Unroll, View,
 };
 use crate::base::source::Span;
 use crate::base::sym::{Sym, Var};
@@ -25,6 +25,7 @@ pub(crate) enum StmtKind {
     Assign(Id<Scalar>, Expr),
     /// Records a fault unless the test holds. The two values fill `{0}` and `{1}` in the message.
     Check {
+        kind: CheckKind,
         test: Expr,
         message: String,
         values: [Sym; 2],
@@ -49,10 +50,6 @@ pub(crate) enum StmtKind {
         body: Vec<Stmt>,
     },
     Jump(Jump),
-    /// On the host: an entry of [`super::Function::launches`].
-    Launch(usize),
-    /// On the host, where not every call comes.
-    Require(Requirement),
     Raw(Raw),
     /// Updates one element atomically, and declares `old` as the value that it had.
     Atomic {
@@ -103,8 +100,8 @@ pub(crate) enum StmtKind {
         /// Other blocks signal it too.
         is_cluster_wide: bool,
     },
-    /// A wait for a slot of a family of futures. The checker resolves it before it is done.
-    UnresolvedWait(usize, Sym),
+    /// An operation on dynamic futures. The pass `lower_futures` replaces it.
+    Future(Id<FutureGroup>, FutureOp),
     DeclareAccumulator(Id<Accumulator>),
     MmaFill(Id<Accumulator>, Expr),
     MmaLoad(Id<Fragment>, View),

@@ -19,6 +19,8 @@ pub(crate) enum Form {
     /// Sema has built it: everything is defined before its use, and types and ranks agree. No multiply or
     /// asynchronous copy names an instruction yet.
     Checked,
+    /// Each operation on dynamic futures has been replaced by scalars and waits.
+    FuturesLowered,
     /// Each multiply and each asynchronous copy has been replaced by instructions of the target.
     Legalised,
     /// Each statement knows the threads that reach it and those that execute it.
@@ -288,6 +290,9 @@ impl Validator<'_> {
 
     fn check_form(&self, stmt: &Stmt, position: Position) -> Verdict {
         match stmt.kind {
+            StmtKind::Future(..) => {
+                ensure(self.form < Form::FuturesLowered, "each future has become scalars")?
+            }
             StmtKind::Mma(_) | StmtKind::AsyncCopy(_) => {
                 ensure(self.form < Form::Legalised, "each multiply and each copy has its instructions")?
             }
@@ -305,7 +310,6 @@ impl Validator<'_> {
             StmtKind::Jump(Jump::Break | Jump::Continue) => {
                 ensure(position.is_in_loop, "a jump stands inside a loop")?
             }
-            StmtKind::UnresolvedWait(..) => return Err("each wait names its mbarrier".to_string()),
             StmtKind::OnTile(_) => ensure(self.form < Form::ThreadsAssigned, "no marker of a tile is left")?,
             StmtKind::Sync(Sync::Barrier(_)) => {
                 ensure(self.form < Form::Allocated, "each barrier has its hardware")?

@@ -2,8 +2,8 @@
 
 use super::Checker;
 use super::cpp_calls::passed;
+use super::errors::{Error, Result};
 use super::value::Value;
-use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::Span;
 use crate::ir::{Expr, ExprKind, Raw, RawPart};
 use crate::syntax::ast::{Asm, AsmOperand};
@@ -20,13 +20,13 @@ fn numbered(asm: &Asm, span: Span) -> Result<String> {
         let Some(name) = &operand.name else { continue };
         if operands[..position].iter().flat_map(|other| &other.name).any(|other| other.text == name.text) {
             return Err(
-                Diagnostic::new(name.span, format!("`{}` names two operands", name.text)).help("rename one")
+                Error::new(name.span, format!("`{}` names two operands", name.text)).help("rename one")
             );
         }
         template = template.replace(&format!("%[{}]", name.text), &format!("%{position}"));
     }
     match template.split_once("%[").and_then(|(_, rest)| rest.split(']').next()) {
-        Some(name) => Err(Diagnostic::new(span, format!("this `asm` has no operand named `{name}`"))
+        Some(name) => Err(Error::new(span, format!("this `asm` has no operand named `{name}`"))
             .help("name one, as in `[name] \"r\"(value)`")),
         None => Ok(template),
     }
@@ -53,7 +53,7 @@ impl Checker<'_> {
             text += &format!("{} {clobber:?}", if position == 0 { " :" } else { "," });
         }
         let mut values = values.into_iter();
-        let parts = inline_pieces(&(text + ");"), span, self.sources)
+        let parts = inline_pieces(&(text + ");"), span, self.context.sources)
             .into_iter()
             .filter_map(
                 |piece| if piece.text == OPERAND { values.next() } else { Some(RawPart::Text(piece.text)) },
@@ -66,7 +66,7 @@ impl Checker<'_> {
         let span = operand.value.span;
         if operand.constraint.starts_with(['=', '+']) != is_output {
             let message = "the constraint of an output starts with `=` or `+`, and that of an input does not";
-            return Err(Diagnostic::new(span, message));
+            return Err(Error::new(span, message));
         }
         match self.value(&operand.value)? {
             value if !is_output => Ok(passed(self.scalar_of(value, span)?.narrowed(), false)),

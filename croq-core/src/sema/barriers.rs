@@ -1,9 +1,9 @@
 //! Clusters and cooperative launches, and the barriers that a program asks for itself.
 
 use super::Checker;
-use super::parallel::Nest;
+use super::errors::{Error, Result};
+use super::launch::Nest;
 use super::value::Int;
-use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::operators::Relation;
 use crate::base::source::Span;
 use crate::base::sym::{Origin, Sym, Var};
@@ -26,6 +26,7 @@ pub(super) fn named_barrier_of(call: &ast::Expr) -> Option<(bool, &[ast::Expr])>
 /// Whether `stmt` only gives a name to something, so that it matters not how often it runs.
 fn is_definition(stmt: &ast::Stmt) -> bool {
     match &stmt.kind {
+        Form::Define { .. } => true,
         Form::Assign { target, op: None, .. } => matches!(target.kind, Syntax::Name(_)),
         kind => {
             matches!(kind, Form::Declare(_) | Form::Tuple { .. } | Form::Events { .. } | Form::Assert { .. })
@@ -54,7 +55,7 @@ impl Checker<'_> {
                 (blocks, rest)
             }
             _ => {
-                return Err(Diagnostic::new(
+                return Err(Error::new(
                     span,
                     "a `cluster` level holds definitions, then one plain `block` level",
                 )
@@ -68,22 +69,22 @@ impl Checker<'_> {
         if !(1..=MAX_CLUSTER).contains(&size) {
             let message = format!("a cluster has one axis, of up to {MAX_CLUSTER} blocks");
             return Err(
-                Diagnostic::new(cluster.indices.bounds.span, message).help("write `parallel by 2 : cluster`")
+                Error::new(cluster.indices.bounds.span, message).help("write `parallel by 2 : cluster`")
             );
         }
         let axis = self.bind_indices(&cluster.indices, bounds)?[0];
         let rank = self.vary(axis, Origin::Block, [&0.into(), &1.into(), &size.into()]);
-        self.nest = Some(Nest { cluster: Some((rank, size)), ..nest });
-        self.running.push(axis);
+        self.launch_mut().nest = Nest { cluster: Some((rank, size)), ..nest };
+        self.bindings.running.push(axis);
         let grid = self.stmts(definitions).and_then(|()| self.clustered_blocks(blocks, size));
-        self.running.pop();
+        self.bindings.running.pop();
         grid
     }
 
     fn clustered_blocks(&mut self, blocks: &Parallel, size: u32) -> Result<Vec<(Var, Sym)>> {
         let (bounds, span) = (self.level_bounds(blocks)?, blocks.indices.bounds.span);
         if !bounds.iter().all(|bound| self.tables.ranges.is_host(&bound.sym)) {
-            return Err(Diagnostic::new(span, "the number of blocks must be known before the launch")
+            return Err(Error::new(span, "the number of blocks must be known before the launch")
                 .help("use numbers, extents and `int` arguments"));
         }
         let message = format!(
@@ -96,8 +97,8 @@ impl Checker<'_> {
     }
 
     pub(super) fn require_cluster(&self, what: &str, span: Span) -> Result<()> {
-        self.nest.and_then(|nest| nest.cluster).map(drop).ok_or_else(|| {
-            Diagnostic::new(span, format!("{what} needs a cluster"))
+        self.nest().and_then(|nest| nest.cluster).map(drop).ok_or_else(|| {
+            Error::new(span, format!("{what} needs a cluster"))
                 .help("put `parallel by 2 : cluster` around the `block` level")
         })
     }
@@ -110,7 +111,7 @@ impl Checker<'_> {
                 self.require_cluster("this barrier", span)?;
                 self.emit(StmtKind::ClusterBarrier, span);
             }
-            Some(SyncScope::Grid) if self.nest.is_some_and(|nest| nest.is_cooperative) => {
+            Some(SyncScope::Grid) if self.nest().is_some_and(|nest| nest.is_cooperative) => {
                 let cell = Buffer::new("arrived", Type::U32, vec![1.into()], Space::Global, span);
                 let cell = self.tables.buffers.add(Buffer { is_written: true, ..cell });
                 self.emit(StmtKind::GridBarrier(cell), span);
@@ -126,7 +127,7 @@ impl Checker<'_> {
         let id = self.slot_in_range(&index, NAMED_BARRIERS, "named barriers", id.span)?;
         let threads = self.fixed(&threads, "the threads of a barrier", count.span)?;
         if !threads.is_multiple_of(32) || threads > MAX_THREADS {
-            return Err(Diagnostic::new(
+            return Err(Error::new(
                 count.span,
                 format!("a barrier counts whole warps of one block, not {threads} threads"),
             )

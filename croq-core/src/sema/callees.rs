@@ -45,7 +45,7 @@ impl<'a> Callees<'a> {
     }
 
     /// The error for calling `name` from device code, if only the host has it.
-    pub(super) fn refusal(&self, Name { text, span }: &Name) -> Option<Diagnostic> {
+    pub(super) fn refusal(&self, Name { text, span, .. }: &Name) -> Option<Diagnostic> {
         let &(defined, is_co) = self.host.get(text.as_str())?;
         let is_cudas = ON_BOTH_SIDES
             .split_whitespace()

@@ -1,17 +1,19 @@
 //! `dma.copy`, `dma.transp`, `dma.pad` and `tma.copy`.
 
 use super::Checker;
-use super::futures::{DynamicFuture, roams};
-use super::lookahead::RemainingStmts;
-use super::pending_copies::Future;
+use super::declare::NewBuffer;
+use super::errors::{Error, Result};
+use super::futures::DynamicFuture;
+use super::names::def_of;
+use super::pending_copies::{Future, PendingCopy};
 use super::value::Value;
-use crate::base::diagnostic::{Diagnostic, Result};
+use crate::base::dialect::{self, UnequalCopy};
 use crate::base::operators::Relation;
 use crate::base::source::Span;
 use crate::base::sym::Sym;
 use crate::ir::{
-    AsyncCopy, BinaryOp, Branch, Expr, Level, MBarrierRef, Padding, Requirement, Space, Stmt, StmtKind,
-    TmaRequest, View,
+    AsyncCopy, BinaryOp, Branch, Buffer, CheckKind, Expr, GroupDestination, Level, MBarrierRef, Padding,
+    Requirement, Space, Stmt, StmtKind, TmaRequest, View,
 };
 use crate::syntax::ast;
 use crate::syntax::ast::{Copy, CopyForm, Destination, Name};
@@ -19,7 +21,7 @@ use crate::target::tma;
 
 impl Checker<'_> {
     fn await_earlier(&mut self, copy: &Copy) -> Result<()> {
-        copy.after.iter().try_for_each(|future| match self.lookup(&future.text, future.span)? {
+        copy.after.iter().try_for_each(|future| match self.lookup(future)? {
             value @ (Value::Future(..) | Value::DynamicFuture(_) | Value::Spent | Value::Multiplied) => {
                 self.wait_for(value, future.span)
             }
@@ -27,34 +29,39 @@ impl Checker<'_> {
         })
     }
 
-    /// `later` is the rest of the block.
-    pub(super) fn copy(&mut self, copy: &Copy, later: RemainingStmts<'_>, span: Span) -> Result<()> {
+    pub(super) fn copy(&mut self, copy: &Copy, span: Span) -> Result<()> {
         let Some(name) = &copy.future else { return self.start_copy(copy, None, span).map(drop) };
-        let future = match self.find(&name.text) {
+        let future = match self.bindings.find(name) {
             Some(Value::DynamicFuture(future)) => *future,
-            Some(Value::Poison) => return Err(Diagnostic::echo()),
-            _ if roams(&name.text, copy.is_async, later) => self.declare_roaming(name, later)?,
+            Some(Value::Poison) => return Err(Error::Reported),
+            None if self.definition(name).uses.rotation_group.is_some() => {
+                self.declare_dynamic_future(name)?
+            }
             _ => return self.define(name, |checker| checker.start_copy(copy, None, span)),
         };
-        self.land(future, span);
-        self.start_copy(copy, Some(future), span).map(drop).inspect_err(|_| self.poison(name))
+        self.wait_for_dynamic(future, span);
+        self.start_copy(copy, Some(future), span)
+            .map(drop)
+            .inspect_err(|_| self.bindings.poison(def_of(name)))
     }
 
     /// A copy with a future, outside `parallel`.
     pub(super) fn copy_on_host(&mut self, copy: &Copy, span: Span) -> Result<()> {
-        let (name, mut landed) = (copy.future.as_ref().expect("it has a future"), Value::Poison);
-        if let Some(Value::Future(..)) = self.find(&name.text) {
+        let (name, mut written) = (copy.future.as_ref().expect("it has a future"), Value::Poison);
+        if let Some(earlier) = self.definition(name).hides
+            && let Some(Value::Future(..)) = self.bindings.get(earlier)
+        {
             if matches!(copy.destination, Destination::New(..)) {
-                return Err(Diagnostic::new(
+                return Err(Error::new(
                     name.span,
                     "outside `parallel`, a future with a buffer of its own is bound once",
                 )
                 .help(format!("copy into its buffer: `=> {}.data`", name.text)));
             }
-            self.replace(name, Value::Spent);
+            self.bindings.replace(earlier, Some(Value::Spent));
         }
-        self.on_device(span, |checker| checker.start_copy(copy, None, span).map(|future| landed = future))?;
-        let misplaced = match &landed {
+        self.on_device(span, |checker| checker.start_copy(copy, None, span).map(|future| written = future))?;
+        let misplaced = match &written {
             Value::Future(view, _) => Some(view.span).filter(|_| {
                 self.tables.buffers[view.buffer].space != Space::Global
                     || !view.syms().all(|sym| self.tables.ranges.is_host(sym))
@@ -64,23 +71,23 @@ impl Checker<'_> {
         let message =
             "outside `parallel`, a future is a copy to a place in global memory that the host knows";
         self.define(name, |_| {
-            misplaced.map_or(Ok(landed), |span| {
-                Err(Diagnostic::new(span, message).help("copy to `global`, or move this into a `parallel`"))
+            misplaced.map_or(Ok(written), |span| {
+                Err(Error::new(span, message).help("copy to `global`, or move this into a `parallel`"))
             })
-        })?;
-        self.note_shadow(name)
+        })
     }
 
-    fn start_copy(&mut self, copy: &Copy, roaming: Option<DynamicFuture>, span: Span) -> Result<Value> {
-        // With no one destination to wait on, a copy is complete at once.
-        let is_scattered = roaming.is_some_and(|future| self.is_scattered(future));
-        let (roaming, is_async) = (roaming.filter(|_| !is_scattered), copy.is_async && !is_scattered);
+    fn start_copy(&mut self, copy: &Copy, dynamic: Option<DynamicFuture>, span: Span) -> Result<Value> {
         self.await_earlier(copy)?;
         let source = self.view(&copy.source)?;
         let source = if copy.zero_fills { source } else { self.guard_picks(source) };
         let (source, padding) = self.transform(source, &copy.form)?;
-        let landed = self.destination(copy, &source, roaming)?;
-        let (source, destination) = self.fit(source, landed.clone(), copy.zero_fills, padding.is_none())?;
+        let written = self.destination(copy, &source, dynamic)?;
+        // With no one destination to wait on, a copy is complete at once.
+        let is_scattered = dynamic.is_some_and(|future| self.is_scattered(future));
+        let dynamic = dynamic.filter(|_| !is_scattered);
+        let is_async = copy.is_async && !is_scattered;
+        let (source, destination) = self.fit(source, written.clone(), copy.zero_fills, padding.is_none())?;
         self.require_disjoint(&source, &destination)?;
         self.require_distinct_elements(&destination)?;
         self.will_write(&destination);
@@ -90,15 +97,16 @@ impl Checker<'_> {
         }
         let is_load = spaces == [Space::Global, Space::Shared];
         if copy.is_tma && !is_load && spaces != [Space::Shared, Space::Global] {
-            return Err(Diagnostic::new(span, "TMA copies only between global and shared memory")
-                .help("use `dma.copy`"));
+            return Err(
+                Error::new(span, "TMA copies only between global and shared memory").help("use `dma.copy`")
+            );
         }
         if let Some((_, span)) = copy.eviction.filter(|_| !(copy.is_tma && is_load)) {
-            return Err(Diagnostic::new(span, "only a TMA load takes a hint for L2").help("remove the hint"));
+            return Err(Error::new(span, "only a TMA load takes a hint for L2").help("remove the hint"));
         }
         if let Some(span) = copy.multicast {
             if !(copy.is_tma && is_load) {
-                return Err(Diagnostic::new(span, "only a TMA load can be `.multicast`")
+                return Err(Error::new(span, "only a TMA load can be `.multicast`")
                     .help("use `tma.copy` from global to shared memory"));
             }
             self.require_cluster("`.multicast`", span)?;
@@ -113,22 +121,20 @@ impl Checker<'_> {
         });
         if let Some(event) = &copy.event {
             if !(copy.is_tma && is_load) || copy.future.is_some() {
-                return Err(Diagnostic::new(
-                    event.span,
-                    "only a TMA load without a future can signal an event",
-                )
-                .help("write `f = .. ; wait f; trigger e;`"));
+                return Err(Error::new(event.span, "only a TMA load without a future can signal an event")
+                    .help("write `f = .. ; wait f; trigger e;`"));
             }
             let mbarrier = Some(self.event(event)?);
             self.emit(
                 StmtKind::AsyncCopy(AsyncCopy { source, destination, padding, mbarrier, tma }.into()),
                 span,
             );
-            return Ok(Value::Future(landed, None));
+            return Ok(Value::Future(written, None));
         }
         // Any other copy is complete before anything can tell, which `.async` allows too.
         let event =
-            (is_load && (copy.is_tma || is_async)).then(|| self.own_event(copy, roaming, &landed, span));
+            (is_load && (copy.is_tma || is_async)).then(|| self.own_event(copy, dynamic, &written, span));
+        let read = source.clone();
         let mut kind = if copy.is_tma || event.is_some() {
             StmtKind::AsyncCopy(
                 AsyncCopy { source, destination, padding, mbarrier: event.clone(), tma }.into(),
@@ -144,17 +150,23 @@ impl Checker<'_> {
         self.emit(kind, span);
         if let Some(event) = &event {
             self.emit(StmtKind::Trigger(event.clone()), span);
-            match roaming {
-                _ if is_async => self.start_pending_copy(
-                    roaming.map_or(Future::Plain(event.id), Future::DynamicFuture),
-                    landed.clone(),
-                    span,
-                ),
-                Some(future) => self.land(future, span),
-                None => self.await_future(event.id, landed.clone(), span),
+            match dynamic {
+                _ if is_async => {
+                    let future = dynamic.map_or(Future::Static(event.id), Future::Dynamic);
+                    let load = PendingCopy {
+                        future,
+                        source: read,
+                        destination: written.clone(),
+                        start: span,
+                        depth: self.path.depth,
+                    };
+                    self.launch_mut().pending_copies.start(load);
+                }
+                Some(future) => self.wait_for_dynamic(future, span),
+                None => self.await_future(event.id, written.clone(), span),
             }
         }
-        Ok(Value::Future(landed, event.map(|event| event.id)))
+        Ok(Value::Future(written, event.map(|event| event.id)))
     }
 
     /// Makes a tile of a tensor start on 16 bytes, as it must. Returns the test that it did, if only the device can tell.
@@ -173,7 +185,7 @@ impl Checker<'_> {
         let rule = Requirement::new(left_over, Relation::Equal, 0, message, tile.span);
         last.start = chunks * step;
         let holds = self
-            .require_all([rule].into_iter(), tile.span)
+            .require_all([rule], CheckKind::Rule, tile.span)
             .map_err(|error| error.help("move the tile, or use `dma.copy`"))?;
         Ok((!holds.is(1)).then(|| Expr::test(holds, BinaryOp::Equal, Sym::from(1))))
     }
@@ -182,27 +194,21 @@ impl Checker<'_> {
     fn own_event(
         &mut self,
         copy: &Copy,
-        roaming: Option<DynamicFuture>,
-        landed: &View,
+        dynamic: Option<DynamicFuture>,
+        written: &View,
         span: Span,
     ) -> MBarrierRef {
-        let name = copy
-            .future
-            .clone()
-            .unwrap_or(Name { text: self.tables.buffers[landed.buffer].name.clone(), span });
-        let Some(future) = roaming else {
+        let name =
+            copy.future.clone().unwrap_or(Name::new(self.tables.buffers[written.buffer].name.clone(), span));
+        let Some(future) = dynamic else {
             let event = self.future_event(&name, 1);
             return self.start_future(event);
         };
-        let event = self.families[future.family]
-            .event
-            .unwrap_or_else(|| self.future_event(&name, self.slots_of(future)));
-        self.families[future.family].event = Some(event);
-        self.issue(future, event, span)
+        self.issue(future, &name, span)
     }
 
     /// The source as the destination is to hold it.
-    fn transform(&mut self, mut source: View, form: &CopyForm) -> Result<(View, Option<Padding>)> {
+    pub(super) fn transform(&mut self, mut source: View, form: &CopyForm) -> Result<(View, Option<Padding>)> {
         match form {
             CopyForm::Plain => Ok((source, None)),
             CopyForm::Transpose(args) => {
@@ -210,7 +216,7 @@ impl Checker<'_> {
                 let order: Vec<Option<i128>> =
                     self.per_axis(&source, args, span)?.iter().map(Sym::constant).collect();
                 if !(0..order.len() as i128).all(|axis| order.contains(&Some(axis))) {
-                    return Err(Diagnostic::new(
+                    return Err(Error::new(
                         span,
                         "`dma.transp` takes the number of each axis once, counting from 0",
                     )
@@ -226,7 +232,7 @@ impl Checker<'_> {
                     amounts.push(self.extents(&source, std::slice::from_ref(arg), arg.span)?);
                 }
                 if !amounts[2].iter().all(|between| between.is(0)) {
-                    return Err(Diagnostic::unsupported(args[2].span, "padding between elements"));
+                    return Err(Error::unsupported(args[2].span, "padding between elements"));
                 }
                 let inside: Vec<[Sym; 2]> = amounts[0]
                     .iter()
@@ -242,48 +248,61 @@ impl Checker<'_> {
         }
     }
 
-    fn destination(&mut self, copy: &Copy, source: &View, roaming: Option<DynamicFuture>) -> Result<View> {
-        let (element, shape) = (self.tables.buffers[source.buffer].element, source.shape());
+    /// The view that `copy` writes: the one that it names, or a buffer that it allocates.
+    fn destination(&mut self, copy: &Copy, source: &View, dynamic: Option<DynamicFuture>) -> Result<View> {
+        let is_scattered = dynamic.is_some_and(|future| self.is_scattered(future));
         let (space, span) = match &copy.destination {
             Destination::New(space, span) => (*space, *span),
             Destination::View(expr) => {
                 let view = self.view(expr)?;
                 let view = self.guard_picks(view);
-                roaming.into_iter().for_each(|future| self.adopt_named(future, &view));
+                if let Some(future) = dynamic.filter(|_| !is_scattered) {
+                    self.note_named_destination(future, &view);
+                }
                 return Ok(view);
             }
         };
-        if let Some(future) = roaming.filter(|future| self.families[future.family].is_named) {
-            self.scatter(future);
-            return self.destination(copy, source, None);
-        }
-        let known = roaming.and_then(|future| self.families[future.family].view.clone());
-        let view = match known {
-            Some(view) if self.tables.buffers[view.buffer].space == space => View { span, ..view },
-            Some(_) => {
-                return Err(Diagnostic::new(
-                    span,
-                    "this future, or one that it is swapped with, is in another kind of memory",
-                )
-                .help("copy them all to `shared`, or all to `local`"));
+        let element = self.tables.buffers[source.buffer].element;
+        let name = copy.future.clone().unwrap_or(Name::new("copy", span));
+        let owner = (space != Space::Global).then_some(Level::Block);
+        let buffer = Buffer { owner, ..Buffer::new(&name.text, element, source.shape(), space, name.span) };
+        let class = copy
+            .future
+            .as_ref()
+            .filter(|_| !is_scattered)
+            .and_then(|name| self.definition(name).uses.storage_class);
+        let Some(future) = dynamic.filter(|_| !is_scattered) else {
+            return self
+                .new_buffer(NewBuffer { buffer, class }, source.span)
+                .map(|view| View { span, ..view });
+        };
+        let first = match self.group_destination(future) {
+            Some(GroupDestination::Named { .. }) => {
+                self.scatter(future);
+                return self.destination(copy, source, dynamic);
+            }
+            Some(GroupDestination::Allocated(first)) if self.tables.buffers[first.buffer].space == space => {
+                first.clone()
+            }
+            Some(GroupDestination::Allocated(_)) => {
+                let message = "this future, or one that it is swapped with, is in another kind of memory";
+                return Err(Error::new(span, message).help("copy them all to `shared`, or all to `local`"));
             }
             None => {
-                let name = copy.future.clone().unwrap_or(Name { text: "copy".to_string(), span });
-                let slots = roaming.map_or(1, |future| self.slots_of(future));
-                let view = self.new_buffer(&name, element, shape.clone(), space, slots, source.span)?;
-                self.tables.buffers[view.buffer].owner = (space != Space::Global).then_some(Level::Block);
-                View { span, ..view }
+                let buffer = Buffer { slots: self.slots_of(future), ..buffer };
+                let first = self.new_buffer(NewBuffer { buffer, class }, source.span)?;
+                // The other members may use the buffer outside this block.
+                let launch = self.launch_mut();
+                if let Some(declaration) = launch
+                    .body
+                    .pop_if(|last| matches!(last.kind, StmtKind::DeclareLocal(id) if id == first.buffer))
+                {
+                    launch.hoisted.push(declaration);
+                }
+                first
             }
         };
-        let Some(future) = roaming else { return Ok(view) };
-
-        if let Some(declaration) =
-            self.body.pop_if(|last| matches!(last.kind, StmtKind::DeclareLocal(id) if id == view.buffer))
-        {
-            self.hoisted.push(declaration);
-        }
-        self.adopt(future, &view, element, &shape)?;
-        self.data_of(future, span)
+        self.allocated_destination(future, View { span, ..first }, element, &source.shape())
     }
 
     /// Checks that `source` suits `destination`, and returns both with the destination's extents.
@@ -301,9 +320,10 @@ impl Checker<'_> {
                 self.quote(source.span),
                 self.quote(destination.span)
             );
-            return Err(
-                Diagnostic::new(destination.span, message).help("assign element by element to convert")
-            );
+            return Err(Error::new(destination.span, message)
+                .about(source.span)
+                .about(destination.span)
+                .help("assign element by element to convert"));
         }
         let message = format!(
             "the shapes of this copy differ: {}, and {}",
@@ -314,28 +334,17 @@ impl Checker<'_> {
         let [source, destination] =
             [source, destination].map(|view| if ranks_differ && may_squeeze { view.squeeze() } else { view });
         let (have, want) = (source.shape(), destination.shape());
-        // Between global and shared memory, the source may have fewer rows, and a load any run-time extents.
         let spaces = [&source, &destination].map(|view| self.tables.buffers[view.buffer].space);
-        let is_load = spaces == [Space::Global, Space::Shared];
-        let has_fewer_rows = matches!((&have[..], &want[..]), ([rows, columns], [room, width])
-            if columns == width && self.tables.ranges.proves_less(rows, room));
-        if has_fewer_rows && !zero_fills && spaces == [Space::Shared, Space::Global] {
+        let rule = dialect::unequal_copy(&have, &want, spaces, &self.tables.ranges).filter(|_| !zero_fills);
+        if rule == Some(UnequalCopy::StoreToFirstRows) {
             return Ok((source, destination.window(&[0.into(), 0.into()], &have, &self.tables.ranges)));
         }
-        // A store takes as much of its buffer as a destination of run-time size has room for.
-        let is_cut = spaces == [Space::Shared, Space::Global]
-            && !zero_fills
-            && have != want
-            && have
-                .iter()
-                .zip(&want)
-                .all(|(have, want)| have == want || (have.constant().is_some() && want.constant().is_none()));
-        if is_cut {
-            self.require_shapes(&want, Relation::AtMost, &have, &message, destination.span)?;
+        if rule == Some(UnequalCopy::StoreWhatFits) {
+            self.require_shapes(&want, Relation::AtMost, &have, &message, destination.span)
+                .map_err(|error| error.about(source.span))?;
             return Ok((source.window(&vec![0.into(); want.len()], &want, &self.tables.ranges), destination));
         }
-        let is_open = have.iter().zip(&want).all(|(have, want)| have == want || have.constant().is_none());
-        let may_be_smaller = zero_fills || (is_load && (has_fewer_rows || is_open));
+        let may_be_smaller = zero_fills || rule == Some(UnequalCopy::LoadAndFill);
         let relation = if may_be_smaller { Relation::AtMost } else { Relation::Equal };
         // With `.zfill`, a destination of run-time size takes as much of the source as it has room for.
         let clipped = have
@@ -346,7 +355,7 @@ impl Checker<'_> {
         self.require_shapes(&clipped, relation, &want, &message, destination.span).map_err(|error| {
             let is_smaller = have.len() == want.len()
                 && have.iter().zip(&want).all(|(a, b)| self.tables.ranges.proves_at_most(a, b));
-            error.help(if is_smaller {
+            error.about(source.span).help(if is_smaller {
                 "add `.zfill` to fill the rest with zero"
             } else {
                 "take a tile of the right shape with `subspan`"
@@ -357,14 +366,11 @@ impl Checker<'_> {
 
     pub(super) fn request_swizzle(&mut self, view: &View, width: &ast::Expr) -> Result<()> {
         let bytes = match self.int(width)?.sym.constant() {
-            Some(bytes @ (0 | 32 | 64 | 128)) => bytes as u32,
-            Some(mode @ 1..=3) => 16 << mode,
-            _ => {
-                return Err(Diagnostic::new(
-                    width.span,
-                    "a swizzle is 32, 64 or 128 bytes wide, or 0 for none",
-                ));
-            }
+            Some(bytes @ (0 | 32 | 64 | 128)) => Some(bytes as u32),
+            other => other.and_then(dialect::swizzle_mode_bytes),
+        };
+        let Some(bytes) = bytes else {
+            return Err(Error::new(width.span, "a swizzle is 32, 64 or 128 bytes wide, or 0 for none"));
         };
         let buffer = &mut self.tables.buffers[view.buffer];
         let row_bytes = buffer.shape.last().and_then(|row| row.constant()).unwrap_or(0)
@@ -390,7 +396,8 @@ impl Checker<'_> {
             }
             _ => return Ok(()),
         };
-        Err(Diagnostic::new(width.span, message)
+        Err(Error::new(width.span, message)
+            .about_name(&buffer.name)
             .help("leave it out, and the compiler chooses one where an MMA needs it"))
     }
 }

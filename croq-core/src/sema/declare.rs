@@ -1,15 +1,29 @@
 //! Declarations of scalars and buffers.
 
 use super::Checker;
-use super::lookahead::RemainingStmts;
+use super::errors::{Error, Result};
 use super::value::{Int, Value};
-use crate::base::diagnostic::{Diagnostic, Result, counted};
+use crate::base::diagnostic::counted;
 use crate::base::source::Span;
 use crate::base::sym::{Atom, Sym};
 use crate::base::types::Type;
 use crate::ir::{Buffer, Expr, ExprKind, Id, Scalar, Space, Stmt, StmtKind, View};
+use crate::resolve::StorageClass;
 use crate::syntax::ast;
 use crate::syntax::ast::{Declaration, Declarator, Name, TypeSpec};
+
+/// A buffer, or an array of them, that is to be added.
+pub(super) struct NewBuffer {
+    pub buffer: Buffer,
+    /// The buffers that it is to share one with, if they are declared alike.
+    pub class: Option<StorageClass>,
+}
+
+impl NewBuffer {
+    pub fn global(name: &str, span: Span, element: Type, shape: Vec<Sym>) -> NewBuffer {
+        NewBuffer { buffer: Buffer::new(name, element, shape, Space::Global, span), class: None }
+    }
+}
 
 /// Whether a name for `expr` is better replaced by it: an integer constant, or a short test on
 /// indices, from which facts and thread subsets follow.
@@ -23,13 +37,13 @@ fn is_transparent(expr: &Expr) -> bool {
 }
 
 impl Checker<'_> {
-    pub(super) fn declaration(&mut self, declaration: &Declaration, later: RemainingStmts<'_>) -> Result<()> {
+    pub(super) fn declaration(&mut self, declaration: &Declaration) -> Result<()> {
         for item in &declaration.items {
             let result = self.define(&item.name, |checker| match &declaration.ty {
                 Some(ty @ TypeSpec { shape: Some(shape), .. }) => {
                     checker.declare_buffer(declaration, ty, shape, item)
                 }
-                _ => checker.declare_scalar(declaration, item, later),
+                _ => checker.declare_scalar(declaration, item),
             });
             self.report(result);
         }
@@ -73,7 +87,7 @@ impl Checker<'_> {
             && !rank.is(ints.len() as i128)
         {
             let (rank, own) = (self.tables.ranges.show(&rank), counted(ints.len(), "axis", "axes"));
-            return Err(Diagnostic::new(
+            return Err(Error::new(
                 value.span,
                 format!("`{}` is declared with rank {rank}, but this has {own}", name.text),
             )
@@ -82,26 +96,19 @@ impl Checker<'_> {
         Ok(Value::Tuple(ints))
     }
 
-    fn declare_scalar(
-        &mut self,
-        declaration: &Declaration,
-        item: &Declarator,
-        later: RemainingStmts<'_>,
-    ) -> Result<Value> {
-        let (declared, Name { text: name, span }) = (declaration.ty.as_ref(), &item.name);
+    fn declare_scalar(&mut self, declaration: &Declaration, item: &Declarator) -> Result<Value> {
+        let (declared, Name { text: name, span, .. }) = (declaration.ty.as_ref(), &item.name);
         if declaration.space.is_some() || !item.slots.is_empty() {
-            return Err(Diagnostic::new(*span, format!("`{name}` needs a shape to be a buffer"))
+            return Err(Error::new(*span, format!("`{name}` needs a shape to be a buffer"))
                 .help(format!("write `[1]` before `{name}`")));
         }
-        let (ty, is_mutable) = (
-            declared.map(|ty| ty.element),
-            declaration.is_mutable || declared.is_some_and(|ty| ty.is_sized_name),
-        );
+        let ty = declared.map(|ty| ty.element);
+        let is_mutable = declaration.declares_mutable_scalars();
         let value = match &item.value {
             Some(source) => (self.value_for(source, ty)?, source.span),
             None if is_mutable => (Value::Int(Sym::default().into()), *span),
             None => {
-                return Err(Diagnostic::new(*span, format!("`{name}` is immutable, so it needs a value"))
+                return Err(Error::new(*span, format!("`{name}` is immutable, so it needs a value"))
                     .help("give it one, or declare it `mutable`"));
             }
         };
@@ -116,7 +123,10 @@ impl Checker<'_> {
                     None => self.as_data(value, source)?,
                 };
                 let ty = value.ty;
-                if is_mutable && self.nest.is_none() && super::host_code::is_assigned_within(name, later) {
+                if is_mutable
+                    && self.is_on_host()
+                    && self.definition(&item.name).uses.is_assigned_in_host_block
+                {
                     return Ok(Value::Cell(self.new_cell(name, value, *span)));
                 }
                 let id = self.tables.scalars.add(Scalar { name: name.clone(), ty, is_mutable });
@@ -135,18 +145,20 @@ impl Checker<'_> {
     ) -> Result<Value> {
         let (element, span) = (ty.element, item.name.span);
         if declaration.is_mutable {
-            return Err(Diagnostic::new(span, "`mutable` is for scalars: a buffer can always be written")
+            return Err(Error::new(span, "`mutable` is for scalars: a buffer can always be written")
                 .help("remove it"));
         }
         let shape = self.syms(shape)?;
         let space = declaration.space.unwrap_or(Space::Global);
         let (lengths, slots) = self.array_lengths(&item.slots)?;
-        let view = self.new_buffer(&item.name, element, shape, space, slots, ty.span)?;
+        let buffer = Buffer { slots, ..Buffer::new(&item.name.text, element, shape, space, span) };
+        let class = self.definition(&item.name).uses.storage_class;
+        let view = self.new_buffer(NewBuffer { buffer, class }, ty.span)?;
         let (id, first) = (view.buffer, view.slot.constant().unwrap_or(0) as u32);
         // These are made once, however often their declaration is met.
         let is_met_again = match space {
             Space::Global => self.path.loop_depth.is_some(),
-            _ => space == Space::Local && self.tables.buffers[id].slots > slots,
+            _ => space == Space::Local && class.is_some(),
         };
         let value = item.value.as_ref().map(|source| self.scalar(source)).transpose()?;
         let buffer = &mut self.tables.buffers[id];
@@ -187,19 +199,16 @@ impl Checker<'_> {
     /// The first of `slots` new buffers. `span` is where the shape comes from.
     pub(super) fn new_buffer(
         &mut self,
-        name: &Name,
-        element: Type,
-        mut shape: Vec<Sym>,
-        space: Space,
-        slots: u32,
+        NewBuffer { mut buffer, class }: NewBuffer,
         span: Span,
     ) -> Result<View> {
-        let misplaced = |message: &str, help: &str| -> Result<View> {
-            Err(Diagnostic::new(name.span, message).help(help))
-        };
-        match (space, &self.nest) {
+        let Buffer { element, space, span: name_span, .. } = buffer;
+        let shape = &mut buffer.shape;
+        let misplaced =
+            |message: &str, help: &str| -> Result<View> { Err(Error::new(name_span, message).help(help)) };
+        match (space, self.nest()) {
             _ if shape.is_empty() => {
-                return Err(Diagnostic::new(span, "a shape needs at least one extent")
+                return Err(Error::new(span, "a shape needs at least one extent")
                     .help("write `[1]` for a single element"));
             }
             (Space::Global, Some(nest)) if !nest.is_implicit => {
@@ -222,7 +231,7 @@ impl Checker<'_> {
                 );
             }
             (_, Some(_)) => {
-                for extent in &mut shape {
+                for extent in shape.iter_mut() {
                     if self.is_specialised_to_zero(extent) {
                         *extent = 0.into();
                         continue;
@@ -230,7 +239,7 @@ impl Checker<'_> {
                     match self.fixed(extent, "the extent of a `shared` or `local` buffer", span) {
                         Ok(fixed) => *extent = fixed.into(),
                         // It will be compiled again with a constant. Until then its shape can be checked as it is.
-                        Err(error) if error.is_echo() => {}
+                        Err(Error::NeedsConstants) => {}
                         Err(error) => return Err(error),
                     }
                 }
@@ -240,24 +249,21 @@ impl Checker<'_> {
             .iter()
             .try_fold(Sym::from(element.bytes()), |size, extent| self.representable(size * extent, span))?;
 
-        let (site, buffer) =
-            (self.sites.next(name), Buffer::new(&name.text, element, shape, space, name.span));
-        let group = self.foreseen.group_of(&site);
-        let members = group.map(|group| &self.foreseen.joined[group]);
-        let first: u32 = members.map_or(0, |members| members.range(..&site).map(|(_, slots)| *slots).sum());
-        let all: i128 =
-            members.map_or(slots.into(), |members| members.values().map(|&slots| i128::from(slots)).sum());
-        let slots = self.fixed(&Sym::from(all), "the length of an array", name.span)?;
-        let id = group.and_then(|group| self.sites.joined.get(&group).copied()).unwrap_or_else(|| {
-            let id = self.tables.buffers.add(Buffer { slots, ..buffer });
-            let declarations: &mut Vec<Stmt> =
-                if group.is_some() { &mut self.hoisted } else { &mut self.body };
-            declarations
-                .extend((space == Space::Local).then(|| Stmt::new(StmtKind::DeclareLocal(id), name.span)));
-            id
-        });
-        self.sites.buffers.entry(id).or_insert(site);
-        self.sites.joined.extend(group.map(|group| (group, id)));
-        Ok(View { slot: first.into(), ..self.whole(id, name.span) })
+        // A copy to global memory is complete at once, so only `select` needs such buffers to be one.
+        let class = class.filter(|class| class.is_selected || space != Space::Global);
+        let (id, first_slot) = match (class, &mut self.launch) {
+            (None, _) => (self.tables.buffers.add(buffer), 0),
+            (Some(class), Some(launch)) if space != Space::Global => {
+                launch.joined_buffers.add(class, buffer, &mut self.tables)
+            }
+            (Some(class), _) => self.function.joined_buffers.add(class, buffer, &mut self.tables),
+        };
+        self.fixed(&self.tables.buffers[id].slots.into(), "the length of an array", name_span)?;
+        if space == Space::Local && first_slot == 0 {
+            let launch = self.launch_mut();
+            let declarations = if class.is_some() { &mut launch.hoisted } else { &mut launch.body };
+            declarations.push(Stmt::new(StmtKind::DeclareLocal(id), name_span));
+        }
+        Ok(View { slot: first_slot.into(), ..self.whole(id, name_span) })
     }
 }

@@ -1,14 +1,15 @@
 //! Events, rings of events, and the futures of TMA loads.
 
+use crate::base::diagnostic::Diagnostic;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Checker;
+use super::errors::{Error, Result};
 use super::pending_copies::Future;
 use super::value::Value;
-use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::Span;
 use crate::base::sym::Sym;
-use crate::ir::{Id, Level, MBarrier, MBarrierRef, Space, Stmt, StmtKind, View};
+use crate::ir::{Id, Level, MBarrier, MBarrierRef, Space, Stmt, StmtKind, Tables, View, flatten};
 use crate::syntax::ast;
 use crate::syntax::ast::{EventDeclarator, Name};
 
@@ -17,7 +18,7 @@ const MAX_SLOTS: u32 = 32;
 
 /// How the program has used each event so far.
 #[derive(Default)]
-pub(super) struct Uses {
+pub(super) struct EventUses {
     /// Futures not yet awaited.
     pending: BTreeSet<Id<MBarrier>>,
     /// Futures that signal another event instead of their own.
@@ -27,7 +28,40 @@ pub(super) struct Uses {
     triggered: BTreeSet<Id<MBarrier>>,
 }
 
-impl Uses {
+impl EventUses {
+    /// The errors for what would hang the launch with this `body`, or end a block with a load in flight.
+    pub fn unmatched(&self, body: &[Stmt], tables: &Tables) -> Vec<Diagnostic> {
+        let mut errors = Vec::new();
+        for future in &self.pending {
+            let error =
+                Diagnostic::new(tables.mbarriers[*future].span, "nothing waits for this asynchronous load");
+            errors
+                .push(error.help("`wait` for its future, or hand that to an event with `trigger e after f`"));
+        }
+        for load in flatten(body) {
+            let Some(event) = tma_load_signal(load) else { continue };
+            if tables.mbarriers[event.id].owner.is_none() && !self.waited.contains_key(&event.id) {
+                errors.push(
+                    Diagnostic::new(load.span, "nothing waits for the event that this load signals")
+                        .help("`wait` for it before its data is read"),
+                );
+            }
+        }
+        for (id, (span, _)) in self.waited.iter().filter(|(id, _)| !self.triggered.contains(id)) {
+            let event = &tables.mbarriers[*id];
+            if !event.is_ready {
+                errors.push(
+                    Diagnostic::new(
+                        *span,
+                        format!("nothing triggers `{}`, so this waits for ever", event.name),
+                    )
+                    .help(format!("add `trigger {}` where its data is ready", event.name)),
+                );
+            }
+        }
+        errors
+    }
+
     pub fn is_pending(&self, future: Id<MBarrier>) -> bool {
         self.pending.contains(&future) || self.handed_over.contains(&future)
     }
@@ -51,12 +85,13 @@ impl Checker<'_> {
         let EventDeclarator { name, slots: length, is_ready } = declarator;
         self.define(name, |checker| {
             if space != Some(Space::Shared) {
-                return Err(Diagnostic::new(name.span, "an event lives in shared memory")
-                    .help("write `shared event`"));
+                return Err(
+                    Error::new(name.span, "an event lives in shared memory").help("write `shared event`")
+                );
             }
             let (lengths, slots) = checker.array_lengths(length)?;
             if slots > MAX_SLOTS {
-                return Err(Diagnostic::new(
+                return Err(Error::new(
                     length[0].span,
                     format!("a ring has at most {MAX_SLOTS} events, not {slots}"),
                 )
@@ -65,10 +100,7 @@ impl Checker<'_> {
             let count = |count: &ast::Expr| -> Result<Vec<u32>> {
                 match checker.int(count)?.sym.constant().and_then(|count| u32::try_from(count).ok()) {
                     Some(count @ 1..1_048_576) => Ok(vec![count; slots as usize]),
-                    _ => Err(Diagnostic::new(
-                        count.span,
-                        "an arrival count is a constant from 1 to below 2^20",
-                    )),
+                    _ => Err(Error::new(count.span, "an arrival count is a constant from 1 to below 2^20")),
                 }
             };
             let arrivals = arrivals.map(count).transpose()?.unwrap_or_default();
@@ -92,14 +124,14 @@ impl Checker<'_> {
     }
 
     pub(super) fn start_future(&mut self, event: Id<MBarrier>) -> MBarrierRef {
-        self.uses.pending.insert(event);
+        self.launch_mut().events.pending.insert(event);
         only_slot(event)
     }
 
-    pub(super) fn await_future(&mut self, event: Id<MBarrier>, landed: View, span: Span) {
-        self.uses.pending.remove(&event);
-        self.end_pending_copy(Future::Plain(event));
-        self.emit(StmtKind::Wait(only_slot(event), Some(landed)), span);
+    pub(super) fn await_future(&mut self, event: Id<MBarrier>, written: View, span: Span) {
+        self.launch_mut().events.pending.remove(&event);
+        self.launch_mut().pending_copies.end(Future::Static(event));
+        self.emit(StmtKind::Wait(only_slot(event), Some(written)), span);
     }
 
     /// `ring.at(n)`.
@@ -130,14 +162,14 @@ impl Checker<'_> {
 
     pub(super) fn wait_for(&mut self, value: Value, span: Span) -> Result<()> {
         match value {
-            Value::Future(landed, Some(event)) if self.uses.is_pending(event) => {
-                if self.uses.handed_over.contains(&event) {
-                    return Err(Diagnostic::new(span, "this future has been handed to an event")
+            Value::Future(written, Some(event)) if self.launch().events.is_pending(event) => {
+                if self.launch_mut().events.handed_over.contains(&event) {
+                    return Err(Error::new(span, "this future has been handed to an event")
                         .help("wait for the event"));
                 }
-                self.await_future(event, landed, span);
+                self.await_future(event, written, span);
             }
-            Value::DynamicFuture(future) => self.land(future, span),
+            Value::DynamicFuture(future) => self.wait_for_dynamic(future, span),
             Value::Ring(event, lengths, first) => every_slot(event, &lengths, &first)
                 .try_for_each(|event| self.wait_for(Value::Event(event), span))?,
             // It is complete already.
@@ -145,9 +177,9 @@ impl Checker<'_> {
             Value::Multiplied => self.emit(StmtKind::MmaCommit, span),
             Value::Event(event) => {
                 let (_, by_generation) =
-                    *self.uses.waited.entry(event.id).or_insert((span, event.phase.is_some()));
+                    *self.launch_mut().events.waited.entry(event.id).or_insert((span, event.phase.is_some()));
                 if by_generation != event.phase.is_some() {
-                    return Err(Diagnostic::new(
+                    return Err(Error::new(
                         span,
                         "this event is awaited both with and without `.at(..)`, which count phases apart",
                     )
@@ -167,7 +199,7 @@ impl Checker<'_> {
         is_cluster_wide: bool,
     ) -> Result<()> {
         if let ([_, second, ..], [_, ..]) = (targets, after) {
-            return Err(Diagnostic::new(second.span, "a load can signal only one event")
+            return Err(Error::new(second.span, "a load can signal only one event")
                 .help("`wait` for it, then trigger both"));
         }
         for target in targets {
@@ -183,7 +215,7 @@ impl Checker<'_> {
             };
             for event in events {
                 after.iter().try_for_each(|future| self.hand_over(future, &event))?;
-                self.uses.triggered.insert(event.id);
+                self.launch_mut().events.triggered.insert(event.id);
                 self.emit(StmtKind::Trigger(MBarrierRef { is_cluster_wide, ..event }), target.span);
             }
         }
@@ -193,10 +225,11 @@ impl Checker<'_> {
     /// Moves the load behind `future` down to here, where the event that it signals is known.
     /// Nothing can tell, because an asynchronous load may start as late as it likes.
     fn hand_over(&mut self, future: &Name, to: &MBarrierRef) -> Result<()> {
-        let own = match self.lookup(&future.text, future.span)? {
+        let own = match self.lookup(future)? {
             Value::Future(_, Some(own))
-                if self.uses.pending.remove(&own)
+                if self.launch_mut().events.pending.remove(&own)
                     && self
+                        .launch()
                         .body
                         .iter()
                         .any(|stmt| tma_load_signal(stmt).is_some_and(|event| event.id == own)) =>
@@ -204,57 +237,24 @@ impl Checker<'_> {
                 own
             }
             _ => {
-                return Err(Diagnostic::new(
+                return Err(Error::new(
                     future.span,
                     "`after` takes a `tma.load.async` from this block that nothing has waited for",
                 )
                 .help("`wait` for anything else, then `trigger` without `after`"));
             }
         };
-        self.uses.handed_over.insert(own);
-        self.end_pending_copy(Future::Plain(own));
+        self.launch_mut().events.handed_over.insert(own);
+        self.launch_mut().pending_copies.end(Future::Static(own));
         let is_own = |stmt: &mut Stmt| -> bool { stmt.mbarrier().is_some_and(|event| event.id == own) };
-        let own: Vec<Stmt> = self.body.extract_if(.., is_own).collect();
+        let own: Vec<Stmt> = self.launch_mut().body.extract_if(.., is_own).collect();
         for mut stmt in own {
             if let StmtKind::AsyncCopy(load) = &mut stmt.kind {
                 load.mbarrier = Some(to.clone());
-                self.body.push(stmt);
+                self.launch_mut().body.push(stmt);
             }
         }
         Ok(())
-    }
-
-    /// Reports what would hang, or end a block with a load in flight.
-    pub(super) fn check_events(&mut self) {
-        for future in &self.uses.pending {
-            let error = Diagnostic::new(
-                self.tables.mbarriers[*future].span,
-                "nothing waits for this asynchronous load",
-            );
-            self.errors
-                .push(error.help("`wait` for its future, or hand that to an event with `trigger e after f`"));
-        }
-        for load in self.launches.iter().flat_map(|launch| crate::ir::flatten(&launch.body)) {
-            let Some(event) = tma_load_signal(load) else { continue };
-            if self.tables.mbarriers[event.id].owner.is_none() && !self.uses.waited.contains_key(&event.id) {
-                self.errors.push(
-                    Diagnostic::new(load.span, "nothing waits for the event that this load signals")
-                        .help("`wait` for it before its data is read"),
-                );
-            }
-        }
-        for (id, (span, _)) in self.uses.waited.iter().filter(|(id, _)| !self.uses.triggered.contains(id)) {
-            let event = &self.tables.mbarriers[*id];
-            if !event.is_ready {
-                self.errors.push(
-                    Diagnostic::new(
-                        *span,
-                        format!("nothing triggers `{}`, so this waits for ever", event.name),
-                    )
-                    .help(format!("add `trigger {}` where its data is ready", event.name)),
-                );
-            }
-        }
     }
 }
 

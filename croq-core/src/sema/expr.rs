@@ -1,8 +1,9 @@
 //! Expressions: names, tuples, builtins and the choice of what a postfix form means.
 
 use super::Checker;
+use super::errors::{Error, Result};
 use super::value::{Int, Value};
-use crate::base::diagnostic::{Diagnostic, Result, counted};
+use crate::base::diagnostic::counted;
 use crate::base::source::Span;
 use crate::base::sym::Sym;
 use crate::ir::{BinaryOp, Expr, ExprKind, MBarrierRef, StmtKind, View};
@@ -16,35 +17,29 @@ impl Checker<'_> {
             Syntax::Int(value, None) => literal(*value, span)?,
             Syntax::Int(value, Some(ty)) => Value::Scalar(Expr { kind: ExprKind::Int(*value), ty: *ty }),
             Syntax::Float(value, ty) => Value::Scalar(Expr { kind: ExprKind::Float(*value), ty: *ty }),
-            Syntax::Position(position) => match &self.deriving {
+            Syntax::Position(position) => match &self.bindings.subscripted_tuple {
                 Some(items) => self.item(items, &(*position).into(), span, span)?,
                 None => literal(*position, span)?,
             },
             Syntax::Raw(call) => self.call_for_value(call, None, span)?,
-            Syntax::Address(_) => return Err(Diagnostic::new(span, "only `call` takes an address")),
-            Syntax::Cast(..) => return Err(Diagnostic::new(span, "only `call` takes a cast to a C++ type")),
+            Syntax::Address(_) => return Err(Error::new(span, "only `call` takes an address")),
+            Syntax::Cast(..) => return Err(Error::new(span, "only `call` takes a cast to a C++ type")),
             Syntax::Text(_) => {
-                return Err(Diagnostic::new(
-                    span,
-                    "a string is only for `print`, `assert`, `asm` and `__cpp__`",
-                ));
+                return Err(Error::new(span, "a string is only for `print`, `assert`, `asm` and `__cpp__`"));
             }
             Syntax::Anonymous => {
-                return Err(Diagnostic::new(
-                    span,
-                    "only a parameter or a result can have an extent with no name",
-                ));
+                return Err(Error::new(span, "only a parameter or a result can have an extent with no name"));
             }
-            Syntax::Strided(..) => return Err(Diagnostic::new(span, "only `.view` takes strides")),
+            Syntax::Strided(..) => return Err(Error::new(span, "only `.view` takes strides")),
             Syntax::Bool(value) => Value::Scalar((*value).into()),
-            Syntax::Name(name) if name == "_" => {
-                return Err(Diagnostic::new(
+            Syntax::Name(name) if name.text == "_" => {
+                return Err(Error::new(
                     span,
                     "`_` keeps a whole axis, and only `chunkat`, `subspan` and `view` take it",
                 ));
             }
-            Syntax::Name(name) => self.lookup(name, span)?,
-            Syntax::Bound(name) => match self.lookup(&name.text, name.span)? {
+            Syntax::Name(name) => self.lookup(name)?,
+            Syntax::Bound(name) => match self.lookup(name)? {
                 Value::Int(index) => Value::Int(self.bound(&index, name.span)?),
                 Value::Tuple(indices) => Value::Tuple(
                     indices.iter().map(|index| self.bound(index, name.span)).collect::<Result<_>>()?,
@@ -53,9 +48,9 @@ impl Checker<'_> {
             },
             Syntax::Compose(outer, inner) => Value::Int(self.compose(outer, inner, span)?),
             Syntax::Count(shape) => {
-                if matches!(&shape.kind, Syntax::Name(name) if self.find(name).is_none() && crate::base::types::Type::from_name(name).is_some())
+                if matches!(&shape.kind, Syntax::Name(name) if name.def.is_none() && crate::base::types::Type::from_name(&name.text).is_some())
                 {
-                    return Err(Diagnostic::unsupported(span, "the size of a type"));
+                    return Err(Error::unsupported(span, "the size of a type"));
                 }
                 let extents = match self.value(shape)? {
                     Value::Tuple(ints) => ints.into_iter().map(|int| int.sym).collect(),
@@ -123,14 +118,12 @@ impl Checker<'_> {
         let length = match lengths {
             [None, None] => return each(self, operands),
             [Some(a), Some(b)] if a != b => {
-                return Err(Diagnostic::new(
-                    spans[1],
-                    format!(
-                        "{} has {a} elements, but {} has {b}",
-                        self.quote(spans[0]),
-                        self.quote(spans[1])
-                    ),
-                ));
+                let message = format!(
+                    "{} has {a} elements, but {} has {b}",
+                    self.quote(spans[0]),
+                    self.quote(spans[1])
+                );
+                return Err(Error::new(spans[1], message).about(spans[0]).about(spans[1]));
             }
             [Some(length), _] | [_, Some(length)] => length,
         };
@@ -157,7 +150,7 @@ impl Checker<'_> {
     fn shape_of(&mut self, value: Value, span: Span) -> Result<Vec<Sym>> {
         match value {
             Value::Future(view, _) => Ok(view.shape()),
-            Value::DynamicFuture(future) => self.shape_of_future(future, span),
+            Value::DynamicFuture(future) => Ok(self.used_destination(future, span)?.first().shape()),
             Value::Accumulator(id) => self.frag_span(id, span),
             Value::Array(id, ..) => Ok(self.tables.buffers[id].shape.clone()),
             other => Ok(self.view_of(other, span)?.shape()),
@@ -168,7 +161,7 @@ impl Checker<'_> {
     fn item(&self, items: &[Int], position: &Sym, of: Span, span: Span) -> Result<Value> {
         let found = position.constant().and_then(|index| items.get(usize::try_from(index).ok()?));
         found.cloned().map(Value::Int).ok_or_else(|| {
-            Diagnostic::new(
+            Error::new(
                 span,
                 format!(
                     "{} has {}, and this is not the number of one",
@@ -176,13 +169,15 @@ impl Checker<'_> {
                     counted(items.len(), "axis", "axes")
                 ),
             )
+            .about(of)
             .help("axes count from 0, and the number is a constant")
         })
     }
 
     pub(super) fn bound(&self, index: &Int, span: Span) -> Result<Int> {
         index.bound.as_deref().cloned().ok_or_else(|| {
-            Diagnostic::new(span, format!("{} has no bound", self.quote(span)))
+            Error::new(span, format!("{} has no bound", self.quote(span)))
+                .about(span)
                 .help("only the index of a `parallel` or `foreach`, and `i # j` of two such, has one")
         })
     }
@@ -208,8 +203,7 @@ impl Checker<'_> {
         is_postfix: Option<bool>,
         span: Span,
     ) -> Result<Expr> {
-        let is_cell =
-            matches!(&target.kind, Syntax::Name(name) if matches!(self.find(name), Some(Value::Cell(_))));
+        let is_cell = matches!(&target.kind, Syntax::Name(name) if matches!(self.bindings.find(name), Some(Value::Cell(_))));
         let now = match self.value(target)? {
             Value::Mutable(id) => self.read(id),
             Value::Scalar(element) if is_cell => element,
@@ -240,9 +234,10 @@ impl Checker<'_> {
                 tensor @ (Value::Future(..) | Value::DynamicFuture(_) | Value::Spent | Value::View(_)),
             ) => Ok(Value::View(self.view_of(tensor, receiver.span)?)),
             ("data", other) => Err(self.mismatch("a future", &other, receiver.span)),
-            ("mdata", _) => Err(Diagnostic::unsupported(member.span, "`.mdata`")),
+            ("mdata", _) => Err(Error::unsupported(member.span, "`.mdata`")),
             (other, _) => {
-                Err(Diagnostic::new(member.span, format!("{} has no `.{other}`", self.quote(receiver.span)))
+                Err(Error::new(member.span, format!("{} has no `.{other}`", self.quote(receiver.span)))
+                    .about(receiver.span)
                     .offer(other, &["span", "data"]))
             }
         }
@@ -250,8 +245,8 @@ impl Checker<'_> {
 
     fn call(&mut self, callee: &ast::Expr, args: &[ast::Expr], span: Span) -> Result<Value> {
         match &callee.kind {
-            Syntax::Name(name) if self.find(name).is_none() => {
-                return self.builtin(name, args, callee.span, span);
+            Syntax::Name(name) if name.def.is_none() => {
+                return self.builtin(&name.text, args, callee.span, span);
             }
             Syntax::Member(receiver, method) if method.text != "span" => {
                 return self.method(receiver, method, args, span);
@@ -280,8 +275,8 @@ impl Checker<'_> {
     }
 
     pub(super) fn check_argument_count(&self, args: &[ast::Expr], count: usize, span: Span) -> Result<()> {
-        let error = || -> Diagnostic {
-            Diagnostic::new(
+        let error = || -> Error {
+            Error::new(
                 span,
                 format!("this takes {}, not {}", counted(count, "argument", "arguments"), args.len()),
             )
@@ -305,9 +300,9 @@ impl Checker<'_> {
     fn subscript(&mut self, array: &ast::Expr, items: &[ast::Expr], span: Span) -> Result<Value> {
         let indexed = self.value(array)?;
         if let Value::Tuple(source) = indexed {
-            let outer = self.deriving.replace(source);
+            let outer = self.bindings.subscripted_tuple.replace(source);
             let derived = self.ints(items);
-            self.deriving = outer;
+            self.bindings.subscripted_tuple = outer;
             return derived.map(Value::Tuple);
         }
         let [slot] = self.exactly(items, span)?;
@@ -315,7 +310,10 @@ impl Checker<'_> {
         match indexed {
             Value::Accumulators(id, lengths, first) => {
                 let name = self.tables.accumulators[id].name.clone();
-                let slot = self.first_slot(&index, &lengths, &name, slot.span)? + first;
+                let slot = self
+                    .first_slot(&index, &lengths, &name, slot.span)
+                    .map_err(|error| error.about(array.span))?
+                    + first;
                 Ok(match &lengths[1..] {
                     [] => Value::Accumulator(self.part(id, slot)),
                     inner => Value::Accumulators(id, inner.to_vec(), slot),
@@ -323,7 +321,10 @@ impl Checker<'_> {
             }
             Value::Array(id, lengths, first) => {
                 let name = self.tables.buffers[id].name.clone();
-                let slot = self.first_slot(&index, &lengths, &name, slot.span)? + first;
+                let slot = self
+                    .first_slot(&index, &lengths, &name, slot.span)
+                    .map_err(|error| error.about(array.span))?
+                    + first;
                 Ok(match &lengths[1..] {
                     [] => Value::View(View::whole(id, slot, &self.tables.buffers[id].shape, span)),
                     inner => Value::Array(id, inner.to_vec(), slot),
@@ -331,7 +332,10 @@ impl Checker<'_> {
             }
             Value::Ring(id, lengths, first) => {
                 let name = self.tables.mbarriers[id].name.clone();
-                let slot = self.first_slot(&index, &lengths, &name, slot.span)? + first;
+                let slot = self
+                    .first_slot(&index, &lengths, &name, slot.span)
+                    .map_err(|error| error.about(array.span))?
+                    + first;
                 Ok(match &lengths[1..] {
                     [] => Value::Event(MBarrierRef::new(id, slot)),
                     inner => Value::Ring(id, inner.to_vec(), slot),

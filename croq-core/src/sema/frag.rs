@@ -4,52 +4,40 @@
 //! four lanes that share the row all hold.
 
 use super::Checker;
-use super::lookahead::{LEVEL, RemainingStmts};
+use super::errors::{Error, Result};
 use super::value::Value;
-use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::operators::Relation;
 use crate::base::source::Span;
 use crate::base::sym::Sym;
 use crate::base::types::Type;
 use crate::ir::{Accumulator, BinaryOp, Expr, ExprKind, Id, Level, MmaTile, ReduceOp, StmtKind, View};
 use crate::syntax::ast;
-use crate::syntax::ast::{Declarator, ExprKind as Syntax, StmtKind as Form, TypeSpec};
+use crate::syntax::ast::{Declarator, ExprKind as Syntax, TypeSpec};
 use crate::target::mma::check_registers;
 
 /// The name and arguments of `call`, if it is one for [`Checker::frag_command`].
 pub(super) fn command_of(call: &ast::Expr) -> Option<(&str, &[ast::Expr])> {
     let Syntax::Call(callee, args) = &call.kind else { return None };
-    let Syntax::Name(name) = &callee.kind else { return None };
+    let name = &callee.as_name()?.text;
     ["copy", "reduce_max", "reduce_sum", "all_reduce_sum"].contains(&name.as_str()).then_some((name, args))
 }
 
 /// Each of an array's accumulators takes registers of its own.
 const MAX_SLOTS: u32 = 128;
 
-/// The level of the first `group` or `group-4` in `stmt`.
-fn inner_group(stmt: &ast::Stmt) -> Option<Level> {
-    let level = |stmt: &ast::Stmt| -> Option<Level> {
-        let Form::Parallel(parallel) = &stmt.kind else { return None };
-        parallel.level.map(|(level, _)| level).filter(|level| matches!(level, Level::Warp | Level::Warpgroup))
-    };
-    stmt.find(&mut |inner| level(inner).is_some()).and_then(level)
-}
-
 impl Checker<'_> {
-    /// `later` is the rest of the block, which may have the level that is to hold it.
     pub(super) fn declare_frag(
         &mut self,
         ty: Option<&TypeSpec>,
         item: &Declarator,
-        later: RemainingStmts<'_>,
         span: Span,
     ) -> Result<Value> {
         let tile =
-            ty.filter(|ty| ty.shape.is_some()).map(|ty| self.frag_tile(ty, later, span)).transpose()?;
+            ty.filter(|ty| ty.shape.is_some()).map(|ty| self.frag_tile(ty, &item.name, span)).transpose()?;
         if let Some(ty) = ty.filter(|ty| {
             !matches!(ty.element.bytes(), 1 | 4) && !ty.element.is_narrow_float() || ty.element == Type::Bool
         }) {
-            return Err(Diagnostic::new(ty.span, format!("a `frag` cannot hold `{}`", ty.element))
+            return Err(Error::new(ty.span, format!("a `frag` cannot hold `{}`", ty.element))
                 .help("use a float of up to 32 bits, or an integer of 8 or 32"));
         }
         let value = item.value.as_ref().map_or(Ok(Sym::default().into()), |value| self.scalar(value))?;
@@ -58,7 +46,7 @@ impl Checker<'_> {
             return self.new_accumulator(&item.name, element, tile, value, span).map(Value::Accumulator);
         }
         if slots > MAX_SLOTS {
-            return Err(Diagnostic::new(
+            return Err(Error::new(
                 item.name.span,
                 format!("an array has at most {MAX_SLOTS} accumulators, not {slots}"),
             ));
@@ -73,11 +61,13 @@ impl Checker<'_> {
         Ok(Value::Accumulators(array, lengths, 0.into()))
     }
 
-    fn frag_tile(&mut self, ty: &TypeSpec, later: RemainingStmts<'_>, span: Span) -> Result<MmaTile> {
-        let warps = match later
-            .using(LEVEL)
-            .find_map(inner_group)
-            .filter(|_| self.nest.is_some_and(|nest| nest.level == Level::Block))
+    /// A `frag` of the block level is held by the first `group` or `group-4` level after it.
+    fn frag_tile(&mut self, ty: &TypeSpec, name: &ast::Name, span: Span) -> Result<MmaTile> {
+        let warps = match self
+            .definition(name)
+            .uses
+            .inner_group
+            .filter(|_| self.nest().is_some_and(|nest| nest.level == Level::Block))
         {
             Some(level) => level.threads() / 32,
             None => self.holding_warps(span)?,
@@ -91,23 +81,26 @@ impl Checker<'_> {
             [rows] => MmaTile { rows, columns: 0, warps },
             [rows, columns] if columns % 8 == 0 => MmaTile { rows, columns, warps },
             _ => {
-                return Err(Diagnostic::new(
-                    ty.span,
-                    "a `frag` has one axis, or two and a multiple of 8 columns",
-                )
-                .help("round the columns up"));
+                return Err(Error::new(ty.span, "a `frag` has one axis, or two and a multiple of 8 columns")
+                    .help("round the columns up"));
             }
         };
-        check_registers([tile.rows, tile.columns.max(8)], warps, ty.span).map(|()| tile)
+        check_registers([tile.rows, tile.columns.max(8)], warps, ty.span)?;
+        Ok(tile)
     }
 
-    /// One of an array of accumulators.
+    /// The member of an array of accumulators in `slot`.
     pub(super) fn part(&mut self, array: Id<Accumulator>, slot: Sym) -> Id<Accumulator> {
-        let (accumulators, part_of) = (&mut self.tables.accumulators, Some((array, slot)));
-        let known = accumulators.iter().find(|(_, each)| each.part_of == part_of).map(|(id, _)| id);
-        let Accumulator { ref name, element, tile, span, .. } = accumulators[array];
-        let part = Accumulator { name: name.clone(), element, tile, slots: 0, part_of, span };
-        known.unwrap_or_else(|| accumulators.add(part))
+        let part_of = Some((array, slot));
+        if let Some(known) =
+            self.launch().tiles.parts.iter().find(|part| self.tables.accumulators[**part].part_of == part_of)
+        {
+            return *known;
+        }
+        let part = Accumulator { slots: 0, part_of, ..self.tables.accumulators[array].clone() };
+        let part = self.tables.accumulators.add(part);
+        self.launch_mut().tiles.parts.push(part);
+        part
     }
 
     pub(super) fn tile_of(&mut self, expr: &ast::Expr) -> Result<(Id<Accumulator>, MmaTile)> {
@@ -138,7 +131,7 @@ impl Checker<'_> {
         let wanted = MmaTile { columns: if name == "copy" { source.columns } else { 0 }, ..source };
         if target != wanted || (args.len() == 3 && source.columns == 0) {
             let shapes = [target, source].map(|tile| self.tables.ranges.show_shape(&tile.shape()));
-            return Err(Diagnostic::new(
+            return Err(Error::new(
                 span,
                 format!(
                     "`{name}` cannot fill a `frag` of shape {} from one of shape {}",
@@ -149,7 +142,7 @@ impl Checker<'_> {
         if let [_, _, axis] = args
             && !self.int(axis)?.sym.is(1)
         {
-            return Err(Diagnostic::unsupported(axis.span, "a reduction along any axis but 1"));
+            return Err(Error::unsupported(axis.span, "a reduction along any axis but 1"));
         }
         // A vector has its true value wherever a program can look, so there is nothing left to add up.
         if name == "all_reduce_sum" {
@@ -200,7 +193,8 @@ impl Checker<'_> {
             let message = format!(
                 "`{name}` sums in `{sum_type}`, which would drop the fraction of each scaled product"
             );
-            return Err(Diagnostic::new(span, message)
+            return Err(Error::new(span, message)
+                .about_name(name)
                 .help("scale into an accumulator of its own, from `mma.fill.f32`"));
         }
         let ty = if sum_type.is_float() { Type::F32 } else { sum_type };

@@ -1,123 +1,101 @@
 //! A whole `__co__` function: its parameters, its body and its result.
 
-use super::host_code::host_program;
-use super::inference::InferredDecls;
+use std::collections::HashMap;
+
+use super::declare::NewBuffer;
+use super::errors::{Error, Result};
+use super::joined_buffers::JoinedBuffers;
+use super::names::def_of;
 use super::result::Returned;
 use super::value::Value;
 use super::{Checker, Constants, SourceContext};
-use crate::base::diagnostic::{Diagnostic, Result};
+use crate::base::diagnostic::Diagnostic;
 use crate::base::operators::Relation;
 use crate::base::source::Span;
-use crate::base::sym::{Origin, Sym};
+use crate::base::sym::{Origin, Sym, Var};
 use crate::base::types::Type;
-use crate::ir::{Function, Param, Requirement, Scalar, Space};
+use crate::ir::{Buffer, Function, Id, Param, Requirement, Scalar};
+use crate::resolve::Resolved;
 use crate::syntax::ast;
 use crate::syntax::ast::{ExprKind, Name, ResultType, StmtKind};
 
-/// With the host values that it needs as constants. If there are any, it is only a signature.
+/// What sema gathers about the function as a whole.
+#[derive(Default)]
+pub(super) struct FunctionContext {
+    /// The tensor parameters.
+    pub params: Vec<Id<Buffer>>,
+    /// It reaches C++ that nothing checks.
+    pub is_unsafe: bool,
+    /// Likely causes, should that C++ not compile.
+    pub hints: Vec<String>,
+    /// The value of each index of the program, by the variable that counts its iterations. Errors show these.
+    pub index_values: HashMap<Var, Sym>,
+    /// Its global buffers that are slots of one.
+    pub joined_buffers: JoinedBuffers,
+    /// How many blocks of statements have been checked.
+    pub blocks_checked: usize,
+}
+
+/// Returns the function with the host values that it needs as constants. If there are any, it is only a signature.
 /// It fails with no errors if the parser has reported its only ones.
 pub(crate) fn check(
-    function: &ast::Function,
-    source_context: SourceContext<'_>,
+    resolved: &Resolved,
+    context: SourceContext<'_>,
     constants: Constants<'_>,
     printed: &mut String,
 ) -> std::result::Result<(Function, Vec<String>), Vec<Diagnostic>> {
-    let Run { mut checker, params, result } = Run::settled(function, source_context, constants);
-    printed.push_str(&checker.printed);
-    if !checker.needed.is_empty() {
+    let mut checker = Checker::new(resolved, context, constants);
+    let Signature { params, result } = checker.signature_and_body();
+    let diagnostics = &mut checker.diagnostics;
+    printed.push_str(&diagnostics.printed);
+    let needed: Vec<String> = diagnostics.needed.iter().cloned().collect();
+    if !needed.is_empty() {
         // What is left of the body once those statements are gone may be in error for that alone.
-        checker
-            .errors
-            .retain(|error| result.is_none() || params.is_none() || checker.disproved.contains(&error.span));
-        checker.drop_launches();
-    } else if checker.errors.is_empty() && !checker.is_incomplete {
-        checker.check_events();
+        if result.is_some() && params.is_some() {
+            diagnostics.errors.retain(|error| diagnostics.disproved.contains(&error.span));
+        }
+        checker.host.drop_program();
+    } else if !diagnostics.has_failed() {
+        diagnostics.errors.append(&mut diagnostics.if_complete);
         checker.check_mma_values();
         checker.check_bounds();
+    } else if diagnostics.errors.is_empty() && !diagnostics.has_syntax_error {
+        diagnostics.errors.append(&mut diagnostics.if_unexplained);
     }
-    let is_sound = checker.errors.is_empty() && (!checker.is_incomplete || !checker.needed.is_empty());
+    let is_sound = if needed.is_empty() {
+        !checker.diagnostics.has_failed()
+    } else {
+        checker.diagnostics.errors.is_empty()
+    };
     match params.filter(|_| is_sound) {
-        Some(params) => {
-            let needed = std::mem::take(&mut checker.needed).into_iter().collect();
-            Ok((checker.finish(function, params, result.flatten()), needed))
-        }
-        None => Err(checker.errors),
+        Some(params) => Ok((checker.finish(params, result.flatten()), needed)),
+        None => Err(checker.diagnostics.errors),
     }
 }
 
-/// What callers need of a function that has errors, unless those leave it unknown.
+/// Returns what callers need of a function that has errors, unless those leave it unknown.
 pub(crate) fn outline(
-    function: &ast::Function,
-    source_context: SourceContext<'_>,
+    resolved: &Resolved,
+    context: SourceContext<'_>,
     settings: &[(String, i64)],
 ) -> Option<Function> {
-    let Run { mut checker, params, result } =
-        Run::settled(function, source_context, Constants { values: &[], settings, is_probe: false });
-    let result = match &function.result {
+    let mut checker = Checker::new(resolved, context, Constants { values: &[], settings, is_probe: false });
+    let Signature { params, result } = checker.signature_and_body();
+    let result = match &resolved.function.result {
         ResultType::Void => None,
         ResultType::Auto => result?,
         ResultType::Given(ty) => result.flatten().or_else(|| checker.declared_result(ty).ok()).map(Some)?,
     };
-    checker.drop_launches();
-    checker.requirements.clear();
-    checker.is_unsafe |= function.mentions_raw_code;
-    Some(checker.finish(function, params?, result))
+    checker.host.drop_program();
+    checker.host.requirements.clear();
+    checker.function.is_unsafe |= resolved.function.mentions_raw_code;
+    Some(checker.finish(params?, result))
 }
 
-/// One pass over a function. What has an error is `None`.
-struct Run<'a> {
-    checker: Checker<'a>,
+/// A part that has an error is `None`.
+struct Signature {
     params: Option<Vec<Param>>,
     result: Option<Option<Returned>>,
-}
-
-impl<'a> Run<'a> {
-    /// The first that learns nothing new.
-    fn settled(
-        function: &ast::Function,
-        source_context: SourceContext<'a>,
-        constants: Constants<'a>,
-    ) -> Run<'a> {
-        let mut foreseen = InferredDecls::default();
-        loop {
-            let run = Run::new(function, Checker::new(source_context, constants, foreseen));
-            if run.checker.learned == run.checker.foreseen {
-                return run;
-            }
-            foreseen = run.checker.learned;
-        }
-    }
-
-    fn new(function: &ast::Function, mut checker: Checker<'a>) -> Run<'a> {
-        let (body, returned) = match function.body.split_last() {
-            Some((ast::Stmt { kind: StmtKind::Return(value), .. }, body)) => (body, value.as_ref()),
-            _ => (&function.body[..], None),
-        };
-        for ((name, _), (_, value)) in
-            function.tuning.iter().flat_map(|tuning| &tuning.parameters).zip(checker.constants.settings)
-        {
-            let bound = checker.bind(name, Value::Int(Sym::from(i128::from(*value)).into()));
-            checker.report(bound);
-        }
-        let params = checker.params(&function.params);
-        checker.host.returns_nothing = returned.is_none();
-        if !function.body.iter().any(|stmt| stmt.any(&mut names_a_stream)) {
-            checker.host.stream = function.params.iter().position(|param| param.ty.is_none());
-        }
-        let is_return_lost = returned.is_none()
-            && body.last().is_some_and(|last| {
-                last.any(&mut |stmt| matches!(stmt.kind, StmtKind::Broken(_) | StmtKind::Return(Some(_))))
-            });
-        let outcome = checker.stmts(body).and_then(|()| {
-            if is_return_lost { Err(Diagnostic::echo()) } else { checker.result(function, returned) }
-        });
-        let result = outcome.as_ref().ok().copied();
-        checker.report(outcome.map(drop));
-        if checker.needs_foresight {
-            checker.note_accumulators();
-        }
-        Run { checker, params, result }
-    }
 }
 
 fn names_a_stream(stmt: &ast::Stmt) -> bool {
@@ -125,28 +103,50 @@ fn names_a_stream(stmt: &ast::Stmt) -> bool {
 }
 
 impl Checker<'_> {
-    fn drop_launches(&mut self) {
-        self.launches.clear();
-        self.body.clear();
+    fn signature_and_body(&mut self) -> Signature {
+        let function = &self.resolved.function;
+        let (body, returned) = match function.body.split_last() {
+            Some((ast::Stmt { kind: StmtKind::Return(value), .. }, body)) => (body, value.as_ref()),
+            _ => (&function.body[..], None),
+        };
+        let tuned = function.tuning.iter().flat_map(|tuning| &tuning.parameters);
+        for ((name, _), (_, value)) in tuned.zip(self.constants.settings) {
+            let bound = self.bind(name, Value::Int(Sym::from(i128::from(*value)).into()));
+            self.report(bound);
+        }
+        let params = self.params(&function.params);
+        self.host.returns_nothing = returned.is_none();
+        if !function.body.iter().any(|stmt| stmt.any(&mut names_a_stream)) {
+            self.host.stream = function.params.iter().position(|param| param.ty.is_none());
+        }
+        let mut may_be_return = |stmt: &ast::Stmt| -> bool {
+            matches!(stmt.kind, StmtKind::Broken(_) | StmtKind::Return(Some(_)))
+        };
+        let is_return_lost =
+            returned.is_none() && body.last().is_some_and(|last| last.any(&mut may_be_return));
+        let outcome = self.stmts(body).and_then(|()| {
+            if is_return_lost { Err(Error::Reported) } else { self.result(function, returned) }
+        });
+        let result = outcome.as_ref().ok().copied();
+        self.report(outcome.map(drop));
+        Signature { params, result }
     }
 
-    fn finish(self, function: &ast::Function, params: Vec<Param>, result: Option<Returned>) -> Function {
-        let Checker { requirements, launches, body: program, mut tables, is_unsafe, hints, host, .. } = self;
-        host.first_local_fact.into_iter().for_each(|mark| tables.ranges.forget(mark));
-        let (returns_scalar, result) =
-            (result.is_some_and(|result| result.is_scalar), result.map(|result| result.buffer));
-        let name = function.name.text.clone();
-        let program = host_program(program, &tables);
+    fn finish(self, params: Vec<Param>, result: Option<Returned>) -> Function {
+        let Checker { resolved, mut tables, function, host, .. } = self;
+        if let Some(mark) = host.local_facts.first {
+            tables.ranges.forget(mark);
+        }
         Function {
-            name,
+            name: resolved.function.name.text.clone(),
             params,
-            result,
-            returns_scalar,
-            requirements,
-            launches,
-            program,
-            is_unsafe,
-            hints,
+            result: result.map(|result| result.buffer),
+            returns_scalar: result.is_some_and(|result| result.is_scalar),
+            requirements: host.requirements,
+            launches: host.launches,
+            program: host.program,
+            is_unsafe: function.is_unsafe,
+            hints: function.hints,
             tables,
         }
     }
@@ -162,20 +162,16 @@ impl Checker<'_> {
                 Some(ty) => ty.shape.is_none().then(|| self.scalar_param(name, ty.element)),
             });
         }
-        for extent in params.iter().flat_map(|param| &param.ty).flat_map(|ty| ty.shape.iter().flatten()) {
-            if let ExprKind::Name(text) = &extent.kind
-                && self.find(text).is_none()
-            {
-                let value = Value::Int(self.new_extent(text).into());
-                _ = self.bind(&Name { text: text.clone(), span: extent.span }, value);
-            }
+        for name in &self.resolved.extents {
+            let value = Value::Int(self.new_extent(&name.text).into());
+            self.bindings.replace(def_of(name), Some(value));
         }
         let mut all = Vec::new();
         for (param, scalar) in params.iter().zip(scalars) {
             match scalar.unwrap_or_else(|| self.tensor_param(param)) {
                 Ok(own) => all.push(own),
                 Err(error) => {
-                    _ = self.bind(&param.name, Value::Poison);
+                    self.bindings.poison(def_of(&param.name));
                     self.report(Err(error));
                 }
             }
@@ -211,21 +207,22 @@ impl Checker<'_> {
         let (ty, mut shape) = (param.ty.as_ref().expect("a tensor has a type"), Vec::new());
         for extent in ty.shape.iter().flatten() {
             match extent.kind {
-                ExprKind::Anonymous => {
-                    shape.push(self.new_extent(&format!("arg{}_extent{}", self.params.len(), shape.len())))
-                }
+                ExprKind::Anonymous => shape.push(self.new_extent(&format!(
+                    "arg{}_extent{}",
+                    self.function.params.len(),
+                    shape.len()
+                ))),
                 _ => shape.extend(self.syms(std::slice::from_ref(extent))?),
             }
         }
         if shape.len() > super::views::MAX_RANK {
-            return Err(Diagnostic::new(
-                ty.span,
-                format!("a shape has at most {} axes", super::views::MAX_RANK),
-            ));
+            return Err(Error::new(ty.span, format!("a shape has at most {} axes", super::views::MAX_RANK)));
         }
-        let id = self.new_buffer(&param.name, ty.element, shape, Space::Global, 1, ty.span)?.buffer;
+        let id = self
+            .new_buffer(NewBuffer::global(&param.name.text, param.name.span, ty.element, shape), ty.span)?
+            .buffer;
         self.tables.buffers[id].is_written = param.is_reference;
-        self.params.push(id);
+        self.function.params.push(id);
         self.bind(&param.name, Value::View(self.whole(id, param.name.span))).map(|()| Param::Tensor(id))
     }
 
@@ -239,7 +236,7 @@ impl Checker<'_> {
         span: Span,
     ) -> Result<()> {
         if a.len() != b.len() {
-            return Err(Diagnostic::new(span, message));
+            return Err(Error::new(span, message).about(span));
         }
         for (a, b) in a.iter().zip(b) {
             let values = if (a - b).constant().is_some() { "" } else { " ({0} against {1})" };

@@ -1,418 +1,382 @@
-//! Futures that roam: those that are swapped, bound again, or not sure to be awaited where they start.
+//! Dynamic futures: those that are swapped, bound again, or not sure to be awaited where they start.
 //!
-//! Futures that are swapped with each other form a family, which has one buffer and one event with
-//! a slot for each. A future is then two run-time values, its slot and whether it is in flight, and
-//! swapping exchanges those. Where the program names their destinations, the coordinates in which
-//! those differ are run-time values too.
+//! Name resolution puts them in groups. This file checks that the copies of a group are alike, and emits
+//! [`FutureOp`]s, which the pass `lower_futures` turns into scalars and waits.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Checker;
-use super::inference::{Destinations, Site};
-use super::lookahead::RemainingStmts;
+use super::errors::{Error, Result};
 use super::pending_copies::Future;
-use super::value::Value;
-use crate::base::diagnostic::{Diagnostic, Result};
+use super::value::{MAX_FIXED, Value};
 use crate::base::source::Span;
-use crate::base::sym::{Origin, Sym, Var};
+use crate::base::sym::{Origin, Ranges, Sym, Var};
 use crate::base::types::Type;
-use crate::ir::{Branch, Buffer, Expr, Id, MBarrier, MBarrierRef, Scalar, Space, StmtKind, View};
-use crate::syntax::ast;
-use crate::syntax::ast::{ExprKind, Name, StmtKind as Form};
-
-pub(super) struct RotationGroup {
-    site: Site,
-    members: Vec<(String, State)>,
-    /// The destination in slot 0, once a copy has given it one.
-    pub view: Option<View>,
-    pub event: Option<Id<MBarrier>>,
-    /// The depth of the scope that its first member is declared in.
-    depth: usize,
-    /// Variables and `local` buffers from these on are not in scope wherever the family is.
-    first_var: Var,
-    first_buffer: Id<Buffer>,
-    /// The program has named its destination, which is then not the family's own.
-    pub is_named: bool,
-}
-
-/// The run-time values of one future.
-struct State {
-    slot: Id<Scalar>,
-    is_in_flight: Id<Scalar>,
-    /// One for each coordinate of its destination that moves.
-    place: BTreeMap<usize, Id<Scalar>>,
-}
+use crate::ir::{Buffer, FutureGroup, FutureOp, GroupDestination, Id, MBarrierRef, Space, StmtKind, View};
+use crate::syntax::ast::Name;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct DynamicFuture {
-    pub family: usize,
+    /// Its entry in [`crate::resolve::Resolved::rotation_groups`].
+    group: usize,
     member: usize,
 }
 
-/// Whether `stmt` may or may not wait for the future `name`, as `select` does.
-fn chooses(stmt: &ast::Stmt, name: &str) -> bool {
-    let mut selects = |part: &ast::Expr| -> bool {
-        matches!(&part.kind, ExprKind::Call(callee, args) if callee.is_name("select") && args.iter().any(|arg| arg.is_name(name)))
-    };
-    matches!(&stmt.kind, Form::Copy(copy) if copy.after.iter().any(|future| future.text == name))
-        || stmt.exprs().iter().any(|expr| expr.any(&mut selects))
+/// The rotation groups that are in scope in a launch.
+#[derive(Default)]
+pub(super) struct Futures {
+    groups: BTreeMap<usize, GroupInScope>,
 }
 
-/// Whether the future `name` roams in the statements that follow its definition.
-pub(super) fn roams(name: &str, is_async: bool, later: RemainingStmts<'_>) -> bool {
-    let completes = |stmt: &&ast::Stmt| -> bool {
-        match &stmt.kind {
-            Form::Wait(targets) => targets.iter().any(|target| target.is_name(name)),
-            Form::Trigger { after, .. } => after.iter().any(|future| future.text == name),
-            _ => false,
-        }
-    };
-    let may_skip_its_wait =
-        is_async
-            && later.all().iter().take_while(|stmt| !completes(stmt)).any(|stmt| {
-                stmt.any(&mut |inner| matches!(inner.kind, Form::Jump(_)) || chooses(inner, name))
-            });
-    may_skip_its_wait
-        || later.using(name).any(|outer| {
-            outer.any(&mut |stmt| match &stmt.kind {
-                Form::Rotate(futures) => futures.iter().any(|future| future.text == name),
-                Form::Copy(copy) => copy.future.as_ref().is_some_and(|future| future.text == name),
-                Form::Wait(targets) => {
-                    !std::ptr::eq(stmt, outer) && targets.iter().any(|target| target.is_name(name))
-                }
-                _ => false,
-            })
-        })
+#[derive(Clone, Copy)]
+struct GroupInScope {
+    id: Id<FutureGroup>,
+    /// The depth of the scope that its first member is declared in.
+    depth: usize,
+    /// Variables and `local` buffers from these on are not in scope wherever the group is.
+    first_var: Var,
+    first_buffer: Id<Buffer>,
+    /// Its destinations differ so much that no one view can stand for them all.
+    is_scattered: bool,
+    /// Where a statement has first asked for its data or its shape.
+    first_use: Option<Span>,
 }
 
-/// The futures that `name` is swapped with in `later`, directly or not, and itself.
-fn relatives(name: &str, later: RemainingStmts<'_>) -> BTreeSet<String> {
-    let (mut members, mut unexplored) = (BTreeSet::from([name.to_string()]), vec![name.to_string()]);
-    while let Some(member) = unexplored.pop() {
-        let mut add_partners = |stmt: &ast::Stmt| -> bool {
-            if let Form::Rotate(futures) = &stmt.kind
-                && futures.iter().any(|future| future.text == member)
-            {
-                unexplored.extend(
-                    futures
-                        .iter()
-                        .map(|future| future.text.clone())
-                        .filter(|name| members.insert(name.clone())),
-                );
-            }
-            false
-        };
-        later.using(&member).for_each(|stmt| _ = stmt.any(&mut add_partners));
+impl Futures {
+    pub fn leave_scope(&mut self, depth: usize) {
+        self.groups.retain(|_, group| group.depth < depth);
     }
-    members
 }
 
 impl Checker<'_> {
-    /// Declares `name` as a future with no copy yet.
-    pub(super) fn declare_roaming(
-        &mut self,
-        name: &Name,
-        later: RemainingStmts<'_>,
-    ) -> Result<DynamicFuture> {
-        let is_it = |future: &DynamicFuture| -> bool {
-            self.families[future.family].members[future.member].0 == name.text
-        };
-        let future = match self.roaming.iter().rev().map(|(future, _)| *future).find(is_it) {
-            Some(future) => {
-                self.land(future, name.span);
-                future
-            }
-            None => self.found_family(name, later),
-        };
+    /// Declares `name`, which is in a rotation group, as a future with no copy yet.
+    pub(super) fn declare_dynamic_future(&mut self, name: &Name) -> Result<DynamicFuture> {
+        let group = self.definition(name).uses.rotation_group.expect("the future is dynamic");
+        let member =
+            self.resolved.rotation_groups[group].members.partition_point(|member| *member < name.text);
+        let future = DynamicFuture { group, member };
+        if self.is_on_host() {
+            self.host.placeholders.push(group);
+        } else if self.group_in_scope(future).is_some() {
+            self.wait_for_dynamic(future, name.span);
+        } else {
+            self.declare_group(group, name.span);
+        }
         self.bind(name, Value::DynamicFuture(future)).map(|()| future)
     }
 
-    /// Declares the state of `name` and of all its relatives, whose own declarations may be further in.
-    fn found_family(&mut self, name: &Name, later: RemainingStmts<'_>) -> DynamicFuture {
-        let (site, family, depth) = (self.sites.next(name), self.families.len(), self.scopes.len());
-        let moving = match self.foreseen.destinations.get(&site) {
-            Some(Destinations::Moving(coordinates)) => coordinates.clone(),
-            _ => BTreeSet::new(),
-        };
-        let mut members = Vec::new();
-        for (member, own) in relatives(&name.text, later).into_iter().enumerate() {
-            let mut scalar = |what: &str, value: Expr| -> Id<Scalar> {
-                let id = self.tables.scalars.add(Scalar {
-                    name: format!("{own}_{what}"),
-                    ty: value.ty,
-                    is_mutable: true,
-                });
-                self.emit(StmtKind::Declare(id, value), name.span);
-                id
-            };
-            let state = State {
-                slot: scalar("slot", Sym::from(member as u32).into()),
-                is_in_flight: scalar("in_flight", false.into()),
-                place: moving
-                    .iter()
-                    .map(|&at| (at, scalar("at", Expr::from(Sym::default()).to(Type::S64))))
-                    .collect(),
-            };
-            members.push((own, state));
-            self.roaming.push((DynamicFuture { family, member }, depth));
+    /// A placeholder from outside `parallel` starts anew in each launch.
+    pub(super) fn declare_host_placeholders(&mut self, span: Span) {
+        for group in self.host.placeholders.iter().copied().collect::<BTreeSet<usize>>() {
+            self.declare_group(group, span);
         }
-        let member = members.iter().take_while(|(own, _)| *own != name.text).count();
-        self.families.push(RotationGroup {
-            site,
-            members,
-            view: None,
-            event: None,
-            depth,
-            first_var: self.tables.ranges.next_var(),
-            first_buffer: self.tables.buffers.next(),
-            is_named: false,
-        });
-        DynamicFuture { family, member }
     }
 
-    fn state(&self, future: DynamicFuture) -> &State {
-        &self.families[future.family].members[future.member].1
+    /// Declares all the members of a group, although the declarations of some may be further in.
+    fn declare_group(&mut self, group: usize, span: Span) {
+        let members = self.resolved.rotation_groups[group].members.clone();
+        let id = self.tables.future_groups.add(FutureGroup { members, mbarrier: None, destination: None });
+        let in_scope = GroupInScope {
+            id,
+            depth: self.path.depth,
+            first_var: self.tables.ranges.next_var(),
+            first_buffer: self.tables.buffers.next(),
+            is_scattered: false,
+            first_use: None,
+        };
+        self.launch_mut().futures.groups.insert(group, in_scope);
+        self.emit(StmtKind::Future(id, FutureOp::Declare), span);
+    }
+
+    /// The group of `future`, unless the host runs the current statement.
+    fn group_in_scope(&self, future: DynamicFuture) -> Option<GroupInScope> {
+        self.launch.as_ref()?.futures.groups.get(&future.group).copied()
+    }
+
+    fn group_mut(&mut self, future: DynamicFuture) -> &mut GroupInScope {
+        self.launch_mut().futures.groups.get_mut(&future.group).expect("a future's group is in scope")
+    }
+
+    fn emit_op(&mut self, future: DynamicFuture, op: FutureOp, span: Span) {
+        if let Some(group) = self.group_in_scope(future) {
+            self.emit(StmtKind::Future(group.id, op), span);
+        }
     }
 
     pub(super) fn slots_of(&self, future: DynamicFuture) -> u32 {
-        self.families[future.family].members.len() as u32
+        self.resolved.rotation_groups[future.group].members.len() as u32
     }
 
     pub(super) fn is_scattered(&self, future: DynamicFuture) -> bool {
-        self.foreseen.destinations.get(&self.families[future.family].site) == Some(&Destinations::Scattered)
+        self.group_in_scope(future).is_some_and(|group| group.is_scattered)
     }
 
-    pub(super) fn scatter(&mut self, future: DynamicFuture) {
-        self.learned.destinations.insert(self.families[future.family].site.clone(), Destinations::Scattered);
+    pub(super) fn group_destination(&self, future: DynamicFuture) -> Option<&GroupDestination> {
+        let group = self.group_in_scope(future).filter(|group| !group.is_scattered)?;
+        self.tables.future_groups[group.id].destination.as_ref()
     }
 
     pub(super) fn has_data(&self, future: DynamicFuture) -> bool {
-        self.families[future.family].view.is_some()
+        self.group_destination(future).is_some()
     }
 
-    fn slot_now(&mut self, future: DynamicFuture, span: Span) -> Sym {
-        let last = self.slots_of(future) - 1;
-        if last == 0 {
-            Sym::default()
-        } else {
-            self.opaque("slot", self.read(self.state(future).slot), [0.into(), last.into()], span)
+    /// Notes a copy that is unlike the earlier ones of its group. From here on, the group's copies are complete at once.
+    pub(super) fn scatter(&mut self, future: DynamicFuture) {
+        let group = self.group_mut(future);
+        group.is_scattered = true;
+        if let Some(span) = group.first_use {
+            self.report(Err(self.no_one_view(span)));
         }
     }
 
-    fn first_destination(&self, future: DynamicFuture, span: Span) -> Result<View> {
-        let name = self.quote(span);
-        self.families[future.family].view.clone().ok_or_else(|| match self.is_scattered(future) {
-            true => Diagnostic::new(
-                span,
-                format!("{name} is copied to places that are not alike, so it has no one view"),
-            )
-            .help("name the destination itself, or give each copy a future of its own"),
-            false => Diagnostic::new(span, format!("{name} has no copy yet, so it has no data"))
-                .help("start one, as in `f = dma.copy x => shared`"),
-        })
+    fn no_one_view(&self, span: Span) -> Error {
+        Error::new(
+            span,
+            format!("{} is copied to places that are not alike, so it has no one view", self.quote(span)),
+        )
+        .help("name the destination itself, or give each copy a future of its own")
     }
 
-    pub(super) fn shape_of_future(&self, future: DynamicFuture, span: Span) -> Result<Vec<Sym>> {
-        self.first_destination(future, span).map(|view| view.shape())
+    /// The destination of `future`, for a statement that names it at `span`.
+    pub(super) fn used_destination(&mut self, future: DynamicFuture, span: Span) -> Result<GroupDestination> {
+        if self.is_scattered(future) {
+            return Err(self.no_one_view(span));
+        }
+        let Some(destination) = self.group_destination(future).cloned() else {
+            return Err(Error::new(span, format!("{} has no copy yet, so it has no data", self.quote(span)))
+                .help("start one, as in `f = dma.copy x => shared`"));
+        };
+        self.group_mut(future).first_use.get_or_insert(span);
+        Ok(destination)
     }
 
-    /// Its destination as things stand.
+    fn current_slot(&mut self, future: DynamicFuture, span: Span) -> Sym {
+        let slots = self.slots_of(future);
+        if slots == 1 {
+            return Sym::default();
+        }
+        let var = self.tables.ranges.counter("slot", Origin::Opaque, &slots.into());
+        self.emit_op(future, FutureOp::GetSlot { member: future.member, var }, span);
+        var.into()
+    }
+
+    /// The view that holds the data of `future` at the current statement.
     pub(super) fn data_of(&mut self, future: DynamicFuture, span: Span) -> Result<View> {
-        let mut view = View { span, ..self.first_destination(future, span)? };
-        if !self.families[future.family].is_named {
-            view.slot = &view.slot + self.slot_now(future, span);
-        }
-        let bounds = self.coordinate_bounds(&view);
-        for (at, (coordinate, bounds)) in view.coordinates_mut().zip(bounds).enumerate() {
-            if let Some(&id) = self.state(future).place.get(&at) {
-                *coordinate = self.opaque("at", self.read(id), bounds, span);
+        let destination = self.used_destination(future, span)?;
+        Ok(self.current_view(future, destination, span))
+    }
+
+    fn current_view(&mut self, future: DynamicFuture, destination: GroupDestination, span: Span) -> View {
+        let mut view = View { span, ..destination.first().clone() };
+        match destination {
+            GroupDestination::Allocated(_) => view.slot = &view.slot + self.current_slot(future, span),
+            GroupDestination::Named { moving, .. } => {
+                let bounds = self.coordinate_bounds(&view);
+                for (coordinate, (value, [least, greatest])) in view.coordinates_mut().zip(bounds).enumerate()
+                {
+                    if moving.contains(&coordinate) {
+                        let var = self.tables.ranges.declare("at", Origin::Opaque, &least, &greatest);
+                        self.emit_op(
+                            future,
+                            FutureOp::GetCoordinate { member: future.member, coordinate, var },
+                            span,
+                        );
+                        *value = var.into();
+                    }
+                }
             }
         }
-        self.note_data(future, &view);
-        Ok(view)
+        self.launch_mut().pending_copies.note_data(future, &view);
+        view
     }
 
-    /// A view that starts past these has no element, just as one that starts on them.
-    fn coordinate_bounds(&self, view: &View) -> Vec<[Sym; 2]> {
-        let ranges = &self.tables.ranges;
-        let starts = view
-            .all_axes()
-            .map(|axis| [ranges.min(&-&axis.extent, &0.into()), ranges.max(&axis.bounds[0][1], &0.into())]);
-        [[0.into(), (self.tables.buffers[view.buffer].slots - 1).into()]].into_iter().chain(starts).collect()
-    }
-
-    /// Marks it as in flight, and returns the slot of `event` that its copy is to signal.
-    pub(super) fn issue(&mut self, future: DynamicFuture, event: Id<MBarrier>, span: Span) -> MBarrierRef {
-        self.emit(StmtKind::Assign(self.state(future).is_in_flight, true.into()), span);
-        MBarrierRef::new(event, self.slot_now(future, span))
-    }
-
-    /// Waits for it, if it is in flight. Its family's first copy may come later in a loop than this,
-    /// so the wait is left for [`Checker::resolve_waits`] to fill in.
-    pub(super) fn land(&mut self, future: DynamicFuture, span: Span) {
-        self.end_pending_copy(Future::DynamicFuture(future));
-        if self.nest.is_none() {
-            return;
+    /// The least and the greatest value of each coordinate. A view that starts past these has no element, just as one
+    /// that starts on them.
+    fn coordinate_bounds(&mut self, view: &View) -> Vec<[Sym; 2]> {
+        let may_grow = self.launch().joined_buffers.may_grow(view.buffer);
+        let slots = if may_grow { MAX_FIXED } else { self.tables.buffers[view.buffer].slots };
+        let bounds = |ranges: &Ranges| -> Vec<[Sym; 2]> {
+            let mut bounds = vec![[0.into(), (slots - 1).into()]];
+            for axis in view.all_axes() {
+                bounds
+                    .push([ranges.min(&-&axis.extent, &0.into()), ranges.max(&axis.bounds[0][1], &0.into())]);
+            }
+            bounds
+        };
+        // The state is read even where the operand of an `&&` is not evaluated, and its facts do not hold.
+        match self.path.short_circuit {
+            Some(_) => self.tables.ranges.without_facts(bounds),
+            None => bounds(&self.tables.ranges),
         }
-        let then = self.scoped(|checker| {
-            let slot = checker.slot_now(future, span);
-            checker.emit(StmtKind::UnresolvedWait(future.family, slot), span);
-            checker.emit(StmtKind::Assign(checker.state(future).is_in_flight, false.into()), span);
-            Ok(())
-        });
-        self.emit(
-            StmtKind::If {
-                test: self.read(self.state(future).is_in_flight),
-                kind: Branch::If,
-                then,
-                otherwise: Vec::new(),
-            },
-            span,
-        );
+    }
+
+    /// Marks `future` as in flight, and returns the mbarrier that its copy is to signal.
+    pub(super) fn issue(&mut self, future: DynamicFuture, name: &Name, span: Span) -> MBarrierRef {
+        let id = self.group_mut(future).id;
+        let mbarrier = match self.tables.future_groups[id].mbarrier {
+            Some(mbarrier) => mbarrier,
+            None => self.future_event(name, self.slots_of(future)),
+        };
+        self.tables.future_groups[id].mbarrier = Some(mbarrier);
+        self.emit_op(future, FutureOp::Issue { member: future.member }, span);
+        MBarrierRef::new(mbarrier, self.current_slot(future, span))
+    }
+
+    /// Waits for `future` if it is in flight. On the host it never is.
+    pub(super) fn wait_for_dynamic(&mut self, future: DynamicFuture, span: Span) {
+        if let Some(launch) = &mut self.launch {
+            launch.pending_copies.end(Future::Dynamic(future));
+        }
+        self.emit_op(future, FutureOp::Wait { member: future.member }, span);
     }
 
     /// Waits for the futures of the scopes from `depth` inwards, which are being left.
     pub(super) fn drain_futures(&mut self, depth: usize, span: Span) {
-        let leaving: Vec<DynamicFuture> =
-            self.roaming.iter().filter(|(_, own)| *own >= depth).map(|(future, _)| *future).collect();
-        if self.nest.is_some() {
-            leaving.into_iter().for_each(|future| self.land(future, span));
-        }
-    }
-
-    /// A placeholder from outside `parallel` starts anew in each launch.
-    pub(super) fn drain_host_futures(&mut self, span: Span) {
-        let depth = self.scopes.len();
-        for (future, _) in self.roaming.clone().into_iter().filter(|(_, own)| *own < depth) {
-            self.land(future, span);
-        }
-    }
-
-    pub(super) fn resolve_waits(&mut self, body: &mut Vec<crate::ir::Stmt>) {
-        crate::ir::rewrite(body, &mut |mut stmt| {
-            if let StmtKind::UnresolvedWait(family, slot) = &stmt.kind {
-                let RotationGroup { view: Some(view), event: Some(event), members, is_named, .. } =
-                    &self.families[*family]
-                else {
-                    return Vec::new();
-                };
-                let landed = if !is_named {
-                    View { slot: &view.slot + slot, ..view.clone() }
-                } else if members[0].1.place.is_empty() {
-                    view.clone()
-                } else {
-                    let buffer = &self.tables.buffers[view.buffer];
-                    let any = self.tables.ranges.counter("slot", Origin::Opaque, &buffer.slots.into());
-                    View::whole(view.buffer, any.into(), &buffer.shape, view.span)
-                };
-                stmt.kind = StmtKind::Wait(MBarrierRef::new(*event, slot.clone()), Some(landed));
+        let Some(launch) = &self.launch else { return };
+        let leaving = launch.futures.groups.iter().filter(|(_, group)| group.depth >= depth);
+        for group in leaving.map(|(group, _)| *group).collect::<Vec<usize>>() {
+            for member in 0..self.resolved.rotation_groups[group].members.len() {
+                self.wait_for_dynamic(DynamicFuture { group, member }, span);
             }
-            vec![stmt]
-        });
-        for family in &mut self.families {
-            (family.view, family.event, family.is_named) = (None, None, false);
         }
     }
 
     pub(super) fn rotate(&mut self, names: &[Name], span: Span) -> Result<()> {
         let mut futures: Vec<DynamicFuture> = Vec::new();
         for name in names {
-            match self.lookup(&name.text, name.span)? {
+            match self.lookup(name)? {
                 Value::DynamicFuture(future) if futures.contains(&future) => {
-                    return Err(Diagnostic::new(name.span, format!("`{}` is named twice", name.text))
-                        .help("name each future once"));
+                    let message = format!("`{}` is named twice", name.text);
+                    return Err(Error::new(name.span, message).help("name each future once"));
                 }
-                Value::DynamicFuture(future) if futures.iter().all(|other| other.family == future.family) => {
-                    futures.push(future)
-                }
+                Value::DynamicFuture(future) => futures.push(future),
                 other => return Err(self.mismatch("a future that can be swapped", &other, name.span)),
             }
         }
-        self.rotate_pending_copies(&futures);
-        let values = |future: &DynamicFuture| -> Vec<Id<Scalar>> {
-            let State { slot, is_in_flight, place } = self.state(*future);
-            [*slot, *is_in_flight].into_iter().chain(place.values().copied()).collect()
-        };
-        let values: Vec<Vec<Id<Scalar>>> = futures.iter().map(values).collect();
-        for at in 0..values[0].len() {
-            let state: Vec<Id<Scalar>> = values.iter().map(|own| own[at]).collect();
-            let first = self.snapshot("first", self.read(state[0]), span);
-            let next: Vec<Expr> = state[1..].iter().map(|id| self.read(*id)).chain([first]).collect();
-            state.into_iter().zip(next).for_each(|(id, value)| self.emit(StmtKind::Assign(id, value), span));
-        }
+        let depth = self.path.depth;
+        self.launch_mut().pending_copies.rotate(&futures, depth);
+        self.emit_op(
+            futures[0],
+            FutureOp::Rotate(futures.iter().map(|future| future.member).collect()),
+            span,
+        );
         Ok(())
     }
 
-    /// Notes a destination that the program names, and how it differs from the family's others.
-    pub(super) fn adopt_named(&mut self, future: DynamicFuture, view: &View) {
-        let (space, family) = (self.tables.buffers[view.buffer].space, &mut self.families[future.family]);
-        // What is proved under a condition does not hold wherever the future may be used.
-        let is_local_proof =
-            family.view.is_none() && self.path.is_conditional && family.depth < self.scopes.len();
-        family.is_named |= family.view.is_none();
-        let (first, is_beside) =
-            (family.view.get_or_insert_with(|| view.clone()).clone(), family.depth == self.scopes.len());
-        let (first_var, site) = (family.first_var, family.site.clone());
-        let is_in_scope = |sym: &Sym| -> bool { is_beside || !sym.mentions(&mut |var| var >= first_var) };
-        let shape = &self.tables.buffers[view.buffer].shape;
-        let is_one_view = family.is_named
-            && (!is_local_proof
-                || self.tables.ranges.without_facts(|ranges| view.has_frame_within(shape, ranges)))
-            && (is_beside || space != Space::Local || view.buffer < family.first_buffer)
-            && view.has_frame_of(&first)
-            && view.frame().all(is_in_scope)
-            && (view.buffer == first.buffer
-                || (space != Space::Global && self.join([first.buffer, view.buffer])));
-        if !is_one_view {
-            return self.scatter(future);
-        }
-        let pairs = view.coordinates().zip(first.coordinates()).enumerate();
-        let needs_proof = |at: usize, own: &Sym| -> bool {
-            if at == 0 { own.constant().is_none() } else { own.may_divide_by_zero() }
-        };
-        let moves = |(at, (own, first)): &(usize, (&Sym, &Sym))| -> bool {
-            own != first || !is_in_scope(own) || (is_local_proof && needs_proof(*at, own))
-        };
-        let moving = pairs.filter(moves).map(|(at, _)| at);
-        for at in moving {
-            let known = self
-                .learned
-                .destinations
-                .entry(site.clone())
-                .or_insert(Destinations::Moving(BTreeSet::new()));
-            if let Destinations::Moving(known) = known {
-                known.insert(at);
+    /// Notes that the program names `view` as a destination of `future`.
+    pub(super) fn note_named_destination(&mut self, future: DynamicFuture, view: &View) {
+        let moving = match self.group_destination(future) {
+            None => self.first_named_destination(future, view),
+            Some(GroupDestination::Allocated(_)) => None,
+            Some(GroupDestination::Named { first, moving }) => {
+                let is_alike = view.buffer == first.buffer
+                    && view.has_frame_of(first)
+                    && differing_coordinates(view, first).is_subset(moving);
+                is_alike.then(|| moving.clone())
             }
-        }
-        for (at, (coordinate, [least, greatest])) in
-            view.coordinates().zip(self.coordinate_bounds(view)).enumerate()
-        {
-            if let Some(&id) = self.state(future).place.get(&at) {
-                let value = self.tables.ranges.min(&self.tables.ranges.max(coordinate, &least), &greatest);
-                self.emit(StmtKind::Assign(id, Expr::from(value).to(Type::S64)), view.span);
+        };
+        let Some(moving) = moving else { return self.scatter(future) };
+        let bounds = self.coordinate_bounds(view);
+        for (coordinate, (value, [least, greatest])) in view.coordinates().zip(bounds).enumerate() {
+            if moving.contains(&coordinate) {
+                let value = self.tables.ranges.min(&self.tables.ranges.max(value, &least), &greatest);
+                self.emit_op(
+                    future,
+                    FutureOp::SetCoordinate { member: future.member, coordinate, value },
+                    view.span,
+                );
             }
         }
     }
 
-    /// Checks that a copy to `view` may join the family of `future`, and notes its destination.
-    pub(super) fn adopt(
+    /// Makes `view` the group's destination, and returns the coordinates that move. It fails if the view means nothing
+    /// in a part of the group's scope.
+    fn first_named_destination(&mut self, future: DynamicFuture, view: &View) -> Option<BTreeSet<usize>> {
+        let group = *self.group_mut(future);
+        let is_in_group_scope = group.depth == self.path.depth;
+        let is_in_scope =
+            |sym: &Sym| -> bool { is_in_group_scope || !sym.mentions(&mut |var| var >= group.first_var) };
+        // What is proved under a condition does not hold wherever the future may be used.
+        let is_local_proof = self.path.is_conditional && !is_in_group_scope;
+        let Buffer { shape, space, .. } = &self.tables.buffers[view.buffer];
+        if !view.frame().all(is_in_scope)
+            || (*space == Space::Local && !is_in_group_scope && view.buffer >= group.first_buffer)
+            || (is_local_proof
+                && !self.tables.ranges.without_facts(|ranges| view.has_frame_within(shape, ranges)))
+        {
+            return None;
+        }
+        let mut moving = BTreeSet::new();
+        for (coordinate, value) in view.coordinates().enumerate() {
+            let needs_proof =
+                if coordinate == 0 { value.constant().is_none() } else { value.may_divide_by_zero() };
+            if !is_in_scope(value) || (is_local_proof && needs_proof) {
+                moving.insert(coordinate);
+            }
+        }
+        let set_destination = |checker: &mut Self, moving: &BTreeSet<usize>| {
+            let destination = GroupDestination::Named { first: view.clone(), moving: moving.clone() };
+            checker.tables.future_groups[group.id].destination = Some(destination);
+        };
+        // A later destination may be written as the data of this future.
+        set_destination(self, &moving);
+        moving.append(&mut self.coordinates_moved_later(future, view));
+        set_destination(self, &moving);
+        Some(moving)
+    }
+
+    /// The coordinates in which the destinations of the group's later copies in this launch differ from `first`.
+    /// In a loop, those copies come before the statements between here and there.
+    fn coordinates_moved_later(&mut self, future: DynamicFuture, first: &View) -> BTreeSet<usize> {
+        let destinations = &self.resolved.rotation_groups[future.group].destinations;
+        let mut from_here = destinations.iter().skip_while(|(_, expr)| expr.span != first.span);
+        let this_launch = from_here.next().map(|(launch, _)| *launch);
+        let mut moving = BTreeSet::new();
+        for (_, expr) in from_here.take_while(|(launch, _)| Some(*launch) == this_launch) {
+            match self.preview_view(expr) {
+                Ok(later) => moving.append(&mut differing_coordinates(&later, first)),
+                Err(_) => moving.extend(0..first.coordinates().count()),
+            }
+        }
+        moving
+    }
+
+    /// Checks that a copy of this type and shape suits the buffer of the group of `future`, whose first slot is
+    /// `first`. Returns the view that the copy is to write.
+    pub(super) fn allocated_destination(
         &mut self,
         future: DynamicFuture,
-        view: &View,
+        first: View,
         element: Type,
         shape: &[Sym],
-    ) -> Result<()> {
-        let known = self.families[future.family].view.get_or_insert_with(|| view.clone()).clone();
-        let known_element = self.tables.buffers[known.buffer].element;
-        if (known_element, &known.shape()[..]) == (element, shape) {
-            return Ok(());
+    ) -> Result<View> {
+        let span = first.span;
+        let known_element = self.tables.buffers[first.buffer].element;
+        if known_element != element || first.shape() != shape {
+            let [old, new] = [&first.shape()[..], shape].map(|shape| self.tables.ranges.show_shape(shape));
+            let message = format!(
+                "this future, or one that it is swapped with, holds `{known_element} {old}`, \
+                 but this copy gives `{element} {new}`"
+            );
+            return Err(
+                Error::new(span, message).help("give copies of another type or shape a future of their own")
+            );
         }
-        let [old, new] = [&known.shape()[..], shape].map(|shape| self.tables.ranges.show_shape(shape));
-        Err(Diagnostic::new(
-            view.span,
-            format!(
-                "this future, or one that it is swapped with, holds `{known_element} {old}`, but this copy gives `{element} {new}`"
-            ),
-        ).help("give copies of another type or shape a future of their own"))
+        let id = self.group_mut(future).id;
+        let destination =
+            self.tables.future_groups[id].destination.get_or_insert(GroupDestination::Allocated(first));
+        let destination = destination.clone();
+        Ok(self.current_view(future, destination, span))
     }
+}
+
+/// The coordinates in which two views differ. Two buffers differ in the slot, as they may be slots of one.
+fn differing_coordinates(a: &View, b: &View) -> BTreeSet<usize> {
+    let pairs = a.coordinates().zip(b.coordinates()).enumerate();
+    let mut differing: BTreeSet<usize> =
+        pairs.filter(|(_, (a, b))| a != b).map(|(coordinate, _)| coordinate).collect();
+    if a.buffer != b.buffer {
+        differing.insert(0);
+    }
+    differing
 }

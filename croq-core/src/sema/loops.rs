@@ -1,12 +1,14 @@
 //! `foreach`, `with`, `while` and the jumps out of them.
 
 use super::Checker;
+use super::errors::{Error, Result};
+use super::names::IndexVariable;
 use super::value::{Int, Value};
-use crate::base::diagnostic::{Diagnostic, Result, counted};
+use crate::base::diagnostic::counted;
 use crate::base::operators::Relation;
 use crate::base::source::Span;
 use crate::base::sym::{Origin, Sym, Var};
-use crate::ir::{Branch, Jump, Requirement, Stmt, StmtKind, Unroll};
+use crate::ir::{Jump, Requirement, Unroll};
 use crate::syntax::ast;
 use crate::syntax::ast::{Domain, Foreach, Indices, Name};
 
@@ -30,7 +32,7 @@ impl Checker<'_> {
                 counted(indices.parts.len().max(1), "index", "indices"),
                 counted(bounds.len(), "bound", "bounds"),
             );
-            return Err(Diagnostic::new(indices.bounds.span, format!("this has {names} but {bounds}"))
+            return Err(Error::new(indices.bounds.span, format!("this has {names} but {bounds}"))
                 .help("give each index a bound, as in `{i, j} in [4, 8]`"));
         }
         Ok(bounds)
@@ -38,11 +40,11 @@ impl Checker<'_> {
 
     /// Binds the names of `indices` to new indices, which are 0 for now, and returns those.
     pub(super) fn bind_indices(&mut self, indices: &Indices, bounds: &[Int]) -> Result<Vec<usize>> {
-        let axes: Vec<usize> = (self.indices.len()..).take(bounds.len()).collect();
-        let at_zero = |(name, bound): (String, &Int)| -> (String, Int) {
-            (name, Int { sym: 0.into(), bound: Some(bound.clone().into()), cdiv: None })
-        };
-        self.indices.extend(axis_names(indices, bounds.len()).into_iter().zip(bounds).map(at_zero));
+        let axes: Vec<usize> = (self.bindings.indices.len()..).take(bounds.len()).collect();
+        for (name, bound) in axis_names(indices, bounds.len()).into_iter().zip(bounds) {
+            let value = Int { sym: 0.into(), bound: Some(bound.clone().into()), cdiv: None };
+            self.bindings.indices.push(IndexVariable { name, value });
+        }
         for (part, axis) in indices.parts.iter().zip(&axes) {
             self.bind(part, Value::Indices(vec![*axis]))?;
         }
@@ -52,18 +54,19 @@ impl Checker<'_> {
 
     /// Sets an index to `start + step * n`, for a new variable `n` that counts to below `count`.
     pub(super) fn vary(&mut self, axis: usize, origin: Origin, [start, step, count]: [&Sym; 3]) -> Var {
-        let (ranges, (name, index)) = (&mut self.tables.ranges, &mut self.indices[axis]);
+        let ranges = &mut self.tables.ranges;
+        let IndexVariable { name, value: index } = &mut self.bindings.indices[axis];
         let var = ranges.counter(name, origin, count);
         ranges.assume(&(count - 1));
         index.sym = if count.is(1) { start.clone() } else { step * var + start };
-        self.guards.note_index(var, &index.sym);
+        self.function.index_values.insert(var, index.sym.clone());
         var
     }
 
-    /// `axis` is the index of a `foreach`.
-    pub(super) fn enter_loop(&mut self, axis: Option<usize>) {
-        self.shadowing.enter_loop(self.scopes.len() - 1, axis);
-        (self.path.loop_depth, self.path.any_loop_depth) = (Some(self.scopes.len()), self.scopes.len());
+    /// Makes the current scope the body of a loop.
+    pub(super) fn enter_loop(&mut self) {
+        self.path.loop_depth = Some(self.path.depth);
+        self.path.any_loop_depth = self.path.depth;
     }
 
     pub(super) fn with(&mut self, indices: &Indices, body: &[ast::Stmt], span: Span) -> Result<()> {
@@ -113,22 +116,18 @@ impl Checker<'_> {
         Ok(())
     }
 
-    fn with_indices(&self, name: &Name) -> Result<Vec<usize>> {
-        match self.find(&name.text) {
-            Some(Value::Indices(axes)) if !axes.iter().any(|axis| self.running.contains(axis)) => {
-                Ok(axes.clone())
-            }
-            _ => (name.text == "_")
-                .then_some(Value::Poison)
-                .map_or_else(|| self.lookup(&name.text, name.span), Ok)
-                .and_then(|_| {
-                    Err(Diagnostic::new(
-                        name.span,
-                        format!("`{}` is not a free index of a `with`", name.text),
-                    )
-                    .help("give the loop a bound: `foreach i in 8`"))
-                }),
+    /// The axes of `name`, which must be an index of a `with` that no loop is running over.
+    fn with_indices(&mut self, name: &Name) -> Result<Vec<usize>> {
+        if let Some(Value::Indices(axes)) = self.bindings.find(name)
+            && !axes.iter().any(|axis| self.bindings.running.contains(axis))
+        {
+            return Ok(axes.clone());
         }
+        if name.text != "_" {
+            self.lookup(name)?;
+        }
+        let message = format!("`{}` is not a free index of a `with`", name.text);
+        Err(Error::new(name.span, message).about(name.span).help("give the loop a bound: `foreach i in 8`"))
     }
 
     /// One loop for each of `axes`, from `start` to before its bound plus `stop`.
@@ -142,20 +141,21 @@ impl Checker<'_> {
     ) -> Result<()> {
         let Some((&axis, inner)) = axes.split_first() else { return self.stmts(body) };
         let ([start, stop, step], ranges) = (range, &self.tables.ranges);
-        let count = ranges.cdiv(&(self.bound(&self.indices[axis].1, span)?.sym + stop - start), step);
+        let count =
+            ranges.cdiv(&(self.bound(&self.bindings.indices[axis].value, span)?.sym + stop - start), step);
         let (may_be_empty, is_empty) =
             (!ranges.proves_less(&0.into(), &count), ranges.proves_at_most(&count, &0.into()));
         let mut var = None;
-        self.running.push(axis);
-        let body = self.scoped(|checker| {
-            let is_on_host = checker.nest.is_none();
+        self.bindings.running.push(axis);
+        let body = self.scoped_body(|checker| {
+            let is_on_host = checker.is_on_host();
             checker.path.is_conditional |= may_be_empty && !is_on_host;
             checker.path.is_avoidable |= is_on_host;
             checker.path.is_dead |= is_empty;
             if may_be_empty {
-                checker.path.turn_depth = checker.path.any_loop_depth;
+                checker.path.conditional_loop_depth = checker.path.any_loop_depth;
             }
-            checker.enter_loop(Some(axis));
+            checker.enter_loop();
             let origin = if is_on_host { Origin::Host } else { Origin::Loop };
             var = Some(checker.vary(axis, origin, [start, step, &count]));
             checker.path.innermost_loop = var;
@@ -163,42 +163,44 @@ impl Checker<'_> {
             checker.tables.counters.extend(var.filter(|_| is_on_host));
             checker.nest_loops(inner, range, unroll, body, span)
         });
-        self.running.pop();
-        self.indices[axis].1.sym = 0.into();
-        self.body
-            .extend(var.map(|var| Stmt::new(StmtKind::Loop { var, bound: Some(count), unroll, body }, span)));
+        self.bindings.running.pop();
+        self.bindings.indices[axis].value.sym = 0.into();
+        if let Some(var) = var {
+            self.emit_loop(var, Some(count), unroll, body, span);
+        }
         Ok(())
     }
 
     pub(super) fn repeat_while(&mut self, test: &ast::Expr, body: &[ast::Stmt], span: Span) -> Result<()> {
         let var = self.tables.ranges.counter("turn", Origin::Loop, &i128::from(i64::MAX).into());
-        let body = self.scoped(|checker| {
-            checker.enter_loop(None);
+        let body = self.scoped_body(|checker| {
+            checker.enter_loop();
             checker.path.innermost_loop = Some(var);
-            checker.path.is_in_device_loop = checker.nest.is_some();
+            checker.path.is_in_device_loop = checker.is_in_launch();
             let test = checker.branch_condition(test)?.negated();
-            let leave = vec![Stmt::new(StmtKind::Jump(Jump::Break), span)];
             checker.enter_arm(&test, false);
-            let kind = StmtKind::If { test, kind: Branch::If, then: leave, otherwise: Vec::new() };
-            checker.body.push(Stmt::new(kind, span));
+            checker.emit_break_if(test, span);
             checker.stmts(body)
         });
-        self.emit(StmtKind::Loop { var, bound: None, unroll: Unroll::Auto, body }, span);
+        self.emit_loop(var, None, Unroll::Auto, body, span);
         Ok(())
     }
 
     pub(super) fn jump(&mut self, jump: Jump, span: Span) -> Result<()> {
         if jump != Jump::Exit && self.path.loop_depth.is_none() {
-            return Err(Diagnostic::new(
+            return Err(Error::new(
                 span,
                 format!("{} is outside any loop of its parallel level", self.quote(span)),
             )
             .help("to end the thread, write `yield`"));
         }
 
-        self.has_jumped = true;
+        match &mut self.launch {
+            Some(launch) => launch.has_jumped = true,
+            None => self.host.has_jumped = true,
+        }
         self.drain_futures(self.path.loop_depth.filter(|_| jump != Jump::Exit).unwrap_or(0), span);
-        self.emit(StmtKind::Jump(jump), span);
+        self.emit_jump(jump, span);
         Ok(())
     }
 }

@@ -1,19 +1,63 @@
 //! The `mma` statements, and the accumulators that they work on.
 
+use super::apply::Position;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
 use super::Checker;
-use super::lookahead::{RemainingStmts, SCALE};
+use super::errors::{Error, Result};
 use super::value::Value;
-use crate::base::diagnostic::{Diagnostic, Result};
+use crate::base::diagnostic::Diagnostic;
 use crate::base::operators::Relation;
 use crate::base::source::Span;
 use crate::base::sym::{Origin, Sym};
 use crate::base::types::Type;
-use crate::ir::{Accumulator, Expr, ExprKind, Id, Level, MmaTile, Space, Stmt, StmtKind, View, flatten};
+use crate::ir::{
+    Accumulator, Expr, ExprKind, Id, Level, MmaTile, Space, Stmt, StmtKind, Tables, View, flatten,
+};
+use crate::resolve::Initializer;
 use crate::syntax::ast;
-use crate::syntax::ast::{Mma, Multiply, Name};
+use crate::syntax::ast::{DefId, Mma, Multiply, Name};
+
+/// What a launch knows about its register tiles beside their entries in the tables.
+#[derive(Default)]
+pub(super) struct Tiles {
+    /// The definition of each accumulator that the program declares.
+    definitions: BTreeMap<Id<Accumulator>, DefId>,
+    /// The accumulators that name no type, and so get the one that their multiply sums in.
+    untyped: BTreeSet<Id<Accumulator>>,
+    /// Where such an accumulator gets a value that an `s32` cannot hold, before its type is known.
+    inexact_values: Vec<(Id<Accumulator>, Span)>,
+    /// The members of arrays of accumulators that statements have named.
+    pub parts: Vec<Id<Accumulator>>,
+    /// Each accumulator that awaits its `mma.scale`, with the temporary that takes its products until then.
+    diverted: Vec<[Id<Accumulator>; 2]>,
+    /// The element that an `apply` or a statement on whole tiles has reached.
+    pub position: Option<Position>,
+    /// The names that the current statement of an `apply` cannot use, because it runs once for a whole row.
+    pub per_element: HashSet<DefId>,
+}
+
+impl Tiles {
+    /// The errors for values that went into an accumulator before it turned out to sum in `s32`.
+    pub fn values_that_are_cut(&self, tables: &Tables) -> Vec<Error> {
+        let values = self.inexact_values.iter();
+        values
+            .filter_map(|(id, span)| check_holds_fractions(&tables.accumulators[*id], *span).err())
+            .collect()
+    }
+}
+
+fn check_holds_fractions(Accumulator { name, element, .. }: &Accumulator, span: Span) -> Result<()> {
+    if *element != Some(Type::S32) {
+        return Ok(());
+    }
+    Err(Error::new(span, format!("`{name}` sums integers in `s32`, which cannot hold this value"))
+        .about_name(name)
+        .help("`copy` it into a `frag f32` to go on with floats, or convert with `__to<s32>(..)`"))
+}
 
 impl Checker<'_> {
-    pub(super) fn mma(&mut self, mma: &Mma, later: RemainingStmts<'_>, span: Span) -> Result<()> {
+    pub(super) fn mma(&mut self, mma: &Mma, span: Span) -> Result<()> {
         match mma {
             Mma::Declare { name, element, value } => self.define(name, |checker| {
                 let value = checker.scalar(value)?;
@@ -27,11 +71,11 @@ impl Checker<'_> {
             Mma::Load { name, swizzle, view, is_to_registers } => self.define(name, |checker| {
                 let view = checker.view(view)?;
                 swizzle.iter().try_for_each(|width| checker.request_swizzle(&view, width))?;
-                if is_used_as(name, later, |multiply| Some(&multiply.accumulator)) {
+                if checker.definition(name).uses.is_accumulator {
                     return checker.load_accumulator(name, view, span).map(Value::Accumulator);
                 }
-                // How they are loaded depends on the type of the operand that they belong to.
-                if is_used_as(name, later, |multiply| multiply.positions.as_ref()) {
+                // How metadata is loaded depends on the type of the operand that it belongs to.
+                if checker.definition(name).uses.is_sparse_metadata {
                     return Ok(Value::View(view));
                 }
                 checker.load_operand(&name.text, view, *is_to_registers, span)
@@ -40,23 +84,38 @@ impl Checker<'_> {
                 let Multiply { future, accumulator, scale, .. } = &**multiply;
                 future.iter().try_for_each(|future| self.bind(future, Value::Multiplied))?;
                 let id = self.accumulator(accumulator)?;
-                let diverted =
-                    self.diverted.iter().find(|[sums, _]| *sums == id).map(|[_, products]| *products);
+                let diverted = self
+                    .launch_mut()
+                    .tiles
+                    .diverted
+                    .iter()
+                    .find(|[sums, _]| *sums == id)
+                    .map(|[_, products]| *products);
                 let products =
                     if scale.is_some() { self.products_for(id, span) } else { diverted.unwrap_or(id) };
                 self.multiply([id, products], multiply, span)
-                    .inspect_err(|_| self.poison_if_shapeless(id, span))?;
+                    .inspect_err(|_| self.poison_if_shapeless(id))?;
                 scale.iter().try_for_each(|by| self.add_scaled([id, products], by, span))
             }
             Mma::LoadInto { view, tile } => {
                 let (view, (id, _)) = (self.view(view)?, self.tile_of(tile)?);
                 self.load_into(view, id, span)
             }
+            Mma::BeginScale { accumulator } => {
+                // The `mma.scale` itself reports an error in its accumulator.
+                if let Ok(id) = self.accumulator(accumulator)
+                    && !self.launch().tiles.diverted.iter().any(|[scaled, _]| *scaled == id)
+                {
+                    let products = self.products_for(id, span);
+                    self.launch_mut().tiles.diverted.push([id, products]);
+                }
+                Ok(())
+            }
             Mma::Scale { accumulator, by } => {
                 let id = self.accumulator(accumulator)?;
-                let at = self.diverted.iter().position(|[sums, _]| *sums == id);
-                let pair = self.diverted.remove(at.ok_or_else(|| {
-                    Diagnostic::new(
+                let at = self.launch_mut().tiles.diverted.iter().position(|[sums, _]| *sums == id);
+                let pair = self.launch_mut().tiles.diverted.remove(at.ok_or_else(|| {
+                    Error::new(
                         span,
                         "`mma.scale` scales the multiplies before it in its block, and there are none",
                     )
@@ -103,16 +162,13 @@ impl Checker<'_> {
                 !value.ty.is_float() && value.integer().is_none_or(|constant| i32::try_from(constant).is_ok())
             }
         };
-        if fits_s32 || !self.sites.untyped.contains(&root) {
+        if fits_s32 || !self.launch().tiles.untyped.contains(&root) {
             return Ok(());
         }
-        let Accumulator { name, element, .. } = &self.tables.accumulators[root];
-        self.needs_foresight |= element.is_none();
-        if *element != Some(Type::S32) {
-            return Ok(());
+        if self.tables.accumulators[root].element.is_none() {
+            self.launch_mut().tiles.inexact_values.push((root, span));
         }
-        Err(Diagnostic::new(span, format!("`{name}` sums integers in `s32`, which cannot hold this value"))
-            .help("`copy` it into a `frag f32` to go on with floats, or convert with `__to<s32>(..)`"))
+        check_holds_fractions(&self.tables.accumulators[root], span)
     }
 
     /// `c = mma.load v`, for a multiply to add to.
@@ -120,11 +176,13 @@ impl Checker<'_> {
         let view = if view.axes.len() > 2 { view.squeeze() } else { view };
         let element = if self.tables.buffers[view.buffer].element.is_float() { Type::F32 } else { Type::S32 };
         let id = self.new_accumulator(name, Some(element), None, Sym::default().into(), span)?;
-        match self.shaped(id, name.span) {
-            Ok(_) => self.load_into(view, id, span).map(|()| id),
-            // Its multiply gives it a shape, and the next run loads it.
-            Err(_) => Ok(id),
+        let loaded = self.load_into(view, id, span);
+        // Without a shape it cannot be loaded, but its multiply can still be checked, and say why.
+        if self.tables.accumulators[id].tile.is_none() {
+            self.report(loaded);
+            return Ok(id);
         }
+        loaded.map(|()| id)
     }
 
     pub(super) fn declare_accumulator(
@@ -135,9 +193,6 @@ impl Checker<'_> {
         slots: u32,
         span: Span,
     ) -> Id<Accumulator> {
-        let site = self.sites.next(name);
-        let is_untyped = element.is_none();
-        let (element, tile) = self.foreseen.accumulators.get(&site).copied().unwrap_or((element, tile));
         let id = self.tables.accumulators.add(Accumulator {
             name: name.text.clone(),
             element,
@@ -146,75 +201,65 @@ impl Checker<'_> {
             part_of: None,
             span: name.span,
         });
-        self.sites.accumulators.insert(id, site);
-        self.sites.untyped.extend(is_untyped.then_some(id));
+        let tiles = &mut self.launch_mut().tiles;
+        if let Some(def) = name.def {
+            tiles.definitions.insert(id, def);
+        }
+        if element.is_none() {
+            tiles.untyped.insert(id);
+        }
         self.emit(StmtKind::DeclareAccumulator(id), span);
         id
     }
 
-    pub(super) fn note_accumulators(&mut self) {
-        for (id, site) in &self.sites.accumulators {
-            let Accumulator { element, tile, .. } = self.tables.accumulators[*id];
-            if tile.is_some() {
-                self.learned.accumulators.entry(site.clone()).or_insert((element, tile));
-            }
-        }
-    }
-
+    /// The shape of an accumulator. One that has had no multiply yet gets that of its first.
     pub(super) fn shaped(&mut self, id: Id<Accumulator>, span: Span) -> Result<MmaTile> {
-        let accumulator = &self.tables.accumulators[id];
-        self.needs_foresight |= accumulator.tile.is_none();
-        accumulator.tile.ok_or_else(|| shapeless(&accumulator.name, span))
+        let Accumulator { name, tile, .. } = &self.tables.accumulators[id];
+        if let Some(tile) = tile {
+            return Ok(*tile);
+        }
+        let def = self.launch().tiles.definitions.get(&self.tables.root(id));
+        let initializer = def.and_then(|def| self.resolved.definitions[*def].initializer.as_ref());
+        let Some(Initializer::Product { multiply: Some(multiply), .. }) = initializer else {
+            return Err(shapeless(name, span).into());
+        };
+        let message =
+            format!("this needs the shape of `{name}`, which its first multiply does not give until later");
+        let Ok((sum_type, tile)) = self.preview_product(multiply) else {
+            let error =
+                Diagnostic::new(span, message).help("declare its shape, as in `frag f32 [64, 128] c`");
+            self.diagnostics.if_unexplained.push(error);
+            return Err(Error::Reported);
+        };
+        self.give_layout(id, sum_type, tile, span).map(|()| tile)
     }
 
     /// A zeroed temporary for the products that are to be scaled and added to `sums`.
     fn products_for(&mut self, sums: Id<Accumulator>, span: Span) -> Id<Accumulator> {
         let sums = &self.tables.accumulators[sums];
-        let name = Name { text: format!("{}_products", sums.name), span };
+        let name = Name::new(format!("{}_products", sums.name), span);
         let element = sums.element.filter(|element| *element == Type::F16);
         let id = self.declare_accumulator(&name, element, None, 0, span);
         self.emit(StmtKind::MmaFill(id, Sym::default().into()), span);
         id
     }
 
-    /// If `stmt` multiplies into an accumulator that is scaled `later`, sends its products aside.
-    pub(super) fn divert_scaled_products(&mut self, stmt: &ast::Stmt, later: RemainingStmts<'_>) {
-        let multiplies_at_all = later.using(SCALE).next().is_some()
-            && stmt.any(&mut |inner| matches!(inner.kind, ast::StmtKind::Mma(Mma::Multiply(_))));
-        for next in later.using(SCALE).filter(|_| multiplies_at_all) {
-            let ast::StmtKind::Mma(Mma::Scale { accumulator, .. }) = &next.kind else { continue };
-            let text = self.sources.excerpt(accumulator.span);
-            let is_same = |own: &ast::Expr| -> bool {
-                match (&own.kind, &accumulator.kind) {
-                    (ast::ExprKind::Name(own), ast::ExprKind::Name(scaled)) => own == scaled,
-                    _ => self.sources.excerpt(own.span) == text,
-                }
-            };
-            let mut multiplies = |inner: &ast::Stmt| -> bool {
-                matches!(&inner.kind, ast::StmtKind::Mma(Mma::Multiply(own)) if is_same(&own.accumulator))
-            };
-            if stmt.any(&mut multiplies)
-                && let Ok(sums) = self.accumulator(accumulator)
-                && !self.diverted.iter().any(|[own, _]| *own == sums)
-            {
-                let products = self.products_for(sums, next.span);
-                self.diverted.push([sums, products]);
-            }
-        }
-    }
-
     /// Until its `mma.scale`, an accumulator lacks the products that have been sent aside.
     fn check_unused_until_scaled(&self, [sums, products]: [Id<Accumulator>; 2], scale: Span) -> Result<()> {
         let is_start =
             |stmt: &Stmt| -> bool { matches!(stmt.kind, StmtKind::DeclareAccumulator(id) if id == products) };
-        let start = self.body.iter().rposition(is_start).unwrap_or(self.body.len());
-        match flatten(&self.body[start..]).into_iter().find(|stmt| stmt.accumulators().contains(&sums)) {
+        let start = self.launch().body.iter().rposition(is_start).unwrap_or(self.launch().body.len());
+        match flatten(&self.launch().body[start..])
+            .into_iter()
+            .find(|stmt| stmt.accumulators().contains(&sums))
+        {
             Some(stmt) => {
                 let name = &self.tables.accumulators[sums].name;
-                Err(Diagnostic::new(
+                Err(Error::new(
                     stmt.span,
                     format!("this uses `{name}` between a multiply and its `mma.scale`"),
                 )
+                .about_name(name)
                 .note(scale, "the products are scaled and added")
                 .help("move it before the multiply, or after the `mma.scale`"))
             }
@@ -230,16 +275,18 @@ impl Checker<'_> {
         }
     }
 
-    fn poison_if_shapeless(&mut self, id: Id<Accumulator>, span: Span) {
-        let Accumulator { name, tile, .. } = &self.tables.accumulators[id];
-        if tile.is_none() {
-            self.poison(&Name { text: name.clone(), span });
+    fn poison_if_shapeless(&mut self, id: Id<Accumulator>) {
+        if self.tables.accumulators[id].tile.is_none()
+            && let Some(&def) = self.launch().tiles.definitions.get(&self.tables.root(id))
+        {
+            self.bindings.poison(def);
         }
     }
 
     /// The warps that hold one tile here: those of a `group` or `group-4`, or else of the `thread` level.
     pub(super) fn holding_warps(&self, span: Span) -> Result<u32> {
-        let threads = self.nest.map_or(0, |nest| nest.group.map_or(nest.width, |(level, _)| level.threads()));
+        let threads =
+            self.nest().map_or(0, |nest| nest.group.map_or(nest.width, |(level, _)| level.threads()));
         Some(threads / 32)
             .filter(|&warps| warps > 0 && threads.is_multiple_of(32))
             .ok_or_else(|| not_in_a_group(span))
@@ -256,13 +303,13 @@ impl Checker<'_> {
 
     /// A tile or `tile.chunkat(_, i)`: its accumulator, its shape and its first column.
     pub(super) fn columns_of(&mut self, expr: &ast::Expr) -> Result<(Id<Accumulator>, MmaTile, Sym)> {
-        let (whole, chunk) = super::views::method_call(expr, "chunkat")
-            .map_or((expr, None), |(whole, args)| (whole, Some(args)));
+        let (whole, chunk) =
+            expr.as_method_call("chunkat").map_or((expr, None), |(whole, args)| (whole, Some(args)));
         let id = self.accumulator(whole)?;
         let tile = self.shaped(id, whole.span)?;
         let Some(args) = chunk else { return Ok((id, tile, 0.into())) };
-        let misfit = || -> Diagnostic {
-            Diagnostic::new(
+        let misfit = || -> Error {
+            Error::new(
                 expr.span,
                 format!(
                     "the {} columns of this tile split only into equal chunks of a multiple of 8",
@@ -306,11 +353,12 @@ impl Checker<'_> {
         }
         let MmaTile { rows, columns, .. } = tile;
         if columns == 0 {
-            return Err(Diagnostic::new(name.span, "`mma.store` takes a tile")
-                .help("write a vector out with `apply`"));
+            return Err(
+                Error::new(name.span, "`mma.store` takes a tile").help("write a vector out with `apply`")
+            );
         }
         if self.tables.buffers[view.buffer].space == Space::Local {
-            return Err(Diagnostic::new(
+            return Err(Error::new(
                 view.span,
                 "an accumulator is spread over many threads, so it cannot go to a `local` buffer",
             )
@@ -323,12 +371,14 @@ impl Checker<'_> {
         );
         let shape = [rows.into(), columns.into()];
         self.require_room(&view, &shape, &message).map_err(|error| {
-            error.help("take a tile of the right shape with `subspan`; what sticks out is not stored")
+            error
+                .about(name.span)
+                .help("take a tile of the right shape with `subspan`; what sticks out is not stored")
         })?;
         self.will_write(&view);
         let mut kept = self.syms(mask)?;
         if kept.len() > 2 {
-            return Err(Diagnostic::new(
+            return Err(Error::new(
                 mask[mask.len() - 1].span,
                 "a mask is a number of rows, and perhaps of columns",
             ));
@@ -345,7 +395,7 @@ impl Checker<'_> {
     /// A store fills its view. Where a run-time count makes that smaller than the tile, the rest is not stored.
     fn require_room(&mut self, view: &View, shape: &[Sym; 2], message: &str) -> Result<()> {
         if view.axes.len() != shape.len() {
-            return Err(Diagnostic::new(view.span, message));
+            return Err(Error::new(view.span, message).about(view.span));
         }
         for (own, extent) in shape.iter().zip(view.shape()) {
             // Specialising turns counts into constants, after a first run has checked those of the source.
@@ -371,20 +421,14 @@ impl Checker<'_> {
             .iter()
             .filter(|(_, each)| each.role.is_none())
             .map(|(_, each)| (&each.name, each.span));
-        self.errors.extend(accumulators.chain(fragments).map(|(name, span)| shapeless(name, span)));
+        self.diagnostics
+            .errors
+            .extend(accumulators.chain(fragments).map(|(name, span)| shapeless(name, span)));
     }
 }
 
-/// Whether a multiply in `later` has `name` at the place that `place` picks.
-fn is_used_as(name: &Name, later: RemainingStmts<'_>, place: fn(&Multiply) -> Option<&ast::Expr>) -> bool {
-    let mut uses_it = |stmt: &ast::Stmt| -> bool {
-        matches!(&stmt.kind, ast::StmtKind::Mma(Mma::Multiply(multiply)) if place(multiply).is_some_and(|expr| expr.is_name(&name.text)))
-    };
-    later.using(&name.text).any(|stmt| stmt.any(&mut uses_it))
-}
-
-fn not_in_a_group(span: Span) -> Diagnostic {
-    Diagnostic::new(span, "an MMA or a `frag` needs a whole warp or warpgroup")
+fn not_in_a_group(span: Span) -> Error {
+    Error::new(span, "an MMA or a `frag` needs a whole warp or warpgroup")
         .help("put it inside `parallel .. : group` for `mma.sync`, or `parallel .. : group-4` for WGMMA")
 }
 

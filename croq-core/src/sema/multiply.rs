@@ -3,7 +3,7 @@
 //! The pass `legalise` selects its instructions, and checks it against their rules.
 
 use super::Checker;
-use crate::base::diagnostic::{Diagnostic, Result};
+use super::errors::{Error, Result};
 use crate::base::source::Span;
 use crate::base::types::Type;
 use crate::ir::{Accumulator, Id, Mma, MmaOperand, MmaTile, OperandRole, Schedule, Side, StmtKind};
@@ -32,16 +32,18 @@ impl Checker<'_> {
             );
             let help =
                 "convert one as it is stored, or with `copy` into a `frag`, so that both have one type";
-            return Err(Diagnostic::new(b.span, message).help(help));
+            return Err(Error::new(b.span, message).about(a.span).about(b.span).help(help));
         }
         let is_sparse = positions.is_some();
         let [rows, stored_k] = a.shape_with_k_last();
         let [columns, b_k] = b.shape_with_k_last();
         let k = if is_sparse { 2 * stored_k } else { stored_k };
         if k != b_k {
-            let shapes = MmaOperand::describe_shapes([&a, &b], is_sparse, self.sources);
+            let shapes = MmaOperand::describe_shapes([&a, &b], is_sparse, self.context.sources);
             let message = format!("the operands disagree on K, {k} against {b_k}: {shapes}");
-            return Err(Diagnostic::new(b.span, message)
+            return Err(Error::new(b.span, message)
+                .about(a.span)
+                .about(b.span)
                 .help("K is the last axis of a `row` operand, and the first of a `col` operand"));
         }
         let tile = MmaTile { rows, columns, warps: holder.threads() / 32 };
@@ -65,32 +67,36 @@ impl Checker<'_> {
         let order: Vec<u32> = parts.iter().filter_map(|part| u32::try_from(part.constant()?).ok()).collect();
         let count = parts.len() as u32;
         if !k.is_multiple_of(count) || !(0..count).all(|part| order.contains(&part)) {
-            return Err(Diagnostic::new(span, "`k_tiles` names each of some equal parts of K once, from 0"));
+            return Err(Error::new(span, "`k_tiles` names each of some equal parts of K once, from 0"));
         }
         Ok(Some(Schedule { order, span }))
     }
 
     /// Gives the accumulator a type unless it has one, and a shape, or checks the shape that it has.
-    fn give_layout(&mut self, id: Id<Accumulator>, default: Type, tile: MmaTile, span: Span) -> Result<()> {
+    pub(super) fn give_layout(
+        &mut self,
+        id: Id<Accumulator>,
+        default: Type,
+        tile: MmaTile,
+        span: Span,
+    ) -> Result<()> {
         let root = self.tables.root(id);
         let accumulator = &mut self.tables.accumulators[root];
         let element = *accumulator.element.get_or_insert(default);
         let known = *accumulator.tile.get_or_insert(tile);
         if known == tile {
-            for part in self
-                .tables
-                .accumulators
-                .iter_mut()
-                .filter(|each| each.part_of.as_ref().is_some_and(|(array, _)| *array == root))
-            {
-                (part.element, part.tile) = (Some(element), Some(tile));
+            for part in self.launch().tiles.parts.clone() {
+                if self.tables.root(part) == root {
+                    self.tables.accumulators[part].element = Some(element);
+                    self.tables.accumulators[part].tile = Some(tile);
+                }
             }
             return Ok(());
         }
         let show = |tile: MmaTile| -> String {
             format!("[{}, {}] over {} threads", tile.rows, tile.columns, 32 * tile.warps)
         };
-        Err(Diagnostic::new(
+        Err(Error::new(
             span,
             format!(
                 "this product has shape {}, but `{}` has shape {}",
@@ -99,6 +105,7 @@ impl Checker<'_> {
                 show(known)
             ),
         )
+        .about_name(&accumulator.name)
         .help("give this product an accumulator of its own"))
     }
 }

@@ -1,98 +1,134 @@
-//! Scopes: what each name stands for, and where it was defined.
+//! The value of each definition, and the errors that name resolution has stored with them.
 
 use super::Checker;
-use super::value::Value;
-use crate::base::diagnostic::{Diagnostic, Result};
+use super::errors::{Error, Result, Subject};
+use super::value::{Int, Value};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::dialect;
 use crate::base::source::Span;
 use crate::base::types::Type;
-use crate::ir::{Expr, ExprKind};
-use crate::syntax::ast::Name;
-use crate::syntax::cpp::items::words;
+use crate::ir::{Expr, ExprKind, Tables};
+use crate::resolve::{Definition, NameError};
+use crate::syntax::ast::{DefId, Name};
 
-/// Past this many errors, nobody reads the suggestions, which each cost a look at every name.
-const MAX_SUGGESTIONS: usize = 100;
+pub(super) struct Bindings {
+    /// By definition. One that has not been reached has no value.
+    values: Vec<Option<Value>>,
+    /// Each axis of each loop, level and `with` so far.
+    pub indices: Vec<IndexVariable>,
+    /// The entries of `indices` that a level or a loop is running over.
+    pub running: Vec<usize>,
+    /// The tuple that a bare `(0)` indexes, inside `tuple [..]`.
+    pub subscripted_tuple: Option<Vec<Int>>,
+    /// The names that the current statement has looked up.
+    pub mentions: Vec<(Span, DefId)>,
+}
 
-pub(super) type Scope = std::collections::HashMap<String, (Value, Span)>;
+pub(super) struct IndexVariable {
+    /// Its name in the generated code.
+    pub name: String,
+    /// Its value at the current statement.
+    pub value: Int,
+}
 
-impl Checker<'_> {
-    /// Keeps the uses of `name` from adding errors of their own.
-    pub(super) fn poison(&mut self, name: &Name) {
-        self.replace(name, Value::Poison);
-    }
-
-    pub(super) fn replace(&mut self, name: &Name, value: Value) {
-        if let Some((binding, _)) = self.scopes.iter_mut().rev().find_map(|scope| scope.get_mut(&name.text)) {
-            *binding = value;
+impl Bindings {
+    pub fn new(definitions: usize) -> Bindings {
+        Bindings {
+            values: vec![None; definitions],
+            indices: Vec::new(),
+            running: Vec::new(),
+            subscripted_tuple: None,
+            mentions: Vec::new(),
         }
     }
 
-    fn binding(&self, name: &str) -> Option<&(Value, Span)> {
-        self.scopes.iter().rev().find_map(|scope| scope.get(name))
+    pub fn get(&self, def: DefId) -> Option<&Value> {
+        self.values[def.0].as_ref()
     }
 
-    pub(super) fn find(&self, name: &str) -> Option<&Value> {
-        self.binding(name).map(|(value, _)| value)
+    pub fn find(&self, name: &Name) -> Option<&Value> {
+        self.get(name.def?)
     }
 
-    pub(super) fn lookup(&self, name: &str, span: Span) -> Result<Value> {
-        if let Some(scope) = self.scopes.iter().rposition(|scope| scope.contains_key(name)) {
-            self.note_read(scope, name, span)?;
+    /// Sets the value of `def`, and returns the one that it had.
+    pub fn replace(&mut self, def: DefId, value: Option<Value>) -> Option<Value> {
+        std::mem::replace(&mut self.values[def.0], value)
+    }
+
+    /// Keeps the uses of `def` from adding errors of their own.
+    pub fn poison(&mut self, def: DefId) {
+        self.replace(def, Some(Value::Poison));
+    }
+
+    pub fn is_poisoned(&self, def: DefId) -> bool {
+        matches!(self.get(def), None | Some(Value::Poison))
+    }
+
+    fn index_values(&self, axes: &[usize]) -> Value {
+        Value::from_axes(axes.iter().map(|axis| self.indices[*axis].value.clone()).collect())
+    }
+}
+
+/// The definition that `name` makes.
+pub(super) fn def_of(name: &Name) -> DefId {
+    name.def.expect("name resolution gives each definition an id")
+}
+
+impl<'a> Checker<'a> {
+    pub(super) fn definition(&self, name: &Name) -> &'a Definition {
+        &self.resolved.definitions[def_of(name)]
+    }
+
+    pub(super) fn lookup(&mut self, name: &Name) -> Result<Value> {
+        let Some(def) = name.def else { return self.predeclared(name) };
+        if let Some(NameError::Undefined(error)) = &self.definition(name).error {
+            return Err(error.clone().into());
         }
-        match self.find(name) {
-            Some(Value::Poison) => Err(Diagnostic::echo()),
-            Some(Value::PerElement) => Err(Diagnostic::new(
-                span,
-                format!(
-                    "this statement runs once for each row, before its elements, so it cannot use `{name}`"
-                ),
-            )
-            .help("sum over a row with `reduce_sum`, or give the statement an `apply` of its own")),
-            Some(Value::Indices(axes)) => Ok(match &axes[..] {
-                [axis] => Value::Int(self.indices[*axis].1.clone()),
-                axes => Value::Tuple(axes.iter().map(|axis| self.indices[*axis].1.clone()).collect()),
-            }),
-            Some(Value::Cell(cell)) => Ok(Value::Scalar(self.load_cell(*cell, span))),
+        if self.launch.as_ref().is_some_and(|launch| launch.tiles.per_element.contains(&def)) {
+            let message = format!(
+                "this statement runs once for each row, before its elements, so it cannot use `{}`",
+                name.text
+            );
+            return Err(Error::new(name.span, message)
+                .help("sum over a row with `reduce_sum`, or give the statement an `apply` of its own"));
+        }
+        self.bindings.mentions.push((name.span, def));
+        match self.bindings.get(def) {
+            None | Some(Value::Poison) => Err(Error::Reported),
+            Some(Value::Indices(axes)) => Ok(self.bindings.index_values(axes)),
+            Some(Value::Cell(cell)) => Ok(Value::Scalar(self.load_cell(*cell, name.span))),
             Some(value) => Ok(value.clone()),
-            None if name == "inf" => {
-                Ok(Value::Scalar(Expr { kind: ExprKind::Float(f64::INFINITY), ty: Type::F32 }))
-            }
-            None => Err(self.undefined(name, span)),
         }
     }
 
-    fn undefined(&self, name: &str, span: Span) -> Diagnostic {
-        let error = Diagnostic::new(span, format!("`{name}` is not defined here"));
-        if let Some(defined) = self.ended.get(name) {
-            return error
-                .note(*defined, "it is defined, in a block that has ended")
-                .help("define it outside that block");
+    /// The value of a name that has no definition.
+    fn predeclared(&self, name: &Name) -> Result<Value> {
+        if name.text == "inf" {
+            return Ok(Value::Scalar(Expr { kind: ExprKind::Float(f64::INFINITY), ty: Type::F32 }));
         }
-        if ["threadIdx", "blockIdx", "blockDim", "gridDim"].contains(&name) {
-            return error
-                .help("name the index of a level, as in `parallel t by 128 : thread`; its bound is `#t`");
-        }
-        if self.errors.len() > MAX_SUGGESTIONS {
-            return error;
-        }
-        error.suggest(name, self.scopes.iter().flat_map(Scope::keys).chain(self.macros))
+        self.level_index(&name.text)
+            .ok_or_else(|| Error::new(name.span, format!("`{}` is not defined here", name.text)))
     }
 
+    /// The index that `name` stands for, if it is the reference's name for that of a level around here.
+    pub(super) fn level_index(&self, name: &str) -> Option<Value> {
+        let (level, axis) = dialect::level_index(name)?;
+        let index = self.path.level_indices[level as usize].clone().nth(axis)?;
+        Some(self.bindings.index_values(&[index]))
+    }
+
+    /// Gives the definition `name` its value.
     pub(super) fn bind(&mut self, name: &Name, value: Value) -> Result<()> {
-        if name.text == "_" {
-            return Ok(());
-        }
-        let scope = self.scopes.last_mut().expect("the function's scope is always there");
-        match scope.get(&name.text) {
-            Some((Value::Poison, _)) => Err(Diagnostic::echo()),
-            Some((_, first)) => {
-                Err(Diagnostic::new(name.span, format!("`{}` is already defined in this scope", name.text))
-                    .note(*first, "it is first defined")
-                    .help("choose another name, or declare a scalar `mutable` to assign to it"))
+        self.bindings.replace(def_of(name), Some(value));
+        let definition = self.definition(name);
+        let hides_poison = definition.hides.is_some_and(|hidden| self.bindings.is_poisoned(hidden));
+        match &definition.error {
+            Some(NameError::Redefined(_)) if hides_poison => Err(Error::Reported),
+            Some(NameError::Redefined(error)) => Err(error.clone().into()),
+            Some(NameError::LostAssignment(error)) if !hides_poison && !self.path.is_dead => {
+                Err(error.clone().into())
             }
-            None => {
-                scope.insert(name.text.clone(), (value, name.span));
-                Ok(())
-            }
+            _ => Ok(()),
         }
     }
 
@@ -104,59 +140,75 @@ impl Checker<'_> {
     ) -> Result<()> {
         match make(self) {
             Ok(value) => self.bind(name, value),
-            Err(error) => {
-                Err(self.bind(name, Value::Poison).err().filter(|_| error.is_echo()).unwrap_or(error))
+            Err(error @ Error::Invalid(..)) => {
+                self.bindings.poison(def_of(name));
+                Err(error)
             }
+            Err(error) => self.bind(name, Value::Poison).and(Err(error)),
         }
     }
 
     /// The source text at `span`, in backticks.
     pub(super) fn quote(&self, span: Span) -> String {
-        format!("`{}`", self.sources.excerpt(span))
+        format!("`{}`", self.context.sources.excerpt(span))
     }
 
-    /// Adds where each tensor or tile that the message quotes comes from.
-    pub(super) fn with_origins(&self, mut error: Diagnostic) -> Diagnostic {
-        let quoted = error.message.split('`').skip(1).step_by(2);
-        for name in quoted.filter_map(|text| words(text).next()) {
-            let Some((value, defined)) = self.binding(name) else { continue };
-            let origin = match value {
-                Value::View(view) | Value::Future(view, _) => {
-                    let (buffer, shape) =
-                        (&self.tables.buffers[view.buffer], self.tables.ranges.show_shape(&view.shape()));
-                    let parent = if buffer.name == name {
-                        String::new()
-                    } else {
-                        format!(", a view of `{}`", buffer.name)
-                    };
-                    format!("`{name}` is defined as `{} {shape}`{parent}", buffer.element)
+    /// Adds a note on the definition of each subject that is a tensor or a tile.
+    pub(super) fn with_origins(&self, mut error: Diagnostic, subjects: &[Subject]) -> Diagnostic {
+        let definitions = &self.resolved.definitions;
+        let mut mentions: Vec<(Span, DefId)> = Vec::new();
+        for subject in subjects {
+            let is_subject = |(span, def): &&(Span, DefId)| -> bool {
+                match subject {
+                    Subject::At(whole) => span.file == whole.file && span.start == whole.start,
+                    Subject::Named(name) => definitions[*def].name == *name,
                 }
-                Value::Array(id, ..) => {
-                    let buffer = &self.tables.buffers[*id];
-                    format!(
-                        "`{name}` is defined as an array of `{} {}`",
-                        buffer.element,
-                        self.tables.ranges.show_shape(&buffer.shape)
-                    )
-                }
-                Value::Accumulator(id) | Value::Accumulators(id, ..) => {
-                    match self.tables.accumulators[*id].tile {
-                        Some(tile) => format!(
-                            "`{name}` is defined, and it or its first multiply has shape {}",
-                            self.tables.ranges.show_shape(&tile.shape())
-                        ),
-                        None => continue,
-                    }
-                }
-                Value::Fragment(id) => {
-                    format!("`{name}` is loaded, with shape {:?}", self.tables.fragments[*id].shape)
-                }
-                _ => continue,
             };
-            if *defined != error.span && error.notes.iter().all(|(span, _)| span != defined) {
-                error.notes.push((*defined, origin));
+            if let Some(mention) = self.bindings.mentions.iter().find(is_subject) {
+                mentions.push(*mention);
+            }
+        }
+        mentions.sort_by_key(|(span, _)| span.start);
+        for (_, def) in mentions {
+            let Definition { name, span: defined, .. } = &definitions[def];
+            if let Some(origin) = self.bindings.get(def).and_then(|value| origin(name, value, &self.tables))
+                && *defined != error.span
+                && error.notes.iter().all(|(span, _)| span != defined)
+            {
+                error = error.note(*defined, origin);
             }
         }
         error
     }
+}
+
+/// The text of a note on the definition of `name`, if it is a tensor or a tile.
+fn origin(name: &str, value: &Value, tables: &Tables) -> Option<String> {
+    let ranges = &tables.ranges;
+    Some(match value {
+        Value::View(view) | Value::Future(view, _) => {
+            let buffer = &tables.buffers[view.buffer];
+            let parent =
+                if buffer.name == name { String::new() } else { format!(", a view of `{}`", buffer.name) };
+            format!(
+                "`{name}` is defined as `{} {}`{parent}",
+                buffer.element,
+                ranges.show_shape(&view.shape())
+            )
+        }
+        Value::Array(id, ..) => {
+            let buffer = &tables.buffers[*id];
+            format!(
+                "`{name}` is defined as an array of `{} {}`",
+                buffer.element,
+                ranges.show_shape(&buffer.shape)
+            )
+        }
+        Value::Accumulator(id) | Value::Accumulators(id, ..) => {
+            let shape = ranges.show_shape(&tables.accumulators[*id].tile?.shape());
+            format!("`{name}` is defined, and it or its first multiply has shape {shape}")
+        }
+        Value::Fragment(id) => format!("`{name}` is loaded, with shape {:?}", tables.fragments[*id].shape),
+        _ => return None,
+    })
 }

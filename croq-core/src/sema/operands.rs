@@ -1,8 +1,9 @@
 //! The operands of a multiply: their types, their shapes and where they lie.
 
 use super::Checker;
+use super::errors::{Error, Result};
 use super::value::Value;
-use crate::base::diagnostic::{Diagnostic, Result};
+use crate::base::dialect;
 use crate::base::source::Span;
 use crate::base::types::Type;
 use crate::ir::{
@@ -14,11 +15,13 @@ use crate::target::mma::{MMA_ROW_BYTES, check_registers};
 
 impl Checker<'_> {
     /// Returns the view, with its unit axes squeezed out if it has too many, and its extents.
-    fn matrix(&mut self, view: View) -> Result<(View, [u32; 2])> {
+    pub(super) fn matrix(&mut self, view: View) -> Result<(View, [u32; 2])> {
         let view = if view.axes.len() > 2 { view.squeeze() } else { view };
         let [rows, columns] = &view.shape()[..] else {
             let message = format!("an MMA operand has two axes, but {}", self.with_shape(&view));
-            return Err(Diagnostic::new(view.span, message).help("reshape it with `span_as`, or take a tile"));
+            return Err(Error::new(view.span, message)
+                .about(view.span)
+                .help("reshape it with `span_as`, or take a tile"));
         };
         let what = "the extent of an MMA operand";
         let shape = [self.fixed(rows, what, view.span)?, self.fixed(columns, what, view.span)?];
@@ -31,7 +34,7 @@ impl Checker<'_> {
         let view = self.guard_picks(view);
         if self.tables.buffers[view.buffer].space == Space::Local {
             let message = "a warp cannot load an operand from the `local` buffer of one thread";
-            return Err(Diagnostic::new(view.span, message).help("copy the tile to shared memory first"));
+            return Err(Error::new(view.span, message).help("copy the tile to shared memory first"));
         }
         Ok((view, shape))
     }
@@ -89,9 +92,7 @@ impl Checker<'_> {
         {
             let message = "a `frag` can be the first operand, as `row`, if it is of this level and has rows \
                            of a multiple of 32 bytes";
-            return Err(
-                Diagnostic::new(span, message).help("otherwise store it to shared memory, and pass that")
-            );
+            return Err(Error::new(span, message).help("otherwise store it to shared memory, and pass that"));
         }
         Ok((element, [tile.rows, tile.columns]))
     }
@@ -107,11 +108,11 @@ impl Checker<'_> {
         let fragment = &mut self.tables.fragments[id];
         let known = fragment.role.get_or_insert(role);
         if fragment.warps != warps {
-            return Err(Diagnostic::new(span, "this operand is loaded into the registers of another level")
+            return Err(Error::new(span, "this operand is loaded into the registers of another level")
                 .help("load it in the level that multiplies it"));
         }
         if known.is_transposed != role.is_transposed {
-            return Err(Diagnostic::new(span, "this operand is used both as `row` and as `col`")
+            return Err(Error::new(span, "this operand is used both as `row` and as `col`")
                 .help("load it once for each"));
         }
         // The registers of an A serve as a B too.
@@ -134,9 +135,7 @@ impl Checker<'_> {
         let word = self.tables.buffers[view.buffer].element;
         let space = self.tables.buffers[view.buffer].space;
         let wanted = [rows, k / (8 * word.bytes())];
-        // The reference's kernels name only the first of the two words that one 8-bit instruction takes.
-        let names_first_word =
-            word == Type::U32 && element.bytes() == 1 && shape == [rows, 1] && wanted[1] == 2;
+        let names_first_word = dialect::names_first_metadata_word(word, element, shape, wanted);
         // No instruction takes a K that leaves part of a word over, and `legalise` says so.
         let fits = shape == wanted || names_first_word || !k.is_multiple_of(32);
         if !matches!(word, Type::U8 | Type::U32) || space == Space::Local || !fits {
@@ -147,7 +146,7 @@ impl Checker<'_> {
                 k / 32,
                 self.with_shape(&view)
             );
-            return Err(Diagnostic::new(expr.span, message));
+            return Err(Error::new(expr.span, message).about(expr.span));
         }
         view.axes[1].extent = wanted[1].into();
         Ok(SparseMetadata { view, shape: wanted })

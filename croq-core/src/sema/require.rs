@@ -2,12 +2,13 @@
 //! device, in that order of preference.
 
 use super::Checker;
-use super::bounds::Guard;
-use crate::base::diagnostic::{Diagnostic, Result, fill_in};
+
+use super::errors::{Error, Result};
+use crate::base::diagnostic::fill_in;
 use crate::base::operators::Relation;
 use crate::base::source::Span;
 use crate::base::sym::{Ranges, Sym};
-use crate::ir::{BinaryOp, Expr, Requirement, Stmt, StmtKind};
+use crate::ir::{BinaryOp, CheckKind, Expr, Requirement, StmtKind};
 
 impl Requirement {
     /// `message` may use `{0}` and `{1}` for the values of the two sides.
@@ -55,9 +56,10 @@ impl Checker<'_> {
         let ranges = &self.tables.ranges;
         match requirement.decide(ranges) {
             Some(false) if !self.path.is_dead && !self.constants.is_probe => {
-                self.disproved.push(requirement.span);
+                self.diagnostics.disproved.push(requirement.span);
                 let sides = [&requirement.left, &requirement.right].map(|side| ranges.show(side));
-                Err(Diagnostic::new(requirement.span, fill_in(&requirement.message, [&sides[0], &sides[1]])))
+                Err(Error::new(requirement.span, fill_in(&requirement.message, [&sides[0], &sides[1]]))
+                    .about(requirement.span))
             }
             decided => Ok(decided == Some(true)),
         }
@@ -79,23 +81,29 @@ impl Checker<'_> {
     }
 
     fn check_on_host(&mut self, requirement: Requirement) {
-        if self.nest.is_none() && self.host.first_local_fact.is_some() {
-            let span = requirement.span;
-            self.body.push(Stmt::new(StmtKind::Require(requirement), span));
-        } else {
-            self.requirements.push(requirement);
+        match &mut self.launch {
+            Some(launch) => launch.requirements.push(requirement),
+            None => self.host.require(requirement),
         }
     }
 
-    fn guard(&mut self, test: Expr, requirement: Requirement) {
+    fn guard(&mut self, kind: CheckKind, test: Expr, requirement: Requirement) {
         let Requirement { left, right, message, span, .. } = requirement;
-        self.emit_effect(StmtKind::Check { test, message, values: [left, right] }, span);
+        self.emit_effect(StmtKind::Check { kind, test, message, values: [left, right] }, span);
+    }
+
+    /// Makes it a fault if `test` fails where the current expression is evaluated.
+    pub(super) fn guard_rule(&mut self, test: Expr, message: String, span: Span) {
+        self.emit_effect(
+            StmtKind::Check { kind: CheckKind::Rule, test, message, values: Default::default() },
+            span,
+        );
     }
 
     /// A rule about shapes. The statement that it is about must stay in bounds even if it fails.
     pub(super) fn require(&mut self, requirement: Requirement) -> Result<()> {
         if !self.proves(&requirement)? && !self.on_entry(&requirement) {
-            self.guard(requirement.test(), requirement);
+            self.guard(CheckKind::Rule, requirement.test(), requirement);
         }
         Ok(())
     }
@@ -103,17 +111,18 @@ impl Checker<'_> {
     /// Rules that safety depends on. The result is 1 where all hold, and 0 where a guard has failed.
     pub(super) fn require_all(
         &mut self,
-        rules: impl Iterator<Item = Requirement>,
+        rules: impl IntoIterator<Item = Requirement>,
+        kind: CheckKind,
         span: Span,
     ) -> Result<Sym> {
         let mut all: Option<Expr> = None;
         for rule in rules {
             if !self.proves(&rule)? && !self.on_entry(&rule) {
-                all = all
-                    .into_iter()
-                    .chain([rule.test()])
-                    .reduce(|earlier, own| Expr::test(earlier, BinaryOp::And, own));
-                self.guard(rule.test(), rule);
+                all = Some(match all {
+                    Some(earlier) => Expr::test(earlier, BinaryOp::And, rule.test()),
+                    None => rule.test(),
+                });
+                self.guard(kind, rule.test(), rule);
             }
         }
         Ok(all.map_or(1.into(), |all| {
@@ -121,10 +130,11 @@ impl Checker<'_> {
         }))
     }
 
+    /// The message for a divisor at `span` that is zero. It quotes the divisor unless the source has a plain number.
     pub(super) fn division_by_zero(&self, span: Span) -> String {
-        match self.quote(span) {
-            literal if literal == "`0`" => "division by zero".to_string(),
-            text => format!("division by zero: {text} is 0"),
+        match self.context.sources.text(span).parse::<u64>() {
+            Ok(_) => "division by zero".to_string(),
+            Err(_) => format!("division by zero: {} is 0", self.quote(span)),
         }
     }
 
@@ -135,20 +145,20 @@ impl Checker<'_> {
         if self.proves(&requirement)? {
             return Ok(divisor.clone());
         }
-        let is_sure_to_run = !self.path.is_conditional && (!self.has_jumped || self.nest.is_none());
+        let is_sure_to_run = !self.path.is_conditional && (!self.has_jumped() || self.is_on_host());
         // What is compiled for stand-ins never runs, and the call will check the real divisor on entry.
         let is_left_to_the_call =
             self.constants.is_probe && self.tables.ranges.is_host(divisor) && !self.is_zero(divisor);
         if is_sure_to_run && (is_left_to_the_call || self.on_entry(&requirement)) {
             return Ok(divisor.clone());
         }
-        if self.nest.is_none() {
+        if self.is_on_host() {
             return self.nonzero_on_host(requirement);
         }
         let (test, ranges) = (requirement.test(), &self.tables.ranges);
         let size = ranges.max(&ranges.max(divisor, &-divisor), &1.into());
         let least = if ranges.proves_nonnegative(divisor) { 1.into() } else { -&size };
-        self.guard(test.clone(), requirement);
+        self.guard(CheckKind::Rule, test.clone(), requirement);
         let value = Expr::select(test, divisor.clone().into(), Sym::from(1).into());
         Ok(self.opaque("divisor", value, [least, size], span))
     }
@@ -169,7 +179,7 @@ impl Checker<'_> {
                     let left = (&is_evaluated * &divisor + 1 - &is_evaluated).with_safe_divisors();
                     self.check_on_host(Requirement { left: self.representable(left, span)?, ..requirement });
                 }
-                None => self.guard(requirement.test(), requirement),
+                None => self.guard(CheckKind::Rule, requirement.test(), requirement),
             }
         }
         self.representable(divisor.or_one(), span)
@@ -185,8 +195,7 @@ impl Checker<'_> {
             return Ok(slot.clone());
         }
         let test = Expr::test(above.test(), BinaryOp::And, below.test());
-        self.guards.note(&below.message, Guard::Bounds);
-        self.guard(test.clone(), below);
+        self.guard(CheckKind::Bounds, test.clone(), below);
         let value = Expr::select(test, slot.clone().into(), Sym::default().into());
         Ok(self.opaque("slot", value, [0.into(), (slots - 1).into()], span))
     }

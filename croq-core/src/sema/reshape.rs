@@ -4,12 +4,12 @@
 //! and where only the device can tell, it is empty if it does not.
 
 use super::Checker;
-use super::bounds::Guard;
-use crate::base::diagnostic::{Diagnostic, Result};
+
+use super::errors::{Error, Result};
 use crate::base::operators::Relation;
 use crate::base::source::Span;
 use crate::base::sym::{Ranges, Sym};
-use crate::ir::{Axis, Requirement, View};
+use crate::ir::{Axis, CheckKind, Requirement, View};
 
 /// Elements at equal distances.
 struct Run {
@@ -151,7 +151,7 @@ impl Checker<'_> {
             if !ranges.expand(&excess).is_representable() {
                 let message = format!("the compiler cannot tell whether {quoted} stays inside its parent");
                 return Err(
-                    Diagnostic::new(view.span, message).help("take the strided view from a contiguous one")
+                    Error::new(view.span, message).help("take the strided view from a contiguous one")
                 );
             }
             rules.push(Requirement::new(excess, Relation::AtMost, 0, message.clone(), view.span));
@@ -182,9 +182,7 @@ impl Checker<'_> {
                 .chain(&parent.axes)
                 .map(|axis| Requirement::new(0, Relation::AtMost, &axis.extent, negative.clone(), span)),
         );
-        let rules: Vec<Requirement> = own_rules.into_iter().chain(rules).collect();
-        rules.iter().for_each(|rule| self.guards.note(&rule.message, Guard::Bounds));
-        let exists = self.require_all(rules.into_iter(), span)?;
+        let exists = self.require_all(own_rules.into_iter().chain(rules), CheckKind::Bounds, span)?;
         let first = &mut view.axes[0];
         first.bounds[0][1] = &first.extent * exists;
         self.representable(view.offset(), span).map(|_| view)

@@ -1,13 +1,14 @@
 //! What a function returns.
 
 use super::Checker;
+use super::declare::NewBuffer;
+use super::errors::{Error, Result};
 use super::value::Value;
-use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::operators::Relation;
 use crate::base::types::Type;
-use crate::ir::{Buffer, Id, Space, StmtKind, View};
+use crate::ir::{Buffer, Id, StmtKind, View};
 use crate::syntax::ast;
-use crate::syntax::ast::{ExprKind, Name, ResultType, TypeSpec};
+use crate::syntax::ast::{ExprKind, ResultType, TypeSpec};
 
 #[derive(Clone, Copy)]
 pub(super) struct Returned {
@@ -25,18 +26,15 @@ impl Checker<'_> {
         let name = &function.name.text;
         let (declared, returned) = match (&function.result, returned) {
             (ResultType::Given(ty), None) => {
-                return Err(Diagnostic::new(
+                return Err(Error::new(
                     ty.span,
                     format!("`{name}` is declared to return this, but does not end in a `return`"),
                 )
                 .help("add one, or declare it `void`"));
             }
             (ResultType::Void, Some(value)) => {
-                return Err(Diagnostic::new(
-                    value.span,
-                    format!("`{name}` is declared `void`, but returns this"),
-                )
-                .help("declare it `auto`"));
+                return Err(Error::new(value.span, format!("`{name}` is declared `void`, but returns this"))
+                    .help("declare it `auto`"));
             }
             (_, None) => return Ok(None),
             (ResultType::Given(ty), Some(value)) => (Some(ty), value),
@@ -60,8 +58,7 @@ impl Checker<'_> {
     /// A stand-in for a result that has an error.
     pub(super) fn declared_result(&mut self, ty: &TypeSpec) -> Result<Returned> {
         let shape = ty.shape.as_ref().map_or(Ok(vec![1.into()]), |shape| self.syms(shape))?;
-        let name = Name { text: "result".to_string(), span: ty.span };
-        let view = self.new_buffer(&name, ty.element, shape, Space::Global, 1, ty.span)?;
+        let view = self.new_buffer(NewBuffer::global("result", ty.span, ty.element, shape), ty.span)?;
         Ok(Returned { buffer: view.buffer, is_scalar: ty.shape.is_none() })
     }
 
@@ -73,7 +70,8 @@ impl Checker<'_> {
                 self.quote(view.span),
                 ty.element
             );
-            return Err(Diagnostic::new(view.span, message)
+            return Err(Error::new(view.span, message)
+                .about(view.span)
                 .help("change one of the two, or declare the result `auto`"));
         }
         let mut declared = Vec::new();
@@ -98,11 +96,11 @@ impl Checker<'_> {
     fn owned(&mut self, source: View) -> Result<Id<Buffer>> {
         let (buffer, span) = (&self.tables.buffers[source.buffer], source.span);
         let is_whole = buffer.slots == 1 && source.syms().eq(self.whole(source.buffer, span).syms());
-        if is_whole && !self.params.contains(&source.buffer) {
+        if is_whole && !self.function.params.contains(&source.buffer) {
             return Ok(source.buffer);
         }
-        let name = Name { text: "result".to_string(), span };
-        let destination = self.new_buffer(&name, buffer.element, source.shape(), Space::Global, 1, span)?;
+        let destination =
+            self.new_buffer(NewBuffer::global("result", span, buffer.element, source.shape()), span)?;
         let id = destination.buffer;
         self.will_write(&destination);
         self.emit(StmtKind::Copy { source, destination, padding: None, mbarrier: None }, span);

@@ -3,11 +3,11 @@
 //! Buffers that are chosen between become the slots of one buffer, so a choice is an ordinary view.
 
 use super::Checker;
+use super::errors::{Error, Result};
 use super::value::Value;
-use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::Span;
 use crate::base::sym::Sym;
-use crate::ir::{BinaryOp, Branch, Buffer, Expr, Id, StmtKind, View};
+use crate::ir::{BinaryOp, Branch, Expr, StmtKind, View};
 use crate::syntax::ast;
 
 impl Checker<'_> {
@@ -25,12 +25,14 @@ impl Checker<'_> {
         for ((value, choice), position) in values.into_iter().zip(choices).zip(0_u32..) {
             // The result is a future that is complete, so it has no state of its own to keep.
             if let Value::DynamicFuture(future) = value {
-                let then = self.scoped(|checker| {
-                    checker.land(future, span);
-                    Ok(())
-                });
-                let test = Expr::test(index.clone(), BinaryOp::Equal, Sym::from(position));
-                self.emit(StmtKind::If { test, kind: Branch::If, then, otherwise: Vec::new() }, span);
+                if self.is_in_launch() {
+                    let then = self.scoped(|checker| {
+                        checker.wait_for_dynamic(future, span);
+                        Ok(())
+                    });
+                    let test = Expr::test(index.clone(), BinaryOp::Equal, Sym::from(position));
+                    self.emit(StmtKind::If { test, kind: Branch::If, then, otherwise: Vec::new() }, span);
+                }
                 if are_futures && !self.has_data(future) {
                     continue;
                 }
@@ -57,15 +59,15 @@ impl Checker<'_> {
                     self.with_shape(other),
                     elements[1]
                 );
-                return Err(Diagnostic::new(other.span, message));
+                return Err(Error::new(other.span, message).about(first.span).about(other.span));
             }
-            if known.is_none() && !(first.has_frame_of(other) && self.join([first.buffer, other.buffer])) {
+            if known.is_none() && !(first.has_frame_of(other) && first.buffer == other.buffer) {
                 let message = format!(
                     "`select` cannot choose between {} and {} at run time",
                     self.quote(first.span),
                     self.quote(other.span)
                 );
-                return Err(Diagnostic::new(other.span, message).help(
+                return Err(Error::new(other.span, message).about(first.span).about(other.span).help(
                     "choose between like parts of one tensor, or of buffers that are declared alike; otherwise use `if`",
                 ));
             }
@@ -89,19 +91,8 @@ impl Checker<'_> {
         chosen.has_own_strides = views.iter().any(|view| view.has_own_strides);
         self.representable(chosen.offset(), first.span).map(|_| chosen)
     }
-
-    /// Makes two buffers one from the next run on, and says whether they can be.
-    pub(super) fn join(&mut self, ids: [Id<Buffer>; 2]) -> bool {
-        let [a, b] = ids.map(|id| &self.tables.buffers[id]);
-        let is_alike = (a.element, &a.shape, a.space, a.owner) == (b.element, &b.shape, b.space, b.owner);
-        let is_joinable = is_alike && !ids.iter().any(|id| self.params.contains(id));
-        if ids[0] != ids[1] && is_joinable {
-            self.learned.join(ids.map(|id| (self.sites.buffers[&id].clone(), self.tables.buffers[id].slots)));
-        }
-        ids[0] == ids[1] || is_joinable
-    }
 }
 
-fn too_few(span: Span) -> Diagnostic {
-    Diagnostic::new(span, "`select` takes an index, and two or more tensors or futures")
+fn too_few(span: Span) -> Error {
+    Error::new(span, "`select` takes an index, and two or more tensors or futures")
 }

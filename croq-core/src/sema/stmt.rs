@@ -1,58 +1,66 @@
 //! Statements: assignment and control flow, and the dispatch to the rest.
 
-use super::lookahead::{Block, RemainingStmts};
+use super::Checker;
+use super::blocks::{Body, Path};
 use super::value::Value;
-use super::{Checker, Path};
-use crate::base::diagnostic::{Diagnostic, Result};
+
+use super::errors::{Error, Result};
 use crate::base::source::Span;
-use crate::ir::{BinaryOp, Branch, Expr, ExprKind, FenceScope, Level, Stmt, StmtKind, View};
+use crate::ir::{BinaryOp, Branch, Expr, ExprKind, FenceScope, Level, StmtKind, View};
 use crate::syntax::ast;
 use crate::syntax::ast::{ExprKind as Syntax, StmtKind as Form};
 
 impl Checker<'_> {
     /// Checks every statement, whatever errors the earlier ones have.
     pub(super) fn stmts(&mut self, body: &[ast::Stmt]) -> Result<()> {
-        let block = Block::new(body);
-        self.blocks += 1;
+        self.function.blocks_checked += 1;
         for (at, stmt) in body.iter().enumerate() {
-            let (later, blocks) = (block.from(at + 1), self.blocks);
-            self.early_data.clear();
-            self.divert_scaled_products(stmt, later);
+            let blocks_checked = self.function.blocks_checked;
+            self.bindings.mentions.clear();
+            if let Some(launch) = &mut self.launch {
+                launch.pending_copies.begin_statement();
+            }
             // For these arguments the host never comes here, so no limit applies.
-            if self.path.is_dead && self.nest.is_none() && self.is_specialised() {
+            if self.path.is_dead && self.is_on_host() && self.is_specialised() {
                 break;
             }
             let is_cpp = |stmt: &ast::Stmt| -> bool { matches!(stmt.kind, Form::Cpp(_)) };
             let result = match &stmt.kind {
-                Form::Cpp(_) if self.nest.is_some() && body[..at].last().is_some_and(is_cpp) => Ok(()),
-                Form::Cpp(_) if self.nest.is_some() => self.inline_cpp(&body[at..]),
-                _ => self.stmt(stmt, later),
+                Form::Cpp(_) if self.is_in_launch() && body[..at].last().is_some_and(is_cpp) => Ok(()),
+                Form::Cpp(_) if self.is_in_launch() => self.inline_cpp(&body[at..]),
+                _ => self.stmt(stmt),
             };
             self.report(result);
-            let has_failed = !self.errors.is_empty() || self.is_incomplete;
-            if has_failed && self.blocks == blocks && self.needed.is_empty() {
+            let has_skipped_bodies =
+                self.function.blocks_checked == blocks_checked && !stmt.bodies().is_empty();
+            if has_skipped_bodies && self.diagnostics.has_failed() && self.diagnostics.needed.is_empty() {
                 self.recover(stmt);
             }
         }
         Ok(())
     }
 
-    /// `later` is the rest of its block.
-    pub(super) fn stmt(&mut self, stmt: &ast::Stmt, later: RemainingStmts<'_>) -> Result<()> {
-        let (span, is_on_host) = (stmt.span, self.nest.is_none());
+    pub(super) fn stmt(&mut self, stmt: &ast::Stmt) -> Result<()> {
+        let span = stmt.span;
+        let is_on_host = self.is_on_host();
+        let controls_launches = is_on_host && stmt.controls_launches();
         let ending = |ends_line: bool| -> &str { if ends_line { "\n" } else { "" } };
-        if is_on_host && super::host_code::steers(stmt) {
-            self.start_steering();
+        if controls_launches {
+            self.start_local_facts();
         }
         match &stmt.kind {
             Form::Broken(names) => {
                 self.skip_broken(names);
                 Ok(())
             }
-            Form::Declare(declaration) => self.declaration(declaration, later),
+            Form::Declare(declaration) => self.declaration(declaration),
             Form::Tuple { name, rank, value } => {
                 self.define(name, |checker| checker.declare_tuple(name, rank.as_ref(), value))
             }
+            Form::Define { name, value } => self.define(name, |checker| {
+                let value = checker.value(value)?;
+                Ok(checker.named(&name.text, value, span))
+            }),
             Form::Assign { target: target @ ast::Expr { kind: Syntax::Name(_), .. }, op, value } => {
                 self.assign(target, *op, value, span)
             }
@@ -67,19 +75,19 @@ impl Checker<'_> {
             Form::Return(value) => self.return_early(value.as_ref(), span),
             Form::Wait(targets) => {
                 for target in targets {
-                    let waited = self.wait(target).inspect_err(|_| self.pending_copies.clear());
+                    let waited = self.wait(target).inspect_err(|_| self.forget_pending_copies());
                     self.report(waited);
                 }
                 Ok(())
             }
-            Form::Placeholder(name) => self.declare_roaming(name, later).map(drop),
+            Form::Placeholder(name) => self.declare_dynamic_future(name).map(drop),
             // Launches run in order, so each has waited for those before it.
             Form::SyncGlobal if is_on_host => Ok(()),
             Form::SyncGlobal => {
-                Err(Diagnostic::new(span, "`sync.global` stands between launches, outside `parallel`")
+                Err(Error::new(span, "`sync.global` stands between launches, outside `parallel`")
                     .help("for the threads of a block, write `sync.shared`"))
             }
-            _ if is_on_host && !super::host_code::steers(stmt) => self.on_host(stmt),
+            _ if is_on_host && !controls_launches => self.on_host(stmt),
             Form::Assign { target, op, value } => self.assign(target, *op, value, span),
             Form::Block(body) => {
                 self.block(span, |checker| checker.stmts(body));
@@ -95,15 +103,15 @@ impl Checker<'_> {
                 if let Some((waits, args)) = super::barriers::named_barrier_of(call) {
                     return self.named_barrier(waits, args, span);
                 }
-                let (before, _) = (self.body.len(), self.value(call)?);
-                let has_effect = self.body[before..].iter().any(|stmt| stmt.write().is_some());
+                let before = self.launch().body.len();
+                self.value(call)?;
+                let has_effect = self.launch().body[before..].iter().any(|stmt| stmt.write().is_some());
                 has_effect.then_some(()).ok_or_else(|| {
-                    Diagnostic::new(span, "the value of this is not used")
-                        .help("give it a name, as in `v = ..`")
+                    Error::new(span, "the value of this is not used").help("give it a name, as in `v = ..`")
                 })
             }
             Form::Frag(ty, items) => items.iter().try_for_each(|item| {
-                self.define(&item.name, |checker| checker.declare_frag(ty.as_ref(), item, later, span))
+                self.define(&item.name, |checker| checker.declare_frag(ty.as_ref(), item, span))
             }),
             Form::Apply { indices, body } => self.apply(indices, body, span),
             Form::With { indices, body } => self.with(indices, body, span),
@@ -125,16 +133,9 @@ impl Checker<'_> {
                 Ok(())
             }
             Form::Trigger { events, after, is_cluster_wide } => self.trigger(events, after, *is_cluster_wide),
-            Form::Copy(copy) => {
-                self.copy(copy, later, span)?;
-                copy.future.as_ref().map_or(Ok(()), |future| self.note_shadow(future))
-            }
+            Form::Copy(copy) => self.copy(copy, span),
             Form::Rotate(futures) => self.rotate(futures, span),
-            Form::Mma(mma @ (ast::Mma::Declare { name, .. } | ast::Mma::Load { name, .. })) => {
-                self.mma(mma, later, span)?;
-                self.note_shadow(name)
-            }
-            Form::Mma(mma) => self.mma(mma, later, span),
+            Form::Mma(mma) => self.mma(mma, span),
             Form::Print { items, ends_line, .. } => self.print(items, ending(*ends_line), span),
             Form::Barrier(level, sync_scope) => self.barrier(*level, *sync_scope, span),
             Form::Fence(level) => {
@@ -148,32 +149,18 @@ impl Checker<'_> {
 
     /// A scalar from outside `parallel` is copied into each launch, so a launch cannot change it.
     pub(super) fn check_assignable(&self, target: &ast::Expr) -> Result<()> {
-        let (Syntax::Name(name), Some(nest), span) = (&target.kind, self.nest, target.span) else {
-            return Ok(());
-        };
-        let is_from_host = !self.scopes[nest.host_depth..].iter().any(|scope| scope.contains_key(name));
-        if is_from_host && !(nest.is_implicit && matches!(self.find(name), Some(Value::Cell(_)))) {
-            return Err(Diagnostic::new(
+        let span = target.span;
+        if let (Some(name), Some(nest)) = (target.as_name(), self.nest())
+            && self.definition(name).is_on_host
+            && !(nest.is_implicit && matches!(self.bindings.find(name), Some(Value::Cell(_))))
+        {
+            return Err(Error::new(
                 span,
                 format!("{} is declared outside `parallel`, and a launch cannot change it", self.quote(span)),
             )
             .help("declare it inside, or use a tensor"));
         }
         Ok(())
-    }
-
-    /// Whether `source` is a number or arithmetic on tiles, rather than a view or a tuple.
-    fn is_number(&self, source: &ast::Expr) -> bool {
-        match &source.kind {
-            _ if self.is_tile_value(source) => true,
-            Syntax::Name(name) => matches!(
-                self.find(name),
-                Some(Value::Int(_) | Value::Scalar(_) | Value::Mutable(_) | Value::Cell(_))
-            ),
-            Syntax::Unary(..) | Syntax::Convert(..) | Syntax::Select(..) => true,
-            Syntax::Binary(_, left, right) => self.is_number(left) && self.is_number(right),
-            _ => false,
-        }
     }
 
     fn assign(
@@ -183,24 +170,14 @@ impl Checker<'_> {
         source: &ast::Expr,
         span: Span,
     ) -> Result<()> {
-        let is_update = |name: &str| -> bool {
-            match self.find(name) {
-                Some(Value::Accumulator(_)) => self.position.is_none() && self.is_number(source),
-                found => matches!(found, Some(Value::Mutable(_) | Value::Cell(_))),
+        let place = match self.value(target) {
+            // The target's definition has had an error, but the source may have one of its own.
+            Err(Error::Reported) if op.is_none() && target.as_name().is_some() => {
+                return self.value(source).and(Err(Error::Reported));
             }
+            place => place?,
         };
-        if let (Syntax::Name(text), None) = (&target.kind, op)
-            && !is_update(text)
-        {
-            let name = ast::Name { text: text.clone(), span: target.span };
-            self.define(&name, |checker| {
-                let value = checker.value(source)?;
-                Ok(checker.named(text, value, span))
-            })?;
-            return self.note_shadow(&name);
-        }
-        let place = self.value(target)?;
-        if let (Value::Accumulator(id), None) = (&place, &self.position) {
+        if let (Value::Accumulator(id), None) = (&place, self.position()) {
             return self.assign_tile(*id, op, source, span);
         }
         let is_element = matches!(&place, Value::Scalar(expr) if matches!(expr.kind, ExprKind::Load(_) | ExprKind::Register(..)));
@@ -234,7 +211,7 @@ impl Checker<'_> {
 
     pub(super) fn branch_condition(&mut self, test: &ast::Expr) -> Result<Expr> {
         let value = self.condition(test)?;
-        if self.nest.is_none() {
+        if self.is_on_host() {
             return Ok(self.host_condition(value, test.span));
         }
         // A barrier may be needed between its reads and the writes that they decide.
@@ -245,7 +222,7 @@ impl Checker<'_> {
     /// to apply in one of its branches as outside.
     pub(super) fn enter_arm(&mut self, test: &Expr, truth: bool) {
         self.enter_branch(test, truth);
-        if self.nest.is_none() {
+        if self.is_on_host() {
             self.path =
                 Path { is_avoidable: true, is_conditional: false, is_optional: false, ..self.path.clone() };
         }
@@ -253,20 +230,21 @@ impl Checker<'_> {
 
     fn branch(&mut self, test: &ast::Expr, kind: Branch, arms: [&[ast::Stmt]; 2], span: Span) -> Result<()> {
         let test = self.branch_condition(test)?;
-        let check_arm = |checker: &mut Self, arm: &[ast::Stmt], truth: bool| -> Vec<Stmt> {
-            checker.scoped(|checker| {
+        let check_arm = |checker: &mut Self, arm: &[ast::Stmt], truth: bool| -> Body {
+            checker.scoped_body(|checker| {
                 checker.enter_arm(&test, truth);
                 checker.stmts(arm)
             })
         };
-        let mark = self.shadowing.mark();
         let then = check_arm(self, arms[0], true);
-        let shadows = self.shadowing.set_aside(mark, self.scopes.len() - 1);
         let otherwise = check_arm(self, arms[1], false);
-        self.shadowing.restore(shadows);
-        let branch = Stmt::new(StmtKind::If { test, kind, then, otherwise }, span);
-        branch.aftermath().into_iter().for_each(|(test, truth)| self.enter_arm(test, truth));
-        self.body.push(branch);
+        // After `if (c) break;`, `c` is false.
+        let truth_afterwards =
+            (then.ends_in_jump() || otherwise.ends_in_jump()).then_some(!then.ends_in_jump());
+        self.emit_branch(test.clone(), kind, [then, otherwise], span);
+        if let Some(truth) = truth_afterwards {
+            self.enter_arm(&test, truth);
+        }
         Ok(())
     }
 }

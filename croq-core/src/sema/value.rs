@@ -1,7 +1,7 @@
 //! What a name or an expression stands for while checking.
 
 use super::Checker;
-use crate::base::diagnostic::{Diagnostic, Result};
+use super::errors::{Error, Result};
 use crate::base::source::Span;
 use crate::base::sym::{Origin, Ranges, Sym, Var};
 use crate::base::types::Type;
@@ -12,6 +12,9 @@ use crate::ir::{
 use crate::syntax::ast;
 
 const INDEX_LIMIT: i128 = crate::base::sym::INDEX_LIMIT as i128;
+
+/// The limit on a size that must be known at compile time.
+pub(super) const MAX_FIXED: u32 = 1 << 24;
 
 /// The most operations that each use of a name repeats.
 const MAX_OPEN_SIZE: usize = 32;
@@ -53,8 +56,6 @@ pub(super) enum Value {
     Spent,
     /// The future of a multiply, which is complete before any other statement runs.
     Multiplied,
-    /// A name that the once-a-row part of an `apply` must not read.
-    PerElement,
     /// A name whose definition has an error.
     Poison,
 }
@@ -84,6 +85,11 @@ impl From<Expr> for Value {
 }
 
 impl Value {
+    /// The value of an index with these axes: an integer if it has one, and otherwise a tuple.
+    pub fn from_axes(mut axes: Vec<Int>) -> Value {
+        if axes.len() == 1 { Value::Int(axes.remove(0)) } else { Value::Tuple(axes) }
+    }
+
     fn describe(&self) -> String {
         let text = match self {
             Value::Scalar(expr) => return format!("of type `{}`", expr.ty),
@@ -98,18 +104,17 @@ impl Value {
             Value::Event(_) => "an event",
             Value::Accumulator(_) => "an accumulator",
             Value::Accumulators(..) => "an array of accumulators",
-            Value::Fragment(_) | Value::PerElement | Value::Poison => "an MMA operand",
+            Value::Fragment(_) | Value::Poison => "an MMA operand",
         };
         text.to_string()
     }
 }
 
 impl Checker<'_> {
-    pub(super) fn mismatch(&self, wanted: &str, found: &Value, span: Span) -> Diagnostic {
-        let error = Diagnostic::new(
-            span,
-            format!("expected {wanted}, but {} is {}", self.quote(span), found.describe()),
-        );
+    pub(super) fn mismatch(&self, wanted: &str, found: &Value, span: Span) -> Error {
+        let error =
+            Error::new(span, format!("expected {wanted}, but {} is {}", self.quote(span), found.describe()))
+                .about(span);
         match found {
             Value::Array(..) | Value::Accumulators(..) | Value::Ring(..) => {
                 error.help("pick one of them with `[slot]`")
@@ -159,11 +164,14 @@ impl Checker<'_> {
         if let Some(constant) = expr.integer().filter(|&constant| i64::try_from(constant).is_ok()) {
             return Ok(Sym::from(constant).into());
         }
-        if self.nest.is_none() {
-            return Err(Diagnostic::new(
-                span,
-                format!("{} comes from the device, and outside `parallel` an extent or an index must be known to the host", self.quote(span)),
-            ).help("use numbers, extents and `int` arguments, or move this into a `parallel`"));
+        if self.is_on_host() {
+            let message = format!(
+                "{} comes from the device, and outside `parallel` an extent or an index must be known to the host",
+                self.quote(span)
+            );
+            return Err(Error::new(span, message)
+                .about(span)
+                .help("use numbers, extents and `int` arguments, or move this into a `parallel`"));
         }
         let name = match expr.kind {
             ExprKind::Scalar(id) => format!("{}_index", self.tables.scalars[id].name),
@@ -177,7 +185,7 @@ impl Checker<'_> {
                 let quoted = self.quote(span).replace('{', "{{");
                 let message =
                     format!("{quoted} is past 2^40, the limit for data in a bound, an extent or a tuple");
-                self.emit_effect(StmtKind::Check { test, message, values: Default::default() }, span);
+                self.guard_rule(test, message, span);
             }
             clamped
         } else {
@@ -246,7 +254,7 @@ impl Checker<'_> {
                 value => ints.push(self.limited_int(value, excess, expr.span)?),
             }
             if ints.len() > super::views::MAX_RANK {
-                return Err(Diagnostic::new(
+                return Err(Error::new(
                     expr.span,
                     format!("a shape or tuple has at most {} axes", super::views::MAX_RANK),
                 ));
@@ -272,10 +280,12 @@ impl Checker<'_> {
                     "{what} must be known when the function is called, but it is `{}`",
                     ranges.show(sym)
                 );
-                return Diagnostic::new(span, message).help("use numbers, extents and `int` arguments");
+                return Error::new(span, message).help("use numbers, extents and `int` arguments");
             }
-            ranges.expand(sym).each_var(|var| _ = self.needed.insert(ranges.name(var).to_string()));
-            Diagnostic::echo()
+            ranges
+                .expand(sym)
+                .each_var(|var| _ = self.diagnostics.needed.insert(ranges.name(var).to_string()));
+            Error::NeedsConstants
         })
     }
 
@@ -291,10 +301,9 @@ impl Checker<'_> {
     /// A positive size that must be known now. `what` names its use.
     pub(super) fn fixed(&mut self, sym: &Sym, what: &str, span: Span) -> Result<u32> {
         let value = self.known(sym, what, span)?;
-        let fitting = u32::try_from(value).ok().filter(|value| (1..=1 << 24).contains(value));
-        fitting.ok_or_else(|| {
-            Diagnostic::new(span, format!("{what} must be between 1 and 2^24, but it is {value}"))
-        })
+        let fitting = u32::try_from(value).ok().filter(|value| (1..=MAX_FIXED).contains(value));
+        fitting
+            .ok_or_else(|| Error::new(span, format!("{what} must be between 1 and 2^24, but it is {value}")))
     }
 
     /// How many elements a shape has.

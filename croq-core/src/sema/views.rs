@@ -1,8 +1,9 @@
 //! `.at`, `.chunkat`, `.subspan` and `.view`: all of them windows of a [`View`].
 
 use super::Checker;
+use super::errors::{Error, Result};
 use super::value::{Int, Value};
-use crate::base::diagnostic::{Diagnostic, Result, counted};
+use crate::base::diagnostic::counted;
 use crate::base::operators::Relation;
 use crate::base::source::Span;
 use crate::base::sym::Sym;
@@ -13,21 +14,15 @@ use crate::syntax::ast::ExprKind as Syntax;
 /// The runtime has shape types up to this rank.
 pub(super) const MAX_RANK: usize = 8;
 
-/// The receiver and arguments of `expr`, if it calls `method`.
-pub(super) fn method_call<'e>(expr: &'e ast::Expr, method: &str) -> Option<(&'e ast::Expr, &'e [ast::Expr])> {
-    let Syntax::Call(callee, args) = &expr.kind else { return None };
-    let Syntax::Member(receiver, name) = &callee.kind else { return None };
-    (name.text == method).then_some((receiver, args))
-}
-
 impl Checker<'_> {
     pub(super) fn view_of(&mut self, value: Value, span: Span) -> Result<View> {
         match value {
             Value::DynamicFuture(future) => self.data_of(future, span),
-            Value::Spent => Err(Diagnostic::new(span, format!("{} may have no data", self.quote(span)))
+            Value::Spent => Err(Error::new(span, format!("{} may have no data", self.quote(span)))
                 .help("`select` between futures that have all had a copy")),
-            Value::Future(_, Some(event)) if self.uses.is_pending(event) => {
-                Err(Diagnostic::new(span, format!("{} may still be in flight here", self.quote(span)))
+            Value::Future(_, Some(event)) if self.launch().events.is_pending(event) => {
+                Err(Error::new(span, format!("{} may still be in flight here", self.quote(span)))
+                    .about(span)
                     .help("`wait` for it first"))
             }
             Value::View(view) | Value::Future(view, _) => Ok(View { span, ..view }),
@@ -52,7 +47,7 @@ impl Checker<'_> {
         args: &[ast::Expr],
         span: Span,
     ) -> Result<Value> {
-        let chunked = method_call(receiver, "chunk");
+        let chunked = receiver.as_method_call("chunk");
         let view = match method.text.as_str() {
             "at" if chunked.is_some() => {
                 let (parent, counts) = chunked.expect("just checked");
@@ -72,15 +67,16 @@ impl Checker<'_> {
                 };
                 let shape = self.syms(args)?;
                 if shape.is_empty() {
-                    return Err(Diagnostic::new(span, "a shape needs at least one extent"));
+                    return Err(Error::new(span, "a shape needs at least one extent"));
                 }
                 self.reshape(&parent, &shape, span)?
             }
             "sqz" => self.check_argument_count(args, 0, span).and_then(|()| self.view(receiver))?.squeeze(),
             "at" => {
-                let (tiling, steps) = method_call(receiver, "step")
+                let (tiling, steps) = receiver
+                    .as_method_call("step")
                     .map_or((receiver, None), |(tiling, steps)| (tiling, Some(steps)));
-                let Some((parent, extents)) = method_call(tiling, "subspan") else {
+                let Some((parent, extents)) = tiling.as_method_call("subspan") else {
                     return self.at(receiver, args, span);
                 };
                 let parent = self.view(parent)?;
@@ -95,8 +91,9 @@ impl Checker<'_> {
                 self.tile(&parent, &offsets, &extents, span)?
             }
             "from" => {
-                let (parent, extents) = method_call(receiver, "view")
-                    .ok_or_else(|| Diagnostic::new(method.span, "`.from(..)` must follow `.view(..)`"))?;
+                let (parent, extents) = receiver
+                    .as_method_call("view")
+                    .ok_or_else(|| Error::new(method.span, "`.from(..)` must follow `.view(..)`"))?;
                 let parent = self.view(parent)?;
                 let offsets = self.per_axis(&parent, args, span)?;
                 self.window_at(&parent, extents, &offsets, span)?
@@ -110,22 +107,23 @@ impl Checker<'_> {
                 self.chunk(&parent, indices, span)?
             }
             "chunk" => {
-                return Err(Diagnostic::new(method.span, "`.chunk(..)` must be followed by `.at(..)`"));
+                return Err(Error::new(method.span, "`.chunk(..)` must be followed by `.at(..)`"));
             }
             "step" => {
-                return Err(Diagnostic::new(
+                return Err(Error::new(
                     method.span,
                     "`.step(..)` stands between `.subspan(..)` and `.at(..)`",
                 ));
             }
             other @ ("modspan" | "map" | "remap") => {
-                return Err(Diagnostic::unsupported(method.span, format_args!("`.{other}(..)`")));
+                return Err(Error::unsupported(method.span, format_args!("`.{other}(..)`")));
             }
             other => {
                 let known =
                     ["at", "chunkat", "chunk", "subspan", "step", "view", "from", "span", "span_as", "sqz"];
-                return Err(Diagnostic::new(method.span, format!("a tensor has no `.{other}(..)`"))
-                    .offer(other, &known));
+                return Err(
+                    Error::new(method.span, format!("a tensor has no `.{other}(..)`")).offer(other, &known)
+                );
             }
         };
         Ok(Value::View(view))
@@ -162,7 +160,8 @@ impl Checker<'_> {
             return Ok(());
         }
         let wanted = counted(view.axes.len(), "value", "values");
-        Err(Diagnostic::new(span, format!("{}, so this takes {wanted}, not {given}", self.with_shape(view)))
+        Err(Error::new(span, format!("{}, so this takes {wanted}, not {given}", self.with_shape(view)))
+            .about(view.span)
             .help("give one for each axis"))
     }
 
@@ -213,11 +212,12 @@ impl Checker<'_> {
                 ranges.proves_less(index, &0.into()) || ranges.proves_at_most(&axis.extent, index);
             // Where both are proved, the facts contradict each other and the code never runs.
             if is_outside && !(ranges.proves_nonnegative(index) && ranges.proves_less(index, &axis.extent)) {
-                self.disproved.push(span);
-                return Err(Diagnostic::new(
+                self.diagnostics.disproved.push(span);
+                return Err(Error::new(
                     span,
                     format!("index {} is out of bounds: {}", ranges.show(index), self.with_shape(&parent)),
                 )
+                .about(parent.span)
                 .help("indices run from 0 to one below the extent"));
             }
         }
@@ -233,7 +233,7 @@ impl Checker<'_> {
         let mut indices: Vec<Option<(Int, Span)>> = Vec::new();
         for arg in args {
             match &arg.kind {
-                Syntax::Name(name) if name == "_" => indices.push(None),
+                Syntax::Name(name) if name.text == "_" => indices.push(None),
                 _ => indices.extend(
                     self.ints(std::slice::from_ref(arg))?.into_iter().map(|index| Some((index, arg.span))),
                 ),
@@ -274,7 +274,8 @@ impl Checker<'_> {
             ranges.show(extent),
             ranges.show(&count.sym),
         );
-        self.require(Requirement::new(left_over, Relation::Equal, 0, message, span))?;
+        self.require(Requirement::new(left_over, Relation::Equal, 0, message, span))
+            .map_err(|error| error.about(parent.span))?;
         Ok(size)
     }
 }

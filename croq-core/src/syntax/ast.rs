@@ -1,5 +1,6 @@
 //! The syntax tree of `__co__` functions.
 
+use super::cpp::items::Usage;
 use crate::base::machine::{Eviction, Jump, Level, Space, SyncScope};
 use crate::base::operators::{BinaryOp, UnaryOp};
 use crate::base::source::Span;
@@ -9,7 +10,19 @@ use crate::base::types::Type;
 pub(crate) struct Name {
     pub text: String,
     pub span: Span,
+    /// The definition that it makes or refers to, once names are resolved. A builtin, a member and a keyword have none.
+    pub def: Option<DefId>,
 }
+
+impl Name {
+    pub fn new(text: impl Into<String>, span: Span) -> Name {
+        Name { text: text.into(), span, def: None }
+    }
+}
+
+/// Identifies a definition within its function. Ids rise in source order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct DefId(pub usize);
 
 #[derive(Debug, Default)]
 pub(crate) struct Program {
@@ -24,7 +37,7 @@ pub(crate) struct Program {
     pub cpp: Vec<super::cpp::items::Item>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Function {
     pub tuning: Option<Tuning>,
     pub instance: Option<Type>,
@@ -53,7 +66,7 @@ pub(crate) struct Tuning {
     pub span: Span,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum ResultType {
     Void,
     Auto,
@@ -61,7 +74,7 @@ pub(crate) enum ResultType {
 }
 
 /// `f32`, or `f32 [M, 8]`.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct TypeSpec {
     pub element: Type,
     pub shape: Option<Vec<Expr>>,
@@ -70,7 +83,7 @@ pub(crate) struct TypeSpec {
     pub span: Span,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Param {
     /// `None` for a `stream`.
     pub ty: Option<TypeSpec>,
@@ -79,14 +92,14 @@ pub(crate) struct Param {
     pub name: Name,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Stmt {
     pub kind: StmtKind,
     /// The whole of a simple statement, and the header of one that has a body.
     pub span: Span,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum StmtKind {
     /// It has a syntax error, which has been reported, and these names in it.
     Broken(Vec<Name>),
@@ -98,7 +111,12 @@ pub(crate) enum StmtKind {
         arrivals: Option<Expr>,
         items: Vec<EventDeclarator>,
     },
-    /// `target = value` or `target op= value`. With a new name as its target, it declares.
+    /// `name = value`, where that defines the name. Name resolution makes these from assignments.
+    Define {
+        name: Name,
+        value: Expr,
+    },
+    /// `target = value` or `target op= value`.
     Assign {
         target: Expr,
         op: Option<BinaryOp>,
@@ -134,7 +152,7 @@ pub(crate) enum StmtKind {
         test: Expr,
         message: String,
     },
-    Cpp(String),
+    Cpp(Cpp),
     Asm(Asm),
     /// `frag f32 [64] v`. With no shape they are accumulators, as in `frag.f32 c[2]` or `frag c[2]`.
     Frag(Option<TypeSpec>, Vec<Declarator>),
@@ -196,6 +214,11 @@ impl Stmt {
         self.find(test).is_some()
     }
 
+    /// Whether the host runs it itself where it stands outside `parallel`. Any other statement there runs in a launch.
+    pub fn controls_launches(&self) -> bool {
+        self.has_parallel() || self.may_leave()
+    }
+
     pub fn has_parallel(&self) -> bool {
         self.any(&mut |inner| matches!(inner.kind, StmtKind::Parallel(_)))
     }
@@ -219,6 +242,7 @@ impl Stmt {
         match &self.kind {
             Declare(declaration) => declaration.items.iter().flat_map(|item| &item.value).collect(),
             Assign { target, value, .. } => vec![target, value],
+            Define { value, .. } => vec![value],
             Effect(test) | While { test, .. } | If { test, .. } | Assert { test, .. } => vec![test],
             Print { items, .. } | Wait(items) => items.iter().collect(),
             Copy(copy) => match &copy.destination {
@@ -230,7 +254,7 @@ impl Stmt {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Foreach {
     pub domain: Domain,
     /// `: unroll`, with its factor.
@@ -238,7 +262,7 @@ pub(crate) struct Foreach {
     pub body: Vec<Stmt>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Domain {
     New(Indices),
     /// `alias = index(start:stop:step)`, over an index that `with` has bound.
@@ -249,7 +273,7 @@ pub(crate) enum Domain {
     },
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Declaration {
     pub space: Option<Space>,
     pub is_mutable: bool,
@@ -258,7 +282,7 @@ pub(crate) struct Declaration {
     pub items: Vec<Declarator>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Declarator {
     pub name: Name,
     /// The `4` and `2` of `tiles[4][2]`.
@@ -266,7 +290,7 @@ pub(crate) struct Declarator {
     pub value: Option<Expr>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct EventDeclarator {
     pub name: Name,
     pub slots: Vec<Expr>,
@@ -274,7 +298,7 @@ pub(crate) struct EventDeclarator {
 }
 
 /// `t = {i, j} by [4, 8]`, in any of its shorter forms.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Indices {
     /// A name for all the axes together.
     pub whole: Option<Name>,
@@ -282,7 +306,7 @@ pub(crate) struct Indices {
     pub bounds: Expr,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Parallel {
     pub indices: Indices,
     pub level: Option<(Level, Span)>,
@@ -295,12 +319,22 @@ pub(crate) struct Parallel {
 }
 
 impl Parallel {
+    /// The level that it names, or else the one that its place implies.
+    pub fn effective_level(&self, is_outermost: bool) -> Level {
+        match self.level {
+            Some((level, _)) => level,
+            None if !self.body.iter().any(Stmt::has_parallel) => Level::Thread,
+            None if is_outermost => Level::Block,
+            None => Level::Warp,
+        }
+    }
+
     pub fn has_launch_options(&self) -> bool {
         self.is_async || self.stream.is_some() || !self.attributes.is_empty()
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Copy {
     pub future: Option<Name>,
     pub is_tma: bool,
@@ -318,7 +352,7 @@ pub(crate) struct Copy {
     pub after: Vec<Name>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum CopyForm {
     Plain,
     /// Axis `i` of the result is this axis of the source.
@@ -327,13 +361,13 @@ pub(crate) enum CopyForm {
     Pad(Box<[Expr; 4]>),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Destination {
     View(Expr),
     New(Space, Span),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Mma {
     /// `c = mma.fill.f32 0`
     Declare {
@@ -360,6 +394,10 @@ pub(crate) enum Mma {
         view: Expr,
         tile: Expr,
     },
+    /// Name resolution puts this before the multiplies whose products a later [`Mma::Scale`] scales.
+    BeginScale {
+        accumulator: Expr,
+    },
     /// `mma.scale c, rows, factor`
     Scale {
         accumulator: Expr,
@@ -376,7 +414,7 @@ pub(crate) enum Mma {
     Commit,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Multiply {
     pub future: Option<Name>,
     pub accumulator: Expr,
@@ -390,7 +428,7 @@ pub(crate) struct Multiply {
     pub order: Vec<Expr>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Asm {
     pub is_volatile: bool,
     pub template: String,
@@ -399,14 +437,14 @@ pub(crate) struct Asm {
     pub clobbers: Vec<String>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct AsmOperand {
     pub name: Option<Name>,
     pub constraint: String,
     pub value: Expr,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct RawCall {
     /// With its namespaces.
     pub name: Name,
@@ -414,22 +452,40 @@ pub(crate) struct RawCall {
     pub args: Vec<Expr>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum TemplateArg {
     Value(Expr),
     /// A type, or a name from a namespace.
     Text(String),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Expr {
     pub kind: ExprKind,
     pub span: Span,
 }
 
 impl Expr {
-    pub fn is_name(&self, name: &str) -> bool {
-        matches!(&self.kind, ExprKind::Name(own) if own == name)
+    pub fn as_name(&self) -> Option<&Name> {
+        if let ExprKind::Name(name) = &self.kind { Some(name) } else { None }
+    }
+
+    pub fn is_name(&self, text: &str) -> bool {
+        self.as_name().is_some_and(|name| name.text == text)
+    }
+
+    /// The receiver and the arguments, if it calls `method`.
+    pub fn as_method_call(&self, method: &str) -> Option<(&Expr, &[Expr])> {
+        let ExprKind::Call(callee, args) = &self.kind else { return None };
+        let ExprKind::Member(receiver, name) = &callee.kind else { return None };
+        (name.text == method).then_some((receiver, args))
+    }
+
+    /// The selector and the choices, if it calls the builtin `select`. Its names must be resolved.
+    pub fn as_select(&self) -> Option<(&Expr, &[Expr])> {
+        let ExprKind::Call(callee, args) = &self.kind else { return None };
+        callee.as_name().filter(|name| name.text == "select" && name.def.is_none())?;
+        args.split_first()
     }
 
     /// Whether it holds a `++` or a `--`.
@@ -462,7 +518,7 @@ impl Expr {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum ExprKind {
     /// With the type that a suffix gives it.
     Int(i128, Option<Type>),
@@ -481,7 +537,7 @@ pub(crate) enum ExprKind {
     Position(i128),
     /// The `h, w : a, b` of a view with strides.
     Strided(Vec<Expr>, Vec<Expr>),
-    Name(String),
+    Name(Name),
     /// `#i`
     Bound(Name),
     /// `i # j`
@@ -505,4 +561,34 @@ pub(crate) enum ExprKind {
     Call(Box<Expr>, Vec<Expr>),
     /// A slot of an array, or a tuple derived from another.
     Subscript(Box<Expr>, Vec<Expr>),
+}
+
+impl Declaration {
+    /// Whether its names can be assigned to, if they are scalars.
+    pub fn declares_mutable_scalars(&self) -> bool {
+        self.is_mutable || self.ty.as_ref().is_some_and(|ty| ty.is_sized_name)
+    }
+}
+
+/// `__cpp__("..")`
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Cpp {
+    pub text: String,
+    /// The text as name resolution splits it.
+    pub pieces: Vec<CppPiece>,
+    /// The `__cpp__` statements just before it make whole C++ statements, which it does not continue.
+    pub starts_statement: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum CppPiece {
+    Text(String),
+    /// A name that the C++ does not declare itself.
+    Name(Name, Usage),
+    /// The reference compiler's name for one axis of an index.
+    InductionVariable {
+        text: String,
+        index: DefId,
+        axis: usize,
+    },
 }

@@ -391,7 +391,7 @@ impl Preprocessor<'_> {
 
     /// Decides what becomes of the directive in hand.
     fn edit(&mut self, edit: Edit) {
-        for (_, own) in self.edits.last_mut() {
+        if let Some((_, own)) = self.edits.last_mut() {
             *own = edit.clone();
         }
     }

@@ -4,7 +4,7 @@ use super::operands::threads;
 use super::{Printer, list};
 use crate::base::sym::{Origin, Sym, Var};
 use crate::ir::{
-    Accumulator, AsyncCopy, Barrier, Branch, ExecInfo, FenceScope, Fragment, Id, Jump, Level, Mma,
+    Accumulator, AsyncCopy, Barrier, Branch, ExecInfo, FenceScope, Fragment, FutureOp, Id, Jump, Level, Mma,
     MmaOperand, MmaSource, RawPart, RegisterOperand, Sharing, Space, Stmt, StmtKind, Sync, Threads, Unroll,
 };
 
@@ -89,7 +89,6 @@ impl Printer<'_> {
         let tiles = |ids: &[Id<Accumulator>]| -> String { list(ids.iter().map(|id| self.tile(*id))) };
         match &stmt.kind {
             StmtKind::Block(_) => String::new(),
-            StmtKind::Launch(_) | StmtKind::Require(_) => unreachable!("these are the host's"),
             StmtKind::Let(var, value) => format!("let {} = {}", tables.ranges.name(*var), self.expr(value)),
             StmtKind::Declare(id, value) => {
                 let scalar = &tables.scalars[*id];
@@ -220,7 +219,30 @@ impl Printer<'_> {
             StmtKind::WgmmaWait(pending, ids) => format!("wgmma.wait<{pending}>({})", tiles(ids)),
 
             StmtKind::Wait(mbarrier, _) => format!("wait {}", self.mbarrier(mbarrier)),
-            StmtKind::UnresolvedWait(group, slot) => format!("wait future {group}[{}]", self.sym(slot)),
+            StmtKind::Future(group, op) => {
+                let names = &self.tables.future_groups[*group].members;
+                match op {
+                    FutureOp::Declare => format!("future {}", names.join(", ")),
+                    FutureOp::Issue { member } => format!("future.issue {}", names[*member]),
+                    FutureOp::Wait { member } => format!("future.wait {}", names[*member]),
+                    FutureOp::Rotate(members) => {
+                        let rotated: Vec<&str> =
+                            members.iter().map(|member| names[*member].as_str()).collect();
+                        format!("future.rotate {}", rotated.join(", "))
+                    }
+                    FutureOp::GetSlot { member, var } => {
+                        format!("let {} = future.slot {}", self.sym(&(*var).into()), names[*member])
+                    }
+                    FutureOp::GetCoordinate { member, coordinate, var } => format!(
+                        "let {} = future.coordinate {}[{coordinate}]",
+                        self.sym(&(*var).into()),
+                        names[*member]
+                    ),
+                    FutureOp::SetCoordinate { member, coordinate, value } => {
+                        format!("future.coordinate {}[{coordinate}] = {}", names[*member], self.sym(value))
+                    }
+                }
+            }
             StmtKind::Trigger(mbarrier) => format!("arrive {}", self.mbarrier(mbarrier)),
             StmtKind::RenewMBarrier { mbarrier, .. } => format!("renew {}", tables.mbarriers[*mbarrier].name),
             StmtKind::EarlierStoresWait(pending) => format!("tma.store_wait.shared<{pending}>"),

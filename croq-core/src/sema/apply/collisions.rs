@@ -9,10 +9,10 @@ use std::collections::{BTreeMap, HashMap};
 use super::dependence::{Dependence, Varies};
 use super::layout::Layout;
 use super::order::Part;
-use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::Span;
 use crate::base::sym::{Origin, Sym, Var};
 use crate::ir::{BinaryOp, Buffer, Expr, ExprKind, Id, Space, Stmt, StmtKind, Variable, View, flatten};
+use crate::sema::errors::{Error, Result};
 
 /// How many iterations of the loops inside an `apply` are tried.
 const MAX_ITERATIONS: usize = 8;
@@ -327,14 +327,14 @@ impl<'a> Collisions<'a> {
                         "one row of this `apply` writes an element of `{name}` that another reads, and they run at the same time"
                     ),
                 };
-                return Err(Diagnostic::new(write.span, message).help(
+                return Err(Error::new(write.span, message).about_name(name).help(
                     "give each row its own element; for a reduction over rows, store the values to shared memory and combine them there",
                 ));
             }
         }
         if columns_meet && self.is_sure_to_overwrite(write, other) {
-            return Err(Diagnostic::new(write.span, format!("several columns of a row update one element of `{name}`"))
-                .help("reduce the row into a vector, with `reduce_sum`, `reduce_max` or `v.at(i) += ..`, and store that"));
+            return Err(Error::new(write.span, format!("several columns of a row update one element of `{name}`"))
+                .about_name(name).help("reduce the row into a vector, with `reduce_sum`, `reduce_max` or `v.at(i) += ..`, and store that"));
         }
         Ok(columns_meet)
     }

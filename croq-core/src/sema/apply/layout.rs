@@ -1,11 +1,11 @@
 //! The loops that take each thread over its own elements of a tile.
 
 use super::Position;
-use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::Span;
 use crate::base::sym::{Origin, Sym, Var};
 use crate::ir::{Accumulator, BinaryOp, Branch, Expr, Id, Level, MmaTile, Stmt, StmtKind, Unroll};
 use crate::sema::Checker;
+use crate::sema::errors::{Error, Result};
 
 /// The variables that place an element. It is in row `m * height + band * 16 + lower * 8 + quad`, and in
 /// column `n / 2 * 8 + pair * 2 + n % 2`. A thread has one `band`, `quad` and `pair`, and loops over the rest.
@@ -97,7 +97,7 @@ impl Checker<'_> {
         body: &mut dyn FnMut(&mut Self, Sym) -> Result<()>,
     ) {
         let body = self.scoped(|checker| body(checker, if times == 1 { Sym::default() } else { var.into() }));
-        self.body.push(match times {
+        self.launch_mut().body.push(match times {
             1 => Stmt::new(StmtKind::Block(body), span),
             _ => unrolled_loop(var, times, body, span),
         });
@@ -105,10 +105,10 @@ impl Checker<'_> {
 
     /// The statements that `check` emits. Unlike with [`Checker::scoped`], its names stay.
     pub(super) fn captured(&mut self, check: impl FnOnce(&mut Self) -> Result<()>) -> Vec<Stmt> {
-        let outer = std::mem::take(&mut self.body);
+        let outer = std::mem::take(&mut self.launch_mut().body);
         let result = check(self);
         self.report(result);
-        std::mem::replace(&mut self.body, outer)
+        std::mem::replace(&mut self.launch_mut().body, outer)
     }
 
     /// Runs `visit` for each of this thread's rows of a tile. It must keep to [`Row::if_it_exists`].
@@ -122,9 +122,9 @@ impl Checker<'_> {
         let tile = self.shaped(id, span)?;
         let is_held_here = self.holding_warps(span).is_ok_and(|warps| warps == tile.warps);
         let Some(threads) =
-            self.nest.map(|nest| nest.width).filter(|_| is_held_here && self.position.is_none())
+            self.nest().map(|nest| nest.width).filter(|_| is_held_here && self.position().is_none())
         else {
-            return Err(Diagnostic::new(
+            return Err(Error::new(
                 span,
                 "this must be inside the level that holds the tile, and outside any `apply`",
             ));
@@ -147,7 +147,7 @@ impl Checker<'_> {
                 checker.repeated(layout.lower, 2, span, &mut |checker, lower| {
                     let row = checker.enter_row(layout, [&m, &lower], names, span);
                     let visited = visit(checker, &row);
-                    checker.position = None;
+                    checker.launch_mut().tiles.position = None;
                     visited
                 });
                 Ok(())
@@ -197,14 +197,14 @@ impl Checker<'_> {
     ) -> Result<()> {
         self.each_row(id, ["row", "column"], span, &mut |checker, row| {
             let mut visit_at = |checker: &mut Self, position: &Position| -> Vec<Stmt> {
-                checker.position = Some(position.clone());
+                checker.launch_mut().tiles.position = Some(position.clone());
                 checker.captured(|checker| visit(checker, position))
             };
             let mut body = visit_at(checker, &row.at_row);
             if let Some(position) = &row.at_element {
                 body.push(row.each_column(visit_at(checker, position)));
             }
-            checker.body.extend(row.if_it_exists(body));
+            checker.launch_mut().body.extend(row.if_it_exists(body));
             Ok(())
         })
     }

@@ -10,16 +10,17 @@ mod layout;
 mod order;
 
 use order::Part;
+use std::collections::HashSet;
 
 use super::Checker;
+use super::errors::{Error, Result};
 use super::value::Value;
-use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::Span;
 use crate::base::sym::Sym;
 use crate::base::types::Type;
 use crate::ir::{Accumulator, BinaryOp, Expr, ExprKind, Id, MmaTile, Space, Stmt, StmtKind, flatten};
 use crate::syntax::ast;
-use crate::syntax::ast::{ExprKind as Syntax, Indices, StmtKind as Form};
+use crate::syntax::ast::{DefId, ExprKind as Syntax, Indices, StmtKind as Form};
 
 /// The element that an `apply` has reached.
 #[derive(Clone)]
@@ -49,26 +50,22 @@ fn mentions(stmt: &ast::Stmt, test: &mut dyn FnMut(&ast::Expr) -> bool) -> bool 
     stmt.any(&mut |inner| inner.exprs().iter().any(|expr| expr.any(test)))
 }
 
-fn mentions_any(stmt: &ast::Stmt, names: &[String]) -> bool {
-    mentions(stmt, &mut |part| names.iter().any(|name| part.is_name(name)))
+fn mentions_any(stmt: &ast::Stmt, defs: &HashSet<DefId>) -> bool {
+    mentions(stmt, &mut |part| {
+        part.as_name().and_then(|name| name.def).is_some_and(|def| defs.contains(&def))
+    })
 }
 
-/// The scalars that `stmt` declares or assigns.
-fn written_names(stmt: &ast::Stmt) -> Vec<String> {
-    let mut names = Vec::new();
-    stmt.any(&mut |inner| {
-        match &inner.kind {
-            Form::Assign { target: ast::Expr { kind: Syntax::Name(name), .. }, .. } => {
-                names.push(name.clone())
-            }
-            Form::Declare(declaration) => {
-                names.extend(declaration.items.iter().map(|item| item.name.text.clone()))
-            }
-            _ => {}
-        }
-        false
-    });
-    names
+/// The names that `stmt` defines or assigns to.
+fn written_names(stmt: &ast::Stmt) -> Vec<DefId> {
+    let names: Vec<&ast::Name> = match &stmt.kind {
+        Form::Define { name, .. }
+        | Form::Assign { target: ast::Expr { kind: Syntax::Name(name), .. }, .. } => vec![name],
+        Form::Declare(declaration) => declaration.items.iter().map(|item| &item.name).collect(),
+        _ => Vec::new(),
+    };
+    let inner = stmt.bodies().into_iter().flatten().flat_map(written_names);
+    names.into_iter().filter_map(|name| name.def).chain(inner).collect()
 }
 
 impl Checker<'_> {
@@ -76,7 +73,7 @@ impl Checker<'_> {
         let id = match &indices.bounds.kind {
             Syntax::Member(tile, member) if member.text == "span" => self.tile_of(tile)?.0,
             _ => {
-                return Err(Diagnostic::new(
+                return Err(Error::new(
                     indices.bounds.span,
                     "`apply` runs over the `.span` of a `frag` or an accumulator",
                 ));
@@ -88,15 +85,15 @@ impl Checker<'_> {
         };
         let (rates, per_element) = self.rates(indices, body);
         self.each_row(id, [name(0), name(1)], span, &mut |checker, row| {
-            let errors = checker.errors.len();
+            let errors = checker.diagnostics.errors.len();
             let mut statements = Vec::new();
             // The names of the `apply` have a scope of their own, but its statements are placed one by one.
             checker.scoped(|checker| {
                 let axes = checker.bind_indices(indices, &bounds)?;
                 for (axis, at) in axes.iter().zip(&row.at_element.as_ref().unwrap_or(&row.at_row).indices) {
-                    checker.indices[*axis].1.sym = at.clone();
+                    checker.bindings.indices[*axis].value.sym = at.clone();
                 }
-                checker.position = Some(row.at_row.clone());
+                checker.launch_mut().tiles.position = Some(row.at_row.clone());
                 let Some(at_element) = &row.at_element else {
                     let body = checker.captured(|checker| checker.stmts(body));
                     statements.push(Part { body, is_by_element: false });
@@ -104,10 +101,10 @@ impl Checker<'_> {
                 };
                 for (stmt, rate) in body.chunks(1).zip(&rates) {
                     let body = if *rate == Rate::Row {
-                        checker.position = Some(row.at_row.clone());
-                        checker.once_a_row(stmt, &per_element, span)
+                        checker.launch_mut().tiles.position = Some(row.at_row.clone());
+                        checker.once_a_row(stmt, &per_element)
                     } else {
-                        checker.position =
+                        checker.launch_mut().tiles.position =
                             Some(Position { is_by_column: *rate == Rate::Column, ..at_element.clone() });
                         checker.captured(|checker| checker.stmts(stmt))
                     };
@@ -116,7 +113,7 @@ impl Checker<'_> {
                 Ok(())
             });
             // A statement that waits for the value of a constant is missing, like one with an error.
-            if checker.errors.len() > errors || !checker.needed.is_empty() {
+            if checker.diagnostics.errors.len() > errors || !checker.diagnostics.needed.is_empty() {
                 return Ok(());
             }
             checker.emit_in_order(row, statements)
@@ -124,25 +121,28 @@ impl Checker<'_> {
     }
 
     /// Checks statements that cannot use the names in `per_element`.
-    fn once_a_row(&mut self, body: &[ast::Stmt], per_element: &[String], span: Span) -> Vec<Stmt> {
-        self.scoped(|checker| {
-            if let Some(scope) = checker.scopes.last_mut() {
-                scope.extend(per_element.iter().map(|name| (name.to_string(), (Value::PerElement, span))));
-            }
-            checker.stmts(body)
-        })
+    fn once_a_row(&mut self, body: &[ast::Stmt], per_element: &HashSet<DefId>) -> Vec<Stmt> {
+        self.launch_mut().tiles.per_element.clone_from(per_element);
+        let stmts = self.scoped(|checker| checker.stmts(body));
+        self.launch_mut().tiles.per_element.clear();
+        stmts
+    }
+
+    /// The element that an `apply` or a statement on whole tiles has reached.
+    pub(super) fn position(&self) -> Option<&Position> {
+        self.launch.as_ref()?.tiles.position.as_ref()
     }
 
     /// How often each statement of an `apply` runs, and the names that exist only for an element.
     /// Those that run once a row assign to a vector, or store from one, whatever the column.
-    fn rates(&self, indices: &Indices, body: &[ast::Stmt]) -> (Vec<Rate>, Vec<String>) {
-        let mut by_column: Vec<String> =
-            indices.parts.get(1).into_iter().chain(&indices.whole).map(|name| name.text.clone()).collect();
-        let per_element: Vec<String> =
-            by_column.iter().cloned().chain(body.iter().flat_map(written_names)).collect();
+    fn rates(&self, indices: &Indices, body: &[ast::Stmt]) -> (Vec<Rate>, HashSet<DefId>) {
+        let mut by_column: HashSet<DefId> =
+            indices.parts.get(1).into_iter().chain(&indices.whole).filter_map(|name| name.def).collect();
+        let per_element: HashSet<DefId> =
+            by_column.iter().copied().chain(body.iter().flat_map(written_names)).collect();
         let mut is_vector = |expr: &ast::Expr| -> bool {
             let Syntax::Name(name) = &expr.kind else { return false };
-            matches!(self.find(name), Some(Value::Accumulator(id) | Value::Accumulators(id, ..))
+            matches!(self.bindings.find(name), Some(Value::Accumulator(id) | Value::Accumulators(id, ..))
                 if self.tables.accumulators[*id].tile.is_some_and(|tile| tile.columns == 0))
         };
         let rate = |stmt: &ast::Stmt| -> Rate {
@@ -151,36 +151,13 @@ impl Checker<'_> {
                 return Rate::Column;
             }
             let Form::Assign { target, value, .. } = &stmt.kind else { return Rate::Element };
-            let is_by_row = super::views::method_call(target, "at").is_some_and(|(receiver, _)| {
+            let is_by_row = target.as_method_call("at").is_some_and(|(receiver, _)| {
                 receiver.any(&mut is_vector)
                     || (value.any(&mut is_vector) && !mentions_any(stmt, &per_element))
             });
             if is_by_row { Rate::Row } else { Rate::Element }
         };
         (body.iter().map(rate).collect(), per_element)
-    }
-
-    /// Whether `c = source` sets the elements of a tile `c`, rather than giving the name to something else.
-    pub(super) fn is_tile_value(&self, source: &ast::Expr) -> bool {
-        fn has_tile(expr: &ast::Expr, is_tile: &dyn Fn(&str) -> bool) -> bool {
-            let any = |parts: &[&ast::Expr]| -> bool { parts.iter().any(|part| has_tile(part, is_tile)) };
-            match &expr.kind {
-                Syntax::Name(name) => is_tile(name),
-                Syntax::Unary(_, a) | Syntax::Convert(_, a) | Syntax::Subscript(a, _) => any(&[a]),
-                Syntax::Binary(_, a, b) => any(&[a, b]),
-                Syntax::Select(a, b, c) => any(&[a, b, c]),
-                Syntax::Call(_, args) => args.iter().any(|arg| has_tile(arg, is_tile)),
-                _ => false,
-            }
-        }
-        let is_literal = !source.any(&mut |part| {
-            !matches!(part.kind, Syntax::Int(..) | Syntax::Float(..) | Syntax::Unary(..) | Syntax::Binary(..))
-                && !part.is_name("inf")
-        });
-        is_literal
-            || has_tile(source, &|name| {
-                matches!(self.find(name), Some(Value::Accumulator(_) | Value::Accumulators(..)))
-            })
     }
 
     /// `c += x`, or `c = c * d`: for each element, with tiles and vectors standing for theirs.
@@ -202,16 +179,16 @@ impl Checker<'_> {
                 }
             };
             let registers = vec![row, register.clone()];
-            checker.position =
+            checker.launch_mut().tiles.position =
                 Some(Position { tile, indices: Vec::new(), registers, is_by_column: false, pair: 0.into() });
             let (old, value) = (checker.register(id, &register), checker.scalar(source));
-            checker.position = None;
+            checker.launch_mut().tiles.position = None;
             let value = match op {
                 Some(op) => checker.binary(op, [old.clone(), value?], source.span, span)?,
                 None => value?,
             };
             checker.set_register(id, register, value, span)?;
-            order::check_effects(&flatten(&checker.body), &checker.tables)
+            order::check_effects(&flatten(&checker.launch().body), &checker.tables)
         };
         if tile.rows.is_multiple_of(tile.height()) {
             self.emit(StmtKind::OnTile(id), span);
@@ -230,13 +207,13 @@ impl Checker<'_> {
     }
 
     pub(super) fn is_tilewise(&self) -> bool {
-        self.position.as_ref().is_some_and(|position| position.indices.is_empty())
+        self.position().is_some_and(|position| position.indices.is_empty())
     }
 
     /// The register of a tile or a vector at the present position.
     pub(super) fn element_reached(&self, id: Id<Accumulator>, span: Span) -> Result<Expr> {
         let own = self.tables.accumulators[id].tile;
-        let register = own.zip(self.position.as_ref()).and_then(|(tile, position)| {
+        let register = own.zip(self.position()).and_then(|(tile, position)| {
             let columns = if tile.columns == 0 { 0 } else { position.tile.columns };
             position
                 .registers
@@ -244,10 +221,11 @@ impl Checker<'_> {
                 .filter(|_| MmaTile { columns, ..position.tile } == tile)
         });
         register.map(|register| self.register(id, register)).ok_or_else(|| {
-            Diagnostic::new(
+            Error::new(
                 span,
                 format!("{} does not have the shape of the tile that this runs over", self.quote(span)),
             )
+            .about(span)
         })
     }
 
@@ -266,13 +244,10 @@ impl Checker<'_> {
         span: Span,
     ) -> Result<Value> {
         let (tile, at) = (self.shaped(id, span)?, self.syms(args)?);
-        if self
-            .position
-            .as_ref()
-            .is_none_or(|position| position.indices.get(..tile.shape().len()) != Some(&at[..]))
+        if self.position().is_none_or(|position| position.indices.get(..tile.shape().len()) != Some(&at[..]))
         {
             let message = "a thread holds only some elements of a tile, so only `apply` reaches them, by its own indices";
-            return Err(Diagnostic::new(span, message)
+            return Err(Error::new(span, message)
                 .help("write `apply {i, j} in t.span t.at(i, j) = ..`, or store the tile to shared memory"));
         }
         self.element_reached(id, span).map(Value::Scalar)
@@ -287,10 +262,7 @@ impl Checker<'_> {
     ) -> Result<()> {
         let is_vector = self.tables.accumulators[id].tile.is_some_and(|tile| tile.columns == 0);
         if is_vector
-            && self
-                .position
-                .as_ref()
-                .is_some_and(|position| position.indices.len() > 1 && !position.is_by_column)
+            && self.position().is_some_and(|position| position.indices.len() > 1 && !position.is_by_column)
         {
             return Err(order::assigned_once_a_row(span));
         }
@@ -303,8 +275,7 @@ impl Checker<'_> {
     /// Emits a write that other threads can see. Of the four lanes that hold a row of a vector, one makes it.
     pub(super) fn emit_store(&mut self, store: StmtKind, span: Span) {
         let is_local = matches!(&store, StmtKind::Store(view, _) if self.tables.buffers[view.buffer].space == Space::Local);
-        let Some(position) =
-            self.position.as_ref().filter(|position| position.indices.len() == 1 && !is_local)
+        let Some(position) = self.position().filter(|position| position.indices.len() == 1 && !is_local)
         else {
             return self.emit(store, span);
         };

@@ -16,15 +16,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::collisions;
 use super::dependence::{Dependence, Varies};
 use super::layout::{Row, only_if, unrolled_loop};
-use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::Span;
 use crate::base::sym::Sym;
 use crate::base::types::Type;
 use crate::ir::{
-    Accumulator, BinaryOp, Expr, ExprKind, Id, Jump, Level, RawPart, Sharing, Space, Stmt, StmtKind, Sync,
-    Tables, Unroll, Variable, flatten,
+    Accumulator, BinaryOp, Expr, ExprKind, FutureOp, Id, Jump, Level, RawPart, Sharing, Space, Stmt,
+    StmtKind, Sync, Tables, Unroll, Variable, flatten,
 };
 use crate::sema::Checker;
+use crate::sema::errors::{Error, Result};
 
 /// Statements that run once a row, or that one loop runs for each element.
 pub(super) struct Part {
@@ -100,7 +100,7 @@ fn check_scopes(parts: &[Part], tables: &Tables) -> Result<()> {
                     "`{}` is defined for each element, and a statement between there and here must run once for the whole row",
                     name_of(variable, tables)
                 );
-                return Err(Diagnostic::new(stmt.span, message).help(
+                return Err(Error::new(stmt.span, message).help(
                     "move the statement on vectors before or after both, or keep the value in a `frag`",
                 ));
             }
@@ -131,12 +131,13 @@ pub(super) fn check_effects(stmts: &[&Stmt], tables: &Tables) -> Result<()> {
                 true
             }
             Assign(..) | Store(..) | SetRegister(..) | Print(..) | Raw(_) | Fence(_) => true,
+            Future(_, FutureOp::GetSlot { .. } | FutureOp::GetCoordinate { .. }) => true,
             Jump(jump) => *jump != self::Jump::Exit,
             Copy { mbarrier: None, .. } | Fill(..) => stmt.target().is_some_and(|target| is_private(&target)),
             _ => false,
         };
         if !is_for_one_element {
-            return Err(Diagnostic::new(
+            return Err(Error::new(
                 stmt.span,
                 "this cannot stand in an `apply`, which runs for each element",
             )
@@ -147,7 +148,7 @@ pub(super) fn check_effects(stmts: &[&Stmt], tables: &Tables) -> Result<()> {
                 "each thread has its own `{}`, and holds only some elements of the tile, so this cannot change it",
                 name_of(target, tables)
             );
-            return Err(Diagnostic::new(stmt.span, message).help(
+            return Err(Error::new(stmt.span, message).help(
                 "reduce each row into a vector, with `reduce_sum`, `reduce_max` or `v.at(i) += ..`, or declare it inside the `apply`",
             ));
         }
@@ -155,8 +156,8 @@ pub(super) fn check_effects(stmts: &[&Stmt], tables: &Tables) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn assigned_once_a_row(span: Span) -> Diagnostic {
-    Diagnostic::new(
+pub(super) fn assigned_once_a_row(span: Span) -> Error {
+    Error::new(
         span,
         "a vector is assigned once for each row, so in a two-axis `apply` not under a condition that ignores the column",
     )
@@ -270,7 +271,7 @@ impl Checker<'_> {
         let columns_meet = collisions::check(row.layout, &parts, &dependence)?;
         for (part, columns_meet) in parts.into_iter().zip(columns_meet) {
             if !part.is_by_element {
-                self.body.extend(row.if_it_exists(part.body));
+                self.launch_mut().body.extend(row.if_it_exists(part.body));
                 continue;
             }
             let vectors = reductions(&part.body, &self.tables);
@@ -289,11 +290,11 @@ impl Checker<'_> {
                 continue;
             }
             for (vector, _) in vectors.iter().filter(|(_, sharing)| **sharing == Some(Sharing::Sum)) {
-                self.body.push(share(*vector, Sharing::Split));
+                self.launch_mut().body.push(share(*vector, Sharing::Split));
             }
-            self.body.extend(row.if_it_exists(vec![row.each_column(part.body)]));
+            self.launch_mut().body.extend(row.if_it_exists(vec![row.each_column(part.body)]));
             for (vector, sharing) in vectors {
-                self.body.extend(sharing.map(|sharing| share(vector, sharing)));
+                self.launch_mut().body.extend(sharing.map(|sharing| share(vector, sharing)));
             }
         }
         Ok(())
@@ -320,6 +321,6 @@ impl Checker<'_> {
         // Only the other loops pick registers.
         let turns =
             StmtKind::Loop { var: turn, bound: Some(4.into()), unroll: Unroll::By(1), body: each_turn };
-        self.body.push(unrolled_loop(piece, pieces, vec![Stmt::new(turns, span)], span));
+        self.launch_mut().body.push(unrolled_loop(piece, pieces, vec![Stmt::new(turns, span)], span));
     }
 }

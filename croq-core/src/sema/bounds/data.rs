@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::ir::{Expr, ExprKind, Stmt, StmtKind, Tables, Variable};
+use crate::ir::{Expr, ExprKind, FutureGroup, FutureOp, Id, Stmt, StmtKind, Tables, Variable};
 
 /// What a value may depend on.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Node {
     Data,
     Variable(Variable),
+    /// One coordinate of the destinations of a group of futures.
+    Coordinate(Id<FutureGroup>, usize),
     /// The test of a branch, with those of the branches around it.
     Branch(usize),
 }
@@ -64,6 +66,16 @@ impl Flows<'_> {
                     }
                 }
                 StmtKind::Atomic { old, .. } => self.add(Node::Data, Node::Variable(Variable::Scalar(*old))),
+                StmtKind::Future(group, FutureOp::GetCoordinate { coordinate, var, .. }) => {
+                    self.add(Node::Coordinate(*group, *coordinate), Node::Variable(Variable::Index(*var)))
+                }
+                StmtKind::Future(group, FutureOp::SetCoordinate { coordinate, value, .. }) => {
+                    let target = Node::Coordinate(*group, *coordinate);
+                    self.add_value(&value.clone().into(), target);
+                    if let Some(branch) = branch {
+                        self.add(branch, target);
+                    }
+                }
                 StmtKind::Raw(raw) => {
                     for id in raw.scalars() {
                         if self.tables.scalars[id].is_mutable || raw.result == Some(id) {

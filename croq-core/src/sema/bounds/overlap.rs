@@ -3,13 +3,12 @@
 //! The threads of a team move the elements in no order, so either would give a result that differs from run
 //! to run. The rule is proved, or checked on entry, or guarded.
 
-use super::Guard;
-use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::operators::Relation;
 use crate::base::source::Span;
 use crate::base::sym::{Ranges, Sym, gcd};
-use crate::ir::{Axis, BinaryOp, Expr, Requirement, View};
+use crate::ir::{Axis, BinaryOp, CheckKind, Expr, Requirement, StmtKind, View};
 use crate::sema::Checker;
+use crate::sema::errors::{Error, Result};
 
 const OVERLAP: &str = "the source and the destination of this copy overlap";
 const THROUGH_A_BUFFER: &str = "copy through a `shared` or `local` buffer";
@@ -184,8 +183,8 @@ impl Checker<'_> {
         }
         let ranges = &self.tables.ranges;
         if source.overlaps(destination, ranges) && !self.path.is_dead && !self.constants.is_probe {
-            self.disproved.push(destination.span);
-            return Err(Diagnostic::new(destination.span, OVERLAP).help(THROUGH_A_BUFFER));
+            self.diagnostics.disproved.push(destination.span);
+            return Err(Error::new(destination.span, OVERLAP).help(THROUGH_A_BUFFER));
         }
         let (mut ways, is_exact) = disjointness(&part_read(source, destination, ranges), destination, ranges);
         allow_identity(&mut ways, source, destination);
@@ -230,12 +229,14 @@ impl Checker<'_> {
 
     fn require_one_of(&mut self, ways: &Alternatives, message: String, span: Span) -> Result<()> {
         let Some(test) = ways.test(&self.tables.ranges) else { return Ok(()) };
-        let is_sure_to_run = !self.path.is_conditional && !self.has_jumped;
+        let is_sure_to_run = !self.path.is_conditional && !self.has_jumped();
         match self.tables.on_host(&test).filter(|holds| is_sure_to_run || holds.is(0)) {
             Some(holds) => self.require(Requirement::new(1, Relation::AtMost, holds, message, span)),
             None => {
-                let check = self.guards.check(Guard::Bounds, test, message, Default::default(), span);
-                self.emit(check.kind, span);
+                self.emit(
+                    StmtKind::Check { kind: CheckKind::Bounds, test, message, values: Default::default() },
+                    span,
+                );
                 Ok(())
             }
         }

@@ -12,10 +12,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::overlap::{allow_identity, disjointness, paired_axes, part_read};
-use super::{Guard, Guards};
+
 use crate::base::sym::{Origin, Ranges, Sym, Term, Var};
 use crate::ir::{
-    Expr, ExprKind, Launch, Path, Space, Step, Stmt, StmtKind, Tables, Variable, View, flatten, rewrite,
+    CheckKind, Expr, ExprKind, Launch, Path, Space, Step, Stmt, StmtKind, Tables, Variable, View, flatten,
+    rewrite,
 };
 
 const MESSAGE: &str = "the source of this copy in one thread or block overlaps its destination in another; \
@@ -24,7 +25,8 @@ const MESSAGE: &str = "the source of this copy in one thread or block overlaps i
 /// The indices in which another instance differs, as values of this one's.
 struct Partner(BTreeMap<Var, Sym>);
 
-pub(super) fn guard_copies(launch: &mut Launch, tables: &Tables, guards: &mut Guards) {
+/// `ranges` is a copy of those in `tables`, in which facts can be assumed for a while.
+pub(super) fn guard_copies(launch: &mut Launch, tables: &Tables, ranges: &mut Ranges) {
     let stmts = flatten(&launch.body);
     let may_take_turns = |stmt: &&Stmt| -> bool {
         use StmtKind::*;
@@ -34,19 +36,21 @@ pub(super) fn guard_copies(launch: &mut Launch, tables: &Tables, guards: &mut Gu
         return;
     }
     let mut checks: Vec<Vec<Stmt>> = Vec::new();
-    let mut ranges = tables.ranges.clone();
-    launch.facts.iter().for_each(|fact| ranges.assume(fact));
-    launch.requirements.iter().for_each(|requirement| requirement.test().assume(true, &mut ranges));
+    let outer_facts = launch.assume_facts(ranges);
+    for requirement in &launch.requirements {
+        requirement.test().assume(true, ranges);
+    }
     let walked = Path::walk(launch, &tables.ranges, &mut |path: &Path<'_>, stmt: &Stmt| {
         if let Some(views) = copy_in_place(stmt) {
             let mark = ranges.mark();
-            path.assume(&mut ranges);
-            checks.push(checks_for(views, path, &ranges, tables, guards).unwrap_or_default());
+            path.assume(ranges);
+            checks.push(checks_for(views, path, ranges, tables).unwrap_or_default());
             ranges.forget(mark);
         }
         Ok(())
     });
     walked.expect("the visitor gives no error");
+    ranges.forget(outer_facts);
     let mut checks = checks.into_iter();
     rewrite(&mut launch.body, &mut |stmt: Stmt| {
         let own = copy_in_place(&stmt).and_then(|_| checks.next()).unwrap_or_default();
@@ -73,7 +77,10 @@ fn is_common(mut used: Vec<Variable>, levels: &BTreeMap<Var, Sym>, path: &Path<'
                 value.walk(&mut |part: &Expr| reads_a_tile |= matches!(part.kind, ExprKind::Register(..)));
                 !reads_a_tile
             }
-            (None, Variable::Index(var)) => !levels.contains_key(&var),
+            // An opaque index with no definition is the state of a dynamic future.
+            (None, Variable::Index(var)) => {
+                !levels.contains_key(&var) && *tables.ranges.origin(var) != Origin::Opaque
+            }
             (None, Variable::Scalar(id)) => !tables.scalars[id].is_mutable,
             (None, Variable::Buffer(id)) => {
                 tables.buffers[id].space == Space::Global && !tables.buffers[id].is_written
@@ -92,7 +99,6 @@ fn checks_for(
     path: &Path<'_>,
     ranges: &Ranges,
     tables: &Tables,
-    guards: &mut Guards,
 ) -> Option<Vec<Stmt>> {
     let buffer = &tables.buffers[source.buffer];
     if buffer.space == Space::Local || buffer.owner.is_some() {
@@ -164,13 +170,10 @@ fn checks_for(
         }
         conditions.iter().for_each(|condition| ways.add([-&partner.value(condition, ranges)]));
         if let Some(test) = ways.test(ranges) {
-            checks.push(guards.check(
-                Guard::Bounds,
-                test,
-                MESSAGE.to_string(),
-                Default::default(),
-                destination.span,
-            ));
+            let message = MESSAGE.to_string();
+            let check =
+                StmtKind::Check { kind: CheckKind::Bounds, test, message, values: Default::default() };
+            checks.push(Stmt::new(check, destination.span));
         }
     }
     Some(checks)

@@ -8,9 +8,11 @@
 //! at each statement that uses the view, so that a view can be named before its index is tested.
 
 use super::data::variables_from_data;
-use super::{Guard, Guards};
+
 use crate::base::sym::{Origin, Sym, Var};
-use crate::ir::{BinaryOp, Expr, Launch, Pick, Stmt, StmtKind, Tables, Variable, View, flatten, rewrite};
+use crate::ir::{
+    BinaryOp, CheckKind, Expr, Launch, Pick, Stmt, StmtKind, Tables, Variable, View, flatten, rewrite,
+};
 use crate::sema::Checker;
 
 impl Checker<'_> {
@@ -47,8 +49,11 @@ impl Checker<'_> {
                 let excuse =
                     |test: Expr, other: &Expr| -> Expr { Expr::test(other.clone(), BinaryOp::Or, test) };
                 let test = pick.unless.iter().fold(exists, excuse);
-                let check = self.guards.check(Guard::Pick, test, message.clone(), [index, extent], view.span);
-                self.emit(check.kind, check.span);
+                let message = message.clone();
+                self.emit(
+                    StmtKind::Check { kind: CheckKind::Pick, test, message, values: [index, extent] },
+                    view.span,
+                );
             }
         }
         view
@@ -57,8 +62,9 @@ impl Checker<'_> {
 
 /// Drops the guards on indices that only count. That is not known until the launch has been checked, as an
 /// assignment late in a loop can put data in a scalar that an earlier statement reads.
-pub(super) fn keep_those_from_data(launch: &mut Launch, tables: &Tables, guards: &Guards) {
-    let is_pick = |stmt: &Stmt| -> bool { guards.kind_of(stmt) == Some(Guard::Pick) };
+pub(super) fn keep_those_from_data(launch: &mut Launch, tables: &Tables) {
+    let is_pick =
+        |stmt: &Stmt| -> bool { matches!(stmt.kind, StmtKind::Check { kind: CheckKind::Pick, .. }) };
     if !flatten(&launch.body).into_iter().any(is_pick) {
         return;
     }

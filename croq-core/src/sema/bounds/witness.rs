@@ -10,13 +10,15 @@
 //! An access for which the search finds none within its budget keeps its guard.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::{Guard, Guards};
 use crate::base::diagnostic::{Diagnostic, fill_in};
 use crate::base::source::Span;
 use crate::base::sym::{Origin, Ranges, Sym, Var};
-use crate::ir::{BinaryOp, Expr, ExprKind, Jump, Path, RawPart, Step, Stmt, StmtKind, Values, View, flatten};
+use crate::ir::{
+    BinaryOp, CheckKind, Expr, ExprKind, Jump, Path, RawPart, Step, Stmt, StmtKind, Values, View, flatten,
+    host_control_flow,
+};
 use crate::sema::Checker;
 
 /// The steps that one round of a search may take, and those for a whole function.
@@ -47,7 +49,8 @@ struct Finder<'c> {
 pub(super) fn sure_faults(checker: &Checker<'_>) -> Vec<Diagnostic> {
     let ranges = &checker.tables.ranges;
     let mut finder = Finder { checker, ranges: ranges.clone(), budget: FUNCTION_BUDGET, errors: Vec::new() };
-    let walked = Path::walk_function(&checker.body, &checker.launches, ranges, &mut |path, stmt| {
+    let control_flow = host_control_flow(&checker.host.program);
+    let walked = Path::walk_function(&control_flow, &checker.host.launches, ranges, &mut |path, stmt| {
         finder.stmt(path, stmt);
         Ok(())
     });
@@ -74,9 +77,7 @@ fn add_loads<'a>(expr: &'a Expr, stmt: &'a Stmt, conditions: &mut Vec<Step<'a>>,
 
 impl Finder<'_> {
     fn stmt<'a>(&mut self, path: &Path<'a>, stmt: &'a Stmt) {
-        if let StmtKind::Check { test, message, values: shown } = &stmt.kind
-            && self.checker.guards.kind_of(stmt) == Some(Guard::Bounds)
-        {
+        if let StmtKind::Check { kind: CheckKind::Bounds, test, message, values: shown } = &stmt.kind {
             let fault = |values: Values<'_>| -> Option<String> {
                 path.expr(test, values).filter(|holds| *holds == 0)?;
                 Some(fill_in(message, [&path.sym(&shown[0], values)?, &path.sym(&shown[1], values)?]))
@@ -157,7 +158,12 @@ impl Finder<'_> {
             self.spend(budget - search.budget);
             match outcome {
                 Outcome::Found(message, causes) => {
-                    return self.errors.push(search.error(&message, &causes, &self.checker.guards, span));
+                    return self.errors.push(search.error(
+                        &message,
+                        &causes,
+                        &self.checker.function.index_values,
+                        span,
+                    ));
                 }
                 Outcome::Missed(_) if !search.has_skipped => return,
                 Outcome::Missed(_) => {}
@@ -267,13 +273,18 @@ impl Search<'_, '_> {
         Outcome::Missed(all)
     }
 
-    fn error(&self, message: &str, causes: &BTreeSet<Var>, guards: &Guards, span: Span) -> Diagnostic {
+    fn error(
+        &self,
+        message: &str,
+        causes: &BTreeSet<Var>,
+        index_values: &HashMap<Var, Sym>,
+        span: Span,
+    ) -> Diagnostic {
         let (message, help) = message
             .split_once("; ")
             .unwrap_or((message, "change the index, or put a condition around the statement"));
         let show = |var: &Var| -> Option<String> {
-            let value =
-                self.path.sym(guards.indices.get(var)?, &|var: Var| self.values.get(&var).copied())?;
+            let value = self.path.sym(index_values.get(var)?, &|var: Var| self.values.get(&var).copied())?;
             Some(format!("{} = {value}", self.path.ranges.name(*var)))
         };
         let example: Vec<String> = causes.iter().filter_map(show).collect();

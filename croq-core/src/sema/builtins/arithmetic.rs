@@ -1,10 +1,10 @@
 //! The builtins that compute a number: maths, minima and maxima, and rounded division.
 
-use crate::base::diagnostic::Result;
 use crate::base::source::Span;
 use crate::base::types::Type;
 use crate::ir::{BinaryOp, Expr, ExprKind};
 use crate::sema::Checker;
+use crate::sema::errors::Result;
 use crate::sema::operators::{Signs, unified};
 use crate::sema::value::{Int, Value};
 use crate::syntax::ast;
@@ -92,7 +92,7 @@ impl Checker<'_> {
             match (value.integer(), value.as_index()) {
                 (Some(constant), _) => i64::try_from(constant).is_err(),
                 (_, Some(_)) => false,
-                _ => value.ty.bytes() == 8 || self.nest.is_none(),
+                _ => value.ty.bytes() == 8 || self.is_on_host(),
             }
         };
         if (is_data(&number) || is_data(&step)) && !number.ty.is_float() && !step.ty.is_float() {

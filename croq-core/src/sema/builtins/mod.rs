@@ -5,8 +5,8 @@ mod arithmetic;
 use arithmetic::{Extreme, Rounding};
 
 use super::Checker;
+use super::errors::{Error, Result};
 use super::value::Value;
-use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::operators::Relation;
 use crate::base::source::Span;
 use crate::base::sym::Sym;
@@ -65,15 +65,15 @@ impl Checker<'_> {
         }
     }
 
-    fn unknown_function(&self, name: &str, span: Span) -> Diagnostic {
-        if self.callees.is_on_device(name) {
-            return Diagnostic::new(span, format!("`{name}` is C++, so it takes a `call`"))
+    fn unknown_function(&self, name: &str, span: Span) -> Error {
+        if self.context.callees.is_on_device(name) {
+            return Error::new(span, format!("`{name}` is C++, so it takes a `call`"))
                 .help(format!("write `call {name}(..)`"));
         }
         let maths = MATHS.iter().flat_map(|names| names.split(' '));
         let prefixed = maths.chain(AtomicOp::ALL.map(AtomicOp::name)).map(|bare| format!("__{bare}"));
-        self.callees.refusal(&ast::Name { text: name.to_string(), span }).unwrap_or_else(|| {
-            Diagnostic::new(span, format!("there is no function `{name}`"))
+        self.context.callees.refusal(&ast::Name::new(name, span)).map(Error::from).unwrap_or_else(|| {
+            Error::new(span, format!("there is no function `{name}`"))
                 .help("a kernel cannot call Rust; define a `__device__` function, and `call` it")
                 .suggest(name, prefixed.chain(OTHERS.split(' ').map(String::from)))
         })
@@ -94,7 +94,7 @@ impl Checker<'_> {
                 (ty, *element)
             }
             _ => {
-                return Err(Diagnostic::new(
+                return Err(Error::new(
                     args[0].span,
                     "an atomic acts on an element of a shared or global buffer",
                 )
@@ -103,11 +103,11 @@ impl Checker<'_> {
         };
         if !(Type::S32..=Type::U64).contains(&ty) && !floats.contains(&ty) {
             let others: String = floats.iter().map(|float| format!(", or `{float}`")).collect();
-            return Err(Diagnostic::new(args[0].span, format!("`__{name}` has no form for `{ty}`"))
+            return Err(Error::new(args[0].span, format!("`__{name}` has no form for `{ty}`"))
                 .help(format!("use an integer of 32 or 64 bits{others}")));
         }
-        if self.path.short_circuit.is_some() || self.position.is_some() || self.nest.is_none() {
-            return Err(Diagnostic::unsupported(
+        if self.path.short_circuit.is_some() || self.position().is_some() || self.is_on_host() {
+            return Err(Error::unsupported(
                 span,
                 "an atomic under `&&`, `||`, `?:` or `apply`, or its value outside `parallel`,",
             ));
@@ -137,10 +137,10 @@ impl Checker<'_> {
                     self.tables.buffers[view.buffer].element,
                     ranges.show_shape(&view.shape())
                 ),
-                Ok(_) => self.sources.excerpt(item.span),
+                Ok(_) => self.context.sources.excerpt(item.span),
             };
         }
-        self.printed += &(text + ending);
+        self.diagnostics.printed += &(text + ending);
         Ok(())
     }
 
@@ -169,7 +169,7 @@ impl Checker<'_> {
             };
         }
         if values.len() > MAX_PRINTED {
-            return Err(Diagnostic::new(span, format!("one statement prints at most {MAX_PRINTED} values"))
+            return Err(Error::new(span, format!("one statement prints at most {MAX_PRINTED} values"))
                 .help("split it in two"));
         }
         self.emit_store(StmtKind::Print(format + ending, values), span);
@@ -195,22 +195,18 @@ impl Checker<'_> {
     pub(in crate::sema) fn assert(&mut self, test: &ast::Expr, message: &str, span: Span) -> Result<()> {
         let (message, test) =
             (format!("assertion failed: {}", message.replace('{', "{{")), self.condition(test)?);
-        let is_sure_to_run = !self.path.is_conditional && (!self.has_jumped || self.nest.is_none());
-        let is_in_every_call = is_sure_to_run && !self.has_jumped && !self.path.is_avoidable;
+        let is_sure_to_run = !self.path.is_conditional && (!self.has_jumped() || self.is_on_host());
+        let is_in_every_call = is_sure_to_run && !self.has_jumped() && !self.path.is_avoidable;
         for part in test.conjuncts() {
             match (part.integer(), Self::as_requirement(part, &message, span)) {
                 (Some(0), _) if is_in_every_call && !self.constants.is_probe => {
-                    return Err(Diagnostic::new(
-                        span,
-                        crate::base::diagnostic::fill_in(&message, [&"", &""]),
-                    ));
+                    return Err(Error::new(span, crate::base::diagnostic::fill_in(&message, [&"", &""])));
                 }
                 (Some(1), _) => {}
                 (_, Some(requirement)) if is_sure_to_run => self.require(requirement)?,
                 _ => {
-                    let check = StmtKind::Check { test: test.clone(), message, values: Default::default() };
                     self.on_device(span, |checker| {
-                        checker.emit(check, span);
+                        checker.guard_rule(test.clone(), message, span);
                         Ok(())
                     })?;
                     break;

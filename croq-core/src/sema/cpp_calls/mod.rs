@@ -3,8 +3,8 @@
 mod setreg;
 
 use super::Checker;
+use super::errors::{Error, Result};
 use super::value::Value;
-use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::Span;
 use crate::base::types::Type;
 use crate::ir::{Expr, ExprKind, Raw, RawPart, RegisterChange, Scalar, StmtKind, View};
@@ -31,13 +31,13 @@ impl Checker<'_> {
     }
 
     pub(super) fn emit_raw(&mut self, raw: Raw, span: Span) -> Result<()> {
-        if self.nest.is_none() || self.path.short_circuit.is_some() {
-            return Err(Diagnostic::unsupported(
+        if self.is_on_host() || self.path.short_circuit.is_some() {
+            return Err(Error::unsupported(
                 span,
                 "device code outside `parallel`, or under `&&`, `||` or `?:`,",
             ));
         }
-        self.is_unsafe = true;
+        self.function.is_unsafe = true;
         self.emit(StmtKind::Raw(raw), span);
         Ok(())
     }
@@ -49,13 +49,15 @@ impl Checker<'_> {
         wanted: Option<Type>,
         span: Span,
     ) -> Result<Value> {
-        self.callees.refusal(&call.name).map_or(Ok(()), Err)?;
+        if let Some(refusal) = self.context.callees.refusal(&call.name) {
+            return Err(refusal.into());
+        }
         if RegisterChange::of_function(&call.name.text).is_some() {
-            return Err(Diagnostic::new(span, format!("`{}` has no value", call.name.text))
+            return Err(Error::new(span, format!("`{}` has no value", call.name.text))
                 .help("make the call a statement of its own"));
         }
         let ty = self.signature(call).result.or(wanted).ok_or_else(|| {
-            Diagnostic::new(span, format!("the type that `{}` returns is not known", call.name.text))
+            Error::new(span, format!("the type that `{}` returns is not known", call.name.text))
                 .help("assign the call to a typed scalar: `f32 x = call ..`")
         })?;
         let result = self.tables.scalars.add(Scalar { name: "result".to_string(), ty, is_mutable: false });
@@ -72,7 +74,7 @@ impl Checker<'_> {
 
     fn signature(&self, call: &RawCall) -> crate::syntax::cpp::items::Signature {
         let name = call.name.text.rsplit("::").next().unwrap_or_default();
-        let mut found = self.callees.signatures(name);
+        let mut found = self.context.callees.signatures(name);
         let first = found.next().unwrap_or_default();
         // Only what all its overloads agree on can be relied on.
         found.fold(first, |mut agreed, other| {
@@ -84,13 +86,15 @@ impl Checker<'_> {
     }
 
     fn raw_call(&mut self, call: &RawCall) -> Result<Raw> {
-        if call.name.text.starts_with("__lib_") && !self.callees.is_on_device(&call.name.text) {
-            return Err(Diagnostic::unsupported(
+        if call.name.text.starts_with("__lib_") && !self.context.callees.is_on_device(&call.name.text) {
+            return Err(Error::unsupported(
                 call.name.span,
                 format_args!("the library call `{}`", call.name.text),
             ));
         }
-        self.callees.refusal(&call.name).map_or(Ok(()), Err)?;
+        if let Some(refusal) = self.context.callees.refusal(&call.name) {
+            return Err(refusal.into());
+        }
         let template_args: Vec<String> =
             call.template_args.iter().map(|arg| self.template_arg(arg)).collect::<Result<_>>()?;
         let template =
@@ -98,7 +102,7 @@ impl Checker<'_> {
         let (mut parts, signature) = (
             vec![RawPart::Text(format!(
                 "\n{}{}{template}(",
-                self.sources.line_marker(call.name.span),
+                self.context.sources.line_marker(call.name.span),
                 call.name.text
             ))],
             self.signature(call),
@@ -116,14 +120,14 @@ impl Checker<'_> {
         let part = match &arg.kind {
             ast::ExprKind::Address(element) => match self.scalar(element)?.kind {
                 ExprKind::Load(view) => self.pointer_to(*view, is_written),
-                _ => return Err(Diagnostic::new(arg.span, "`&` takes an element: `&x.at(..)`")),
+                _ => return Err(Error::new(arg.span, "`&` takes an element: `&x.at(..)`")),
             },
             ast::ExprKind::Cast(ty, operand) => {
                 parts.push(RawPart::Text(format!("({ty})")));
                 return self.argument(operand, is_written, parts);
             }
-            ast::ExprKind::Name(name) if name == "nullptr" && self.find(name).is_none() => {
-                RawPart::Text(name.clone())
+            ast::ExprKind::Name(name) if name.text == "nullptr" && name.def.is_none() => {
+                RawPart::Text(name.text.clone())
             }
             _ => match self.value(arg)? {
                 tensor @ (Value::View(_) | Value::Future(..) | Value::DynamicFuture(_)) => {
@@ -145,10 +149,8 @@ impl Checker<'_> {
     fn template_arg(&mut self, arg: &TemplateArg) -> Result<String> {
         let expr = match arg {
             TemplateArg::Text(text) => return Ok(text.clone()),
-            TemplateArg::Value(ast::Expr { kind: ast::ExprKind::Name(name), .. })
-                if self.find(name).is_none() =>
-            {
-                return Ok(name.clone());
+            TemplateArg::Value(ast::Expr { kind: ast::ExprKind::Name(name), .. }) if name.def.is_none() => {
+                return Ok(name.text.clone());
             }
             TemplateArg::Value(expr) => expr,
         };
@@ -160,7 +162,7 @@ impl Checker<'_> {
                 Some(sym) => {
                     self.known(sym, "a template argument", expr.span).map(|constant| constant.to_string())
                 }
-                None => Err(Diagnostic::new(
+                None => Err(Error::new(
                     expr.span,
                     "a template argument is an integer that is known before the launch",
                 )),

@@ -1,9 +1,9 @@
 //! The spellings of `setmaxnreg`: `setreg`, which is a `call` by then, and a whole `asm` or `__cpp__` statement.
 
-use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::Span;
 use crate::ir::{MAX_REGISTERS, MIN_REGISTERS, REGISTER_STEP, RegisterChange, StmtKind};
 use crate::sema::Checker;
+use crate::sema::errors::{Error, Result};
 use crate::syntax::ast;
 use crate::syntax::ast::{Asm, RawCall, TemplateArg};
 use crate::syntax::cpp::items::words;
@@ -48,7 +48,7 @@ impl Checker<'_> {
         let count = match (&call.template_args[..], &call.args[..]) {
             ([], [count]) | ([TemplateArg::Value(count)], []) => count,
             _ => {
-                return Err(Diagnostic::new(call.name.span, format!("`{}` takes one count", call.name.text))
+                return Err(Error::new(call.name.span, format!("`{}` takes one count", call.name.text))
                     .help(format!("write `call {}(40)`", call.name.text)));
             }
         };
@@ -70,7 +70,7 @@ impl Checker<'_> {
             }
             _ => return None,
         };
-        self.is_unsafe = true;
+        self.function.is_unsafe = true;
         Some(outcome)
     }
 
@@ -86,7 +86,7 @@ impl Checker<'_> {
         };
         let count = count.parse().ok()?;
         let is_whole_statement = text.trim_end().ends_with(';') && !text.contains(['{', '}', '/', '#']);
-        self.is_unsafe |= is_whole_statement;
+        self.function.is_unsafe |= is_whole_statement;
         is_whole_statement.then(|| self.setreg(direction, Some(count), span, span))
     }
 
@@ -107,15 +107,15 @@ impl Checker<'_> {
             .and_then(|count| u32::try_from(count).ok())
             .filter(|count| (MIN_REGISTERS..=most).contains(count) && count.is_multiple_of(REGISTER_STEP));
         let Some(count) = count else {
-            return Err(Diagnostic::new(
+            return Err(Error::new(
                 of_count,
                 format!(
                     "a register count is a constant multiple of {REGISTER_STEP}, from {MIN_REGISTERS} to {most}"
                 ),
             ));
         };
-        if self.nest.is_none() {
-            return Err(Diagnostic::new(span, "`setreg` moves registers between the warpgroups of a launch")
+        if self.is_on_host() {
+            return Err(Error::new(span, "`setreg` moves registers between the warpgroups of a launch")
                 .help("move it into a `group-4` level"));
         }
         self.emit(StmtKind::SetRegisterCount(direction, count), span);

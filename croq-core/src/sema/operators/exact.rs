@@ -4,12 +4,12 @@
 //! Some bounds are far above any likely value, such as that of `j * j * j` in a loop whose length is
 //! data. Such a result is tested on the device instead, where it is computed.
 
-use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::Span;
 use crate::base::sym::{IndexBound, MAX_SHIFT, Op, Sym};
 use crate::base::types::Type;
-use crate::ir::{BinaryOp, Expr, ExprKind, StmtKind};
+use crate::ir::{BinaryOp, Expr, ExprKind};
 use crate::sema::Checker;
+use crate::sema::errors::{Error, Result};
 
 /// Stands for the size of each extent and argument, where the choice is made between the host's test and the device's.
 const TYPICAL_HOST_VALUE: i128 = 1 << 12;
@@ -70,7 +70,7 @@ impl Checker<'_> {
             _ => return Ok(Expr::test(a.clone(), op, b.clone())),
         };
         let is_representable = self.representable(sym.clone(), span).is_ok();
-        if self.nest.is_some() && (!is_representable || self.may_outgrow(&sym, i64::MAX.into())) {
+        if self.is_in_launch() && (!is_representable || self.may_outgrow(&sym, i64::MAX.into())) {
             let operands = [a, b].map(|operand| Expr::from(operand.clone()).to(Type::S64));
             let value = self.checked(op, operands, span);
             let most = Sym::from(i128::from(i64::MAX));
@@ -126,7 +126,7 @@ impl Checker<'_> {
 
     pub(in crate::sema) fn guard_overflow(&mut self, fits: Expr, span: Span) {
         let message = format!("{} overflows 64 bits", self.quote(span).replace('{', "{{"));
-        self.emit_effect(StmtKind::Check { test: fits, message, values: Default::default() }, span);
+        self.guard_rule(fits, message, span);
     }
 
     /// The start of a window, with each product of data clamped to a size that no tensor reaches.
@@ -134,9 +134,7 @@ impl Checker<'_> {
         let mut clamped = Sym::default();
         for term in position.terms() {
             let whole = Sym::from(term.clone());
-            if self.nest.is_none()
-                || !whole.is_representable()
-                || !self.may_outgrow(&whole, MAX_POSITION_TERM)
+            if self.is_on_host() || !whole.is_representable() || !self.may_outgrow(&whole, MAX_POSITION_TERM)
             {
                 clamped = clamped + whole;
                 continue;
@@ -154,7 +152,7 @@ impl Checker<'_> {
     }
 }
 
-pub(in crate::sema) fn overflow(span: Span) -> Diagnostic {
-    Diagnostic::new(span, "this integer overflows 64 bits, or has too many terms")
+pub(in crate::sema) fn overflow(span: Span) -> Error {
+    Error::new(span, "this integer overflows 64 bits, or has too many terms")
         .help("for arithmetic that wraps, convert first: `__to<u64>(..)`")
 }

@@ -3,13 +3,13 @@
 //! Data meets data by C's rules. An index takes the type of 32-bit data if it fits that, and otherwise
 //! both become `s64`. With `s32 x` and `int n`, `x + n` wraps as an `s32`, and `x + n * n` is an `s64`.
 
-use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::operators::Relation;
 use crate::base::source::Span;
 use crate::base::sym::{IndexBound, Sym};
 use crate::base::types::Type;
-use crate::ir::{BinaryOp, Expr, ExprKind, Requirement, StmtKind};
+use crate::ir::{BinaryOp, Expr, ExprKind, Requirement};
 use crate::sema::Checker;
+use crate::sema::errors::{Error, Result};
 
 /// An extent has no limit, but counts as this where a type is chosen, so that `i` below `N` is a 32-bit number.
 const LARGE_EXTENT: i128 = 1 << 30;
@@ -130,12 +130,12 @@ impl Checker<'_> {
         let message =
             format!("{} has a negative number beside a `u64`; convert one of the two", self.quote(span));
         if operands[at].integer().is_some() && !self.path.is_dead && !self.constants.is_probe {
-            return Err(Diagnostic::new(span, message));
+            return Err(Error::new(span, message));
         }
         let test =
             Expr::test(operands[at].clone().to(Type::S64), BinaryOp::GreaterEqual, Expr::int(0, Type::S64));
         let message = message.replace('{', "{{");
-        self.emit_effect(StmtKind::Check { test, message, values: Default::default() }, span);
+        self.guard_rule(test, message, span);
         Ok(())
     }
 

@@ -7,11 +7,11 @@ pub(super) use exact::overflow;
 pub(super) use mixed::{Signs, unified};
 
 use super::Checker;
-use crate::base::diagnostic::{Diagnostic, Result};
+use super::errors::{Error, Result};
 use crate::base::source::Span;
 use crate::base::sym::{Op, Sym};
 use crate::base::types::Type;
-use crate::ir::{BinaryOp, Expr, ExprKind, StmtKind, UnaryOp};
+use crate::ir::{BinaryOp, Expr, ExprKind, UnaryOp};
 use crate::syntax::ast;
 
 impl Checker<'_> {
@@ -30,7 +30,7 @@ impl Checker<'_> {
         }
         let value = self.scalar(operand)?;
         if op == UnaryOp::Complement && value.ty.is_float() {
-            return Err(Diagnostic::new(operand.span, format!("`~` needs an integer, not `{}`", value.ty))
+            return Err(Error::new(operand.span, format!("`~` needs an integer, not `{}`", value.ty))
                 .help("convert with `__to<s32>(..)`"));
         }
         let value = self.truth_as_index(value, operand.span);
@@ -70,7 +70,7 @@ impl Checker<'_> {
 
     pub(in crate::sema) fn enter_branch(&mut self, test: &Expr, truth: bool) {
         test.assume(truth, &mut self.tables.ranges);
-        self.path.turn_depth = self.path.any_loop_depth;
+        self.path.conditional_loop_depth = self.path.any_loop_depth;
         self.path.is_conditional |= test.integer() != Some(truth.into());
         let (ranges, mut is_from_host) = (&self.tables.ranges, test.integer().is_none());
         test.walk(&mut |part| {
@@ -148,7 +148,7 @@ impl Checker<'_> {
         if let Some(truth) = test.integer() {
             return Ok(Some(if truth == 0 { b.clone() } else { a.clone() }));
         }
-        if self.nest.is_some() {
+        if self.is_in_launch() {
             let bounds =
                 [self.representable(ranges.min(a, b), span)?, self.representable(ranges.max(a, b), span)?];
             return Ok(Some(self.opaque(
@@ -178,7 +178,7 @@ impl Checker<'_> {
         let whole = ranges.expand(&truth);
         let is_wide = whole.is_huge()
             || whole.mentions(&mut |var| ranges.bounds(var)[1].is_huge() && !ranges.is_host(&var.into()));
-        if self.nest.is_some() && (is_wide || !whole.is_representable()) {
+        if self.is_in_launch() && (is_wide || !whole.is_representable()) {
             return self.opaque("truth", value.to(Type::S32), [0.into(), 1.into()], span).into();
         }
         if whole.is_representable() { truth.into() } else { value }
@@ -203,11 +203,8 @@ impl Checker<'_> {
     ) -> Result<Expr> {
         let needs_integers = op.is_bitwise() || op.is_shift() || op == BinaryOp::Remainder;
         if let Some(float) = operands.iter().find(|operand| needs_integers && operand.ty.is_float()) {
-            return Err(Diagnostic::new(
-                span,
-                format!("`{}` needs integers, not `{}`", op.symbol(), float.ty),
-            )
-            .help("convert with `__to<s32>(..)`"));
+            return Err(Error::new(span, format!("`{}` needs integers, not `{}`", op.symbol(), float.ty))
+                .help("convert with `__to<s32>(..)`"));
         }
         if !op.is_comparison() {
             let truths = operands.clone().map(|operand| self.truth_as_index(operand, span));
@@ -293,11 +290,11 @@ impl Checker<'_> {
         let message = self.division_by_zero(span);
         match divisor.integer() {
             Some(0) if !self.path.is_dead && !self.constants.is_probe => {
-                return Err(Diagnostic::new(span, message));
+                return Err(Error::new(span, message));
             }
             Some(0) | None => {
                 let test = Expr::test(divisor.clone(), BinaryOp::NotEqual, Expr::int(0, divisor.ty));
-                self.emit_effect(StmtKind::Check { test, message, values: Default::default() }, span);
+                self.guard_rule(test, message, span);
             }
             Some(_) => {}
         }

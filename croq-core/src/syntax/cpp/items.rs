@@ -159,9 +159,7 @@ impl Item {
                 && three[2].is("(")
                 && !three[1].text.starts_with("__")
         };
-        head.windows(3)
-            .find(is_name)
-            .map(|three| Name { text: three[1].text.to_string(), span: three[1].span })
+        head.windows(3).find(is_name).map(|three| Name::new(three[1].text.to_string(), three[1].span))
     }
 
     /// The functions that it plainly calls, leaving out any name that it also uses in another way.
@@ -180,7 +178,7 @@ impl Item {
             .iter()
             .map(|three| &three[1])
             .filter(|name| !is_conditional && !others.contains(&*name.text));
-        calls.map(|name| Name { text: name.text.to_string(), span: name.span }).collect()
+        calls.map(|name| Name::new(name.text.to_string(), name.span)).collect()
     }
 
     pub fn signature(&self, function: &str) -> Option<Signature> {
@@ -252,7 +250,7 @@ pub(crate) struct Piece {
     pub usage: Option<Usage>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Usage {
     Read,
     /// The name stands where C++ could assign to it.

@@ -166,8 +166,7 @@ impl Parser {
     fn path(&mut self) -> Result<Name> {
         let mut path = self.name()?;
         while self.eat("::") {
-            path =
-                Name { text: format!("{}::{}", path.text, self.name()?.text), span: self.since(path.span) };
+            path = Name::new(format!("{}::{}", path.text, self.name()?.text), self.since(path.span));
         }
         Ok(path)
     }
@@ -259,7 +258,7 @@ impl Parser {
         } else if self.eat("&") {
             ExprKind::Address(self.binary(TIGHTEST)?.into())
         } else if self.peek().kind == Kind::Name {
-            ExprKind::Name(self.name()?.text)
+            ExprKind::Name(self.name()?)
         } else {
             return Err(self.expected("an expression"));
         };

@@ -58,7 +58,7 @@ impl Parser {
             let token = self.bump();
             depth += i32::from(token.is("{") || token.is("[")) - i32::from(token.is("}") || token.is("]"));
             if name.is_none() && depth == 0 && token.kind == Kind::Name && self.peek().is("(") {
-                name = Some(Name { text: token.text.to_string(), span: token.span });
+                name = Some(Name::new(token.text.to_string(), token.span));
             }
             if depth <= 0 && token.is("}") {
                 break;
@@ -185,7 +185,7 @@ impl Parser {
                 .help(format!("for a result, take a tensor: `{} [1]& name`", ty.element)));
         }
         let is_unnamed = self.peek().is(",") || self.peek().is(")");
-        let name = if is_unnamed { Name { text: "_".to_string(), span: ty.span } } else { self.name()? };
+        let name = if is_unnamed { Name::new("_", ty.span) } else { self.name()? };
         Ok(Param { ty: Some(ty), is_reference, is_global, name })
     }
 

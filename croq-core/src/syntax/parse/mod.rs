@@ -159,7 +159,7 @@ impl Parser {
             return Err(self.expected("a name"));
         }
         let token = self.bump();
-        Ok(Name { text: token.text.to_string(), span: token.span })
+        Ok(Name::new(token.text.to_string(), token.span))
     }
 
     /// Parses one or more items with commas between them.

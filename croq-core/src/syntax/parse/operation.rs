@@ -9,7 +9,7 @@ const OPERATIONS: &str = "dma.copy dma.transp dma.pad dma.any tma.copy tma.load 
     sync.barrier sync.fence mma.fill mma.load mma.row mma.col mma.scale mma.store mma.wait mma.commit";
 
 fn unknown_operation(operation: &Name, has_result: bool) -> Diagnostic {
-    let Name { text, span } = operation;
+    let Name { text, span, .. } = operation;
     if !OPERATIONS.split_whitespace().any(|known| known == text) {
         let engine = text.split_inclusive('.').next().unwrap_or_default();
         let own: Vec<&str> =
@@ -44,7 +44,7 @@ impl Parser {
         let engine = self.name()?;
         self.bump();
         let verb = self.name()?;
-        let whole = Name { text: format!("{}.{}", engine.text, verb.text), span: engine.span.to(verb.span) };
+        let whole = Name::new(format!("{}.{}", engine.text, verb.text), engine.span.to(verb.span));
         Ok(Some(match (whole.text.as_str(), result) {
             ("dma.copy" | "dma.transp" | "dma.pad" | "tma.copy" | "tma.load", future) => {
                 StmtKind::Copy(self.copy(future, &whole)?.into())

@@ -63,9 +63,7 @@ impl Parser {
             depth += i32::from(token.is("{")) - i32::from(token.is("}"));
             is_block |=
                 token.is(";") || token.kind == Kind::Directive || (token.is("{") && self.peek().is("}"));
-            names.extend(
-                (token.kind == Kind::Name).then(|| Name { text: token.text.to_string(), span: token.span }),
-            );
+            names.extend((token.kind == Kind::Name).then(|| Name::new(token.text.to_string(), token.span)));
             let is_end = token.is(";") || token.is("}") || token.kind == Kind::Directive;
             let is_in_header = token.is(";")
                 && names.first().is_some_and(|first| first.text == "for")

@@ -5,6 +5,7 @@ use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::machine::{Jump, Level, Space, SyncScope};
 use crate::base::operators::BinaryOp;
 use crate::base::source::Span;
+use crate::syntax::ast::Cpp;
 use crate::syntax::ast::{
     Declaration, Declarator, Domain, EventDeclarator, Expr, ExprKind, Foreach, Indices, Mma, Name, Parallel,
     RawCall, Stmt, StmtKind,
@@ -303,18 +304,18 @@ impl Parser {
             self.expect("(")?;
             let text = self.text()?;
             self.expect(")")?;
-            StmtKind::Cpp(text)
+            StmtKind::Cpp(Cpp { text, ..Cpp::default() })
         } else if self.eat("asm") || self.eat("__asm__") {
             StmtKind::Asm(self.asm()?)
         } else if self.eat("setreg") {
             self.expect(".")?;
-            let name = Name {
-                text: format!(
+            let name = Name::new(
+                format!(
                     "croq::cuda::setreg_{}",
                     if self.eat("inc") { "inc" } else { self.expect("dec").map(|()| "dec")? }
                 ),
-                span: self.since(word.span),
-            };
+                self.since(word.span),
+            );
             let call = RawCall { name, template_args: Vec::new(), args: vec![self.expr()?] };
             StmtKind::Effect(Expr { kind: ExprKind::Raw(call.into()), span: self.since(word.span) })
         } else if self.eat("assert") {

@@ -2,4 +2,5 @@
 
 pub(crate) mod accumulator_init;
 pub(crate) mod legalise;
+pub(crate) mod lower_futures;
 pub(crate) mod row_sums;

@@ -82,7 +82,7 @@ impl Lowerer<'_> {
                 let value = self.expr(value);
                 self.lines.push(CStmt::Assign(self.name(Entity::Scalar(*id)), value));
             }
-            StmtKind::Check { test, message, values } => {
+            StmtKind::Check { kind: _, test, message, values } => {
                 let mut args = self.guard_site(message, stmt.span);
                 args.extend(values.iter().map(|value| self.index(value)));
                 let failed = CExpr::Unary(UnaryOp::Not, self.expr(test).into());
@@ -250,8 +250,7 @@ impl Lowerer<'_> {
             // It has ended the group of WGMMAs before it.
             StmtKind::MmaCommit => {}
             StmtKind::Mma(_) | StmtKind::AsyncCopy(_) => unreachable!("the pass `legalise` replaces these"),
-            StmtKind::UnresolvedWait(..) => unreachable!("the checker resolves these"),
-            StmtKind::Launch(_) | StmtKind::Require(_) => unreachable!("these are the host's"),
+            StmtKind::Future(..) => unreachable!("`lower_futures` replaces these"),
             StmtKind::WgmmaGroup(accumulators, body) => {
                 let names: Vec<CExpr> = accumulators.iter().flat_map(|id| self.every_tile(*id)).collect();
                 self.pin_fragments(body);

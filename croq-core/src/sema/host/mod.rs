@@ -1,76 +1,110 @@
 //! Code outside `parallel`.
 //!
 //! Loops and branches around launches become the plan's program. Scalars are worked out again at the
-//! top of each launch, and one that cannot be, because it comes from memory or is assigned in a loop
+//! top of each launch that uses them, and one that cannot be, because it comes from memory or is assigned in a loop
 //! or a branch, lives in a buffer of one element: a cell. Any other effect is a launch of its own.
 
+mod imports;
+
 use super::Checker;
-use super::lookahead::{Block, RemainingStmts};
+use super::errors::{Error, Result};
+
 use super::value::Value;
-use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::Span;
 use crate::base::sym::{Origin, Sym};
 use crate::base::types::Type;
 use crate::ir::{
-    Buffer, Expr, ExprKind, HostStmt, HostTest, Id, Jump, Scalar, Space, Stmt, StmtKind, Tables, flatten,
+    Buffer, Expr, ExprKind, HostStmt, HostTest, Id, Jump, Launch, Requirement, Scalar, Space, Stmt, StmtKind,
+    Tables, flatten,
 };
 use crate::syntax::ast;
 use crate::syntax::ast::{ExprKind as Syntax, StmtKind as Form};
 
+/// The host's program so far, and what its launches share.
 #[derive(Default)]
-pub(super) struct Host {
-    /// The scalar definitions in scope, which every launch repeats.
-    pub definitions: Vec<Stmt>,
+pub(super) struct HostContext {
+    /// The statements of the host's innermost scope.
+    pub program: Vec<HostStmt>,
+    pub launches: Vec<Launch>,
+    /// What every call checks on entry.
+    pub requirements: Vec<Requirement>,
+    definitions: imports::Definitions,
+    pub local_facts: imports::LocalFacts,
+    /// The rotation groups of the `dma.any` placeholders in scope.
+    pub placeholders: Vec<usize>,
     /// The scalar arguments that are not `int`s.
     pub scalars: Vec<Id<Scalar>>,
     /// The stream of a launch that names none.
     pub stream: Option<usize>,
-    /// The facts from this one on hold only for the part of the program in hand.
-    pub first_local_fact: Option<usize>,
     pub returns_nothing: bool,
+    /// A `break`, `continue` or `return` may have skipped the current statement.
+    pub has_jumped: bool,
 }
 
-/// Whether a loop, a branch or a block in `later` assigns to `name`, outside `parallel`.
-pub(super) fn is_assigned_within(name: &str, later: RemainingStmts<'_>) -> bool {
-    fn assigns(stmt: &ast::Stmt, name: &str) -> bool {
-        let mut steps = |part: &ast::Expr| -> bool {
-            matches!(&part.kind, Syntax::Step { target, .. } if target.is_name(name))
-        };
-        match &stmt.kind {
-            Form::Parallel(_) => false,
-            Form::Assign { target, .. } if target.is_name(name) => true,
-            _ => {
-                stmt.exprs().iter().any(|expr| expr.any(&mut steps))
-                    || stmt.bodies().into_iter().flatten().any(|inner| assigns(inner, name))
-            }
+/// What [`HostContext::leave_scope`] goes back to.
+pub(super) struct OuterScope {
+    program: Vec<HostStmt>,
+    definitions: usize,
+    placeholders: usize,
+}
+
+impl HostContext {
+    pub fn enter_scope(&mut self) -> OuterScope {
+        OuterScope {
+            program: std::mem::take(&mut self.program),
+            definitions: self.definitions.enter_scope(),
+            placeholders: self.placeholders.len(),
         }
     }
-    later.using(name).any(|stmt| !stmt.bodies().is_empty() && assigns(stmt, name))
-}
 
-/// Whether the host runs `stmt` itself, rather than in a launch.
-pub(super) fn steers(stmt: &ast::Stmt) -> bool {
-    stmt.has_parallel() || stmt.may_leave()
+    /// Returns the statements of the scope.
+    pub fn leave_scope(&mut self, outer: OuterScope) -> Vec<HostStmt> {
+        self.definitions.leave_scope(outer.definitions);
+        self.placeholders.truncate(outer.placeholders);
+        std::mem::replace(&mut self.program, outer.program)
+    }
+
+    /// Gives `launch` the definitions and the facts that it uses, and makes it the next statement.
+    pub fn add_launch(&mut self, mut launch: Launch, tables: &Tables) -> &mut Launch {
+        let used = self.definitions.import_into(&mut launch, tables);
+        launch.facts = self.local_facts.about(&used, &tables.ranges);
+        let number = self.launches.len();
+        self.program.push(HostStmt::Launch(number));
+        self.launches.push(launch);
+        &mut self.launches[number]
+    }
+
+    /// Checks `requirement` on entry, or where it stands if not every call may come there.
+    pub fn require(&mut self, requirement: Requirement) {
+        match self.local_facts.first {
+            Some(_) => self.program.push(HostStmt::Require(requirement)),
+            None => self.requirements.push(requirement),
+        }
+    }
+
+    pub fn drop_program(&mut self) {
+        self.launches.clear();
+        self.program.clear();
+    }
 }
 
 impl Checker<'_> {
-    /// A statement that has effects, and steers no launch.
+    /// Checks a statement outside `parallel` that has effects, and has no say in which launches run.
     pub(super) fn on_host(&mut self, stmt: &ast::Stmt) -> Result<()> {
         // It would end only this statement's own launch, and the rest of the function would run.
         if let Some(exit) = stmt.find(&mut |inner| matches!(inner.kind, Form::Jump(Jump::Exit))) {
-            return Err(Diagnostic::new(exit.span, "`yield` ends a thread, so it stands inside `parallel`")
+            return Err(Error::new(exit.span, "`yield` ends a thread, so it stands inside `parallel`")
                 .help("to end a function that returns nothing, write `return;`"));
         }
         match &stmt.kind {
             Form::Effect(ast::Expr { kind: Syntax::Raw(call), .. })
-                if self.callees.refusal(&call.name).is_some() =>
+                if self.context.callees.refusal(&call.name).is_some() =>
             {
-                Err(Diagnostic::unsupported(call.name.span, "a call of another function from the host")
+                Err(Error::unsupported(call.name.span, "a call of another function from the host")
                     .help("call it from Rust"))
             }
-            Form::Events { items, .. } => {
-                items.iter().for_each(|item| _ = self.bind(&item.name, Value::Poison));
-                Err(Diagnostic::new(stmt.span, "an event lives in the shared memory of a block")
+            Form::Events { .. } => {
+                Err(Error::new(stmt.span, "an event lives in the shared memory of a block")
                     .help("declare it as `shared event`, inside `parallel`"))
             }
             Form::Cpp(_)
@@ -79,42 +113,31 @@ impl Checker<'_> {
             | Form::Frag(..)
             | Form::Mma(_)
             | Form::Trigger { .. } => {
-                let declared: Vec<ast::Name> = match &stmt.kind {
-                    Form::Frag(_, items) => items.iter().map(|item| item.name.clone()).collect(),
-                    Form::Mma(ast::Mma::Declare { name, .. } | ast::Mma::Load { name, .. }) => {
-                        vec![name.clone()]
-                    }
-                    _ => Vec::new(),
-                };
-                declared.iter().for_each(|name| _ = self.bind(name, Value::Poison));
-                Err(Diagnostic::new(stmt.span, "this is device code, but it is outside any `parallel`")
+                Err(Error::new(stmt.span, "this is device code, but it is outside any `parallel`")
                     .help("move it into one"))
             }
             // Launches run in order, so the copy is complete for whatever comes next.
             Form::Copy(copy) if copy.future.is_some() => self.copy_on_host(copy, stmt.span),
-            _ => self.on_device(stmt.span, |checker| checker.stmt(stmt, Block::new(&[]).from(0))),
+            _ => self.on_device(stmt.span, |checker| checker.stmt(stmt)),
         }
     }
 
+    /// Keeps a statement on scalars for the launches that need it, and gives any other a launch of its own.
     pub(super) fn emit_on_host(&mut self, mut stmt: Stmt) {
         let span = stmt.span;
         if let StmtKind::Declare(_, value) | StmtKind::Assign(_, value) = &mut stmt.kind {
             if !value.loads().is_empty() {
                 *value = self.spill("value", value.clone(), span);
             }
-            return self.host.definitions.push(stmt);
+        } else if flatten(std::slice::from_ref(&stmt)).iter().any(|inner| inner.buffers().count() > 0) {
+            return self.launch_alone(stmt);
         }
-        let touches_memory = flatten(std::slice::from_ref(&stmt)).iter().any(|own| own.buffers().count() > 0);
-        match stmt.kind {
-            StmtKind::Block(_) | StmtKind::Loop { .. } | StmtKind::Jump(_) => self.body.push(stmt),
-            _ if touches_memory => self.launch_alone(stmt),
-            _ => self.host.definitions.push(stmt),
-        }
+        self.host.definitions.push(stmt);
     }
 
     fn launch_alone(&mut self, stmt: Stmt) {
         let launched = self.on_device(stmt.span, |checker| {
-            checker.body.push(stmt);
+            checker.launch_mut().body.push(stmt);
             Ok(())
         });
         self.report(launched);
@@ -156,27 +179,27 @@ impl Checker<'_> {
     }
 
     /// From here on, what is assumed may not hold for the launches before.
-    pub(super) fn start_steering(&mut self) {
-        self.host.first_local_fact.get_or_insert(self.tables.ranges.mark());
+    pub(super) fn start_local_facts(&mut self) {
+        self.host.local_facts.first.get_or_insert(self.tables.ranges.mark());
     }
 
     /// `return;` before the end of the function.
     pub(super) fn return_early(&mut self, value: Option<&ast::Expr>, span: Span) -> Result<()> {
-        if value.is_some() || self.nest.is_some() || !self.host.returns_nothing {
-            return Err(Diagnostic::new(
+        if value.is_some() || self.is_in_launch() || !self.host.returns_nothing {
+            return Err(Error::new(
                 span,
                 "`return` must be the last statement of the function, outside `parallel`",
             )
             .help("only a `void` function can leave early, and only between launches"));
         }
-        self.has_jumped = true;
-        self.emit(StmtKind::Jump(Jump::Exit), span);
+        self.host.has_jumped = true;
+        self.emit_jump(Jump::Exit, span);
         Ok(())
     }
 
     pub(super) fn stream(&mut self, name: Option<&ast::Name>) -> Result<Option<usize>> {
         let Some(name) = name else { return Ok(self.host.stream) };
-        match self.lookup(&name.text, name.span)? {
+        match self.lookup(name)? {
             Value::Stream(param) => Ok(Some(param)),
             other => Err(self.mismatch("a `stream` parameter", &other, name.span)),
         }
@@ -189,30 +212,7 @@ impl Checker<'_> {
     }
 }
 
-/// What the host does, from the statements that have been checked outside `parallel`.
-pub(super) fn host_program(body: Vec<Stmt>, tables: &Tables) -> Vec<HostStmt> {
-    let mut program = Vec::new();
-    for stmt in body {
-        match stmt.kind {
-            StmtKind::Block(body) => program.extend(host_program(body, tables)),
-            StmtKind::Launch(index) => program.push(HostStmt::Launch(index)),
-            StmtKind::Require(rule) => program.push(HostStmt::Require(rule)),
-            StmtKind::Jump(jump) => program.push(HostStmt::Jump(jump)),
-            StmtKind::Loop { var, bound, body, .. } => {
-                program.push(HostStmt::Loop { var, bound, body: host_program(body, tables) })
-            }
-            StmtKind::If { test, then, otherwise, .. } => program.push(HostStmt::If {
-                test: host_test(&test, tables),
-                then: host_program(then, tables),
-                otherwise: host_program(otherwise, tables),
-            }),
-            _ => unreachable!("the host's other statements are launches"),
-        }
-    }
-    program
-}
-
-fn host_test(test: &Expr, tables: &Tables) -> HostTest {
+pub(super) fn host_test(test: &Expr, tables: &Tables) -> HostTest {
     match (tables.on_host(test), &test.loads()[..]) {
         (Some(truth), _) => HostTest::Known(truth),
         (None, [cell]) => {

@@ -1,0 +1,141 @@
+//! The names that are visible, and the errors for a name that has no definition or two.
+
+use std::collections::HashMap;
+
+use super::{Definition, Kind, NameError, Place, Resolver, Uses};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::dialect;
+use crate::base::source::Span;
+use crate::base::types::Type;
+use crate::syntax::ast::{DefId, Name};
+
+/// Past this many undefined names, nobody reads the suggestions, which each cost a look at every name.
+const MAX_SUGGESTIONS: usize = 100;
+
+/// The scopes of one function body. It is the only way from a name's text to a definition, so a body that is resolved
+/// with new `Scopes` sees no name of any other.
+pub(super) struct Scopes {
+    /// The definitions of each name in the open scopes, outermost first.
+    visible: HashMap<String, Vec<DefId>>,
+    /// The definitions of each open scope, outermost first.
+    open: Vec<Vec<DefId>>,
+    /// Where the names of the scopes that have ended were defined.
+    ended: HashMap<String, Span>,
+    undefined_names: usize,
+}
+
+impl Scopes {
+    pub fn new() -> Scopes {
+        Scopes { visible: HashMap::new(), open: vec![Vec::new()], ended: HashMap::new(), undefined_names: 0 }
+    }
+
+    pub fn find(&self, name: &str) -> Option<DefId> {
+        self.visible.get(name)?.last().copied()
+    }
+
+    pub fn depth(&self) -> usize {
+        self.open.len()
+    }
+}
+
+/// Whether `name` means something to sema without a definition.
+fn is_predeclared(name: &str) -> bool {
+    matches!(name, "_" | "inf" | "nullptr")
+        || Type::from_name(name).is_some()
+        || dialect::level_index(name).is_some()
+}
+
+impl Resolver<'_> {
+    /// Runs `resolve` in a new scope.
+    pub(super) fn scoped(&mut self, resolve: impl FnOnce(&mut Self)) {
+        self.scopes.open.push(Vec::new());
+        let first = DefId(self.definitions.count());
+        resolve(self);
+        for def in self.scopes.open.pop().unwrap_or_default() {
+            let Definition { name, span, .. } = &self.definitions[def];
+            if let Some(stack) = self.scopes.visible.get_mut(name) {
+                stack.pop();
+                if stack.is_empty() {
+                    self.scopes.visible.remove(name);
+                }
+            }
+            self.scopes.ended.insert(name.clone(), *span);
+        }
+        self.futures.leave_scope(first);
+        self.tiles.leave_scope(first);
+    }
+
+    fn add_definition(&mut self, name: &mut Name, kind: Kind, error: Option<NameError>) -> DefId {
+        let def = self.definitions.add(Definition {
+            name: name.text.clone(),
+            span: name.span,
+            kind,
+            depth: self.scopes.depth(),
+            is_on_host: self.place == Place::Host,
+            hides: self.scopes.find(&name.text),
+            error,
+            initializer: None,
+            uses: Uses::default(),
+        });
+        name.def = Some(def);
+        def
+    }
+
+    /// Defines `name` in the innermost scope. `_` gets a definition that nothing can refer to.
+    pub(super) fn define(&mut self, name: &mut Name, kind: Kind) -> DefId {
+        let earlier = self.scopes.find(&name.text).map(|def| &self.definitions[def]);
+        if let Some(first) = earlier.filter(|first| first.depth == self.scopes.depth()) {
+            let error =
+                Diagnostic::new(name.span, format!("`{}` is already defined in this scope", name.text))
+                    .note(first.span, "it is first defined")
+                    .help("choose another name, or declare a scalar `mutable` to assign to it");
+            return self.add_definition(name, kind, Some(NameError::Redefined(error)));
+        }
+        let def = self.add_definition(name, kind, None);
+        if name.text != "_" {
+            self.scopes.visible.entry(name.text.clone()).or_default().push(def);
+            self.scopes.open.last_mut().expect("the function's scope is always open").push(def);
+        }
+        def
+    }
+
+    /// The id that the next definition will get.
+    pub(super) fn next_def(&self) -> DefId {
+        DefId(self.definitions.count())
+    }
+
+    /// Resolves a name that may also be a builtin's, or belong to C++.
+    pub(super) fn read_if_defined(&mut self, name: &mut Name) {
+        name.def = self.scopes.find(&name.text);
+        if let Some(def) = name.def {
+            self.shadowing.note_read(def, name.span, &mut self.definitions);
+        }
+    }
+
+    /// Resolves a name whose value is read.
+    pub(super) fn read(&mut self, name: &mut Name) {
+        self.read_if_defined(name);
+        if name.def.is_none() && !is_predeclared(&name.text) {
+            let error = self.undefined(name);
+            self.add_definition(name, Kind::Other, Some(NameError::Undefined(error)));
+        }
+    }
+
+    fn undefined(&mut self, Name { text, span, .. }: &Name) -> Diagnostic {
+        let error = Diagnostic::new(*span, format!("`{text}` is not defined here"));
+        if let Some(defined) = self.scopes.ended.get(text) {
+            return error
+                .note(*defined, "it is defined, in a block that has ended")
+                .help("define it outside that block");
+        }
+        if ["threadIdx", "blockIdx", "blockDim", "gridDim"].contains(&text.as_str()) {
+            return error
+                .help("name the index of a level, as in `parallel t by 128 : thread`; its bound is `#t`");
+        }
+        self.scopes.undefined_names += 1;
+        if self.scopes.undefined_names > MAX_SUGGESTIONS {
+            return error;
+        }
+        error.suggest(text, self.scopes.visible.keys().chain(self.macros))
+    }
+}

@@ -1,0 +1,267 @@
+//! Resolves statements: which of them open a scope, and which names they define.
+
+use super::{Holder, IndexAxes, Initializer, Kind, Place, Resolver};
+use crate::base::machine::Level;
+use crate::syntax::ast::{
+    Declaration, Declarator, DefId, Domain, Expr, ExprKind, Foreach, Indices, Name, Parallel, Stmt, StmtKind,
+    TypeSpec,
+};
+use crate::syntax::cpp::scopes::CppScopes;
+
+impl Resolver<'_> {
+    pub(super) fn stmts(&mut self, body: &mut Vec<Stmt>) {
+        // Neighbouring `__cpp__` statements are one text to C++.
+        let mut cpp_scopes = CppScopes::default();
+        for stmt in body.iter_mut() {
+            if let StmtKind::Cpp(cpp) = &mut stmt.kind {
+                self.inline_cpp(cpp, &mut cpp_scopes, stmt.span);
+                continue;
+            }
+            cpp_scopes = CppScopes::default();
+            let place = self.place;
+            if place == Place::Host && !stmt.bodies().is_empty() && !stmt.controls_launches() {
+                self.place = Place::ImplicitLaunch;
+                self.launches += 1;
+            }
+            self.stmt(stmt);
+            self.place = place;
+        }
+        self.mark_scaled_multiplies(body);
+    }
+
+    fn block(&mut self, body: &mut Vec<Stmt>) {
+        self.scoped(|resolver| resolver.stmts(body));
+    }
+
+    fn stmt(&mut self, stmt: &mut Stmt) {
+        match &mut stmt.kind {
+            // A statement with a syntax error may have defined any new name in it.
+            StmtKind::Broken(names) => {
+                for name in names {
+                    name.def = self.scopes.find(&name.text);
+                    if name.def.is_none() {
+                        self.define(name, Kind::Other);
+                    }
+                }
+            }
+            StmtKind::Declare(declaration) => self.declaration(declaration),
+            StmtKind::Frag(ty, items) => self.frags(ty.as_mut(), items),
+            StmtKind::Events { arrivals, items, .. } => {
+                self.exprs(arrivals);
+                for item in items {
+                    self.exprs(&mut item.slots);
+                    self.define(&mut item.name, Kind::Event);
+                }
+            }
+            StmtKind::Tuple { name, rank, value } => {
+                self.expr(value);
+                self.exprs(rank);
+                let tuple = Expr { kind: ExprKind::Tuple(vec![value.clone()]), span: value.span };
+                self.define_as(name, Kind::Other, Initializer::Value(tuple));
+            }
+            StmtKind::Assign { target, op, value } => {
+                self.expr(value);
+                match target.as_name() {
+                    Some(name) if op.is_none() && !self.assigns(name, value) => {
+                        let mut name = name.clone();
+                        self.name_value(&mut name, value);
+                        stmt.kind = StmtKind::Define { name, value: value.clone() };
+                    }
+                    _ => self.assigned(target),
+                }
+            }
+            StmtKind::Define { name, value } => {
+                self.expr(value);
+                self.name_value(name, value);
+            }
+            StmtKind::Effect(value) | StmtKind::Assert { test: value, .. } => self.expr(value),
+            StmtKind::Print { items, .. } => self.exprs(items),
+            StmtKind::Return(value) => self.exprs(value),
+            StmtKind::Asm(asm) => {
+                self.exprs(asm.operands.iter_mut().flatten().flatten().map(|operand| &mut operand.value));
+            }
+            StmtKind::Cpp(_) | StmtKind::SyncGlobal | StmtKind::Barrier(..) | StmtKind::Fence(_) => {}
+
+            StmtKind::Block(body) => self.block(body),
+            StmtKind::If { test, then, otherwise } => {
+                self.condition(test);
+                let mark = self.shadowing.mark();
+                self.block(then);
+                let shadows = self.shadowing.set_aside(mark, self.scopes.depth());
+                self.block(otherwise);
+                self.shadowing.restore(shadows);
+            }
+            StmtKind::InThreads { test, body, .. } => {
+                self.condition(test);
+                self.block(body);
+            }
+            StmtKind::While { test, body } => self.loop_body(None, |resolver| {
+                resolver.condition(test);
+                resolver.stmts(body);
+            }),
+            StmtKind::Foreach(foreach) => self.foreach(foreach),
+            StmtKind::With { indices, body } => self.with_indices(indices, body),
+            StmtKind::Apply { indices, body } => {
+                let was_in_apply = std::mem::replace(&mut self.is_in_apply, true);
+                self.with_indices(indices, body);
+                self.is_in_apply = was_in_apply;
+            }
+            StmtKind::Parallel(parallel) => self.parallel(parallel),
+            StmtKind::Jump(_) => self.futures.note_jump(),
+
+            StmtKind::Placeholder(name) => self.placeholder(name),
+            StmtKind::Copy(copy) => self.copy(copy),
+            StmtKind::Rotate(futures) => self.rotate(futures),
+            StmtKind::Wait(targets) => {
+                self.exprs(targets.iter_mut());
+                for name in targets.iter().filter_map(Expr::as_name) {
+                    self.futures.note_wait(name, self.scopes.depth(), &self.definitions);
+                }
+            }
+            StmtKind::Trigger { events, after, .. } => {
+                self.exprs(events);
+                for name in after {
+                    self.read(name);
+                    self.futures.note_hand_over(name, self.scopes.depth(), &self.definitions);
+                }
+            }
+            StmtKind::Mma(mma) => self.mma(mma, stmt.span),
+        }
+    }
+
+    /// Whether `name = value` assigns to what `name` refers to. Otherwise it defines a new name.
+    fn assigns(&self, name: &Name, value: &Expr) -> bool {
+        match self.scopes.find(&name.text).map(|def| self.definitions[def].kind) {
+            Some(Kind::Mutable) => true,
+            Some(Kind::Tile { array_rank: 0, .. }) => {
+                !self.is_in_apply && self.definitions.sets_elements(value)
+            }
+            _ => false,
+        }
+    }
+
+    /// Defines the `name` of `name = value`.
+    fn name_value(&mut self, name: &mut Name, value: &Expr) {
+        let def =
+            self.define_as(name, self.definitions.kind_of_value(value), Initializer::Value(value.clone()));
+        self.storage.note_view(def, value);
+        self.shadowing.note_definition(def, &mut self.definitions);
+    }
+
+    pub(super) fn define_as(&mut self, name: &mut Name, kind: Kind, initializer: Initializer) -> DefId {
+        let def = self.define(name, kind);
+        self.definitions[def].initializer = Some(initializer);
+        def
+    }
+
+    fn declaration(&mut self, declaration: &mut Declaration) {
+        let is_mutable = declaration.declares_mutable_scalars();
+        self.exprs(declaration.ty.iter_mut().flat_map(|ty| ty.shape.iter_mut().flatten()));
+        for Declarator { name, slots, value } in &mut declaration.items {
+            self.exprs(slots.iter_mut().chain(value.as_mut()));
+            match (&declaration.ty, value) {
+                (Some(TypeSpec { element, shape: Some(shape), .. }), _) => {
+                    let tensor = Initializer::Tensor {
+                        element: *element,
+                        shape: shape.clone(),
+                        array_rank: slots.len(),
+                    };
+                    let def = self.define_as(name, Kind::Other, tensor);
+                    self.storage.note_allocation(def);
+                }
+                _ if is_mutable => _ = self.define(name, Kind::Mutable),
+                (_, Some(value)) => _ = self.define_as(name, Kind::Number, Initializer::Value(value.clone())),
+                (_, None) => _ = self.define(name, Kind::Number),
+            }
+        }
+    }
+
+    fn condition(&mut self, test: &mut Expr) {
+        self.is_in_condition = true;
+        self.expr(test);
+        self.is_in_condition = false;
+    }
+
+    /// Runs `resolve` in the scope of the body of a loop over `axes`.
+    fn loop_body(&mut self, axes: Option<IndexAxes>, resolve: impl FnOnce(&mut Self)) {
+        self.scoped(|resolver| {
+            resolver.shadowing.enter_loop(resolver.scopes.depth(), axes);
+            resolve(resolver);
+            resolver.shadowing.leave_loop();
+        });
+    }
+
+    fn foreach(&mut self, Foreach { domain, unroll, body }: &mut Foreach) {
+        self.exprs(unroll.iter_mut().flatten());
+        self.scoped(|resolver| {
+            let axes = match domain {
+                Domain::New(indices) => {
+                    resolver.expr(&mut indices.bounds);
+                    Some(resolver.define_indices(indices))
+                }
+                Domain::Bound { alias, index, range } => {
+                    index.def = resolver.scopes.find(&index.text);
+                    if index.def.is_none() {
+                        resolver.read(index);
+                    }
+                    let kind = resolver.definitions.kind_of(index);
+                    if let Some(alias) = alias {
+                        let value = Expr { kind: ExprKind::Name(index.clone()), span: index.span };
+                        resolver.define_as(alias, kind, Initializer::Value(value));
+                    }
+                    resolver.exprs(range.iter_mut().flatten());
+                    if let Kind::Index(axes) = kind { Some(axes) } else { None }
+                }
+            };
+            resolver.loop_body(axes, |resolver| resolver.stmts(body));
+        });
+    }
+
+    /// Defines the names of `indices`, whose bounds have been resolved, and returns all their axes.
+    fn define_indices(&mut self, Indices { whole, parts, bounds }: &mut Indices) -> IndexAxes {
+        let header = self.next_def().0;
+        let parts = parts.iter_mut().enumerate().map(|(axis, name)| (Some(axis), name));
+        for (axis, name) in parts.chain(whole.iter_mut().map(|name| (None, name))) {
+            let initializer = Initializer::Index { bounds: bounds.clone(), axis };
+            self.define_as(name, Kind::Index(IndexAxes { header, axis }), initializer);
+        }
+        IndexAxes { header, axis: None }
+    }
+
+    /// Resolves a body that shares one scope with its indices.
+    fn with_indices(&mut self, indices: &mut Indices, body: &mut Vec<Stmt>) {
+        self.expr(&mut indices.bounds);
+        self.scoped(|resolver| {
+            resolver.define_indices(indices);
+            resolver.stmts(body);
+        });
+    }
+
+    fn parallel(&mut self, parallel: &mut Parallel) {
+        self.expr(&mut parallel.indices.bounds);
+        self.exprs(parallel.attributes.iter_mut().flat_map(|(_, args)| args));
+        if let Some(stream) = &mut parallel.stream {
+            self.read(stream);
+        }
+        if let Some((level @ (Level::Warp | Level::Warpgroup), _)) = parallel.level {
+            self.tiles.note_group_level(level, &mut self.definitions);
+        }
+        let is_launch = self.place == Place::Host;
+        self.launches += usize::from(is_launch);
+        let outer_holder = self.tiles.holder.clone();
+        match (parallel.effective_level(is_launch), &outer_holder) {
+            (level @ (Level::Warp | Level::Warpgroup), _) => self.tiles.holder = Some(Holder::Group(level)),
+            (Level::Thread, None) => {
+                self.tiles.holder = Some(Holder::Threads(parallel.indices.bounds.clone()))
+            }
+            _ => {}
+        }
+        let outer_place = std::mem::replace(&mut self.place, Place::Parallel);
+        self.scoped(|resolver| {
+            resolver.define_indices(&mut parallel.indices);
+            resolver.stmts(&mut parallel.body);
+        });
+        self.place = outer_place;
+        self.tiles.holder = outer_holder;
+    }
+}

@@ -1,0 +1,205 @@
+//! Resolves `frag` and the `mma` statements, and notes what the multiplies do with each register tile.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use super::{Definitions, Initializer, Kind, Resolver};
+use crate::base::machine::Level;
+use crate::base::source::Span;
+use crate::syntax::ast::{Declarator, DefId, Expr, ExprKind, Mma, Multiply, Stmt, StmtKind, TypeSpec};
+
+/// The multiply that gives an accumulator its shape.
+#[derive(Clone)]
+pub(crate) struct FirstMultiply {
+    pub operands: [Expr; 2],
+    pub transposed: [bool; 2],
+    /// Whether its products are scaled before they are added.
+    pub is_scaled: bool,
+    pub holder: Option<Holder>,
+    span: Span,
+}
+
+/// The level whose threads share a tile.
+#[derive(Clone)]
+pub(crate) enum Holder {
+    Group(Level),
+    /// A `thread` level with these bounds, outside any group.
+    Threads(Expr),
+}
+
+pub(super) struct Tiles {
+    /// The names that some multiply of the function adds to. Only these make an `mma.load` a tile that `=` assigns to.
+    accumulator_names: HashSet<String>,
+    /// The `frag`s in scope after which no `group` or `group-4` level has begun.
+    without_group: BTreeSet<DefId>,
+    /// The level that holds the tiles of the current statement.
+    pub holder: Option<Holder>,
+}
+
+impl Tiles {
+    pub fn new(body: &[Stmt]) -> Tiles {
+        let mut accumulator_names = HashSet::new();
+        for stmt in body {
+            each_multiply(stmt, &mut |multiply, _| {
+                if let Some(name) = multiply.accumulator.as_name() {
+                    accumulator_names.insert(name.text.clone());
+                }
+            });
+        }
+        Tiles { accumulator_names, without_group: BTreeSet::new(), holder: None }
+    }
+
+    /// The definitions from `first` on go out of scope.
+    pub fn leave_scope(&mut self, first: DefId) {
+        self.without_group.split_off(&first);
+    }
+
+    pub fn note_group_level(&mut self, level: Level, definitions: &mut Definitions) {
+        for frag in std::mem::take(&mut self.without_group) {
+            definitions[frag].uses.inner_group = Some(level);
+        }
+    }
+}
+
+/// Visits the multiplies in `stmt` in source order, each with its span.
+fn each_multiply<'s>(stmt: &'s Stmt, visit: &mut dyn FnMut(&'s Multiply, Span)) {
+    if let StmtKind::Mma(Mma::Multiply(multiply)) = &stmt.kind {
+        visit(multiply, stmt.span);
+    }
+    for inner in stmt.bodies().into_iter().flatten() {
+        each_multiply(inner, visit);
+    }
+}
+
+/// A text that two resolved expressions share if they are written alike and their names refer to the same things.
+fn spelling(expr: &Expr) -> String {
+    let mut text = String::new();
+    expr.any(&mut |part| {
+        text += &match &part.kind {
+            ExprKind::Name(name) => format!("{} {:?},", name.text, name.def),
+            ExprKind::Bound(name) => format!("#{:?},", name.def),
+            ExprKind::Int(value, _) | ExprKind::Position(value) => format!("{value},"),
+            ExprKind::Unary(op, _) => format!("{op:?},"),
+            ExprKind::Binary(op, ..) => format!("{op:?},"),
+            other => format!("{:?},", std::mem::discriminant(other)),
+        };
+        false
+    });
+    text
+}
+
+impl Resolver<'_> {
+    pub(super) fn frags(&mut self, mut ty: Option<&mut TypeSpec>, items: &mut [Declarator]) {
+        self.exprs(ty.iter_mut().flat_map(|ty| ty.shape.iter_mut().flatten()));
+        for Declarator { name, slots, value } in items {
+            self.exprs(slots.iter_mut().chain(value));
+            let array_rank = slots.len();
+            let initializer = match ty.as_deref() {
+                Some(TypeSpec { element, shape: Some(shape), .. }) => {
+                    Initializer::Tensor { element: *element, shape: shape.clone(), array_rank }
+                }
+                ty => Initializer::Product { element: ty.map(|ty| ty.element), array_rank, multiply: None },
+            };
+            let frag = self.define_as(name, Kind::Tile { root: self.next_def(), array_rank }, initializer);
+            self.tiles.without_group.insert(frag);
+        }
+    }
+
+    pub(super) fn mma(&mut self, mma: &mut Mma, span: Span) {
+        let new_tile = |resolver: &Self| -> Kind { Kind::Tile { root: resolver.next_def(), array_rank: 0 } };
+        match mma {
+            Mma::Declare { name, element, value } => {
+                self.expr(value);
+                let initializer = Initializer::Product { element: *element, array_rank: 0, multiply: None };
+                let def = self.define_as(name, new_tile(self), initializer);
+                self.shadowing.note_definition(def, &mut self.definitions);
+            }
+            Mma::Load { name, swizzle, view, .. } => {
+                self.expr(view);
+                self.exprs(swizzle);
+                let kind = if self.tiles.accumulator_names.contains(&name.text) {
+                    new_tile(self)
+                } else {
+                    Kind::Other
+                };
+                let def = self.define_as(name, kind, Initializer::Value(view.clone()));
+                self.storage.note_view(def, view);
+                self.shadowing.note_definition(def, &mut self.definitions);
+            }
+            Mma::Multiply(multiply) => self.multiply(multiply, span),
+            Mma::Refill { accumulator, value } => self.exprs([accumulator, value]),
+            Mma::LoadInto { view, tile } => self.exprs([view, tile]),
+            Mma::BeginScale { accumulator } => self.expr(accumulator),
+            Mma::Scale { accumulator, by: [rows, factor] } => self.exprs([accumulator, rows, factor]),
+            Mma::Store { accumulator, view, mask, .. } => {
+                self.exprs([accumulator, view].into_iter().chain(mask))
+            }
+            Mma::Commit => {}
+        }
+    }
+
+    fn multiply(&mut self, multiply: &mut Multiply, span: Span) {
+        if let Some(future) = &mut multiply.future {
+            self.define(future, Kind::Other);
+        }
+        self.expr(&mut multiply.accumulator);
+        self.exprs(multiply.operands.iter_mut().chain(&mut multiply.positions));
+        self.exprs(multiply.order.iter_mut().chain(multiply.scale.iter_mut().flatten()));
+        if let Some(def) = multiply.positions.as_ref().and_then(|metadata| metadata.as_name()?.def) {
+            self.definitions[def].uses.is_sparse_metadata = true;
+        }
+        let Kind::Tile { root, .. } = self.definitions.kind_of_value(&multiply.accumulator) else { return };
+        let accumulator = &mut self.definitions[root];
+        let first = || -> Option<Box<FirstMultiply>> {
+            Some(Box::new(FirstMultiply {
+                operands: multiply.operands.clone(),
+                transposed: multiply.transposed,
+                is_scaled: multiply.scale.is_some(),
+                holder: self.tiles.holder.clone(),
+                span,
+            }))
+        };
+        match &mut accumulator.initializer {
+            Some(Initializer::Product { multiply: unset @ None, .. }) => *unset = first(),
+            Some(loaded @ Initializer::Value(_)) => {
+                *loaded = Initializer::Product { element: None, array_rank: 0, multiply: first() };
+                accumulator.uses.is_accumulator = true;
+            }
+            _ => {}
+        }
+    }
+
+    /// Puts a [`Mma::BeginScale`] before the first of the statements whose products each `mma.scale` of `body` scales.
+    ///
+    /// ```text
+    ///                                     begin_scale c;
+    /// foreach k mma.row.row c, a, b;      foreach k mma.row.row c, a, b;
+    /// mma.scale c, rows, factor;          mma.scale c, rows, factor;
+    /// ```
+    pub(super) fn mark_scaled_multiplies(&mut self, body: &mut Vec<Stmt>) {
+        if !body.iter().any(|stmt| matches!(stmt.kind, StmtKind::Mma(Mma::Scale { .. }))) {
+            return;
+        }
+        // For each accumulator, the first multiply since its last `mma.scale`: the statement that holds it, and its span.
+        let mut unscaled: HashMap<String, (usize, Span)> = HashMap::new();
+        let mut markers: BTreeMap<usize, Vec<Stmt>> = BTreeMap::new();
+        for (position, stmt) in body.iter().enumerate() {
+            each_multiply(stmt, &mut |multiply, span| {
+                unscaled.entry(spelling(&multiply.accumulator)).or_insert((position, span));
+            });
+            let StmtKind::Mma(Mma::Scale { accumulator, .. }) = &stmt.kind else { continue };
+            let Some((start, multiply_span)) = unscaled.remove(&spelling(accumulator)) else { continue };
+            let marker = Mma::BeginScale { accumulator: accumulator.clone() };
+            markers.entry(start).or_default().push(Stmt { kind: StmtKind::Mma(marker), span: stmt.span });
+            if let Kind::Tile { root, .. } = self.definitions.kind_of_value(accumulator)
+                && let Some(Initializer::Product { multiply: Some(first), .. }) =
+                    &mut self.definitions[root].initializer
+            {
+                first.is_scaled |= first.span == multiply_span;
+            }
+        }
+        for (position, stmt) in std::mem::take(body).into_iter().enumerate() {
+            body.extend(markers.remove(&position).unwrap_or_default());
+            body.push(stmt);
+        }
+    }
+}
