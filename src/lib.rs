@@ -26,7 +26,7 @@
 pub use candle_core;
 pub use croq_macros::{croq, include_croq, include_raw_cpp, include_raw_cuda, raw_cpp, raw_cuda};
 #[doc(hidden)]
-pub use croq_runtime::__private;
+pub use croq_runtime::__macros as __private;
 #[cfg(feature = "candle")]
 pub use croq_runtime::CandleStorage;
 /// The release of cudarc whose streams and slices this crate takes.

@@ -5,9 +5,9 @@
 
 use std::path::Path;
 
-use croq_core::plan::{Candidate, Plan};
+use croq_core::plan::{Body, Candidate, Executable, Plan, Signature};
 use croq_core::{Headers, Options, Source};
-use croqtile::__private::{Arch, Nvrtc};
+use croq_runtime::__testing::{Arch, Nvrtc};
 use libtest_mimic::{Arguments, Failed, Trial};
 
 const CAPABILITIES: [u32; 7] = [75, 80, 86, 89, 90, 100, 120];
@@ -33,7 +33,7 @@ const SPECIALISED_FOR: i64 = 8192;
 struct Kernel {
     name: String,
     cuda: String,
-    plan: Plan,
+    executable: Executable,
     /// It is held to no spills and no serialised WGMMA.
     must_be_fast: bool,
 }
@@ -50,23 +50,21 @@ impl Headers for Examples {
 }
 
 /// Every form in which a function can run.
-fn forms(name: String, cuda: String, plan: Plan) -> Vec<Kernel> {
-    if let Some(tuning) = plan.tuning {
-        let form = |each: Candidate| -> Vec<Kernel> {
-            forms(
-                format!("{name}, {}", each.settings),
-                each.cuda,
-                Plan::from_bytes(&each.plan).expect("it has just been made"),
-            )
-        };
-        return tuning.candidates.into_iter().flat_map(form).collect();
-    }
-    let specialised = plan
-        .recipe
-        .as_ref()
-        .map(|recipe| croq_core::specialise(&plan, recipe, &vec![SPECIALISED_FOR; recipe.values.len()]));
-    let (cuda, plan) = specialised.map_or((cuda, plan), |outcome| outcome.expect("the size suits it"));
-    vec![Kernel { name, cuda, plan, must_be_fast: true }]
+fn forms(name: String, cuda: String, signature: &Signature, body: Body) -> Vec<Kernel> {
+    let (cuda, executable) = match body {
+        Body::Executable(executable) => (cuda, executable),
+        Body::Source(source) => {
+            let values = vec![SPECIALISED_FOR; source.values.len()];
+            croq_core::specialise(signature, &source, &values).expect("the size suits it")
+        }
+        Body::Candidates(tuning) => {
+            let form = |each: Candidate| {
+                forms(format!("{name}, {}", each.settings), each.cuda, signature, each.body)
+            };
+            return tuning.candidates.into_iter().flat_map(form).collect();
+        }
+    };
+    vec![Kernel { name, cuda, executable, must_be_fast: true }]
 }
 
 fn examples() -> Vec<Kernel> {
@@ -81,7 +79,14 @@ fn examples() -> Vec<Kernel> {
         compilation
             .functions
             .into_iter()
-            .flat_map(|function| forms(format!("{file} {defines:?}"), function.cuda, function.plan))
+            .flat_map(|function| {
+                forms(
+                    format!("{file} {defines:?}"),
+                    function.cuda,
+                    &function.plan.signature,
+                    function.plan.body,
+                )
+            })
             .collect()
     };
     EXAMPLES.into_iter().flat_map(compile).collect()
@@ -93,12 +98,13 @@ fn dumped(folder: &Path) -> Result<Vec<Kernel>, Box<dyn std::error::Error>> {
         let path = entry?.path();
         if path.extension().is_some_and(|extension| extension == "plan") {
             let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-            let (cuda, plan) = (
-                std::fs::read_to_string(path.with_extension("cu"))?,
+            let cuda = std::fs::read_to_string(path.with_extension("cu"))?;
+            let Some(Plan { body: Body::Executable(executable), .. }) =
                 Plan::from_bytes(&std::fs::read(&path)?)
-                    .ok_or("CROQ_DUMP has a plan from another version")?,
-            );
-            kernels.push(Kernel { name, cuda, plan, must_be_fast: false });
+            else {
+                return Err("CROQ_DUMP has a plan from another version".into());
+            };
+            kernels.push(Kernel { name, cuda, executable, must_be_fast: false });
         }
     }
     kernels.sort_by(|a, b| a.name.cmp(&b.name));
@@ -106,14 +112,16 @@ fn dumped(folder: &Path) -> Result<Vec<Kernel>, Box<dyn std::error::Error>> {
 }
 
 fn compile(kernel: &Kernel) -> Result<(), Failed> {
-    let supported: Vec<u32> =
-        CAPABILITIES.into_iter().filter(|&capability| kernel.plan.features.run_on(capability)).collect();
+    let supported: Vec<u32> = CAPABILITIES
+        .into_iter()
+        .filter(|&capability| kernel.executable.features.run_on(capability))
+        .collect();
     // 64-bit indices change no instruction's availability, so one architecture is enough for them.
     for (capability, is_wide) in
         supported.iter().map(|&capability| (capability, false)).chain([(supported[0], true)])
     {
         let arch = Arch { capability, is_virtual: false };
-        let compiled = Nvrtc::find()?.compile(&kernel.plan.with_lines(&kernel.cuda), arch, is_wide)?;
+        let compiled = Nvrtc::find()?.compile(&kernel.executable.with_lines(&kernel.cuda), arch, is_wide)?;
         let log = &compiled.log;
         let is_slow = log.contains("serialized") || !log.contains(" 0 bytes spill stores");
         // ptxas advises against multicast on GPUs newer than Hopper, which run it all the same.

@@ -152,7 +152,8 @@ fn one_configuration_of_the_largest_example_takes_little_work() {
     {
         let (compilation, work) = counted(text);
         println!("{name}: {work:?}");
-        assert!(compilation.errors.is_empty() && compilation.functions[0].plan.tuning.is_none());
+        assert!(compilation.errors.is_empty());
+        assert!(!matches!(compilation.functions[0].plan.body, croq_core::plan::Body::Candidates(_)));
         assert!(work.allocations < 500_000, "{name}: {work:?}");
     }
 }

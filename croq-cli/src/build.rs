@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use croq_core::plan::{Launch, Plan};
+use croq_core::plan::{Body, Plan};
 use croq_core::{Compilation, Options, Program, Severity, Stage, Target};
-use croq_runtime::__private::{Arch, Function, Nvrtc, capability, model_source};
+use croq_runtime::__command::{Arch, Function, Nvrtc, capability, cpu_source};
 use croq_runtime::{Device, ErrorKind};
 
 use crate::arguments::{Job, Product};
@@ -124,7 +124,7 @@ fn diagnosed<'a>(job: &Job, compilation: &'a Compilation) -> Result<&'a Program>
         job.format.diagnostic(Severity::Note, remark, &compilation.sources);
     }
     for plan in compilation.functions.iter().map(|function| &function.plan) {
-        job.step(&format!("compiled `{}`, which needs {}", plan.name, plan.features));
+        job.step(&format!("compiled `{}`, which needs {}", plan.signature.name, plan.body.features()));
     }
     compilation.program.as_ref().filter(|_| compilation.errors.is_empty()).ok_or(Failure::Reported)
 }
@@ -132,7 +132,7 @@ fn diagnosed<'a>(job: &Job, compilation: &'a Compilation) -> Result<&'a Program>
 /// The oldest architecture that can run them all, unless one is asked for.
 fn architecture(compilation: &Compilation, asked: Option<u32>) -> Arch {
     let needed =
-        compilation.functions.iter().map(|function| function.plan.features.oldest().capability).max();
+        compilation.functions.iter().map(|function| function.plan.body.features().oldest().capability).max();
     Arch { capability: asked.or(needed).unwrap_or(Target::OLDEST.capability), is_virtual: false }
 }
 
@@ -143,10 +143,8 @@ fn kernels_source(
     capability: Option<u32>,
 ) -> Result<String> {
     if job.is_for_cpu {
-        let plans = || -> _ { compilation.functions.iter().map(|function| &function.plan) };
-        let launches: Vec<Launch> = plans().flat_map(|plan| plan.launches.clone()).collect();
-        let all = Plan { is_unsafe: plans().any(|plan| plan.is_unsafe), launches, ..Plan::default() };
-        return Ok(model_source(&program.kernels, &all, [false; 2])?);
+        let plans: Vec<&Plan> = compilation.functions.iter().map(|function| &function.plan).collect();
+        return Ok(cpu_source(&program.kernels, &plans));
     }
     let arch = architecture(compilation, capability).to_string();
     // The two diagnostics are about variables that are never read.
@@ -165,13 +163,14 @@ fn check_device_code(
     capability: Option<u32>,
 ) -> Result<()> {
     let has_cpp = |function: &&&'static Function| -> bool {
-        function.cuda_source().contains("\n#line ") && function.plan().is_ok_and(|plan| plan.recipe.is_none())
+        function.cuda_source().contains("\n#line ")
+            && function.plan().is_ok_and(|plan| !matches!(plan.body, Body::Source(_)))
     };
     for function in functions.iter().filter(has_cpp) {
         let has_nvrtc = !job.is_for_cpu && Nvrtc::find().is_ok();
         job.step(&format!(
             "checking the C++ of `{}` {}",
-            function.plan()?.name,
+            function.plan()?.signature.name,
             if has_nvrtc { "with NVRTC" } else { "for the CPU" }
         ));
         let outcome = match has_nvrtc {

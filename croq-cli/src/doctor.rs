@@ -1,6 +1,6 @@
 //! What this machine has.
 
-use croq_runtime::__private::{
+use croq_runtime::__command::{
     Compiler, Nvrtc, Usage, cache_usage, clear_cache as clear, device_count, has_gpu,
 };
 use croq_runtime::Device;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use croq_files::reason;
-use croq_runtime::__private::Compiler;
+use croq_runtime::__command::Compiler;
 
 use crate::arguments::Job;
 use crate::report::{Failure, Result};

@@ -152,8 +152,11 @@ fn expand(
         .iter()
         .map(|outline| &outline.instances[..])
         .filter(|instances| !instances.is_empty());
-    let wrappers =
-        compilation.functions.chunk_by(|a, b| a.plan.name == b.plan.name).chain(outlined).map(|instances| {
+    let wrappers = compilation
+        .functions
+        .chunk_by(|a, b| a.plan.signature.name == b.plan.signature.name)
+        .chain(outlined)
+        .map(|instances| {
             wrapper::wrapper(instances, default_visibility, place(instances[0].span))
                 .unwrap_or_else(syn::Error::into_compile_error)
         });

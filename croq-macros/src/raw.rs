@@ -21,7 +21,8 @@ pub(crate) fn wrappers(unit: &RawUnit, place: &dyn Fn(croq_core::Span) -> Span) 
 fn wrapper(unit: &RawUnit, index: usize, function: &RawFunction, span: Span) -> syn::Result<TokenStream> {
     let (name, mut taken) = (function_name(&function.name, span)?, HashSet::new());
     let (mut generics, mut params, mut arguments) = (Vec::new(), Vec::new(), Vec::new());
-    let config = (unit.plan.dialect == Dialect::RawCuda).then(|| fresh(&mut taken, "config".to_string()));
+    let config =
+        (unit.plan.signature.dialect == Dialect::RawCuda).then(|| fresh(&mut taken, "config".to_string()));
     params.extend(config.iter().map(|config| quote!(#config: ::croqtile::LaunchConfig)));
     for (own, kind) in &function.params {
         let (value, stem) = (fresh(&mut taken, own.to_ascii_lowercase()), own.to_ascii_uppercase());

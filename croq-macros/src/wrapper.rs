@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use croq_core::plan::{Formula, Param, Plan, Step, Tensor, Type};
+use croq_core::plan::{Formula, Param, Plan, Returned, Signature, Step, Tensor, Type};
 use croq_core::{FailedFunction, Function};
 use proc_macro2::{Ident, Literal, Span, TokenStream};
 use quote::{format_ident, quote};
@@ -22,9 +22,14 @@ pub(crate) fn rust_type(ty: Type) -> TokenStream {
 }
 
 /// The type at one place in a signature: `Element` where it follows `#[instantiate]`.
-fn element_type(instances: &[Function], at: impl Fn(&Plan) -> Type) -> TokenStream {
-    let is_generic = instances.iter().all(|function| function.instance == Some(at(&function.plan)));
-    if is_generic { quote!(Element) } else { rust_type(at(&instances[0].plan)) }
+fn element_type(instances: &[Function], at: impl Fn(&Signature) -> Type) -> TokenStream {
+    let is_generic = instances.iter().all(|function| function.instance == Some(at(&function.plan.signature)));
+    if is_generic { quote!(Element) } else { rust_type(at(&instances[0].plan.signature)) }
+}
+
+/// The element type of the result, which is `first` in the first instance.
+fn result_element(instances: &[Function], first: &Returned) -> TokenStream {
+    element_type(instances, |signature| signature.result.as_ref().unwrap_or(first).tensor.element)
 }
 
 /// `name` as an identifier, raw if it is a keyword. A few keywords cannot be even that.
@@ -96,8 +101,9 @@ impl Operand<'_> {
     }
 }
 
+/// The parameters and the bounds of a wrapper, as they are built up.
 #[derive(Default)]
-struct Signature<'a> {
+struct Declaration<'a> {
     operands: Vec<Operand<'a>>,
     params: Vec<TokenStream>,
     arguments: Vec<TokenStream>,
@@ -107,34 +113,35 @@ struct Signature<'a> {
     names: HashSet<String>,
 }
 
-impl<'a> Signature<'a> {
-    fn new(instances: &'a [Function]) -> Signature<'a> {
-        let (mut signature, plan) = (Signature::default(), &instances[0].plan);
-        signature.names.insert("Element".to_string());
-        for (index, param) in plan.params.iter().enumerate() {
+impl<'a> Declaration<'a> {
+    fn new(instances: &'a [Function]) -> Declaration<'a> {
+        let mut declaration = Declaration::default();
+        let signature = &instances[0].plan.signature;
+        declaration.names.insert("Element".to_string());
+        for (index, param) in signature.params.iter().enumerate() {
             let ty = || -> TokenStream {
-                element_type(instances, |plan| match &plan.params[index] {
-                    Param::Tensor(tensor) => plan.tensors[*tensor].element,
+                element_type(instances, |signature| match &signature.params[index] {
+                    Param::Tensor(tensor) => signature.tensors[*tensor].element,
                     Param::Scalar(_, ty) => *ty,
                     Param::Stream(_) => unreachable!("a stream has no element type"),
                 })
             };
             match param {
                 Param::Stream(name) => {
-                    let name = signature.fresh(name.to_ascii_lowercase());
-                    signature.params.push(quote!(#name: &::croqtile::Device));
-                    signature.arguments.push(quote!(::croqtile::__private::Argument::stream(#name)));
+                    let name = declaration.fresh(name.to_ascii_lowercase());
+                    declaration.params.push(quote!(#name: &::croqtile::Device));
+                    declaration.arguments.push(quote!(::croqtile::__private::Argument::stream(#name)));
                 }
-                Param::Tensor(tensor) => signature.add_tensor(&plan.tensors[*tensor], &ty(), index),
+                Param::Tensor(tensor) => declaration.add_tensor(&signature.tensors[*tensor], &ty(), index),
                 Param::Scalar(name, _) => {
                     // In lower case, it cannot be taken for a constant in scope.
-                    let (name, ty) = (signature.fresh(name.to_ascii_lowercase()), ty());
-                    signature.params.push(quote!(#name: #ty));
-                    signature.arguments.push(quote!(::croqtile::__private::Argument::scalar(#name)));
+                    let (name, ty) = (declaration.fresh(name.to_ascii_lowercase()), ty());
+                    declaration.params.push(quote!(#name: #ty));
+                    declaration.arguments.push(quote!(::croqtile::__private::Argument::scalar(#name)));
                 }
             }
         }
-        signature
+        declaration
     }
 
     fn fresh(&mut self, name: String) -> Ident {
@@ -160,7 +167,7 @@ impl<'a> Signature<'a> {
     ///
     /// Each rule is a trait of its own, so that its message can name the arguments and the extent.
     /// It is a bound on the argument's type, which makes rustc underline that argument.
-    fn add_rules(&mut self, plan: &Plan, module: &Ident) {
+    fn add_rules(&mut self, signature: &Signature, module: &Ident) {
         let axes: Vec<(&Operand<'_>, &Ident, &Formula)> = self
             .operands
             .iter()
@@ -177,13 +184,13 @@ impl<'a> Signature<'a> {
             let mut rules: Vec<(String, TokenStream, TokenStream)> = Vec::new();
             if let Some(fixed) = constant(formula) {
                 rules.push((
-                    format!("`{name}` has shape `{{Shape}}`, but `{}` takes `{shape_text}`", plan.name),
+                    format!("`{name}` has shape `{{Shape}}`, but `{}` takes `{shape_text}`", signature.name),
                     fixed,
                     quote!(()),
                 ));
             } else {
                 let what = if let [Step::Value(value)] = formula.0[..] {
-                    format!("`{}`", plan.values[value].name)
+                    format!("`{}`", signature.values[value].name)
                 } else {
                     "an extent".to_string()
                 };
@@ -200,7 +207,7 @@ impl<'a> Signature<'a> {
                 .iter()
                 .map(|each| format!("`{}` as {}", each.tensor.name, each.tensor.shape_text))
                 .collect();
-            let note = format!("`{}` declares {}", plan.name, declared.join(", "));
+            let note = format!("`{}` declares {}", signature.name, declared.join(", "));
             for (message, wanted, other_shape) in rules {
                 let (rule, ty, shape) =
                     (format_ident!("ShapeRule{}", self.rules.len()), &operand.ty, operand.shape());
@@ -217,11 +224,12 @@ impl<'a> Signature<'a> {
     }
 
     /// The type of an extent of the result: a constant, or that of the argument which supplies it.
-    fn result_extent(&self, formula: &Formula, plan: &Plan) -> TokenStream {
+    fn result_extent(&self, formula: &Formula, signature: &Signature) -> TokenStream {
         let supplier = || -> Option<TokenStream> {
             let [Step::Value(value)] = formula.0[..] else { return None };
-            let operand = self.operands.iter().find(|operand| operand.param == plan.values[value].param)?;
-            let extent = &operand.extents[plan.values[value].axis?];
+            let operand =
+                self.operands.iter().find(|operand| operand.param == signature.values[value].param)?;
+            let extent = &operand.extents[signature.values[value].axis?];
             Some(quote!(#extent))
         };
         constant(formula).or_else(supplier).unwrap_or(quote!(::core::primitive::usize))
@@ -244,8 +252,11 @@ fn compiled_items(instances: &[Function]) -> [TokenStream; 3] {
         return [quote!(pub(super) fn function() -> #result { #(#bodies)* }), quote!(), quote!()];
     };
     let listed: Vec<String> = types.iter().map(|ty| format!("`{ty}`")).collect();
-    let message =
-        format!("`{}` is instantiated for {}, not for `{{Self}}`", instances[0].plan.name, listed.join(", "));
+    let message = format!(
+        "`{}` is instantiated for {}, not for `{{Self}}`",
+        instances[0].plan.signature.name,
+        listed.join(", ")
+    );
     let types = types.into_iter().map(rust_type);
     let items = quote! {
         /// The element types that the kernel is instantiated for.
@@ -302,36 +313,35 @@ pub(crate) fn wrapper(
     default_visibility: &str,
     span: Span,
 ) -> syn::Result<TokenStream> {
-    let Function { doc, visibility, instance, plan, .. } = &instances[0];
-    let name = function_name(&plan.name, span)?;
+    let Function { doc, visibility, instance, plan: Plan { signature, .. }, .. } = &instances[0];
+    let name = function_name(&signature.name, span)?;
     let visibility = visibility_of(visibility, default_visibility, span)?;
-    let mut signature = Signature::new(instances);
-    signature.add_rules(plan, &name);
-    let (result, call) = match plan.result {
-        Some(index) if plan.returns_scalar => {
-            let element = element_type(instances, |plan| plan.tensors[plan.result.unwrap_or(index)].element);
-            (element, quote!(call_for_scalar))
+    let mut declaration = Declaration::new(instances);
+    declaration.add_rules(signature, &name);
+    let (result, call) = match &signature.result {
+        Some(returned) if returned.is_scalar => {
+            (result_element(instances, returned), quote!(call_for_scalar))
         }
-        Some(index) => {
-            let element = element_type(instances, |plan| plan.tensors[plan.result.unwrap_or(index)].element);
+        Some(returned) => {
+            let element = result_element(instances, returned);
             let extents =
-                plan.tensors[index].shape.iter().map(|extent| signature.result_extent(extent, plan));
+                returned.tensor.shape.iter().map(|extent| declaration.result_extent(extent, signature));
             (quote!(::croqtile::Tensor<#element, (#(#extents,)*)>), quote!(call_returning))
         }
         None => (quote!(()), quote!(call)),
     };
-    let Signature { operands, params, arguments, bounds, rules, .. } = &signature;
+    let Declaration { operands, params, arguments, bounds, rules, .. } = &declaration;
     let (types, extents) =
         (operands.iter().map(|operand| &operand.ty), operands.iter().flat_map(|operand| &operand.extents));
     let [compiled, generic, instantiation] = compiled_items(instances);
     let items = module_items(&generic, &instantiation);
     let element = instance.map(|_| quote!(Element: #name::Instantiated,));
-    let module_doc = format!("About the kernel `{}`.", plan.name);
-    let fallback_doc = doc.is_empty().then(|| format!("Runs the kernel `{}`.", plan.name));
+    let module_doc = format!("About the kernel `{}`.", signature.name);
+    let fallback_doc = doc.is_empty().then(|| format!("Runs the kernel `{}`.", signature.name));
     let safety = ["", "# Safety", "", "The C++ that the kernel reaches must be sound for these arguments."]
         .map(String::from);
-    let doc = doc.iter().chain(&fallback_doc).chain(safety.iter().filter(|_| plan.is_unsafe));
-    let unsafety = plan.is_unsafe.then(|| quote!(unsafe));
+    let doc = doc.iter().chain(&fallback_doc).chain(safety.iter().filter(|_| signature.is_unsafe));
+    let unsafety = signature.is_unsafe.then(|| quote!(unsafe));
     Ok(quote! {
         #(#[doc = #doc])*
         #[allow(dead_code, non_snake_case, non_camel_case_types, clippy::too_many_arguments, clippy::type_complexity)]

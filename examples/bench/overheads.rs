@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use croqtile::__private::{Arch, Nvrtc};
+use croq_runtime::__testing::{Arch, Nvrtc};
 use croqtile::prelude::*;
 use cudarc::driver::{LaunchConfig, PushKernelArg};
 use cudarc::nvrtc::Ptx;

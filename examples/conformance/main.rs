@@ -20,7 +20,7 @@ use std::process::ExitCode;
 
 use croq_core::{Function, Headers, Source};
 use croq_files::Loader;
-use croqtile::__private::{Arch, Nvrtc};
+use croq_runtime::__testing::{Arch, Nvrtc};
 use expectation::Expectation;
 
 struct Beside;
@@ -53,7 +53,7 @@ fn first_error(source: Source, expectation: &Expectation, nvrtc: Option<&Nvrtc>)
     let compilation = croq_core::compile(source, &expectation.options, &mut Beside);
     let build = |function: &Function| -> Option<String> {
         let error = nvrtc
-            .filter(|_| expectation.is_built || !function.plan.is_unsafe)?
+            .filter(|_| expectation.is_built || !function.plan.signature.is_unsafe)?
             .compile(&function.cuda, Arch { capability: 90, is_virtual: false }, false)
             .err()?
             .to_string();

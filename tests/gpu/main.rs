@@ -62,7 +62,7 @@ fn main() -> Result {
     if let Ok(scenario) = std::env::var(deployment::SCENARIO) {
         return deployment::act(&scenario);
     }
-    let has_nvrtc = croqtile::__private::Nvrtc::find().is_ok();
+    let has_nvrtc = croq_runtime::__testing::Nvrtc::find().is_ok();
     let has_hopper = Device::cuda(0).is_ok_and(|gpu| gpu.arch().is_some_and(|arch| arch == "sm_90a"));
     let groups = [
         (deployment::WITH_NVRTC, has_nvrtc),

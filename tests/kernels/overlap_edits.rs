@@ -1,7 +1,8 @@
 //! Edits to `hopper.co`. Those that nothing depends on keep its optimisations, and the others get a remark.
 
 use croq_core::{Compilation, Options, Source};
-use croqtile::__private::{Arch, Argument, Nvrtc};
+use croq_runtime::__testing::{Arch, Nvrtc};
+use croqtile::__private::Argument;
 use croqtile::Result;
 use croqtile::prelude::*;
 
@@ -82,7 +83,11 @@ fn assembler_log(compilation: &Compilation) -> Result<Option<String>> {
     let Ok(nvrtc) = Nvrtc::find() else { return Ok(None) };
     let function = &compilation.functions[0];
     let arch = Arch { capability: 90, is_virtual: false };
-    Ok(Some(nvrtc.compile(&function.plan.with_lines(&function.cuda), arch, false)?.log))
+    Ok(Some(
+        nvrtc
+            .compile(&function.plan.body.first_executable().unwrap().with_lines(&function.cuda), arch, false)?
+            .log,
+    ))
 }
 
 fn assert_stays_fast(edits: &[Edit]) -> Result<()> {

@@ -9,7 +9,7 @@ ctor::declarative::ctor! {
     // SAFETY: it only sets an atomic flag, which needs nothing that `main` sets up.
     #[ctor(unsafe)]
     fn surround_tensors_with_canaries() {
-        croqtile::__private::surround_tensors_with_canaries();
+        croq_runtime::__testing::surround_tensors_with_canaries();
     }
 }
 

@@ -1,11 +1,11 @@
 //! A call of a `__co__` function from C++: it brings the host's tensors to the device, and the results back.
 
 use croq_core::plan::{Param, Tensor};
-use croq_runtime::__private::{Argument, Buffer, Function};
+use croq_runtime::__command::{Argument, Buffer, Function, call_untyped, scalar_argument};
 use croq_runtime::Device;
 
 use super::heap::Heap;
-use super::services::{Refusal, Served};
+use super::refusal::{Refusal, Served};
 use super::staging::{HostBytes, Staging};
 
 const MAX_RANK: usize = 8;
@@ -20,7 +20,7 @@ pub struct Passed {
     keeps_writes: bool,
 }
 
-/// `Returned` there.
+/// `Returned` in `tensors.hpp`.
 #[repr(C)]
 pub struct Returned {
     /// Makes room for this many bytes.
@@ -32,7 +32,7 @@ pub struct Returned {
 /// How a tensor comes to the device.
 enum Placed<'a> {
     /// It is there already, or has been copied there and is not copied back.
-    Ready(Box<Buffer>),
+    OnDevice(Box<Buffer>),
     /// It is the host's, and keeps what is written.
     Staged { tensor: &'a Tensor, dims: Vec<usize>, host: HostBytes },
 }
@@ -43,13 +43,13 @@ enum Placed<'a> {
 unsafe fn place<'a>(tensor: &'a Tensor, passed: &Passed, device: &Device, heap: &Heap) -> Served<Placed<'a>> {
     let dims = passed.dims[..tensor.shape.len()].to_vec();
     if dims.contains(&0) {
-        return Ok(Placed::Ready(Box::new(Buffer::zeroed(device, tensor.element, dims)?)));
+        return Ok(Placed::OnDevice(Box::new(Buffer::zeroed(device, tensor.element, dims)?)));
     }
     if passed.word == 0 {
         return Err(Refusal::invalid("its pointer is null".to_string()));
     }
     if let Some(there) = heap.find(device, tensor.element, dims.clone(), passed.word)? {
-        return Ok(Placed::Ready(Box::new(there)));
+        return Ok(Placed::OnDevice(Box::new(there)));
     }
     let bytes = Buffer::size_of(tensor.element, &dims)?;
     if passed.keeps_writes {
@@ -59,41 +59,42 @@ unsafe fn place<'a>(tensor: &'a Tensor, passed: &Passed, device: &Device, heap: 
     let mut copy = Buffer::zeroed(device, tensor.element, dims)?;
     // SAFETY: by the caller's promise.
     copy.write(unsafe { std::slice::from_raw_parts(passed.word as *const u8, bytes) })?;
-    Ok(Placed::Ready(Box::new(copy)))
+    Ok(Placed::OnDevice(Box::new(copy)))
 }
 
 /// # Safety
 ///
 /// There is an argument of the right kind for each parameter, and the host's tensors have their sizes.
 pub unsafe fn call(
-    function: &'static Function,
+    function: &Function,
     device: &Device,
     heap: &Heap,
     passed: *const Passed,
     returned: &mut Returned,
 ) -> Served<()> {
-    let plan = function.plan()?;
+    let signature = &function.plan()?.signature;
     // SAFETY: by the caller's promise.
-    let passed: Vec<&Passed> = (0..plan.params.len()).map(|at| unsafe { &*passed.add(at) }).collect();
+    let passed: Vec<&Passed> = (0..signature.params.len()).map(|at| unsafe { &*passed.add(at) }).collect();
     let mut placed = Vec::new();
-    for (param, own) in plan.params.iter().zip(&passed) {
+    for (param, passed) in signature.params.iter().zip(&passed) {
         let Param::Tensor(index) = param else { continue };
-        let tensor = &plan.tensors[*index];
+        let tensor = &signature.tensors[*index];
         // SAFETY: by the caller's promise.
-        let outcome = unsafe { place(tensor, own, device, heap) };
-        placed
-            .push(outcome.map_err(|refusal| refusal.about(&format!("`{}`: `{}`", plan.name, tensor.name)))?);
+        let outcome = unsafe { place(tensor, passed, device, heap) };
+        placed.push(
+            outcome.map_err(|refusal| refusal.about(&format!("`{}`: `{}`", signature.name, tensor.name)))?,
+        );
     }
     let on_host = placed.iter().filter_map(|placed| match placed {
         Placed::Staged { host, .. } => Some(host.clone()),
-        Placed::Ready(_) => None,
+        Placed::OnDevice(_) => None,
     });
     // SAFETY: by the caller's promise.
     let staging = unsafe { Staging::upload(device, on_host.collect())? };
     let mut tensors = Vec::new();
     for each in placed {
         tensors.push(match each {
-            Placed::Ready(buffer) => *buffer,
+            Placed::OnDevice(buffer) => *buffer,
             // SAFETY: it lies inside its copy, which is dropped later.
             Placed::Staged { tensor, dims, host } => unsafe {
                 Buffer::at(device, tensor.element, dims, staging.address_of(host.range.start))?
@@ -102,16 +103,16 @@ pub unsafe fn call(
     }
 
     let mut buffers = tensors.iter_mut();
-    let arguments: Vec<Argument<'_>> = (plan.params.iter().zip(&passed))
-        .filter_map(|(param, own)| match param {
+    let arguments: Vec<Argument<'_>> = (signature.params.iter().zip(&passed))
+        .filter_map(|(param, passed)| match param {
             Param::Tensor(index) => {
-                buffers.next().map(|buffer| buffer.argument(plan.tensors[*index].is_mutable))
+                buffers.next().map(|buffer| buffer.argument(signature.tensors[*index].is_mutable))
             }
-            Param::Scalar(_, ty) => Some(Argument::bits(*ty, own.word.to_ne_bytes())),
+            Param::Scalar(_, ty) => Some(scalar_argument(*ty, passed.word.to_ne_bytes())),
             Param::Stream(_) => Some(Argument::stream(device)),
         })
         .collect();
-    if let Some(result) = function.call_untyped(&arguments)? {
+    if let Some(result) = call_untyped(function, &arguments)? {
         returned.dims[..result.dims().len()].copy_from_slice(result.dims());
         let place = (returned.allocate)(returned, result.bytes());
         // SAFETY: `allocate` has made room for this many bytes.

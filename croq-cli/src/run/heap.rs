@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use croq_core::plan::Type;
-use croq_runtime::__private::Buffer;
+use croq_runtime::__command::Buffer;
 use croq_runtime::Device;
+use parking_lot::Mutex;
 
-use super::services::{Refusal, Served};
+use super::refusal::{Refusal, Served};
 
 /// Each allocation is this much longer than was asked for, so that a pointer just past its end is known for one.
 const SLACK: usize = 256;
@@ -19,52 +20,68 @@ struct Allocation {
     is_freed: bool,
 }
 
+/// Its table is locked only to look an address up or to change an entry, never while the device works.
 #[derive(Default)]
-pub struct Heap {
+pub struct Heap(Mutex<Table>);
+
+#[derive(Default)]
+struct Table {
     allocations: BTreeMap<u64, Allocation>,
-    /// The freed ones among them, the oldest first.
+    /// The addresses of the freed allocations, the oldest first.
     quarantine: VecDeque<u64>,
     quarantined_bytes: usize,
 }
 
+impl Table {
+    /// Takes freed allocations out of the quarantine until it holds at most `max_bytes`.
+    fn evict(&mut self, max_bytes: usize) -> Vec<Allocation> {
+        let mut evicted = Vec::new();
+        while (self.quarantined_bytes > max_bytes || self.quarantine.len() > QUARANTINE_LENGTH)
+            && let Some(address) = self.quarantine.pop_front()
+            && let Some(allocation) = self.allocations.remove(&address)
+        {
+            self.quarantined_bytes -= allocation.buffer.bytes();
+            evicted.push(allocation);
+        }
+        evicted
+    }
+}
+
 impl Heap {
-    pub fn allocate(&mut self, device: &Device, bytes: usize) -> Served<u64> {
+    pub fn allocate(&self, device: &Device, bytes: usize) -> Served<u64> {
         if bytes == 0 {
             return Ok(0);
         }
         let padded = bytes.saturating_add(SLACK).min(isize::MAX as usize);
         let buffer = Buffer::zeroed(device, Type::U8, vec![padded]).or_else(|_| {
-            while self.release_oldest() {}
+            let evicted = self.0.lock().evict(0);
+            drop(evicted);
             Buffer::zeroed(device, Type::U8, vec![padded])
         })?;
         let address = buffer.address();
-        self.allocations.insert(address, Allocation { buffer, is_freed: false });
+        self.0.lock().allocations.insert(address, Allocation { buffer, is_freed: false });
         Ok(address)
     }
 
-    pub fn free(&mut self, address: u64) -> Served<()> {
+    pub fn free(&self, address: u64) -> Served<()> {
         if address == 0 {
             return Ok(());
         }
-        let Some(allocation) = self.allocations.get_mut(&address).filter(|allocation| !allocation.is_freed)
+        let mut table = self.0.lock();
+        let Some(allocation) = table.allocations.get_mut(&address).filter(|allocation| !allocation.is_freed)
         else {
-            return Err(Refusal::invalid(format!(
-                "{address:#x} does not come from cudaMalloc, or has been freed"
-            )));
+            let message = format!("{address:#x} does not come from cudaMalloc, or has been freed");
+            return Err(Refusal::invalid(message));
         };
         allocation.is_freed = true;
-        self.quarantined_bytes += allocation.buffer.bytes();
-        self.quarantine.push_back(address);
-        while self.quarantined_bytes > QUARANTINE_BYTES || self.quarantine.len() > QUARANTINE_LENGTH {
-            self.release_oldest();
-        }
+        let bytes = allocation.buffer.bytes();
+        table.quarantined_bytes += bytes;
+        table.quarantine.push_back(address);
+        let evicted = table.evict(QUARANTINE_BYTES);
+        // Freeing can wait for the device.
+        drop(table);
+        drop(evicted);
         Ok(())
-    }
-
-    /// Whether there was a freed allocation to release.
-    fn release_oldest(&mut self) -> bool {
-        let oldest = self.quarantine.pop_front().and_then(|address| self.allocations.remove(&address));
-        oldest.map(|allocation| self.quarantined_bytes -= allocation.buffer.bytes()).is_some()
     }
 
     /// The tensor at `address`, if that is in device memory.
@@ -75,7 +92,8 @@ impl Heap {
         dims: Vec<usize>,
         address: u64,
     ) -> Served<Option<Buffer>> {
-        let Some((start, Allocation { buffer, is_freed })) = self.allocations.range(..=address).next_back()
+        let table = self.0.lock();
+        let Some((start, Allocation { buffer, is_freed })) = table.allocations.range(..=address).next_back()
         else {
             return Ok(None);
         };
@@ -130,7 +148,8 @@ impl Heap {
         if bytes == 0 {
             return Ok(());
         }
-        let (target, source) = (self.bytes_at(device, to, bytes)?, self.bytes_at(device, from, bytes)?);
+        let target = self.bytes_at(device, to, bytes)?;
+        let source = self.bytes_at(device, from, bytes)?;
         if (on_device[0] && target.is_none()) || (on_device[1] && source.is_none()) {
             return Err(Refusal::invalid(
                 "the kind of a cudaMemcpy says device memory where the pointer is not".to_string(),

@@ -2,12 +2,13 @@
 
 mod calls;
 mod heap;
+mod refusal;
 mod services;
 mod staging;
 
 use std::ffi::{CString, c_char, c_int};
 
-use croq_runtime::__private::{Function, load_library};
+use croq_runtime::__command::{Function, load_library};
 
 use crate::payload::Payload;
 use crate::report::{Failure, Result};

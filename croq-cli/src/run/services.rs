@@ -2,71 +2,35 @@
 
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::OnceLock;
 
 use croq_core::Severity;
-use croq_runtime::__private::{Function, Moment, capability};
-use croq_runtime::{Device, ErrorKind};
+use croq_runtime::__command::{Function, TimingEvent, capability};
+use croq_runtime::Device;
 
 use super::calls::{self, Passed, Returned};
 use super::heap::Heap;
+use super::refusal::{INVALID_VALUE, OUT_OF_MEMORY, Refusal, Served, Status};
 use crate::report::Format;
 
-/// A `cudaError_t`.
-type Status = i32;
-pub type Served<T> = Result<T, Refusal>;
-
-pub struct Refusal {
-    status: Status,
-    message: String,
-}
-
-const INVALID_VALUE: Status = 1;
-const OUT_OF_MEMORY: Status = 2;
-
-impl Refusal {
-    pub fn invalid(message: String) -> Refusal {
-        Refusal { status: INVALID_VALUE, message }
-    }
-
-    pub fn about(self, what: &str) -> Refusal {
-        Refusal { message: format!("{what}: {}", self.message), ..self }
-    }
-}
-
-impl From<croq_runtime::Error> for Refusal {
-    /// Programs seldom check a status, so they are left only those that they may expect.
-    fn from(error: croq_runtime::Error) -> Refusal {
-        const LAUNCH_FAILURE: Status = 719;
-        let status = match error.kind() {
-            ErrorKind::Argument => INVALID_VALUE,
-            ErrorKind::OutOfMemory => OUT_OF_MEMORY,
-            _ => LAUNCH_FAILURE,
-        };
-        Refusal { status, message: error.to_string() }
-    }
-}
-
+/// What the host's threads share. No lock on it is held while a request is served.
 #[derive(Default)]
 struct Session {
     functions: Vec<&'static Function>,
     /// Opened by the first call that needs it.
-    device: Option<Device>,
+    device: OnceLock<Device>,
     heap: Heap,
 }
 
-static SESSION: Mutex<Option<Session>> = Mutex::new(None);
+static SESSION: OnceLock<Session> = OnceLock::new();
 
 thread_local! {
     static LAST_MESSAGE: RefCell<CString> = RefCell::default();
 }
 
-fn session() -> MutexGuard<'static, Option<Session>> {
-    SESSION.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
+/// This must come before any host code runs.
 pub fn start(functions: Vec<&'static Function>) {
-    *session() = Some(Session { functions, ..Session::default() });
+    SESSION.get_or_init(|| Session { functions, ..Session::default() });
 }
 
 /// Waits for what is still running, so that its output and its faults are not lost, however the program ends.
@@ -84,18 +48,21 @@ fn die(message: &str) -> ! {
     }
 }
 
-fn served(work: impl FnOnce(&mut Session, &Device) -> Served<()>) -> Served<()> {
-    let mut lock = session();
-    let session = lock.get_or_insert_default();
-    let device = session.device.clone().map_or_else(Device::auto, Ok)?;
-    if session.device.replace(device.clone()).is_none() {
+fn served(work: impl FnOnce(&Session, &Device) -> Served<()>) -> Served<()> {
+    let session = SESSION.get_or_init(Session::default);
+    if let Some(device) = session.device.get() {
+        return work(session, device);
+    }
+    let opened = Device::auto()?;
+    let device = session.device.get_or_init(|| {
         // SAFETY: it is a function of the executable. Coming after the driver's own, it runs before that.
         unsafe { libc::atexit(finish) };
-    }
-    work(session, &device)
+        opened
+    });
+    work(session, device)
 }
 
-fn status_of(work: impl FnOnce(&mut Session, &Device) -> Served<()>) -> Status {
+fn status_of(work: impl FnOnce(&Session, &Device) -> Served<()>) -> Status {
     match served(work) {
         Ok(()) => 0,
         Err(Refusal { status: status @ (INVALID_VALUE | OUT_OF_MEMORY), message }) => {
@@ -107,7 +74,7 @@ fn status_of(work: impl FnOnce(&mut Session, &Device) -> Served<()>) -> Status {
     }
 }
 
-/// `Facts` there.
+/// `Facts` in `cuda.hpp`.
 #[repr(C)]
 pub struct Facts {
     name: [u8; 256],
@@ -123,9 +90,9 @@ pub struct Table {
     copy: unsafe extern "C" fn(u64, u64, usize, bool, bool) -> Status,
     set: extern "C" fn(u64, u8, usize) -> Status,
     wait: extern "C" fn() -> Status,
-    record: extern "C" fn(&mut Option<Box<Moment>>) -> Status,
-    forget: extern "C" fn(Option<Box<Moment>>),
-    elapsed: extern "C" fn(&mut f32, Option<&Moment>, Option<&Moment>) -> Status,
+    record: extern "C" fn(&mut Option<Box<TimingEvent>>) -> Status,
+    forget: extern "C" fn(Option<Box<TimingEvent>>),
+    elapsed: extern "C" fn(&mut f32, Option<&TimingEvent>, Option<&TimingEvent>) -> Status,
     describe: extern "C" fn(&mut Facts) -> Status,
     last_message: extern "C" fn() -> *const c_char,
 }
@@ -144,7 +111,7 @@ unsafe extern "C" fn call(function: usize, waits: bool, passed: *const Passed, r
 }
 
 extern "C" fn allocate(address: &mut u64, bytes: usize) -> Status {
-    status_of(|session, device| session.heap.allocate(device, bytes).map(|own| *address = own))
+    status_of(|session, device| session.heap.allocate(device, bytes).map(|allocated| *address = allocated))
 }
 
 extern "C" fn free(address: u64) -> Status {
@@ -172,13 +139,17 @@ extern "C" fn wait() -> Status {
     status_of(|_, device| Ok(device.sync()?))
 }
 
-extern "C" fn record(moment: &mut Option<Box<Moment>>) -> Status {
-    status_of(|_, device| Ok(Moment::next(device).map(|next| *moment = Some(Box::new(next)))?))
+extern "C" fn record(event: &mut Option<Box<TimingEvent>>) -> Status {
+    status_of(|_, device| Ok(TimingEvent::record(device).map(|recorded| *event = Some(Box::new(recorded)))?))
 }
 
-extern "C" fn forget(_: Option<Box<Moment>>) {}
+extern "C" fn forget(_: Option<Box<TimingEvent>>) {}
 
-extern "C" fn elapsed(milliseconds: &mut f32, start: Option<&Moment>, end: Option<&Moment>) -> Status {
+extern "C" fn elapsed(
+    milliseconds: &mut f32,
+    start: Option<&TimingEvent>,
+    end: Option<&TimingEvent>,
+) -> Status {
     status_of(|_, device| {
         let (start, end) =
             start.zip(end).ok_or_else(|| Refusal::invalid("an event has not been recorded".to_string()))?;

@@ -4,10 +4,10 @@
 use std::ops::Range;
 
 use croq_core::plan::Type;
-use croq_runtime::__private::Buffer;
+use croq_runtime::__command::Buffer;
 use croq_runtime::Device;
 
-use super::services::Served;
+use super::refusal::Served;
 
 /// A tensor in the host's memory.
 #[derive(Clone)]

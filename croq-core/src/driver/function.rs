@@ -11,8 +11,9 @@ use super::tuning::{self, Settings};
 use crate::analysis::cpp::DeviceCode;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Span;
-use crate::codegen::cuda::{lower, print};
-use crate::codegen::plan::{Recorded, SpecializationSource};
+use crate::codegen::cuda::lower::{self, Lowered};
+use crate::codegen::cuda::print;
+use crate::codegen::plan::{Body, Plan, Recorded, SpecializationSource};
 use crate::ir;
 use crate::options::Options;
 use crate::sema::{self, Constants, SourceContext};
@@ -136,12 +137,13 @@ impl Builder<'_> {
         let sources = self.source_context.sources;
         let earlier_remarks = report.remarks.len();
         passes::run(&mut checked, self.options, sources, &DeviceCode::new(self.items), report)?;
-        let (mut plan, unit) = lower::lower(&mut checked, self.items, sources, self.options)?;
+        let Lowered { signature, mut executable, unit } =
+            lower::lower(&mut checked, self.items, sources, self.options)?;
         let text = print::text(&unit);
-        plan.checked_kernels = text.checked_kernels;
-        plan.line_sites = text.line_sites;
+        executable.checked_kernels = text.checked_kernels;
+        executable.line_sites = text.line_sites;
         for remark in &report.remarks[earlier_remarks..] {
-            plan.remarks.push(format!("{}: {}", sources.place(remark.span), remark.summary(sources)));
+            executable.remarks.push(format!("{}: {}", sources.place(remark.span), remark.summary(sources)));
         }
         Ok(Function {
             doc: function.doc.clone(),
@@ -149,7 +151,7 @@ impl Builder<'_> {
             instance: function.instance,
             span: function.name.span,
             cuda: text.cuda,
-            plan,
+            plan: Plan { signature, body: Body::Executable(executable) },
             needs: unit.needs,
         })
     }
@@ -163,16 +165,19 @@ impl Builder<'_> {
         stand_ins: &Settings,
         settings: &[(String, i64)],
     ) -> Function {
-        let plan = &mut general.plan;
-        for (own, probed) in plan.tensors.iter_mut().zip(&example.plan.tensors) {
-            own.is_mutable = probed.is_mutable;
+        let Plan { signature, body } = &mut general.plan;
+        // The general form has lost its launches, so only the example knows what the function does.
+        for (tensor, probed) in signature.tensors.iter_mut().zip(&example.plan.signature.tensors) {
+            tensor.is_mutable = probed.is_mutable;
         }
-        plan.is_unsafe = example.plan.is_unsafe;
-        plan.features = example.plan.features;
-        let is_constant =
-            |index: &usize| -> bool { stand_ins.iter().any(|(name, _)| *name == plan.values[*index].name) };
-        plan.recipe = Some(SpecializationSource {
-            values: (0..plan.values.len()).filter(is_constant).collect(),
+        signature.is_unsafe = example.plan.signature.is_unsafe;
+        let is_constant = |index: &usize| -> bool {
+            stand_ins.iter().any(|(name, _)| *name == signature.values[*index].name)
+        };
+        *body = Body::Source(SpecializationSource {
+            values: (0..signature.values.len()).filter(is_constant).collect(),
+            requirements: body.first_executable().map_or(Vec::new(), |general| general.requirements.clone()),
+            features: example.plan.body.features(),
             main: self.source_context.sources.get(0).clone(),
             headers: self.headers.clone(),
             options: self.options.clone(),

@@ -86,7 +86,7 @@ fn run(
     };
     let mut report = Report::default();
     let (functions, failed) = compile_functions(&program, builder, &mut report, &mut errors);
-    if functions.iter().any(|function| function.plan.is_unsafe) {
+    if functions.iter().any(|function| function.plan.signature.is_unsafe) {
         errors.extend(callees.refusals(&program.items));
     }
     let whole = options

@@ -9,7 +9,7 @@ use crate::base::types::Type;
 use crate::codegen::cuda::print;
 use crate::codegen::cuda::print::KERNELS_MARKER;
 use crate::codegen::cuda::tree::{Needs, Section};
-use crate::codegen::plan::{Param, Plan, Value};
+use crate::codegen::plan::{Param, Plan, Signature, Tensor, Value};
 use crate::options::Options;
 use crate::syntax::ast;
 use crate::syntax::ast::StmtKind;
@@ -53,10 +53,13 @@ pub(crate) fn assemble(
         let span = together[0][0].span;
         let mut text = String::new();
         for written in together.iter().map(|instances| &instances[0]) {
-            for (index, Function { plan, .. }) in
-                functions.iter().enumerate().filter(|(_, function)| function.plan.name == written.name.text)
+            for (index, Function { plan, .. }) in functions
+                .iter()
+                .enumerate()
+                .filter(|(_, function)| function.plan.signature.name == written.name.text)
             {
-                text += &(stub(written, plan, index) + &agreement(span, plan, numbers, sources));
+                text += &(stub(written, &plan.signature, index)
+                    + &agreement(span, &plan.signature, numbers, sources));
             }
         }
         edits.push((span, Edit::Replace(text)));
@@ -74,7 +77,7 @@ pub(crate) fn assemble(
 
 /// Requires that the host's macros are those of the function at `span`. They can differ, since only the host's
 /// compiler reads headers in angle brackets and has all its own macros.
-fn agreement(span: Span, plan: &Plan, numbers: &[(Token, String)], sources: &Sources) -> String {
+fn agreement(span: Span, signature: &Signature, numbers: &[(Token, String)], sources: &Sources) -> String {
     const ADVICE: &str =
         "kernels see only `-D` and the headers that are included with quotes, so define it there";
     let is_inside = |token: &Token| -> bool {
@@ -90,10 +93,10 @@ fn agreement(span: Span, plan: &Plan, numbers: &[(Token, String)], sources: &Sou
         .collect();
     let marker = sources.line_marker(span);
     let values = used.iter().filter(|(name, _)| !is_redefined(name)).map(|(name, value)| {
-        format!("{marker}static_assert(croq::host::is_spelled(CROQ_SPELLING({name}), \"{value}\"), \"`{name}` is {value} in `{}`, but not for the host; {ADVICE}\");\n", plan.name)
+        format!("{marker}static_assert(croq::host::is_spelled(CROQ_SPELLING({name}), \"{value}\"), \"`{name}` is {value} in `{}`, but not for the host; {ADVICE}\");\n", signature.name)
     });
-    let extents = plan.values.iter().filter(|value| value.axis.is_some()).map(|Value { name, .. }| {
-        format!("#ifdef {name}\n{marker}static_assert(false, \"`{name}` is a run-time extent in `{}`, but a macro for the host; {ADVICE}\");\n#endif\n", plan.name)
+    let extents = signature.values.iter().filter(|value| value.axis.is_some()).map(|Value { name, .. }| {
+        format!("#ifdef {name}\n{marker}static_assert(false, \"`{name}` is a run-time extent in `{}`, but a macro for the host; {ADVICE}\");\n#endif\n", signature.name)
     });
     std::iter::once("\n".to_string()).chain(values).chain(extents).chain([marker.clone()]).collect()
 }
@@ -125,24 +128,22 @@ fn cpp_type(ty: Type) -> String {
 }
 
 /// The C++ function that stands for a `__co__` function, on one line.
-fn stub(function: &ast::Function, plan: &Plan, index: usize) -> String {
-    let tensor = |kind: &str, tensor: usize| -> String {
-        format!(
-            "choreo::spanned_{kind}<{}, {}>",
-            cpp_type(plan.tensors[tensor].element),
-            plan.tensors[tensor].shape.len()
-        )
+fn stub(function: &ast::Function, signature: &Signature, index: usize) -> String {
+    let tensor = |kind: &str, tensor: &Tensor| -> String {
+        format!("choreo::spanned_{kind}<{}, {}>", cpp_type(tensor.element), tensor.shape.len())
     };
-    let result = match plan.result {
-        Some(result) if plan.returns_scalar => cpp_type(plan.tensors[result].element),
-        Some(result) => tensor("data", result),
+    let result = match &signature.result {
+        Some(result) if result.is_scalar => cpp_type(result.tensor.element),
+        Some(result) => tensor("data", &result.tensor),
         None => "void".to_string(),
     };
     let mut params = Vec::new();
     let mut arguments = Vec::new();
-    for (at, (param, written)) in plan.params.iter().zip(&function.params).enumerate() {
+    for (at, (param, written)) in signature.params.iter().zip(&function.params).enumerate() {
         params.push(match param {
-            Param::Tensor(own) => format!("const {}& croq_{at}", tensor("view", *own)),
+            Param::Tensor(index) => {
+                format!("const {}& croq_{at}", tensor("view", &signature.tensors[*index]))
+            }
             Param::Scalar(_, ty) => format!("{} croq_{at}", cpp_type(*ty)),
             Param::Stream(_) => format!("cudaStream_t croq_{at}"),
         });
@@ -156,7 +157,7 @@ fn stub(function: &ast::Function, plan: &Plan, index: usize) -> String {
     let arguments = arguments.join(", ");
     format!(
         "{result} {}({params}) {{ return croq::host::call<{result}>({index}, {}, {{{arguments}}}); }} ",
-        plan.name, !is_async
+        signature.name, !is_async
     )
 }
 
@@ -170,8 +171,10 @@ fn kernels(functions: &[Function], items: &[Item], sources: &Sources) -> String 
         let remarks: String =
             cuda.split_inclusive('\n').take_while(|line| line.starts_with("// This is")).collect();
         let own = cuda.rsplit_once(KERNELS_MARKER).map_or("", |(_, own)| own);
-        let name = instance.map_or(plan.name.clone(), |ty| format!("{}_{ty}", plan.name));
-        let own = own.trim_start().replace(&format!("\n{}_kernel", plan.name), &format!("\n{name}_kernel"));
+        let name = instance.map_or(plan.signature.name.clone(), |ty| format!("{}_{ty}", plan.signature.name));
+        let own = own
+            .trim_start()
+            .replace(&format!("\n{}_kernel", plan.signature.name), &format!("\n{name}_kernel"));
         text += &format!("\n{remarks}{}", where_it_runs(&own, plan));
     }
     let device_code = if all.sections.contains(&Section::DeviceCode) {
@@ -183,7 +186,9 @@ fn kernels(functions: &[Function], items: &[Item], sources: &Sources) -> String 
 }
 
 /// A compiler may go over the text once for each of several architectures, and only some can have these kernels.
-fn where_it_runs(kernels: &str, Plan { name, features, .. }: &Plan) -> String {
+fn where_it_runs(kernels: &str, plan: &Plan) -> String {
+    let name = &plan.signature.name;
+    let features = plan.body.features();
     let test = match features.oldest().capability {
         oldest if !features.are_inherited() => format!("defined(__CUDA_ARCH_FEAT_SM{oldest}_ALL)"),
         oldest if oldest > Target::OLDEST.capability => format!("__CUDA_ARCH__ >= {oldest}0"),

@@ -1,11 +1,11 @@
 //! Functions that are compiled again for the values that they are called with.
 //!
 //! Buffers, thread counts and template arguments need constants. Where a run-time extent or an `int`
-//! argument decides one, the function's plan holds a [`SpecializationSource`] instead of launches.
+//! argument decides one, the function's plan holds a [`SpecializationSource`] instead of an executable.
 
 use crate::base::source::Source;
 use crate::base::types::Type;
-use crate::codegen::plan::{Plan, Recorded, SpecializationSource};
+use crate::codegen::plan::{Body, Executable, Recorded, Signature, SpecializationSource};
 use crate::options::Headers;
 
 /// Reads headers, and keeps a copy of each.
@@ -27,35 +27,35 @@ pub(crate) struct Request<'a> {
     pub settings: &'a [(String, i64)],
 }
 
-/// The text and the plan of a function for these values of its recipe's, or the compile errors.
+/// Compiles `source` with these values for its constants. The result is a text and an executable for `signature`, or
+/// the compile errors.
 pub fn specialise(
-    plan: &Plan,
-    recipe: &SpecializationSource,
+    signature: &Signature,
+    source: &SpecializationSource,
     values: &[i64],
-) -> Result<(String, Plan), String> {
-    let constants: Vec<(String, i64)> = recipe
-        .values
-        .iter()
-        .map(|&index| plan.values[index].name.clone())
-        .zip(values.iter().copied())
-        .collect();
+) -> Result<(String, Executable), String> {
+    let names = source.values.iter().map(|&index| signature.values[index].name.clone());
+    let constants: Vec<(String, i64)> = names.zip(values.iter().copied()).collect();
     let request = Request {
-        name: &plan.name,
-        instance: recipe.instance,
+        name: &signature.name,
+        instance: source.instance,
         constants: &constants,
-        settings: &recipe.settings,
+        settings: &source.settings,
     };
-    let mut compilation = crate::driver::on_own_stack(
-        &recipe.main,
-        &recipe.options,
-        &mut recipe.headers.clone(),
-        Some(&request),
-    );
-    compilation.functions.pop().map(|function| (function.cuda, function.plan)).ok_or_else(|| {
+    let mut headers = source.headers.clone();
+    let mut compilation =
+        crate::driver::on_own_stack(&source.main, &source.options, &mut headers, Some(&request));
+    let Some(function) = compilation.functions.pop() else {
         let errors: Vec<String> =
             compilation.errors.iter().map(|error| error.render(&compilation.sources)).collect();
-        format!("with {}, {}", listed(&constants), errors.join("\n"))
-    })
+        return Err(format!("with {}, {}", listed(&constants), errors.join("\n")));
+    };
+    match function.plan.body {
+        Body::Executable(executable) if signature.covers(&function.plan.signature) => {
+            Ok((function.cuda, executable))
+        }
+        _ => Err("these values change what kind of function it is; make them constants".to_string()),
+    }
 }
 
 /// `K = 3, N = 4`.

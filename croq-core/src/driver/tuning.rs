@@ -7,9 +7,9 @@ use super::specialise::listed;
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::{Sources, Span};
 use crate::codegen::plan;
-use crate::codegen::plan::{Candidate, Plan};
+use crate::codegen::plan::{Body, Candidate, Signature};
 use crate::options::Options;
-use crate::syntax::ast::Tuning;
+use crate::syntax::ast::{Name, Tuning};
 
 const MAX_CANDIDATES: usize = 256;
 
@@ -57,68 +57,45 @@ pub(crate) fn combinations(
     Ok(all)
 }
 
-/// The function that callers see, which has the text of the first candidate and no launches of its own.
+/// Joins the candidates into the function that callers see, which has the text of the first.
 pub(crate) fn gather(tuning: &Tuning, mut candidates: Vec<(Settings, Function)>) -> Result<Function> {
-    let mut whole = candidates[0].1.clone();
-    let names = || -> _ { whole.plan.values.iter().map(|value| &value.name) };
-    let position = |name: &crate::syntax::ast::Name| -> Result<usize> {
-        let error = || -> Diagnostic {
-            Diagnostic::new(
-                name.span,
-                format!("`{}` is not an extent or an `int` argument of this function", name.text),
-            )
-            .suggest(&name.text, names())
-        };
-        names().position(|own| *own == name.text).ok_or_else(error)
-    };
-    let key = match &tuning.key {
-        Some(key) => key.iter().map(position).collect::<Result<Vec<usize>>>()?,
-        None => (0..names().count()).filter(|&at| whole.plan.values[at].axis.is_some()).collect(),
-    };
+    let key = key(tuning, &candidates[0].1.plan.signature)?;
     if candidates.len() == 1 {
         return Ok(candidates.remove(0).1);
     }
-    for (_, Function { plan, .. }) in &candidates {
-        if signature(plan) != signature(&whole.plan) {
-            return Err(Diagnostic::new(
-                tuning.span,
-                "these values change the shape of an argument or of the result",
-            )
-            .help("tune only what callers cannot see"));
+    let mut whole = candidates[0].1.clone();
+    let mut gathered = Vec::new();
+    for (settings, Function { cuda, plan, .. }) in candidates {
+        if tensor_types(&plan.signature) != tensor_types(&whole.plan.signature) {
+            let message = "these values change the shape of an argument or of the result";
+            return Err(Diagnostic::new(tuning.span, message).help("tune only what callers cannot see"));
         }
-        whole.plan.is_unsafe |= plan.is_unsafe;
-        whole.plan.reads_back |= plan.reads_back;
-        for (own, other) in whole.plan.tensors.iter_mut().zip(&plan.tensors) {
-            own.is_mutable |= other.is_mutable;
-        }
+        whole.plan.signature.widen(&plan.signature);
+        gathered.push(Candidate { settings: listed(&settings), cuda, body: plan.body });
     }
-    let candidate = |(settings, Function { cuda, plan, .. }): (Settings, Function)| -> Candidate {
-        Candidate { settings: listed(&settings), cuda, plan: plan.to_bytes() }
-    };
-    whole.cuda = format!(
-        "// This is the first of several candidates, with {}.\n{}",
-        listed(&candidates[0].0),
-        whole.cuda
-    );
-    let tuning = Some(plan::Tuning { key, candidates: candidates.into_iter().map(candidate).collect() });
-    whole.plan = Plan {
-        requirements: Vec::new(),
-        launches: Vec::new(),
-        program: Vec::new(),
-        recipe: None,
-        tuning,
-        ..whole.plan
-    };
+    whole.cuda =
+        format!("// This is the first of several candidates, with {}.\n{}", gathered[0].settings, whole.cuda);
+    whole.plan.body = Body::Candidates(plan::Tuning { key, candidates: gathered });
     Ok(whole)
 }
 
-fn signature(plan: &Plan) -> Vec<(plan::Type, &str)> {
-    let arguments = plan
-        .params
-        .iter()
-        .filter_map(|param| if let plan::Param::Tensor(index) = param { Some(*index) } else { None });
-    arguments
-        .chain(plan.result)
-        .map(|index| (plan.tensors[index].element, &*plan.tensors[index].shape_text))
-        .collect()
+/// The values that the `#[tune]` names as its key, or else all the named extents.
+fn key(tuning: &Tuning, signature: &Signature) -> Result<Vec<usize>> {
+    let values = &signature.values;
+    let Some(names) = &tuning.key else {
+        return Ok((0..values.len()).filter(|&index| values[index].axis.is_some()).collect());
+    };
+    let position = |name: &Name| -> Result<usize> {
+        values.iter().position(|value| value.name == name.text).ok_or_else(|| {
+            let message = format!("`{}` is not an extent or an `int` argument of this function", name.text);
+            Diagnostic::new(name.span, message).suggest(&name.text, values.iter().map(|value| &value.name))
+        })
+    };
+    names.iter().map(position).collect()
+}
+
+/// The element type and the shape of each tensor that callers see.
+fn tensor_types(signature: &Signature) -> Vec<(plan::Type, &str)> {
+    let result = signature.result.iter().map(|result| &result.tensor);
+    signature.tensors.iter().chain(result).map(|tensor| (tensor.element, &*tensor.shape_text)).collect()
 }

@@ -73,9 +73,10 @@ fn the_benchmarks_keep_to_32_bit_indices() -> Result<()> {
         let defines = defines.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
         let plan = compile(text, &Options { defines, ..Options::default() }).unwrap().plan()?;
         let size = |name: &str| sizes.iter().find(|(own, _)| *own == name).unwrap().1;
-        let values: Vec<i64> = plan.values.iter().map(|value| size(&value.name)).collect();
-        let peak = plan.launches[0].peak.evaluate(&values).unwrap();
-        assert!(peak <= i32::MAX.into(), "`{}` may reach {peak}", plan.name);
+        let executable = plan.body.first_executable().unwrap();
+        let values: Vec<i64> = executable.values.iter().map(|value| size(&value.name)).collect();
+        let peak = executable.launches[0].peak.evaluate(&values).unwrap();
+        assert!(peak <= i32::MAX.into(), "`{}` may reach {peak}", plan.signature.name);
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use super::compilation::Compilation;
 use crate::base::diagnostic::{Diagnostic, tidied};
 use crate::base::source::{Sources, Span};
 use crate::base::types::Type;
-use crate::codegen::plan::{Launch, Plan};
+use crate::codegen::plan::{Body, Executable, Launch, Plan, Signature};
 use crate::options::{Dialect, Options};
 use crate::syntax::cpp::items::Item;
 use crate::syntax::cpp::verbatim;
@@ -109,7 +109,10 @@ pub(crate) fn compile(
         ));
     }
     let name = functions.first().map(|first| first.name.clone()).unwrap_or_default();
-    let plan = Plan { name, dialect: options.dialect, launches, is_unsafe: true, ..Plan::default() };
+    let plan = Plan {
+        signature: Signature { name, dialect: options.dialect, is_unsafe: true, ..Signature::default() },
+        body: Body::Executable(Executable { launches, ..Executable::default() }),
+    };
     let raw = Some(RawUnit { text, plan, functions });
     let printed = String::new();
     Compilation {

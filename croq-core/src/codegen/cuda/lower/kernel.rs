@@ -53,7 +53,7 @@ pub(super) fn lower(
     let cancellation =
         if output.may_fault { Cancellation::of(launch, &tables.ranges) } else { Cancellation::default() };
     let features = launch.features(tables);
-    output.plan.features |= features;
+    output.executable.features |= features;
     let mut lowerer = Lowerer {
         sources,
         tables,
@@ -284,9 +284,9 @@ impl Lowerer<'_> {
         self.params.sort_by_key(|(arg, _, _)| !matches!(arg, Arg::TensorMap(_)));
         let shared = self.describe_shared(launch.threads);
         let (ranges, output) = (&self.tables.ranges, self.output);
-        let name = match output.plan.launches.len() {
-            0 => format!("{}_kernel", output.plan.name),
-            earlier => format!("{}_kernel_{}", output.plan.name, earlier + 1),
+        let name = match output.executable.launches.len() {
+            0 => format!("{}_kernel", output.signature.name),
+            earlier => format!("{}_kernel_{}", output.signature.name, earlier + 1),
         };
         let written = flatten(&launch.body)
             .into_iter()
@@ -313,7 +313,7 @@ impl Lowerer<'_> {
             // The host's part fills in what depends on the statements before the passes, or on the whole function.
             ..plan::Launch::default()
         };
-        output.plan.launches.push(planned);
+        output.executable.launches.push(planned);
         let params = self.params.into_iter().map(|(_, ty, name)| (ty, name)).collect();
         output.unit.kernels.push(Kernel { name, threads: launch.threads, limits, cluster, params, body });
     }

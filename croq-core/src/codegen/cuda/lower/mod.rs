@@ -25,7 +25,7 @@ use super::tree::{CExpr, CStmt, Section, Unit};
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::{Sources, Span};
 use crate::base::sym::{IndexBound, Origin, Sym, Var};
-use crate::codegen::plan::{Arg, Plan};
+use crate::codegen::plan::{Arg, Executable, Signature};
 use crate::ir::SharedLayout;
 use crate::ir::{
     Accumulator, BinaryOp, Buffer, Fragment, Function, Id, Level, MBarrier, Scalar, Tables, Threads, Unroll,
@@ -52,9 +52,17 @@ enum Entity {
     CancellationWords,
 }
 
+/// A function as the host's data and the device's C++.
+pub(crate) struct Lowered {
+    pub signature: Signature,
+    pub executable: Executable,
+    pub unit: Unit,
+}
+
 /// What the launches of one function add to.
 struct Output {
-    plan: Plan,
+    signature: Signature,
+    executable: Executable,
     unit: Unit,
     /// The index in the plan of each host variable, and of each global buffer.
     values: BTreeMap<Var, usize>,
@@ -98,14 +106,14 @@ pub(crate) fn lower(
     items: &[Item],
     sources: &Sources,
     options: &Options,
-) -> std::result::Result<(Plan, Unit), Vec<Diagnostic>> {
+) -> std::result::Result<Lowered, Vec<Diagnostic>> {
     let ranges = &function.tables.ranges;
     let could_hang = function.launches.iter().any(|launch| Cancellation::of(launch, ranges).is_needed());
-    let (plan, unit) = host::lower(function, items, sources, options, false)?;
-    if could_hang && !plan.guards.is_empty() {
+    let lowered = host::lower(function, items, sources, options, false)?;
+    if could_hang && !lowered.executable.guards.is_empty() {
         host::lower(function, items, sources, options, true)
     } else {
-        Ok((plan, unit))
+        Ok(lowered)
     }
 }
 
@@ -244,7 +252,7 @@ impl Lowerer<'_> {
     fn guard_site(&mut self, message: &str, span: Span) -> Vec<CExpr> {
         self.require(Section::Guards);
         let (guards, message) =
-            (&mut self.output.plan.guards, format!("{}: {message}", self.sources.place(span)));
+            (&mut self.output.executable.guards, format!("{}: {message}", self.sources.place(span)));
         if guards.last() != Some(&message) {
             guards.push(message);
         }

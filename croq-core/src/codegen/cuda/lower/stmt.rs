@@ -53,7 +53,7 @@ impl Lowerer<'_> {
             );
         // One piece of C++ may go on in the next, so nothing can stand between them.
         if !matches!(self.lines.last(), Some(CStmt::Raw(_)) if matches!(stmt.kind, StmtKind::Raw(_))) {
-            let (sites, place) = (&mut self.output.plan.sites, self.sources.place(stmt.span));
+            let (sites, place) = (&mut self.output.executable.sites, self.sources.place(stmt.span));
             if sites.last() != Some(&place) {
                 sites.push(place);
             }

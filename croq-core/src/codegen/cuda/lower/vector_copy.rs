@@ -72,7 +72,7 @@ impl Lowerer<'_> {
                 (if is_load { "load_run" } else { "store_run" }, this.is_whole_and_aligned(other, length));
             let is_argument = this.output.tensors.get(&other.buffer).is_some_and(|index| {
                 this.output
-                    .plan
+                    .signature
                     .params
                     .iter()
                     .any(|param| matches!(param, Param::Tensor(own) if own == index))

@@ -4,14 +4,14 @@ mod in_place;
 
 use std::collections::BTreeMap;
 
-use super::{Output, kernel};
+use super::{Lowered, Output, kernel};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Sources;
 use crate::base::sym::{Atom, Ranges, Sym, Var};
 use crate::base::types::Type;
 use crate::codegen::cuda::tree::{Section, Unit};
 use crate::codegen::plan;
-use crate::codegen::plan::{Action, Formula, Plan, Step, Test};
+use crate::codegen::plan::{Action, Executable, Formula, Returned, Signature, Step, Test};
 use crate::ir::{
     Buffer, Function, HostStmt, HostTest, Id, Jump, Param, Requirement, Space, Stmt, StmtKind, Tables,
     flatten,
@@ -39,7 +39,7 @@ pub(super) fn lower(
     sources: &Sources,
     options: &Options,
     may_fault: bool,
-) -> Result<(Plan, Unit), Vec<Diagnostic>> {
+) -> Result<Lowered, Vec<Diagnostic>> {
     let Function {
         name,
         params,
@@ -52,17 +52,20 @@ pub(super) fn lower(
         hints,
         tables,
     } = function;
-    let plan = Plan {
+    let signature = Signature {
         name: name.clone(),
-        returns_scalar: *returns_scalar,
-        counters: tables.counters.len(),
-        reads_back: launches.is_empty() || launches.iter().any(|launch| reads_back(&launch.body, tables)),
         is_unsafe: *is_unsafe || options.omits_guards,
+        ..Signature::default()
+    };
+    let executable = Executable {
+        counters: tables.counters.len(),
+        reads_back: launches.iter().any(|launch| reads_back(&launch.body, tables)),
         hints: hints.clone(),
-        ..Plan::default()
+        ..Executable::default()
     };
     let mut output = Output {
-        plan,
+        signature,
+        executable,
         unit: Unit::default(),
         values: BTreeMap::new(),
         tensors: BTreeMap::new(),
@@ -73,8 +76,13 @@ pub(super) fn lower(
     };
     output.bind_values(params, tables);
     output.describe_arguments(params, tables);
-    output.plan.result = result.map(|id| output.tensors[&id]);
-    output.plan.requirements = output.requirements(requirements, &tables.ranges, sources);
+    if let Some(id) = result {
+        let index = output.tensors[id] - output.signature.tensors.len();
+        let tensor = output.executable.scratch[index].clone();
+        output.signature.result = Some(Returned { tensor, is_scalar: *returns_scalar });
+        output.executable.result = Some(index);
+    }
+    output.executable.requirements = output.requirements(requirements, &tables.ranges, sources);
     for launch in &*launches {
         let mark = launch.assume_facts(&mut tables.ranges);
         let accesses = Accesses::of(&launch.body, &output.tensors);
@@ -82,7 +90,7 @@ pub(super) fn lower(
         let in_place = accesses.in_place(&tables.ranges);
         let has_cpp = flatten(&launch.body).iter().any(|stmt| matches!(stmt.kind, StmtKind::Raw(_)));
         let lowered = kernel::lower(launch, params, tables, &mut output, sources);
-        if let (Ok(()), Some(planned)) = (&lowered, output.plan.launches.last_mut()) {
+        if let (Ok(()), Some(planned)) = (&lowered, output.executable.launches.last_mut()) {
             planned.inputs = inputs;
             planned.in_place = in_place;
             planned.sees_grid = has_cpp;
@@ -93,7 +101,7 @@ pub(super) fn lower(
     if !output.errors.is_empty() {
         return Err(output.errors);
     }
-    output.plan.program = output.actions(program, tables, sources);
+    output.executable.program = output.actions(program, tables, sources);
     if *is_unsafe {
         output.unit.device_code = device_code(items, &mut output.unit.needs.raw_names, sources);
         output
@@ -103,9 +111,9 @@ pub(super) fn lower(
             .extend(needs_half_types(items, &output.unit.needs.raw_names).then_some(Section::HalfTypes));
     }
     if !names_the_grid(&output.unit) {
-        output.plan.launches.iter_mut().for_each(|launch| launch.sees_grid = false);
+        output.executable.launches.iter_mut().for_each(|launch| launch.sees_grid = false);
     }
-    Ok((output.plan, output.unit))
+    Ok(Lowered { signature: output.signature, executable: output.executable, unit: output.unit })
 }
 
 fn names_the_grid(unit: &Unit) -> bool {
@@ -145,16 +153,21 @@ impl Output {
         suppliers.sort_by_key(|(var, _, axis)| (*var, axis.is_some()));
         suppliers.dedup_by_key(|(var, _, _)| *var);
         for (var, param, axis) in suppliers {
-            self.values.insert(var, self.plan.values.len());
-            self.plan.values.push(plan::Value { name: tables.ranges.name(var).to_string(), param, axis });
+            self.values.insert(var, self.executable.values.len());
+            self.executable.values.push(plan::Value {
+                name: tables.ranges.name(var).to_string(),
+                param,
+                axis,
+            });
         }
-        self.values.extend(tables.counters.iter().copied().zip(self.plan.values.len()..));
+        self.values.extend(tables.counters.iter().copied().zip(self.executable.values.len()..));
+        self.signature.values = self.executable.values.clone();
     }
 
     fn describe_arguments(&mut self, params: &[Param], tables: &Tables) {
         // Parameters are declared first, so they come first here too.
         for (id, buffer) in tables.buffers.iter().filter(|(_, buffer)| buffer.space == Space::Global) {
-            self.tensors.insert(id, self.plan.tensors.len());
+            self.tensors.insert(id, self.tensors.len());
             let slots = (buffer.slots > 1).then(|| Sym::from(buffer.slots));
             let shape = slots
                 .iter()
@@ -162,7 +175,9 @@ impl Output {
                 .map(|extent| self.formula(extent, &tables.ranges))
                 .collect();
             let shape_text = tables.ranges.show_shape(&buffer.shape);
-            self.plan.tensors.push(plan::Tensor {
+            let is_param = params.iter().any(|param| matches!(param, Param::Tensor(tensor) if *tensor == id));
+            let tensors = if is_param { &mut self.signature.tensors } else { &mut self.executable.scratch };
+            tensors.push(plan::Tensor {
                 name: buffer.name.clone(),
                 element: buffer.element,
                 shape,
@@ -180,7 +195,7 @@ impl Output {
                 }
             }
         };
-        self.plan.params = params.iter().map(describe).collect();
+        self.signature.params = params.iter().map(describe).collect();
     }
 
     fn actions(&self, body: &[HostStmt], tables: &Tables, sources: &Sources) -> Vec<Action> {

@@ -1,0 +1,38 @@
+//! Why a request of host code has failed.
+
+use croq_runtime::ErrorKind;
+
+/// A `cudaError_t`.
+pub type Status = i32;
+pub type Served<T> = Result<T, Refusal>;
+
+pub struct Refusal {
+    pub status: Status,
+    pub message: String,
+}
+
+pub const INVALID_VALUE: Status = 1;
+pub const OUT_OF_MEMORY: Status = 2;
+
+impl Refusal {
+    pub fn invalid(message: String) -> Refusal {
+        Refusal { status: INVALID_VALUE, message }
+    }
+
+    pub fn about(self, what: &str) -> Refusal {
+        Refusal { message: format!("{what}: {}", self.message), ..self }
+    }
+}
+
+impl From<croq_runtime::Error> for Refusal {
+    /// Programs seldom check a status, so they are left only those that they may expect.
+    fn from(error: croq_runtime::Error) -> Refusal {
+        const LAUNCH_FAILURE: Status = 719;
+        let status = match error.kind() {
+            ErrorKind::Argument => INVALID_VALUE,
+            ErrorKind::OutOfMemory => OUT_OF_MEMORY,
+            _ => LAUNCH_FAILURE,
+        };
+        Refusal { status, message: error.to_string() }
+    }
+}

@@ -1,0 +1,80 @@
+//! A whole function: its signature, and the code behind that.
+
+use serde::{Deserialize, Serialize};
+
+use super::executable::Executable;
+use super::signature::Signature;
+use super::source::SpecializationSource;
+use crate::target::Features;
+
+/// Everything needed to run one `__co__` function, apart from its CUDA text.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    /// What callers see.
+    pub signature: Signature,
+    /// What a call runs.
+    pub body: Body,
+}
+
+impl Plan {
+    /// Encodes the plan for a macro to embed. Only the same version of this crate can read the bytes.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        postcard::to_allocvec(self).expect("a plan is plain data")
+    }
+
+    /// Decodes the result of [`Plan::to_bytes`].
+    pub fn from_bytes(bytes: &[u8]) -> Option<Plan> {
+        postcard::from_bytes(bytes).ok()
+    }
+}
+
+/// Where a call gets its executable from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Body {
+    /// One executable serves every call.
+    Executable(Executable),
+    /// Each call compiles this source with its own values as constants.
+    Source(SpecializationSource),
+    /// Each call runs one of several candidates.
+    Candidates(Tuning),
+}
+
+impl Body {
+    /// The executable that the function's text belongs to, unless that is compiled only when it is called.
+    pub fn first_executable(&self) -> Option<&Executable> {
+        match self {
+            Body::Executable(executable) => Some(executable),
+            Body::Source(_) => None,
+            Body::Candidates(tuning) => tuning.candidates[0].body.first_executable(),
+        }
+    }
+
+    /// The features that the function's text uses.
+    pub fn features(&self) -> Features {
+        match self {
+            Body::Executable(executable) => executable.features,
+            Body::Source(source) => source.features,
+            Body::Candidates(tuning) => tuning.candidates[0].body.features(),
+        }
+    }
+}
+
+/// The candidates of a function with `#[tune]`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tuning {
+    /// Indices into [`Signature::values`]. The fastest candidate is sought anew for each set of these values.
+    pub key: Vec<usize>,
+    /// The candidates that compile, in the order that the source lists them. There are at least two.
+    pub candidates: Vec<Candidate>,
+}
+
+/// A function, compiled with one value for each parameter of its `#[tune]`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Candidate {
+    /// The values, as `TILE = 64, STAGES = 3`.
+    pub settings: String,
+    /// The text of its kernels.
+    pub cuda: String,
+    /// Its executable, or its source to specialise.
+    pub body: Body,
+}

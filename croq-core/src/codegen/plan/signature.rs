@@ -1,0 +1,97 @@
+//! What the callers of a function see.
+
+use serde::{Deserialize, Serialize};
+
+use super::formula::Formula;
+use crate::base::types::Type;
+use crate::options::Dialect;
+
+/// The interface of a function. One signature serves every target, size and tuning candidate.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Signature {
+    /// The function's name.
+    pub name: String,
+    /// The language that it is written in. The signature of a raw source has no parameters.
+    pub dialect: Dialect,
+    /// The integers that the shapes here depend on: named extents and `int` arguments.
+    pub values: Vec<Value>,
+    /// The parameters, in source order.
+    pub params: Vec<Param>,
+    /// The tensors among the parameters, in source order.
+    pub tensors: Vec<Tensor>,
+    /// What the function returns.
+    pub result: Option<Returned>,
+    /// The function reaches hand-written C++, which nothing keeps in bounds.
+    pub is_unsafe: bool,
+}
+
+impl Signature {
+    /// The name of the parameter at this position.
+    pub fn param_name(&self, param: usize) -> &str {
+        match &self.params[param] {
+            Param::Tensor(tensor) => &self.tensors[*tensor].name,
+            Param::Scalar(name, _) | Param::Stream(name) => name,
+        }
+    }
+
+    /// Asks callers for all that `other` does too. Both come from compilations of the same function.
+    pub(crate) fn widen(&mut self, other: &Signature) {
+        self.is_unsafe |= other.is_unsafe;
+        for (tensor, counterpart) in self.tensors.iter_mut().zip(&other.tensors) {
+            tensor.is_mutable |= counterpart.is_mutable;
+        }
+    }
+
+    /// Whether a caller of this signature has granted all that `other` asks for.
+    pub(crate) fn covers(&self, other: &Signature) -> bool {
+        let mut pairs = self.tensors.iter().zip(&other.tensors);
+        (self.is_unsafe || !other.is_unsafe)
+            && pairs.all(|(ours, theirs)| ours.is_mutable || !theirs.is_mutable)
+    }
+}
+
+/// An integer that the host knows.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Value {
+    /// Its name in the source.
+    pub name: String,
+    /// The argument that supplies it.
+    pub param: usize,
+    /// Its axis, if that argument is a tensor.
+    pub axis: Option<usize>,
+}
+
+/// One parameter of the function.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Param {
+    /// An index into [`Signature::tensors`].
+    Tensor(usize),
+    /// A name and a type.
+    Scalar(String, Type),
+    /// The name of a stream.
+    Stream(String),
+}
+
+/// The result of a function.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Returned {
+    /// The tensor that each call allocates for it.
+    pub tensor: Tensor,
+    /// The caller gets that tensor's one element, which the call waits for.
+    pub is_scalar: bool,
+}
+
+/// A row-major tensor in device memory.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tensor {
+    /// Its name in the source.
+    pub name: String,
+    /// The type of its elements.
+    pub element: Type,
+    /// Its extents.
+    pub shape: Vec<Formula>,
+    /// Its extents as the source spells them.
+    pub shape_text: String,
+    /// It is written, or declared with `&`.
+    pub is_mutable: bool,
+}

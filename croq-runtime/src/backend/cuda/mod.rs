@@ -1,0 +1,14 @@
+//! The GPU back end.
+
+pub(crate) mod allocation;
+mod bools;
+pub(crate) mod build;
+mod capture;
+pub(crate) mod driver;
+pub(crate) mod event;
+pub(crate) mod gpu;
+pub(crate) mod module;
+pub(crate) mod nvrtc;
+mod pending_launches;
+mod search;
+pub(crate) mod stream;

@@ -1,0 +1,112 @@
+//! A function's kernels, compiled for a GPU and loaded in one context.
+
+use std::ffi::CString;
+
+use cudarc::driver::{result, sys};
+
+use super::build::Build;
+use super::driver::{Checked, beside_any_capture};
+use super::gpu::Gpu;
+use super::stream::Stream;
+use super::{nvrtc, pending_launches};
+use crate::backend::launch::PreparedLaunch;
+use crate::backend::source::ModuleSource;
+use crate::base::cache::Compiled;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::settings;
+
+/// One kernel for each launch of the executable, with its name for errors. It stays loaded for the life of the program.
+pub(crate) struct Module(Vec<Option<(sys::CUfunction, &'static str)>>);
+
+// SAFETY: the driver's handles may be used from any thread.
+unsafe impl Send for Module {}
+// SAFETY: as above.
+unsafe impl Sync for Module {}
+
+impl Module {
+    pub fn build(gpu: &Gpu, build: Build, dump_stem: &str) -> Result<Module> {
+        let compiled = build.compiled().map_err(|error| match settings::path("CROQ_PRECOMPILED") {
+            Some(folder) => error.and(&format!(
+                "\nnote: CROQ_PRECOMPILED, `{}`, has no intact build of this kernel for {}",
+                folder.display(),
+                build.arch
+            )),
+            None => error,
+        })?;
+        settings::dump(&format!("{dump_stem}.{}.log", build.arch), &compiled.log)?;
+        gpu.enter()?;
+        beside_any_capture(|| Module::load(gpu, build.source, &compiled))
+    }
+
+    fn load(gpu: &Gpu, source: ModuleSource, Compiled { code, log }: &Compiled) -> Result<Module> {
+        use sys::CUfunction_attribute::{
+            CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as LIMIT,
+            CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES as STATIC,
+        };
+        const ADVICE: &str = ". If the driver is older than the NVRTC that compiled it, update it, or set CROQ_NVRTC to an older NVRTC";
+        // SAFETY: the image is NVRTC's own output, and PTX includes its closing NUL.
+        let module = unsafe { result::module::load_data(code.as_ptr().cast()) }.checked("cuModuleLoadData");
+        let module =
+            module.map_err(|error| if error.is_context_lost() { error } else { error.and(ADVICE) })?;
+        let mut kernels = Vec::new();
+        for (index, launch) in source.executable.launches.iter().enumerate() {
+            let Some(symbol) = nvrtc::symbol(log, &source.entry(index)) else {
+                kernels.push(None);
+                continue;
+            };
+            let symbol = CString::new(symbol).unwrap_or_default();
+            // SAFETY: the module is loaded in the current context, and the kernel is from it.
+            unsafe {
+                let kernel = result::module::get_function(module, symbol).checked("cuModuleGetFunction")?;
+                let limit = match source.is_raw() {
+                    true => {
+                        gpu.max_shared_bytes as i32
+                            - result::function::get_function_attribute(kernel, STATIC)
+                                .checked("cuFuncGetAttribute")?
+                    }
+                    false => launch.shared_bytes as i32,
+                };
+                result::function::set_function_attribute(kernel, LIMIT, limit)
+                    .checked("cuFuncSetAttribute")?;
+                kernels.push(Some((kernel, source.function_name(index))));
+            }
+        }
+        Ok(Module(kernels))
+    }
+
+    /// # Safety
+    ///
+    /// The module was built in the context of `stream`, which is current, for the executable and index width that `prepared` was
+    /// prepared for, and the memory that its parameters point to outlives the kernel.
+    pub unsafe fn launch(&self, stream: &Stream, prepared: &PreparedLaunch) -> Result<()> {
+        let absent = || -> Error {
+            Error::new(
+                ErrorKind::Unsupported,
+                format!("a condition in its source leaves it out for sm_{}", stream.gpu.capability),
+            )
+        };
+        let (kernel, name) = self.0[prepared.index].ok_or_else(absent)?;
+        let stream = stream.inner.cu_stream();
+        let launch = if prepared.launch.is_cooperative {
+            result::launch_cooperative_kernel
+        } else {
+            result::launch_kernel
+        };
+        // SAFETY: by the caller's promise. The driver copies the parameters before it returns.
+        match unsafe {
+            launch(
+                kernel,
+                prepared.grid.into(),
+                prepared.block.into(),
+                prepared.shared_bytes,
+                stream,
+                &mut prepared.pointers(),
+            )
+        } {
+            Err(error) if error.0 == sys::CUresult::CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE => {
+                Err(prepared.too_large_to_cooperate())
+            }
+            other => other.checked("cuLaunchKernel").map(|()| pending_launches::add(stream as usize, name)),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! The description of one launch, which both back ends take.
+
+use std::ffi::c_void;
+
+use bytemuck::NoUninit;
+use croq_core::plan::{Arg, Launch};
+use smallvec::SmallVec;
+
+use super::tensor_map::TensorMapDesc;
+use crate::base::error::Error;
+
+/// CUDA's limit on the blocks along the first axis of a grid.
+pub(crate) const MAX_BLOCKS: i64 = i32::MAX as i64;
+/// CUDA's limit on the blocks along each of the other two axes.
+pub(crate) const MAX_BLOCKS_ACROSS: i64 = 65_535;
+
+/// The bytes of one kernel parameter, with room and alignment for a tensor map.
+#[derive(Clone, Copy)]
+#[repr(C, align(128))]
+pub(crate) struct Parameter(pub [u8; 128]);
+
+impl Parameter {
+    pub fn new<T: NoUninit>(value: T) -> Parameter {
+        let mut parameter = Parameter([0; 128]);
+        parameter.set(value);
+        parameter
+    }
+
+    /// Replaces the value with another of the same type.
+    pub fn set<T: NoUninit>(&mut self, value: T) {
+        const { assert!(size_of::<T>() <= size_of::<Parameter>()) };
+        self.0[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
+    }
+}
+
+/// A launch with its sizes and parameters worked out, and its checks passed.
+pub(crate) struct PreparedLaunch {
+    /// Its position among the launches of its executable.
+    pub index: usize,
+    pub launch: &'static Launch,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared_bytes: u32,
+    /// It needs the build with 64-bit indices, which also assumes no alignment.
+    pub is_wide: bool,
+    pub parameters: Vec<Parameter>,
+    /// What each tensor map among the parameters was encoded from.
+    pub tensor_maps: Vec<TensorMapDesc>,
+}
+
+impl PreparedLaunch {
+    pub fn threads(&self) -> u32 {
+        self.block.iter().product()
+    }
+
+    pub fn blocks(&self) -> u64 {
+        self.grid.iter().map(|&bound| u64::from(bound)).product()
+    }
+
+    pub fn too_large_to_cooperate(&self) -> Error {
+        Error::argument(format!(
+            "a cooperative launch runs all its blocks at once, and {} of {} threads do not fit; use `Device::multiprocessors` blocks, and loop in each",
+            self.blocks(),
+            self.launch.threads
+        ))
+    }
+
+    /// The array of pointers that a launch takes.
+    pub fn pointers(&self) -> SmallVec<[*mut c_void; 16]> {
+        self.parameters.iter().map(|parameter| std::ptr::from_ref(parameter).cast_mut().cast()).collect()
+    }
+
+    /// The parameter for the kernel's guards, if it has any.
+    pub fn faults_parameter(&mut self) -> Option<&mut Parameter> {
+        let position = self.launch.args.iter().position(|arg| matches!(arg, Arg::Faults))?;
+        Some(&mut self.parameters[position])
+    }
+}

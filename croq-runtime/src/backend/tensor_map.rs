@@ -1,0 +1,26 @@
+//! The description of a tensor map, from which the GPU encodes its own form.
+
+use bytemuck::NoUninit;
+
+pub(crate) const MAX_RANK: usize = 5;
+
+/// A tensor as TMA sees it, innermost axis first. This is also the CPU model's `TensorMap`.
+#[derive(Clone, Copy, NoUninit)]
+#[repr(C)]
+pub(crate) struct TensorMapDesc {
+    pub address: u64,
+    pub extents: [u64; MAX_RANK],
+    /// In bytes.
+    pub strides: [u64; MAX_RANK],
+    pub tile: [u32; MAX_RANK],
+    pub rank: u32,
+    pub element_bytes: u32,
+    pub swizzle: u32,
+}
+
+impl TensorMapDesc {
+    /// Whether the tensor has no elements, which the hardware's form cannot describe.
+    pub fn is_empty(&self) -> bool {
+        self.extents.contains(&0)
+    }
+}

@@ -1,0 +1,181 @@
+//! Checks a call's arguments against the signature, and then binds them to one executable.
+
+use std::borrow::Cow;
+
+use croq_core::plan::{Executable, Formula, Launch, Param, Signature, Step, Tensor};
+
+use super::aliasing::{self, Overlap};
+use super::arguments::{Argument, Kind, check_types, device_of, operands};
+use super::values::Values;
+use crate::base::error::{Error, Result};
+use crate::device::Device;
+use crate::device::memory::{ALIGNMENT, Access};
+use crate::tensor::storage::{Operands, Storage};
+
+/// A call whose arguments have the types and the shapes of the signature. Any executable of the function can take it.
+pub(super) struct Call<'a> {
+    pub signature: &'static Signature,
+    pub args: &'a [Argument<'a>],
+    pub device: Cow<'a, Device>,
+    /// The values that the signature names.
+    pub values: Values,
+    pub overlaps: Vec<Overlap>,
+}
+
+impl<'a> Call<'a> {
+    pub fn new(signature: &'static Signature, args: &'a [Argument<'a>]) -> Result<Call<'a>> {
+        check_types(args, signature)?;
+        let call = Call {
+            signature,
+            args,
+            device: device_of(args, |index| signature.param_name(index))?,
+            values: Values::read(&signature.values, 0, args),
+            overlaps: aliasing::overlaps(operands(args)),
+        };
+        for (storage, tensor) in call.tensors().zip(&signature.tensors) {
+            for (axis, formula) in tensor.shape.iter().enumerate() {
+                let wanted = call.values.evaluate(formula)?;
+                if wanted != storage.dims[axis] as i64 {
+                    return Err(call.wrong_extent(tensor, &storage.dims, axis));
+                }
+            }
+        }
+        Ok(call)
+    }
+
+    fn tensors(&self) -> impl Iterator<Item = &Storage> {
+        self.args.iter().filter_map(|arg| arg.storage())
+    }
+
+    fn wrong_extent(&self, tensor: &Tensor, dims: &[usize], axis: usize) -> Error {
+        let Tensor { name, shape, shape_text, .. } = tensor;
+        let [Step::Value(index)] = shape[axis].0[..] else {
+            let values = self.values.listed();
+            return Error::argument(format!(
+                "`{name}` has shape {dims:?}, but must have shape {shape_text}{values}"
+            ));
+        };
+        let value = &self.signature.values[index];
+        let supplier = match self.args[value.param].storage() {
+            Some(other) => {
+                format!("in `{}`, of shape {:?}", self.signature.param_name(value.param), other.dims)
+            }
+            None => "as an argument".to_string(),
+        };
+        let wanted = format!("`{}` is {} {supplier}", value.name, self.values.numbers[index]);
+        Error::argument(format!("{wanted}, but {} in `{name}`, of shape {dims:?}", dims[axis]))
+    }
+
+    /// Whether a view with an offset keeps kernels from assuming that tensors start on 16 bytes.
+    pub fn is_misaligned(&self) -> bool {
+        self.tensors().any(|storage| !storage.memory.address().is_multiple_of(ALIGNMENT as u64))
+    }
+
+    /// Whether the caller has neither a tensor nor a stream, and so no device to wait on for the call's faults.
+    pub fn leaves_nothing_to_wait_on(&self) -> bool {
+        let Signature { result, params, .. } = self.signature;
+        result.is_none() && params.iter().all(|param| matches!(param, Param::Scalar(..)))
+    }
+
+    /// The bytes of a scalar argument.
+    pub fn scalar(&self, param: usize) -> [u8; 8] {
+        if let Kind::Scalar(_, bytes) = self.args[param].0 { bytes } else { [0; 8] }
+    }
+
+    /// The device whose stream `launch` runs on.
+    pub fn device_for(&self, launch: &Launch) -> &Device {
+        launch.stream.and_then(|param| self.args[param].as_stream()).unwrap_or(&self.device)
+    }
+}
+
+/// A call that has met the requirements of one executable.
+pub(super) struct Binding<'a> {
+    pub call: &'a Call<'a>,
+    pub executable: &'static Executable,
+    /// The values that the executable's formulas read.
+    pub values: Values,
+    scratch: Vec<Storage>,
+    /// What launches read in place of the arguments with these numbers, which overlap one that is written.
+    copies: Vec<(usize, Storage)>,
+}
+
+impl<'a> Binding<'a> {
+    pub fn new(call: &'a Call<'a>, executable: &'static Executable) -> Result<Binding<'a>> {
+        let values = Values::read(&executable.values, executable.counters, call.args);
+        values.check(&executable.requirements)?;
+        Ok(Binding { call, executable, values, scratch: Vec::new(), copies: Vec::new() })
+    }
+
+    /// Allocates the scratch tensors, each on the stream of the first launch that writes it, and any copies.
+    pub fn allocate(&mut self) -> Result<()> {
+        let Binding { call, executable, .. } = *self;
+        for (number, tensor) in (call.signature.tensors.len()..).zip(&executable.scratch) {
+            let writer = executable.launches.iter().find(|launch| launch.outputs.contains(&number));
+            let device = writer
+                .or(executable.launches.first())
+                .map_or(&*call.device, |launch| call.device_for(launch));
+            // A negative extent is in a branch that is not taken, or that fails its own check.
+            let extent =
+                |formula: &Formula| -> Result<usize> { Ok(self.values.evaluate(formula)?.max(0) as usize) };
+            let dims = tensor.shape.iter().map(extent).collect::<Result<Vec<usize>>>()?;
+            self.scratch.push(Storage::zeroed(device, tensor.element, dims)?);
+        }
+        for &Overlap { other, .. } in call.overlaps.iter().filter(|overlap| overlap.needs_a_copy(executable))
+        {
+            if self.copies.iter().all(|(known, _)| *known != other) {
+                let Storage { element, dims, .. } = self.original(other);
+                let copy = Storage::zeroed(&call.device, *element, dims.clone())?;
+                self.copies.push((other, copy));
+            }
+        }
+        Ok(())
+    }
+
+    /// Brings the copies that `launch` reads up to date with the launches before it.
+    pub fn refresh_copies(&self, launch: &Launch) -> Result<()> {
+        for (number, copy) in self.copies.iter().filter(|(number, _)| launch.inputs.contains(number)) {
+            if let Some(stream) = copy.device.stream() {
+                self.call.tensors().try_for_each(|storage| storage.memory.acquire(stream, Access::Read))?;
+            }
+            // SAFETY: only this call has the copy, which is as large as the argument, and its stream has acquired that.
+            unsafe { copy.memory.overwrite(&self.original(*number).memory)? };
+        }
+        Ok(())
+    }
+
+    /// What launches use for the tensor with this number.
+    pub fn tensor(&self, number: usize) -> &Storage {
+        match self.copies.iter().find(|(copied, _)| *copied == number) {
+            Some((_, copy)) => copy,
+            None => self.original(number),
+        }
+    }
+
+    fn original(&self, number: usize) -> &Storage {
+        self.call.tensors().chain(&self.scratch).nth(number).expect("every tensor is bound or allocated")
+    }
+
+    /// The name in the source of the tensor with this number.
+    pub fn tensor_name(&self, number: usize) -> &'static str {
+        let params = &self.call.signature.tensors;
+        &params.get(number).unwrap_or_else(|| &self.executable.scratch[number - params.len()]).name
+    }
+
+    /// Every tensor that the launches may use.
+    pub fn operands(&self) -> impl Operands<'_> {
+        let scratch = self.scratch.iter().map(|storage| (storage, Access::Write));
+        let copies = self.copies.iter().map(|(_, copy)| (copy, Access::Read));
+        operands(self.call.args).chain(scratch).chain(copies)
+    }
+
+    pub fn check_canaries(&self) -> Result<()> {
+        for (number, storage) in self.call.tensors().chain(&self.scratch).enumerate() {
+            storage.check_canaries(&self.call.signature.name, self.tensor_name(number))?;
+        }
+        Ok(())
+    }
+
+    pub fn into_result(mut self) -> Option<Storage> {
+        Some(self.scratch.swap_remove(self.executable.result?))
+    }
+}

@@ -1,0 +1,17 @@
+//! A call: it checks its arguments against the signature, binds them to an executable, and runs that.
+//!
+//! `function` is the entry point, and `run` has the steps of one call.
+
+mod aliasing;
+pub(crate) mod arguments;
+mod binding;
+mod faults;
+pub(crate) mod function;
+mod host_program;
+mod prepare;
+mod raw_kernels;
+mod run;
+mod submit;
+mod tuning;
+pub(crate) mod untyped;
+mod values;

@@ -1,0 +1,167 @@
+//! Works out the grid and the parameters of a launch for one call, in the same way for both back ends.
+
+use croq_core::plan::{Arg, TensorMap};
+
+use super::binding::Binding;
+use crate::backend::cuda::driver;
+use crate::backend::launch::{MAX_BLOCKS, MAX_BLOCKS_ACROSS, Parameter, PreparedLaunch};
+use crate::backend::tensor_map::{MAX_RANK, TensorMapDesc};
+use crate::base::error::{Error, Result};
+
+/// TMA's coordinates are 32-bit, and the prelude parks those that overflow just past this.
+const MAX_TMA_EXTENT: i64 = 0x7fff_ff00;
+/// TMA's strides, in bytes, are below this.
+const TMA_STRIDE_LIMIT: u64 = 1 << 40;
+
+/// This is `None` if the launch has no blocks. One that has nothing to write still runs, for its checks and its prints.
+pub(super) fn prepare(index: usize, binding: &Binding<'_>) -> Result<Option<PreparedLaunch>> {
+    let launch = &binding.executable.launches[index];
+    let mut bounds = [1; 3];
+    for (bound, formula) in bounds.iter_mut().zip(&launch.grid) {
+        *bound = binding.values.evaluate(formula)?;
+    }
+    bounds[0] = bounds[0].saturating_mul(launch.cluster.into());
+    if bounds.iter().any(|&bound| bound <= 0) {
+        return Ok(None);
+    }
+    binding.values.check(&launch.requirements)?;
+    for overlap in &binding.call.overlaps {
+        overlap.check(launch, binding.call.signature, binding.executable)?;
+    }
+    let blocks = bounds.iter().fold(1_i64, |blocks, &bound| blocks.saturating_mul(bound));
+    if blocks > MAX_BLOCKS {
+        let message = format!(
+            "its grid of {:?} has over {MAX_BLOCKS} blocks; give each block more of the work",
+            &bounds[..launch.grid.len()]
+        );
+        return Err(Error::argument(message));
+    }
+    // A grid whose axes CUDA cannot hold is laid out flat, which only the wide build can take apart again.
+    let is_flat = bounds[1].max(bounds[2]) > MAX_BLOCKS_ACROSS;
+    if is_flat && launch.sees_grid {
+        return Err(Error::argument(format!(
+            "its grid is {:?} and its C++ reads `blockIdx` or `gridDim`, whose `y` and `z` stop at {MAX_BLOCKS_ACROSS}; make the long axis the first, or pass the indices to the C++",
+            &bounds[..launch.grid.len()]
+        )));
+    }
+    let is_wide =
+        binding.call.is_misaligned() || binding.values.evaluate(&launch.peak)? > i32::MAX.into() || is_flat;
+    let mut parameters = Vec::with_capacity(launch.args.len());
+    let mut tensor_maps = Vec::new();
+    for arg in &launch.args {
+        parameters.push(match arg {
+            Arg::Tensor(tensor) => Parameter::new(binding.tensor(*tensor).memory.address()),
+            Arg::Value(value) if is_wide => Parameter::new(binding.values.numbers[*value]),
+            Arg::Value(value) => Parameter::new(binding.values.numbers[*value] as i32),
+            Arg::Scalar(param) => Parameter::new(binding.call.scalar(*param)),
+            Arg::TensorMap(map) => {
+                let desc = describe(map, binding)?;
+                tensor_maps.push(desc);
+                encode(desc, map, binding)?
+            }
+            Arg::Faults => Parameter::new(()),
+        });
+    }
+    Ok(Some(PreparedLaunch {
+        index,
+        launch,
+        grid: if is_flat { [blocks, 1, 1] } else { bounds }.map(|bound| bound as u32),
+        block: [launch.threads, 1, 1],
+        shared_bytes: launch.shared_bytes,
+        is_wide,
+        parameters,
+        tensor_maps,
+    }))
+}
+
+/// Puts the tensors and the scalars of a call into a launch that was prepared on a GPU for the same values.
+pub(super) fn rebind(prepared: &mut PreparedLaunch, binding: &Binding<'_>) -> Result<()> {
+    // The driver wants a current context for its tensor maps.
+    if !prepared.tensor_maps.is_empty()
+        && let Some(gpu) = binding.call.device.gpu()
+    {
+        gpu.enter()?;
+    }
+    let mut descs = prepared.tensor_maps.iter_mut();
+    for (arg, parameter) in prepared.launch.args.iter().zip(&mut prepared.parameters) {
+        match arg {
+            Arg::Tensor(tensor) => parameter.set(binding.tensor(*tensor).memory.address()),
+            Arg::Scalar(param) => parameter.set(binding.call.scalar(*param)),
+            Arg::TensorMap(map) => {
+                let desc = descs.next().expect("each tensor map has a description");
+                if desc.is_empty() {
+                    // The stand-in for an empty tensor is not the same on every GPU.
+                    *parameter = encode(*desc, map, binding)?;
+                } else if desc.address != binding.tensor(map.tensor).memory.address() {
+                    let address = aligned_address(map, binding)?;
+                    driver::replace_address(parameter, address)?;
+                    desc.address = address;
+                }
+            }
+            Arg::Value(_) | Arg::Faults => {}
+        }
+    }
+    Ok(())
+}
+
+/// Evaluates a tensor map, and checks it against TMA's rules.
+fn describe(map: &TensorMap, binding: &Binding<'_>) -> Result<TensorMapDesc> {
+    let storage = binding.tensor(map.tensor);
+    let rank = map.tile.len();
+    let element_bytes = storage.element.bytes();
+    let has_elements = storage.memory.bytes() > 0;
+    let broken = |rule: &str| -> Error {
+        let name = binding.tensor_name(map.tensor);
+        Error::argument(format!("`{name}` has shape {:?}, but TMA needs {rule}", storage.dims))
+    };
+    let mut extents = [1; MAX_RANK];
+    let mut strides = [16; MAX_RANK];
+    let mut tile = [1; MAX_RANK];
+    for (tma_axis, axis) in (0..rank).rev().enumerate() {
+        let extent = binding.values.evaluate(&map.extents[axis])?;
+        let stride =
+            (binding.values.evaluate(&map.strides[axis])? as u64).saturating_mul(element_bytes.into());
+        if extent > MAX_TMA_EXTENT {
+            return Err(broken(&format!("extents of at most {MAX_TMA_EXTENT}; use `dma.copy`")));
+        }
+        if has_elements && stride >= TMA_STRIDE_LIMIT {
+            return Err(broken("strides that are not negative, and below 2^40 bytes; use `dma.copy`"));
+        }
+        if has_elements && tma_axis > 0 && !stride.is_multiple_of(16) {
+            let fix = format!("pad its last extent to a multiple of {}", 16 / element_bytes);
+            return Err(broken(&format!("rows of a multiple of 16 bytes, not {stride}; {fix}")));
+        }
+        extents[tma_axis] = extent.max(0) as u64;
+        strides[tma_axis] = stride;
+        tile[tma_axis] = map.tile[axis];
+    }
+    let address = aligned_address(map, binding)?;
+    Ok(TensorMapDesc {
+        address,
+        extents,
+        strides,
+        tile,
+        rank: rank as u32,
+        element_bytes,
+        swizzle: map.swizzle,
+    })
+}
+
+/// The address of the map's tensor, if TMA can use it.
+fn aligned_address(map: &TensorMap, binding: &Binding<'_>) -> Result<u64> {
+    let address = binding.tensor(map.tensor).memory.address();
+    let past = address % 16;
+    if past == 0 {
+        return Ok(address);
+    }
+    let rule = format!("TMA needs `{}` to start on a multiple of 16 bytes", binding.tensor_name(map.tensor));
+    Err(Error::argument(format!("{rule}, not {past} past one; copy it to a tensor of its own")))
+}
+
+/// The parameter for a tensor map. The CPU takes the description as it is.
+fn encode(desc: TensorMapDesc, map: &TensorMap, binding: &Binding<'_>) -> Result<Parameter> {
+    match binding.call.device.gpu() {
+        Some(gpu) => gpu.encode(desc, map.is_store),
+        None => Ok(Parameter::new(desc)),
+    }
+}

@@ -1,0 +1,59 @@
+//! The steps of a call of one variant: specialise, bind, allocate, run the host's program, and pass on the faults.
+
+use super::binding::{Binding, Call};
+use super::faults::CallFaults;
+use super::host_program;
+use crate::base::error::Result;
+use crate::jit::launch_cache::Integers;
+use crate::jit::variant::{Runnable, Variant};
+use crate::tensor::storage::Storage;
+
+/// Selects the executable of `variant` for this call, makes its checks, and allocates its tensors.
+fn bind<'a>(variant: &'a Variant, call: &'a Call<'a>) -> Result<(&'a Runnable, Binding<'a>)> {
+    let runnable = match variant {
+        Variant::Fixed(runnable) => runnable,
+        Variant::Specialised(specialiser) => {
+            call.values.check(&specialiser.source.requirements)?;
+            let indices = specialiser.source.values.iter();
+            let constants: Integers = indices.map(|&index| call.values.numbers[index]).collect();
+            specialiser.for_constants(&constants)?
+        }
+    };
+    let mut binding = Binding::new(call, runnable.source().executable)?;
+    runnable.check_device(&call.device)?;
+    binding.allocate()?;
+    Ok((runnable, binding))
+}
+
+/// Makes the call, and returns its result if it has one.
+pub(super) fn run(variant: &Variant, call: &Call<'_>) -> Result<Option<Storage>> {
+    let (runnable, mut binding) = bind(variant, call)?;
+    let mut faults = CallFaults::default();
+    let outcome = host_program::run(&mut binding, runnable, &mut faults);
+    let outcome = faults.finish(&call.device, binding.operands(), outcome);
+    binding.check_canaries()?;
+    outcome?;
+    if call.leaves_nothing_to_wait_on() {
+        call.device.sync()?;
+    }
+    Ok(binding.into_result())
+}
+
+/// Makes the call for the tuner. Its faults stay in `faults`, and taint nothing.
+pub(super) fn run_on_trial(variant: &Variant, call: &Call<'_>, faults: &mut CallFaults) -> Result<()> {
+    let (runnable, mut binding) = bind(variant, call)?;
+    host_program::run(&mut binding, runnable, faults)
+}
+
+/// Makes every check of the call that can be made without running it.
+pub(super) fn dry_run(variant: &Variant, call: &Call<'_>) -> Result<()> {
+    let (_, mut binding) = bind(variant, call)?;
+    host_program::dry_run(&mut binding, |_| Ok(()))
+}
+
+/// As [`dry_run`], and also builds the modules that the call needs. It returns the executable that the call would run.
+pub(super) fn build<'a>(variant: &'a Variant, call: &'a Call<'a>) -> Result<&'a Runnable> {
+    let (runnable, mut binding) = bind(variant, call)?;
+    host_program::dry_run(&mut binding, |prepared| runnable.modules.load(&call.device, prepared.is_wide))?;
+    Ok(runnable)
+}

@@ -1,0 +1,141 @@
+//! Hands one prepared launch to a back end, in order with the other uses of its tensors.
+
+use croq_core::plan::{Launch, Type};
+
+use super::faults::CallFaults;
+use crate::backend::cpu::checked::Subject;
+use crate::backend::cpu::model::BuildOptions;
+use crate::backend::cuda::stream::Stream;
+use crate::backend::launch::PreparedLaunch;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::device::Device;
+use crate::device::faults::record::Record;
+use crate::device::memory::Access;
+use crate::jit::module_cache::ModuleCache;
+use crate::tensor::storage::{Operands, Storage};
+
+/// Where a launch runs, and what it touches.
+pub(super) struct Submission<'a, O> {
+    pub modules: &'a ModuleCache,
+    /// The device of the call's tensors.
+    pub device: &'a Device,
+    /// The device whose stream the launch runs on.
+    pub runs_on: &'a Device,
+    pub operands: O,
+    /// What the checked device needs. Without it, nothing is checked.
+    pub subject: Option<Subject<'a>>,
+}
+
+impl<'a, O: Operands<'a>> Submission<'a, O> {
+    /// An `Err` ends the call's program, and may be a fault that [`CallFaults::finish`] leaves for a reader.
+    ///
+    /// # Safety
+    ///
+    /// The parameters of `prepared` were built for the executable of the modules, from the operands, and the operands
+    /// that it writes are borrowed exclusively.
+    pub unsafe fn launch(self, prepared: &mut PreparedLaunch, faults: &mut CallFaults) -> Result<()> {
+        // SAFETY: by the caller's promise.
+        unsafe {
+            match self.runs_on.stream() {
+                Some(stream) => self.launch_on_gpu(stream, prepared, faults),
+                None => self.run_on_cpu(prepared, faults),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Submission::launch`].
+    unsafe fn launch_on_gpu(
+        self,
+        stream: &Stream,
+        prepared: &mut PreparedLaunch,
+        faults: &mut CallFaults,
+    ) -> Result<()> {
+        let waits = self.device.waits_for_each_launch()?;
+        let module = self.modules.for_gpu(stream.gpu, self.device, prepared.is_wide)?;
+        let is_captured = stream.is_capturing()?;
+        for (storage, access) in self.operands.clone() {
+            storage.memory.acquire(stream, access)?;
+            if is_captured {
+                storage.memory.keep_for_graph(stream)?;
+            }
+        }
+        if let Some(parameter) = prepared.faults_parameter() {
+            parameter.set(self.faults_argument(faults.record_on(self.runs_on, stream, is_captured)?));
+        }
+        // SAFETY: by the caller's promise, and memory is freed only after the work of the streams that have acquired it.
+        // Asking whether the stream is capturing has made its context current.
+        unsafe { module.launch(stream, prepared)? };
+        faults.note_launch(is_captured);
+
+        // The kernel is queued now, so a failure with one tensor must not leave the others out of order.
+        let mut outcome = Ok(());
+        for (storage, access) in self.operands.clone() {
+            if is_written_bool(storage, access) && self.may_spoil_bools(prepared.launch) {
+                // SAFETY: it is borrowed exclusively, and this stream has acquired it.
+                outcome = outcome.and(unsafe { storage.memory.normalise_bools(Some(stream)) });
+            }
+            outcome = outcome.and(storage.memory.release(stream, access));
+        }
+        outcome?;
+        if waits && !is_captured {
+            stream.sync()?;
+            return faults.stop_if_spoiled(self.operands, Some(stream));
+        }
+        faults.stop_if_long_and_faulty()
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Submission::launch`].
+    unsafe fn run_on_cpu(self, prepared: &mut PreparedLaunch, faults: &mut CallFaults) -> Result<()> {
+        let options = BuildOptions { is_wide: prepared.is_wide, is_checked: self.subject.is_some() };
+        let module = self.modules.for_cpu(options)?;
+        // A setting that makes no sense is reported before anything runs.
+        self.device.waits_for_each_launch()?;
+        let mut record = Record::default();
+        if let Some(parameter) = prepared.faults_parameter() {
+            parameter.set(self.faults_argument((&raw mut record).expose_provenance() as u64));
+        }
+        // SAFETY: by the caller's promise, and the kernel is done with the record when it returns.
+        let outcome = unsafe { module.run(prepared, self.subject) };
+        faults.note_launch(false);
+        for (storage, _) in self.operands.filter(|&(storage, access)| is_written_bool(storage, access)) {
+            // SAFETY: it is borrowed exclusively, and is the host's.
+            unsafe { storage.memory.normalise_bools(None)? };
+        }
+        let fault = match (record.error(), outcome) {
+            (Some(fault), outcome) => after_failed_guard(fault, outcome),
+            (None, Err(error)) if error.kind() == ErrorKind::Fault => {
+                error.in_function(self.modules.source.function_name(prepared.index))
+            }
+            (None, outcome) => return outcome,
+        };
+        faults.fail(fault, [self.device, self.runs_on])
+    }
+
+    /// `Faults` in `guards.cuh`, for the record at this address.
+    fn faults_argument(&self, record: u64) -> [u64; 2] {
+        [record, self.modules.number()]
+    }
+
+    /// Whether a launch can write a `bool` that is neither 0 nor 1: by C++, or from uninitialised shared memory.
+    fn may_spoil_bools(&self, launch: &Launch) -> bool {
+        self.modules.source.signature.is_unsafe
+            || launch.shared.iter().any(|buffer| buffer.element_bytes == 1)
+    }
+}
+
+fn is_written_bool(storage: &Storage, access: Access) -> bool {
+    access == Access::Write && storage.element == Type::Bool
+}
+
+/// The error of a launch on the CPU in which a guard has failed. Whatever else went wrong only follows from that, but
+/// a deadlock is reported too, since a GPU would hang there.
+fn after_failed_guard(fault: Error, outcome: Result<()>) -> Error {
+    match outcome {
+        Err(later) if later.is_deadlock() => fault.and(&format!("\nAfter that, {later}")),
+        _ => fault,
+    }
+}

@@ -1,0 +1,120 @@
+//! Tensors, calls and clocks with no types, for the host C++ that the `croqtile` command runs.
+
+use std::time::Instant;
+
+use croq_core::plan::Type;
+use cudarc::driver::CudaEvent;
+
+use super::arguments::{Argument, Kind};
+use super::function::Function;
+use crate::base::error::{Error, Result};
+use crate::device::Device;
+use crate::tensor::storage::{Storage, byte_size};
+
+/// A tensor whose element type and rank are values.
+pub struct Buffer(Storage);
+
+impl Buffer {
+    /// The bytes that such a tensor takes.
+    pub fn size_of(element: Type, dims: &[usize]) -> Result<usize> {
+        byte_size(element, dims)
+    }
+
+    /// Allocates a tensor of zeros.
+    pub fn zeroed(device: &Device, element: Type, dims: Vec<usize>) -> Result<Buffer> {
+        Storage::zeroed(device, element, dims).map(Buffer)
+    }
+
+    /// # Safety
+    ///
+    /// As for [`TensorMut::from_raw`](crate::TensorMut::from_raw).
+    pub unsafe fn at(device: &Device, element: Type, dims: Vec<usize>, address: u64) -> Result<Buffer> {
+        // SAFETY: by the caller's promise.
+        unsafe { Storage::borrowed(device, element, dims, address) }.map(Buffer)
+    }
+
+    /// Where it is on its device.
+    pub fn address(&self) -> u64 {
+        self.0.memory.address()
+    }
+
+    /// Its size in bytes.
+    pub fn bytes(&self) -> usize {
+        self.0.memory.bytes()
+    }
+
+    /// Its extents.
+    pub fn dims(&self) -> &[usize] {
+        &self.0.dims
+    }
+
+    /// Sets every byte.
+    pub fn fill(&mut self, byte: u8) -> Result<()> {
+        self.0.memory.fill(&[byte])
+    }
+
+    /// Replaces its bytes with `from`, which must have its size.
+    pub fn write(&mut self, from: &[u8]) -> Result<()> {
+        self.0.memory.write(from)
+    }
+
+    /// Copies its bytes into `to`, which must have its size. This waits, and reports faults.
+    pub fn read(&self, to: &mut [u8]) -> Result<()> {
+        self.0.device.sync().and_then(|()| self.0.memory.read(to))
+    }
+
+    /// # Safety
+    ///
+    /// `from` has its size and its device. It may overlap it.
+    pub unsafe fn copy_from(&mut self, from: &Buffer) -> Result<()> {
+        let overlaps = self.address().abs_diff(from.address()) < self.bytes() as u64;
+        let spare = overlaps.then(|| from.0.memory.duplicate()).transpose()?;
+        // SAFETY: by the caller's promise, and what is copied does not overlap it.
+        unsafe { self.0.memory.overwrite(spare.as_ref().unwrap_or(&from.0.memory)) }
+    }
+
+    /// Converts the tensor to an argument of a call.
+    pub fn argument(&mut self, is_mutable: bool) -> Argument<'_> {
+        Argument(Kind::Tensor { storage: &self.0, is_mutable })
+    }
+}
+
+/// Makes a scalar argument from the first of these bytes.
+pub fn scalar_argument(ty: Type, bytes: [u8; 8]) -> Argument<'static> {
+    Argument(Kind::Scalar(ty, bytes))
+}
+
+/// Calls a function, whatever it returns.
+pub fn call_untyped(function: &Function, args: &[Argument<'_>]) -> Result<Option<Buffer>> {
+    Ok(function.run(args)?.map(Buffer))
+}
+
+/// The moment at which a device comes to a point in its work.
+pub enum TimingEvent {
+    /// On a GPU.
+    Event(CudaEvent),
+    /// On the CPU, which has always come there.
+    Instant(Instant),
+}
+
+impl TimingEvent {
+    /// Records an event after the work so far.
+    pub fn record(device: &Device) -> Result<TimingEvent> {
+        device
+            .stream()
+            .map_or(Ok(TimingEvent::Instant(Instant::now())), |stream| stream.mark().map(TimingEvent::Event))
+    }
+
+    /// The time from this event to a later one. The device must have passed both.
+    pub fn milliseconds_until(&self, later: &TimingEvent) -> Result<f32> {
+        match (self, later) {
+            (TimingEvent::Event(start), TimingEvent::Event(end)) => {
+                crate::backend::cuda::driver::elapsed([start, end])
+            }
+            (TimingEvent::Instant(start), TimingEvent::Instant(end)) => {
+                Ok(end.duration_since(*start).as_secs_f32() * 1e3)
+            }
+            _ => Err(Error::argument("the two events are on different devices")),
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! The integers of one call that formulas read.
+
+use croq_core::plan::{Formula, Relation, Requirement, Type, Value, fill_in};
+
+use super::arguments::{Argument, Kind};
+use crate::base::error::{Error, Result};
+use crate::jit::launch_cache::Integers;
+
+/// The extents and `int` arguments that a signature or an executable names.
+pub(super) struct Values {
+    named: &'static [Value],
+    /// The named values, followed by the indices of the host program's loops.
+    pub numbers: Integers,
+}
+
+impl Values {
+    /// Takes each of `named` from the argument that supplies it, and adds `counters` zeros.
+    pub fn read(named: &'static [Value], counters: usize, args: &[Argument<'_>]) -> Values {
+        let mut numbers = Integers::from_elem(0, named.len() + counters);
+        for (number, value) in numbers.iter_mut().zip(named) {
+            *number = match args[value.param].0 {
+                Kind::Tensor { storage, .. } => storage.dims[value.axis.unwrap_or(0)] as i64,
+                Kind::Scalar(ty, bytes) => integer(ty, bytes),
+                Kind::Stream(_) => 0,
+            };
+        }
+        Values { named, numbers }
+    }
+
+    pub fn evaluate(&self, formula: &Formula) -> Result<i64> {
+        let overflow = || -> Error {
+            Error::argument(format!("its index arithmetic overflows 64 bits{}", self.listed()))
+        };
+        formula.evaluate(&self.numbers).ok_or_else(overflow)
+    }
+
+    /// Fails with the message of the first requirement that does not hold.
+    pub fn check(&self, requirements: &[Requirement]) -> Result<()> {
+        for Requirement { sides, relation, message } in requirements {
+            let left = self.evaluate(&sides[0])?;
+            let right = self.evaluate(&sides[1])?;
+            let holds = match relation {
+                Relation::Equal => left == right,
+                Relation::Different => left != right,
+                Relation::AtMost => left <= right,
+            };
+            if !holds {
+                return Err(Error::argument(fill_in(message, [&left, &right]) + &self.listed()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Lists the values for the end of a message, as `, with M = 3, K = 5`.
+    pub fn listed(&self) -> String {
+        let pairs = self.named.iter().zip(&self.numbers);
+        let each: Vec<String> = pairs.map(|(value, number)| format!("{} = {number}", value.name)).collect();
+        if each.is_empty() { String::new() } else { format!(", with {}", each.join(", ")) }
+    }
+}
+
+/// Decodes an integer argument of up to 32 bits.
+fn integer(ty: Type, [a, b, c, d, ..]: [u8; 8]) -> i64 {
+    match ty {
+        Type::Bool | Type::U8 => a.into(),
+        Type::S8 => i8::from_ne_bytes([a]).into(),
+        Type::U16 => u16::from_ne_bytes([a, b]).into(),
+        Type::S16 => i16::from_ne_bytes([a, b]).into(),
+        Type::U32 => u32::from_ne_bytes([a, b, c, d]).into(),
+        _ => i32::from_ne_bytes([a, b, c, d]).into(),
+    }
+}

@@ -1,0 +1,123 @@
+//! The record that a failed guard writes, and sets of such records.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+use croq_core::plan::{INDEX_LIMIT, fill_in};
+use parking_lot::Mutex;
+
+use crate::backend::source::ModuleSource;
+use crate::base::error::{Error, ErrorKind, Result};
+
+/// Every source with guards that has run. A record names one by its position, which a graph may hold on to.
+static SOURCES: Mutex<Vec<ModuleSource>> = Mutex::new(Vec::new());
+
+/// Gives `source` the number by which its guards are to report.
+pub(crate) fn register(source: ModuleSource) -> u64 {
+    let mut sources = SOURCES.lock();
+    sources.push(source);
+    sources.len() as u64 - 1
+}
+
+/// `Fault` in `guards.cuh`.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Record {
+    is_taken: u32,
+    function: u32,
+    guard: u32,
+    /// Kernels leave it alone. A graph sets it in each replay.
+    pub(crate) is_replayed: u32,
+    values: [i64; 2],
+}
+
+impl Record {
+    /// The fault in it, if a guard has failed.
+    pub fn error(&self) -> Option<Error> {
+        if self.is_taken == 0 {
+            return None;
+        }
+        let [first, second] = self.values.map(|value| match value.unsigned_abs() == INDEX_LIMIT as u64 {
+            true => format!("{value} or beyond"),
+            false => value.to_string(),
+        });
+        let source = SOURCES.lock().get(self.function as usize).copied();
+        let guard = source.and_then(|source| source.executable.guards.get(self.guard as usize));
+        Some(match source.map(|source| &source.signature.name).zip(guard) {
+            Some((name, guard)) => {
+                Error::new(ErrorKind::Fault, fill_in(guard, [&first, &second])).in_function(name)
+            }
+            // A replay that nobody has waited for may be writing it just now.
+            None => Error::new(ErrorKind::Fault, "a guard has failed in a kernel that is still running"),
+        })
+    }
+}
+
+/// The records in one allocation on a GPU.
+pub(crate) const RECORDS: usize = 1024;
+pub(crate) const ALLOCATION_BYTES: usize = RECORDS * size_of::<Record>();
+
+/// Where a record lies in the allocation at `start`.
+pub(crate) fn address_of(start: u64, index: usize) -> u64 {
+    start + (index * size_of::<Record>()) as u64
+}
+
+/// The records that `wanted` names, each with its index, from the allocation at `start`. `copy` is called at most
+/// once, with an address inside that allocation and room for bytes that do not reach past its end.
+pub(crate) fn download(
+    start: u64,
+    wanted: &RecordSet,
+    copy: impl FnOnce(u64, &mut [u8]) -> Result<()>,
+) -> Result<Vec<(usize, Record)>> {
+    let span = wanted.span();
+    if span.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut records = vec![Record::default(); span.len()];
+    copy(address_of(start, span.start), bytemuck::cast_slice_mut(&mut records))?;
+    Ok(span.zip(records).filter(|(index, _)| wanted.contains(*index)).collect())
+}
+
+/// Some of the records of one allocation, as a bit for each.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct RecordSet([u64; RECORDS / 64]);
+
+impl RecordSet {
+    pub fn of(index: usize) -> RecordSet {
+        let mut set = RecordSet::default();
+        set.0[index / 64] = 1 << (index % 64);
+        set
+    }
+
+    pub fn contains(&self, index: usize) -> bool {
+        self.0[index / 64] >> (index % 64) & 1 == 1
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0 == [0; RECORDS / 64]
+    }
+
+    pub fn add(&mut self, other: &RecordSet) {
+        for (word, added) in self.0.iter_mut().zip(&other.0) {
+            *word |= added;
+        }
+    }
+
+    pub fn remove(&mut self, other: &RecordSet) {
+        for (word, removed) in self.0.iter_mut().zip(&other.0) {
+            *word &= !removed;
+        }
+    }
+
+    /// From its first record through its last.
+    fn span(&self) -> Range<usize> {
+        let (Some(first), Some(last)) =
+            (self.0.iter().position(|&word| word != 0), self.0.iter().rposition(|&word| word != 0))
+        else {
+            return 0..0;
+        };
+        let start = 64 * first + self.0[first].trailing_zeros() as usize;
+        let end = 64 * (last + 1) - self.0[last].leading_zeros() as usize;
+        start..end
+    }
+}

@@ -1,0 +1,193 @@
+//! What can be done with a kernel short of launching it.
+
+use std::fmt;
+use std::path::Path;
+
+use croq_core::plan::{Dialect, Signature};
+
+use super::embedded::{Decoded, Embedded, Implementation};
+use super::variant::{Runnable, Variant};
+use crate::backend::cuda::nvrtc::{self, Arch};
+use crate::backend::source::ModuleSource;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::{parallel, settings};
+use crate::device::{Device, unsupported};
+
+/// A kernel, for compiling ahead of its first call and for asking what it takes. `name::kernel()` gives it.
+#[derive(Clone)]
+pub struct Kernel {
+    function: &'static Embedded,
+    values: Vec<(String, i64)>,
+}
+
+/// What ptxas has made of one launch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Resources {
+    /// What a profiler calls it.
+    pub name: String,
+    /// The values of its `#[tune]`, as `TILE = 64, STAGES = 3`, or nothing.
+    pub settings: String,
+    /// The registers that each thread starts with.
+    pub registers: u32,
+    /// The bytes that a thread stores because it lacks registers. Any at all usually cost speed.
+    pub spill_bytes: u32,
+    /// The local memory of each thread.
+    pub stack_bytes: u32,
+    /// The shared memory of each block, apart from what a raw kernel asks for at its launch.
+    pub shared_bytes: u32,
+}
+
+impl Resources {
+    /// Reads the figures of one launch from ptxas's log.
+    fn read(log: &str, source: ModuleSource, index: usize, settings: &str) -> Option<Resources> {
+        let launch = &source.executable.launches[index];
+        let symbol = nvrtc::symbol(log, &source.entry(index))?;
+        let section = log
+            .split("Compiling entry function '")
+            .find(|part| part.strip_prefix(&symbol).is_some_and(|rest| rest.starts_with('\'')));
+        let count = |unit: &str| -> u32 {
+            let before =
+                section.and_then(|section| section.split_once(unit)).map_or("", |(before, _)| before);
+            before.split_whitespace().next_back().and_then(|number| number.parse().ok()).unwrap_or(0)
+        };
+        Some(Resources {
+            name: launch.name().to_string(),
+            settings: settings.to_string(),
+            registers: count(" registers"),
+            spill_bytes: count(" bytes spill stores"),
+            stack_bytes: count(" bytes stack frame"),
+            shared_bytes: count(" bytes smem") + launch.shared_bytes,
+        })
+    }
+}
+
+impl Kernel {
+    pub(crate) fn new(function: &'static Embedded) -> Kernel {
+        Kernel { function, values: Vec::new() }
+    }
+
+    /// Gives an extent or an `int` argument its value. A kernel needs those that size its buffers or its threads,
+    /// since it is compiled for each.
+    pub fn with(mut self, name: &str, value: i64) -> Kernel {
+        self.values.retain(|(known, _)| known != name);
+        self.values.push((name.to_string(), value));
+        self
+    }
+
+    /// Compiles and loads it for `device`, and launches nothing. Of a tuned kernel, it does so for each candidate.
+    pub fn warm_up(&self, device: &Device) -> Result<()> {
+        self.for_each_executable(|runnable, _| {
+            runnable.check_device(device)?;
+            runnable.modules.load(device, false)
+        })?;
+        Ok(())
+    }
+
+    /// Compiles it for an architecture such as `sm_90a` into `folder`. That needs NVRTC and no GPU, and a machine with
+    /// `CROQ_PRECOMPILED` set to a copy of the folder then needs only the driver.
+    pub fn precompile(&self, arch: &str, folder: impl AsRef<Path>) -> Result<()> {
+        let folder = folder.as_ref();
+        self.for_each_executable(|runnable, _| runnable.modules.precompile(suited(runnable, arch)?, folder))?;
+        Ok(())
+    }
+
+    /// What each of its launches takes on an architecture such as `sm_90a`. That needs no GPU.
+    pub fn resources(&self, arch: &str) -> Result<Vec<Resources>> {
+        let each = self.for_each_executable(|runnable, settings| -> Result<Vec<Resources>> {
+            let log = runnable.modules.compile(suited(runnable, arch)?)?.log;
+            let launches = 0..runnable.source().executable.launches.len();
+            Ok(launches
+                .filter_map(|index| Resources::read(&log, runnable.source(), index, settings))
+                .collect())
+        })?;
+        Ok(each.concat())
+    }
+
+    /// Gives `task` each executable that a call may run, with its settings. Candidates that fail are left out.
+    fn for_each_executable<T: Send>(
+        &self,
+        task: impl Fn(&Runnable, &str) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let Decoded { plan, implementation } = self.function.decoded()?;
+        let run = |variant: &Variant, settings: &str| -> Result<T> {
+            task(self.runnable(&plan.signature, variant)?, settings)
+        };
+        let outcomes = self.check_names(&plan.signature).map(|()| match implementation {
+            Implementation::Single(variant) => vec![run(variant, "")],
+            Implementation::Tuned(tuner) => {
+                let candidates = tuner.candidates.iter().enumerate();
+                parallel::map(candidates, |(index, variant)| run(variant, tuner.settings(index)))
+            }
+        });
+        outcomes.and_then(successes).map_err(|error| error.in_function(&plan.signature.name))
+    }
+
+    fn check_names(&self, signature: &Signature) -> Result<()> {
+        for (name, _) in &self.values {
+            if signature.values.iter().all(|value| value.name != *name) {
+                return Err(Error::argument(format!(
+                    "`{name}` is not one of its extents or `int` arguments"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// The executable of `variant` for the values that have been given.
+    fn runnable<'a>(&self, signature: &Signature, variant: &'a Variant) -> Result<&'a Runnable> {
+        let specialiser = match variant {
+            Variant::Fixed(runnable) => return Ok(runnable),
+            Variant::Specialised(specialiser) => specialiser,
+        };
+        let mut constants = Vec::new();
+        for &index in &specialiser.source.values {
+            let name = &signature.values[index].name;
+            let Some((_, value)) = self.values.iter().find(|(given, _)| given == name) else {
+                let fix = format!("give one, as in `.with(\"{name}\", 128)`");
+                return Err(Error::argument(format!("it is compiled for each value of `{name}`; {fix}")));
+            };
+            constants.push(*value);
+        }
+        specialiser.for_constants(&constants)
+    }
+}
+
+/// The outcomes that are `Ok`. It is an error if there are none, or if the machine lacks something.
+fn successes<T>(outcomes: Vec<Result<T>>) -> Result<Vec<T>> {
+    let mut values = Vec::new();
+    let mut first_error = None;
+    for outcome in outcomes {
+        match outcome {
+            Ok(value) => values.push(value),
+            Err(error) if error.kind() == ErrorKind::Setup => return Err(error),
+            Err(error) => first_error = first_error.or(Some(error)),
+        }
+    }
+    match first_error {
+        Some(error) if values.is_empty() => Err(error),
+        _ => Ok(values),
+    }
+}
+
+/// The architecture named `arch`, if the executable can run there.
+fn suited(runnable: &Runnable, arch: &str) -> Result<Arch> {
+    let capability = settings::capability("the architecture", arch)?;
+    let ModuleSource { signature, executable, .. } = runnable.source();
+    if signature.dialect == Dialect::RawCpp {
+        return Err(Error::new(
+            ErrorKind::Unsupported,
+            "plain C++ is compiled only for the CPU that runs it",
+        ));
+    }
+    if !executable.features.run_on(capability) {
+        return Err(unsupported(executable.features, &format!("{arch} is asked for")));
+    }
+    Ok(Arch { capability, is_virtual: false })
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Kernel({})", self.function.decoded().map_or("", |decoded| &decoded.plan.signature.name))
+    }
+}

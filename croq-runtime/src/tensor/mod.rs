@@ -1,0 +1,11 @@
+//! Tensors: their untyped storage, the public types over it, and the bridges to other libraries.
+
+mod borrowed;
+pub(crate) mod compare;
+pub(crate) mod host_tensor;
+pub(crate) mod interop;
+mod methods;
+mod owned;
+mod random;
+pub(crate) mod storage;
+pub(crate) mod types;

@@ -1,0 +1,51 @@
+//! Making a tensor that owns its memory, and giving it up.
+
+use std::ops::Range;
+
+use super::random;
+use super::storage::{Storage, checked_size, zeroed_vec};
+use super::types::Tensor;
+use crate::base::element::Element;
+use crate::base::error::Result;
+use crate::base::shape::{self, Shape};
+use crate::device::Device;
+
+impl<T: Element, S: Shape> Tensor<T, S> {
+    /// A tensor of zeros.
+    pub fn zeros(device: &Device, shape: S) -> Result<Tensor<T, S>> {
+        Storage::zeroed(device, T::TYPE, shape.extents()).map(Tensor::from_storage)
+    }
+
+    /// A copy of `data`, which holds every element in row-major order.
+    pub fn from_slice(device: &Device, shape: S, data: &[T]) -> Result<Tensor<T, S>> {
+        checked_size(T::TYPE, &shape.extents(), data.len())?;
+        let mut tensor = Tensor::zeros(device, shape)?;
+        tensor.storage.write(data).map(|()| tensor)
+    }
+
+    /// A tensor with `value` in every element.
+    pub fn full(device: &Device, shape: S, value: T) -> Result<Tensor<T, S>> {
+        let mut tensor = Tensor::zeros(device, shape)?;
+        tensor.fill(value).map(|()| tensor)
+    }
+
+    /// Uniform values in `range`, such as `-1.0..1.0` or `0..10`. A seed gives the same values on
+    /// every device.
+    pub fn random(device: &Device, shape: S, range: Range<impl Element>, seed: u64) -> Result<Tensor<T, S>> {
+        let mut tensor = Tensor::zeros(device, shape)?;
+        let mut values = zeroed_vec::<T>(tensor.storage.len())?;
+        random::fill(&mut values, range.start.widened()..range.end.widened(), seed)?;
+        tensor.storage.write(&values).map(|()| tensor)
+    }
+
+    /// The same tensor with another type for its shape, such as `(usize, Const<8>)`, if its extents suit that.
+    /// Otherwise it is dropped; [`Tensor::view_as`] only borrows it.
+    pub fn into_shape<Other: Shape>(self) -> Result<Tensor<T, Other>> {
+        shape::checked::<Other>(self.dims()).map(|_| Tensor::from_storage(self.storage))
+    }
+
+    /// As [`Tensor::to_vec`], but on the CPU the memory usually just changes hands.
+    pub fn into_vec(self) -> Result<Vec<T>> {
+        self.storage.into_vec()
+    }
+}

@@ -1,0 +1,115 @@
+//! The tensor types, and the traits by which a kernel takes any of them.
+
+use std::marker::PhantomData;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use cudarc::driver::SyncOnDrop;
+
+use super::storage::Storage;
+use crate::backend::cuda::stream::Stream;
+
+pub(super) mod sealed {
+    /// Implemented for the tensor types, and for pointers to them.
+    pub trait Sealed {}
+}
+
+/// A dense row-major array of `T` on a [`Device`](crate::Device), with its shape `S` in its type.
+pub struct Tensor<T, S> {
+    pub(crate) storage: Storage,
+    pub(super) types: PhantomData<(T, S)>,
+}
+
+/// A shared borrow of a tensor's elements.
+#[derive(Clone, Copy)]
+pub struct TensorView<'a, T, S> {
+    pub(super) storage: &'a Storage,
+    pub(super) types: PhantomData<(T, S)>,
+}
+
+/// An exclusive borrow of a tensor's elements.
+pub struct TensorViewMut<'a, T, S> {
+    pub(super) storage: &'a mut Storage,
+    pub(super) types: PhantomData<(T, S)>,
+}
+
+/// A tensor over memory that it only borrows. A kernel can read it.
+pub struct TensorRef<'a, T, S> {
+    pub(crate) storage: Storage,
+    /// It ends after the storage's own uses have been gathered on one stream.
+    pub(super) loan: Option<Loan<'a>>,
+    pub(super) types: PhantomData<(&'a [T], S)>,
+}
+
+/// A tensor over memory that it borrows exclusively. A kernel can write it.
+pub struct TensorMut<'a, T, S> {
+    pub(crate) storage: Storage,
+    pub(super) _loan: Option<Loan<'a>>,
+    pub(super) types: PhantomData<(&'a mut [T], S)>,
+}
+
+/// Holds a slice's borrow until the tensor's memory has been dropped. The order of its uses does not rest on this being
+/// dropped: see `Lender`.
+pub(super) struct Loan<'a> {
+    /// It may refer to the stream, which outlives it.
+    pub _guard: SyncOnDrop<'a>,
+    pub _stream: Stream,
+}
+
+/// A tensor or a view that a kernel can read. It is sealed, so only this crate implements it.
+#[diagnostic::on_unimplemented(
+    message = "expected a tensor of `{T}` with shape `{S}`, found `{Self}`",
+    label = "wrong element type or rank"
+)]
+pub trait AsView<T, S>: sealed::Sealed {
+    /// Borrows its elements.
+    fn as_view(&self) -> TensorView<'_, T, S>;
+}
+
+/// A tensor or a view that a kernel can write. It is sealed, so only this crate implements it.
+#[diagnostic::on_unimplemented(
+    message = "expected a writable tensor of `{T}` with shape `{S}`, found `{Self}`",
+    label = "wrong element type or rank, or a read-only view"
+)]
+pub trait AsViewMut<T, S>: sealed::Sealed {
+    /// Borrows its elements exclusively.
+    fn as_view_mut(&mut self) -> TensorViewMut<'_, T, S>;
+}
+
+impl<T, S> Tensor<T, S> {
+    pub(crate) fn from_storage(storage: Storage) -> Tensor<T, S> {
+        Tensor { storage, types: PhantomData }
+    }
+}
+
+impl<'a, T, S> TensorView<'a, T, S> {
+    pub(crate) fn storage(self) -> &'a Storage {
+        self.storage
+    }
+}
+
+impl<'a, T, S> TensorViewMut<'a, T, S> {
+    pub(crate) fn storage(self) -> &'a Storage {
+        self.storage
+    }
+}
+
+impl<V: sealed::Sealed> sealed::Sealed for &V {}
+impl<V: sealed::Sealed> sealed::Sealed for &mut V {}
+impl<V: sealed::Sealed> sealed::Sealed for Box<V> {}
+impl<V: sealed::Sealed> sealed::Sealed for Rc<V> {}
+impl<V: sealed::Sealed> sealed::Sealed for Arc<V> {}
+
+/// A generic parameter gets no deref coercion, so `&Arc<Tensor>` and the like need these.
+macro_rules! pointers {
+    ($trait:ident, $method:ident, $receiver:ty, $view:ident: $($pointer:ty),*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<T, S, V: $trait<T, S>> $trait<T, S> for $pointer {
+            fn $method(self: $receiver) -> $view<'_, T, S> {
+                (**self).$method()
+            }
+        }
+    )*};
+}
+pointers!(AsView, as_view, &Self, TensorView: &V, &mut V, Box<V>, Rc<V>, Arc<V>);
+pointers!(AsViewMut, as_view_mut, &mut Self, TensorViewMut: &mut V, Box<V>);
