@@ -99,6 +99,121 @@ fn ten_times_the_source_takes_about_ten_times_the_work() {
     assert!(too_costly.is_empty(), "{too_costly:#?}");
 }
 
+/// Sources that give the passes much to do, in the same form.
+const PASS_SHAPES: [(&str, &str, &str); 9] = [
+    (
+        "__co__ void k(f32 [64] x) { parallel t by 64 {",
+        "shared f32 [4096] b@; b@.at(t) = @; x.at(t) += b@.at(63 - t);\n",
+        "} }",
+    ),
+    (
+        "__co__ void k(f32 [64] x) { parallel t by 64 {",
+        "shared f32 [4096 + 4 * @] b@; b@.at(t) = @; x.at(t) += b@.at(t);\n",
+        "} }",
+    ),
+    (
+        "__co__ void k(f32 [64, 64] x, f32 [64, 64] y) { parallel by 1 : group-4 {",
+        "shared f32 [64, 64] b@; tma.copy x => b@; b@.at(0, 0) = @; tma.copy b@ => y;\n",
+        "} }",
+    ),
+    (
+        "__co__ void k(f32 [64] x) { parallel t by 64 {",
+        "shared f32 [4] b@; if (t == 0) b@.at(0) = @; if (t == 0) x.at(0) += b@.at(0);\n",
+        "} }",
+    ),
+    (
+        "__co__ void k(f16 [64, K] a, f32 [64, 64] c) { parallel by 1 : block { shared f16 [64, 64] s[2];
+         parallel g by 2 : group-4 {",
+        "shared event full@[2], empty@[2] = ready;
+         inthreads.async (g == 0) foreach k in 4 {
+             wait empty@.at(k); f = tma.load.async a.subspan(64, 64).at(0, k) => s[k % 2]; trigger full@.at(k) after f;
+         }
+         inthreads.async (g == 1) {
+             sum = mma.fill.f32 0;
+             foreach k in 4 { wait full@.at(k); mma.row.row sum, s[k % 2], s[k % 2]; trigger empty@.at(k); }
+             mma.store sum, c;
+         }\n",
+        "} } }",
+    ),
+    (
+        "__co__ void k(s32 [2] x) { parallel by 1 : block { shared event e; shared s32 [1] s; parallel g by 2 : group {",
+        "inthreads.async (g == 0) { s.at(0) = @; trigger e; } inthreads.async (g == 1) { wait e; x.at(0) = s.at(0); }\n",
+        "} } }",
+    ),
+    (
+        "__device__ void nop() {} __co__ void k(f16 [64, 64] a, f32 [64, 64] c) { parallel by 1 : group-4 {
+         s = dma.copy a => shared; sum = mma.fill.f32 0;",
+        "mma.row.row sum, s, s; v@ = 0.5f * @; call nop();\n",
+        "mma.store sum, c; } }",
+    ),
+    (
+        "__co__ void k(f32 [64] x, int n) { parallel t by 64 { shared f32 [64] s;",
+        "if (t == n + @) yield; s.at(t) = @; x.at(t) += s.at(0);\n",
+        "} }",
+    ),
+    (
+        "__co__ void k(f32 [64] x, int n) { parallel t by 64 foreach i in n {",
+        "shared f32 [1] b@; if (t == 0) b@.at(0) = i; if (n == @) continue;\n",
+        "} }",
+    ),
+];
+
+#[test]
+fn the_passes_take_about_ten_times_the_work_for_ten_times_the_statements() {
+    let _turn = take_turn();
+    let mut too_costly = Vec::new();
+    for (start, part, end) in PASS_SHAPES {
+        let [small, large] = [40, 400].map(|count| {
+            let (compilation, work) = counted(&format!("{start}{}{end}", repeated(part, count)));
+            assert_eq!(compilation.errors, [], "{part}");
+            work
+        });
+        println!("{small:?}, then {large:?}: {}", part.trim());
+        if large.allocations > 20 * small.allocations || large.bytes > 20 * small.bytes {
+            too_costly.push(part);
+        }
+    }
+    assert!(too_costly.is_empty(), "{too_costly:#?}");
+}
+
+#[test]
+fn a_long_chain_of_assignments_in_a_loop_takes_linear_work() {
+    let _turn = take_turn();
+    let [short, long] = [40, 400].map(|count| {
+        let declarations = repeated("mutable s32 v@ = 0;", count + 1);
+        let chain: String = (0..count).map(|link| format!("v{link} = v{};", link + 1)).collect();
+        let (compilation, work) = counted(&format!(
+            "__co__ void k(s32 [64] x, int n) {{ parallel t by 64 {{
+                {declarations} foreach i in n {{ {chain} v{count} = t; }} x.at(t) = v0;
+            }} }}"
+        ));
+        assert_eq!(compilation.errors, []);
+        work
+    });
+    assert!(long.allocations < 20 * short.allocations, "{short:?}, then {long:?}");
+}
+
+/// Several passes look at a statement once for each statement around it, and the parser limits how many those can be.
+#[test]
+fn nesting_takes_no_more_than_quadratic_work() {
+    let _turn = take_turn();
+    for level in [
+        "foreach i@ in n { s.at(t) = @; x.at(t) += s.at(63 - t);",
+        "if (n > @) { tma.copy s => y; s.at(t) = @;",
+    ] {
+        let [shallow, deep] = [6, 24].map(|depth| {
+            let start =
+                "__co__ void k(f32 [64] x, f32 [64] y, int n) { parallel t by 64 { shared f32 [64] s;";
+            let (compilation, work) =
+                counted(&format!("{start}{}{} }} }}", repeated(level, depth), "}".repeat(depth)));
+            assert_eq!(compilation.errors, [], "{level}");
+            work
+        });
+        println!("{shallow:?}, then {deep:?}: {level}");
+        assert!(deep.allocations < 16 * shallow.allocations, "{level}");
+    }
+}
+
 /// A search for the end of a quote allocates nothing. But if each went through the rest of this text, the test would
 /// take hours.
 #[test]

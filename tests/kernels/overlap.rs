@@ -3,14 +3,22 @@
 use croqtile::Result;
 use croqtile::prelude::*;
 
+use crate::sources::remarks;
 use crate::support::{POISON, assert_close, device_for, filled, floats, integers, kernels, product, widened};
+
+/// The GPU if it can run the kernel, and otherwise the checked device.
+fn gpu_or_checker_for(runs_on: fn(&Device) -> bool) -> Result<Device> {
+    let device = device_for(runs_on)?;
+    Ok(if device.arch().is_some() { device } else { Device::cpu_checked() })
+}
 
 macro_rules! pinned {
     ($($name:ident: $rows:literal by $columns:literal in $cluster:literal;)*) => {$(
         #[test]
         fn $name() -> Result<()> {
             include_croq!("examples/bench/kernels/gemm.co", TILE_M = $rows, TILE_N = $columns, CLUSTER = $cluster);
-            assert!(kernels(gemm::cuda_source()).contains("wgmma_wait<1>"));
+            let cuda = kernels(gemm::cuda_source());
+            assert!(cuda.contains("wgmma_wait<1>") && cuda.contains("tma_store_wait_read<1>"));
             let device = device_for(gemm::runs_on)?;
             for [m, n, k] in [[270, 296, 520], [1, 8, 8]] {
                 let ((a, left), (b, right)) = (floats(&device, shape![m, k], 1)?, floats(&device, shape![n, k], 2)?);
@@ -208,4 +216,90 @@ fn warps_may_store_through_rings_that_overlap() -> Result<()> {
     relayed(&x, &mut y)?;
     assert_eq!(y.to_vec()?, xs);
     Ok(())
+}
+
+#[test]
+fn stores_from_several_rings_overlap_beside_another_store() -> Result<()> {
+    croq! {
+        __co__ void rings(s32 [6, 32] x, s32 [5, 32] y, s32 [5, 32] z, s32 [1, 32] last) {
+            parallel by 1 : block {
+                shared s32 [1, 32] first[2], second[2], single;
+                foreach pass in 2 {
+                    dma.copy x.view(1, 32).from(5, 0) => single;
+                    tma.copy single => last;
+                    foreach i in 5 {
+                        dma.copy x.view(1, 32).from(i, 0) => first[i % 2];
+                        dma.copy x.view(1, 32).from(i + 1, 0) => second[i % 2];
+                        tma.copy first[i % 2] => y.view(1, 32).from(i, 0);
+                        tma.copy second[i % 2] => z.view(1, 32).from(i, 0);
+                    }
+                }
+            }
+        }
+    }
+    assert!(kernels(rings::cuda_source()).contains("tma_store_wait_read<2>"));
+    let device = gpu_or_checker_for(rings::runs_on)?;
+    let (x, xs) = integers(&device, shape![6, 32], 1)?;
+    let mut y = filled(&device, shape![5, 32], POISON)?;
+    let mut z = filled(&device, shape![5, 32], POISON)?;
+    let mut last = filled(&device, shape![1, 32], POISON)?;
+    rings(&x, &mut y, &mut z, &mut last)?;
+    assert_eq!(y.to_vec()?, xs[..160]);
+    assert_eq!(z.to_vec()?, xs[32..]);
+    assert_eq!(last.to_vec()?, xs[160..]);
+    Ok(())
+}
+
+#[test]
+fn copies_stay_in_flight_past_independent_statements() -> Result<()> {
+    croq! {
+        __co__ void apart(s32 [2, 64] x, s32 [64] y, s32 [1] mark) {
+            parallel by 1 : block {
+                shared s32 [1, 64] a, b;
+                dma.copy x.view(1, 64).from(0, 0) => a;
+                mark.at(0) = 7;
+                dma.copy x.view(1, 64).from(1, 0) => b;
+                parallel t by 64 : thread y.at(t) = a.at(0, 63 - t) + b.at(0, t);
+            }
+        }
+    }
+    assert_eq!(kernels(apart::cuda_source()).matches("_wait()").count(), 1);
+    let device = gpu_or_checker_for(apart::runs_on)?;
+    let (x, xs) = integers(&device, shape![2, 64], 1)?;
+    let mut y = filled(&device, shape![64], POISON)?;
+    apart(&x, &mut y, &mut filled(&device, shape![1], POISON)?)?;
+    assert_eq!(y.to_vec()?, (0..64).map(|t| xs[63 - t] + xs[64 + t]).collect::<Vec<i32>>());
+    Ok(())
+}
+
+#[test]
+fn a_missed_overlap_gets_a_remark_at_the_statement_that_prevents_it() {
+    let large = "shared f32 [10000] a, b; a.at(t) = 1; x.at(0, t) = a.at(63 - t);";
+    let then_b = "b.at(t) = 1; x.at(1, t) = b.at(63 - t);";
+    let ring = "shared f32 [1, 64] s[2]; foreach i in 4 { s[i % 2].at(0, t) = i;";
+    let store = "tma.copy s[i % 2] => x.view(1, 64).from(i, 0);";
+    for (body, parts) in [
+        (
+            format!("{large} if (n == 0) yield; {then_b}"),
+            ["`b` does not reuse the shared memory of `a`", "exit here"],
+        ),
+        (
+            format!("{large} call keep(a); {then_b}"),
+            ["`b` does not reuse the shared memory of `a`", "keep its pointer"],
+        ),
+        (
+            format!("{ring} if (n > i) {store} }}"),
+            ["TMA stores of this loop do not overlap", "may skip the store"],
+        ),
+        (
+            format!("{ring} {store} if (n == i) break; }}"),
+            ["TMA stores of this loop do not overlap", "iteration early"],
+        ),
+    ] {
+        let text = format!(
+            "__device__ void keep(float*) {{}} __co__ void k(f32 [4, 64] x, int n) {{ parallel t by 64 : thread {{ {body} }} }}"
+        );
+        let remarks = remarks(&text);
+        assert!(parts.iter().all(|part| remarks.contains(part)), "{body}: {remarks}");
+    }
 }

@@ -6,7 +6,7 @@ use croqtile::__private::Argument;
 use croqtile::Result;
 use croqtile::prelude::*;
 
-use crate::sources::{NoHeaders, compiled};
+use crate::sources::{NoHeaders, compiled, remarks};
 use crate::support::{assert_close, filled, floats, gpu_or_checker, kernels, product, widened};
 
 /// Some text of the example, and what replaces it. `@` stands for the text itself.
@@ -54,15 +54,11 @@ fn compile(text: &str) -> Compilation {
     compilation
 }
 
-fn remarks(compilation: &Compilation) -> String {
-    compilation.remarks.iter().map(|remark| remark.render(&compilation.sources) + "\n").collect()
-}
-
 /// One block makes two tiles of five steps each, so that the second starts in the middle of the ring.
 fn assert_multiplies(text: &str) -> Result<()> {
     let function = compiled(text);
     let device = gpu_or_checker(function)?;
-    let [m, n, k] = [130, 16, 264];
+    let [m, n, k] = [130, 136, 264];
     let (a, left) = floats::<bf16, _>(&device, shape![m, k], 1)?;
     let (b, right) = floats::<bf16, _>(&device, shape![n, k], 2)?;
     let mut c = filled(&device, shape![m, n], bf16::NAN)?;
@@ -93,7 +89,7 @@ fn assembler_log(compilation: &Compilation) -> Result<Option<String>> {
 fn assert_stays_fast(edits: &[Edit]) -> Result<()> {
     let text = edited(edits);
     let compilation = compile(&text);
-    assert_eq!(remarks(&compilation), "");
+    assert_eq!(remarks(&text), "");
     let cuda = kernels(&compilation.functions[0].cuda);
     for part in ["wgmma_wait<1>", "setreg_dec<40>", "setreg_inc<232>"] {
         assert!(cuda.contains(part), "`{part}` is not in {cuda}");
@@ -148,6 +144,18 @@ harmless! {
         (", b_tiles[turn % STAGES]", ", b_tiles[turn % 2]"),
         (RELEASE, "@ trigger b_empty.at(turn);"),
     ];
+    a_stage_may_feed_two_accumulators: [
+        ("sum = mma.fill.f32 0;", "@ right = mma.fill.f32 0;"),
+        (MULTIPLY, "mma.row.row sum, a_tiles[turn % STAGES].subspan(64, TILE_K).at(part, 0), b_tiles[turn % STAGES].subspan(128, TILE_K).at(0, 0);
+            mma.row.row right, a_tiles[turn % STAGES].subspan(64, TILE_K).at(part, 0), b_tiles[turn % STAGES].subspan(128, TILE_K).at(1, 0);"),
+        ("mma.store sum, c_tiles[part];", "mma.store sum, c_tiles[part].subspan(64, 128).at(0, 0);
+            mma.store right, c_tiles[part].subspan(64, 128).at(0, 1);"),
+    ];
+    the_multiplies_may_have_a_barrier_between_them: [
+        (MULTIPLY, "mma.row.row sum, a_tiles[turn % STAGES].subspan(64, 32).at(part, 0), b_tiles[turn % STAGES].subspan(TILE_N, 32).at(0, 0);
+            sync.barrier : group-4;
+            mma.row.row sum, a_tiles[turn % STAGES].subspan(64, 32).at(part, 1), b_tiles[turn % STAGES].subspan(TILE_N, 32).at(0, 1);"),
+    ];
     a_stage_may_be_multiplied_in_pieces: [(MULTIPLY, "foreach piece in 2 {
         f32 unused = piece * 0.5f;
         mma.row.row sum, a_tiles[turn % STAGES].subspan(64, 32).at(part, piece), b_tiles[turn % STAGES].subspan(TILE_N, 32).at(0, piece);
@@ -167,7 +175,7 @@ fn prints_keep_both_optimisations_and_get_a_remark_about_ptxas() -> Result<()> {
     let compilation = compile(&text);
     let cuda = kernels(&compilation.functions[0].cuda);
     assert!(cuda.contains(OVERLAP) && cuda.contains(REGISTERS), "{cuda}");
-    assert!(compilation.remarks.len() == 1 && remarks(&compilation).contains("ptxas may serialise"));
+    assert!(compilation.remarks.len() == 1 && remarks(&text).contains("ptxas may serialise"));
     if let Some(log) = assembler_log(&compilation)? {
         assert!(log.contains(" 0 bytes spill stores") && !log.contains("ignored"), "{log}");
     }
@@ -195,9 +203,10 @@ fn an_edit_that_ends_an_optimisation_gets_a_remark() {
         (&[(BEFORE_ROLES, "local f32 [4] early; @")], REGISTERS, &["declared before the roles", "early"]),
     ];
     for (edits, lost, parts) in cases {
-        let compilation = compile(&edited(edits));
+        let text = edited(edits);
+        let compilation = compile(&text);
         assert!(!kernels(&compilation.functions[0].cuda).contains(lost), "{edits:?}");
-        let remarks = remarks(&compilation);
+        let remarks = remarks(&text);
         assert!(parts.iter().all(|part| remarks.contains(part)), "{edits:?}: {remarks}");
     }
 }
@@ -213,11 +222,7 @@ fn a_stage_that_the_next_load_waits_for_is_released_at_once() -> Result<()> {
         let text = edited(edits);
         let compilation = compile(&text);
         assert!(!kernels(&compilation.functions[0].cuda).contains(OVERLAP));
-        assert!(
-            remarks(&compilation).contains("before the next stage is filled"),
-            "{}",
-            remarks(&compilation)
-        );
+        assert!(remarks(&text).contains("before the next stage is filled"), "{}", remarks(&text));
         assert_multiplies(&text)?;
     }
     Ok(())
@@ -233,6 +238,6 @@ fn the_examples_get_no_remark() {
         gemm,
         &format!("#define FUSED\n{gemm}"),
     ] {
-        assert_eq!(remarks(&compile(text)), "");
+        assert_eq!(remarks(text), "");
     }
 }

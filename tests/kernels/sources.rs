@@ -36,3 +36,11 @@ pub fn assert_refused(text: &str, parts: &[&str]) {
         assert!(error.contains(part), "`{part}` is not in: {error}");
     }
 }
+
+/// The remarks on `text`, which must compile, as the command shows them.
+#[track_caller]
+pub fn remarks(text: &str) -> String {
+    let compilation = croq_core::compile(Source::new("test.co", text), &Options::default(), &mut NoHeaders);
+    assert_eq!(compilation.errors, [], "{text}");
+    compilation.remarks.iter().map(|remark| remark.render(&compilation.sources) + "\n").collect()
+}

@@ -1,8 +1,14 @@
-//! When two accesses to one buffer cannot touch the same element.
+//! Proves that two accesses to one buffer cannot touch the same element, or can only within one thread or warp.
 //!
-//! An index *owns* an axis if its value can be read back from any coordinate that it reaches, as
-//! `t` can from `base + 4 * t + (0..4)`. If it owns an axis in the same way in both accesses, then
-//! they only meet where that index is equal: in one thread, one warp or one loop iteration.
+//! An index *owns* an axis if its value can be read back from any coordinate that it reaches, as `t` can from
+//! `base + 4 * t + (0..4)`. If it owns an axis in the same way in both accesses, then they only overlap where that index
+//! is equal: in one thread, one warp or one iteration of a loop.
+//!
+//! ```text
+//! s[t]               and   s[64 + t]          never overlap, for t < 64
+//! s[4 * t :+ 4]      and   s[4 * t + 1]       overlap only within one thread
+//! s[32 * w + lane]   and   s[32 * w]          overlap only within one warp
+//! ```
 
 use crate::base::sym::{Origin, Ranges, Sym, Term, Var};
 use crate::ir::{Axis, BinaryOp, Expr, ExprKind, Level, Threads, View};
@@ -30,9 +36,9 @@ pub(crate) fn add_facts(test: &Expr, truth: bool, ranges: &Ranges, facts: &mut V
 /// Where an access lies, as starts and extents with names expanded.
 #[derive(PartialEq)]
 pub(crate) struct Region {
-    /// Along its slot and along the flattened buffer.
+    /// Its start and extent among the slots, and within the flattened buffer.
     flat: [[Sym; 2]; 2],
-    /// Along its slot and each axis, if it has the buffer's own axes.
+    /// Its start and extent along each axis and among the slots, unless the view has been reshaped.
     by_axis: Option<Vec<[Sym; 2]>>,
     /// Values that are not negative where it is made.
     facts: Vec<Sym>,
@@ -46,38 +52,44 @@ impl Region {
     pub fn of(view: &View, shape: &[Sym], ranges: &Ranges, facts: &[Sym]) -> Region {
         let span = |start: &Sym, extent: &Sym| -> [Sym; 2] { [ranges.expand(start), ranges.expand(extent)] };
         let slot = span(&view.slot, &1.into());
-        let along = |own: &Axis| -> Option<[Sym; 2]> {
-            let mut alike =
-                view.all_axes().filter(|axis| axis.stride == own.stride && axis.bounds[0] == own.bounds[0]);
+        let along = |buffer_axis: &Axis| -> Option<[Sym; 2]> {
+            let mut alike = view
+                .all_axes()
+                .filter(|axis| axis.stride == buffer_axis.stride && axis.bounds[0] == buffer_axis.bounds[0]);
             alike.next().map(|axis| span(&axis.start, &axis.extent))
         };
-        let own_axes = View::whole(view.buffer, 0.into(), shape, view.span).axes;
-        let has_own_axes = view.base.is(0) && view.all_axes().count() == shape.len();
+        let buffer_axes = View::whole(view.buffer, 0.into(), shape, view.span).axes;
+        let has_buffer_axes = view.base.is(0) && view.all_axes().count() == shape.len();
         let by_axis =
-            own_axes.iter().map(along).chain([Some(slot.clone())]).collect::<Option<Vec<[Sym; 2]>>>();
+            buffer_axes.iter().map(along).chain([Some(slot.clone())]).collect::<Option<Vec<[Sym; 2]>>>();
         Region {
             flat: [slot, span(&view.offset(), &view.reach())],
-            by_axis: by_axis.filter(|_| has_own_axes),
+            by_axis: by_axis.filter(|_| has_buffer_axes),
             facts: facts.iter().rev().take(MAX_FACTS).cloned().collect(),
         }
     }
 }
 
 /// Two accesses, seen from the block of statements that holds both.
-pub(crate) struct Meeting<'a> {
+pub(crate) struct AccessPair<'a> {
     pub regions: [&'a Region; 2],
     pub ranges: &'a Ranges,
     /// The loops whose index is the same for both.
     pub loops: &'a [Var],
 }
 
-impl Meeting<'_> {
+impl AccessPair<'_> {
     /// Whether `term` has one value for both accesses, whichever threads make them.
     fn is_fixed(&self, term: &Term) -> bool {
         let mut varies = |var: Var| -> bool {
             !matches!(self.ranges.origin(var), Origin::Host | Origin::Block) && !self.loops.contains(&var)
         };
         !term.factors.iter().any(|atom| atom.mentions(&mut varies))
+    }
+
+    /// Whether conditions around the accesses say something about their indices.
+    pub fn has_facts(&self) -> bool {
+        self.regions.iter().any(|region| !region.facts.is_empty())
     }
 
     fn axes(&self) -> impl Iterator<Item = [&[Sym; 2]; 2]> {
@@ -111,19 +123,19 @@ impl Meeting<'_> {
                 self.ranges.interval(&start_varying).0.saturating_sub(self.ranges.interval(&end_varying).1);
             self.ranges.interval(&(start - end)).0.saturating_add(slack) >= 0
         };
-        let precedes = |[first, second]: [&[Sym; 2]; 2], [own, other]: [&Region; 2]| -> bool {
+        let precedes = |[first, second]: [&[Sym; 2]; 2], [lower, upper]: [&Region; 2]| -> bool {
             let (end, start) = (&first[0] + &first[1], &second[0]);
-            let later_ends = own.facts.iter().map(|fact| &end + fact);
+            let later_ends = lower.facts.iter().map(|fact| &end + fact);
             let mut ends = [end.clone()].into_iter().chain(later_ends);
             ends.any(|end| {
-                is_at_most(&end, start) || other.facts.iter().any(|fact| is_at_most(&end, &(start - fact)))
+                is_at_most(&end, start) || upper.facts.iter().any(|fact| is_at_most(&end, &(start - fact)))
             })
         };
         let [first, second] = self.regions;
         self.axes().any(|[a, b]| precedes([a, b], [first, second]) || precedes([b, a], [second, first]))
     }
 
-    /// Whether both reach an element only with equal values of `vars`, which are below `count` apart.
+    /// Whether both reach an element only where their `vars` are equal. Values of those differ by less than `count`.
     pub fn is_owned_by(&self, vars: [Var; 2], count: &Sym) -> bool {
         self.axes().any(|axes| {
             [false, true].into_iter().any(|absorbs| {
@@ -162,7 +174,7 @@ impl Meeting<'_> {
         let enclosing =
             Level::ALL.into_iter().find(|level| is_within_one(level.threads())).unwrap_or(Level::Block);
         let [first, second] = self.regions.map(|region| self.thread_vars(region));
-        // Only threads in one aligned run of this many can meet. Each owning index shortens the run.
+        // Only threads in one aligned run of this many can share an element. Each owning index shortens the run.
         let mut run = enclosing.threads();
         for &(stride, count, var) in first.iter().rev() {
             let tells_apart =
@@ -189,7 +201,7 @@ impl Meeting<'_> {
             .map_or(enclosing, |level| level.min(enclosing))
     }
 
-    /// Stride, count and variable of each thread index in `region`, by ascending stride.
+    /// The stride, the count and the variable of each thread index in `region`, by ascending stride.
     fn thread_vars(&self, region: &Region) -> Vec<(u32, u32, Var)> {
         let mut vars = Vec::new();
         for [start, _] in &region.flat {

@@ -1,34 +1,42 @@
-//! Accesses to shared and global memory, and what must stand between two of them.
+//! Describes the accesses to shared and global memory, and says what must stand between two of them.
+//!
+//! ```text
+//! s[t] = 1          then   y[t] = s[t]          nothing, since each thread reads its own element
+//! s[t] = 1          then   y[t] = s[63 - t]     barrier block
+//! s[t] = 1          then   tma.store s => y     fence.proxy.shared, barrier block
+//! tma.store s => y  then   s[t] = 1             tma.store_wait.shared, barrier block
+//! ```
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::disjointness::{Meeting, Region};
+use super::disjointness::{AccessPair, Region};
 use super::polling::polled_buffers;
 use crate::base::source::Span;
 use crate::base::sym::{Sym, Var};
 use crate::ir::{
-    AtomicOp, Buffer, Id, Level, MBarrier, Obstacle, Space, Stmt, StmtKind, Sync, Tables, Threads, Variable,
-    View, flatten,
+    AsyncUnit, AtomicOp, Buffer, Id, Level, MBarrier, Obstacle, Space, Stmt, StmtKind, Sync, Tables, Threads,
+    Variable, View, flatten,
 };
 
 /// An access remembers this many synchronisations. Forgetting one can only add a barrier.
-const MEMORY: usize = 16;
+const MAX_PASSED: usize = 16;
+/// A set keeps this many accesses that differ only in their regions.
 const MAX_ALIKE: usize = 32;
 
 /// A synchronisation with the threads that execute it.
-pub(crate) type Passed = (Sync, Threads);
+pub(crate) type PassedSync = (Sync, Threads);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
     Read,
     Write,
     Atomic(Update),
-    /// A `trigger`: other threads may do anything to the buffer next, and the event orders them.
+    /// An arrival at an mbarrier or a named barrier, after which other threads may do anything to the buffer.
     Release,
 }
 
-/// Two atomics of one of these kinds give the same result in either order, except for the last.
+/// What an atomic does. Two of the same kind give the same result in either order, unless that kind is `Ordered`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Update {
     None,
@@ -47,7 +55,7 @@ enum Update {
 /// The branch of a warp-specialised kernel that an access is in.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Partition {
-    /// `inthreads.async`, with its threads. Only events order it with other threads.
+    /// An `inthreads.async` with these threads. Only mbarriers order it with other threads.
     Async(Threads),
     /// A branch that waits for a later statement, and so cannot be followed by a barrier until that has run.
     Awaiting {
@@ -57,67 +65,116 @@ pub(crate) enum Partition {
     },
 }
 
+/// The way by which an access reaches memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Engine {
-    Thread,
+enum Proxy {
+    /// An ordinary load or store of a thread.
+    Generic,
     /// TMA or WGMMA, complete by the time that the next access comes.
     Async,
     /// A TMA store, which runs on until it is waited for.
     InFlight,
 }
 
+/// One read or write by one statement.
 #[derive(Clone)]
 pub(crate) struct Access {
-    buffer: Id<Buffer>,
+    pub buffer: Id<Buffer>,
     kind: Kind,
-    engine: Engine,
+    proxy: Proxy,
     /// `None` is all of the buffer.
     region: Option<Rc<Region>>,
     pub executing: Threads,
     active: Threads,
     pub partition: Option<Partition>,
-    /// As in [`crate::ir::ExecInfo`].
+    /// It comes between a branch that waits for other threads, and the signal that the branch waits for.
     is_awaited: bool,
     /// A run-time condition picks some of the active threads.
     is_guarded: bool,
     pub span: Span,
-    /// What lies between it and the edge of the statements that have been summarised.
-    pub passed: Vec<Passed>,
+    /// The synchronisations between it and the start or the end of the statements that have been summarised.
+    pub passed: Vec<PassedSync>,
 }
 
-/// Accesses, each with something else, in a list that stays short so that compile time stays linear.
-#[derive(Clone, Default)]
-pub(crate) struct Accesses<T = ()>(pub Vec<(Access, T)>);
+/// A set of accesses, each with the position in its body of the first statement after it.
+///
+/// It keeps few accesses for each buffer, and visits only the buffers that a change concerns, so that compile time stays
+/// linear.
+#[derive(Default)]
+pub(crate) struct Accesses {
+    by_buffer: BTreeMap<Id<Buffer>, Vec<(Access, usize)>>,
+    /// The buffers with an access that can remember more synchronisations.
+    unsaturated: BTreeSet<Id<Buffer>>,
+}
 
-impl<T> Accesses<T> {
-    /// An access stands for a like one that has passed more. Too many that differ only in their regions
-    /// become one to all of the buffer, which can only add a barrier.
-    pub fn push(&mut self, mut access: Access, with: T) {
-        let is_covered = |old: &Access, new: &Access| -> bool {
-            old.region == new.region && old.passed.ends_with(&new.passed)
-        };
-        self.0.retain(|(old, _)| !(old.is_like(&access) && is_covered(old, &access)));
-        if self.0.iter().filter(|(old, _)| old.is_like(&access)).count() >= MAX_ALIKE {
-            self.0.retain(|(old, _)| !old.is_like(&access));
-            (access.region, access.passed) = (None, Vec::new());
+impl Accesses {
+    /// Adds `access`, which replaces any like it that has passed more synchronisations. Too many that differ only in their
+    /// regions become one access to all of the buffer, which can only add a barrier.
+    pub fn push(&mut self, mut access: Access, position: usize) {
+        self.unsaturated.insert(access.buffer);
+        let known = self.by_buffer.entry(access.buffer).or_default();
+        known.retain(|(old, _)| {
+            !(old.is_like(&access) && old.region == access.region && old.passed.ends_with(&access.passed))
+        });
+        if known.iter().filter(|(old, _)| old.is_like(&access)).count() >= MAX_ALIKE {
+            known.retain(|(old, _)| !old.is_like(&access));
+            access.region = None;
+            access.passed = Vec::new();
         }
-        self.0.push((access, with));
+        known.push((access, position));
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Access> {
-        self.0.iter().map(|(access, _)| access)
+        self.by_buffer.values().flatten().map(|(access, _)| access)
+    }
+
+    /// The accesses to `buffer`, with their positions.
+    pub fn to(&self, buffer: Id<Buffer>) -> &[(Access, usize)] {
+        self.by_buffer.get(&buffer).map_or(&[], Vec::as_slice)
+    }
+
+    /// Notes that `syncs` come after all the accesses, and drops those that can then conflict with nothing.
+    pub fn pass(&mut self, syncs: &[PassedSync], hazards: &Hazards<'_>) {
+        if syncs.is_empty() {
+            return;
+        }
+        self.unsaturated.retain(|buffer| {
+            let known = self.by_buffer.entry(*buffer).or_default();
+            for (access, _) in known.iter_mut() {
+                access.pass(syncs);
+            }
+            known.retain(|(access, _)| !hazards.is_settled(access));
+            let has_room = known.iter().any(|(access, _)| access.passed.len() < MAX_PASSED);
+            if known.is_empty() {
+                self.by_buffer.remove(buffer);
+            }
+            has_room
+        });
+    }
+
+    /// Notes that `sync` has been inserted at `place`, which is before some of the accesses.
+    pub fn insert_sync(&mut self, sync: PassedSync, place: usize) {
+        for (access, position) in self.by_buffer.values_mut().flatten() {
+            if *position <= place {
+                access.pass(&[sync]);
+            } else {
+                *position += 1;
+            }
+        }
     }
 }
 
-impl<T: Default> Extend<Access> for Accesses<T> {
+impl Extend<Access> for Accesses {
     fn extend<I: IntoIterator<Item = Access>>(&mut self, accesses: I) {
-        accesses.into_iter().for_each(|access| self.push(access, T::default()));
+        for access in accesses {
+            self.push(access, 0);
+        }
     }
 }
 
 impl Access {
     fn is_like(&self, other: &Access) -> bool {
-        (self.buffer, self.kind, self.engine) == (other.buffer, other.kind, other.engine)
+        (self.buffer, self.kind, self.proxy) == (other.buffer, other.kind, other.proxy)
             && (&self.executing, &self.active, &self.partition)
                 == (&other.executing, &other.active, &other.partition)
             && (self.is_awaited, self.is_guarded) == (other.is_awaited, other.is_guarded)
@@ -134,22 +191,24 @@ impl Access {
         }
     }
 
-    /// The widest barrier after which other threads than its own make `release` for it.
+    /// The widest barrier through which the threads of this access rely on other threads to make `release`.
     fn barrier_before(&self, release: &Access) -> Option<Level> {
-        let level = |(sync, threads): &Passed| -> Option<Level> {
+        let level = |(sync, threads): &PassedSync| -> Option<Level> {
             let joins_them = threads.meets(self.executing - release.active) && threads.meets(release.active);
             if let (Sync::Barrier(level), true) = (sync, joins_them) { Some(*level) } else { None }
         };
         self.passed.iter().chain(&release.passed).filter_map(level).max()
     }
 
-    pub fn pass(&mut self, syncs: &[Passed]) {
-        let room = MEMORY.saturating_sub(self.passed.len());
+    /// Notes that `syncs` come after it.
+    fn pass(&mut self, syncs: &[PassedSync]) {
+        let room = MAX_PASSED.saturating_sub(self.passed.len());
         self.passed.extend(syncs.iter().take(room));
     }
 
-    pub fn pass_earlier(&mut self, syncs: &[Passed]) {
-        let room = MEMORY.saturating_sub(self.passed.len());
+    /// Notes that `syncs` come before it.
+    pub fn pass_earlier(&mut self, syncs: &[PassedSync]) {
+        let room = MAX_PASSED.saturating_sub(self.passed.len());
         self.passed.splice(..0, syncs[syncs.len().saturating_sub(room)..].iter().copied());
     }
 }
@@ -159,10 +218,10 @@ impl Access {
 pub(crate) struct Need(pub Vec<Sync>);
 
 impl Need {
-    /// Drops the steps that `passed` takes, for the threads of an earlier and a later access.
+    /// Drops the steps that are among `passed` already, for the threads of an earlier and a later access.
     fn after<'a>(
         mut self,
-        passed: impl Iterator<Item = &'a Passed>,
+        passed: impl Iterator<Item = &'a PassedSync>,
         earlier: Threads,
         later: Threads,
     ) -> Need {
@@ -182,9 +241,12 @@ impl Need {
     }
 }
 
+/// How a whole launch uses one buffer.
 #[derive(Default)]
 struct Usage {
     is_written: bool,
+    /// An access to it may need a fence or a wait before an arrival: it is a thread's own, or a TMA store.
+    needs_release: bool,
     /// TMA or WGMMA touches it.
     is_async: bool,
     /// TMA writes it.
@@ -198,7 +260,9 @@ pub(crate) struct Hazards<'a> {
     pub tables: &'a Tables,
     usage: BTreeMap<Id<Buffer>, Usage>,
     everyone: Threads,
-    /// What the loads behind each future read.
+    /// The buffers that TMA or WGMMA uses, and that may need a fence or a wait before an arrival.
+    released: Vec<Id<Buffer>>,
+    /// What the loads that complete on each mbarrier read.
     sources: BTreeMap<Id<MBarrier>, Vec<View>>,
     /// The buffers that hold flags or locks.
     polled: BTreeSet<Id<Buffer>>,
@@ -208,11 +272,11 @@ pub(crate) struct Hazards<'a> {
     pub facts: Vec<Sym>,
 }
 
-fn engine(stmt: &Stmt) -> Engine {
-    match stmt.kind {
-        StmtKind::TmaStore { .. } => Engine::InFlight,
-        StmtKind::TmaLoad { .. } | StmtKind::Wgmma { .. } => Engine::Async,
-        _ => Engine::Thread,
+fn proxy(stmt: &Stmt) -> Proxy {
+    match stmt.async_unit() {
+        Some(AsyncUnit::TmaStore) => Proxy::InFlight,
+        Some(AsyncUnit::TmaLoad | AsyncUnit::Wgmma) => Proxy::Async,
+        None => Proxy::Generic,
     }
 }
 
@@ -230,9 +294,10 @@ impl<'a> Hazards<'a> {
                 let usage = usage.entry(buffer).or_default();
                 usage.is_written |= stmt.written_buffer() == Some(buffer)
                     || stmt.raw_writes().any(|view| view.buffer == buffer);
-                usage.is_async |= engine(stmt) != Engine::Thread;
+                usage.needs_release |= proxy(stmt) != Proxy::Async;
+                usage.is_async |= proxy(stmt) != Proxy::Generic;
                 usage.is_written_async |=
-                    engine(stmt) != Engine::Thread && stmt.written_buffer() == Some(buffer);
+                    proxy(stmt) != Proxy::Generic && stmt.written_buffer() == Some(buffer);
                 usage.is_multicast |= matches!(stmt.kind, StmtKind::TmaLoad { is_multicast: true, .. })
                     && stmt.written_buffer() == Some(buffer);
                 usage.threads = usage.threads | stmt.exec.executing;
@@ -240,14 +305,28 @@ impl<'a> Hazards<'a> {
         }
         usage.retain(|buffer, usage| usage.is_written && tables.buffers[*buffer].space != Space::Local);
         let used = flatten(body).into_iter().flat_map(|stmt| stmt.inputs(tables)).collect();
-        Hazards { tables, usage, everyone, sources, polled: polled_buffers(body), used, facts: Vec::new() }
+        let released = usage
+            .iter()
+            .filter(|(_, usage)| usage.is_async && usage.needs_release)
+            .map(|(id, _)| *id)
+            .collect();
+        Hazards {
+            tables,
+            usage,
+            everyone,
+            released,
+            sources,
+            polled: polled_buffers(body),
+            used,
+            facts: Vec::new(),
+        }
     }
 
     fn access(&self, stmt: &Stmt, buffer: Id<Buffer>, view: Option<&View>, kind: Kind) -> Option<Access> {
         self.usage.contains_key(&buffer).then(|| Access {
             buffer,
             kind,
-            engine: engine(stmt),
+            proxy: proxy(stmt),
             region: view.map(|view| {
                 Rc::new(Region::of(
                     view,
@@ -294,7 +373,7 @@ impl<'a> Hazards<'a> {
         })
     }
 
-    /// Whether the program orders threads with it: by a named barrier, or an event that is no future's.
+    /// Whether the program orders threads with `stmt`: it uses a named barrier, or an mbarrier that is not a future's.
     fn is_signal(&self, stmt: &Stmt) -> bool {
         matches!(stmt.kind, StmtKind::NamedBarrier { .. })
             || stmt.mbarrier().is_some_and(|mbarrier| self.tables.mbarriers[mbarrier.id].owner.is_none())
@@ -304,11 +383,11 @@ impl<'a> Hazards<'a> {
     pub fn ends(&self, stmt: &Stmt) -> [Vec<Access>; 2] {
         let raw =
             stmt.raw_writes().filter_map(|view| self.access(stmt, view.buffer, Some(view), Kind::Write));
-        let own: Vec<Access> = self.reads(stmt).into_iter().chain(self.write(stmt)).chain(raw).collect();
+        let accesses: Vec<Access> = self.reads(stmt).into_iter().chain(self.write(stmt)).chain(raw).collect();
         match &stmt.kind {
-            // Its event orders it with whatever comes later.
-            StmtKind::TmaLoad { .. } | StmtKind::Copy { mbarrier: Some(_), .. } => [own, Vec::new()],
-            StmtKind::Wait(mbarrier, Some(landed)) => {
+            // Its mbarrier orders it with whatever comes later.
+            StmtKind::TmaLoad { .. } | StmtKind::Copy { mbarrier: Some(_), .. } => [accesses, Vec::new()],
+            StmtKind::Wait(mbarrier, Some(destination)) => {
                 let sources = self.sources.get(&mbarrier.id).map_or(&[][..], Vec::as_slice);
                 let mbarrier = &self.tables.mbarriers[mbarrier.id];
                 // A future that is bound again or swapped may stand for a load of another iteration.
@@ -316,25 +395,25 @@ impl<'a> Hazards<'a> {
                 let reads = sources
                     .iter()
                     .filter_map(|view| self.access(stmt, view.buffer, is_plain.then_some(view), Kind::Read));
-                let write = self.access(stmt, landed.buffer, Some(landed), Kind::Write);
-                let landing = reads.chain(write).map(|access| Access {
-                    engine: if mbarrier.is_by_threads { Engine::Thread } else { Engine::Async },
+                let write = self.access(stmt, destination.buffer, Some(destination), Kind::Write);
+                let completed = reads.chain(write).map(|access| Access {
+                    proxy: if mbarrier.is_by_threads { Proxy::Generic } else { Proxy::Async },
                     passed: vec![(Sync::Barrier(mbarrier.owner.unwrap_or(Level::Block)), stmt.exec.active)],
                     ..access
                 });
-                [Vec::new(), landing.collect()]
+                [Vec::new(), completed.collect()]
             }
             StmtKind::Trigger(_) | StmtKind::NamedBarrier { .. } if self.is_signal(stmt) => {
-                [self.releases(stmt, |usage| usage.is_async), Vec::new()]
+                [self.releases(stmt, |_| true), Vec::new()]
             }
             StmtKind::ClusterBarrier => [self.releases(stmt, |usage| usage.is_multicast), Vec::new()],
-            _ => [own.clone(), own],
+            _ => [accesses.clone(), accesses],
         }
     }
 
     fn releases(&self, stmt: &Stmt, is_released: fn(&Usage) -> bool) -> Vec<Access> {
-        let buffers = self.usage.iter().filter(|(_, usage)| is_released(usage));
-        buffers.filter_map(|(buffer, _)| self.access(stmt, *buffer, None, Kind::Release)).collect()
+        let buffers = self.released.iter().filter(|buffer| is_released(&self.usage[buffer]));
+        buffers.filter_map(|buffer| self.access(stmt, *buffer, None, Kind::Release)).collect()
     }
 
     /// Whether a block barrier has left nothing for `access` to conflict with on its far side.
@@ -355,17 +434,17 @@ impl<'a> Hazards<'a> {
         let (Some(first), Some(second)) = (&earlier.region, &later.region) else { return false };
         let ranges = &self.tables.ranges;
         let is_exchange = (earlier.kind == Kind::Read) != (later.kind == Kind::Read);
-        let is_suspect = match obstacle {
+        let is_likely_race = match obstacle {
             Obstacle::Wait => is_exchange || (earlier.kind, later.kind) == (Kind::Write, Kind::Write),
             Obstacle::Loop => {
-                is_exchange && Meeting { regions: [first, second], ranges, loops }.crosses_threads()
+                is_exchange && AccessPair { regions: [first, second], ranges, loops }.crosses_threads()
             }
             Obstacle::Lock => false,
         };
         let is_too_wide =
             |sync: &Sync| -> bool { matches!(sync, Sync::Barrier(level) if *level > attainable) };
         // Where data picks the elements, the program knows better whether they meet.
-        is_suspect
+        is_likely_race
             && ![first, second].iter().any(|region| region.depends_on_data(ranges))
             && self.need(earlier, later, loops, carrier, Level::Block).0.iter().any(is_too_wide)
     }
@@ -387,7 +466,8 @@ impl<'a> Hazards<'a> {
         if earlier.buffer != later.buffer || commutes || earlier.is_in_another_partition(later) {
             return Need::default();
         }
-        let (buffer, usage) = (&self.tables.buffers[earlier.buffer], &self.usage[&earlier.buffer]);
+        let buffer = &self.tables.buffers[earlier.buffer];
+        let usage = &self.usage[&earlier.buffer];
         let threads = earlier.executing | later.executing;
         let is_release = later.kind == Kind::Release;
         let relay = if is_release { earlier.barrier_before(later) } else { None };
@@ -397,29 +477,33 @@ impl<'a> Hazards<'a> {
         }
         let scope = match (&earlier.region, &later.region) {
             // Only the thread that issued a store can wait for it, and the one that releases must know that it has.
-            _ if is_release && earlier.engine == Engine::InFlight => relay.unwrap_or(Level::Thread),
+            _ if is_release && earlier.proxy == Proxy::InFlight => relay.unwrap_or(Level::Thread),
             _ if is_release || threads.count() == 1 => Level::Thread,
             (Some(first), Some(second)) => {
-                let meeting = Meeting { regions: [first, second], ranges: &self.tables.ranges, loops };
-                if meeting.is_apart()
-                    || carrier.is_some_and(|(var, bound)| meeting.is_owned_by([var, var], bound))
+                let pair = AccessPair { regions: [first, second], ranges: &self.tables.ranges, loops };
+                // Where there are facts to try, this test is much cheaper than the next.
+                let is_by_threads = (earlier.proxy, later.proxy) == (Proxy::Generic, Proxy::Generic);
+                if is_by_threads && pair.has_facts() && pair.scope(threads) == Level::Thread {
+                    return Need::default();
+                }
+                if pair.is_apart() || carrier.is_some_and(|(var, bound)| pair.is_owned_by([var, var], bound))
                 {
                     return Need::default();
                 }
-                meeting.scope(threads)
+                pair.scope(threads)
             }
             _ => Level::Block,
         };
         let scope = scope.min(attainable).min(buffer.owner.unwrap_or(Level::Block));
         // TMA and WGMMA go through the async proxy. Only a fence lets them see a thread's writes, and only a
         // fence keeps their own writes from overtaking a thread's reads.
-        let crosses_proxies = earlier.engine == Engine::Thread
+        let crosses_proxies = earlier.proxy == Proxy::Generic
             && match later.kind {
                 Kind::Release => earlier.kind != Kind::Read || usage.is_written_async,
-                _ => later.engine != Engine::Thread,
+                _ => later.proxy != Proxy::Generic,
             };
         let steps = [
-            (earlier.engine == Engine::InFlight).then_some(Sync::StoreWait(buffer.space)),
+            (earlier.proxy == Proxy::InFlight).then_some(Sync::StoreWait(buffer.space)),
             crosses_proxies.then_some(Sync::ProxyFence(buffer.space)),
             (scope > Level::Thread).then_some(Sync::Barrier(scope)),
         ];

@@ -4,16 +4,17 @@ use std::collections::BTreeSet;
 
 use crate::ir::{AtomicOp, Buffer, Id, Stmt, StmtKind, flatten};
 
-/// The atomics with which a `while` loop may be waiting for another thread. Counting is no wait.
+/// The atomics with which `stmt`, if it is a `while` loop, may be waiting for another thread. Adding to a counter is not one.
 pub(crate) fn polling_atomics(stmt: &Stmt) -> Vec<&Stmt> {
     let StmtKind::Loop { bound: None, body, .. } = &stmt.kind else { return Vec::new() };
-    let polls = |own: &&Stmt| -> bool {
-        own.only_reads_atomically()
-            || own.atomic().is_some_and(|(op, _)| !matches!(op, AtomicOp::Add | AtomicOp::Sub))
+    let polls = |inner: &&Stmt| -> bool {
+        inner.only_reads_atomically()
+            || inner.atomic().is_some_and(|(op, _)| !matches!(op, AtomicOp::Add | AtomicOp::Sub))
     };
     flatten(body).into_iter().filter(polls).collect()
 }
 
+/// Whether `stmt` is a loop that may be waiting for another thread.
 pub(crate) fn is_poll(stmt: &Stmt) -> bool {
     !polling_atomics(stmt).is_empty()
 }

@@ -1,7 +1,13 @@
-//! How each value varies between the threads of a block, and between blocks.
+//! Records how each value varies between the threads of a block, and between blocks.
 //!
-//! `uniformity` walks the statements and keeps this table up to date, so a scalar's entry describes the
-//! value that it has at the statement in hand.
+//! ```text
+//! let a = n + 1          // the same in all threads and blocks
+//! let b = t / 32         // the same within each warp
+//! let c = x[block]       // the same within each block
+//! ```
+//!
+//! The pass `thread_assignment` walks the statements and keeps this table up to date. During that walk, a scalar's entry
+//! describes the value that it has at the current statement.
 
 use std::collections::BTreeMap;
 
@@ -10,11 +16,12 @@ use crate::ir::{
     Buffer, Expr, ExprKind, Id, Launch, Level, MAX_THREADS, Space, Tables, Threads, Variable, View,
 };
 
-/// Holds thread `t` if a value may differ between threads `t - 1` and `t`.
+/// The places where a value may change from one thread to the next. It holds `t` if threads `t - 1` and `t` may differ.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Divergence(Threads);
 
 impl Divergence {
+    /// The divergence of a value that changes every `stride` threads.
     pub fn every(stride: u32) -> Divergence {
         Divergence(if stride == 1 {
             Threads::range(0..MAX_THREADS)
@@ -27,7 +34,7 @@ impl Divergence {
         Divergence::every(1)
     }
 
-    /// Between the threads of `set` and the others.
+    /// The divergence of a value that is one thing in the threads of `set`, and another in the rest.
     pub fn around(set: Threads) -> Divergence {
         Divergence(set.runs().into_iter().flat_map(|run| [run.start, run.end]).collect())
     }
@@ -36,12 +43,12 @@ impl Divergence {
         Divergence(self.0 | other.0)
     }
 
-    /// Whether there is a cut after thread `first`, up to thread `last`.
-    pub fn parts(self, first: u32, last: u32) -> bool {
+    /// Whether the value may change anywhere from thread `first` to thread `last`.
+    pub fn may_differ(self, first: u32, last: u32) -> bool {
         self.0.meets(Threads::range(first + 1..last + 1))
     }
 
-    /// Whether there is a cut between each two neighbouring instances of `level`.
+    /// Whether the value may change between each two neighbouring instances of `level`.
     pub fn separates(self, active: Threads, level: Level) -> bool {
         active
             .leaders(level)
@@ -75,7 +82,7 @@ pub(crate) fn value_in(thread: u32, var: Var, ranges: &Ranges) -> Option<i128> {
 pub(crate) enum Blocks {
     #[default]
     All,
-    /// Those of one cluster.
+    /// The blocks of one cluster see the same value.
     Cluster,
     None,
 }
@@ -83,7 +90,7 @@ pub(crate) enum Blocks {
 /// How one value varies.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Variation {
-    /// Where it may differ between threads. Barriers and teams go by this.
+    /// Where it may differ between threads. This decides the barriers, and which threads share a statement.
     pub possible: Divergence,
     /// Where it differs because a thread's own index went into it. Errors go by this, so that what C++
     /// returns is given the benefit of the doubt.
@@ -112,11 +119,19 @@ impl Variation {
 /// The values that some statements have given to variables from before them.
 pub(crate) type Changes = BTreeMap<Variable, Variation>;
 
+/// How the operands of a statement that writes a view vary.
+pub(crate) struct WriteVariation {
+    pub place: Variation,
+    pub value: Variation,
+}
+
 pub(crate) struct Uniformity {
     threads: u32,
+    /// One entry for each statement that writes a view, in source order.
+    pub writes: Vec<WriteVariation>,
     /// A block's rank in its cluster, if the launch has clusters.
     rank: Option<Var>,
-    /// Indices, scalars and the contents of `local` buffers.
+    /// How the indices, the scalars and the contents of `local` buffers vary.
     values: BTreeMap<Variable, Variation>,
     /// What each change to `values` replaced, oldest first.
     history: Vec<(Variable, Option<Variation>)>,
@@ -132,6 +147,7 @@ impl Uniformity {
     pub fn new(launch: &Launch) -> Uniformity {
         Uniformity {
             threads: launch.threads,
+            writes: Vec::new(),
             rank: launch.cluster.map(|(rank, _)| rank),
             values: BTreeMap::new(),
             history: Vec::new(),
@@ -161,6 +177,14 @@ impl Uniformity {
         *known = blocks.max(*known);
     }
 
+    /// Takes each `shared` buffer to vary between blocks as much as any does.
+    pub fn join_shared(&mut self) {
+        let widest = self.shared.values().copied().max().unwrap_or_default();
+        for blocks in self.shared.values_mut() {
+            *blocks = widest;
+        }
+    }
+
     /// Pass the result to [`Uniformity::changes_since`] and [`Uniformity::undo`].
     pub fn mark(&self) -> usize {
         self.history.len()
@@ -171,7 +195,11 @@ impl Uniformity {
         for (variable, before) in &self.history[mark..] {
             existed.entry(*variable).or_insert(before.is_some());
         }
-        existed.into_iter().filter(|(_, existed)| *existed).map(|(own, _)| (own, self.get(own))).collect()
+        existed
+            .into_iter()
+            .filter(|(_, existed)| *existed)
+            .map(|(variable, _)| (variable, self.get(variable)))
+            .collect()
     }
 
     pub fn undo(&mut self, mark: usize) {
@@ -205,9 +233,9 @@ impl Uniformity {
         if sym.atoms().all(|atom| matches!(atom, Atom::Var(_))) || value(0).is_none() {
             return variation;
         }
-        let suspects = variation.possible.0 & Threads::range(1..self.threads);
+        let candidates = variation.possible.0 & Threads::range(1..self.threads);
         Variation::proved(Divergence(
-            suspects.iter().filter(|&thread| value(thread) != value(thread - 1)).collect(),
+            candidates.iter().filter(|&thread| value(thread) != value(thread - 1)).collect(),
         ))
     }
 
@@ -215,11 +243,11 @@ impl Uniformity {
     pub fn variation_of_place(&self, view: &View, tables: &Tables) -> Variation {
         let buffer = &tables.buffers[view.buffer];
         let owner = if buffer.space == Space::Local { Some(Level::Thread) } else { buffer.owner };
-        let own =
+        let of_copy =
             Variation::possible(owner.map(|level| Divergence::every(level.threads())).unwrap_or_default());
         view.syms()
             .filter(|sym| sym.constant().is_none())
-            .fold(own, |variation, sym| variation.join(self.variation_of_sym(sym, &tables.ranges)))
+            .fold(of_copy, |variation, sym| variation.join(self.variation_of_sym(sym, &tables.ranges)))
     }
 
     /// How what `view` holds varies.

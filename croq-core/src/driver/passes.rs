@@ -2,6 +2,7 @@
 
 use super::function::Report;
 use crate::analysis::cpp::DeviceCode;
+use crate::analysis::uniformity::Uniformity;
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::Sources;
 use crate::ir::validate::{self, Form};
@@ -27,7 +28,10 @@ const PASSES: &[Pass] = &[
     pass("lower_futures", tile::lower_futures::run, Form::FuturesLowered),
     pass("legalise", tile::legalise::run, Form::Legalised),
     pass("mbarrier_scopes", sync::mbarrier_renewal::classify, Form::Legalised),
-    pass("thread_assignment", sync::thread_assignment::run, Form::ThreadsAssigned),
+    pass("thread_assignment", sync::thread_assignment::run, Form::Legalised),
+    pass("tile_check", sync::tile_check::run, Form::Legalised),
+    pass("tile_markers", sync::tile_check::remove_markers, Form::ThreadsAssigned),
+    pass("collision_check", sync::collision_check::run, Form::ThreadsAssigned),
     pass("row_sums", tile::row_sums::run, Form::ThreadsAssigned),
     pass("elect_producer", sync::elect_producer::run, Form::ThreadsAssigned),
     pass("signals", sync::signals::run, Form::ThreadsAssigned),
@@ -78,13 +82,18 @@ pub(super) fn run(
         }
     };
     inspect(function, SEMA, Form::Checked, &errors);
+    let mut uniformities: Vec<Option<Uniformity>> = function.launches.iter().map(|_| None).collect();
     for pass in PASSES {
-        for (launch, errors) in
-            function.launches.iter_mut().zip(&mut errors).filter(|(_, errors)| errors.is_empty())
+        for ((launch, errors), uniformity) in
+            function.launches.iter_mut().zip(&mut errors).zip(&mut uniformities)
         {
+            if !errors.is_empty() {
+                continue;
+            }
             let tables = &mut function.tables;
             let mark = launch.assume_facts(&mut tables.ranges);
-            let mut context = Context { tables, options, sources, cpp, errors, remarks: &mut report.remarks };
+            let mut context =
+                Context { tables, options, sources, cpp, uniformity, errors, remarks: &mut report.remarks };
             if let Err(error) = (pass.run)(launch, &mut context) {
                 errors.push(error);
             }

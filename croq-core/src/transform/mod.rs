@@ -7,6 +7,7 @@ pub(crate) mod sync;
 pub(crate) mod tile;
 
 use crate::analysis::cpp::DeviceCode;
+use crate::analysis::uniformity::Uniformity;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Sources;
 use crate::ir::Tables;
@@ -18,6 +19,8 @@ pub(crate) struct Context<'a> {
     pub options: &'a Options,
     pub sources: &'a Sources,
     pub cpp: &'a DeviceCode<'a>,
+    /// How the launch's values vary between threads, from when the pass `thread_assignment` has worked that out.
+    pub uniformity: &'a mut Option<Uniformity>,
     /// The errors after which the pass has gone on, to find others. With any, no later pass runs on the launch.
     pub errors: &'a mut Vec<Diagnostic>,
     /// The optimisations that did not apply, each with the statement that prevented it.

@@ -1,4 +1,10 @@
-//! Picks the cheapest hardware for each barrier.
+//! Picks the cheapest hardware for each barrier: none, `bar.warp.sync`, `__syncthreads`, a named barrier, or an mbarrier.
+//!
+//! ```text
+//! barrier group                           bar.warp.sync 0xffffffff
+//! barrier block                     =>    bar.sync 0
+//! barrier block  ; threads 0..128         bar.sync 1 + block, 128
+//! ```
 
 use std::collections::BTreeMap;
 
@@ -11,6 +17,7 @@ use crate::transform::Context;
 /// Barrier 0 is `__syncthreads`, unless the program names it.
 const NAMED_BARRIERS: std::ops::Range<u32> = 1..16;
 
+/// A mask with a bit for each of `ids`.
 fn bits(ids: std::ops::Range<u32>) -> u32 {
     (1 << ids.end) - (1 << ids.start)
 }
@@ -51,7 +58,8 @@ impl Chooser<'_> {
             return Vec::new();
         }
         let groups: Vec<Threads> = active.groups(level).collect();
-        let (size, mask) = (groups[0].count(), active.masks().next().unwrap_or_default());
+        let size = groups[0].count();
+        let mask = active.masks().next().unwrap_or_default();
         let instances = active.first() / level.threads()..active.end().div_ceil(level.threads());
         let barrier = if groups.len() == active.masks().count() && active.masks().all(|other| other == mask) {
             Barrier::Warp(mask)
@@ -63,12 +71,12 @@ impl Chooser<'_> {
         {
             Barrier::Named { level, base: first as i32 - instances.start as i32, threads: size }
         } else {
-            return self.through_event(level, stmt);
+            return self.with_mbarrier(level, stmt);
         };
         vec![StmtKind::Barrier(barrier)]
     }
 
-    /// The first of `count` free named barriers in a row.
+    /// Reserves `count` consecutive named barriers, and returns the first.
     fn take(&mut self, count: u32) -> Option<u32> {
         let mut firsts = NAMED_BARRIERS.filter(|first| first + count <= NAMED_BARRIERS.end);
         let first = firsts.find(|&first| self.taken & bits(first..first + count) == 0)?;
@@ -76,8 +84,8 @@ impl Chooser<'_> {
         Some(first)
     }
 
-    /// An event serves any set of threads, where hardware barriers count whole warps.
-    fn through_event(&mut self, level: Level, stmt: &Stmt) -> Vec<StmtKind> {
+    /// Makes a barrier of an mbarrier, which serves any set of threads. Hardware barriers count only whole warps.
+    fn with_mbarrier(&mut self, level: Level, stmt: &Stmt) -> Vec<StmtKind> {
         let size = level.threads();
         let count = |instance: u32| -> u32 {
             (stmt.exec.active & Threads::range(instance * size..(instance + 1) * size)).count().max(1)

@@ -1,4 +1,9 @@
-//! Places the mbarriers in shared memory, after the buffers, and holds the total to the limit of the target.
+//! Places the mbarriers in shared memory, after the buffers, and checks the total against the limit of the target.
+//!
+//! ```text
+//! shared s: f32[64] at 0              shared s: f32[64] at 0
+//! mbarrier full[2]              =>    mbarrier full[2] at 256
+//! ```
 
 use std::collections::BTreeSet;
 
@@ -17,7 +22,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
     let mut end = u64::from(launch.layout.shared_bytes);
     for id in used {
         let mbarrier = &context.tables.mbarriers[id];
-        // The program's own have been checked, but a barrier for parts of warps becomes one too.
+        // The program's own mbarriers have been checked, but a barrier for parts of warps becomes an mbarrier too.
         if !target.has(Feature::MBarriers) {
             return Err(target.lacks(Feature::MBarriers, mbarrier.span));
         }

@@ -1,15 +1,24 @@
 //! Inserts the barriers, proxy fences and store waits that the program's reads and writes need.
 //!
-//! Each statement is summarised, innermost first, by the accesses exposed at its two ends. Two
-//! accesses are ordered in the innermost block of statements that holds both, and a loop's body is
-//! also ordered against itself. Where that puts a barrier in a branch that only some of its threads take,
-//! `predication` brings the others there too.
+//! ```text
+//! for i < n {                   for i < n {
+//!   s[t] = x[i, t]                barrier block
+//!   y[i, t] = s[63 - t]   =>      s[t] = x[i, t]
+//! }                               barrier block
+//!                                 y[i, t] = s[63 - t]
+//!                               }
+//! ```
+//!
+//! Each statement is summarised, innermost first, by the accesses that are exposed at its two ends. Two accesses are
+//! ordered in the innermost body that holds both, and the body of a loop is also ordered against itself. Where that puts a
+//! barrier in a branch that only some threads take, the pass `predication` brings the others there too.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use super::predication::keep_test;
 use crate::analysis::disjointness::add_facts;
-use crate::analysis::hazards::{Access, Accesses, Hazards, Need, Partition, Passed};
+use crate::analysis::hazards::{Access, Accesses, Hazards, Need, Partition, PassedSync};
 use crate::analysis::uniformity::Divergence;
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::Span;
@@ -20,6 +29,10 @@ use crate::ir::{
 };
 use crate::transform::Context;
 
+/// A wait for a TMA store sinks into no statement that nests deeper than this, since each level is summarised again.
+const MAX_SINK_DEPTH: usize = 10;
+
+/// What a statement looks like to those before and after it.
 #[derive(Default)]
 struct Summary {
     /// Accesses that earlier statements may conflict with.
@@ -27,8 +40,8 @@ struct Summary {
     /// Accesses that later statements may conflict with.
     tail: Vec<Access>,
     /// Synchronisations that are sure to run.
-    syncs: Vec<Passed>,
-    /// It holds a warp-specialised branch, which may not end until a later one has begun.
+    syncs: Vec<PassedSync>,
+    /// It holds a partition, which may not end until a later one has begun.
     has_partition: bool,
     /// If a jump can leave it, the accesses exposed at that jump.
     escapes: Option<Vec<Access>>,
@@ -39,7 +52,7 @@ struct Summary {
 struct Reach<'a> {
     /// The loop, with its bound, of which they are in different iterations.
     carrier: Option<(Var, &'a Sym)>,
-    /// No barrier between them can be wider.
+    /// The widest barrier that can stand between them.
     attainable: Level,
     obstacle: Option<Obstacle>,
 }
@@ -52,7 +65,7 @@ impl<'a> Reach<'a> {
 
 struct Placer<'a> {
     hazards: Hazards<'a>,
-    /// The loops around the statements in hand.
+    /// The loops around the current statement.
     loops: Vec<Var>,
     /// The first access that no barrier can order with an earlier one.
     unordered: Option<(Span, Obstacle)>,
@@ -88,12 +101,9 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
     if flatten(&launch.body).iter().any(|stmt| matches!(stmt.kind, StmtKind::TmaStore { .. })) {
         let wait = |beside: &Stmt| -> Stmt { beside.sibling(StmtKind::Sync(Sync::StoreWait(Space::Shared))) };
         launch.body.push(wait(&launch.body[0]));
-        rewrite(&mut launch.body, &mut |stmt| {
-            matches!(stmt.kind, StmtKind::Jump(Jump::Exit))
-                .then(|| wait(&stmt))
-                .into_iter()
-                .chain([stmt])
-                .collect()
+        rewrite(&mut launch.body, &mut |stmt| match stmt.kind {
+            StmtKind::Jump(Jump::Exit) => vec![wait(&stmt), stmt],
+            _ => vec![stmt],
         });
     }
     Ok(())
@@ -109,12 +119,14 @@ fn split_stores(body: &mut Vec<Stmt>, everyone: Threads, loops: &[Var], tables: 
         } else {
             loops.to_vec()
         };
-        stmt.bodies_mut().into_iter().for_each(|inner| split_stores(inner, everyone, &inner_loops, tables));
+        for inner in stmt.bodies_mut() {
+            split_stores(inner, everyone, &inner_loops, tables);
+        }
         let mut values: Vec<&mut Expr> = Vec::new();
-        let (is_exchange, beside) =
-            (overwrites_own_reads(&stmt, everyone, loops, tables), stmt.sibling(StmtKind::Block(Vec::new())));
+        let is_exchange = overwrites_own_reads(&stmt, everyone, loops, tables);
+        let beside = stmt.sibling(StmtKind::Block(Vec::new()));
         let touches_memory =
-            |arm: &&[Stmt]| -> bool { flatten(arm).iter().any(|own| own.buffers().next().is_some()) };
+            |arm: &&[Stmt]| -> bool { flatten(arm).iter().any(|inner| inner.buffers().next().is_some()) };
         if stmt.bodies().iter().filter(|arm| touches_memory(arm)).count() == 2
             && separation(&stmt) < Level::Block
         {
@@ -135,6 +147,7 @@ fn split_stores(body: &mut Vec<Stmt>, everyone: Threads, loops: &[Var], tables: 
     }
 }
 
+/// Whether `store` writes an element that another thread reads in the same statement.
 fn overwrites_own_reads(store: &Stmt, everyone: Threads, loops: &[Var], tables: &Tables) -> bool {
     let (StmtKind::Store(target, _) | StmtKind::Atomic { element: target, .. }) = &store.kind else {
         return false;
@@ -170,8 +183,11 @@ fn separation(branch: &Stmt) -> Level {
 impl Placer<'_> {
     /// Orders the statements of `body`, and if it is a loop's, each iteration with the next.
     fn body(&mut self, body: &mut Vec<Stmt>, of_loop: Option<(Var, &Sym)>) -> Summary {
-        self.loops.extend(of_loop.map(|(var, _)| var));
-        let (outer_facts, mut summaries) = (self.hazards.facts.len(), Vec::new());
+        if let Some((var, _)) = of_loop {
+            self.loops.push(var);
+        }
+        let outer_facts = self.hazards.facts.len();
+        let mut summaries = Vec::new();
         for stmt in body.iter_mut() {
             summaries.push(self.summarise(stmt));
             if let Some((test, truth)) = stmt.aftermath() {
@@ -185,14 +201,8 @@ impl Placer<'_> {
             let length = flatten(body).len();
             if let Some(first) = body.first().filter(|_| !bound.is(1)) {
                 let reach = Reach::new(Some((var, bound)), &first.exec);
-                self.order(
-                    body,
-                    &mut summaries,
-                    Some((
-                        summary.tail.iter().chain(summary.escapes.iter().flatten()).cloned().collect(),
-                        reach,
-                    )),
-                );
+                let carried = summary.tail.iter().chain(summary.escapes.iter().flatten()).cloned().collect();
+                self.order(body, &mut summaries, Some((carried, reach)));
             }
             if flatten(body).len() > length {
                 self.loops.push(var);
@@ -230,9 +240,10 @@ impl Placer<'_> {
         add_facts(test, truth, &self.hazards.tables.ranges, &mut self.hazards.facts);
     }
 
-    /// `whole` has the accesses of its test.
+    /// Summarises a branch. `whole` has the accesses of its test.
     fn branch(&mut self, stmt: &mut Stmt, mut whole: Summary) -> Summary {
-        let (exec, separation) = (stmt.exec, separation(stmt));
+        let exec = stmt.exec;
+        let separation = separation(stmt);
         let StmtKind::If { test, kind, then, otherwise } = &mut stmt.kind else { return whole };
         let mut arms = Vec::new();
         for (arm, truth) in [(then, true), (otherwise, false)].into_iter().filter(|(arm, _)| !arm.is_empty())
@@ -249,18 +260,20 @@ impl Placer<'_> {
                 }
                 _ => None,
             };
-            summary.tail.iter_mut().for_each(|access| access.partition = access.partition.or(partition));
+            for access in &mut summary.tail {
+                access.partition = access.partition.or(partition);
+            }
             summary.has_partition |= partition.is_some();
-            // Not all threads run them.
+            // Not all threads run the synchronisations of an arm.
             summary.syncs.clear();
             arms.push(summary);
         }
         if let [first, second] = &arms[..]
             && separation < exec.attainable
             && !exec.awaits_others
-            && self.must_meet_between(first, second, separation..=exec.attainable)
+            && self.needs_barrier_between(first, second, separation..=exec.attainable)
         {
-            return self.arms_in_turn(stmt, arms);
+            return self.split_arms(stmt, arms);
         }
         for summary in arms {
             whole.head.extend(summary.head);
@@ -274,21 +287,25 @@ impl Placer<'_> {
     }
 
     /// Whether the arms of a branch need a barrier that is wider than the first of `levels`, up to the last.
-    fn must_meet_between(&self, first: &Summary, second: &Summary, levels: RangeInclusive<Level>) -> bool {
+    fn needs_barrier_between(
+        &self,
+        first: &Summary,
+        second: &Summary,
+        levels: RangeInclusive<Level>,
+    ) -> bool {
         let is_wide =
             |sync: &Sync| -> bool { matches!(sync, Sync::Barrier(level) if level > levels.start()) };
-        let mut earlier = first.tail.iter().chain(first.escapes.iter().flatten());
-        earlier.any(|earlier| {
-            let mut needs = second
-                .head
-                .iter()
-                .map(|later| self.hazards.need(earlier, later, &self.loops, None, *levels.end()));
-            needs.any(|need| need.0.iter().any(is_wide))
+        let mut earlier = Accesses::default();
+        earlier.extend(first.tail.iter().chain(first.escapes.iter().flatten()).cloned());
+        second.head.iter().any(|later| {
+            earlier.to(later.buffer).iter().any(|(earlier, _)| {
+                self.hazards.need(earlier, later, &self.loops, None, *levels.end()).0.iter().any(is_wide)
+            })
         })
     }
 
     /// Makes a branch of each arm of `stmt`, and orders the second after the first.
-    fn arms_in_turn(&mut self, stmt: &mut Stmt, mut arms: Vec<Summary>) -> Summary {
+    fn split_arms(&mut self, stmt: &mut Stmt, mut arms: Vec<Summary>) -> Summary {
         let StmtKind::If { test, kind, then, otherwise } =
             std::mem::replace(&mut stmt.kind, StmtKind::Block(Vec::new()))
         else {
@@ -297,9 +314,9 @@ impl Placer<'_> {
         let branch = |test: Expr, then: Vec<Stmt>| -> Stmt {
             stmt.sibling(StmtKind::If { test, kind, then, otherwise: Vec::new() })
         };
-        let may_yield = flatten(&then).iter().any(|own| matches!(own.kind, StmtKind::Jump(Jump::Exit)));
+        let may_exit = flatten(&then).iter().any(|inner| matches!(inner.kind, StmtKind::Jump(Jump::Exit)));
         let mut body = vec![branch(test.clone(), then), branch(test.negated(), otherwise)];
-        if may_yield {
+        if may_exit {
             body[1].exec.uniform = Level::Thread;
         }
         let summary = self.order(&mut body, &mut arms, None);
@@ -307,20 +324,22 @@ impl Placer<'_> {
         summary
     }
 
-    /// What is missing between `pending` and `later` and can be supplied by `crew`, with the first
-    /// position that is after all the accesses that need it.
+    /// The synchronisations that are missing between `pending` and `later`, of those that the threads of `exec` can supply.
+    /// It also returns the first position that is after all the accesses that need them.
     fn missing(
         &mut self,
-        pending: &[(Access, usize)],
+        pending: &Accesses,
         later: &[Access],
         reach: Reach<'_>,
         exec: &ExecInfo,
     ) -> (Vec<Sync>, usize) {
-        let (mut missing, mut earliest) = (Vec::new(), 0);
-        for (earlier, position) in
-            pending.iter().filter(|(earlier, _)| earlier.executing.is_within(exec.active))
-        {
-            for later in later {
+        let mut missing = Vec::new();
+        let mut earliest = 0;
+        for later in later {
+            for (earlier, position) in pending.to(later.buffer) {
+                if !earlier.executing.is_within(exec.active) {
+                    continue;
+                }
                 if let Some(obstacle) = reach.obstacle
                     && self.hazards.is_out_of_reach(
                         [earlier, later],
@@ -345,21 +364,23 @@ impl Placer<'_> {
         (missing, earliest)
     }
 
-    /// Orders the inside of `stmt` against `pending`, as far as its own threads can. A TMA store
-    /// then overlaps with everything before the access that has to wait for it.
-    fn sink(&mut self, stmt: &mut Stmt, pending: &[(Access, usize)], reach: Reach<'_>) {
+    /// Orders the inside of `stmt`, whose first accesses are `head`, against `pending`, as far as its own threads can. A TMA
+    /// store then overlaps with everything before the access that has to wait for it.
+    fn sink(&mut self, stmt: &mut Stmt, head: &[Access], pending: &Accesses, reach: Reach<'_>) {
+        let buffers: BTreeSet<_> = head.iter().map(|access| access.buffer).collect();
+        let incoming: Vec<Access> = buffers
+            .into_iter()
+            .flat_map(|buffer| pending.to(buffer))
+            .map(|(access, _)| access.clone())
+            .collect();
         for body in stmt.bodies_mut().into_iter().filter(|body| !body.is_empty()) {
             let mut summaries: Vec<Summary> = body.iter_mut().map(|stmt| self.summarise(stmt)).collect();
-            self.order(
-                body,
-                &mut summaries,
-                Some((pending.iter().map(|(access, _)| access.clone()).collect(), reach)),
-            );
+            self.order(body, &mut summaries, Some((incoming.clone(), reach)));
         }
     }
 
-    /// Inserts what is missing between the statements of `body`, or, given accesses from before it,
-    /// between those and them.
+    /// Inserts what is missing between the statements of `body`. Given accesses from before it, it instead inserts what is
+    /// missing between those and the statements.
     fn order(
         &mut self,
         body: &mut Vec<Stmt>,
@@ -367,53 +388,66 @@ impl Placer<'_> {
         incoming: Option<(Vec<Access>, Reach<'_>)>,
     ) -> Summary {
         let (incoming, outer_reach) = incoming.unzip();
-        // Each with the first position that is after it.
-        let mut pending = Accesses::<usize>::default();
+        let mut pending = Accesses::default();
         pending.extend(incoming.into_iter().flatten());
-        let (mut whole, mut head, mut escaping) =
-            (Summary::default(), Accesses::<()>::default(), None::<Accesses>);
-        for (mut stmt, mut own) in std::mem::take(body).into_iter().zip(std::mem::take(summaries)) {
+        let mut whole = Summary::default();
+        let mut head = Accesses::default();
+        let mut escaping: Option<Accesses> = None;
+        // No statement from this position on holds a partition.
+        let mut partitions_end = 0;
+        for (mut stmt, mut summary) in std::mem::take(body).into_iter().zip(std::mem::take(summaries)) {
             let exec = stmt.exec;
             let reach = outer_reach.unwrap_or(Reach::new(None, &exec));
-            let (mut missing, mut earliest) = self.missing(&pending.0, &own.head, reach, &exec);
+            let (mut missing, mut earliest) = self.missing(&pending, &summary.head, reach, &exec);
             let is_entered_once =
                 matches!(stmt.kind, StmtKind::Block(_) | StmtKind::Parallel { .. } | StmtKind::If { .. });
-            if is_entered_once && missing.iter().any(|sync| matches!(sync, Sync::StoreWait(_))) {
-                self.sink(&mut stmt, &pending.0, reach);
-                own = self.summarise(&mut stmt);
-                (missing, earliest) = self.missing(&pending.0, &own.head, reach, &exec);
+            if is_entered_once
+                && missing.iter().any(|sync| matches!(sync, Sync::StoreWait(_)))
+                && depth(&stmt) <= MAX_SINK_DEPTH
+            {
+                self.sink(&mut stmt, &summary.head, &pending, reach);
+                summary = self.summarise(&mut stmt);
+                (missing, earliest) = self.missing(&pending, &summary.head, reach, &exec);
             }
-            // As late as possible, but not between two roles: the first may wait for the second.
-            let place = (earliest..body.len())
+            // The place is as late as possible, but not between two partitions, since the first may wait for the second.
+            let before_partition = (earliest..partitions_end)
                 .take_while(|_| !missing.is_empty())
-                .find(|&index| summaries[index].has_partition)
-                .unwrap_or(body.len());
+                .find(|&index| summaries[index].has_partition);
+            let place = before_partition.unwrap_or(body.len());
             for (offset, sync) in merged(&missing).into_iter().enumerate() {
-                let passed = [(sync, exec.active)];
+                let passed = (sync, exec.active);
                 body.insert(place + offset, stmt.sibling(StmtKind::Sync(sync)));
-                summaries.insert(place + offset, Summary { syncs: passed.to_vec(), ..Summary::default() });
-                for (access, position) in &mut pending.0 {
-                    if *position <= place { access.pass(&passed) } else { *position += 1 }
+                summaries.insert(place + offset, Summary { syncs: vec![passed], ..Summary::default() });
+                if before_partition.is_some() {
+                    pending.insert_sync(passed, place);
+                    partitions_end += 1;
+                } else {
+                    pending.pass(&[passed], &self.hazards);
                 }
-                whole.syncs.extend(passed);
+                whole.syncs.push(passed);
             }
-            for mut access in own.head.iter().cloned() {
+            for mut access in summary.head.iter().cloned() {
                 access.pass_earlier(&whole.syncs);
-                head.extend(Some(access).filter(|access| !self.hazards.is_settled(access)));
+                if !self.hazards.is_settled(&access) {
+                    head.push(access, 0);
+                }
             }
-            if let Some(escapes) = &own.escapes {
+            if let Some(escapes) = &summary.escapes {
                 escaping.get_or_insert_default().extend(pending.iter().chain(escapes).cloned());
             }
-            pending.0.iter_mut().for_each(|(access, _)| access.pass(&own.syncs));
-            pending.0.retain(|(access, _)| !self.hazards.is_settled(access));
+            pending.pass(&summary.syncs, &self.hazards);
             body.push(stmt);
-            own.tail
-                .iter()
-                .filter(|_| outer_reach.is_none())
-                .for_each(|access| pending.push(access.clone(), body.len()));
-            whole.syncs.extend(&own.syncs);
-            whole.has_partition |= own.has_partition;
-            summaries.push(own);
+            if outer_reach.is_none() {
+                for access in &summary.tail {
+                    pending.push(access.clone(), body.len());
+                }
+            }
+            whole.syncs.extend(&summary.syncs);
+            if summary.has_partition {
+                whole.has_partition = true;
+                partitions_end = body.len();
+            }
+            summaries.push(summary);
         }
         let escapes = escaping.map(|accesses| accesses.iter().cloned().collect());
         Summary {
@@ -423,6 +457,11 @@ impl Placer<'_> {
             ..whole
         }
     }
+}
+
+/// How many levels of statements are inside `stmt`.
+fn depth(stmt: &Stmt) -> usize {
+    stmt.bodies().into_iter().flatten().map(|inner| depth(inner) + 1).max().unwrap_or(0)
 }
 
 /// The fewest steps that meet all of `missing`: waits, then fences, then one barrier.

@@ -1,15 +1,27 @@
-//! What blocks that wait for each other need beyond their own barriers.
+//! Adds what blocks need when they wait for each other, in a cluster or in a cooperative launch.
+//!
+//! Fences around each such signal let the other blocks see this block's writes to global memory. A last barrier keeps each
+//! block of a cluster from exiting while another can still signal it.
+//!
+//! ```text
+//! y[block] = 1                  y[block] = 1
+//! barrier cluster               fence.device
+//! z[block] = y[0]         =>    barrier cluster
+//!                               fence.device
+//!                               z[block] = y[0]
+//!                               barrier cluster relaxed
+//! ```
 
 use std::collections::BTreeSet;
 
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::ir::{
-    Buffer, FenceScope, Id, Jump, Launch, Level, MBarrier, MBarrierRef, Space, Stmt, StmtKind, Sync, Tables,
-    Threads, flatten, rewrite,
+    Buffer, ExecInfo, FenceScope, Id, Jump, Launch, Level, MBarrier, MBarrierRef, Space, Stmt, StmtKind,
+    Sync, Tables, Threads, flatten, rewrite,
 };
 use crate::transform::Context;
 
-fn is_barrier(stmt: &Stmt) -> bool {
+fn is_barrier_of_blocks(stmt: &Stmt) -> bool {
     matches!(stmt.kind, StmtKind::ClusterBarrier | StmtKind::GridBarrier(_))
 }
 
@@ -18,9 +30,10 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
     if launch.cluster.is_none() && !launch.is_cooperative {
         return Ok(());
     }
-    let (stmts, everyone) = (flatten(&launch.body), Threads::range(0..launch.threads));
+    let stmts = flatten(&launch.body);
+    let everyone = Threads::range(0..launch.threads);
     for stmt in &stmts {
-        if is_barrier(stmt) && stmt.exec.active != everyone {
+        if is_barrier_of_blocks(stmt) && stmt.exec.active != everyone {
             return Err(Diagnostic::new(
                 stmt.span,
                 "this barrier is for all the threads of each block, and only some come here",
@@ -37,7 +50,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
             .help("move it to the `block` level, or into one role"));
         }
     }
-    let (before, after) = publication(&stmts, tables);
+    let (before, after) = fences(&stmts, tables);
     let cluster_wide: BTreeSet<Id<MBarrier>> = stmts
         .iter()
         .filter_map(|stmt| stmt.mbarrier())
@@ -46,7 +59,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
         .collect();
     rewrite(&mut launch.body, &mut |stmt| {
         let (before, after) = match &stmt.kind {
-            // Its future says nothing of when the other blocks are done with the buffer.
+            // The future of a multicast does not say when the other blocks are done with the buffer, so they meet first.
             StmtKind::TmaLoad { is_multicast: true, mbarrier, .. }
                 if tables.mbarriers[mbarrier.id].owner.is_some() =>
             {
@@ -55,14 +68,13 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
                     0.into(),
                 );
                 let trigger = StmtKind::Trigger(MBarrierRef { is_cluster_wide: true, ..ready.clone() });
-                let beside = |kind: StmtKind| -> Stmt { Stmt { kind, ..stmt.clone() } };
-                let mut meeting = [beside(trigger), beside(StmtKind::Wait(ready, None))];
-                meeting.iter_mut().for_each(|own| own.exec.executing = stmt.exec.active);
-                return meeting.into_iter().chain([stmt]).collect();
+                let exec = ExecInfo { executing: stmt.exec.active, ..stmt.exec };
+                let beside = |kind: StmtKind| -> Stmt { Stmt { kind, exec, span: stmt.span } };
+                return vec![beside(trigger), beside(StmtKind::Wait(ready, None)), stmt];
             }
             StmtKind::Trigger(mbarrier) if mbarrier.is_cluster_wide => (&before[..], &[][..]),
             StmtKind::Wait(mbarrier, _) if cluster_wide.contains(&mbarrier.id) => (&[][..], &after[..]),
-            _ if is_barrier(&stmt) => (&before[..], &after[..]),
+            _ if is_barrier_of_blocks(&stmt) => (&before[..], &after[..]),
             _ => return vec![stmt],
         };
         let around = |kinds: &[StmtKind]| -> Vec<Stmt> {
@@ -71,14 +83,14 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
         [around(before), vec![stmt.clone()], around(after)].concat()
     });
     if launch.cluster.is_some() {
-        hold_until_all_are_done(&mut launch.body, everyone);
+        insert_exit_barriers(&mut launch.body, everyone);
     }
     Ok(())
 }
 
-/// What stands before a signal to other blocks and after the wait for it, so that they see this
-/// block's writes to global memory. It is nothing unless the launch reads what it writes there.
-fn publication(stmts: &[&Stmt], tables: &Tables) -> (Vec<StmtKind>, Vec<StmtKind>) {
+/// The fences that go before a signal to other blocks, and those that go after the wait for it. There are none unless the
+/// launch reads what it writes to global memory.
+fn fences(stmts: &[&Stmt], tables: &Tables) -> (Vec<StmtKind>, Vec<StmtKind>) {
     let written =
         stmts.iter().flat_map(|stmt| stmt.raw_writes().map(|view| view.buffer).chain(stmt.written_buffer()));
     let written: BTreeSet<Id<Buffer>> =
@@ -99,14 +111,15 @@ fn publication(stmts: &[&Stmt], tables: &Tables) -> (Vec<StmtKind>, Vec<StmtKind
     )
 }
 
-/// No block leaves while another may still signal it, or load into it.
-fn hold_until_all_are_done(body: &mut Vec<Stmt>, everyone: Threads) {
-    rewrite(body, &mut |stmt| {
-        let is_exit = matches!(stmt.kind, StmtKind::Jump(Jump::Exit));
-        is_exit.then(|| stmt.sibling(StmtKind::ClusterExit)).into_iter().chain([stmt]).collect()
+/// Keeps each block from exiting while another may still signal it, or load into it.
+fn insert_exit_barriers(body: &mut Vec<Stmt>, everyone: Threads) {
+    rewrite(body, &mut |stmt| match stmt.kind {
+        StmtKind::Jump(Jump::Exit) => vec![stmt.sibling(StmtKind::ClusterExit), stmt],
+        _ => vec![stmt],
     });
     if let Some(mut last) = body.first().map(|first| first.sibling(StmtKind::ClusterExit)) {
-        (last.exec.active, last.exec.executing) = (everyone, everyone);
+        last.exec.active = everyone;
+        last.exec.executing = everyone;
         body.push(last);
     }
 }

@@ -1,16 +1,20 @@
 //! Makes `sync.fence` cover what TMA and WGMMA do, as it covers what threads do.
 //!
-//! A block or a role hands data to another by a fence and then an atomic flag. That fence neither waits for a TMA
-//! store nor crosses to the async proxy, so where such data may be handed over, it becomes:
+//! A block or a partition hands data to another by a fence and then an atomic flag. That fence neither waits for a TMA
+//! store nor reaches the async proxy, so where such data may be handed over, the pass adds both.
 //!
 //! ```text
-//! wait for this thread's TMA stores; proxy fence; sync.fence; proxy fence
+//! tma.store s => y              tma.store s => y
+//! fence.device            =>    tma.store_wait.global
+//!                               fence.proxy.global
+//!                               fence.device
+//!                               fence.proxy.global
 //! ```
 
 use std::collections::BTreeMap;
 
 use crate::base::diagnostic::Result;
-use crate::ir::{Branch, Buffer, Id, Launch, Space, Stmt, StmtKind, Sync, Tables, flatten, rewrite};
+use crate::ir::{AsyncUnit, Buffer, Id, Launch, Space, Stmt, StmtKind, Sync, Tables, flatten, rewrite};
 use crate::transform::Context;
 
 /// Whether TMA uses a tensor that the launch writes, and that another statement uses too.
@@ -28,7 +32,7 @@ pub(crate) fn tma_shares_a_tensor(stmts: &[&Stmt], tables: &Tables) -> bool {
             usage.statements += 1;
             usage.is_written |=
                 stmt.written_buffer() == Some(id) || stmt.raw_writes().any(|view| view.buffer == id);
-            usage.has_tma |= matches!(stmt.kind, StmtKind::TmaLoad { .. } | StmtKind::TmaStore { .. });
+            usage.has_tma |= stmt.is_tma();
         }
     }
     usages.values().any(|usage| usage.has_tma && usage.is_written && usage.statements > 1)
@@ -43,18 +47,18 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
 
 fn cover_async_proxy(launch: &mut Launch, tables: &Tables) {
     let stmts = flatten(&launch.body);
-    let has = |test: fn(&StmtKind) -> bool| -> bool { stmts.iter().any(|stmt| test(&stmt.kind)) };
-    if !has(|kind| matches!(kind, StmtKind::Fence(_))) {
+    if !stmts.iter().any(|stmt| matches!(stmt.kind, StmtKind::Fence(_))) {
         return;
     }
-    let has_store = has(|kind| matches!(kind, StmtKind::TmaStore { .. }));
-    let has_engine =
-        has_store || has(|kind| matches!(kind, StmtKind::TmaLoad { .. } | StmtKind::Wgmma { .. }));
-    let has_roles = has(|kind| matches!(kind, StmtKind::If { kind: Branch::InThreadsAsync, .. }));
+    let has_store = stmts.iter().any(|stmt| stmt.async_unit() == Some(AsyncUnit::TmaStore));
     let wait = has_store.then_some(Sync::StoreWait(Space::Global));
     let mut proxy_fences = Vec::new();
-    proxy_fences.extend(tma_shares_a_tensor(&stmts, tables).then_some(Sync::ProxyFence(Space::Global)));
-    proxy_fences.extend((has_engine && has_roles).then_some(Sync::ProxyFence(Space::Shared)));
+    if tma_shares_a_tensor(&stmts, tables) {
+        proxy_fences.push(Sync::ProxyFence(Space::Global));
+    }
+    if stmts.iter().any(|stmt| stmt.async_unit().is_some()) && stmts.iter().any(|stmt| stmt.is_partition()) {
+        proxy_fences.push(Sync::ProxyFence(Space::Shared));
+    }
     rewrite(&mut launch.body, &mut |stmt| {
         let beside = |syncs: &[Sync]| -> Vec<Stmt> {
             syncs.iter().map(|sync| stmt.sibling(StmtKind::Sync(*sync))).collect()

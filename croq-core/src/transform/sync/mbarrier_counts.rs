@@ -1,9 +1,15 @@
-//! Counts the arrivals that complete a phase of each event.
+//! Counts the arrivals that complete a phase of each mbarrier.
 //!
-//! A phase is complete when every thread that can trigger its slot has done so. Where whole warps
-//! trigger together, one lane arrives for each, after the warp has met.
+//! A phase is complete when every thread that can arrive at its slot has done so. Where whole warps arrive together, one
+//! lane arrives for each, after a barrier of the warp.
+//!
+//! ```text
+//! mbarrier empty                          mbarrier empty arrivals(4)
+//! arrive empty  ; threads 0..128    =>    barrier group
+//!                                         arrive empty  ; by 0..97 step 32
+//! ```
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::analysis::uniformity::value_in;
 use crate::base::diagnostic::{Diagnostic, Result};
@@ -11,23 +17,20 @@ use crate::base::sym::{Origin, Ranges, Var};
 use crate::ir::{Id, Launch, Level, MBarrier, Stmt, StmtKind, Sync, Threads, flatten, rewrite};
 use crate::transform::Context;
 
-/// How the triggers of one event arrive.
+/// Which threads arrive at one mbarrier.
 struct Scheme {
     /// One thread arrives for each instance of this level.
     unit: Level,
-    /// The distinct sets of threads that trigger it, leaving out those that hold smaller ones.
+    /// The distinct sets of threads that come to its arrivals, leaving out any set that contains another.
     parties: Vec<Threads>,
 }
 
 impl Scheme {
     fn new(triggers: &[&Stmt]) -> Result<Scheme> {
-        let holds_another = |set: Threads| -> bool {
-            triggers.iter().any(|other| other.exec.active != set && other.exec.active.is_within(set))
-        };
-        let mut parties: Vec<Threads> =
-            triggers.iter().map(|stmt| stmt.exec.active).filter(|&set| !holds_another(set)).collect();
-        parties.sort();
-        parties.dedup();
+        let sets: BTreeSet<Threads> = triggers.iter().map(|stmt| stmt.exec.active).collect();
+        let holds_another =
+            |set: Threads| -> bool { sets.iter().any(|other| *other != set && other.is_within(set)) };
+        let parties: Vec<Threads> = sets.iter().copied().filter(|&set| !holds_another(set)).collect();
         for stmt in triggers {
             let active = stmt.exec.active;
             let is_countable = if parties.contains(&active) {
@@ -50,8 +53,8 @@ impl Scheme {
         Ok(Scheme { unit: if is_by_warp { Level::Warp } else { Level::Thread }, parties })
     }
 
-    /// The threads that arrive for `trigger`, and the level that meets before they do. A trigger
-    /// by more than one party, such as the first credit of a ring, stands in for them all.
+    /// The threads that arrive for `trigger`, and the level of the barrier before they do. A statement that several parties
+    /// come to, such as one that marks a ring as empty at the start, arrives for all of them.
     fn arrivers(&self, trigger: &Stmt) -> (Threads, Level) {
         if self.parties.contains(&trigger.exec.active) {
             return (trigger.exec.active.leaders(self.unit), self.unit);
@@ -69,10 +72,10 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
     let mut triggers: BTreeMap<Id<MBarrier>, Vec<&Stmt>> = BTreeMap::new();
     for stmt in flatten(&launch.body) {
         if let Some(mbarrier) = stmt.mbarrier() {
-            triggers
-                .entry(mbarrier.id)
-                .or_default()
-                .extend(Some(stmt).filter(|stmt| matches!(stmt.kind, StmtKind::Trigger(_))));
+            let known = triggers.entry(mbarrier.id).or_default();
+            if matches!(stmt.kind, StmtKind::Trigger(_)) {
+                known.push(stmt);
+            }
         }
     }
     let mut schemes = BTreeMap::new();
@@ -97,8 +100,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
     }
     rewrite(&mut launch.body, &mut |mut stmt| {
         let StmtKind::Trigger(mbarrier) = &stmt.kind else { return vec![stmt] };
-        let meeting;
-        (stmt.exec.executing, meeting) = match schemes.get(&mbarrier.id) {
+        let (arrivers, level) = match schemes.get(&mbarrier.id) {
             Some(scheme) => scheme.arrivers(&stmt),
             // Where the program gives the count, each thread counts once, or across a cluster each warpgroup.
             None if mbarrier.is_cluster_wide && stmt.exec.uniform >= Level::Warpgroup => {
@@ -106,7 +108,8 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
             }
             None => return vec![stmt],
         };
-        vec![stmt.sibling(StmtKind::Sync(Sync::Barrier(meeting))), stmt]
+        stmt.exec.executing = arrivers;
+        vec![stmt.sibling(StmtKind::Sync(Sync::Barrier(level))), stmt]
     });
     Ok(())
 }
@@ -120,17 +123,16 @@ fn note_arrivals(
     ranges: &Ranges,
 ) -> Result<()> {
     let mut add = |slot: i128, threads: Threads| {
-        usize::try_from(slot)
-            .ok()
-            .and_then(|slot| slots.get_mut(slot))
-            .into_iter()
-            .for_each(|known| *known = *known | threads);
+        if let Some(known) = usize::try_from(slot).ok().and_then(|slot| slots.get_mut(slot)) {
+            *known = *known | threads;
+        }
     };
     if let Some(owner) = mbarrier.owner {
         for group in arrivers.groups(owner) {
-            (0..mbarrier.slots).for_each(|slot| {
-                add((group.first() / owner.threads() * mbarrier.slots + slot).into(), group)
-            });
+            let first_slot = group.first() / owner.threads() * mbarrier.slots;
+            for slot in first_slot..first_slot + mbarrier.slots {
+                add(slot.into(), group);
+            }
         }
         return Ok(());
     }
@@ -146,40 +148,46 @@ fn note_arrivals(
     // The slot is a part that the thread decides, plus a part that all threads must agree on.
     let slot = ranges.expand(&trigger.mbarrier().expect("a trigger has an event").slot);
     let is_thread = |var: Var| -> bool { matches!(ranges.origin(var), Origin::Thread { .. }) };
-    let (own, common) =
+    let (by_thread, common) =
         slot.partition(|term| !term.factors.iter().any(|atom| atom.mentions(&mut |var| !is_thread(var))));
     let mut groups: BTreeMap<Option<i128>, Threads> = BTreeMap::new();
     for thread in arrivers.iter() {
-        let group = groups.entry(own.evaluate(&|var| value_in(thread, var, ranges))).or_default();
+        let group = groups.entry(by_thread.evaluate(&|var| value_in(thread, var, ranges))).or_default();
         *group = *group | Threads::range(thread..thread + 1);
     }
     let first = groups.values().next().copied().unwrap_or_default();
     let may_differ = common.mentions(&mut |var| is_thread(var) || *ranges.origin(var) == Origin::Opaque)
         && trigger.exec.scope < Level::Block;
     if common.is(0) {
-        groups.into_iter().for_each(|(slot, group)| add(slot.unwrap_or(-1), group));
+        for (slot, group) in groups {
+            add(slot.unwrap_or(-1), group);
+        }
     } else if may_differ || groups.values().any(|group| group.count() != first.count()) {
         return Err(uncountable(
             "threads pick their slots at run time, so those that share one cannot be counted",
         ));
     } else {
-        (0..mbarrier.slots).for_each(|slot| add(slot.into(), first));
+        for slot in 0..mbarrier.slots {
+            add(slot.into(), first);
+        }
     }
     Ok(())
 }
 
-/// A load's bytes must be expected before the phase can complete, which its own trigger ensures.
+/// Checks that the thread which starts a TMA load also arrives at its mbarrier. Otherwise the phase could complete before
+/// the mbarrier expects the load's bytes.
 fn check_loads(body: &[Stmt]) -> Result<()> {
     let stmts = flatten(body);
+    let mut arrivers: BTreeMap<Id<MBarrier>, Threads> = BTreeMap::new();
+    for stmt in &stmts {
+        if let StmtKind::Trigger(mbarrier) = &stmt.kind {
+            let known = arrivers.entry(mbarrier.id).or_default();
+            *known = *known | stmt.exec.active;
+        }
+    }
     for load in &stmts {
         let StmtKind::TmaLoad { mbarrier, .. } = &load.kind else { continue };
-        let triggers =
-            stmts.iter().filter(|stmt| matches!(&stmt.kind, StmtKind::Trigger(own) if own.id == mbarrier.id));
-        if !load
-            .exec
-            .executing
-            .is_within(triggers.fold(Threads::default(), |all, stmt| all | stmt.exec.active))
-        {
+        if !load.exec.executing.is_within(arrivers.get(&mbarrier.id).copied().unwrap_or_default()) {
             return Err(Diagnostic::new(
                 load.span,
                 "the threads that start this load must also trigger its event",

@@ -1,7 +1,16 @@
-//! Makes an event that is declared in a loop new in each iteration.
+//! Initialises an mbarrier again in each iteration of the loop that it is declared in.
 //!
-//! The threads that come to the declaration meet, so that all are done with the old event. One of them sets
-//! it up again, and they meet once more before any uses it.
+//! A barrier before that makes sure that all threads are done with the old mbarrier, and one after it that none uses the
+//! new one too early.
+//!
+//! ```text
+//! for i < n {               for i < n {
+//!   renew full        =>      barrier block
+//!   ..                        renew full
+//! }                           barrier block
+//!                             ..
+//!                           }
+//! ```
 
 use std::collections::BTreeSet;
 
@@ -9,17 +18,17 @@ use crate::base::diagnostic::{Diagnostic, Result};
 use crate::ir::{Id, Launch, Level, MBarrier, Stmt, StmtKind, Sync, flatten, walk_mut};
 use crate::transform::Context;
 
-/// Drops the renewals of unused events, and marks those of events that other blocks signal.
+/// Drops the renewals of unused mbarriers, and marks those of mbarriers that other blocks arrive at.
 pub(crate) fn classify(launch: &mut Launch, _: &mut Context<'_>) -> Result<()> {
     let stmts = flatten(&launch.body);
-    let is_from_afar = |stmt: &&&Stmt| -> bool {
+    let reaches_other_blocks = |stmt: &&&Stmt| -> bool {
         matches!(stmt.kind, StmtKind::TmaLoad { is_multicast: true, .. })
             || stmt.mbarrier().is_some_and(|mbarrier| mbarrier.is_cluster_wide)
     };
     let mbarrier = |stmt: &&Stmt| -> Option<Id<MBarrier>> { Some(stmt.mbarrier()?.id) };
     let used: BTreeSet<Id<MBarrier>> = stmts.iter().filter_map(mbarrier).collect();
     let cluster_wide: BTreeSet<Id<MBarrier>> =
-        stmts.iter().filter(is_from_afar).filter_map(mbarrier).collect();
+        stmts.iter().filter(reaches_other_blocks).filter_map(mbarrier).collect();
     walk_mut(&mut launch.body, &mut |stmt| match &mut stmt.kind {
         StmtKind::RenewMBarrier { mbarrier, .. } if !used.contains(mbarrier) => {
             stmt.kind = StmtKind::Block(Vec::new())
@@ -42,7 +51,9 @@ fn insert_barriers(body: &mut Vec<Stmt>) -> Result<()> {
     let mut rest = std::mem::take(body).into_iter().peekable();
     while let Some(mut stmt) = rest.next() {
         if !is_renewal(&stmt) {
-            stmt.bodies_mut().into_iter().try_for_each(insert_barriers)?;
+            for inner in stmt.bodies_mut() {
+                insert_barriers(inner)?;
+            }
             body.push(stmt);
             continue;
         }
@@ -55,11 +66,14 @@ fn insert_barriers(body: &mut Vec<Stmt>) -> Result<()> {
         }
         let mut run = vec![stmt];
         run.extend(std::iter::from_fn(|| rest.next_if(is_renewal)));
-        let mut meeting = vec![run[0].sibling(StmtKind::Sync(Sync::Barrier(Level::Block)))];
-        if run.iter().any(|own| matches!(own.kind, StmtKind::RenewMBarrier { is_cluster_wide: true, .. })) {
-            meeting = vec![run[0].sibling(StmtKind::ClusterBarrier)];
+        let mut barrier = vec![run[0].sibling(StmtKind::Sync(Sync::Barrier(Level::Block)))];
+        if run
+            .iter()
+            .any(|renewal| matches!(renewal.kind, StmtKind::RenewMBarrier { is_cluster_wide: true, .. }))
+        {
+            barrier = vec![run[0].sibling(StmtKind::ClusterBarrier)];
         }
-        body.extend([meeting.clone(), run, meeting].concat());
+        body.extend([barrier.clone(), run, barrier].concat());
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod barriers;
 pub(crate) mod cluster_sync;
+pub(crate) mod collision_check;
 pub(crate) mod cp_async_waits;
 pub(crate) mod elect_producer;
 pub(crate) mod flag_fences;
@@ -10,6 +11,7 @@ pub(crate) mod mbarrier_renewal;
 pub(crate) mod predication;
 pub(crate) mod signals;
 pub(crate) mod thread_assignment;
+pub(crate) mod tile_check;
 pub(crate) mod tma_store_pipelining;
 pub(crate) mod wgmma_pipelining;
 pub(crate) mod wgmma_waits;

@@ -1,17 +1,18 @@
 //! Lets a barrier stand inside a branch that only some threads take, by turning the branch into predicates.
 //!
 //! ```text
-//! if (i < N) {                     if (i < N) v = x.at(i);
-//!   v = x.at(i);                   if (i < N) s.at(t) = v;
-//!   s.at(t) = v;          =>       barrier;
-//!   barrier;                       if (i < N) y.at(i) = s.at(0);
-//!   y.at(i) = s.at(0);
-//! }
+//! if t < n {                    predicated t < n {
+//!   s[t] = x[t]                   s[t] = x[t]
+//!   barrier block               }
+//!   y[t] = s[0]           =>    barrier block
+//! }                             predicated t < n {
+//!                                 y[t] = s[0]
+//!                               }
 //! ```
 //!
-//! Every thread then walks through the branch, and only those that its condition holds for have any effect.
-//! `yield`, `continue` and `break` become flags in the predicate. A loop whose end the idle threads cannot
-//! work out goes on for as long as a vote finds one thread that is still in it.
+//! Every thread then walks through the branch, and only those that its condition holds for have any effect. `exit`,
+//! `continue` and `break` become flags in the predicate. A loop whose end the idle threads cannot work out goes on for as
+//! long as a vote finds one thread that is still in it.
 
 use std::collections::BTreeSet;
 
@@ -24,7 +25,10 @@ use crate::ir::{
 };
 use crate::transform::Context;
 
-/// What a thread must meet to run a statement.
+/// A predicate repeats the conditions of at most this many earlier jumps, so that its length stays bounded.
+const MAX_IMPLIED_TESTS: usize = 8;
+
+/// What must hold for a thread to run a statement.
 #[derive(Clone, Default)]
 struct Scope {
     /// Conditions that keep their values, and flags. Each is evaluated only if those before it hold.
@@ -43,7 +47,7 @@ impl Scope {
 struct Predicator<'a> {
     tables: &'a mut Tables,
     threads: u32,
-    /// The flag that `yield` clears, once one may have run.
+    /// The flag that `exit` clears, from the first place where one may have run.
     alive: Option<Id<Scalar>>,
     /// The indices that have no value in idle threads.
     predicated: BTreeSet<Var>,
@@ -55,7 +59,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
 }
 
 fn apply(launch: &mut Launch, tables: &mut Tables) {
-    if meeting_level(&launch.body).is_none() {
+    if divergent_barrier(&launch.body).is_none() {
         return;
     }
     let first = launch.body[0].sibling(StmtKind::Block(Vec::new()));
@@ -67,8 +71,8 @@ fn apply(launch: &mut Launch, tables: &mut Tables) {
     }
 }
 
-/// The widest level at which threads that have parted ways must meet in `body`, if there is one.
-fn meeting_level(body: &[Stmt]) -> Option<Level> {
+/// The widest barrier in `body` that diverged threads must come to, if there is one.
+fn divergent_barrier(body: &[Stmt]) -> Option<Level> {
     let level = |stmt: &Stmt| -> Option<Level> {
         match stmt.kind {
             StmtKind::Sync(Sync::Barrier(level)) => Some(level).filter(|level| *level > stmt.exec.uniform),
@@ -82,7 +86,7 @@ fn meeting_level(body: &[Stmt]) -> Option<Level> {
 /// Whether `body` has this jump, for the loop that it is in.
 fn has_jump(body: &[Stmt], jump: Jump) -> bool {
     body.iter().any(|stmt| match stmt.kind {
-        StmtKind::Jump(own) => own == jump,
+        StmtKind::Jump(found) => found == jump,
         StmtKind::Loop { .. } => false,
         _ => stmt.bodies().into_iter().any(|inner| has_jump(inner, jump)),
     })
@@ -118,7 +122,7 @@ fn read(id: Id<Scalar>, ty: Type) -> Expr {
     Expr { kind: ExprKind::Scalar(id), ty }
 }
 
-/// `body` for the threads that pass `test`. What it declares stays in scope.
+/// Makes `body` run only in the threads that pass `test`. What it declares stays in scope.
 fn predicated(test: Option<Expr>, body: Vec<Stmt>) -> Vec<Stmt> {
     let (Some(test), Some(first)) = (test, body.first()) else { return body };
     let beside = first.sibling(StmtKind::Block(Vec::new()));
@@ -146,11 +150,11 @@ impl Predicator<'_> {
     fn predicate(&self, scope: &Scope) -> Option<Expr> {
         let tests =
             self.alive.map(|alive| read(alive, Type::Bool)).into_iter().chain(scope.tests.iter().cloned());
-        tests.reduce(|earlier, own| Expr::test(earlier, BinaryOp::And, own))
+        tests.reduce(|earlier, test| Expr::test(earlier, BinaryOp::And, test))
     }
 
-    /// Whether `body` has a `yield` that some threads come to without the others.
-    fn yields(&self, body: &[Stmt]) -> bool {
+    /// Whether `body` has an `exit` that some threads come to without the others.
+    fn exits_divergently(&self, body: &[Stmt]) -> bool {
         flatten(body).iter().any(|stmt| {
             matches!(stmt.kind, StmtKind::Jump(Jump::Exit))
                 && (stmt.exec.uniform < Level::Block || stmt.exec.active != Threads::range(0..self.threads))
@@ -160,7 +164,7 @@ impl Predicator<'_> {
     /// Whether `stmt` has a jump that is to clear a flag instead.
     fn clears_flag(&self, stmt: &Stmt, scope: &Scope) -> bool {
         let stmt = std::slice::from_ref(stmt);
-        self.yields(stmt)
+        self.exits_divergently(stmt)
             || (scope.running.is_some() && has_jump(stmt, Jump::Break))
             || (scope.iterating.is_some() && has_jump(stmt, Jump::Continue))
     }
@@ -170,13 +174,14 @@ impl Predicator<'_> {
         let mut done = Vec::new();
         // The statements since the last one that all threads must come to.
         let mut run = Vec::new();
+        let most_tests = scope.tests.len() + MAX_IMPLIED_TESTS;
         for mut stmt in body {
             let aftermath = stmt.aftermath().filter(|(test, _)| is_stable(test, self.tables));
             let aftermath =
                 aftermath.map(|(test, truth)| if truth { test.clone() } else { test.clone().negated() });
             let clears_flag = self.clears_flag(&stmt, &scope);
             let predicate = self.predicate(&scope);
-            if let Some(level) = meeting_level(std::slice::from_ref(&stmt)) {
+            if let Some(level) = divergent_barrier(std::slice::from_ref(&stmt)) {
                 done.extend(self.close(predicate, std::mem::take(&mut run)));
                 done.extend(self.open(stmt, level, &scope));
             } else if clears_flag {
@@ -190,12 +195,18 @@ impl Predicator<'_> {
                 run.push(stmt);
             }
             // The flag implies it, but bounds are proved from the condition.
-            scope.tests.extend(aftermath.filter(|_| clears_flag));
+            if let Some(test) = aftermath
+                && clears_flag
+                && scope.tests.len() < most_tests
+            {
+                scope.tests.push(test);
+            }
         }
         done.extend(self.close(self.predicate(&scope), run));
         done
     }
 
+    /// Puts a `run` of statements with no barrier under `predicate`.
     fn close(&mut self, predicate: Option<Expr>, run: Vec<Stmt>) -> Vec<Stmt> {
         for stmt in run.iter().filter(|_| predicate.is_some()) {
             if let StmtKind::Let(var, _) = stmt.kind {
@@ -205,7 +216,7 @@ impl Predicator<'_> {
         predicated(predicate, run)
     }
 
-    /// For a statement in which no threads meet, so that its own branches and loops can stay.
+    /// Turns the jumps of `stmt` into assignments to flags. It has no barrier, so its branches and loops can stay.
     fn replace_jumps(&mut self, stmt: &mut Stmt, scope: &Scope) {
         let flags = scope.running.into_iter().chain(scope.iterating).map(|flag| read(flag, Type::Bool));
         let mut inner = Scope { tests: flags.collect(), ..scope.clone() };
@@ -226,12 +237,14 @@ impl Predicator<'_> {
                 body.extend(self.body(rest, &inner));
             }
             _ => {
-                stmt.bodies_mut().into_iter().for_each(|body| *body = self.body(std::mem::take(body), &inner))
+                for body in stmt.bodies_mut() {
+                    *body = self.body(std::mem::take(body), &inner);
+                }
             }
         }
     }
 
-    /// `stmt` for all of its active threads, which are to meet at `level` inside it.
+    /// Rewrites `stmt` so that all of its active threads come to the barriers of `level` inside it.
     fn open(&mut self, mut stmt: Stmt, level: Level, scope: &Scope) -> Vec<Stmt> {
         let is_whole = self.predicate(scope).is_none() && stmt.exec.parting >= level;
         match stmt.kind {
@@ -240,7 +253,9 @@ impl Predicator<'_> {
             StmtKind::If { .. } if !is_whole => self.open_branch(stmt, scope),
             StmtKind::Loop { .. } => self.open_loop(stmt, level, scope),
             _ => {
-                stmt.bodies_mut().into_iter().for_each(|body| *body = self.body(std::mem::take(body), scope));
+                for body in stmt.bodies_mut() {
+                    *body = self.body(std::mem::take(body), scope);
+                }
                 vec![stmt]
             }
         }
@@ -263,7 +278,7 @@ impl Predicator<'_> {
     fn open_loop(&mut self, stmt: Stmt, level: Level, scope: &Scope) -> Vec<Stmt> {
         let beside = stmt.sibling(StmtKind::Block(Vec::new()));
         let StmtKind::Loop { var, bound, unroll, body } = stmt.kind else { return vec![stmt] };
-        if self.yields(&body) {
+        if self.exits_divergently(&body) {
             self.alive();
         }
         let mut inner = Scope { tests: scope.tests.clone(), running: None, iterating: None };
@@ -274,10 +289,11 @@ impl Predicator<'_> {
         }
         let known = bound.as_ref().map(|bound| self.tables.ranges.expand(bound)).filter(|bound| {
             let is_unknown =
-                bound.may_divide_by_zero() || bound.mentions(&mut |own| self.predicated.contains(&own));
+                bound.may_divide_by_zero() || bound.mentions(&mut |index| self.predicated.contains(&index));
             !(has_jump(&body, Jump::Break) || (is_predicated && is_unknown))
         });
-        let (mut before, mut start) = (Vec::new(), Vec::new());
+        let mut before = Vec::new();
+        let mut start = Vec::new();
         if known.is_none() {
             let running = self.variable("is_running", Type::Bool);
             before.push(beside.sibling(StmtKind::Declare(running, true.into())));
@@ -301,7 +317,7 @@ impl Predicator<'_> {
         before
     }
 
-    /// What gives a loop with no bound its index. The counter's declaration goes to `before`.
+    /// The statements that give a loop with no bound its index. The counter's declaration goes to `before`.
     fn count_by_hand(&mut self, var: Var, beside: &Stmt, before: &mut Vec<Stmt>) -> Vec<Stmt> {
         let number = |value: i128| -> Expr { Expr { kind: ExprKind::Int(value), ty: Type::S64 } };
         let counter = self.variable("iteration", Type::S64);
@@ -313,7 +329,7 @@ impl Predicator<'_> {
         ]
     }
 
-    /// `stmt`, for the first thread in each instance of `level` that has not yielded.
+    /// Makes `stmt` run only in the first thread of each instance of `level` that has not exited.
     fn elect(&mut self, mut stmt: Stmt, level: Level, scope: &Scope) -> Vec<Stmt> {
         stmt.exec.election = None;
         let mut done = Vec::new();

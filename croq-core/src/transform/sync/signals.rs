@@ -1,13 +1,19 @@
 //! Finds where a program orders its threads itself, so that no inserted barrier makes them wait for ever.
 //!
 //! ```text
-//! if (t == 0) { while (__atomic_add(flag.at(0), 0) == 0) {}  y.at(0) = d.at(0); }   // awaits others
-//! if (t == 32) { d.at(0) = 1;  __atomic_exch(flag.at(0), 1); }                       // is awaited
+//! if t == 0 {  ; awaits others
+//!   wait ready
+//!   y[0] = s[0]
+//! }
+//! if t == 32 {
+//!   s[0] = 1
+//!   arrive ready
+//! }
 //! ```
 //!
-//! Thread 0 cannot come to a barrier between these two until thread 32 has passed it. The same goes for events
-//! and named barriers, and for the threads that wait for a lock while one holds it. The pass then works out,
-//! for each statement, the widest barrier that can stand before it.
+//! Thread 0 cannot come to a barrier between these two branches until thread 32 has passed it, so the pass marks the first
+//! as above. The same goes for named barriers and atomic flags, and for the threads that wait for a lock while another holds
+//! it. The pass then works out, for each statement, the widest barrier that can stand before it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -16,14 +22,14 @@ use crate::analysis::polling::polling_atomics;
 use crate::base::diagnostic::Result;
 use crate::ir::{
     AtomicOp, Branch, Buffer, Id, Launch, Level, MBarrier, Obstacle, Space, Stmt, StmtKind, Tables, Threads,
-    flatten, walk_mut,
+    View, flatten, walk_mut,
 };
 use crate::transform::Context;
 
 /// What threads signal each other through.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Channel {
-    Event(Id<MBarrier>),
+    MBarrier(Id<MBarrier>),
     NamedBarrier,
     Flag(Id<Buffer>),
 }
@@ -45,18 +51,23 @@ struct Node<'a> {
     parent: Option<usize>,
 }
 
+/// Adds a node for each statement of `body`, and of the bodies inside it.
 fn number<'a>(body: &'a [Stmt], parent: Option<usize>, nodes: &mut Vec<Node<'a>>) {
     let start = nodes.len();
-    let mut own = Vec::new();
+    let mut positions = Vec::new();
     for stmt in body {
         let at = nodes.len();
-        own.push(at);
+        positions.push(at);
         nodes.push(Node { stmt, span: at..at, body: start..start, parent });
-        stmt.bodies().into_iter().for_each(|inner| number(inner, Some(at), nodes));
+        for inner in stmt.bodies() {
+            number(inner, Some(at), nodes);
+        }
         nodes[at].span.end = nodes.len();
     }
     let end = nodes.len();
-    own.into_iter().for_each(|at| nodes[at].body.end = end);
+    for at in positions {
+        nodes[at].body.end = end;
+    }
 }
 
 /// An arm of a branch in which some threads, and not all, wait on a channel.
@@ -72,7 +83,9 @@ struct Handshakes<'a> {
     nodes: Vec<Node<'a>>,
     /// The positions of the statements that signal each channel.
     signals: BTreeMap<Channel, Vec<usize>>,
+    /// The positions of the branches that wait for a later signal.
     awaiting: BTreeSet<usize>,
+    /// The positions from each such branch to the end of the statement that gives the signal.
     awaited: Vec<Range<usize>>,
 }
 
@@ -86,7 +99,7 @@ fn mark_handshakes(body: &mut [Stmt], tables: &Tables) {
     number(body, None, &mut all.nodes);
     for (at, node) in all.nodes.iter().enumerate() {
         let channel = match &node.stmt.kind {
-            StmtKind::Trigger(mbarrier) => Some(Channel::Event(mbarrier.id)),
+            StmtKind::Trigger(mbarrier) => Some(Channel::MBarrier(mbarrier.id)),
             StmtKind::NamedBarrier { .. } => Some(Channel::NamedBarrier),
             _ if node.stmt.only_reads_atomically() => None,
             _ => node.stmt.written_buffer().map(Channel::Flag),
@@ -96,16 +109,25 @@ fn mark_handshakes(body: &mut [Stmt], tables: &Tables) {
         }
     }
     let arms = all.waiting_arms(tables);
-    arms.iter().for_each(|arm| all.pair_with_later_signal(arm));
-    arms.iter().for_each(|arm| all.pair_with_next_iteration(arm));
+    for arm in &arms {
+        all.pair_with_later_signal(arm);
+    }
+    for arm in &arms {
+        all.pair_with_next_iteration(arm);
+    }
 
-    let mut is_awaited = vec![false; all.nodes.len()];
-    all.awaited.iter().for_each(|range| is_awaited[range.clone()].fill(true));
+    // For each position, the furthest end of the awaited ranges that start there.
+    let mut awaited_until = vec![0; all.nodes.len()];
+    for range in &all.awaited {
+        awaited_until[range.start] = awaited_until[range.start].max(range.end);
+    }
+    let mut awaited_end = 0;
     let awaiting = all.awaiting;
     let mut at = 0;
     walk_mut(body, &mut |stmt| {
         stmt.exec.awaits_others = awaiting.contains(&at);
-        stmt.exec.is_awaited = is_awaited[at];
+        awaited_end = awaited_end.max(awaited_until[at]);
+        stmt.exec.is_awaited = at < awaited_end;
         at += 1;
     });
 }
@@ -121,13 +143,13 @@ impl Handshakes<'_> {
         let stmt = self.nodes[at].stmt;
         match &stmt.kind {
             StmtKind::Wait(mbarrier, _) if tables.mbarriers[mbarrier.id].owner.is_none() => {
-                vec![Channel::Event(mbarrier.id)]
+                vec![Channel::MBarrier(mbarrier.id)]
             }
             StmtKind::NamedBarrier { waits: true, .. } => vec![Channel::NamedBarrier],
             _ => {
                 let flags = polling_atomics(stmt).into_iter().filter_map(Stmt::write);
                 // In global memory, any other element may be another block's flag.
-                let is_set_here = |flag: &&crate::ir::View| -> bool {
+                let is_set_here = |flag: &&View| -> bool {
                     let mut signals = self.signals.get(&Channel::Flag(flag.buffer)).into_iter().flatten();
                     tables.buffers[flag.buffer].space == Space::Shared
                         || signals.any(|signal| {
@@ -135,7 +157,7 @@ impl Handshakes<'_> {
                                 && self.nodes[*signal]
                                     .stmt
                                     .write()
-                                    .is_some_and(|own| own.syms().eq(flag.syms()))
+                                    .is_some_and(|written| written.syms().eq(flag.syms()))
                         })
                 };
                 flags.filter(is_set_here).map(|flag| Channel::Flag(flag.buffer)).collect()
@@ -161,7 +183,7 @@ impl Handshakes<'_> {
         arms
     }
 
-    /// The signals from outside `arm` by threads that also come to its branch, the last first.
+    /// The positions of the signals from outside `arm` by threads that also come to its branch, from the last to the first.
     fn signals_for(&self, arm: &WaitingArm) -> impl Iterator<Item = usize> {
         let threads = self.nodes[arm.branch].stmt.exec.active;
         let inside = arm.arm[0]..arm.arm[1];
@@ -169,6 +191,7 @@ impl Handshakes<'_> {
         all.filter(move |at| !inside.contains(at) && self.nodes[*at].stmt.exec.active.meets(threads))
     }
 
+    /// Marks `arm` if a statement after it signals what it waits for.
     fn pair_with_later_signal(&mut self, arm: &WaitingArm) {
         let Some(signal) = self.signals_for(arm).next().filter(|signal| *signal > arm.arm[0]) else { return };
         let around_signal =
@@ -178,15 +201,13 @@ impl Handshakes<'_> {
         self.awaited.push(arm.branch..end.max(self.nodes[arm.branch].span.end));
     }
 
-    /// In a loop, the partner of a branch that awaits others runs apart from them too.
+    /// Marks `arm` if, in the next iteration of a loop, it is signalled from a branch that runs apart from the other threads.
     fn pair_with_next_iteration(&mut self, arm: &WaitingArm) {
         let is_loop = |at: &usize| -> bool { matches!(self.nodes[*at].stmt.kind, StmtKind::Loop { .. }) };
         let Some(outermost) = self.outwards(arm.branch).filter(is_loop).last() else { return };
         let span = self.nodes[outermost].span.clone();
-        let runs_apart = |at: usize| -> bool {
-            self.awaiting.contains(&at)
-                || matches!(self.nodes[at].stmt.kind, StmtKind::If { kind: Branch::InThreadsAsync, .. })
-        };
+        let runs_apart =
+            |at: usize| -> bool { self.awaiting.contains(&at) || self.nodes[at].stmt.is_partition() };
         if self.signals_for(arm).any(|signal| span.contains(&signal) && self.outwards(signal).any(runs_apart))
         {
             self.awaiting.insert(arm.branch);
@@ -195,23 +216,26 @@ impl Handshakes<'_> {
     }
 }
 
-/// The threads that take the lock which `stmt` spins for, and its buffer.
+/// If `stmt` spins for a lock, the threads that take the lock and the buffer that holds it.
 fn acquired_lock(stmt: &Stmt) -> Option<(Threads, Id<Buffer>)> {
     let mut atomics = flatten(std::slice::from_ref(stmt)).into_iter().flat_map(polling_atomics);
-    let attempt = atomics.find(|own| matches!(own.atomic(), Some((AtomicOp::Cas | AtomicOp::Exch, _))))?;
+    let attempt =
+        atomics.find(|atomic| matches!(atomic.atomic(), Some((AtomicOp::Cas | AtomicOp::Exch, _))))?;
     Some((attempt.exec.executing, attempt.written_buffer()?))
 }
 
-/// Makes one statement of all from a lock's acquisition to its release, so that barriers go around it.
+/// Wraps everything from a lock's acquisition to its release in one statement, so that barriers go around it.
 fn wrap_critical_sections(body: &mut Vec<Stmt>) {
     let mut at = 0;
     while at < body.len() {
-        body[at].bodies_mut().into_iter().for_each(wrap_critical_sections);
+        for inner in body[at].bodies_mut() {
+            wrap_critical_sections(inner);
+        }
         let releases = |stmt: &Stmt, (takers, lock): (Threads, Id<Buffer>)| -> bool {
             let mut inner = flatten(std::slice::from_ref(stmt)).into_iter();
-            inner.any(|own| own.written_buffer() == Some(lock) && own.exec.executing == takers)
+            inner.any(|part| part.written_buffer() == Some(lock) && part.exec.executing == takers)
         };
-        let is_wrapped = flatten(&body[at..=at]).iter().any(|own| own.exec.obstacle.is_some());
+        let is_wrapped = flatten(&body[at..=at]).iter().any(|part| part.exec.obstacle.is_some());
         if let Some(lock) = acquired_lock(&body[at]).filter(|(takers, _)| takers.count() > 1 && !is_wrapped)
             && let Some(length) = body[at + 1..].iter().position(|stmt| releases(stmt, lock))
         {
@@ -228,20 +252,23 @@ fn wrap_critical_sections(body: &mut Vec<Stmt>) {
     }
 }
 
+/// Records the widest barrier that can stand before each statement. The statements around `body` allow `limit`.
 fn limit_barriers(body: &mut [Stmt], limit: Level, obstacle: Option<Obstacle>) {
     for stmt in body {
-        let own = match stmt.kind {
+        let added = match stmt.kind {
             StmtKind::Loop { .. } => Some(Obstacle::Loop),
             _ if stmt.exec.awaits_others => Some(Obstacle::Wait),
             _ => stmt.exec.obstacle,
         };
-        let own = own.filter(|_| stmt.exec.parting < Level::Block);
+        let added = added.filter(|_| stmt.exec.parting < Level::Block);
         if obstacle == Some(Obstacle::Lock) {
             stmt.exec.uniform = stmt.exec.uniform.min(limit);
         }
         stmt.exec.attainable = limit.max(stmt.exec.uniform);
         stmt.exec.obstacle = obstacle;
-        let inner_limit = if own.is_some() { limit.min(stmt.exec.parting) } else { limit };
-        stmt.bodies_mut().into_iter().for_each(|inner| limit_barriers(inner, inner_limit, own.max(obstacle)));
+        let inner_limit = if added.is_some() { limit.min(stmt.exec.parting) } else { limit };
+        for inner in stmt.bodies_mut() {
+            limit_barriers(inner, inner_limit, added.max(obstacle));
+        }
     }
 }

@@ -1,15 +1,15 @@
-//! Holds `setreg` to the rules of `setmaxnreg`.
+//! Checks the program's `setreg`s against the rules of `setmaxnreg`.
 //!
-//! Every thread of a block starts with the same number of registers. `setreg.dec` gives some to the block's pool,
-//! which starts empty, and `setreg.inc` waits until it can take some from there. Three warpgroups start with 168 each:
+//! Every thread of a block starts with the same number of registers. `setmaxnreg.dec` gives some to the block's pool, which
+//! starts empty, and `setmaxnreg.inc` waits until it can take some from there. Three warpgroups start with 168 each:
 //!
 //! ```text
-//! if (g == 0) setreg.dec 40; else setreg.inc 232;    // gives 128, and takes 64 twice
-//! if (g == 0) setreg.dec 40; else setreg.inc 240;    // an error: the second 72 never come
+//! if g == 0 { setmaxnreg.dec 40 } else { setmaxnreg.inc 232 }    // gives 128, and takes 64 twice
+//! if g == 0 { setmaxnreg.dec 40 } else { setmaxnreg.inc 240 }    // an error: the second 72 never come
 //! ```
 //!
-//! `paths` lists what each warpgroup does, for each way that run-time conditions can go. This module plays those
-//! lists against each other, in every order in which the pool can serve them.
+//! `paths` lists what each warpgroup does, for each way that run-time conditions can go. This module simulates those lists
+//! together, in every order in which the pool can serve them.
 
 mod paths;
 
@@ -22,27 +22,27 @@ use crate::ir::{
 use crate::transform::Context;
 use paths::{Path, Signal, Step};
 
-fn is_move(stmt: &Stmt) -> bool {
+fn is_setreg(stmt: &Stmt) -> bool {
     matches!(stmt.kind, StmtKind::SetRegisterCount(..))
 }
 
-/// Checks that whole warpgroups run each `setreg`, and makes their warps meet between one and the next.
+/// Checks that whole warpgroups run each `setreg`, and puts a barrier of the warpgroup between one and the next.
 pub(crate) fn separate(launch: &mut Launch, _: &mut Context<'_>) -> Result<()> {
     separate_in(&mut launch.body, &mut Threads::default())
 }
 
-/// `moved` has the threads that may have run a `setreg` before.
+/// `moved` has the threads that may have run a `setreg` before `body`.
 fn separate_in(body: &mut Vec<Stmt>, moved: &mut Threads) -> Result<()> {
     for mut stmt in std::mem::take(body) {
         if let StmtKind::Loop { body, .. } = &stmt.kind {
-            for inner in flatten(body).into_iter().filter(|inner| is_move(inner)) {
+            for inner in flatten(body).into_iter().filter(|inner| is_setreg(inner)) {
                 *moved = *moved | inner.exec.active;
             }
         }
         for inner in stmt.bodies_mut() {
             separate_in(inner, moved)?;
         }
-        if is_move(&stmt) {
+        if is_setreg(&stmt) {
             if !stmt.exec.active.is_whole(Level::Warpgroup) || stmt.exec.uniform < Level::Warpgroup {
                 return Err(Diagnostic::new(
                     stmt.span,
@@ -63,14 +63,14 @@ fn separate_in(body: &mut Vec<Stmt>, moved: &mut Threads) -> Result<()> {
 /// Fixes the count that threads start with, and checks each `setreg` against that and against the pool.
 pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
     let tables = &*context.tables;
-    if !flatten(&launch.body).into_iter().any(is_move) {
+    if !flatten(&launch.body).into_iter().any(is_setreg) {
         return Ok(());
     }
     let on_entry = fix_count_on_entry(launch);
     paths::for_each_outcome(launch, tables, &mut |paths| {
         let mut block = Block { paths, on_entry, ignores_signals: false };
         block.check_directions()?;
-        // Where signals alone would stop it, the paths say too little about them.
+        // If the signals alone would stop the block, the paths describe them too roughly to be used.
         block.ignores_signals = !block.ends_with_a_full_pool();
         block.check_pool(vec![0; paths.len()], &mut BTreeSet::new())
     })
@@ -109,15 +109,16 @@ impl Block<'_> {
     /// The registers of each thread of `group`, after this many steps.
     fn count(&self, group: usize, taken: usize) -> u32 {
         let set = |step: &Step| -> Option<u32> {
-            if let Step::Move { count, .. } = step { Some(*count) } else { None }
+            if let Step::SetCount { count, .. } = step { Some(*count) } else { None }
         };
         self.paths[group][..taken].iter().rev().find_map(set).unwrap_or(self.on_entry)
     }
 
+    /// Checks that no `setreg.inc` lowers a count, and that no `setreg.dec` raises one.
     fn check_directions(&self) -> Result<()> {
         for (group, path) in self.paths.iter().enumerate() {
             for (at, step) in path.iter().enumerate() {
-                let &Step::Move { is_raised, count, span } = step else { continue };
+                let &Step::SetCount { is_raised, count, span } = step else { continue };
                 let present = self.count(group, at);
                 if count == present || is_raised == (count > present) {
                     continue;
@@ -136,6 +137,7 @@ impl Block<'_> {
         Ok(())
     }
 
+    /// Whether the other warpgroups have sent the `signal` that `waiter` needs.
     fn has_come(&self, signal: Signal, waiter: usize, progress: &Progress) -> bool {
         let mut has_sent = Vec::new();
         for (group, path) in self.paths.iter().enumerate() {
@@ -146,14 +148,14 @@ impl Block<'_> {
         }
         match signal {
             Signal::Barrier(_) => !has_sent.contains(&false),
-            Signal::Event(_) | Signal::NamedBarrier => has_sent.is_empty() || has_sent.contains(&true),
+            Signal::MBarrier(_) | Signal::NamedBarrier => has_sent.is_empty() || has_sent.contains(&true),
         }
     }
 
     /// The registers that the next step of `group` takes from the pool.
     fn wanted(&self, group: usize, progress: &Progress) -> u32 {
         match self.paths[group].get(progress[group]) {
-            Some(Step::Move { count, .. }) => count.saturating_sub(self.count(group, progress[group])),
+            Some(Step::SetCount { count, .. }) => count.saturating_sub(self.count(group, progress[group])),
             _ => 0,
         }
     }
@@ -172,6 +174,7 @@ impl Block<'_> {
         }
     }
 
+    /// The warpgroups whose next step takes registers from the pool.
     fn takers(&self, progress: &Progress) -> Vec<usize> {
         (0..self.paths.len()).filter(|&group| self.wanted(group, progress) > 0).collect()
     }
@@ -187,6 +190,7 @@ impl Block<'_> {
         progress.iter().zip(self.paths).all(|(taken, path)| *taken == path.len())
     }
 
+    /// Checks that, from `progress` on, no order of the `setreg.inc`s leaves them all waiting.
     fn check_pool(&self, mut progress: Progress, seen: &mut BTreeSet<Progress>) -> Result<()> {
         self.advance(&mut progress);
         let takers = self.takers(&progress);
@@ -207,8 +211,8 @@ impl Block<'_> {
     }
 
     fn starvation(&self, group: usize, progress: &Progress, free: u32) -> Diagnostic {
-        let Step::Move { span, .. } = self.paths[group][progress[group]] else {
-            unreachable!("only a move takes registers")
+        let Step::SetCount { span, .. } = self.paths[group][progress[group]] else {
+            unreachable!("only a `setreg` takes registers")
         };
         let message = format!(
             "this `setreg.inc` can wait for ever: each thread of warpgroup {group} needs {} more registers, and only {free} are free",
@@ -217,8 +221,8 @@ impl Block<'_> {
         let error = Diagnostic::new(span, message);
         for (other, path) in self.paths.iter().enumerate() {
             if let [Step::Await(_), rest @ ..] = &path[progress[other]..]
-                && let Some(Step::Move { is_raised: false, span, .. }) =
-                    rest.iter().find(|step| matches!(step, Step::Move { .. }))
+                && let Some(Step::SetCount { is_raised: false, span, .. }) =
+                    rest.iter().find(|step| matches!(step, Step::SetCount { .. }))
             {
                 return error
                     .note(

@@ -1,11 +1,11 @@
-//! What each warpgroup does with registers and signals, for each way that run-time conditions can go.
+//! Lists what each warpgroup does with registers and signals, for each way that run-time conditions can go.
 //!
 //! Only branches and loops that decide which `setreg`s run are followed both ways. Of any other, all the
-//! statements count. A loop is followed for two trips, after which its `setreg`s repeat.
+//! statements count. A loop is followed for two iterations, after which its `setreg`s repeat.
 
 use std::collections::BTreeSet;
 
-use super::is_move;
+use super::is_setreg;
 use crate::analysis::uniformity::value_in;
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::Span;
@@ -16,14 +16,14 @@ use crate::ir::{
 };
 
 const MAX_OUTCOMES: usize = 1024;
-/// Loops that are nested deeper than this are followed for one trip.
+/// Loops that are nested deeper than this are followed for one iteration.
 const MAX_REPEATED_DEPTH: usize = 4;
 
 pub(super) type Path = Vec<Step>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Step {
-    Move { is_raised: bool, count: u32, span: Span },
+    SetCount { is_raised: bool, count: u32, span: Span },
     Send(Signal),
     Await(Signal),
 }
@@ -32,15 +32,15 @@ pub(super) enum Step {
 pub(super) enum Signal {
     Barrier(*const Stmt),
     NamedBarrier,
-    Event(Id<MBarrier>),
+    MBarrier(Id<MBarrier>),
 }
 
 /// Something that only a run can tell. Equal questions get equal answers.
 #[derive(PartialEq)]
 struct Question {
     about: Subject,
-    /// The trips of the loops around it, if they can change the answer.
-    trips: Vec<u32>,
+    /// The iterations of the loops around it, if they can change the answer.
+    iterations: Vec<u32>,
     /// The first thread of the warpgroup that asks, if another may get another answer.
     asker: Option<u32>,
 }
@@ -56,14 +56,14 @@ struct Walker<'a> {
     tables: &'a Tables,
     /// The statements that are a `setreg`, or a jump that may skip one, or that hold either.
     decisive: BTreeSet<*const Stmt>,
-    /// The events that other blocks trigger too.
+    /// The mbarriers that other blocks arrive at too.
     remote: BTreeSet<Id<MBarrier>>,
     /// The questions of this outcome so far, and the answers to those and perhaps to the next.
     questions: Vec<Question>,
     answers: Vec<bool>,
     group: Threads,
-    trips: Vec<u32>,
-    /// How often the statement in hand can run.
+    iterations: Vec<u32>,
+    /// How often the current statement can run.
     repeats: i128,
     path: Path,
 }
@@ -74,15 +74,15 @@ pub(super) fn for_each_outcome(
     tables: &Tables,
     visit: &mut dyn FnMut(&[Path]) -> Result<()>,
 ) -> Result<()> {
-    let events = flatten(&launch.body).into_iter().filter_map(Stmt::mbarrier);
+    let mbarriers = flatten(&launch.body).into_iter().filter_map(Stmt::mbarrier);
     let mut walker = Walker {
         tables,
         decisive: BTreeSet::new(),
-        remote: events.filter(|mbarrier| mbarrier.is_cluster_wide).map(|mbarrier| mbarrier.id).collect(),
+        remote: mbarriers.filter(|mbarrier| mbarrier.is_cluster_wide).map(|mbarrier| mbarrier.id).collect(),
         questions: Vec::new(),
         answers: Vec::new(),
         group: Threads::default(),
-        trips: Vec::new(),
+        iterations: Vec::new(),
         repeats: 1,
         path: Path::new(),
     };
@@ -115,24 +115,24 @@ struct Skippable {
     by_break: Threads,
 }
 
-fn movers(body: &[Stmt]) -> Threads {
-    let moves = flatten(body).into_iter().filter(|stmt| is_move(stmt));
+fn setreg_threads(body: &[Stmt]) -> Threads {
+    let moves = flatten(body).into_iter().filter(|stmt| is_setreg(stmt));
     moves.fold(Threads::default(), |all, stmt| all | stmt.exec.active)
 }
 
-/// Returns whether it has marked any statement of `body`.
+/// Marks the statements that decide which `setreg`s run. Returns whether `body` has any.
 fn mark_decisive(body: &[Stmt], mut skippable: Skippable, marked: &mut BTreeSet<*const Stmt>) -> bool {
     let before = marked.len();
     for stmt in body.iter().rev() {
-        let own = movers(std::slice::from_ref(stmt));
+        let setters = setreg_threads(std::slice::from_ref(stmt));
         let inside = match stmt.kind {
-            StmtKind::Loop { .. } => Skippable { by_exit: skippable.by_exit | own, by_break: own },
+            StmtKind::Loop { .. } => Skippable { by_exit: skippable.by_exit | setters, by_break: setters },
             _ => skippable,
         };
         let mut is_decisive = match stmt.kind {
             StmtKind::Jump(Jump::Exit) => skippable.by_exit.meets(stmt.exec.active),
             StmtKind::Jump(_) => skippable.by_break.meets(stmt.exec.active),
-            _ => is_move(stmt),
+            _ => is_setreg(stmt),
         };
         for inner in stmt.bodies() {
             is_decisive |= mark_decisive(inner, inside, marked);
@@ -140,13 +140,13 @@ fn mark_decisive(body: &[Stmt], mut skippable: Skippable, marked: &mut BTreeSet<
         if is_decisive {
             marked.insert(stmt);
         }
-        skippable.by_exit = skippable.by_exit | own;
+        skippable.by_exit = skippable.by_exit | setters;
     }
     marked.len() > before
 }
 
 impl Walker<'_> {
-    /// Returns the jump that leaves `body`, if one does.
+    /// Adds the steps of `body` to the path. Returns the jump that leaves it, if one does.
     fn body(&mut self, body: &[Stmt]) -> Option<Jump> {
         let group = self.group;
         body.iter().filter(|stmt| stmt.exec.active.meets(group)).find_map(|stmt| self.stmt(stmt))
@@ -159,7 +159,7 @@ impl Walker<'_> {
         match &stmt.kind {
             &StmtKind::SetRegisterCount(change, count) => {
                 let is_raised = change == RegisterChange::Increase;
-                self.path.push(Step::Move { is_raised, count, span: stmt.span })
+                self.path.push(Step::SetCount { is_raised, count, span: stmt.span })
             }
             StmtKind::Jump(jump) if is_decisive => return Some(*jump),
             StmtKind::If { test, then, otherwise, .. } if is_decisive => {
@@ -178,37 +178,41 @@ impl Walker<'_> {
             | StmtKind::ClusterBarrier
             | StmtKind::GridBarrier(_) => {
                 self.path.push(Step::Send(Signal::Barrier(stmt)));
-                self.path.extend(can_block.then_some(Step::Await(Signal::Barrier(stmt))));
+                if can_block {
+                    self.path.push(Step::Await(Signal::Barrier(stmt)));
+                }
             }
             StmtKind::NamedBarrier { threads, waits, .. } => {
                 let needs_others = can_block && *waits && *threads > self.group.count();
                 self.path.push(Step::Send(Signal::NamedBarrier));
-                self.path.extend(needs_others.then_some(Step::Await(Signal::NamedBarrier)));
+                if needs_others {
+                    self.path.push(Step::Await(Signal::NamedBarrier));
+                }
             }
-            StmtKind::Trigger(mbarrier) => self.path.push(Step::Send(Signal::Event(mbarrier.id))),
+            StmtKind::Trigger(mbarrier) => self.path.push(Step::Send(Signal::MBarrier(mbarrier.id))),
             StmtKind::Wait(mbarrier, _) if can_block && self.needs_trigger(mbarrier) => {
-                self.path.push(Step::Await(Signal::Event(mbarrier.id)))
+                self.path.push(Step::Await(Signal::MBarrier(mbarrier.id)))
             }
             _ => return stmt.bodies().into_iter().find_map(|inner| self.body(inner)),
         }
         None
     }
 
-    /// Whether a wait here can need a trigger from this block. The first lap of a `ready` ring needs none.
+    /// Whether a wait here can need an arrival from this block. The first phase of a `ready` ring needs none.
     fn needs_trigger(&self, mbarrier: &MBarrierRef) -> bool {
         let declared = &self.tables.mbarriers[mbarrier.id];
         !self.remote.contains(&mbarrier.id) && (!declared.is_ready || self.repeats > declared.slots.into())
     }
 
     fn follow_loop(&mut self, stmt: &Stmt, bound: Option<&Sym>) -> Option<Jump> {
-        let trips = if self.trips.len() < MAX_REPEATED_DEPTH { 2 } else { 1 };
-        for trip in 0..trips {
-            if bound.is_some_and(|bound| !self.is_not_negative(&(bound - trip - 1), is_uniform(stmt))) {
+        let iterations = if self.iterations.len() < MAX_REPEATED_DEPTH { 2 } else { 1 };
+        for iteration in 0..iterations {
+            if bound.is_some_and(|bound| !self.is_not_negative(&(bound - iteration - 1), is_uniform(stmt))) {
                 break;
             }
-            self.trips.push(trip);
+            self.iterations.push(iteration);
             let jump = self.body(stmt.bodies()[0]);
-            self.trips.pop();
+            self.iterations.pop();
             match jump {
                 Some(Jump::Exit) => return jump,
                 Some(Jump::Break) => break,
@@ -262,7 +266,7 @@ impl Walker<'_> {
         };
         let question = Question {
             about,
-            trips: if is_fixed { Vec::new() } else { self.trips.clone() },
+            iterations: if is_fixed { Vec::new() } else { self.iterations.clone() },
             asker: (!is_fixed && !is_uniform).then(|| self.group.first()),
         };
         let at = self.questions.iter().position(|asked| *asked == question).unwrap_or_else(|| {

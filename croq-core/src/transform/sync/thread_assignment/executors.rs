@@ -1,7 +1,7 @@
-//! Decides who carries out each statement, of the threads that reach it.
+//! Decides which of the threads that reach a statement execute it.
 //!
-//! A copy is shared by the widest team that agrees on its operands, and a store between two levels is
-//! done by one thread for each instance of the outer one.
+//! A copy is shared by the threads of the widest level that agrees on its operands. A store between two levels is made by
+//! one thread for each instance of the outer level.
 
 use super::{Analysis, Position};
 use crate::analysis::uniformity::Blocks;
@@ -17,7 +17,7 @@ fn is_regular(active: Threads, level: Level) -> bool {
 }
 
 impl Analysis<'_> {
-    /// Sets the workers and the team of `stmt`.
+    /// Sets the threads that execute `stmt`, and the level whose threads share one execution.
     pub(super) fn assign_executors(&mut self, stmt: &mut Stmt, position: Position) -> Result<()> {
         self.choose_executors(stmt, position)?;
         self.check_results(stmt)?;
@@ -44,8 +44,9 @@ impl Analysis<'_> {
         if matches!(stmt.kind, StmtKind::Store(..) | StmtKind::Atomic { .. })
             && stmt.written_buffer().is_some_and(|id| self.replicated.contains(&id))
         {
-            return Err(Diagnostic::new(stmt.span, "threads with the same source have separate copies of this buffer, so they would not see this write")
-                .help("declare a `shared` buffer, and copy into a part of that"));
+            let message = "threads with the same source have separate copies of this buffer, so they would not see this write";
+            let help = "declare a `shared` buffer, and copy into a part of that";
+            return Err(Diagnostic::new(stmt.span, message).help(help));
         }
         let reads_local =
             stmt.reads().iter().any(|view| self.tables.buffers[view.buffer].space == Space::Local);
@@ -109,8 +110,9 @@ impl Analysis<'_> {
             }
             _ => return Ok(()),
         };
-        (stmt.exec.executing, stmt.exec.scope) = (executing, scope);
-        // The buffer and the event that a copy brings with it exist once for each of its teams.
+        stmt.exec.executing = executing;
+        stmt.exec.scope = scope;
+        // A buffer or an mbarrier that a copy declares exists once for each execution of the copy.
         if let StmtKind::Copy { source, destination, .. } | StmtKind::TmaLoad { source, destination, .. } =
             &stmt.kind
         {
@@ -130,7 +132,7 @@ impl Analysis<'_> {
         Ok(())
     }
 
-    /// Between levels, one thread does an atomic for the others, and only that thread has its result.
+    /// Checks that only the threads that have the result of an atomic use it. Between levels, one thread does it for the others.
     fn check_results(&mut self, stmt: &Stmt) -> Result<()> {
         // An elected thread stands for the leader, and the next election picks it again.
         let executing =
@@ -156,7 +158,7 @@ impl Analysis<'_> {
         Ok(())
     }
 
-    /// An MMA statement, which all the threads of a warp or warpgroup execute as one.
+    /// Checks a statement that all the threads of a warp or a warpgroup execute as one.
     fn collective(
         &self,
         stmt: &Stmt,
@@ -178,7 +180,7 @@ impl Analysis<'_> {
         .help("neither its operands nor the conditions around it may depend on a `thread` index"))
     }
 
-    /// Between levels, a write is made once for many threads, so they must agree on what it is.
+    /// Checks that the threads agree on a write that is made once for all of them, between levels.
     fn check_one_value(&self, stmt: &Stmt, position: Position) -> Result<()> {
         let is_output = match stmt.written_buffer() {
             Some(buffer) => self.tables.buffers[buffer].space != Space::Local,
@@ -199,12 +201,12 @@ impl Analysis<'_> {
             "this runs once for each `{}`, but {culprit} that differs between the threads of one",
             position.instance.name()
         );
-        Err(Diagnostic::new(stmt.span, message).help(
-            "each thread has its own scalars and `local` buffers; combine their values with `__atomic_add` or a reduction through a `shared` buffer, or move this into the `thread` level and pick one with `if (t == 0)`",
-        ))
+        let help = "each thread has its own scalars and `local` buffers; combine their values with `__atomic_add` or a \
+            reduction through a `shared` buffer, or move this into the `thread` level and pick one with `if (t == 0)`";
+        Err(Diagnostic::new(stmt.span, message).help(help))
     }
 
-    /// Blocks that wait for each other must all take the same way there.
+    /// Checks that all blocks come to a statement at which they wait for each other.
     fn check_all_blocks_come(&self, stmt: &Stmt, position: Position) -> Result<()> {
         let what = match &stmt.kind {
             StmtKind::ClusterBarrier | StmtKind::GridBarrier(_) => "barrier",

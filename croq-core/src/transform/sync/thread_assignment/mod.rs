@@ -1,23 +1,23 @@
-//! The one uniformity analysis: which threads reach each statement, and where threads or blocks part ways.
+//! Works out which threads reach each statement, which of them execute it, and where threads or blocks diverge.
 //!
 //! ```text
-//! parallel t by 128 : thread
-//!   if (t < 64)                  // known now: threads 0 to 63 are active inside
-//!     if (x.at(t / 32) > 0)      // known at run time: each warp goes its own way
-//!       ..                       // active: 0 to 63, uniform: a warp
+//! parallel thread(t < 128) {          parallel thread(t < 128) {
+//!   if t < 64 {                         if t < 64 {
+//!     if x[t / 32] > 0 {        =>        if x[t / 32] > 0 {  ; threads 0..64; diverges per group
+//!       ..                                  ..
 //! ```
 //!
-//! Conditions on thread indices are evaluated thread by thread. Values are followed through assignments, and
-//! an assignment under a condition varies as that condition does once the branch has ended. The walk is
-//! repeated until what loops carry from one iteration to the next has stopped growing.
+//! Conditions on thread indices are evaluated thread by thread. Values are followed through assignments, and once a branch
+//! has ended, a value that it assigned varies as its condition does. The walk is repeated until what loops carry from one
+//! iteration to the next has stopped growing. The passes after this one get the resulting [`Uniformity`].
 
-mod collisions;
 mod executors;
-mod tiles;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::analysis::uniformity::{Blocks, Changes, Divergence, Uniformity, Variation, value_in};
+use crate::analysis::uniformity::{
+    Blocks, Changes, Divergence, Uniformity, Variation, WriteVariation, value_in,
+};
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::sym::Var;
 use crate::ir::{
@@ -25,14 +25,18 @@ use crate::ir::{
     Variable,
 };
 use crate::transform::Context;
-use collisions::Write;
 
+/// Each walk follows a value through one more iteration of a loop. After this many, all the values that a loop carries are
+/// taken to vary alike, so that a long chain of assignments does not take a walk for each link.
+const MAX_PRECISE_WALKS: usize = 32;
+
+/// What surrounds a statement.
 #[derive(Clone, Copy)]
 struct Position {
     pub active: Threads,
-    /// Where the active threads may part ways, by conditions that are not known now.
+    /// How the run-time conditions around the statement vary.
     pub control: Variation,
-    /// The part of that which comes from inside the innermost loop.
+    /// How the run-time conditions between the innermost loop and the statement vary.
     pub control_in_loop: Variation,
     /// The innermost parallel level.
     pub instance: Level,
@@ -54,23 +58,23 @@ impl Position {
 struct Iterations {
     /// Where threads leave it at different times.
     leaving: Variation,
-    /// Where they skip different parts of an iteration.
+    /// Where threads skip different parts of an iteration.
     skipping: Variation,
-    /// Where they part ways at a `yield` in it.
+    /// Where threads diverge at an `exit` in it.
     exiting: Variation,
     /// The values that reach the next iteration, or the end.
     carried: Changes,
 }
 
-/// A loop around the statement in hand.
+/// A loop around the current statement.
 struct OpenLoop {
     active: Threads,
     is_counted: bool,
-    /// The mark of [`Uniformity`] from before it.
+    /// The mark of [`Uniformity`] from before the loop.
     mark: usize,
-    /// Where threads have parted ways at a `continue` before the statement in hand.
+    /// Where threads have diverged at a `continue` before the current statement.
     skipped: Variation,
-    /// The variables whose assignments some threads skip in that way.
+    /// The variables whose assignments some threads skip by a `continue`.
     skipped_variables: BTreeSet<Variable>,
     iterations: Iterations,
 }
@@ -79,7 +83,7 @@ struct Analysis<'a> {
     pub tables: &'a mut Tables,
     pub threads: u32,
     pub uniformity: Uniformity,
-    /// Where threads may have parted ways at a `yield` so far.
+    /// Where threads may have diverged at an `exit` so far.
     pub exited: Variation,
     /// Buffers of `=> shared` that exist more than once for one source.
     pub replicated: BTreeSet<Id<Buffer>>,
@@ -87,11 +91,9 @@ struct Analysis<'a> {
     pub results: BTreeMap<Id<Scalar>, Threads>,
     loops: BTreeMap<Var, Iterations>,
     open_loops: Vec<OpenLoop>,
-    /// One for each statement that writes a view, in source order.
-    writes: Vec<Write>,
 }
 
-/// Fills in the crew of every statement, and refuses what its threads cannot do together.
+/// Fills in the [`ExecInfo`] of every statement, and refuses what its threads cannot do together.
 pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
     let tables = &mut *context.tables;
     let position = Position {
@@ -109,23 +111,35 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
         results: BTreeMap::new(),
         loops: BTreeMap::new(),
         open_loops: Vec::new(),
-        writes: Vec::new(),
     };
-    loop {
+    for walk in 1.. {
         analysis.body(&mut launch.body, position)?;
         if !std::mem::take(&mut analysis.uniformity.has_grown) {
             break;
         }
+        if walk >= MAX_PRECISE_WALKS {
+            analysis.join_carried();
+        }
         analysis.exited = Variation::default();
         analysis.uniformity.undo(0);
-        analysis.writes.clear();
+        analysis.uniformity.writes.clear();
     }
     analysis.uniformity.forget_position();
-    tiles::check(launch, analysis.tables, &analysis.uniformity)?;
-    collisions::check(launch, analysis.tables, &analysis.writes)
+    *context.uniformity = Some(analysis.uniformity);
+    Ok(())
 }
 
 impl Analysis<'_> {
+    fn join_carried(&mut self) {
+        for iterations in self.loops.values_mut() {
+            let widest = iterations.carried.values().copied().fold(Variation::default(), Variation::join);
+            for variation in iterations.carried.values_mut() {
+                *variation = widest;
+            }
+        }
+        self.uniformity.join_shared();
+    }
+
     fn body(&mut self, body: &mut Vec<Stmt>, position: Position) -> Result<()> {
         if position.active.is_empty() {
             body.clear();
@@ -151,8 +165,12 @@ impl Analysis<'_> {
 
     /// Records the values that `stmt` gives to variables and buffers.
     fn note_values(&mut self, stmt: &Stmt, position: Position) {
-        for own in self.open_loops.iter_mut().filter(|own| own.skipped != Variation::default()) {
-            own.skipped_variables.extend(stmt.target());
+        for open_loop in
+            self.open_loops.iter_mut().filter(|open_loop| open_loop.skipped != Variation::default())
+        {
+            if let Some(variable) = stmt.target() {
+                open_loop.skipped_variables.insert(variable);
+            }
         }
         match &stmt.kind {
             StmtKind::Let(var, _) => {
@@ -196,7 +214,7 @@ impl Analysis<'_> {
         let value = self.variation_of_value(stmt);
         let place = stmt.write().map(|view| self.uniformity.variation_of_place(view, self.tables));
         if let Some(place) = place {
-            self.writes.push(Write { place, value });
+            self.uniformity.writes.push(WriteVariation { place, value });
         }
         let written = value.join(place.unwrap_or_default());
         let buffer = &self.tables.buffers[id];
@@ -223,7 +241,7 @@ impl Analysis<'_> {
                 self.jump(*jump, position);
                 Ok(())
             }
-            StmtKind::Loop { .. } => self.repeat(stmt, position),
+            StmtKind::Loop { .. } => self.walk_loop(stmt, position),
             StmtKind::If { .. } => self.branch(stmt, position),
             StmtKind::Parallel { level, threads, body, .. } => {
                 let active = position.active & Threads::range(0..*threads);
@@ -231,7 +249,7 @@ impl Analysis<'_> {
                 let changes = self.arm(body, Position { active, instance: *level, ..position })?;
                 self.merge(
                     [changes, Changes::new()],
-                    edges_of(active, position.active),
+                    variation_between(active, position.active),
                     active == position.active,
                 );
                 Ok(())
@@ -275,7 +293,7 @@ impl Analysis<'_> {
             )
             .help("compare the indices of inner levels with constants"));
         }
-        let choice = condition.join(edges_of(passing, position.active));
+        let choice = condition.join(variation_between(passing, position.active));
         let failing = match unknown {
             None => position.under(position.active - passing, Variation::default()),
             Some(_) => position.under(position.active, choice),
@@ -288,7 +306,7 @@ impl Analysis<'_> {
         Ok(())
     }
 
-    /// The threads that pass the parts of `test` known now, and how the other parts vary, if any.
+    /// The threads that pass the conjuncts of `test` that are known at compile time, and how any other conjuncts vary.
     fn split(&self, test: &Expr, mut passing: Threads) -> (Threads, Option<Variation>) {
         let mut unknown: Option<Variation> = None;
         for part in test.conjuncts() {
@@ -307,7 +325,7 @@ impl Analysis<'_> {
         (passing, unknown)
     }
 
-    fn repeat(&mut self, stmt: &mut Stmt, position: Position) -> Result<()> {
+    fn walk_loop(&mut self, stmt: &mut Stmt, position: Position) -> Result<()> {
         let StmtKind::Loop { var, bound, body, .. } = &mut stmt.kind else { return Ok(()) };
         let known = self.loops.get(var).cloned().unwrap_or_default();
         let mut iterations = known.clone();
@@ -360,16 +378,17 @@ impl Analysis<'_> {
 
     fn jump(&mut self, jump: Jump, position: Position) {
         if jump == Jump::Exit {
-            let parted = position.control.join(edges_of(position.active, Threads::range(0..self.threads)));
+            let diverged =
+                position.control.join(variation_between(position.active, Threads::range(0..self.threads)));
             // The threads that stay still agree with each other, so it proves nothing about their values.
-            let parted = Variation { proved: Divergence::default(), ..parted };
-            self.exited = self.exited.join(parted);
+            let diverged = Variation { proved: Divergence::default(), ..diverged };
+            self.exited = self.exited.join(diverged);
             let mut inside = Variation { proved: Divergence::default(), ..position.control_in_loop };
-            for own in self.open_loops.iter_mut().rev() {
-                own.iterations.exiting = own.iterations.exiting.join(parted);
+            for open_loop in self.open_loops.iter_mut().rev() {
+                open_loop.iterations.exiting = open_loop.iterations.exiting.join(diverged);
                 // A counted loop can run to its end with some of its threads idle.
-                if !own.is_counted {
-                    own.iterations.leaving = own.iterations.leaving.join(inside);
+                if !open_loop.is_counted {
+                    open_loop.iterations.leaving = open_loop.iterations.leaving.join(inside);
                 }
                 inside = Variation::default();
             }
@@ -377,18 +396,18 @@ impl Analysis<'_> {
         }
         self.carry();
         let Some(innermost) = self.open_loops.last_mut() else { return };
-        let parted = position.control_in_loop.join(edges_of(position.active, innermost.active));
+        let diverged = position.control_in_loop.join(variation_between(position.active, innermost.active));
         let iterations = &mut innermost.iterations;
         if jump == Jump::Break {
-            iterations.leaving = iterations.leaving.join(parted).join(innermost.skipped);
+            iterations.leaving = iterations.leaving.join(diverged).join(innermost.skipped);
         } else {
-            iterations.skipping = iterations.skipping.join(parted);
-            innermost.skipped = innermost.skipped.join(parted);
+            iterations.skipping = iterations.skipping.join(diverged);
+            innermost.skipped = innermost.skipped.join(diverged);
         }
     }
 }
 
-/// How a value varies that only `some` of `all` the threads are given.
-fn edges_of(some: Threads, all: Threads) -> Variation {
+/// How a value varies if only `some` of `all` the threads are given it.
+fn variation_between(some: Threads, all: Threads) -> Variation {
     if some == all { Variation::default() } else { Variation::proved(Divergence::around(some)) }
 }

@@ -1,37 +1,34 @@
 //! Refuses a statement in which several threads provably update one element without an atomic.
 //!
 //! ```text
-//! parallel row by N : block, t by 32 : thread
-//!   y.at(row) += x.at(row, t);      // threads 0 and 1 both add to y[0], and one of the sums is lost
+//! parallel thread(t < 32) {
+//!   y[row] = y[row] + x[row, t]      // threads 0 and 1 both add to y[0], and one of the sums is lost
+//! }
 //! ```
 //!
-//! No barrier can order threads within one statement. The pass looks for an example: two threads, or two
-//! blocks, that both reach the statement and name the same element. It is a collision if they update the
-//! element from its old value, or store different values. Storing the same value is harmless.
+//! No barrier can order threads within one statement. The pass looks for an example: two threads, or two blocks, that both
+//! reach the statement and name the same element. It is a collision if they update the element from its old value, or store
+//! different values. Storing the same value is harmless.
 
 use std::collections::HashMap;
 
-use crate::analysis::disjointness::{Meeting, Region};
+use crate::analysis::disjointness::{AccessPair, Region};
 use crate::analysis::polling::is_poll;
-use crate::analysis::uniformity::{Blocks, Variation, value_in};
+use crate::analysis::uniformity::{Blocks, WriteVariation, value_in};
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::sym::{Origin, Sym, Var};
 use crate::ir::{
-    Expr, ExprKind, Launch, Level, Path, Space, Step, Stmt, StmtKind, Tables, Values, Variable, View, flatten,
+    Effect, Expr, ExprKind, Launch, Level, Path, Space, Step, Stmt, StmtKind, Tables, Values, Variable, View,
+    flatten,
 };
+use crate::transform::Context;
 
-/// The values that every extent and `int` argument is given in turn, until they suit the launch.
+/// The values that are tried for all extents and `int` arguments, until one suits the launch.
 const SAMPLES: [i128; 3] = [4096, 3 << 16, 64];
-
-/// How the operands of a statement that writes a view vary.
-pub(super) struct Write {
-    pub place: Variation,
-    pub value: Variation,
-}
 
 /// One thread of one block, in the first iteration of each loop.
 #[derive(Clone, Copy)]
-struct Runner {
+struct Instance {
     thread: u32,
     /// The block index that is 1. The others are 0.
     block: Option<Var>,
@@ -42,18 +39,20 @@ struct Search<'a> {
     path: &'a Path<'a>,
     stmt: &'a Stmt,
     target: &'a View,
-    write: &'a Write,
+    write: &'a WriteVariation,
     sample: Option<i128>,
 }
 
-/// `writes` has an entry for each statement that writes a view, in source order.
-pub(super) fn check(launch: &Launch, tables: &Tables, writes: &[Write]) -> Result<()> {
+pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
+    let launch = &*launch;
+    let tables = &*context.tables;
+    let writes = &context.uniformity.as_ref().expect("threads have been assigned").writes;
     let stmts = flatten(&launch.body);
     if stmts.iter().any(|stmt| is_poll(stmt)) {
-        // The threads may take turns by a lock.
+        // A lock may let the threads in one at a time.
         return Ok(());
     }
-    let has_cpp = stmts.iter().any(|stmt| matches!(stmt.kind, StmtKind::Raw(_)));
+    let has_cpp = stmts.iter().any(|stmt| stmt.has_effect(|effect| matches!(effect, Effect::RunsCpp)));
     let sample = SAMPLES.into_iter().find(|sample| suits(launch, tables, *sample));
     let mut writes = writes.iter();
     Path::walk(launch, &tables.ranges, &mut |path, stmt| {
@@ -66,8 +65,8 @@ pub(super) fn check(launch: &Launch, tables: &Tables, writes: &[Write]) -> Resul
         }
         let search = Search { launch, path, stmt, target, write, sample };
         let region = Region::of(target, &buffer.shape, &tables.ranges, &[]);
-        let meeting = Meeting { regions: [&region, &region], ranges: &tables.ranges, loops: &search.loops() };
-        if meeting.scope(stmt.exec.executing) > Level::Thread
+        let pair = AccessPair { regions: [&region, &region], ranges: &tables.ranges, loops: &search.loops() };
+        if pair.scope(stmt.exec.executing) > Level::Thread
             && let Some([first, second]) = search.two_threads()
         {
             return Err(search.error(&format!("threads {first} and {second} of a block"), &buffer.name));
@@ -97,84 +96,88 @@ impl Search<'_> {
         self.path.steps.iter().filter_map(var).collect()
     }
 
-    fn with<T>(&self, runner: Runner, evaluate: impl FnOnce(Values<'_>) -> T) -> T {
+    fn with<T>(&self, instance: Instance, evaluate: impl FnOnce(Values<'_>) -> T) -> T {
         evaluate(&|var| match self.path.ranges.origin(var) {
             Origin::Host => self.sample,
-            Origin::Block => Some((runner.block == Some(var)).into()),
+            Origin::Block => Some((instance.block == Some(var)).into()),
             Origin::Loop => Some(0),
-            _ => value_in(runner.thread, var, self.path.ranges),
+            _ => value_in(instance.thread, var, self.path.ranges),
         })
     }
 
-    fn value(&self, sym: &Sym, runner: Runner) -> Option<i128> {
-        self.with(runner, |values| self.path.sym(sym, values))
+    fn value(&self, sym: &Sym, instance: Instance) -> Option<i128> {
+        self.with(instance, |values| self.path.sym(sym, values))
     }
 
     /// Whether `runner` comes to the statement. Where that depends on data, `is_trusted` answers for the
     /// branch or loop.
-    fn reaches(&self, runner: Runner, is_trusted: fn(&Stmt) -> bool) -> bool {
+    fn reaches(&self, instance: Instance, is_trusted: fn(&Stmt) -> bool) -> bool {
         self.path.steps.iter().all(|step| match step {
-            Step::Level { var, bound } if runner.block == Some(*var) => self.value(bound, runner) > Some(1),
+            Step::Level { var, bound } if instance.block == Some(*var) => {
+                self.value(bound, instance) > Some(1)
+            }
             Step::Level { .. } => true,
             Step::Loop { bound, stmt, .. } => {
-                self.value(bound, runner).map_or(is_trusted(stmt), |bound| bound > 0)
+                self.value(bound, instance).map_or(is_trusted(stmt), |bound| bound > 0)
             }
             Step::Condition { test, truth, stmt } => {
-                let value = self.with(runner, |values| self.path.expr(test, values));
+                let value = self.with(instance, |values| self.path.expr(test, values));
                 value.map_or(is_trusted(stmt), |value| (value != 0) == *truth)
             }
             Step::Unknown => false,
         })
     }
 
-    fn place(&self, runner: Runner) -> Option<Vec<i128>> {
+    fn place(&self, instance: Instance) -> Option<Vec<i128>> {
         let coordinates = self.target.coordinates().chain([&self.target.base]);
-        coordinates.map(|sym| self.value(sym, runner)).collect()
+        coordinates.map(|sym| self.value(sym, instance)).collect()
     }
 
+    /// Two threads of one block that collide, if the search finds any.
     fn two_threads(&self) -> Option<[u32; 2]> {
         let exec = self.stmt.exec;
         let is_uniform = |stmt: &Stmt| -> bool { stmt.exec.parting == Level::Block };
-        let runners = exec.executing.iter().map(|thread| Runner { thread, block: None });
-        let mut first_at: HashMap<Vec<i128>, Runner> = HashMap::new();
-        let mut previous: Option<(Runner, Option<Vec<i128>>)> = None;
-        for runner in
-            runners.filter(|runner| exec.uniform == Level::Block || self.reaches(*runner, is_uniform))
+        let instances = exec.executing.iter().map(|thread| Instance { thread, block: None });
+        let mut first_at: HashMap<Vec<i128>, Instance> = HashMap::new();
+        let mut previous: Option<(Instance, Option<Vec<i128>>)> = None;
+        for instance in
+            instances.filter(|instance| exec.uniform == Level::Block || self.reaches(*instance, is_uniform))
         {
-            let place = self.place(runner);
+            let place = self.place(instance);
             if let Some((other, other_place)) = &previous {
-                let [first, second] = [other.thread, runner.thread];
-                let is_same_place = !self.write.place.possible.parts(first, second)
+                let [first, second] = [other.thread, instance.thread];
+                let is_same_place = !self.write.place.possible.may_differ(first, second)
                     || (place.is_some() && place == *other_place);
-                let values_differ = second == first + 1 && self.write.value.proved.parts(first, second);
+                let values_differ = second == first + 1 && self.write.value.proved.may_differ(first, second);
                 if is_same_place && (self.is_update() || values_differ) {
                     return Some([first, second]);
                 }
             }
             if let Some(place) = &place {
-                let other = *first_at.entry(place.clone()).or_insert(runner);
-                if other.thread != runner.thread && (self.is_update() || self.differs([other, runner])) {
-                    return Some([other.thread, runner.thread]);
+                let other = *first_at.entry(place.clone()).or_insert(instance);
+                if other.thread != instance.thread && (self.is_update() || self.differs([other, instance])) {
+                    return Some([other.thread, instance.thread]);
                 }
             }
-            previous = Some((runner, place));
+            previous = Some((instance, place));
         }
         None
     }
 
+    /// Whether the first block collides with a neighbour.
     fn has_two_blocks(&self) -> bool {
-        let first = Runner { thread: self.stmt.exec.executing.first(), block: None };
+        let first = Instance { thread: self.stmt.exec.executing.first(), block: None };
         let is_fixed = self.write.place.blocks == Blocks::All;
         let rank = self.launch.cluster.map(|(rank, _)| rank);
         self.launch.grid.iter().map(|(var, _)| *var).chain(rank).any(|var| {
-            let second = Runner { block: Some(var), ..first };
+            let second = Instance { block: Some(var), ..first };
             let is_same_place =
-                is_fixed || self.place(first).is_some_and(|own| Some(own) == self.place(second));
+                is_fixed || self.place(first).is_some_and(|place| Some(place) == self.place(second));
             let values_differ = || -> bool {
                 (is_fixed && self.write.value.blocks == Blocks::None) || self.differs([first, second])
             };
             is_same_place
-                && [first, second].into_iter().all(|runner| self.reaches(runner, |_| false))
+                && [first, second].into_iter().all(|instance| self.reaches(instance, |_| false))
                 && (self.is_update() || values_differ())
         })
     }
@@ -188,9 +191,9 @@ impl Search<'_> {
     }
 
     /// Whether an index, or the place of an element, goes into the value and differs between the two.
-    fn differs(&self, runners: [Runner; 2]) -> bool {
+    fn differs(&self, instances: [Instance; 2]) -> bool {
         let differs = |sym: &Sym| -> bool {
-            matches!(runners.map(|runner| self.value(sym, runner)), [Some(first), Some(second)] if first != second)
+            matches!(instances.map(|instance| self.value(sym, instance)), [Some(first), Some(second)] if first != second)
         };
         let mut unexplored: Vec<&Expr> = self.stmt.exprs();
         let mut seen = Vec::new();
@@ -217,8 +220,8 @@ impl Search<'_> {
         } else {
             format!("{who} store different values in the same element of `{buffer}`")
         };
-        Diagnostic::new(self.stmt.span, message).help(
-            "combine the values with an atomic such as `__atomic_add`, or give each its own element and reduce those; or pick one writer with an `if`",
-        )
+        let help = "combine the values with an atomic such as `__atomic_add`, \
+            or give each its own element and reduce those; or pick one writer with an `if`";
+        Diagnostic::new(self.stmt.span, message).help(help)
     }
 }

@@ -1,10 +1,16 @@
 //! Checks that the threads which hold a tile act on it as one.
 //!
-//! Which thread holds which element is the compiler's choice. In `parallel t by 32 : thread { acc *= t; }`
-//! each element would be scaled by the index of whichever thread holds it, so that is an error. So is a
-//! statement on a tile that only some of its threads reach.
+//! ```text
+//! parallel thread(t < 32) {
+//!   on tile sum
+//!   for i < 4 { sum.register(i) = sum.register(i) * t }      // an error
+//! }
+//! ```
+//!
+//! Which thread holds which element is the compiler's choice, so above each element would be scaled by an arbitrary index.
+//! It is also an error if only some of a tile's threads reach a statement on it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::analysis::uniformity::{Divergence, Uniformity};
 use crate::base::diagnostic::{Diagnostic, Result};
@@ -13,20 +19,32 @@ use crate::ir::{
     Accumulator, Buffer, Expr, ExprKind, Id, Launch, Level, Space, Stmt, StmtKind, Tables, Threads, Variable,
     View, flatten, rewrite,
 };
+use crate::transform::Context;
 
-pub(super) fn check(launch: &mut Launch, tables: &Tables, uniformity: &Uniformity) -> Result<()> {
+pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
+    let mut writers: BTreeMap<Id<Buffer>, Vec<&Stmt>> = BTreeMap::new();
+    for stmt in flatten(&launch.body) {
+        for buffer in stmt.raw_writes().map(|view| view.buffer).chain(stmt.written_buffer()) {
+            writers.entry(buffer).or_default().push(stmt);
+        }
+    }
     let mut tiles = Tiles {
-        tables,
-        uniformity,
-        stmts: flatten(&launch.body),
+        tables: context.tables,
+        uniformity: context.uniformity.as_ref().expect("threads have been assigned"),
+        writers,
         threads: launch.threads,
-        changes: Vec::new(),
+        changes: BTreeMap::new(),
         outer_stores: Vec::new(),
     };
     tiles.body(&launch.body, Level::Block)?;
-    tiles.check_outer_stores()?;
-    rewrite(&mut launch.body, &mut |stmt| {
-        if matches!(stmt.kind, StmtKind::OnTile(_)) { Vec::new() } else { vec![stmt] }
+    tiles.check_outer_stores()
+}
+
+/// Removes the `on tile` markers, which only this check reads.
+pub(crate) fn remove_markers(launch: &mut Launch, _: &mut Context<'_>) -> Result<()> {
+    rewrite(&mut launch.body, &mut |stmt| match stmt.kind {
+        StmtKind::OnTile(_) => Vec::new(),
+        _ => vec![stmt],
     });
     Ok(())
 }
@@ -34,17 +52,17 @@ pub(super) fn check(launch: &mut Launch, tables: &Tables, uniformity: &Uniformit
 struct Tiles<'a> {
     tables: &'a Tables,
     uniformity: &'a Uniformity,
-    /// All the statements of the launch.
-    stmts: Vec<&'a Stmt>,
+    /// The statements that may write each buffer.
+    writers: BTreeMap<Id<Buffer>, Vec<&'a Stmt>>,
     threads: u32,
     /// The tiles that are used inside the level that holds them, each with the threads that do so.
-    changes: Vec<(Id<Accumulator>, Threads)>,
-    /// The stores that stand outside that level, and so run once for all of its instances.
+    changes: BTreeMap<Id<Accumulator>, Threads>,
+    /// The stores of a tile that stand outside the level that holds it, and so run once for all of its instances.
     outer_stores: Vec<(Id<Accumulator>, &'a Stmt)>,
 }
 
-/// What one statement on a tile defines for itself. These values follow the layout, as they should.
-type Own = BTreeSet<Variable>;
+/// The variables that one statement on a tile defines for itself. They follow the layout, so they may differ between threads.
+type Locals = BTreeSet<Variable>;
 
 impl<'a> Tiles<'a> {
     /// `instance` is the innermost level around `body`.
@@ -58,7 +76,9 @@ impl<'a> Tiles<'a> {
                     continue;
                 }
                 _ if !stmt.bodies().is_empty() => {
-                    stmt.bodies().into_iter().try_for_each(|inner| self.body(inner, instance))?;
+                    for inner in stmt.bodies() {
+                        self.body(inner, instance)?;
+                    }
                     continue;
                 }
                 _ => match stmt.accumulators().first() {
@@ -70,8 +90,10 @@ impl<'a> Tiles<'a> {
             let is_outside = instance > self.holders(id);
             if !matches!(stmt.kind, StmtKind::MmaStore(..)) && !is_outside {
                 let parts = flatten(std::slice::from_ref(stmt));
-                let used = parts.iter().flat_map(|part| part.accumulators());
-                self.changes.extend(used.map(|id| (self.tables.root(id), stmt.exec.active)));
+                for id in parts.iter().flat_map(|part| part.accumulators()) {
+                    let users = self.changes.entry(self.tables.root(id)).or_default();
+                    *users = *users | stmt.exec.active;
+                }
             } else if matches!(stmt.kind, StmtKind::MmaStore(..)) && is_outside {
                 self.outer_stores.push((self.tables.root(id), stmt));
             }
@@ -80,7 +102,7 @@ impl<'a> Tiles<'a> {
     }
 
     fn warps(&self, id: Id<Accumulator>) -> u32 {
-        self.tables.accumulators[self.tables.root(id)].tile.expect("the checker gave it a shape").warps
+        self.tables.accumulators[self.tables.root(id)].tile.expect("sema has given it a shape").warps
     }
 
     /// The level of which each instance holds one such tile.
@@ -93,8 +115,10 @@ impl<'a> Tiles<'a> {
     }
 
     fn check_statement(&self, id: Id<Accumulator>, stmt: &Stmt) -> Result<()> {
-        let (name, active) = (&self.tables.accumulators[id].name, stmt.exec.active);
-        let (level, count) = (self.holders(id), 32 * self.warps(id));
+        let name = &self.tables.accumulators[id].name;
+        let active = stmt.exec.active;
+        let level = self.holders(id);
+        let count = 32 * self.warps(id);
         // The threads at the end of a block may be too few to hold a tile.
         let is_whole = |group: Threads| -> bool {
             let first = group.first() / level.threads() * level.threads();
@@ -102,26 +126,30 @@ impl<'a> Tiles<'a> {
         };
         if stmt.exec.uniform < level || !active.groups(level).all(is_whole) {
             let message = format!("all {count} threads that hold `{name}` must run this together");
-            return Err(Diagnostic::new(stmt.span, message)
-                .help("move it out of the condition or loop that differs between them; `apply` can test a row or a column"));
+            let help = "move it out of the condition or loop that differs between them; `apply` can test a row or a column";
+            return Err(Diagnostic::new(stmt.span, message).help(help));
         }
         let parts = flatten(std::slice::from_ref(stmt));
-        let own: Own = parts.iter().flat_map(|part| part.definitions()).collect();
-        match parts.iter().find(|part| self.of_stmt(part, &own, level, &mut BTreeSet::new()).level(active) < level) {
-            Some(part) => Err(Diagnostic::new(
-                part.span,
-                format!("this uses a value that may differ between the {count} threads that hold `{name}`"),
-            )
-            .help("which thread holds an element is up to the compiler; for a value by row or column, use the indices of an `apply`")),
-            None => Ok(()),
+        let locals: Locals = parts.iter().flat_map(|part| part.definitions()).collect();
+        for part in parts {
+            if self.of_stmt(part, &locals, level, &mut BTreeSet::new()).level(active) < level {
+                let message = format!(
+                    "this uses a value that may differ between the {count} threads that hold `{name}`"
+                );
+                let help = "which thread holds an element is up to the compiler; \
+                    for a value by row or column, use the indices of an `apply`";
+                return Err(Diagnostic::new(part.span, message).help(help));
+            }
         }
+        Ok(())
     }
 
     fn check_outer_stores(&self) -> Result<()> {
         for (id, store) in &self.outer_stores {
             let others = store.exec.active - store.exec.executing;
-            if self.changes.iter().any(|(changed, threads)| changed == id && threads.meets(others)) {
-                let (name, level) = (&self.tables.accumulators[*id].name, self.holders(*id).name());
+            if self.changes.get(id).is_some_and(|users| users.meets(others)) {
+                let name = &self.tables.accumulators[*id].name;
+                let level = self.holders(*id).name();
                 let message = format!("each `{level}` has its own `{name}`, but this stores only one");
                 return Err(Diagnostic::new(store.span, message)
                     .help(format!("store it inside the `{level}` level, each to its own place")));
@@ -131,11 +159,17 @@ impl<'a> Tiles<'a> {
     }
 
     /// How the values that `stmt` takes from outside vary. `seen` has the `local` buffers that are accounted for.
-    fn of_stmt(&self, stmt: &Stmt, own: &Own, level: Level, seen: &mut BTreeSet<Id<Buffer>>) -> Divergence {
+    fn of_stmt(
+        &self,
+        stmt: &Stmt,
+        locals: &Locals,
+        level: Level,
+        seen: &mut BTreeSet<Id<Buffer>>,
+    ) -> Divergence {
         let mut divergence = Divergence::default();
         let mut visit = |part: &Expr| match &part.kind {
-            ExprKind::Index(sym) => divergence = divergence.join(self.of_sym(sym, own)),
-            ExprKind::Scalar(id) if !own.contains(&Variable::Scalar(*id)) => {
+            ExprKind::Index(sym) => divergence = divergence.join(self.of_sym(sym, locals)),
+            ExprKind::Scalar(id) if !locals.contains(&Variable::Scalar(*id)) => {
                 divergence = divergence.join(self.uniformity.of_expr(part, self.tables))
             }
             _ => {}
@@ -144,17 +178,17 @@ impl<'a> Tiles<'a> {
             expr.walk(&mut visit);
         }
         if let StmtKind::Loop { bound: Some(bound), .. } = &stmt.kind {
-            divergence = divergence.join(self.of_sym(bound, own));
+            divergence = divergence.join(self.of_sym(bound, locals));
         }
         for id in stmt.accumulators() {
             if let Some((_, slot)) = &self.tables.accumulators[id].part_of {
-                divergence = divergence.join(self.of_sym(slot, own));
+                divergence = divergence.join(self.of_sym(slot, locals));
             }
         }
         for view in stmt.reads().into_iter().chain(stmt.write()) {
             divergence =
-                view.syms().fold(divergence, |divergence, sym| divergence.join(self.of_sym(sym, own)));
-            if !own.contains(&Variable::Buffer(view.buffer)) && seen.insert(view.buffer) {
+                view.syms().fold(divergence, |divergence, sym| divergence.join(self.of_sym(sym, locals)));
+            if !locals.contains(&Variable::Buffer(view.buffer)) && seen.insert(view.buffer) {
                 divergence = divergence.join(self.of_contents(view, level, seen));
             }
         }
@@ -167,31 +201,33 @@ impl<'a> Tiles<'a> {
             return self.uniformity.of_view(&View::whole(view.buffer, 0.into(), &[], view.span), self.tables);
         }
         let mut divergence = Divergence::default();
-        for stmt in &self.stmts {
+        for stmt in self.writers.get(&view.buffer).into_iter().flatten() {
             let is_written_by_cpp = stmt.raw_writes().any(|written| written.buffer == view.buffer);
             let is_written = stmt.written_buffer() == Some(view.buffer);
             if is_written_by_cpp || (is_written && stmt.exec.uniform < level) {
                 return Divergence::everywhere();
             }
             if is_written {
-                let operands = self.of_stmt(stmt, &Own::default(), level, seen);
+                let operands = self.of_stmt(stmt, &Locals::default(), level, seen);
                 divergence = divergence.join(operands).join(Divergence::around(stmt.exec.executing));
             }
         }
         divergence
     }
 
-    fn of_sym(&self, sym: &Sym, own: &Own) -> Divergence {
-        if !sym.mentions(&mut |var| own.contains(&Variable::Index(var))) {
+    fn of_sym(&self, sym: &Sym, locals: &Locals) -> Divergence {
+        if !sym.mentions(&mut |var| locals.contains(&Variable::Index(var))) {
             return self.uniformity.of_sym(sym, &self.tables.ranges);
         }
         let of_atom = |atom: &Atom| -> Divergence {
             match atom {
-                _ if !atom.mentions(&mut |var| own.contains(&Variable::Index(var))) => {
-                    self.of_sym(&atom.clone().into(), own)
+                _ if !atom.mentions(&mut |var| locals.contains(&Variable::Index(var))) => {
+                    self.of_sym(&atom.clone().into(), locals)
                 }
                 Atom::Var(_) => Divergence::default(),
-                Atom::Op(_, operands) => self.of_sym(&operands[0], own).join(self.of_sym(&operands[1], own)),
+                Atom::Op(_, operands) => {
+                    self.of_sym(&operands[0], locals).join(self.of_sym(&operands[1], locals))
+                }
             }
         };
         sym.atoms().map(of_atom).fold(Divergence::default(), Divergence::join)
