@@ -105,3 +105,32 @@ fn a_number_assigned_to_an_accumulator_fills_it() -> Result<()> {
     assert_eq!(refill(&a, &b, -3.0)?.to_vec()?, [16.0; 128]);
     Ok(())
 }
+
+#[test]
+fn an_assignment_to_a_whole_tensor_does_not_compile() {
+    for body in ["y = x;", "y = 0;"] {
+        assert_refused(&in_a_thread(body), &["does not write to the tensor `y`"]);
+    }
+}
+
+#[test]
+fn the_name_of_a_tile_gives_a_copy() -> Result<()> {
+    croq! {
+        __co__ void grown(s32 [16, 8] x, s32 [16, 8] y) {
+            parallel by 1 : group {
+                frag s32 [16, 8] tile;
+                mma.load x, tile;
+                old = tile;
+                tile *= 3;
+                tile -= old;
+                mma.store tile, y;
+            }
+        }
+    }
+    let device = crate::support::device_for(grown::runs_on)?;
+    let (x, xs) = integers(&device, shape![16, 8], 1)?;
+    let mut y = filled(&device, shape![16, 8], POISON)?;
+    grown(&x, &mut y)?;
+    assert_eq!(y.to_vec()?, xs.iter().map(|x| 2 * x).collect::<Vec<i32>>());
+    Ok(())
+}

@@ -77,6 +77,8 @@ pub(crate) enum NameError {
 /// What the statements after a definition do with it.
 #[derive(Default)]
 pub(crate) struct Uses {
+    /// Some statement reads it.
+    pub is_read: bool,
     /// For a scalar: a loop, a branch or a block assigns to it outside `parallel`.
     pub is_assigned_in_host_block: bool,
     /// For the result of `mma.load`: a multiply adds to it.

@@ -108,6 +108,7 @@ impl Resolver<'_> {
     pub(super) fn read_if_defined(&mut self, name: &mut Name) {
         name.def = self.scopes.find(&name.text);
         if let Some(def) = name.def {
+            self.definitions[def].uses.is_read = true;
             self.shadowing.note_read(def, name.span, &mut self.definitions);
         }
     }

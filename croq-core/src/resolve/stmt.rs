@@ -142,8 +142,14 @@ impl Resolver<'_> {
 
     /// Defines the `name` of `name = value`.
     fn name_value(&mut self, name: &mut Name, value: &Expr) {
-        let def =
-            self.define_as(name, self.definitions.kind_of_value(value), Initializer::Value(value.clone()));
+        let kind = match self.definitions.kind_of_value(value) {
+            // The bare name of a tile gives a copy of it.
+            Kind::Tile { array_rank: 0, .. } if value.as_name().is_some() => {
+                Kind::Tile { root: self.next_def(), array_rank: 0 }
+            }
+            kind => kind,
+        };
+        let def = self.define_as(name, kind, Initializer::Value(value.clone()));
         self.storage.note_view(def, value);
         self.shadowing.note_definition(def, &mut self.definitions);
     }

@@ -103,6 +103,23 @@ impl Checker<'_> {
         part
     }
 
+    /// Declares `name` as a new tile that holds what `source` holds now.
+    pub(super) fn copy_of_tile(
+        &mut self,
+        name: &ast::Name,
+        source: Id<Accumulator>,
+        span: Span,
+    ) -> Result<Id<Accumulator>> {
+        let tile = self.shaped(source, span)?;
+        let element = self.tables.accumulators[source].element;
+        let copy = self.new_accumulator(name, element, Some(tile), Sym::default().into(), span)?;
+        self.emit(StmtKind::OnTile(copy), span);
+        self.unrolled("element", tile.per_thread(), span, &mut |checker, register| {
+            checker.set_register(copy, register.clone(), checker.register(source, &register), span)
+        });
+        Ok(copy)
+    }
+
     pub(super) fn tile_of(&mut self, expr: &ast::Expr) -> Result<(Id<Accumulator>, MmaTile)> {
         match self.value(expr)? {
             Value::Accumulator(id) => self.shaped(id, expr.span).map(|tile| (id, tile)),

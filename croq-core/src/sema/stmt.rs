@@ -57,10 +57,7 @@ impl Checker<'_> {
             Form::Tuple { name, rank, value } => {
                 self.define(name, |checker| checker.declare_tuple(name, rank.as_ref(), value))
             }
-            Form::Define { name, value } => self.define(name, |checker| {
-                let value = checker.value(value)?;
-                Ok(checker.named(&name.text, value, span))
-            }),
+            Form::Define { name, value } => self.name_value(name, value, span),
             Form::Assign { target: target @ ast::Expr { kind: Syntax::Name(_), .. }, op, value } => {
                 self.assign(target, *op, value, span)
             }
@@ -145,6 +142,31 @@ impl Checker<'_> {
                 Ok(())
             }
         }
+    }
+
+    /// Checks a `name = source` that defines `name`.
+    fn name_value(&mut self, name: &ast::Name, source: &ast::Expr, span: Span) -> Result<()> {
+        self.define(name, |checker| match checker.value(source)? {
+            Value::Accumulator(id) if source.as_name().is_some() => {
+                checker.copy_of_tile(name, id, span).map(Value::Accumulator)
+            }
+            value => Ok(checker.named(&name.text, value, span)),
+        })?;
+        let definition = self.definition(name);
+        if let Some(hidden) = definition.hides
+            && matches!(self.bindings.get(hidden), Some(Value::View(_) | Value::Future(..)))
+            && !definition.uses.is_read
+            && !self.path.is_dead
+        {
+            let message = format!(
+                "this does not write to the tensor `{0}`: it defines a new `{0}`, which nothing reads",
+                name.text
+            );
+            return Err(Error::new(name.span, message)
+                .note(self.resolved.definitions[hidden].span, "the outer one is defined")
+                .help(format!("write `dma.copy .. => {0}`, or assign to `{0}.at(..)`", name.text)));
+        }
+        Ok(())
     }
 
     /// A scalar from outside `parallel` is copied into each launch, so a launch cannot change it.

@@ -271,3 +271,14 @@ fn slots_and_local_buffers_are_guarded_too() -> Result<()> {
     assert_fails(run([1, 3]), ErrorKind::Fault, &["overlap"]);
     Ok(())
 }
+
+#[test]
+fn three_axes_of_a_destination_must_not_meet() {
+    let copy = |strides: &str| -> String {
+        format!(
+            "__co__ void k(s32 [2, 2, 2] x, s32 [16]& y) {{ parallel by 32 dma.copy x => y.span_as(4, 2, 2).view(2, 2, 2 : {strides}); }}"
+        )
+    };
+    assert_refused(&copy("5, 3, 2"), &["two of its elements in one place"]);
+    compiled(&copy("4, 3, 2"));
+}

@@ -3,12 +3,17 @@
 //! The threads of a team move the elements in no order, so either would give a result that differs from run
 //! to run. The rule is proved, or checked on entry, or guarded.
 
+use std::collections::BTreeSet;
+
 use crate::base::operators::Relation;
 use crate::base::source::Span;
 use crate::base::sym::{Ranges, Sym, gcd};
 use crate::ir::{Axis, BinaryOp, CheckKind, Expr, Requirement, StmtKind, View};
 use crate::sema::Checker;
 use crate::sema::errors::{Error, Result};
+
+/// The most elements of a destination with strides that are compared one by one.
+const MAX_ENUMERATED: usize = 1 << 14;
 
 const OVERLAP: &str = "the source and the destination of this copy overlap";
 const THROUGH_A_BUFFER: &str = "copy through a `shared` or `local` buffer";
@@ -167,6 +172,43 @@ pub(super) fn disjointness(a: &View, b: &View, ranges: &Ranges) -> (Alternatives
     (ways, are_runs)
 }
 
+/// Whether two elements of a lattice are in one place, among its axes whose count and stride are constants.
+/// It looks at the first [`MAX_ENUMERATED`] elements at most.
+fn has_repeated_element(axes: &[[Sym; 2]]) -> bool {
+    if !axes.iter().all(|[count, _]| count.constant().is_some_and(|count| count > 0)) {
+        return false;
+    }
+    let constants = |[count, stride]: &[Sym; 2]| -> Option<(i128, i128)> {
+        Some((stride.constant()?, count.constant().filter(|count| *count > 1)?))
+    };
+    let mut steps: Vec<(i128, i128)> = axes.iter().filter_map(constants).collect();
+    steps.sort_unstable();
+    // An axis that steps over all the smaller ones adds no repeat.
+    while let Some(((stride, _), smaller)) = steps.split_last()
+        && *stride
+            > smaller.iter().fold(0, |reach: i128, (stride, count)| {
+                reach.saturating_add(stride.saturating_mul(count - 1))
+            })
+    {
+        steps.pop();
+    }
+    let mut offsets = BTreeSet::from([0_i128]);
+    for (stride, count) in steps {
+        let earlier = offsets.clone();
+        for step in 1..count {
+            for offset in &earlier {
+                if !offsets.insert(offset.saturating_add(stride.saturating_mul(step))) {
+                    return true;
+                }
+                if offsets.len() >= MAX_ENUMERATED {
+                    return false;
+                }
+            }
+        }
+    }
+    false
+}
+
 /// Adds the case of a copy that puts each element back where it was.
 pub(super) fn allow_identity(ways: &mut Alternatives, source: &View, destination: &View) {
     let stride_gaps = source.axes.iter().zip(&destination.axes).filter(|(from, _)| !from.extent.is(1));
@@ -223,6 +265,10 @@ impl Checker<'_> {
                 }
                 self.require_one_of(&ways, message.clone(), destination.span)?;
             }
+        }
+        // Three axes can meet where no two do.
+        if has_repeated_element(&axes) {
+            self.require_one_of(&Alternatives::default(), message, destination.span)?;
         }
         Ok(())
     }
