@@ -39,7 +39,18 @@ fn counted(text: &str) -> (Compilation, Work) {
 }
 
 /// A source of each shape: its start, a part that is repeated with `@` counting up, and its end.
-const SHAPES: [(&str, &str, &str); 12] = [
+const SHAPES: [(&str, &str, &str); 15] = [
+    (
+        "__co__ void k(f32 [N] x, f32 s) {",
+        "a@ = s + @; n@ = N + @; parallel t by 64 x.at(t) += a@ * n@;\n",
+        "}",
+    ),
+    ("__co__ void k(f32 [N] x) {", "assert(N > @, \"more\"); parallel by 1 x.at(@) = 1;\n", "}"),
+    (
+        "__co__ void k(f16 [16, 16] x) {",
+        "parallel by 1 : group { c = mma.fill 1; c *= 2; a = mma.load x; mma.row.row c, a, a; mma.store c, x; }\n",
+        "}",
+    ),
     (
         "",
         "__co__ void k@(f32 [N] x) { parallel b by cdiv(N, 64), t by 64 if (b # t < N) x.at(b # t) += @; }\n",
@@ -100,7 +111,14 @@ fn ten_times_the_source_takes_about_ten_times_the_work() {
 }
 
 /// Sources that give the passes much to do, in the same form.
-const PASS_SHAPES: [(&str, &str, &str); 9] = [
+const PASS_SHAPES: [(&str, &str, &str); 12] = [
+    ("__co__ void k(f32 [N] x, f32 s) {", "a@ = s + @; n@ = N + @; parallel t by 64 x.at(t) += a@ * n@;\n", "}"),
+    ("__co__ void k(f32 [N] x) {", "assert(N > @, \"more\"); parallel by 1 x.at(@) = 1;\n", "}"),
+    (
+        "__co__ void k(f16 [16, 16] x) {",
+        "parallel by 1 : group { c = mma.fill 1; c *= 2; a = mma.load x; mma.row.row c, a, a; mma.store c, x; }\n",
+        "}",
+    ),
     (
         "__co__ void k(f32 [64] x) { parallel t by 64 {",
         "shared f32 [4096] b@; b@.at(t) = @; x.at(t) += b@.at(63 - t);\n",

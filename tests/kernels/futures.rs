@@ -92,3 +92,38 @@ fn an_asynchronous_copy_is_not_waited_for_where_it_starts() {
     let text = kernels(double_buffered::cuda_source());
     assert!(text.contains("croq::fetch<4>") && !text.contains("fetch_wait"), "{text}");
 }
+
+pipeline_test!(a_copy_further_down_a_loop_moves_the_destination, moved_later,
+    shared s32 [128] ring;
+    tile = dma.copy.async x.chunkat(k) => ring.subspan(64).at(0);
+    foreach k {
+        wait tile;
+        sum += (k + 1) * tile.data.at(63 - t);
+        half = (k + 1) % 2;
+        tile = dma.copy.async x.chunkat(k + 1) => ring.subspan(64).at(half);
+    }
+);
+
+pipeline_test!(a_buffer_that_is_declared_further_in_joins_the_first, joined_later,
+    shared s32 [64] first;
+    tile = dma.copy.async x.chunkat(k) => first;
+    foreach k {
+        wait tile;
+        sum += (k + 1) * tile.data.at(63 - t);
+        shared s32 [64] second;
+        tile = dma.copy.async x.chunkat(k + 1) => second;
+    }
+);
+
+pipeline_test!(a_future_is_bound_again_to_an_unlike_place, unlike_places,
+    shared s32 [64] flat;
+    shared s32 [2, 64] rows;
+    tile = dma.copy.async x.chunkat(k) => flat;
+    wait tile;
+    sum += flat.at(63 - t);
+    foreach k(1:) {
+        tile = dma.copy.async x.chunkat(k) => rows.subspan(1, 64).at(1, 0);
+        wait tile;
+        sum += (k + 1) * rows.at(1, 63 - t);
+    }
+);

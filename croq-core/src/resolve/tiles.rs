@@ -142,9 +142,9 @@ impl Resolver<'_> {
             self.define(future, Kind::Other);
         }
         self.expr(&mut multiply.accumulator);
-        self.exprs(multiply.operands.iter_mut().chain(&mut multiply.positions));
+        self.exprs(multiply.operands.iter_mut().chain(&mut multiply.sparse_metadata));
         self.exprs(multiply.order.iter_mut().chain(multiply.scale.iter_mut().flatten()));
-        if let Some(def) = multiply.positions.as_ref().and_then(|metadata| metadata.as_name()?.def) {
+        if let Some(def) = multiply.sparse_metadata.as_ref().and_then(|metadata| metadata.as_name()?.def) {
             self.definitions[def].uses.is_sparse_metadata = true;
         }
         let Kind::Tile { root, .. } = self.definitions.kind_of_value(&multiply.accumulator) else { return };

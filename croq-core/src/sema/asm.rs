@@ -38,7 +38,8 @@ impl Checker<'_> {
             return outcome;
         }
         let volatile = if asm.is_volatile { " volatile" } else { "" };
-        let (mut text, mut values) = (format!("asm{volatile}({:?}", numbered(asm, span)?), Vec::new());
+        let mut text = format!("asm{volatile}({:?}", numbered(asm, span)?);
+        let mut values = Vec::new();
         for (list, is_output) in asm.operands.iter().flatten().zip([true, false]) {
             let mut spelled = Vec::new();
             for operand in list {

@@ -35,7 +35,7 @@ fn is_definition(stmt: &ast::Stmt) -> bool {
 }
 
 impl Checker<'_> {
-    /// A `cluster` level with the `block` level inside it. Returns the grid.
+    /// Checks a `cluster` level with the `block` level inside it, and returns the grid.
     pub(super) fn cluster(
         &mut self,
         cluster: &Parallel,
@@ -82,13 +82,15 @@ impl Checker<'_> {
     }
 
     fn clustered_blocks(&mut self, blocks: &Parallel, size: u32) -> Result<Vec<(Var, Sym)>> {
-        let (bounds, span) = (self.level_bounds(blocks)?, blocks.indices.bounds.span);
+        let bounds = self.level_bounds(blocks)?;
+        let span = blocks.indices.bounds.span;
         if !bounds.iter().all(|bound| self.tables.ranges.is_host(&bound.sym)) {
             return Err(Error::new(span, "the number of blocks must be known before the launch")
                 .help("use numbers, extents and `int` arguments"));
         }
         let message = format!(
-            "the first axis of a grid is whole clusters of {size}, but {} leaves {{0}} over; round it up with `__alignup`",
+            "the first axis of a grid is whole clusters of {size}, but {} leaves {{0}} over; round it up \
+             with `__alignup`",
             self.tables.ranges.show(&bounds[0].sym)
         );
         let left_over = self.tables.ranges.rem(&bounds[0].sym, &size.into());
@@ -123,7 +125,8 @@ impl Checker<'_> {
 
     pub(super) fn named_barrier(&mut self, waits: bool, args: &[ast::Expr], span: Span) -> Result<()> {
         let [id, count] = self.exactly(args, span)?;
-        let (index, threads) = (self.int(id)?.sym, self.int(count)?.sym);
+        let index = self.int(id)?.sym;
+        let threads = self.int(count)?.sym;
         let id = self.slot_in_range(&index, NAMED_BARRIERS, "named barriers", id.span)?;
         let threads = self.fixed(&threads, "the threads of a barrier", count.span)?;
         if !threads.is_multiple_of(32) || threads > MAX_THREADS {

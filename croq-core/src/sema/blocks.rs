@@ -129,7 +129,7 @@ impl Checker<'_> {
     }
 
     /// Runs `check` with a path and facts of its own, and reports its error.
-    fn with_own_facts(&mut self, check: impl FnOnce(&mut Self) -> Result<()>) {
+    fn with_local_facts(&mut self, check: impl FnOnce(&mut Self) -> Result<()>) {
         let path = self.path.clone();
         let mark = self.tables.ranges.mark();
         self.path.depth += 1;
@@ -142,7 +142,7 @@ impl Checker<'_> {
     /// Runs `check` in a new scope of the current launch, and returns the statements that it emits.
     pub(super) fn scoped(&mut self, check: impl FnOnce(&mut Self) -> Result<()>) -> Vec<Stmt> {
         let outer = std::mem::take(&mut self.launch_mut().body);
-        self.with_own_facts(check);
+        self.with_local_facts(check);
         let depth = self.path.depth + 1;
         if let Some(span) = self.launch().body.last().map(|last| last.span) {
             self.drain_futures(depth, span);
@@ -159,7 +159,7 @@ impl Checker<'_> {
             return Body::Device(self.scoped(check));
         }
         let outer = self.host.enter_scope();
-        self.with_own_facts(check);
+        self.with_local_facts(check);
         Body::Host(self.host.leave_scope(outer))
     }
 

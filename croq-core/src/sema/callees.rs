@@ -7,7 +7,7 @@ use crate::base::source::Span;
 use crate::syntax::ast::{Name, Program};
 use crate::syntax::cpp::items::{Item, Signature};
 
-/// CUDA has these on the device, whatever the host declares. So it has each with an `f` after it.
+/// The functions that CUDA has on the device, whatever the host declares. It also has each with an `f` after it.
 const ON_BOTH_SIDES: &str = "abs min max printf memcpy memset malloc free clock acos asin atan atan2 cbrt ceil copysign \
     cos cosh erf erfc exp exp2 exp10 expm1 fabs floor fma fmax fmin fmod frexp hypot isfinite isinf isnan ldexp log \
     log2 log10 log1p nearbyint pow rint round rsqrt sin sinh sqrt tan tanh trunc";
@@ -35,7 +35,7 @@ impl<'a> Callees<'a> {
         Callees { device, host: host.map(|(name, is_co)| (&*name.text, (name.span, is_co))).collect() }
     }
 
-    /// Those of the `__device__` functions called `name`.
+    /// The signatures of the `__device__` functions called `name`.
     pub(super) fn signatures(&self, name: &str) -> impl Iterator<Item = Signature> {
         self.device.get(name).into_iter().flatten().filter_map(move |item| item.signature(name))
     }
@@ -49,7 +49,7 @@ impl<'a> Callees<'a> {
         let &(defined, is_co) = self.host.get(text.as_str())?;
         let is_cudas = ON_BOTH_SIDES
             .split_whitespace()
-            .any(|own| text.strip_prefix(own).is_some_and(|rest| matches!(rest, "" | "f")));
+            .any(|known| text.strip_prefix(known).is_some_and(|rest| matches!(rest, "" | "f")));
         let is_declared = |item: &&Item| -> bool { item.calls().iter().all(|call| call.text != *text) };
         if is_cudas
             || text.starts_with("atomic")
@@ -74,7 +74,7 @@ impl<'a> Callees<'a> {
         )
     }
 
-    /// The calls of the host's functions in `items`.
+    /// The errors for the calls of host functions from the device code in `items`.
     pub fn refusals(&self, items: &[Item]) -> Vec<Diagnostic> {
         items
             .iter()

@@ -45,9 +45,10 @@ impl Checker<'_> {
             .inspect_err(|_| self.bindings.poison(def_of(name)))
     }
 
-    /// A copy with a future, outside `parallel`.
+    /// Checks a copy that has a future and stands outside `parallel`.
     pub(super) fn copy_on_host(&mut self, copy: &Copy, span: Span) -> Result<()> {
-        let (name, mut written) = (copy.future.as_ref().expect("it has a future"), Value::Poison);
+        let name = copy.future.as_ref().expect("it has a future");
+        let mut written = Value::Poison;
         if let Some(earlier) = self.definition(name).hides
             && let Some(Value::Future(..)) = self.bindings.get(earlier)
         {
@@ -87,7 +88,7 @@ impl Checker<'_> {
         let is_scattered = dynamic.is_some_and(|future| self.is_scattered(future));
         let dynamic = dynamic.filter(|_| !is_scattered);
         let is_async = copy.is_async && !is_scattered;
-        let (source, destination) = self.fit(source, written.clone(), copy.zero_fills, padding.is_none())?;
+        let (mut source, mut destination) = self.fit(source, written.clone(), copy)?;
         self.require_disjoint(&source, &destination)?;
         self.require_distinct_elements(&destination)?;
         self.will_write(&destination);
@@ -111,7 +112,7 @@ impl Checker<'_> {
             }
             self.require_cluster("`.multicast`", span)?;
         }
-        let (mut source, mut destination, mut is_aligned) = (source, destination, None);
+        let mut is_aligned = None;
         if copy.is_tma {
             is_aligned = self.align_for_tma(if is_load { &mut source } else { &mut destination })?;
         }
@@ -132,8 +133,8 @@ impl Checker<'_> {
             return Ok(Value::Future(written, None));
         }
         // Any other copy is complete before anything can tell, which `.async` allows too.
-        let event =
-            (is_load && (copy.is_tma || is_async)).then(|| self.own_event(copy, dynamic, &written, span));
+        let event = (is_load && (copy.is_tma || is_async))
+            .then(|| self.future_mbarrier(copy, dynamic, &written, span));
         let read = source.clone();
         let mut kind = if copy.is_tma || event.is_some() {
             StmtKind::AsyncCopy(
@@ -171,14 +172,16 @@ impl Checker<'_> {
 
     /// Makes a tile of a tensor start on 16 bytes, as it must. Returns the test that it did, if only the device can tell.
     fn align_for_tma(&mut self, tile: &mut View) -> Result<Option<Expr>> {
-        let (buffer, ranges) = (&self.tables.buffers[tile.buffer], &self.tables.ranges);
-        let (step, last) =
-            (tma::CHUNK_BYTES / buffer.element.bytes(), tile.axes.last_mut().expect("a view has an axis"));
+        let buffer = &self.tables.buffers[tile.buffer];
+        let ranges = &self.tables.ranges;
+        let step = tma::CHUNK_BYTES / buffer.element.bytes();
+        let last = tile.axes.last_mut().expect("a view has an axis");
         if ranges.proves_multiple(&last.start, step) {
             return Ok(None);
         }
         let message = format!(
-            "TMA needs a tile of `{}` to start a multiple of 16 bytes into a row, but this starts {{0}} past a multiple of {step} elements",
+            "TMA needs a tile of `{}` to start a multiple of 16 bytes into a row, but this starts {{0}} \
+             past a multiple of {step} elements",
             buffer.name
         );
         let (chunks, left_over) = ranges.divide(&last.start, &step.into());
@@ -190,8 +193,8 @@ impl Checker<'_> {
         Ok((!holds.is(1)).then(|| Expr::test(holds, BinaryOp::Equal, Sym::from(1))))
     }
 
-    /// The event that a load's future stands for, which the load's own team triggers.
-    fn own_event(
+    /// The mbarrier that a load's future stands for. The threads that start the load arrive at it.
+    fn future_mbarrier(
         &mut self,
         copy: &Copy,
         dynamic: Option<DynamicFuture>,
@@ -207,7 +210,7 @@ impl Checker<'_> {
         self.issue(future, &name, span)
     }
 
-    /// The source as the destination is to hold it.
+    /// Transposes or pads `source`, so that it is as the destination is to hold it.
     pub(super) fn transform(&mut self, mut source: View, form: &CopyForm) -> Result<(View, Option<Padding>)> {
         match form {
             CopyForm::Plain => Ok((source, None)),
@@ -306,13 +309,9 @@ impl Checker<'_> {
     }
 
     /// Checks that `source` suits `destination`, and returns both with the destination's extents.
-    fn fit(
-        &mut self,
-        source: View,
-        destination: View,
-        zero_fills: bool,
-        may_squeeze: bool,
-    ) -> Result<(View, View)> {
+    fn fit(&mut self, source: View, destination: View, copy: &Copy) -> Result<(View, View)> {
+        let zero_fills = copy.zero_fills;
+        let may_squeeze = !matches!(copy.form, CopyForm::Pad(_));
         let [from, to] = [&source, &destination].map(|view| self.tables.buffers[view.buffer].element);
         if from != to {
             let message = format!(
@@ -333,7 +332,8 @@ impl Checker<'_> {
         let ranks_differ = source.axes.len() != destination.axes.len();
         let [source, destination] =
             [source, destination].map(|view| if ranks_differ && may_squeeze { view.squeeze() } else { view });
-        let (have, want) = (source.shape(), destination.shape());
+        let have = source.shape();
+        let want = destination.shape();
         let spaces = [&source, &destination].map(|view| self.tables.buffers[view.buffer].space);
         let rule = dialect::unequal_copy(&have, &want, spaces, &self.tables.ranges).filter(|_| !zero_fills);
         if rule == Some(UnequalCopy::StoreToFirstRows) {

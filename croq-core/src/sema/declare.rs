@@ -28,7 +28,8 @@ impl NewBuffer {
 /// Whether a name for `expr` is better replaced by it: an integer constant, or a short test on
 /// indices, from which facts and thread subsets follow.
 fn is_transparent(expr: &Expr) -> bool {
-    let (mut size, mut reads) = (0, false);
+    let mut size = 0;
+    let mut reads = false;
     expr.walk(&mut |part| {
         size += 1;
         reads |= matches!(part.kind, ExprKind::Scalar(_) | ExprKind::Load(_) | ExprKind::Register(..));
@@ -86,10 +87,11 @@ impl Checker<'_> {
             && let rank = self.int(rank)?.sym
             && !rank.is(ints.len() as i128)
         {
-            let (rank, own) = (self.tables.ranges.show(&rank), counted(ints.len(), "axis", "axes"));
+            let rank = self.tables.ranges.show(&rank);
+            let axes = counted(ints.len(), "axis", "axes");
             return Err(Error::new(
                 value.span,
-                format!("`{}` is declared with rank {rank}, but this has {own}", name.text),
+                format!("`{}` is declared with rank {rank}, but this has {axes}", name.text),
             )
             .help("correct the rank, or leave it out"));
         }
@@ -97,7 +99,8 @@ impl Checker<'_> {
     }
 
     fn declare_scalar(&mut self, declaration: &Declaration, item: &Declarator) -> Result<Value> {
-        let (declared, Name { text: name, span, .. }) = (declaration.ty.as_ref(), &item.name);
+        let declared = declaration.ty.as_ref();
+        let Name { text: name, span, .. } = &item.name;
         if declaration.space.is_some() || !item.slots.is_empty() {
             return Err(Error::new(*span, format!("`{name}` needs a shape to be a buffer"))
                 .help(format!("write `[1]` before `{name}`")));
@@ -143,7 +146,8 @@ impl Checker<'_> {
         shape: &[ast::Expr],
         item: &Declarator,
     ) -> Result<Value> {
-        let (element, span) = (ty.element, item.name.span);
+        let element = ty.element;
+        let span = item.name.span;
         if declaration.is_mutable {
             return Err(Error::new(span, "`mutable` is for scalars: a buffer can always be written")
                 .help("remove it"));
@@ -154,7 +158,8 @@ impl Checker<'_> {
         let buffer = Buffer { slots, ..Buffer::new(&item.name.text, element, shape, space, span) };
         let class = self.definition(&item.name).uses.storage_class;
         let view = self.new_buffer(NewBuffer { buffer, class }, ty.span)?;
-        let (id, first) = (view.buffer, view.slot.constant().unwrap_or(0) as u32);
+        let id = view.buffer;
+        let first = view.slot.constant().unwrap_or(0) as u32;
         // These are made once, however often their declaration is met.
         let is_met_again = match space {
             Space::Global => self.path.loop_depth.is_some(),
@@ -183,7 +188,8 @@ impl Checker<'_> {
 
     /// The lengths of `name[2][3]`, and their product.
     pub(super) fn array_lengths(&mut self, exprs: &[ast::Expr]) -> Result<(Vec<u32>, u32)> {
-        let (mut lengths, mut slots) = (Vec::new(), 1);
+        let mut lengths = Vec::new();
+        let mut slots = 1;
         for expr in exprs {
             let length = self.int(expr)?.sym;
             lengths.push(self.fixed(&length, "the length of an array", expr.span)?);
@@ -196,7 +202,7 @@ impl Checker<'_> {
         View::whole(id, 0.into(), &self.tables.buffers[id].shape, span)
     }
 
-    /// The first of `slots` new buffers. `span` is where the shape comes from.
+    /// Adds a buffer, and returns a view of its first slot. `span` is where the shape comes from.
     pub(super) fn new_buffer(
         &mut self,
         NewBuffer { mut buffer, class }: NewBuffer,
@@ -219,7 +225,8 @@ impl Checker<'_> {
             }
             (Space::Global, _) if !shape.iter().all(|extent| self.is_known_on_entry(extent)) => {
                 return misplaced(
-                    "a global buffer is allocated when the function is called, and this shape is not known then",
+                    "a global buffer is allocated when the function is called, and this shape is not \
+                     known then",
                     "use numbers, extents and `int` arguments",
                 );
             }

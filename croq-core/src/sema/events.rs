@@ -23,7 +23,7 @@ pub(super) struct EventUses {
     pending: BTreeSet<Id<MBarrier>>,
     /// Futures that signal another event instead of their own.
     handed_over: BTreeSet<Id<MBarrier>>,
-    /// The first `wait`, and whether it names a generation.
+    /// The first `wait` for each event, and whether it names a generation.
     waited: BTreeMap<Id<MBarrier>, (Span, bool)>,
     triggered: BTreeSet<Id<MBarrier>>,
 }
@@ -134,7 +134,7 @@ impl Checker<'_> {
         self.emit(StmtKind::Wait(only_slot(event), Some(written)), span);
     }
 
-    /// `ring.at(n)`.
+    /// Checks `ring.at(n)`, the event of generation `n`.
     pub(super) fn generation(
         &mut self,
         event: Id<MBarrier>,
@@ -144,7 +144,8 @@ impl Checker<'_> {
         let [order] = self.exactly(args, span)?;
         let order = self.int(order)?.sym;
         let (phase, slot) = self.tables.ranges.divide(&order, &self.tables.mbarriers[event].slots.into());
-        let (name, slots) = (self.tables.mbarriers[event].name.clone(), self.tables.mbarriers[event].slots);
+        let name = self.tables.mbarriers[event].name.clone();
+        let slots = self.tables.mbarriers[event].slots;
         let slot = self.slot_in_range(&slot, slots, &name, span)?;
         Ok(Value::Event(MBarrierRef { phase: Some(phase), ..MBarrierRef::new(event, slot) }))
     }
@@ -225,16 +226,16 @@ impl Checker<'_> {
     /// Moves the load behind `future` down to here, where the event that it signals is known.
     /// Nothing can tell, because an asynchronous load may start as late as it likes.
     fn hand_over(&mut self, future: &Name, to: &MBarrierRef) -> Result<()> {
-        let own = match self.lookup(future)? {
-            Value::Future(_, Some(own))
-                if self.launch_mut().events.pending.remove(&own)
+        let signalled = match self.lookup(future)? {
+            Value::Future(_, Some(signalled))
+                if self.launch_mut().events.pending.remove(&signalled)
                     && self
                         .launch()
                         .body
                         .iter()
-                        .any(|stmt| tma_load_signal(stmt).is_some_and(|event| event.id == own)) =>
+                        .any(|stmt| tma_load_signal(stmt).is_some_and(|event| event.id == signalled)) =>
             {
-                own
+                signalled
             }
             _ => {
                 return Err(Error::new(
@@ -244,11 +245,12 @@ impl Checker<'_> {
                 .help("`wait` for anything else, then `trigger` without `after`"));
             }
         };
-        self.launch_mut().events.handed_over.insert(own);
-        self.launch_mut().pending_copies.end(Future::Static(own));
-        let is_own = |stmt: &mut Stmt| -> bool { stmt.mbarrier().is_some_and(|event| event.id == own) };
-        let own: Vec<Stmt> = self.launch_mut().body.extract_if(.., is_own).collect();
-        for mut stmt in own {
+        self.launch_mut().events.handed_over.insert(signalled);
+        self.launch_mut().pending_copies.end(Future::Static(signalled));
+        let uses_it =
+            |stmt: &mut Stmt| -> bool { stmt.mbarrier().is_some_and(|event| event.id == signalled) };
+        let moved: Vec<Stmt> = self.launch_mut().body.extract_if(.., uses_it).collect();
+        for mut stmt in moved {
             if let StmtKind::AsyncCopy(load) = &mut stmt.kind {
                 load.mbarrier = Some(to.clone());
                 self.launch_mut().body.push(stmt);

@@ -6,9 +6,17 @@ use super::value::{Int, Value};
 use crate::base::diagnostic::counted;
 use crate::base::source::Span;
 use crate::base::sym::Sym;
+use crate::base::types::Type;
 use crate::ir::{BinaryOp, Expr, ExprKind, MBarrierRef, StmtKind, View};
 use crate::syntax::ast;
 use crate::syntax::ast::ExprKind as Syntax;
+
+/// Which value of its target `++` or `--` gives.
+#[derive(Clone, Copy)]
+pub(super) enum StepValue {
+    Old,
+    New,
+}
 
 impl Checker<'_> {
     pub(super) fn value(&mut self, expr: &ast::Expr) -> Result<Value> {
@@ -48,7 +56,9 @@ impl Checker<'_> {
             },
             Syntax::Compose(outer, inner) => Value::Int(self.compose(outer, inner, span)?),
             Syntax::Count(shape) => {
-                if matches!(&shape.kind, Syntax::Name(name) if name.def.is_none() && crate::base::types::Type::from_name(&name.text).is_some())
+                if shape
+                    .as_name()
+                    .is_some_and(|name| name.def.is_none() && Type::from_name(&name.text).is_some())
                 {
                     return Err(Error::unsupported(span, "the size of a type"));
                 }
@@ -82,9 +92,9 @@ impl Checker<'_> {
                 })?
             }
             Syntax::Select(test, yes, no) => self.select(test, yes, no)?.into(),
-            Syntax::Step { target, op, is_postfix } => {
-                self.step(target, *op, Some(*is_postfix), span)?.into()
-            }
+            Syntax::Step { target, op, is_postfix } => self
+                .step(target, *op, if *is_postfix { StepValue::Old } else { StepValue::New }, span)?
+                .into(),
             Syntax::Convert(ty, operand) => Value::Scalar(self.scalar(operand)?.cast(*ty)),
             Syntax::Member(receiver, member) => self.member(receiver, member)?,
             Syntax::Call(callee, args) => self.call(callee, args, span)?,
@@ -93,11 +103,7 @@ impl Checker<'_> {
     }
 
     /// A value that is about to be converted to `wanted`, if that is known.
-    pub(super) fn value_for(
-        &mut self,
-        expr: &ast::Expr,
-        wanted: Option<crate::base::types::Type>,
-    ) -> Result<Value> {
+    pub(super) fn value_for(&mut self, expr: &ast::Expr, wanted: Option<Type>) -> Result<Value> {
         if let Syntax::Raw(call) = &expr.kind {
             self.call_for_value(call, wanted, expr.span)
         } else {
@@ -157,7 +163,7 @@ impl Checker<'_> {
         }
     }
 
-    /// `of` is where the tuple is named.
+    /// The element of a tuple at `position`. `of` is where the tuple is named.
     fn item(&self, items: &[Int], position: &Sym, of: Span, span: Span) -> Result<Value> {
         let found = position.constant().and_then(|index| items.get(usize::try_from(index).ok()?));
         found.cloned().map(Value::Int).ok_or_else(|| {
@@ -183,7 +189,8 @@ impl Checker<'_> {
     }
 
     fn compose(&mut self, outer: &ast::Expr, inner: &ast::Expr, span: Span) -> Result<Int> {
-        let (high, low) = (self.int(outer)?, self.int(inner)?);
+        let high = self.int(outer)?;
+        let low = self.int(inner)?;
         let width = self.bound(&low, inner.span)?.sym;
         let bound = high.bound.map(|bound| self.representable(&bound.sym * &width, span)).transpose()?;
         let start = self.binary(BinaryOp::Multiply, [high.sym.into(), width.into()], span, span)?;
@@ -195,24 +202,25 @@ impl Checker<'_> {
         })
     }
 
-    /// `++` or `--`. `is_postfix` is `None` where the value is not used.
+    /// Checks `++` or `--`, and returns the old or the new value.
     pub(super) fn step(
         &mut self,
         target: &ast::Expr,
         op: BinaryOp,
-        is_postfix: Option<bool>,
+        wanted: StepValue,
         span: Span,
     ) -> Result<Expr> {
-        let is_cell = matches!(&target.kind, Syntax::Name(name) if matches!(self.bindings.find(name), Some(Value::Cell(_))));
+        let is_cell =
+            matches!(target.as_name().and_then(|name| self.bindings.find(name)), Some(Value::Cell(_)));
         let now = match self.value(target)? {
             Value::Mutable(id) => self.read(id),
             Value::Scalar(element) if is_cell => element,
             other => return Err(self.mismatch("a mutable scalar", &other, target.span)),
         };
         self.check_assignable(target)?;
-        let result = match is_postfix {
-            Some(true) => self.snapshot("before", now.clone(), span),
-            _ => now.clone(),
+        let result = match wanted {
+            StepValue::Old => self.snapshot("before", now.clone(), span),
+            StepValue::New => now.clone(),
         };
         let next = self.binary(op, [now.clone(), Sym::from(1).into()], span, span)?.to(now.ty);
         let write = match now.kind {
@@ -254,7 +262,8 @@ impl Checker<'_> {
             _ => {}
         }
         let [position] = self.exactly(args, span)?;
-        let (indexed, at) = (self.value(callee)?, self.int(position)?.sym);
+        let indexed = self.value(callee)?;
+        let at = self.int(position)?.sym;
         match indexed {
             Value::Tuple(items) => self.item(&items, &at, callee.span, position.span),
             // `i(2)` is the index at 2, and `i(-1)` at its last value.

@@ -41,7 +41,8 @@ impl Checker<'_> {
                 .help("use a float of up to 32 bits, or an integer of 8 or 32"));
         }
         let value = item.value.as_ref().map_or(Ok(Sym::default().into()), |value| self.scalar(value))?;
-        let (element, (lengths, slots)) = (ty.map(|ty| ty.element), self.array_lengths(&item.slots)?);
+        let element = ty.map(|ty| ty.element);
+        let (lengths, slots) = self.array_lengths(&item.slots)?;
         if lengths.is_empty() {
             return self.new_accumulator(&item.name, element, tile, value, span).map(Value::Accumulator);
         }
@@ -52,7 +53,7 @@ impl Checker<'_> {
             ));
         }
         let array = self.declare_accumulator(&item.name, element, tile, slots, span);
-        self.check_survives(array, &value, span)?;
+        self.check_value_fits(array, &value, span)?;
         self.unrolled("slot", slots, span, &mut |checker, slot| {
             let part = checker.part(array, slot);
             checker.emit(StmtKind::MmaFill(part, value.clone()), span);
@@ -110,7 +111,7 @@ impl Checker<'_> {
         source: Id<Accumulator>,
         span: Span,
     ) -> Result<Id<Accumulator>> {
-        let tile = self.shaped(source, span)?;
+        let tile = self.tile_shape(source, span)?;
         let element = self.tables.accumulators[source].element;
         let copy = self.new_accumulator(name, element, Some(tile), Sym::default().into(), span)?;
         self.emit(StmtKind::OnTile(copy), span);
@@ -122,25 +123,21 @@ impl Checker<'_> {
 
     pub(super) fn tile_of(&mut self, expr: &ast::Expr) -> Result<(Id<Accumulator>, MmaTile)> {
         match self.value(expr)? {
-            Value::Accumulator(id) => self.shaped(id, expr.span).map(|tile| (id, tile)),
+            Value::Accumulator(id) => self.tile_shape(id, expr.span).map(|tile| (id, tile)),
             other => Err(self.mismatch("a `frag` or an accumulator", &other, expr.span)),
         }
     }
 
-    /// `copy`, `reduce_max`, `reduce_sum` and `all_reduce_sum`.
+    /// Checks a call of `copy`, `reduce_max`, `reduce_sum` or `all_reduce_sum`.
     pub(super) fn frag_command(&mut self, name: &str, args: &[ast::Expr], span: Span) -> Result<()> {
-        self.check_argument_count(
-            args,
-            if name == "copy" {
-                2
-            } else if name == "all_reduce_sum" {
-                1
-            } else {
-                3
-            },
-            span,
-        )?;
-        let ((to, target), source) = (self.tile_of(&args[0])?, &args[1.min(args.len() - 1)]);
+        let count = match name {
+            "all_reduce_sum" => 1,
+            "copy" => 2,
+            _ => 3,
+        };
+        self.check_argument_count(args, count, span)?;
+        let (to, target) = self.tile_of(&args[0])?;
+        let source = &args[1.min(args.len() - 1)];
         let (from, source, first_column) = match name {
             "copy" => self.columns_of(source)?,
             _ => self.tile_of(source).map(|(id, tile)| (id, tile, 0.into()))?,
@@ -148,13 +145,13 @@ impl Checker<'_> {
         let wanted = MmaTile { columns: if name == "copy" { source.columns } else { 0 }, ..source };
         if target != wanted || (args.len() == 3 && source.columns == 0) {
             let shapes = [target, source].map(|tile| self.tables.ranges.show_shape(&tile.shape()));
-            return Err(Error::new(
-                span,
-                format!(
-                    "`{name}` cannot fill a `frag` of shape {} from one of shape {}",
-                    shapes[0], shapes[1]
-                ),
-            ).help("a reduction fills a vector with one value for each row, and `copy` a `frag` of the same shape"));
+            let message = format!(
+                "`{name}` cannot fill a `frag` of shape {} from one of shape {}",
+                shapes[0], shapes[1]
+            );
+            let help = "a reduction fills a vector with one value for each row, and `copy` a `frag` of \
+                        the same shape";
+            return Err(Error::new(span, message).help(help));
         }
         if let [_, _, axis] = args
             && !self.int(axis)?.sym.is(1)
@@ -165,14 +162,16 @@ impl Checker<'_> {
         if name == "all_reduce_sum" {
             return Ok(());
         }
-        self.check_survives(to, &self.register(from, &0.into()), span)?;
+        self.check_value_fits(to, &self.register(from, &0.into()), span)?;
         if name != "copy" {
             let op = if name == "reduce_max" { ReduceOp::Max } else { ReduceOp::Sum };
             self.emit(StmtKind::Reduce { op, vector: to, source: from }, span);
             return Ok(());
         }
-        let (count, ty) = (target.per_thread(), self.register(to, &0.into()).ty);
-        let (whole, per_band) = (self.shaped(from, span)?, count / target.bands());
+        let count = target.per_thread();
+        let ty = self.register(to, &0.into()).ty;
+        let whole = self.tile_shape(from, span)?;
+        let per_band = count / target.bands();
         if whole == source
             && matches!(ty, Type::F16 | Type::Bf16)
             && self.register(from, &0.into()).ty == Type::F32
@@ -190,23 +189,24 @@ impl Checker<'_> {
         Ok(())
     }
 
-    /// `sums += products * rows[i] * factor`.
+    /// Emits `accumulator += products * rows[i] * factor`.
     pub(super) fn add_scaled(
         &mut self,
-        [sums, products]: [Id<Accumulator>; 2],
+        [accumulator, products]: [Id<Accumulator>; 2],
         [rows, factor]: &[ast::Expr; 2],
         span: Span,
     ) -> Result<()> {
-        let (tile, rows) = (self.shaped(products, span)?, self.view(rows)?);
+        let tile = self.tile_shape(products, span)?;
+        let rows = self.view(rows)?;
         let message =
             format!("{}, but the accumulator has {} rows to scale", self.with_shape(&rows), tile.rows);
         let rows = self.guard_picks(rows).squeeze();
         self.require_shapes(&rows.shape(), Relation::Equal, &[tile.rows.into()], &message, rows.span)?;
         let factor = self.scalar(factor)?;
-        let sum_type = self.register(sums, &0.into()).ty;
+        let sum_type = self.register(accumulator, &0.into()).ty;
         let has_fractions = factor.ty.is_float() || self.tables.buffers[rows.buffer].element.is_float();
         if has_fractions && !sum_type.is_float() {
-            let name = &self.tables.accumulators[sums].name;
+            let name = &self.tables.accumulators[accumulator].name;
             let message = format!(
                 "`{name}` sums in `{sum_type}`, which would drop the fraction of each scaled product"
             );
@@ -217,24 +217,26 @@ impl Checker<'_> {
         let ty = if sum_type.is_float() { Type::F32 } else { sum_type };
         let factor = self.snapshot("factor", factor.to(ty), span);
         let mut scale = None;
-        self.each_position(sums, span, &mut |checker, position| {
+        self.each_position(accumulator, span, &mut |checker, position| {
             let (Some(register), Some(scale)) = (position.registers.get(1), scale.clone()) else {
-                let own =
+                let row_scale =
                     checker.load_or_zero(rows.element(&position.indices, &checker.tables.ranges)).to(ty);
-                let product = checker.binary(BinaryOp::Multiply, [own, factor.clone()], span, span)?;
+                let product = checker.binary(BinaryOp::Multiply, [row_scale, factor.clone()], span, span)?;
                 scale = Some(checker.snapshot("scale", product, span));
                 return Ok(());
             };
-            let (old, product) = (checker.register(sums, register), checker.register(products, register));
+            let old = checker.register(accumulator, register);
+            let product = checker.register(products, register);
             let scaled = checker.binary(BinaryOp::Multiply, [product, scale], span, span)?;
             let sum = checker.binary(BinaryOp::Add, [old, scaled], span, span)?;
-            checker.set_register(sums, register.clone(), sum, span)
+            checker.set_register(accumulator, register.clone(), sum, span)
         })
     }
 
     pub(super) fn load_into(&mut self, view: View, id: Id<Accumulator>, span: Span) -> Result<()> {
         let view = self.guard_picks(view);
-        let (view, tile) = (if view.axes.len() > 2 { view.squeeze() } else { view }, self.shaped(id, span)?);
+        let view = if view.axes.len() > 2 { view.squeeze() } else { view };
+        let tile = self.tile_shape(id, span)?;
         let message = format!(
             "{}, but the `frag` has shape {}",
             self.with_shape(&view),
@@ -271,6 +273,6 @@ impl Checker<'_> {
     }
 
     pub(super) fn frag_span(&mut self, id: Id<Accumulator>, span: Span) -> Result<Vec<Sym>> {
-        self.shaped(id, span).map(MmaTile::shape)
+        self.tile_shape(id, span).map(MmaTile::shape)
     }
 }

@@ -169,7 +169,7 @@ impl Checker<'_> {
         let mut all = Vec::new();
         for (param, scalar) in params.iter().zip(scalars) {
             match scalar.unwrap_or_else(|| self.tensor_param(param)) {
-                Ok(own) => all.push(own),
+                Ok(checked) => all.push(checked),
                 Err(error) => {
                     self.bindings.poison(def_of(&param.name));
                     self.report(Err(error));
@@ -180,7 +180,11 @@ impl Checker<'_> {
     }
 
     fn constant(&self, name: &str) -> Option<Sym> {
-        self.constants.values.iter().find(|(own, _)| own == name).map(|(_, value)| i128::from(*value).into())
+        self.constants
+            .values
+            .iter()
+            .find(|(known, _)| known == name)
+            .map(|(_, value)| i128::from(*value).into())
     }
 
     fn new_extent(&mut self, name: &str) -> Sym {
@@ -204,7 +208,8 @@ impl Checker<'_> {
     }
 
     fn tensor_param(&mut self, param: &ast::Param) -> Result<Param> {
-        let (ty, mut shape) = (param.ty.as_ref().expect("a tensor has a type"), Vec::new());
+        let ty = param.ty.as_ref().expect("a tensor has a type");
+        let mut shape = Vec::new();
         for extent in ty.shape.iter().flatten() {
             match extent.kind {
                 ExprKind::Anonymous => shape.push(self.new_extent(&format!(

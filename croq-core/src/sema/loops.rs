@@ -28,10 +28,8 @@ impl Checker<'_> {
     pub(super) fn bounds(&mut self, indices: &Indices) -> Result<Vec<Int>> {
         let bounds = self.ints(std::slice::from_ref(&indices.bounds))?;
         if bounds.is_empty() || !(indices.parts.is_empty() || indices.parts.len() == bounds.len()) {
-            let (names, bounds) = (
-                counted(indices.parts.len().max(1), "index", "indices"),
-                counted(bounds.len(), "bound", "bounds"),
-            );
+            let names = counted(indices.parts.len().max(1), "index", "indices");
+            let bounds = counted(bounds.len(), "bound", "bounds");
             return Err(Error::new(indices.bounds.span, format!("this has {names} but {bounds}"))
                 .help("give each index a bound, as in `{i, j} in [4, 8]`"));
         }
@@ -130,7 +128,7 @@ impl Checker<'_> {
         Err(Error::new(name.span, message).about(name.span).help("give the loop a bound: `foreach i in 8`"))
     }
 
-    /// One loop for each of `axes`, from `start` to before its bound plus `stop`.
+    /// Emits one loop for each of `axes`, from `start` to before its bound plus `stop`.
     fn nest_loops(
         &mut self,
         axes: &[usize],
@@ -140,11 +138,12 @@ impl Checker<'_> {
         span: Span,
     ) -> Result<()> {
         let Some((&axis, inner)) = axes.split_first() else { return self.stmts(body) };
-        let ([start, stop, step], ranges) = (range, &self.tables.ranges);
+        let [start, stop, step] = range;
+        let ranges = &self.tables.ranges;
         let count =
             ranges.cdiv(&(self.bound(&self.bindings.indices[axis].value, span)?.sym + stop - start), step);
-        let (may_be_empty, is_empty) =
-            (!ranges.proves_less(&0.into(), &count), ranges.proves_at_most(&count, &0.into()));
+        let may_be_empty = !ranges.proves_less(&0.into(), &count);
+        let is_empty = ranges.proves_at_most(&count, &0.into());
         let mut var = None;
         self.bindings.running.push(axis);
         let body = self.scoped_body(|checker| {
@@ -160,7 +159,9 @@ impl Checker<'_> {
             var = Some(checker.vary(axis, origin, [start, step, &count]));
             checker.path.innermost_loop = var;
             checker.path.is_in_device_loop = !is_on_host;
-            checker.tables.counters.extend(var.filter(|_| is_on_host));
+            if is_on_host && let Some(var) = var {
+                checker.tables.counters.push(var);
+            }
             checker.nest_loops(inner, range, unroll, body, span)
         });
         self.bindings.running.pop();

@@ -85,11 +85,11 @@ impl Checker<'_> {
                 future.iter().try_for_each(|future| self.bind(future, Value::Multiplied))?;
                 let id = self.accumulator(accumulator)?;
                 let diverted = self
-                    .launch_mut()
+                    .launch()
                     .tiles
                     .diverted
                     .iter()
-                    .find(|[sums, _]| *sums == id)
+                    .find(|[accumulator, _]| *accumulator == id)
                     .map(|[_, products]| *products);
                 let products =
                     if scale.is_some() { self.products_for(id, span) } else { diverted.unwrap_or(id) };
@@ -98,7 +98,8 @@ impl Checker<'_> {
                 scale.iter().try_for_each(|by| self.add_scaled([id, products], by, span))
             }
             Mma::LoadInto { view, tile } => {
-                let (view, (id, _)) = (self.view(view)?, self.tile_of(tile)?);
+                let view = self.view(view)?;
+                let (id, _) = self.tile_of(tile)?;
                 self.load_into(view, id, span)
             }
             Mma::BeginScale { accumulator } => {
@@ -113,7 +114,7 @@ impl Checker<'_> {
             }
             Mma::Scale { accumulator, by } => {
                 let id = self.accumulator(accumulator)?;
-                let at = self.launch_mut().tiles.diverted.iter().position(|[sums, _]| *sums == id);
+                let at = self.launch().tiles.diverted.iter().position(|[accumulator, _]| *accumulator == id);
                 let pair = self.launch_mut().tiles.diverted.remove(at.ok_or_else(|| {
                     Error::new(
                         span,
@@ -147,14 +148,14 @@ impl Checker<'_> {
     }
 
     fn fill_accumulator(&mut self, id: Id<Accumulator>, value: Expr, span: Span) -> Result<()> {
-        self.check_survives(id, &value, span)?;
+        self.check_value_fits(id, &value, span)?;
         self.emit(StmtKind::MmaFill(id, value), span);
         Ok(())
     }
 
     /// A value is converted to the type that a tile names. An accumulator that names none may turn out to sum
     /// in `s32`, and nothing in the source would then show that the value is cut.
-    pub(super) fn check_survives(&mut self, id: Id<Accumulator>, value: &Expr, span: Span) -> Result<()> {
+    pub(super) fn check_value_fits(&mut self, id: Id<Accumulator>, value: &Expr, span: Span) -> Result<()> {
         let root = self.tables.root(id);
         let fits_s32 = match value.kind {
             ExprKind::Float(constant) => f64::from(constant as i32) == constant,
@@ -171,7 +172,7 @@ impl Checker<'_> {
         check_holds_fractions(&self.tables.accumulators[root], span)
     }
 
-    /// `c = mma.load v`, for a multiply to add to.
+    /// Checks a `c = mma.load v` whose result a multiply adds to.
     fn load_accumulator(&mut self, name: &Name, view: View, span: Span) -> Result<Id<Accumulator>> {
         let view = if view.axes.len() > 2 { view.squeeze() } else { view };
         let element = if self.tables.buffers[view.buffer].element.is_float() { Type::F32 } else { Type::S32 };
@@ -213,7 +214,7 @@ impl Checker<'_> {
     }
 
     /// The shape of an accumulator. One that has had no multiply yet gets that of its first.
-    pub(super) fn shaped(&mut self, id: Id<Accumulator>, span: Span) -> Result<MmaTile> {
+    pub(super) fn tile_shape(&mut self, id: Id<Accumulator>, span: Span) -> Result<MmaTile> {
         let Accumulator { name, tile, .. } = &self.tables.accumulators[id];
         if let Some(tile) = tile {
             return Ok(*tile);
@@ -234,27 +235,31 @@ impl Checker<'_> {
         self.give_layout(id, sum_type, tile, span).map(|()| tile)
     }
 
-    /// A zeroed temporary for the products that are to be scaled and added to `sums`.
-    fn products_for(&mut self, sums: Id<Accumulator>, span: Span) -> Id<Accumulator> {
-        let sums = &self.tables.accumulators[sums];
-        let name = Name::new(format!("{}_products", sums.name), span);
-        let element = sums.element.filter(|element| *element == Type::F16);
+    /// A zeroed temporary for the products that are to be scaled and added to `accumulator`.
+    fn products_for(&mut self, accumulator: Id<Accumulator>, span: Span) -> Id<Accumulator> {
+        let accumulator = &self.tables.accumulators[accumulator];
+        let name = Name::new(format!("{}_products", accumulator.name), span);
+        let element = accumulator.element.filter(|element| *element == Type::F16);
         let id = self.declare_accumulator(&name, element, None, 0, span);
         self.emit(StmtKind::MmaFill(id, Sym::default().into()), span);
         id
     }
 
     /// Until its `mma.scale`, an accumulator lacks the products that have been sent aside.
-    fn check_unused_until_scaled(&self, [sums, products]: [Id<Accumulator>; 2], scale: Span) -> Result<()> {
+    fn check_unused_until_scaled(
+        &self,
+        [accumulator, products]: [Id<Accumulator>; 2],
+        scale: Span,
+    ) -> Result<()> {
         let is_start =
             |stmt: &Stmt| -> bool { matches!(stmt.kind, StmtKind::DeclareAccumulator(id) if id == products) };
         let start = self.launch().body.iter().rposition(is_start).unwrap_or(self.launch().body.len());
         match flatten(&self.launch().body[start..])
             .into_iter()
-            .find(|stmt| stmt.accumulators().contains(&sums))
+            .find(|stmt| stmt.accumulators().contains(&accumulator))
         {
             Some(stmt) => {
-                let name = &self.tables.accumulators[sums].name;
+                let name = &self.tables.accumulators[accumulator].name;
                 Err(Error::new(
                     stmt.span,
                     format!("this uses `{name}` between a multiply and its `mma.scale`"),
@@ -292,7 +297,7 @@ impl Checker<'_> {
             .ok_or_else(|| not_in_a_group(span))
     }
 
-    /// The level that one multiply takes.
+    /// The level whose threads make one multiply here.
     pub(super) fn holder(&self, span: Span) -> Result<Level> {
         match self.holding_warps(span)? {
             1 => Ok(Level::Warp),
@@ -301,12 +306,12 @@ impl Checker<'_> {
         }
     }
 
-    /// A tile or `tile.chunkat(_, i)`: its accumulator, its shape and its first column.
+    /// Returns the accumulator, the shape and the first column of a tile or of `tile.chunkat(_, i)`.
     pub(super) fn columns_of(&mut self, expr: &ast::Expr) -> Result<(Id<Accumulator>, MmaTile, Sym)> {
         let (whole, chunk) =
             expr.as_method_call("chunkat").map_or((expr, None), |(whole, args)| (whole, Some(args)));
         let id = self.accumulator(whole)?;
-        let tile = self.shaped(id, whole.span)?;
+        let tile = self.tile_shape(id, whole.span)?;
         let Some(args) = chunk else { return Ok((id, tile, 0.into())) };
         let misfit = || -> Error {
             Error::new(
@@ -345,7 +350,8 @@ impl Checker<'_> {
         mask: &[ast::Expr],
         span: Span,
     ) -> Result<()> {
-        let ((id, tile, first), view) = (self.columns_of(name)?, self.view(view)?);
+        let (id, tile, first) = self.columns_of(name)?;
+        let view = self.view(view)?;
         let view = self.guard_picks(view);
         let mut view = if view.axes.len() > 2 { view.squeeze() } else { view };
         if is_transposed {
@@ -384,7 +390,8 @@ impl Checker<'_> {
             ));
         }
         kept.extend_from_slice(&shape[kept.len()..]);
-        let (origin, ranges) = ([0.into(), 0.into()], &self.tables.ranges);
+        let origin = [0.into(), 0.into()];
+        let ranges = &self.tables.ranges;
         let covered = [(tile.bands() * tile.height()).into(), columns.into()];
         let view = view.window(&origin, &kept, ranges).window(&origin, &covered, ranges);
         self.require_distinct_elements(&view)?;
@@ -397,12 +404,12 @@ impl Checker<'_> {
         if view.axes.len() != shape.len() {
             return Err(Error::new(view.span, message).about(view.span));
         }
-        for (own, extent) in shape.iter().zip(view.shape()) {
-            // Specialising turns counts into constants, after a first run has checked those of the source.
+        for (wanted, extent) in shape.iter().zip(view.shape()) {
+            // Specialising turns counts into constants, after the general function has checked those of the source.
             let is_constant =
                 self.tables.ranges.expand(&extent).constant().is_some() && !self.is_specialised();
             let relation = if is_constant { Relation::Equal } else { Relation::AtMost };
-            self.require_shapes(&[extent], relation, std::slice::from_ref(own), message, view.span)?;
+            self.require_shapes(&[extent], relation, std::slice::from_ref(wanted), message, view.span)?;
         }
         Ok(())
     }

@@ -12,11 +12,12 @@ use crate::syntax::ast::Multiply;
 use crate::target::mma::check_registers;
 
 impl Checker<'_> {
-    /// The products go to the second accumulator, which may be the first.
+    /// Checks a multiply into `accumulator`. Its products go to `products`, which is the same unless they are
+    /// scaled.
     pub(super) fn multiply(
         &mut self,
-        [sums, products]: [Id<Accumulator>; 2],
-        Multiply { operands, transposed, positions, order, .. }: &Multiply,
+        [accumulator, products]: [Id<Accumulator>; 2],
+        Multiply { operands, transposed, sparse_metadata, order, .. }: &Multiply,
         span: Span,
     ) -> Result<()> {
         let holder = self.holder(span)?;
@@ -34,7 +35,7 @@ impl Checker<'_> {
                 "convert one as it is stored, or with `copy` into a `frag`, so that both have one type";
             return Err(Error::new(b.span, message).about(a.span).about(b.span).help(help));
         }
-        let is_sparse = positions.is_some();
+        let is_sparse = sparse_metadata.is_some();
         let [rows, stored_k] = a.shape_with_k_last();
         let [columns, b_k] = b.shape_with_k_last();
         let k = if is_sparse { 2 * stored_k } else { stored_k };
@@ -50,9 +51,11 @@ impl Checker<'_> {
         check_registers([rows, columns], tile.warps, span)?;
         self.give_layout(products, if element.is_float() { Type::F32 } else { Type::S32 }, tile, span)?;
         // Scaled products are floats, whatever the operands are.
-        self.give_layout(sums, Type::F32, tile, span)?;
-        let sparse_metadata =
-            positions.as_ref().map(|expr| self.sparse_metadata(expr, element, [rows, k])).transpose()?;
+        self.give_layout(accumulator, Type::F32, tile, span)?;
+        let sparse_metadata = sparse_metadata
+            .as_ref()
+            .map(|expr| self.sparse_metadata(expr, element, [rows, k]))
+            .transpose()?;
         let schedule = self.schedule(order, k)?;
         let mma = Mma { accumulator: products, a, b, element, k, sparse_metadata, schedule };
         self.emit(StmtKind::Mma(mma.into()), span);

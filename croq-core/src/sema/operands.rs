@@ -85,7 +85,7 @@ impl Checker<'_> {
         role: OperandRole,
         span: Span,
     ) -> Result<(Type, [u32; 2])> {
-        let tile = self.shaped(id, span)?;
+        let tile = self.tile_shape(id, span)?;
         let element = self.tables.accumulators[id].element.unwrap_or(Type::F32);
         let is_whole = tile.columns > 0 && (tile.columns * element.bytes()).is_multiple_of(MMA_ROW_BYTES);
         if !is_whole || role.side != Side::A || role.is_transposed || self.holding_warps(span)? != tile.warps

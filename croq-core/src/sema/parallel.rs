@@ -12,8 +12,10 @@ use crate::syntax::ast::Parallel;
 
 /// The threads that share a copy or a fill outside `parallel`.
 const HOST_STATEMENT_THREADS: u32 = 256;
-/// If that is all of its launch, it has a block for this many elements, up to a number of blocks.
-const SPREAD: [u32; 2] = [4096, 4096];
+/// A copy or a fill that is all of its launch gets a block for this many elements.
+const ELEMENTS_PER_BLOCK: u32 = 4096;
+/// The most blocks that such a launch has.
+const MAX_SPREAD_BLOCKS: u32 = 4096;
 
 /// The start, step and count of an index that takes every value below `bound`.
 fn counting(bound: &Int) -> [Sym; 3] {
@@ -99,7 +101,7 @@ impl Checker<'_> {
         Ok(limits)
     }
 
-    /// Runs `check` inside the launch in hand, or else in a launch of its own with one block.
+    /// Runs `check` inside the current launch, or else in a launch of its own with one block.
     pub(super) fn on_device(
         &mut self,
         span: Span,
@@ -125,12 +127,13 @@ impl Checker<'_> {
         Ok(())
     }
 
-    /// The blocks to share the launch in hand, if all that it does is one copy or fill of global memory.
+    /// The blocks to share the current launch, if all that it does is one copy or fill of global memory.
     fn spread_grid(&mut self) -> Option<(Var, Sym)> {
         let body = &self.launch.as_ref()?.body;
         let mut effects =
             body.iter().filter(|stmt| stmt.written_buffer().is_some() || !stmt.bodies().is_empty());
-        let (only, buffers) = (effects.next().filter(|_| effects.next().is_none())?, &self.tables.buffers);
+        let only = effects.next().filter(|_| effects.next().is_none())?;
+        let buffers = &self.tables.buffers;
         let shape = match &only.kind {
             StmtKind::Copy { destination, .. } => destination.shape(),
             StmtKind::Fill(id, ..) => buffers[*id].shape.clone(),
@@ -138,12 +141,14 @@ impl Checker<'_> {
         };
         // Another statement could read what the first blocks have overwritten by then.
         let is_alone = body.iter().all(|stmt| std::ptr::eq(stmt, only) || stmt.buffers().count() == 0);
-        let (ranges, count) = (&mut self.tables.ranges, Sym::product(&shape));
+        let ranges = &mut self.tables.ranges;
+        let count = Sym::product(&shape);
         if !is_alone || !ranges.is_host(&count) || only.buffers().any(|id| buffers[id].space != Space::Global)
         {
             return None;
         }
-        let blocks = ranges.min(&ranges.cdiv(&ranges.expand(&count), &SPREAD[0].into()), &SPREAD[1].into());
+        let blocks = ranges
+            .min(&ranges.cdiv(&ranges.expand(&count), &ELEMENTS_PER_BLOCK.into()), &MAX_SPREAD_BLOCKS.into());
         let blocks = ranges.max(&blocks, &1.into());
         Some((ranges.counter("block", Origin::Block, &blocks), blocks))
     }
@@ -192,26 +197,26 @@ impl Checker<'_> {
         }
         let counts: Vec<u32> =
             bounds.iter().map(|bound| self.fixed(&bound.sym, &what, bounds_span)).collect::<Result<_>>()?;
-        let own = counts
+        let level_threads = counts
             .iter()
             .fold(u64::from(level.threads()), |threads, &count| threads.saturating_mul(count.into()));
-        if outer.group.is_some() && own != u64::from(outer.level.threads()) {
+        if outer.group.is_some() && level_threads != u64::from(outer.level.threads()) {
             let message = format!(
-                "a `{}` has {} threads, but this level has {own}",
+                "a `{}` has {} threads, but this level has {level_threads}",
                 outer.level.name(),
                 outer.level.threads()
             );
             return Err(Error::new(bounds_span, message)
                 .help(format!("make its bounds multiply to {}", outer.level.threads())));
         }
-        if own > u64::from(MAX_THREADS) {
+        if level_threads > u64::from(MAX_THREADS) {
             return Err(Error::new(
                 bounds_span,
-                format!("this needs {own} threads, and a block has at most {MAX_THREADS}"),
+                format!("this needs {level_threads} threads, and a block has at most {MAX_THREADS}"),
             )
             .help("spread the work over an outer `parallel .. : block`"));
         }
-        let threads = outer.group.map_or(own as u32, |(_, threads)| threads);
+        let threads = outer.group.map_or(level_threads as u32, |(_, threads)| threads);
         let group = if level == Level::Thread { outer.group } else { Some((level, threads)) };
         self.launch_mut().nest =
             Nest { level, group, width: threads, threads: outer.threads.max(threads), ..outer };
@@ -223,8 +228,9 @@ impl Checker<'_> {
         };
         let (mut vars, ranges): (Vec<Var>, Vec<[Sym; 3]>) =
             (Vec::new(), bounds.iter().map(counting).collect());
-        let body = self
-            .scoped(|checker| checker.run_level(parallel, bounds, &ranges, &origin).map(|own| vars = own));
+        let body = self.scoped(|checker| {
+            checker.run_level(parallel, bounds, &ranges, &origin).map(|level_vars| vars = level_vars)
+        });
         self.launch_mut().nest = Nest { threads: outer.threads.max(threads), ..outer };
         self.emit(StmtKind::Parallel { level, vars, threads, body }, span);
         Ok(())

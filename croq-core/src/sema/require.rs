@@ -31,9 +31,10 @@ impl Requirement {
         Expr::test(self.left.clone(), op, self.right.clone())
     }
 
-    /// Whether it holds, if that is the same for all arguments.
+    /// Whether the requirement holds, if that is the same for all arguments.
     fn decide(&self, ranges: &Ranges) -> Option<bool> {
-        let (a, b) = (&self.left, &self.right);
+        let a = &self.left;
+        let b = &self.right;
         let holds = match self.relation {
             Relation::Equal => ranges.proves_equal(a, b),
             Relation::Different => ranges.proves_different(a, b),
@@ -100,7 +101,7 @@ impl Checker<'_> {
         );
     }
 
-    /// A rule about shapes. The statement that it is about must stay in bounds even if it fails.
+    /// Requires a rule about shapes. The statement that it is about must stay in bounds even if it fails.
     pub(super) fn require(&mut self, requirement: Requirement) -> Result<()> {
         if !self.proves(&requirement)? && !self.on_entry(&requirement) {
             self.guard(CheckKind::Rule, requirement.test(), requirement);
@@ -108,7 +109,7 @@ impl Checker<'_> {
         Ok(())
     }
 
-    /// Rules that safety depends on. The result is 1 where all hold, and 0 where a guard has failed.
+    /// Requires rules that safety depends on. The result is 1 where all hold, and 0 where a guard has failed.
     pub(super) fn require_all(
         &mut self,
         rules: impl IntoIterator<Item = Requirement>,
@@ -138,7 +139,7 @@ impl Checker<'_> {
         }
     }
 
-    /// `divisor`, or a stand-in that is 1 where that is zero.
+    /// Requires that `divisor` is not zero. Returns it, or a stand-in that is 1 where it is zero.
     pub(super) fn nonzero(&mut self, divisor: &Sym, span: Span) -> Result<Sym> {
         let message = self.division_by_zero(span);
         let requirement = Requirement::new(divisor, Relation::Different, 0, message, span);
@@ -155,7 +156,8 @@ impl Checker<'_> {
         if self.is_on_host() {
             return self.nonzero_on_host(requirement);
         }
-        let (test, ranges) = (requirement.test(), &self.tables.ranges);
+        let test = requirement.test();
+        let ranges = &self.tables.ranges;
         let size = ranges.max(&ranges.max(divisor, &-divisor), &1.into());
         let least = if ranges.proves_nonnegative(divisor) { 1.into() } else { -&size };
         self.guard(CheckKind::Rule, test.clone(), requirement);
@@ -173,7 +175,7 @@ impl Checker<'_> {
         let span = requirement.span;
         if !self.path.is_dead && !self.constants.is_probe {
             let condition = self.path.short_circuit.clone().unwrap_or(true.into());
-            // The facts in hand include the condition, which would make it look true.
+            // The present facts include the condition, which would make it look true.
             match self.tables.ranges.without_facts(|ranges| condition.on_host(ranges, &|_| None)) {
                 Some(is_evaluated) => {
                     let left = (&is_evaluated * &divisor + 1 - &is_evaluated).with_safe_divisors();
@@ -185,7 +187,7 @@ impl Checker<'_> {
         self.representable(divisor.or_one(), span)
     }
 
-    /// `slot`, or a stand-in that is 0 where that is outside an array of `slots`.
+    /// Requires that `slot` is inside an array of `slots`. Returns it, or a stand-in that is 0 where it is not.
     pub(super) fn slot_in_range(&mut self, slot: &Sym, slots: u32, array: &str, span: Span) -> Result<Sym> {
         let message =
             |slot: &str| -> String { format!("slot {slot} is out of bounds: `{array}` has {slots}") };

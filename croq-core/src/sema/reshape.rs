@@ -1,6 +1,6 @@
 //! `.span_as` and views with strides: new axes over the elements of another view.
 //!
-//! The new axes cannot express the old view's edges. So the new view must lie wholly inside them,
+//! The new axes cannot express the old view's bounds. So the new view must lie wholly inside them,
 //! and where only the device can tell, it is empty if it does not.
 
 use super::Checker;
@@ -58,13 +58,13 @@ impl Checker<'_> {
         let mut dense = Sym::from(1);
         for axis in parent.axes.iter().rev() {
             let message = format!(
-                "{} is not contiguous, so it cannot be reshaped: it has a stride of {{0}}, not {{1}}; copy it to a buffer first",
+                "{} is not contiguous, so it cannot be reshaped: it has a stride of {{0}}, not {{1}}; \
+                 copy it to a buffer first",
                 self.quote(parent.span)
             );
-            rules.extend(
-                (!axis.extent.is(1))
-                    .then(|| Requirement::new(&axis.stride, Relation::Equal, &dense, message, span)),
-            );
+            if !axis.extent.is(1) {
+                rules.push(Requirement::new(&axis.stride, Relation::Equal, &dense, message, span));
+            }
             dense = dense * &axis.extent;
         }
         self.reframe(
@@ -84,7 +84,9 @@ impl Checker<'_> {
         let mut view = View::whole(parent.buffer, parent.slot.clone(), extents, span);
         view.has_own_strides = true;
         view.base = parent.element(offsets, &self.tables.ranges).offset();
-        view.axes.iter_mut().zip(strides).for_each(|(axis, stride)| axis.stride = stride.clone());
+        for (axis, stride) in view.axes.iter_mut().zip(strides) {
+            axis.stride = stride.clone();
+        }
         let rule = |least: Sym, most: Sym, what: &str| -> Requirement {
             Requirement::new(
                 least,
@@ -159,11 +161,12 @@ impl Checker<'_> {
         Ok(rules)
     }
 
-    fn reframe(&mut self, parent: &View, mut view: View, own_rules: Vec<Requirement>) -> Result<View> {
+    fn reframe(&mut self, parent: &View, mut view: View, rules_of_caller: Vec<Requirement>) -> Result<View> {
         let span = view.span;
         let inside = |least: &Sym, most: &Sym| -> Requirement {
             let message = format!(
-                "{} sticks out of its tensor ({{0}} against {{1}}), so it cannot be given new axes; copy it to a buffer first",
+                "{} sticks out of its tensor ({{0}} against {{1}}), so it cannot be given new axes; copy \
+                 it to a buffer first",
                 self.quote(parent.span)
             );
             Requirement::new(least, Relation::AtMost, most, message, span)
@@ -182,7 +185,7 @@ impl Checker<'_> {
                 .chain(&parent.axes)
                 .map(|axis| Requirement::new(0, Relation::AtMost, &axis.extent, negative.clone(), span)),
         );
-        let exists = self.require_all(own_rules.into_iter().chain(rules), CheckKind::Bounds, span)?;
+        let exists = self.require_all(rules_of_caller.into_iter().chain(rules), CheckKind::Bounds, span)?;
         let first = &mut view.axes[0];
         first.bounds[0][1] = &first.extent * exists;
         self.representable(view.offset(), span).map(|_| view)

@@ -94,7 +94,8 @@ impl Checker<'_> {
 
     /// A buffer of the function's own that holds just `source`, which is copied unless it is one.
     fn owned(&mut self, source: View) -> Result<Id<Buffer>> {
-        let (buffer, span) = (&self.tables.buffers[source.buffer], source.span);
+        let buffer = &self.tables.buffers[source.buffer];
+        let span = source.span;
         let is_whole = buffer.slots == 1 && source.syms().eq(self.whole(source.buffer, span).syms());
         if is_whole && !self.function.params.contains(&source.buffer) {
             return Ok(source.buffer);

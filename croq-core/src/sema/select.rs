@@ -68,18 +68,22 @@ impl Checker<'_> {
                     self.quote(other.span)
                 );
                 return Err(Error::new(other.span, message).about(first.span).about(other.span).help(
-                    "choose between like parts of one tensor, or of buffers that are declared alike; otherwise use `if`",
+                    "choose between like parts of one tensor, or of buffers that are declared alike; \
+                     otherwise use `if`",
                 ));
             }
         }
         if let Some(view) = known {
             return Ok(view.clone());
         }
-        let (ranges, mut chosen) = (&self.tables.ranges, first.clone());
+        let ranges = &self.tables.ranges;
+        let mut chosen = first.clone();
         for (pair, position) in views.windows(2).zip(1_u32..) {
             let is_reached = ranges.min(index, &position.into()) - ranges.min(index, &(position - 1).into());
             let steps = pair[1].coordinates().zip(pair[0].coordinates()).map(|(next, last)| next - last);
-            chosen.coordinates_mut().zip(steps).for_each(|(own, step)| *own = &*own + step * &is_reached);
+            for (coordinate, step) in chosen.coordinates_mut().zip(steps) {
+                *coordinate = &*coordinate + step * &is_reached;
+            }
         }
         chosen.picks.clear();
         for (view, position) in views.iter().zip(0_u32..) {

@@ -2,6 +2,7 @@
 
 use super::Checker;
 use super::blocks::{Body, Path};
+use super::expr::StepValue;
 use super::value::Value;
 
 use super::errors::{Error, Result};
@@ -62,7 +63,7 @@ impl Checker<'_> {
                 self.assign(target, *op, value, span)
             }
             Form::Effect(ast::Expr { kind: Syntax::Step { target, op, .. }, .. }) => {
-                self.step(target, *op, None, span).map(drop)
+                self.step(target, *op, StepValue::New, span).map(drop)
             }
             Form::Parallel(parallel) => self.parallel(parallel, span),
             Form::Print { items, ends_line, is_at_compile_time: true } => {
@@ -202,7 +203,8 @@ impl Checker<'_> {
         if let (Value::Accumulator(id), None) = (&place, self.position()) {
             return self.assign_tile(*id, op, source, span);
         }
-        let is_element = matches!(&place, Value::Scalar(expr) if matches!(expr.kind, ExprKind::Load(_) | ExprKind::Register(..)));
+        let is_element =
+            matches!(place, Value::Scalar(Expr { kind: ExprKind::Load(_) | ExprKind::Register(..), .. }));
         if !(is_element || matches!(place, Value::Mutable(_))) {
             return Err(self.mismatch("an element or a mutable scalar", &place, target.span).help(
                 "assign to `x.at(..)` or to a scalar declared `mutable`; `dma.copy` moves whole tiles",

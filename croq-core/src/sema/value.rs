@@ -40,16 +40,16 @@ pub(super) enum Value {
     View(View),
     /// Indices of a level or a loop. Looking a name up gives their present values.
     Indices(Vec<usize>),
-    /// `tiles` before its `[s]`: the lengths still to be indexed, and its first slot.
+    /// An array of buffers, with the lengths that are still to be indexed and its first slot.
     Array(Id<Buffer>, Vec<u32>, Sym),
     DynamicFuture(super::futures::DynamicFuture),
-    /// With the event that stands for it, if it is asynchronous.
+    /// A static future: its destination, and the mbarrier that stands for it if it is asynchronous.
     Future(View, Option<Id<MBarrier>>),
-    /// As [`Value::Array`].
+    /// An array of events, with the lengths that are still to be indexed and its first slot.
     Ring(Id<MBarrier>, Vec<u32>, Sym),
     Event(MBarrierRef),
     Accumulator(Id<Accumulator>),
-    /// As [`Value::Array`].
+    /// An array of accumulators, with the lengths that are still to be indexed and its first slot.
     Accumulators(Id<Accumulator>, Vec<u32>, Sym),
     Fragment(Id<Fragment>),
     /// A future that is complete, and has no one place for its data.
@@ -63,7 +63,7 @@ pub(super) enum Value {
 #[derive(Clone)]
 pub(super) struct Int {
     pub sym: Sym,
-    /// `#i`, if it is an index.
+    /// The value of `#i`, if this is an index.
     pub bound: Option<Box<Int>>,
     /// The arguments of the `cdiv` that it is, which `chunkat` needs even where they fold.
     pub cdiv: Option<[Sym; 2]>,
@@ -166,7 +166,8 @@ impl Checker<'_> {
         }
         if self.is_on_host() {
             let message = format!(
-                "{} comes from the device, and outside `parallel` an extent or an index must be known to the host",
+                "{} comes from the device, and outside `parallel` an extent or an index must be known to \
+                 the host",
                 self.quote(span)
             );
             return Err(Error::new(span, message)
@@ -293,7 +294,7 @@ impl Checker<'_> {
         !self.constants.is_probe && !self.constants.values.is_empty()
     }
 
-    /// Whether it is 0 for the arguments of a call, which unlike a 0 in the source is no mistake.
+    /// Whether `sym` is 0 for the arguments of a call, which unlike a 0 in the source is no mistake.
     pub(super) fn is_specialised_to_zero(&self, sym: &Sym) -> bool {
         self.tables.ranges.expand(sym).is(0) && self.is_specialised()
     }

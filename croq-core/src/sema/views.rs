@@ -35,7 +35,7 @@ impl Checker<'_> {
         self.view_of(value, expr.span)
     }
 
-    /// `` `x.subspan(4, 8)` has shape [4, 8] ``
+    /// Describes a view for an error, as in "`x.subspan(4, 8)` has shape [4, 8]".
     pub(super) fn with_shape(&self, view: &View) -> String {
         format!("{} has shape {}", self.quote(view.span), self.tables.ranges.show_shape(&view.shape()))
     }
@@ -52,7 +52,8 @@ impl Checker<'_> {
             "at" if chunked.is_some() => {
                 let (parent, counts) = chunked.expect("just checked");
                 let parent = self.view(parent)?;
-                let (counts, indices) = (self.ints(counts)?, self.per_axis(&parent, args, span)?);
+                let counts = self.ints(counts)?;
+                let indices = self.per_axis(&parent, args, span)?;
                 self.check_rank(&parent, counts.len(), receiver.span)?;
                 let bounded = |(sym, count): (Sym, Int)| -> Option<(Int, Span)> {
                     Some((Int { sym, bound: Some(count.into()), cdiv: None }, receiver.span))
@@ -103,7 +104,8 @@ impl Checker<'_> {
                 self.window_at(&parent, args, &vec![Sym::default(); parent.axes.len()], span)?
             }
             "chunkat" => {
-                let (parent, indices) = (self.view(receiver)?, self.ints_or_whole(args)?);
+                let parent = self.view(receiver)?;
+                let indices = self.ints_or_whole(args)?;
                 self.chunk(&parent, indices, span)?
             }
             "chunk" => {
@@ -129,11 +131,11 @@ impl Checker<'_> {
         Ok(Value::View(view))
     }
 
-    /// `args` are extents, with or without strides.
+    /// The window of `parent` at `offsets`. `args` are its extents, with or without strides.
     fn window_at(&mut self, parent: &View, args: &[ast::Expr], offsets: &[Sym], span: Span) -> Result<View> {
         if let [ast::Expr { kind: Syntax::Strided(extents, strides), .. }] = args {
-            let (extents, strides) =
-                (self.extents(parent, extents, span)?, self.per_axis(parent, strides, span)?);
+            let extents = self.extents(parent, extents, span)?;
+            let strides = self.per_axis(parent, strides, span)?;
             return self.strided(parent, [&extents, &strides, offsets], span);
         }
         let extents = self.extents(parent, args, span)?;
@@ -228,7 +230,7 @@ impl Checker<'_> {
         }))
     }
 
-    /// With `None` for each `_`.
+    /// Evaluates `args` as integers, with `None` for each `_`.
     fn ints_or_whole(&mut self, args: &[ast::Expr]) -> Result<Vec<Option<(Int, Span)>>> {
         let mut indices: Vec<Option<(Int, Span)>> = Vec::new();
         for arg in args {
@@ -244,7 +246,8 @@ impl Checker<'_> {
 
     fn chunk(&mut self, parent: &View, indices: Vec<Option<(Int, Span)>>, span: Span) -> Result<View> {
         self.check_rank(parent, indices.len(), span)?;
-        let (mut offsets, mut extents) = (Vec::new(), parent.shape());
+        let mut offsets = Vec::new();
+        let mut extents = parent.shape();
         for (index, extent) in indices.into_iter().zip(&mut extents) {
             if let Some((index, span)) = &index {
                 let count = self.bound(index, *span)?;
@@ -269,7 +272,8 @@ impl Checker<'_> {
         let ranges = &self.tables.ranges;
         let (size, left_over) = ranges.divide(extent, &divisor);
         let message = format!(
-            "{}, and {} does not split into {} equal chunks ({{0}} left over); use `subspan` for tiles with a ragged edge",
+            "{}, and {} does not split into {} equal chunks ({{0}} left over); use `subspan` for tiles \
+             with a ragged edge",
             self.with_shape(parent),
             ranges.show(extent),
             ranges.show(&count.sym),

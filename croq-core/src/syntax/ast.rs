@@ -422,7 +422,7 @@ pub(crate) struct Multiply {
     /// An operand is transposed if its suffix is `col`: K is then its first axis.
     pub transposed: [bool; 2],
     /// For `.sp`: where the elements of the first operand lie in their groups of four.
-    pub positions: Option<Expr>,
+    pub sparse_metadata: Option<Expr>,
     pub scale: Option<[Expr; 2]>,
     /// The arguments of `[[schedule(k_tiles(..))]]`.
     pub order: Vec<Expr>,

@@ -16,10 +16,10 @@ use crate::sema::errors::{Error, Result};
 
 /// How many iterations of the loops inside an `apply` are tried.
 const MAX_ITERATIONS: usize = 8;
-/// Stand-ins: an extent is larger than any tile, and an index from outside is small.
+/// The values that stand in for an extent, which is larger than any tile, and for an index from outside.
 const EXTENT: i128 = 1 << 20;
 const INDEX: i128 = 3;
-/// Further apart than the places that indices alone can name.
+/// The distance between the stand-ins for data, which is more than indices alone can span.
 const DATA_STEP: i128 = 1 << 24;
 
 /// A row and a column.
@@ -37,7 +37,7 @@ struct Access<'a> {
     part: usize,
     is_by_element: bool,
     buffer: Id<Buffer>,
-    /// The slot and the offset in it.
+    /// The slot of the buffer, and the offset in that slot.
     place: [Sym; 2],
     /// How the value varies, if this is a write.
     written: Option<Varies>,
@@ -77,18 +77,18 @@ pub(super) fn check(layout: Layout, parts: &[Part], dependence: &Dependence<'_>)
     for (at, part) in parts.iter().enumerate() {
         collisions.collect(&part.body, at, part.is_by_element, &Context::default());
     }
-    let mut takes_turns = vec![false; parts.len()];
+    let mut is_serial = vec![false; parts.len()];
     let accesses: Vec<&Access<'_>> =
         collisions.accesses.iter().filter(|access| !collisions.has_own_places(access.buffer)).collect();
     let reached: Vec<Reached> = accesses.iter().map(|access| collisions.reached(access)).collect();
     for (write, written) in accesses.iter().zip(&reached).filter(|(access, _)| access.written.is_some()) {
         for (other, touched) in accesses.iter().zip(&reached) {
             if write.buffer == other.buffer && !collisions.are_exclusive(write, other) {
-                takes_turns[write.part] |= collisions.meet([write, other], [written, touched])?;
+                is_serial[write.part] |= collisions.meet([write, other], [written, touched])?;
             }
         }
     }
-    Ok(takes_turns)
+    Ok(is_serial)
 }
 
 impl<'a> Collisions<'a> {
@@ -162,14 +162,16 @@ impl<'a> Collisions<'a> {
         }
         let size =
             |step: &Sym| -> i128 { step.evaluate(&|var| self.guess(var, [0, 0], &[])).unwrap_or(0).abs() };
-        let (down, along) = (size(&row_step), size(&column_step));
+        let down = size(&row_step);
+        let along = size(&column_step);
         down.min(along) > 0 && (down / along >= tile.columns.into() || along / down >= tile.rows.into())
     }
 
     /// The value of `var` at an element, if that and the iterations of the inner loops decide it.
     fn exact(&self, var: Var, element: Element, iterations: &[(Var, i128)]) -> Option<i128> {
-        let known =
-            || -> Option<i128> { iterations.iter().find(|(own, _)| *own == var).map(|(_, value)| *value) };
+        let known = || -> Option<i128> {
+            iterations.iter().find(|(known, _)| *known == var).map(|(_, value)| *value)
+        };
         self.layout
             .value_at(var, element)
             .or_else(known)
@@ -201,7 +203,7 @@ impl<'a> Collisions<'a> {
         let known = self
             .layout
             .value_at(var, element)
-            .or_else(|| iterations.iter().find(|(own, _)| *own == var).map(|(_, value)| *value))
+            .or_else(|| iterations.iter().find(|(known, _)| *known == var).map(|(_, value)| *value))
             .or_else(|| self.defined(var, &|var| self.guess(var, element, iterations)));
         if known.is_some() {
             return known;
@@ -321,20 +323,25 @@ impl<'a> Collisions<'a> {
             if differ_in(0) && !is_one_value {
                 let message = match other.written {
                     Some(_) => format!(
-                        "several rows of this `apply` write one element of `{name}`, and they run at the same time"
+                        "several rows of this `apply` write one element of `{name}`, and they run at the \
+                         same time"
                     ),
                     None => format!(
-                        "one row of this `apply` writes an element of `{name}` that another reads, and they run at the same time"
+                        "one row of this `apply` writes an element of `{name}` that another reads, and \
+                         they run at the same time"
                     ),
                 };
                 return Err(Error::new(write.span, message).about_name(name).help(
-                    "give each row its own element; for a reduction over rows, store the values to shared memory and combine them there",
+                    "give each row its own element; for a reduction over rows, store the values to \
+                     shared memory and combine them there",
                 ));
             }
         }
         if columns_meet && self.is_sure_to_overwrite(write, other) {
-            return Err(Error::new(write.span, format!("several columns of a row update one element of `{name}`"))
-                .about_name(name).help("reduce the row into a vector, with `reduce_sum`, `reduce_max` or `v.at(i) += ..`, and store that"));
+            let message = format!("several columns of a row update one element of `{name}`");
+            let help = "reduce the row into a vector, with `reduce_sum`, `reduce_max` or `v.at(i) += \
+                        ..`, and store that";
+            return Err(Error::new(write.span, message).about_name(name).help(help));
         }
         Ok(columns_meet)
     }

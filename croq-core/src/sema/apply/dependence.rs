@@ -70,9 +70,9 @@ impl<'a> Dependence<'a> {
     pub fn of_jumps(&self, stmt: &Stmt) -> Varies {
         let mut varies = Varies::default();
         for inner in stmt.bodies().into_iter().flatten() {
-            let own = self.of_jumps(inner);
-            if own.at_all() || matches!(inner.kind, StmtKind::Jump(_)) {
-                varies = varies.join(own).join(self.of_stmt(stmt));
+            let inner_jumps = self.of_jumps(inner);
+            if inner_jumps.at_all() || matches!(inner.kind, StmtKind::Jump(_)) {
+                varies = varies.join(inner_jumps).join(self.of_stmt(stmt));
             }
         }
         varies
@@ -102,7 +102,7 @@ impl<'a> Dependence<'a> {
         self.of_all(expr.variables(self.tables))
     }
 
-    /// How its inputs vary, not counting its bodies.
+    /// How the inputs of `stmt` vary, not counting its bodies.
     pub fn of_stmt(&self, stmt: &Stmt) -> Varies {
         self.of_all(stmt.inputs(self.tables))
     }

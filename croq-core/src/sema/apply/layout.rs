@@ -32,7 +32,7 @@ impl Layout {
             (self.pair, column % 8 / 2),
             (self.n, column / 8 * 2 + column % 2),
         ];
-        values.into_iter().find(|(own, _)| *own == var).map(|(_, value)| value.into())
+        values.into_iter().find(|(known, _)| *known == var).map(|(_, value)| value.into())
     }
 }
 
@@ -42,7 +42,7 @@ pub(super) struct Row {
     pub at_row: Position,
     /// The position at column `n` of this thread, unless the tile is a vector.
     pub at_element: Option<Position>,
-    /// What defines the column for `n`.
+    /// The statements that define the column index from `n`.
     pub column: Vec<Stmt>,
     /// Whether the tile has this row, if its last band is ragged.
     exists: Option<Expr>,
@@ -119,7 +119,7 @@ impl Checker<'_> {
         span: Span,
         visit: &mut dyn FnMut(&mut Self, &Row) -> Result<()>,
     ) -> Result<()> {
-        let tile = self.shaped(id, span)?;
+        let tile = self.tile_shape(id, span)?;
         let is_held_here = self.holding_warps(span).is_ok_and(|warps| warps == tile.warps);
         let Some(threads) =
             self.nest().map(|nest| nest.width).filter(|_| is_held_here && self.position().is_none())

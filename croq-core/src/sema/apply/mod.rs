@@ -26,13 +26,14 @@ use crate::syntax::ast::{DefId, ExprKind as Syntax, Indices, StmtKind as Form};
 #[derive(Clone)]
 pub(super) struct Position {
     tile: MmaTile,
-    /// Its row, and its column unless this is the once-a-row part. Arithmetic on whole tiles has neither.
+    /// The row of the element, and its column unless this is the once-a-row part. Arithmetic on whole tiles has
+    /// neither.
     pub indices: Vec<Sym>,
-    /// Its register in a vector, and in a tile.
+    /// The register that holds the element in a vector, and then in a tile.
     pub registers: Vec<Sym>,
-    /// The statement in hand depends on the column, so it may update a vector for each element.
+    /// The current statement depends on the column, so it may update a vector for each element.
     is_by_column: bool,
-    /// Which of the four lanes of its row this is.
+    /// Which of the four lanes that share the row this thread is.
     pair: Sym,
 }
 
@@ -41,7 +42,7 @@ pub(super) struct Position {
 enum Rate {
     Row,
     Element,
-    /// Each element, and what it does depends on the column.
+    /// The statement runs for each element, and what it does depends on the column.
     Column,
 }
 
@@ -168,7 +169,7 @@ impl Checker<'_> {
         source: &ast::Expr,
         span: Span,
     ) -> Result<()> {
-        let tile = self.shaped(id, span)?;
+        let tile = self.tile_shape(id, span)?;
         let update = |checker: &mut Self, register: Sym| -> Result<()> {
             let ranges = &checker.tables.ranges;
             let row = match tile.columns {
@@ -181,7 +182,8 @@ impl Checker<'_> {
             let registers = vec![row, register.clone()];
             checker.launch_mut().tiles.position =
                 Some(Position { tile, indices: Vec::new(), registers, is_by_column: false, pair: 0.into() });
-            let (old, value) = (checker.register(id, &register), checker.scalar(source));
+            let old = checker.register(id, &register);
+            let value = checker.scalar(source);
             checker.launch_mut().tiles.position = None;
             let value = match op {
                 Some(op) => checker.binary(op, [old.clone(), value?], source.span, span)?,
@@ -212,8 +214,8 @@ impl Checker<'_> {
 
     /// The register of a tile or a vector at the present position.
     pub(super) fn element_reached(&self, id: Id<Accumulator>, span: Span) -> Result<Expr> {
-        let own = self.tables.accumulators[id].tile;
-        let register = own.zip(self.position()).and_then(|(tile, position)| {
+        let shape = self.tables.accumulators[id].tile;
+        let register = shape.zip(self.position()).and_then(|(tile, position)| {
             let columns = if tile.columns == 0 { 0 } else { position.tile.columns };
             position
                 .registers
@@ -243,10 +245,12 @@ impl Checker<'_> {
         args: &[ast::Expr],
         span: Span,
     ) -> Result<Value> {
-        let (tile, at) = (self.shaped(id, span)?, self.syms(args)?);
+        let tile = self.tile_shape(id, span)?;
+        let at = self.syms(args)?;
         if self.position().is_none_or(|position| position.indices.get(..tile.shape().len()) != Some(&at[..]))
         {
-            let message = "a thread holds only some elements of a tile, so only `apply` reaches them, by its own indices";
+            let message = "a thread holds only some elements of a tile, so only `apply` reaches them, by \
+                           its own indices";
             return Err(Error::new(span, message)
                 .help("write `apply {i, j} in t.span t.at(i, j) = ..`, or store the tile to shared memory"));
         }
@@ -266,7 +270,7 @@ impl Checker<'_> {
         {
             return Err(order::assigned_once_a_row(span));
         }
-        self.check_survives(id, &value, span)?;
+        self.check_value_fits(id, &value, span)?;
         let ty = self.register(id, &register).ty;
         self.emit(StmtKind::SetRegister(id, register, value.to(ty)), span);
         Ok(())
@@ -274,7 +278,10 @@ impl Checker<'_> {
 
     /// Emits a write that other threads can see. Of the four lanes that hold a row of a vector, one makes it.
     pub(super) fn emit_store(&mut self, store: StmtKind, span: Span) {
-        let is_local = matches!(&store, StmtKind::Store(view, _) if self.tables.buffers[view.buffer].space == Space::Local);
+        let is_local = match &store {
+            StmtKind::Store(view, _) => self.tables.buffers[view.buffer].space == Space::Local,
+            _ => false,
+        };
         let Some(position) = self.position().filter(|position| position.indices.len() == 1 && !is_local)
         else {
             return self.emit(store, span);

@@ -32,7 +32,7 @@ pub(super) struct Part {
     pub is_by_element: bool,
 }
 
-/// A tile or an array of them, or a variable.
+/// Something that a statement uses or writes: a tile or an array of them, or a variable.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Place {
     Tile(Id<Accumulator>),
@@ -75,15 +75,17 @@ fn fuse(statements: Vec<Part>, tables: &Tables) -> Vec<Part> {
             open.extend(statement.body);
             continue;
         }
-        let mut own = Effects::default();
-        own.add(&statement.body, tables);
-        if own.conflicts_with(&effects) {
+        let mut row_effects = Effects::default();
+        row_effects.add(&statement.body, tables);
+        if row_effects.conflicts_with(&effects) {
             parts.push(Part { body: std::mem::take(&mut open), is_by_element: true });
             effects = Effects::default();
         }
         parts.push(statement);
     }
-    parts.extend((!open.is_empty()).then_some(Part { body: open, is_by_element: true }));
+    if !open.is_empty() {
+        parts.push(Part { body: open, is_by_element: true });
+    }
     parts
 }
 
@@ -97,7 +99,8 @@ fn check_scopes(parts: &[Part], tables: &Tables) -> Result<()> {
                 stmt.inputs(tables).into_iter().chain(stmt.target()).find(|used| ended.contains(used))
             {
                 let message = format!(
-                    "`{}` is defined for each element, and a statement between there and here must run once for the whole row",
+                    "`{}` is defined for each element, and a statement between there and here must run \
+                     once for the whole row",
                     name_of(variable, tables)
                 );
                 return Err(Error::new(stmt.span, message).help(
@@ -121,7 +124,7 @@ fn name_of(variable: Variable, tables: &Tables) -> &str {
 /// Refuses what each thread would repeat for its own elements, with a result that depends on which those are.
 pub(super) fn check_effects(stmts: &[&Stmt], tables: &Tables) -> Result<()> {
     use StmtKind::*;
-    let own: BTreeSet<Variable> = stmts.iter().flat_map(|stmt| stmt.definitions()).collect();
+    let defined_inside: BTreeSet<Variable> = stmts.iter().flat_map(|stmt| stmt.definitions()).collect();
     let is_private = |variable: &Variable| -> bool {
         !matches!(variable, Variable::Buffer(id) if tables.buffers[*id].space != Space::Local)
     };
@@ -143,13 +146,17 @@ pub(super) fn check_effects(stmts: &[&Stmt], tables: &Tables) -> Result<()> {
             )
             .help("move it before or after the `apply`"));
         }
-        if let Some(target) = stmt.target().filter(|target| is_private(target) && !own.contains(target)) {
+        if let Some(target) =
+            stmt.target().filter(|target| is_private(target) && !defined_inside.contains(target))
+        {
             let message = format!(
-                "each thread has its own `{}`, and holds only some elements of the tile, so this cannot change it",
+                "each thread has its own `{}`, and holds only some elements of the tile, so this cannot \
+                 change it",
                 name_of(target, tables)
             );
             return Err(Error::new(stmt.span, message).help(
-                "reduce each row into a vector, with `reduce_sum`, `reduce_max` or `v.at(i) += ..`, or declare it inside the `apply`",
+                "reduce each row into a vector, with `reduce_sum`, `reduce_max` or `v.at(i) += ..`, or \
+                 declare it inside the `apply`",
             ));
         }
     }
@@ -159,7 +166,8 @@ pub(super) fn check_effects(stmts: &[&Stmt], tables: &Tables) -> Result<()> {
 pub(super) fn assigned_once_a_row(span: Span) -> Error {
     Error::new(
         span,
-        "a vector is assigned once for each row, so in a two-axis `apply` not under a condition that ignores the column",
+        "a vector is assigned once for each row, so in a two-axis `apply` not under a condition that \
+         ignores the column",
     )
     .help("give the statement an `apply` over the vector")
 }
@@ -187,7 +195,7 @@ fn updated_vector<'a>(stmt: &'a Stmt, tables: &Tables) -> Option<(Id<Accumulator
 fn reduction(vector: Id<Accumulator>, value: &Expr) -> Option<Sharing> {
     fn is_term(vector: Id<Accumulator>, value: &Expr) -> bool {
         match &value.kind {
-            ExprKind::Register(own, _) => *own == vector,
+            ExprKind::Register(id, _) => *id == vector,
             ExprKind::Binary(BinaryOp::Add, operands) => {
                 operands.iter().any(|operand| is_term(vector, operand))
             }
@@ -197,7 +205,7 @@ fn reduction(vector: Id<Accumulator>, value: &Expr) -> Option<Sharing> {
         }
     }
     let is_vector =
-        |operand: &Expr| -> bool { matches!(operand.kind, ExprKind::Register(own, _) if own == vector) };
+        |operand: &Expr| -> bool { matches!(operand.kind, ExprKind::Register(id, _) if id == vector) };
     match &value.kind {
         ExprKind::Call(name, operands) if name == "max" && operands.iter().any(is_vector) => {
             Some(Sharing::Max)
@@ -218,9 +226,9 @@ fn reductions(body: &[Stmt], tables: &Tables) -> BTreeMap<Id<Accumulator>, Optio
     let stmts = flatten(body);
     let mut vectors: BTreeMap<Id<Accumulator>, Option<Sharing>> = BTreeMap::new();
     for (id, value) in stmts.iter().filter_map(|stmt| updated_vector(stmt, tables)) {
-        let own = reduction(id, value);
-        let known = vectors.entry(tables.root(id)).or_insert(own.clone());
-        if *known != own {
+        let sharing = reduction(id, value);
+        let known = vectors.entry(tables.root(id)).or_insert(sharing.clone());
+        if *known != sharing {
             *known = None;
         }
     }
@@ -279,12 +287,12 @@ impl Checker<'_> {
                 Stmt::new(StmtKind::ShareRow(vector, row.at_row.registers[0].clone(), sharing), row.span)
             };
             if columns_meet || vectors.values().any(Option::is_none) {
-                self.emit_turns(row, part.body, &|lane| {
+                self.emit_lane_by_lane(row, part.body, &|lane| {
                     let mut handover: Vec<Stmt> =
                         vectors.keys().map(|vector| share(*vector, Sharing::From(lane.clone()))).collect();
-                    handover.extend(
-                        columns_meet.then(|| Stmt::new(StmtKind::Sync(Sync::Barrier(Level::Warp)), row.span)),
-                    );
+                    if columns_meet {
+                        handover.push(Stmt::new(StmtKind::Sync(Sync::Barrier(Level::Warp)), row.span));
+                    }
                     handover
                 });
                 continue;
@@ -294,7 +302,9 @@ impl Checker<'_> {
             }
             self.launch_mut().body.extend(row.if_it_exists(vec![row.each_column(part.body)]));
             for (vector, sharing) in vectors {
-                self.launch_mut().body.extend(sharing.map(|sharing| share(vector, sharing)));
+                if let Some(sharing) = sharing {
+                    self.launch_mut().body.push(share(vector, sharing));
+                }
             }
         }
         Ok(())
@@ -302,8 +312,9 @@ impl Checker<'_> {
 
     /// Runs `body` for the columns from first to last. The lanes of a row hold two neighbours each, in turn, and
     /// `hand_over` gives the statements that show the others what a lane has done.
-    fn emit_turns(&mut self, row: &Row, body: Vec<Stmt>, hand_over: &dyn Fn(&Sym) -> Vec<Stmt>) {
-        let (layout, span) = (row.layout, row.span);
+    fn emit_lane_by_lane(&mut self, row: &Row, body: Vec<Stmt>, hand_over: &dyn Fn(&Sym) -> Vec<Stmt>) {
+        let layout = row.layout;
+        let span = row.span;
         let pieces = layout.tile.columns / 8;
         let piece = self.loop_counter("piece", pieces);
         let turn = self.loop_counter("turn", 4);
@@ -311,9 +322,9 @@ impl Checker<'_> {
         let mut each_column =
             vec![Stmt::new(StmtKind::Let(layout.n, (Sym::from(piece) * 2 + odd).into()), span)];
         each_column.extend(row.column.iter().cloned().chain(body));
-        let is_own_turn = Expr::test(Sym::from(layout.pair), BinaryOp::Equal, Sym::from(turn));
+        let is_this_lane = Expr::test(Sym::from(layout.pair), BinaryOp::Equal, Sym::from(turn));
         let mut each_turn = row.if_it_exists(vec![only_if(
-            is_own_turn,
+            is_this_lane,
             vec![unrolled_loop(odd, 2, each_column, span)],
             span,
         )]);

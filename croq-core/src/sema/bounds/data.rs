@@ -51,7 +51,7 @@ impl Flows<'_> {
         }
     }
 
-    /// `branch` is the innermost one around `body`.
+    /// Adds the flows of `body`. `branch` is the innermost branch around it.
     fn body(&mut self, body: &[Stmt], branch: Option<Node>) {
         for stmt in body {
             let mut inner = branch;
@@ -85,12 +85,12 @@ impl Flows<'_> {
                 }
                 StmtKind::If { test, .. } => {
                     self.branches += 1;
-                    let own = Node::Branch(self.branches);
-                    self.add_value(test, own);
+                    let this_branch = Node::Branch(self.branches);
+                    self.add_value(test, this_branch);
                     if let Some(outer) = branch {
-                        self.add(outer, own);
+                        self.add(outer, this_branch);
                     }
-                    inner = Some(own);
+                    inner = Some(this_branch);
                 }
                 _ => {}
             }

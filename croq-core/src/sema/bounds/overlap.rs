@@ -46,7 +46,9 @@ impl Alternatives {
                 .into_iter()
                 .map(|value| Expr::test(value.clone(), BinaryOp::GreaterEqual, Sym::default()));
             let all = parts.reduce(|all: Expr, part: Expr| Expr::test(all, BinaryOp::And, part))?;
-            tests.extend(is_possible.then_some(all));
+            if is_possible {
+                tests.push(all);
+            }
         }
         let any = tests.into_iter().reduce(|any: Expr, test: Expr| Expr::test(any, BinaryOp::Or, test));
         Some(any.unwrap_or(false.into()))
@@ -57,12 +59,12 @@ impl Alternatives {
 fn existing(axis: &Axis, ranges: &Ranges) -> [Sym; 2] {
     let mut first = axis.start.clone();
     let mut end = &axis.start + &axis.extent;
-    for risk in axis.may_exceed(ranges) {
-        if risk.may_start_before {
-            first = ranges.max(&first, &risk.bound[0]);
+    for excess in axis.may_exceed(ranges) {
+        if excess.may_start_before {
+            first = ranges.max(&first, &excess.bound[0]);
         }
-        if risk.may_end_after {
-            end = ranges.min(&end, &risk.bound[1]);
+        if excess.may_end_after {
+            end = ranges.min(&end, &excess.bound[1]);
         }
     }
     [first, end]
@@ -73,8 +75,9 @@ pub(super) fn part_read(source: &View, destination: &View, ranges: &Ranges) -> V
     let mut read = source.clone();
     for (from, to) in read.axes.iter_mut().zip(&destination.axes) {
         let shift = &from.start - &to.start;
-        from.bounds
-            .extend(to.may_exceed(ranges).iter().map(|risk| risk.bound.each_ref().map(|end| end + &shift)));
+        from.bounds.extend(
+            to.may_exceed(ranges).iter().map(|excess| excess.bound.each_ref().map(|end| end + &shift)),
+        );
     }
     for unit in destination.squeezed.iter().filter(|unit| !unit.may_exceed(ranges).is_empty()) {
         let [first, end] = existing(unit, ranges);
@@ -119,8 +122,8 @@ pub(super) fn paired_axes<'v>(a: &'v View, b: &'v View) -> Option<Vec<[&'v Axis;
     if a.base != b.base || a.all_axes().count() != b.all_axes().count() {
         return None;
     }
-    let pair = |own: &'v Axis| -> Option<[&'v Axis; 2]> {
-        Some([own, b.all_axes().find(|other| (other.number, &other.stride) == (own.number, &own.stride))?])
+    let pair = |one: &'v Axis| -> Option<[&'v Axis; 2]> {
+        Some([one, b.all_axes().find(|other| (other.number, &other.stride) == (one.number, &one.stride))?])
     };
     a.all_axes().map(pair).collect()
 }
@@ -134,14 +137,14 @@ pub(super) fn disjointness(a: &View, b: &View, ranges: &Ranges) -> (Alternatives
         ways.add([-count]);
     }
     if let Some(pairs) = paired_axes(a, b).filter(|_| !a.has_own_strides && !b.has_own_strides) {
-        for [own, other] in pairs.into_iter().flat_map(|[own, other]| [[own, other], [other, own]]) {
-            // The ends that no edge has cut are the easier to prove apart.
-            let plain = &other.start - &own.start - &own.extent;
+        for [one, other] in pairs.into_iter().flat_map(|[one, other]| [[one, other], [other, one]]) {
+            // The ends that no bound has cut are the easier to prove apart.
+            let plain = &other.start - &one.start - &one.extent;
             let is_proved = ranges.proves_nonnegative(&plain);
             ways.add([if is_proved {
                 plain
             } else {
-                &existing(other, ranges)[0] - &existing(own, ranges)[1]
+                &existing(other, ranges)[0] - &existing(one, ranges)[1]
             }]);
         }
         return (ways, true);
@@ -155,7 +158,9 @@ pub(super) fn disjointness(a: &View, b: &View, ranges: &Ranges) -> (Alternatives
     let mut moduli: Vec<Sym> = first.strides().chain(second.strides()).cloned().collect();
     let common =
         moduli.iter().try_fold(0, |common: i128, stride: &Sym| Some(gcd(common, stride.constant()?)));
-    moduli.extend(common.map(Sym::from));
+    if let Some(common) = common {
+        moduli.push(common.into());
+    }
     moduli.retain(|modulus| !ranges.proves_at_most(modulus, &1.into()));
     let are_runs = moduli.is_empty();
     moduli.sort();
@@ -218,7 +223,7 @@ pub(super) fn allow_identity(ways: &mut Alternatives, source: &View, destination
 }
 
 impl Checker<'_> {
-    /// The two have the same extents.
+    /// Requires that a copy does not write what it reads. The two views have the same extents.
     pub(in crate::sema) fn require_disjoint(&mut self, source: &View, destination: &View) -> Result<()> {
         if source.buffer != destination.buffer {
             return Ok(());

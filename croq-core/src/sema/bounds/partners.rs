@@ -22,6 +22,13 @@ use crate::ir::{
 const MESSAGE: &str = "the source of this copy in one thread or block overlaps its destination in another; \
                        copy through another buffer";
 
+/// One end of a view.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum End {
+    First,
+    Last,
+}
+
 /// The indices in which another instance differs, as values of this one's.
 struct Partner(BTreeMap<Var, Sym>);
 
@@ -53,8 +60,8 @@ pub(super) fn guard_copies(launch: &mut Launch, tables: &Tables, ranges: &mut Ra
     ranges.forget(outer_facts);
     let mut checks = checks.into_iter();
     rewrite(&mut launch.body, &mut |stmt: Stmt| {
-        let own = copy_in_place(&stmt).and_then(|_| checks.next()).unwrap_or_default();
-        own.into_iter().chain([stmt]).collect()
+        let guards = copy_in_place(&stmt).and_then(|_| checks.next()).unwrap_or_default();
+        guards.into_iter().chain([stmt]).collect()
     });
 }
 
@@ -93,7 +100,7 @@ fn is_common(mut used: Vec<Variable>, levels: &BTreeMap<Var, Sym>, path: &Path<'
     true
 }
 
-/// `None` where data of its own decides what another instance does.
+/// The guards for one copy within a buffer. It is `None` where another instance's data decides what that one does.
 fn checks_for(
     [source, destination]: [&View; 2],
     path: &Path<'_>,
@@ -130,7 +137,9 @@ fn checks_for(
     let is_known_for_others = |sym: &Sym| -> bool {
         let mut data = Vec::new();
         ranges.expand(sym).each_var(|var: Var| {
-            data.extend((*ranges.origin(var) == Origin::Opaque).then_some(Variable::Index(var)))
+            if *ranges.origin(var) == Origin::Opaque {
+                data.push(Variable::Index(var));
+            }
         });
         is_common(data)
     };
@@ -149,9 +158,9 @@ fn checks_for(
         false => vec![[source, destination]],
     };
     let mut partners = Vec::new();
-    for [theirs, own] in pairs {
-        for is_last in [false, true] {
-            partners.push((Partner::nearest(theirs, own, is_last, &levels, ranges), theirs, own));
+    for [theirs, ours] in pairs {
+        for end in [End::First, End::Last] {
+            partners.push((Partner::nearest(theirs, ours, end, &levels, ranges), theirs, ours));
         }
         if partners.iter().any(|(partner, ..)| !partner.0.is_empty()) {
             break;
@@ -159,16 +168,18 @@ fn checks_for(
     }
     partners.dedup_by(|(a, ..), (b, ..)| a.0 == b.0);
     let mut checks = Vec::new();
-    for (partner, theirs, own) in partners.into_iter().filter(|(partner, ..)| partner.is_another()) {
+    for (partner, theirs, ours) in partners.into_iter().filter(|(partner, ..)| partner.is_another()) {
         let of_partner = |view: &View| -> View { view.with_syms(&|sym: &Sym| partner.value(sym, ranges)) };
         // Where the test is not exact, it could fail for a valid program.
-        let (mut ways, true) = disjointness(&of_partner(theirs), own, ranges) else { continue };
-        if std::ptr::eq(own, destination) {
+        let (mut ways, true) = disjointness(&of_partner(theirs), ours, ranges) else { continue };
+        if std::ptr::eq(ours, destination) {
             allow_identity(&mut ways, source, destination);
         } else {
             allow_identity(&mut ways, &of_partner(source), &of_partner(destination));
         }
-        conditions.iter().for_each(|condition| ways.add([-&partner.value(condition, ranges)]));
+        for condition in &conditions {
+            ways.add([-&partner.value(condition, ranges)]);
+        }
         if let Some(test) = ways.test(ranges) {
             let message = MESSAGE.to_string();
             let check =
@@ -184,20 +195,20 @@ impl Partner {
     /// `levels` has the bound of each index that tells instances apart.
     fn nearest(
         theirs: &View,
-        own: &View,
-        is_last: bool,
+        ours: &View,
+        end: End,
         levels: &BTreeMap<Var, Sym>,
         ranges: &Ranges,
     ) -> Partner {
-        let into = |reach: Sym| -> Sym { if is_last { reach - 1 } else { Sym::default() } };
-        let mut equations = vec![[theirs.slot.clone(), own.slot.clone()]];
-        match paired_axes(theirs, own) {
+        let into = |reach: Sym| -> Sym { if end == End::Last { reach - 1 } else { Sym::default() } };
+        let mut equations = vec![[theirs.slot.clone(), ours.slot.clone()]];
+        match paired_axes(theirs, ours) {
             Some(pairs) => equations.extend(
                 pairs
                     .iter()
-                    .map(|[theirs, own]| [theirs.start.clone(), &own.start + into(own.extent.clone())]),
+                    .map(|[theirs, ours]| [theirs.start.clone(), &ours.start + into(ours.extent.clone())]),
             ),
-            None => equations.push([theirs.offset(), own.offset() + into(own.reach())]),
+            None => equations.push([theirs.offset(), ours.offset() + into(ours.reach())]),
         }
         let mut partner = Partner(BTreeMap::new());
         for [position, target] in equations {

@@ -37,8 +37,8 @@ impl Checker<'_> {
                 self.quote(pick.span).replace('{', "{{")
             );
             // The innermost view first: that is the one whose extent the source shows.
-            for risk in pick.axis.may_exceed(&self.tables.ranges).into_iter().rev() {
-                let [low, high] = risk.bound;
+            for excess in pick.axis.may_exceed(&self.tables.ranges).into_iter().rev() {
+                let [low, high] = excess.bound;
                 let index = &pick.axis.start - low;
                 let extent = high - low;
                 let exists = Expr::test(

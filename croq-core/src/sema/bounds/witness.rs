@@ -40,7 +40,7 @@ struct Access<'a> {
 
 struct Finder<'c> {
     checker: &'c Checker<'c>,
-    /// For proofs, which spare most accesses a search.
+    /// A copy of the ranges for proofs, which spare most accesses a search.
     ranges: Ranges,
     budget: usize,
     errors: Vec<Diagnostic>,
@@ -65,7 +65,12 @@ fn add_loads<'a>(expr: &'a Expr, stmt: &'a Stmt, conditions: &mut Vec<Step<'a>>,
         ExprKind::Binary(op @ (BinaryOp::And | BinaryOp::Or), operands) => {
             (&operands[0], vec![(&operands[1], *op == BinaryOp::And)])
         }
-        _ => return expr.operands().iter().for_each(|operand| add_loads(operand, stmt, conditions, all)),
+        _ => {
+            for operand in expr.operands() {
+                add_loads(operand, stmt, conditions, all);
+            }
+            return;
+        }
     };
     add_loads(test, stmt, conditions, all);
     for (arm, truth) in arms {
@@ -108,8 +113,8 @@ impl Finder<'_> {
         let is_argument = |var: Var| -> bool {
             *path.ranges.origin(var) == Origin::Host && !self.checker.tables.counters.contains(&var)
         };
-        let is_static = |edge: &[Sym; 2]| -> bool {
-            edge.iter().all(|end| !path.ranges.expand(end).mentions(&mut |var: Var| is_argument(var)))
+        let is_static = |bound: &[Sym; 2]| -> bool {
+            bound.iter().all(|end| !path.ranges.expand(end).mentions(&mut |var: Var| is_argument(var)))
         };
         let mut may_fail = element.all_axes().filter(|axis| axis.bounds.iter().any(is_static));
         if may_fail.all(|axis| axis.may_exceed(&self.ranges).is_empty()) || !self.spend(path.steps.len()) {
@@ -117,18 +122,24 @@ impl Finder<'_> {
         }
         let mark = self.ranges.mark();
         path.assume(&mut self.ranges);
-        conditions.iter().for_each(|condition| condition.assume(&mut self.ranges));
+        for condition in conditions {
+            condition.assume(&mut self.ranges);
+        }
         // The innermost view first: that is the one whose extent the source shows.
         let mut may_exceed = Vec::new();
         for (number, axis) in element.all_axes().enumerate() {
             may_exceed.extend(
-                axis.may_exceed(&self.ranges).into_iter().rev().map(|risk| (number, &axis.start, risk.bound)),
+                axis.may_exceed(&self.ranges)
+                    .into_iter()
+                    .rev()
+                    .map(|excess| (number, &axis.start, excess.bound)),
             );
         }
         self.ranges.forget(mark);
         let quoted = self.checker.quote(element.span);
         for (number, start, [low, high]) in may_exceed {
-            let (index, extent) = (start - low, high - low);
+            let index = start - low;
+            let extent = high - low;
             let fault = |values: Values<'_>| -> Option<String> {
                 let extent = path.sym(&extent, values)?;
                 let index = path.sym(&index, values).filter(|index| !(0..extent).contains(index))?;
@@ -172,7 +183,7 @@ impl Finder<'_> {
     }
 }
 
-/// Each has the indices that it depends on.
+/// The result of a search, with the indices that it depends on.
 enum Outcome {
     Found(String, BTreeSet<Var>),
     Missed(BTreeSet<Var>),
@@ -184,7 +195,7 @@ struct Search<'s, 'a> {
     fault: Fault<'s>,
     is_exhausted: fn(&Origin) -> bool,
     budget: usize,
-    /// It has left out values of an index that mattered.
+    /// The search has left out values of an index that mattered.
     has_skipped: bool,
     values: BTreeMap<Var, i128>,
 }
@@ -226,7 +237,7 @@ impl Search<'_, '_> {
         }
     }
 
-    /// Tries the turns of a loop in order, until one may end it.
+    /// Tries the iterations of a loop in order, until one may end it.
     fn iterate(&mut self, var: Var, bound: &Sym, body: &[Stmt], rest: &[&Step<'_>]) -> Outcome {
         let (count, mut all) = self.evaluate(|values: Values<'_>| self.path.sym(bound, values));
         let cost = flatten(body).len();

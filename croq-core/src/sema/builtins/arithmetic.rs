@@ -12,7 +12,7 @@ use crate::syntax::ast;
 /// Rounding to a step that only the device knows gives an index if the step stays within this, and otherwise data.
 const MAX_VARYING_STEP: i128 = 1 << 16;
 
-/// `cdiv`, `__alignup` and `__aligndown`.
+/// What `cdiv`, `__alignup` and `__aligndown` give, in that order.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Rounding {
     Count,
@@ -123,7 +123,7 @@ impl Checker<'_> {
         }))
     }
 
-    /// The result is a `u64` if either operand is, and an `s64` otherwise.
+    /// Rounds data. The result is a `u64` if either operand is, and an `s64` otherwise.
     fn rounded_data(&mut self, rounding: Rounding, operands: [Expr; 2], spans: [Span; 2]) -> Result<Expr> {
         let span = spans[0].to(spans[1]);
         self.require_unsigned(&operands, span)?;

@@ -17,12 +17,14 @@ use crate::syntax::ast::ExprKind as Syntax;
 
 /// The functions of the prelude's `maths`, by their number of arguments.
 const MATHS: [&str; 3] = [
-    "acos asin atan ceil cos cosh exp exp2f expm1 fabs floor frcp_rn gelu isfinite log log1p round rsqrt sigmoid sign sin sinh softplus sqrt tan tanh",
+    "acos asin atan ceil cos cosh exp exp2f expm1 fabs floor frcp_rn gelu isfinite log log1p round rsqrt \
+     sigmoid sign sin sinh softplus sqrt tan tanh",
     "atan2 pow",
     "fmaf",
 ];
 
-const OTHERS: &str = "cdiv select copy reduce_max reduce_sum all_reduce_sum __alignup __aligndown __min __max __bar_sync __bar_arrive";
+const OTHERS: &str = "cdiv select copy reduce_max reduce_sum all_reduce_sum __alignup __aligndown __min \
+                      __max __bar_sync __bar_arrive";
 
 /// CUDA's `printf` takes no more values.
 const MAX_PRINTED: usize = 32;
@@ -145,7 +147,8 @@ impl Checker<'_> {
     }
 
     pub(in crate::sema) fn print(&mut self, items: &[ast::Expr], ending: &str, span: Span) -> Result<()> {
-        let (mut format, mut values) = (String::new(), Vec::new());
+        let mut format = String::new();
+        let mut values = Vec::new();
         let mut number = |value: Expr| -> &str {
             let (conversion, ty) = match value.ty {
                 Type::U64 => ("%llu", Type::U64),
@@ -179,7 +182,8 @@ impl Checker<'_> {
     /// What `test` asks of two indices, if it compares them.
     fn as_requirement(test: &Expr, message: &str, span: Span) -> Option<Requirement> {
         let ExprKind::Binary(op, operands) = &test.kind else { return None };
-        let (a, b) = (operands[0].as_index()?.clone(), operands[1].as_index()?.clone());
+        let a = operands[0].as_index()?.clone();
+        let b = operands[1].as_index()?.clone();
         let (left, relation, right) = match op {
             BinaryOp::Equal => (a, Relation::Equal, b),
             BinaryOp::NotEqual => (a, Relation::Different, b),

@@ -11,7 +11,7 @@ use crate::ir::{Expr, ExprKind, Raw, RawPart, RegisterChange, Scalar, StmtKind, 
 use crate::syntax::ast;
 use crate::syntax::ast::{RawCall, TemplateArg};
 
-/// A scalar for C++. One that it is not to change goes as a temporary, so that C++ enforces that.
+/// Passes a scalar to C++. One that C++ is not to change goes as a temporary, so that its compiler enforces that.
 pub(super) fn passed(value: Expr, may_be_assigned: bool) -> RawPart {
     let is_shielded = !may_be_assigned && matches!(value.kind, ExprKind::Scalar(_));
     RawPart::Value(if is_shielded {
@@ -99,16 +99,16 @@ impl Checker<'_> {
             call.template_args.iter().map(|arg| self.template_arg(arg)).collect::<Result<_>>()?;
         let template =
             if template_args.is_empty() { String::new() } else { format!("<{}>", template_args.join(", ")) };
-        let (mut parts, signature) = (
-            vec![RawPart::Text(format!(
-                "\n{}{}{template}(",
-                self.context.sources.line_marker(call.name.span),
-                call.name.text
-            ))],
-            self.signature(call),
-        );
+        let mut parts = vec![RawPart::Text(format!(
+            "\n{}{}{template}(",
+            self.context.sources.line_marker(call.name.span),
+            call.name.text
+        ))];
+        let signature = self.signature(call);
         for (position, arg) in call.args.iter().enumerate() {
-            parts.extend((position > 0).then(|| RawPart::Text(", ".to_string())));
+            if position > 0 {
+                parts.push(RawPart::Text(", ".to_string()));
+            }
             let is_written = signature.is_read_only.get(position) != Some(&true);
             self.argument(arg, is_written, &mut parts)?;
         }

@@ -55,7 +55,7 @@ impl Checker<'_> {
         self.setreg_to(direction, count, span)
     }
 
-    /// `None` unless `template`, which is that of `asm`, is one `setmaxnreg`.
+    /// Checks `asm` as a `setreg` if its `template` is one `setmaxnreg`, and otherwise returns `None`.
     pub(in crate::sema) fn setreg_in_asm(
         &mut self,
         template: &str,
@@ -74,7 +74,8 @@ impl Checker<'_> {
         Some(outcome)
     }
 
-    /// `None` unless `text` is one `setmaxnreg` with a literal count, or one call of the prelude's.
+    /// Checks `text` as a `setreg` if it is one `setmaxnreg` with a literal count, or one call of the prelude's
+    /// function for that. Otherwise it returns `None`.
     pub(in crate::sema) fn setreg_in_cpp(&mut self, text: &str, span: Span) -> Option<Result<()>> {
         let all = words_of(text);
         let (direction, count) = match all.strip_suffix(&["memory"]).unwrap_or(&all) {
@@ -110,7 +111,8 @@ impl Checker<'_> {
             return Err(Error::new(
                 of_count,
                 format!(
-                    "a register count is a constant multiple of {REGISTER_STEP}, from {MIN_REGISTERS} to {most}"
+                    "a register count is a constant multiple of {REGISTER_STEP}, from {MIN_REGISTERS} to \
+                     {most}"
                 ),
             ));
         };

@@ -48,6 +48,7 @@ fn used_by(body: &[Stmt], tables: &Tables) -> Vec<Variable> {
     used
 }
 
+/// The variables that `stmt` defines or writes, not counting the statements inside it.
 fn set_by_itself(stmt: &Stmt) -> Vec<Variable> {
     stmt.definitions().into_iter().chain(stmt.target()).collect()
 }

@@ -155,7 +155,7 @@ impl Checker<'_> {
         Expr { kind: ExprKind::Load(self.whole(cell, span).into()), ty: self.tables.buffers[cell].element }
     }
 
-    /// `value` as it is now, whatever later launches write.
+    /// Saves `value` in a cell, so that later launches cannot change it, and returns a load of that.
     fn spill(&mut self, name: &str, value: Expr, span: Span) -> Expr {
         let cell = self.new_cell(name, value, span);
         self.load_cell(cell, span)
@@ -168,7 +168,8 @@ impl Checker<'_> {
                 && self.host.scalars.contains(&id)
                 && part.ty <= Type::U32
             {
-                let ((least, greatest), name) = (part.ty.limits(), &self.tables.scalars[id].name);
+                let (least, greatest) = part.ty.limits();
+                let name = &self.tables.scalars[id].name;
                 let ranges = &mut self.tables.ranges;
                 let host_var =
                     || -> _ { ranges.declare(name, Origin::Host, &least.into(), &greatest.into()) };
@@ -178,12 +179,12 @@ impl Checker<'_> {
         if self.tables.on_host(&test).is_some() { test } else { self.spill("condition", test, span) }
     }
 
-    /// From here on, what is assumed may not hold for the launches before.
+    /// Notes that the facts assumed from here on may not hold for the launches before.
     pub(super) fn start_local_facts(&mut self) {
         self.host.local_facts.first.get_or_insert(self.tables.ranges.mark());
     }
 
-    /// `return;` before the end of the function.
+    /// Checks a `return` before the end of the function.
     pub(super) fn return_early(&mut self, value: Option<&ast::Expr>, span: Span) -> Result<()> {
         if value.is_some() || self.is_in_launch() || !self.host.returns_nothing {
             return Err(Error::new(

@@ -98,16 +98,16 @@ impl Checker<'_> {
             [None, Some(index)] => (index, operands[0].ty),
             _ => return Ok(unified(operands.map(Expr::without_wide_literal))),
         };
-        let own = data.common(Type::S32);
-        let fits = match own {
+        let data_type = data.common(Type::S32);
+        let fits = match data_type {
             Type::S32 => self.fits_s32(index, span)?,
             Type::U32 => {
                 let may_wrap = signs == Signs::Wrap || self.tables.ranges.proves_nonnegative(index);
-                self.always_fits(index, own) || (may_wrap && self.fits_s32(index, span)?)
+                self.always_fits(index, data_type) || (may_wrap && self.fits_s32(index, span)?)
             }
             _ => return Ok(unified(operands.map(Expr::without_wide_literal))),
         };
-        Ok(operands.map(|operand| operand.to(if fits { own } else { Type::S64 }).narrowed()))
+        Ok(operands.map(|operand| operand.to(if fits { data_type } else { Type::S64 }).narrowed()))
     }
 
     /// Whether `value` is an integer that may be below zero.

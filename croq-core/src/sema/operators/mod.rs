@@ -55,12 +55,13 @@ impl Checker<'_> {
         truth: bool,
         check: impl FnOnce(&mut Self) -> Result<Expr>,
     ) -> Result<Expr> {
-        let (outer, mark) = (self.path.clone(), self.tables.ranges.mark());
+        let outer = self.path.clone();
+        let mark = self.tables.ranges.mark();
         self.enter_branch(test, truth);
-        let own = if truth { test.clone() } else { test.clone().negated() };
+        let is_evaluated = if truth { test.clone() } else { test.clone().negated() };
         self.path.short_circuit = Some(match outer.short_circuit.clone() {
-            Some(outer) => Expr::test(outer, BinaryOp::And, own),
-            None => own,
+            Some(outer) => Expr::test(outer, BinaryOp::And, is_evaluated),
+            None => is_evaluated,
         });
         let operand = check(self);
         self.path = outer;
@@ -72,7 +73,8 @@ impl Checker<'_> {
         test.assume(truth, &mut self.tables.ranges);
         self.path.conditional_loop_depth = self.path.any_loop_depth;
         self.path.is_conditional |= test.integer() != Some(truth.into());
-        let (ranges, mut is_from_host) = (&self.tables.ranges, test.integer().is_none());
+        let ranges = &self.tables.ranges;
+        let mut is_from_host = test.integer().is_none();
         test.walk(&mut |part| {
             is_from_host &= !matches!(part.kind, ExprKind::Load(_) | ExprKind::Register(..))
                 && part.as_index().is_none_or(|sym| ranges.is_host(sym))
@@ -112,7 +114,8 @@ impl Checker<'_> {
         yes: &ast::Expr,
         no: &ast::Expr,
     ) -> Result<Expr> {
-        let (span, test) = (test.span.to(no.span), self.stable_condition(test, &[yes, no])?);
+        let span = test.span.to(no.span);
+        let test = self.stable_condition(test, &[yes, no])?;
         let arms = [
             self.only_if(&test, true, |checker| checker.scalar(yes))?,
             self.only_if(&test, false, |checker| checker.scalar(no))?,
@@ -184,7 +187,7 @@ impl Checker<'_> {
         if whole.is_representable() { truth.into() } else { value }
     }
 
-    /// With a condition on indices as an index, if it is beside one.
+    /// Turns a condition on indices into an index, if the other operand is one.
     fn indices_of(&mut self, operands: [Expr; 2], span: Span) -> [Expr; 2] {
         if operands.iter().any(Expr::is_exact) {
             operands.map(|operand| self.truth_as_index(operand, span))
@@ -193,7 +196,7 @@ impl Checker<'_> {
         }
     }
 
-    /// Any operator but `&&` and `||`.
+    /// Applies any binary operator but `&&` and `||`.
     pub(in crate::sema) fn binary(
         &mut self,
         op: BinaryOp,
@@ -231,7 +234,8 @@ impl Checker<'_> {
             }
         };
         // Constant data folds, so that it can be an extent.
-        let is_constant = matches!(&result.kind, ExprKind::Binary(_, parts) if parts.iter().all(|part| part.integer().is_some()));
+        let is_constant = matches!(result.kind, ExprKind::Binary(..))
+            && result.operands().iter().all(|operand| operand.integer().is_some());
         Ok(match is_constant.then(|| result.evaluate(&|_| None)).flatten() {
             Some(constant) => Expr::int(constant, result.ty),
             None => result,
@@ -271,7 +275,7 @@ impl Checker<'_> {
             operands[0] = operands[0].clone().to(Type::S64);
         }
         // A remainder is no further from zero than its dividend, so data keeps its type there.
-        let own =
+        let kept_type =
             (op == BinaryOp::Remainder && operands[0].ty == Type::U32 && operands[1].as_index().is_some())
                 .then_some(Type::U32);
         let operands = self.unify(operands, Signs::Matter, span)?;
@@ -282,7 +286,7 @@ impl Checker<'_> {
             self.require_divisor(&operands[1], right_span)?;
             Expr::call(if op == BinaryOp::Divide { "quotient" } else { "remainder" }, operands, ty)
         };
-        Ok(result.to(own.unwrap_or(ty)))
+        Ok(result.to(kept_type.unwrap_or(ty)))
     }
 
     /// Refuses a divisor of integer data that is zero, now or on the device.

@@ -252,7 +252,8 @@ impl Parser {
                 }
                 let accumulator = self.accumulator(operation)?;
                 let operands = self.pair()?;
-                let positions = is_sparse.then(|| self.expect(",").and_then(|()| self.expr())).transpose()?;
+                let sparse_metadata =
+                    is_sparse.then(|| self.expect(",").and_then(|()| self.expr())).transpose()?;
                 let scale = is_scaled.then(|| self.expect(",").and_then(|()| self.pair())).transpose()?;
                 Mma::Multiply(
                     Multiply {
@@ -260,7 +261,7 @@ impl Parser {
                         accumulator,
                         operands,
                         transposed,
-                        positions,
+                        sparse_metadata,
                         scale,
                         order: Vec::new(),
                     }
