@@ -116,3 +116,27 @@ fn a_host_function_cannot_be_called_from_a_kernel_or_from_device_code() {
         }
     }
 }
+
+/// The threads agree in shared memory on when to leave the loop after a failed guard, which takes 8 bytes.
+#[test]
+fn the_way_out_of_a_loop_counts_towards_shared_memory() {
+    let with_buffer_of = |bytes: u32| -> String {
+        format!(
+            "__co__ void k(s32 [N] next, u8 [64] y) {{
+               parallel b by 1 : block {{
+                 shared u8 [{bytes}] s;
+                 mutable s32 i = 0;
+                 while (i >= 0) {{
+                   parallel t by 64 : thread s.at(t) = 1;
+                   parallel t by 64 : thread y.at(t) = s.at(63 - t);
+                   i = next.at(i);
+                 }}
+               }}
+             }}"
+        )
+    };
+    let limit = 227 * 1024;
+    assert!(compile(&with_buffer_of(limit - 16)).errors.is_empty());
+    let errors = compile(&with_buffer_of(limit)).errors;
+    assert!(errors[0].message.starts_with("a block needs 232456 bytes of shared memory"), "{errors:?}");
+}

@@ -2,8 +2,10 @@
 //!
 //! Invariant: nothing here changes the IR.
 
+pub(crate) mod cancellation;
 pub(crate) mod cpp;
 pub(crate) mod dependence;
+pub(crate) mod descriptors;
 pub(crate) mod disjointness;
 pub(crate) mod hazards;
 pub(crate) mod liveness;

@@ -11,9 +11,8 @@ use super::tuning::{self, Settings};
 use crate::analysis::cpp::DeviceCode;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Span;
-use crate::codegen::cuda::lower::{self, Lowered};
-use crate::codegen::cuda::print;
 use crate::codegen::plan::{Body, Plan, Recorded, SpecializationSource};
+use crate::codegen::{self, Generated};
 use crate::ir;
 use crate::options::Options;
 use crate::sema::{self, Constants, SourceContext};
@@ -137,11 +136,8 @@ impl Builder<'_> {
         let sources = self.source_context.sources;
         let earlier_remarks = report.remarks.len();
         passes::run(&mut checked, self.options, sources, &DeviceCode::new(self.items), report)?;
-        let Lowered { signature, mut executable, unit } =
-            lower::lower(&mut checked, self.items, sources, self.options)?;
-        let text = print::text(&unit);
-        executable.checked_kernels = text.checked_kernels;
-        executable.line_sites = text.line_sites;
+        let Generated { signature, mut executable, cuda, needs } =
+            codegen::generate(&mut checked, self.items, sources, self.options)?;
         for remark in &report.remarks[earlier_remarks..] {
             executable.remarks.push(format!("{}: {}", sources.place(remark.span), remark.summary(sources)));
         }
@@ -150,9 +146,9 @@ impl Builder<'_> {
             visibility: function.visibility.clone(),
             instance: function.instance,
             span: function.name.span,
-            cuda: text.cuda,
+            cuda,
             plan: Plan { signature, body: Body::Executable(executable) },
-            needs: unit.needs,
+            needs,
         })
     }
 

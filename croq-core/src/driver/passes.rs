@@ -45,6 +45,7 @@ const PASSES: &[Pass] = &[
     pass("smem_alloc", alloc::smem_alloc::run, Form::ThreadsAssigned),
     pass("barrier_ids", alloc::barrier_ids::run, Form::ThreadsAssigned),
     pass("mbarrier_alloc", alloc::mbarrier_alloc::run, Form::Allocated),
+    pass("check_descriptors", tile::check_descriptors::run, Form::Allocated),
     pass("cp_async_waits", sync::cp_async_waits::run, Form::Allocated),
     pass("tma_store_pipelining", sync::tma_store_pipelining::run, Form::Allocated),
     pass("accumulator_init", tile::accumulator_init::run, Form::Allocated),

@@ -147,6 +147,16 @@ impl Launch {
         }
         mark
     }
+
+    /// Tells `ranges` what else holds once the kernel runs: its requirements are met, and it has a block.
+    pub fn assume_on_device(&self, ranges: &mut Ranges) {
+        for requirement in &self.requirements {
+            requirement.test().assume(true, ranges);
+        }
+        for (_, blocks) in &self.grid {
+            ranges.assume(&(blocks - 1));
+        }
+    }
 }
 
 /// The fewest and the most registers of a thread, and the step in which they are granted.

@@ -1,9 +1,10 @@
-//! The C++ that lowering produces and the emitter prints. Nothing in it is left to decide.
+//! The C++ that lowering produces and `print` turns into text. Nothing in it is left to decide.
 
 use std::collections::BTreeSet;
 
 use crate::base::types::Type;
-use crate::ir::{BinaryOp, Level, Limits, UnaryOp, Unroll};
+use crate::ir::{BinaryOp, Limits, UnaryOp, Unroll};
+use crate::target::mma::{MmaFamily, instruction_k};
 
 /// The generated text of one `__co__` function.
 #[derive(Default)]
@@ -31,7 +32,7 @@ pub(crate) enum Section {
     Atomics,
     Guards,
     Copies,
-    Events,
+    MBarriers,
     Tma,
     Cluster,
     Grid,
@@ -43,46 +44,45 @@ pub(crate) enum Section {
     HalfTypes,
 }
 
-/// An MMA instruction, which the emitter wraps in a function.
+/// An MMA instruction, which is printed as a function around its PTX.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Instruction {
-    /// A warp for `mma.sync`, a warpgroup for WGMMA.
-    pub holder: Level,
-    pub columns: u32,
-    pub sum: Type,
+    pub family: MmaFamily,
+    pub n: u32,
+    pub accumulator: Type,
     pub operand: Type,
+    /// Whether A and B have K as their first axis in shared memory.
     pub transposed: [bool; 2],
-    /// For WGMMA: A is in registers.
-    pub is_a_held: bool,
+    pub has_a_in_registers: bool,
     /// A holds two of each four elements along K.
     pub is_sparse: bool,
 }
 
 impl Instruction {
-    pub fn rows(&self) -> u32 {
-        self.holder.threads() / 2
+    pub fn k(&self) -> u32 {
+        instruction_k(self.operand, self.is_sparse)
     }
 
-    /// K. Every instruction takes 32 bytes of a row of A.
-    pub fn depth(&self) -> u32 {
-        crate::target::mma::instruction_k(self.operand, self.is_sparse)
-    }
-
+    /// The name of its function, such as `wgmma_m64n128k16_f32_bf16_row_col`.
     pub fn name(&self) -> String {
-        let family = if self.holder == Level::Warp { "mma" } else { "wgmma" };
-        let layout =
-            self.transposed.map(|is_transposed| if is_transposed { "_col" } else { "_row" }).concat();
-        let layout = if self.transposed == [false; 2] { "" } else { &layout };
-        let held = if self.is_a_held { "_held" } else { "" };
-        let sparse = if self.is_sparse { "_sparse" } else { "" };
-        format!(
-            "{family}_m{}n{}k{}_{}_{}{layout}{held}{sparse}",
-            self.rows(),
-            self.columns,
-            self.depth(),
-            self.sum,
-            self.operand
-        )
+        let Instruction { family, n, accumulator, operand, .. } = *self;
+        let prefix = match family {
+            MmaFamily::Sync => "mma",
+            MmaFamily::Wgmma => "wgmma",
+        };
+        let mut name = format!("{prefix}_m{}n{n}k{}_{accumulator}_{operand}", family.m(), self.k());
+        if self.transposed.contains(&true) {
+            for is_transposed in self.transposed {
+                name += if is_transposed { "_col" } else { "_row" };
+            }
+        }
+        if family == MmaFamily::Wgmma && self.has_a_in_registers {
+            name += "_held";
+        }
+        if self.is_sparse {
+            name += "_sparse";
+        }
+        name
     }
 }
 
@@ -92,9 +92,13 @@ pub(crate) struct Kernel {
     pub limits: Limits,
     /// The blocks in a cluster.
     pub cluster: Option<u32>,
-    /// Types and names.
-    pub params: Vec<(String, String)>,
+    pub params: Vec<KernelParam>,
     pub body: Vec<CStmt>,
+}
+
+pub(crate) struct KernelParam {
+    pub ty: String,
+    pub name: String,
 }
 
 pub(crate) enum CStmt {
@@ -154,6 +158,15 @@ impl CExpr {
         CExpr::Binary(op, [self, right].into())
     }
 
+    pub fn method(self, name: &'static str, args: Vec<CExpr>) -> CExpr {
+        CExpr::Method(self.into(), name, args)
+    }
+
+    /// This pointer, `count` elements further on.
+    pub fn advanced(self, count: u32) -> CExpr {
+        if count == 0 { self } else { self.binary(BinaryOp::Add, CExpr::literal(count)) }
+    }
+
     pub fn at(self, index: CExpr) -> CExpr {
         CExpr::Subscript([self, index].into())
     }
@@ -187,6 +200,8 @@ impl CExpr {
             }
             CExpr::Select(operands) => &**operands,
         };
-        operands.iter().for_each(|operand| operand.walk(visit));
+        for operand in operands {
+            operand.walk(visit);
+        }
     }
 }

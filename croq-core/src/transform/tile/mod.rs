@@ -1,6 +1,7 @@
 //! Passes on tile operations, which decide the instructions that carry them out.
 
 pub(crate) mod accumulator_init;
+pub(crate) mod check_descriptors;
 pub(crate) mod legalise;
 pub(crate) mod lower_futures;
 pub(crate) mod row_sums;

@@ -6,6 +6,13 @@ use crate::base::types::Type;
 use crate::codegen::cuda::tree::CExpr;
 use crate::ir::{Axis, BinaryOp, Buffer, Expr, Id, Space, View};
 
+/// What a statement does with an element, which the checked device is told.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    Read,
+    Write,
+}
+
 impl Lowerer<'_> {
     pub(super) fn space(&self, view: &View) -> Space {
         self.tables.buffers[view.buffer].space
@@ -13,33 +20,27 @@ impl Lowerer<'_> {
 
     /// The swizzle of its buffer in bytes, or 0.
     pub(super) fn swizzle(&self, view: &View) -> u32 {
-        self.layout.buffers.get(&view.buffer).map_or(0, |placement| placement.swizzle)
+        self.layout.swizzle(view.buffer)
     }
 
     pub(super) fn element_bytes(&self, view: &View) -> u32 {
         self.tables.buffers[view.buffer].element.bytes()
     }
 
-    /// The elements before the first of `view`, were chunks not permuted within their rows.
+    /// The elements before the first of `view`, if its buffer's swizzle did not permute the chunks of each row.
     pub(super) fn unswizzled_offset(&self, view: &View) -> Sym {
-        let (buffer, ranges) = (&self.tables.buffers[view.buffer], &self.tables.ranges);
+        let buffer = &self.tables.buffers[view.buffer];
         let Some(placement) = self.layout.buffers.get(&view.buffer) else {
             return &view.slot * Sym::product(&buffer.shape) + view.offset();
         };
         let owner = buffer.owner.map(|level| self.instance(level)).unwrap_or_default();
-        let slot_start = (owner * buffer.slots + &view.slot) * placement.pitch;
-        let (row_length, [width, rows]) = (&buffer.shape[buffer.shape.len() - 1], placement.panel);
-        if row_length.is(width.into()) {
-            return slot_start + view.offset();
-        }
-        let (row, column) = ranges.divide(&view.offset(), row_length);
-        let (panel, column) = ranges.divide(&column, &width.into());
-        slot_start + (panel * rows + row) * width + column
+        owner * buffer.slots * placement.pitch + self.layout.unswizzled_offset(view, self.tables)
     }
 
     /// The terms of the offset of `view`, leaving out zeros.
     fn offsets(&mut self, view: &View) -> Vec<CExpr> {
-        let (offset, swizzle) = (self.unswizzled_offset(view), self.swizzle(view));
+        let offset = self.unswizzled_offset(view);
+        let swizzle = self.swizzle(view);
         if swizzle == 0 {
             return self.nonzero_index(&offset).into_iter().collect();
         }
@@ -56,32 +57,50 @@ impl Lowerer<'_> {
         (!sym.is(0)).then(|| self.offset(sym))
     }
 
+    pub(super) fn loaded_element(&mut self, view: &View) -> CExpr {
+        self.element(view, Access::Read)
+    }
+
+    pub(super) fn stored_element(&mut self, view: &View) -> CExpr {
+        self.element(view, Access::Write)
+    }
+
     /// The first element of `view`, for code that runs only if it exists. An index from data is then below
     /// its extent, whatever its type could hold.
-    pub(super) fn element(&mut self, view: &View, is_written: bool) -> CExpr {
+    fn element(&mut self, view: &View, access: Access) -> CExpr {
         let mut confined = Vec::new();
         for axis in view.all_axes() {
             if let Some(&Atom::Var(var)) = axis.start.as_atom()
                 && *self.tables.ranges.origin(var) == Origin::Opaque
             {
-                confined.push((var, self.peak.confine(&mut self.tables.ranges, var, &axis.bounds[0][1])));
+                confined
+                    .push((var, self.index_bound.confine(&mut self.tables.ranges, var, &axis.bounds[0][1])));
             }
         }
         let offset = CExpr::chain(BinaryOp::Add, self.offsets(view)).unwrap_or(CExpr::literal(0));
-        confined.into_iter().rev().for_each(|(var, old)| self.peak.release(var, old));
-        self.element_at(view.buffer, offset, is_written)
+        for (var, earlier) in confined.into_iter().rev() {
+            self.index_bound.release(var, earlier);
+        }
+        self.element_at(view.buffer, offset, access)
     }
 
-    pub(super) fn element_at(&self, id: Id<Buffer>, offset: CExpr, is_written: bool) -> CExpr {
-        let (element, buffer) = (self.name(Entity::Buffer(id)).at(offset), &self.tables.buffers[id]);
-        let place = match buffer.space {
-            Space::Global if !buffer.is_written => return element,
-            Space::Local => {
-                CExpr::Watched(if is_written { "stored_local" } else { "loaded_local" }, element.into())
-            }
-            _ => CExpr::Watched(if is_written { "stored" } else { "loaded" }, element.into()),
+    pub(super) fn element_at(&self, id: Id<Buffer>, offset: CExpr, access: Access) -> CExpr {
+        let buffer = &self.tables.buffers[id];
+        let element = self.name(Entity::Buffer(id)).at(offset);
+        let watcher = match (buffer.space, access) {
+            // Nothing can race on a tensor that nothing writes.
+            (Space::Global, _) if !buffer.is_written => return element,
+            (Space::Local, Access::Read) => "loaded_local",
+            (Space::Local, Access::Write) => "stored_local",
+            (_, Access::Read) => "loaded",
+            (_, Access::Write) => "stored",
         };
-        if buffer.element == Type::Bool && !is_written { CExpr::prelude("truth", [place]) } else { place }
+        let place = CExpr::Watched(watcher, element.into());
+        if buffer.element == Type::Bool && access == Access::Read {
+            CExpr::prelude("truth", [place])
+        } else {
+            place
+        }
     }
 
     /// C++ may take an element by reference, so it gets a `bool` as that lies in memory.
@@ -111,14 +130,17 @@ impl Lowerer<'_> {
 
     /// The test, unless none is needed, that `element` exists. Failing it records a fault.
     pub(super) fn guard(&mut self, element: &View) -> Option<CExpr> {
-        let (mut tests, is_guarded) = (Vec::new(), !self.output.omits_guards);
-        for (number, axis) in element.all_axes().enumerate().filter(|_| is_guarded) {
+        if self.inputs.options.omits_guards {
+            return None;
+        }
+        let mut tests = Vec::new();
+        for (number, axis) in element.all_axes().enumerate() {
             // The innermost view first: that is the one whose extent the source shows.
             for risk in axis.may_exceed(&self.tables.ranges).into_iter().rev() {
                 let [low, high] = risk.bound;
                 let message = format!(
                     "index {{0}} is out of bounds for extent {{1}}, on axis {number} of `{}`",
-                    self.sources.excerpt(element.span)
+                    self.inputs.sources.excerpt(element.span)
                 );
                 let mut args = self.guard_site(&message, element.span);
                 args.extend([self.index(&(&axis.start - low)), self.index(&(high - low))]);
@@ -133,12 +155,12 @@ impl Lowerer<'_> {
         let mut tests = Vec::new();
         for axis in axes {
             for risk in axis.may_exceed(&self.tables.ranges) {
-                let sides = [
-                    (risk.may_start_before, BinaryOp::GreaterEqual, &risk.bound[0]),
-                    (risk.may_end_after, BinaryOp::Less, &risk.bound[1]),
-                ];
-                for (_, op, bound) in sides.into_iter().filter(|side| side.0) {
-                    tests.push(self.index(&axis.start).binary(op, self.index(bound)));
+                let [low, high] = risk.bound;
+                if risk.may_start_before {
+                    tests.push(self.index(&axis.start).binary(BinaryOp::GreaterEqual, self.index(low)));
+                }
+                if risk.may_end_after {
+                    tests.push(self.index(&axis.start).binary(BinaryOp::Less, self.index(high)));
                 }
             }
         }
@@ -147,15 +169,16 @@ impl Lowerer<'_> {
 
     /// The element, or zero where it does not exist.
     pub(super) fn element_or_zero(&mut self, element: &View) -> CExpr {
-        let (test, zero) =
-            (self.exists(element.all_axes()), self.zero(self.tables.buffers[element.buffer].element));
-        self.element(element, false).provided(test, zero)
+        let test = self.exists(element.all_axes());
+        let zero = self.zero(self.tables.buffers[element.buffer].element);
+        self.loaded_element(element).provided(test, zero)
     }
 
-    /// Whether each row of `view` can be handled in runs of `length` neighbouring elements, of
-    /// which those that exist come first.
-    pub(super) fn has_runs(&self, view: &View, length: u32) -> bool {
-        let (ranges, last) = (&self.tables.ranges, &view.axes[view.axes.len() - 1]);
+    /// Whether each row of `view` can be handled in vectors of `length` neighbouring elements, of which those that
+    /// exist come first.
+    pub(super) fn has_vectors(&self, view: &View, length: u32) -> bool {
+        let ranges = &self.tables.ranges;
+        let last = &view.axes[view.axes.len() - 1];
         self.space(view) != Space::Local
             && last.stride.is(1)
             && (self.swizzle(view) == 0 || view.has_aligned_rows(length, ranges))
@@ -163,15 +186,15 @@ impl Lowerer<'_> {
     }
 
     /// The `length` elements of `view` from `at` along its last axis.
-    pub(super) fn run(&self, view: &View, at: &[Sym], length: u32) -> View {
+    pub(super) fn vector(&self, view: &View, at: &[Sym], length: u32) -> View {
         let mut extents = vec![Sym::from(1); at.len()];
         extents[at.len() - 1] = length.into();
         view.window(at, &extents, &self.tables.ranges)
     }
 
-    /// How many elements of `run` exist. It may give more than its length, or less than zero.
-    pub(super) fn run_room(&mut self, run: &View) -> CExpr {
-        let (last, rows) = run.axes.split_last().expect("a view has an axis");
+    /// How many elements of `vector` exist. It may give more than its length, or less than zero.
+    pub(super) fn vector_room(&mut self, vector: &View) -> CExpr {
+        let (last, rows) = vector.axes.split_last().expect("a view has an axis");
         let ranges = &self.tables.ranges;
         let rooms = last
             .may_exceed(ranges)
@@ -179,7 +202,7 @@ impl Lowerer<'_> {
             .filter(|risk| risk.may_end_after)
             .map(|risk| &risk.bound[1] - &last.start);
         let room = rooms.reduce(|a, b| ranges.min(&a, &b)).unwrap_or_else(|| last.extent.clone());
-        let row_exists = self.exists(rows.iter().chain(&run.squeezed));
+        let row_exists = self.exists(rows.iter().chain(&vector.squeezed));
         self.index(&room).provided(row_exists, CExpr::literal(0))
     }
 }

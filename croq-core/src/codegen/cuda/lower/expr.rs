@@ -7,16 +7,17 @@ use crate::codegen::cuda::tree::{CExpr, Section};
 use crate::ir::{BinaryOp, Expr, ExprKind, UnaryOp};
 
 impl Lowerer<'_> {
+    /// Lowers an index, and notes how large its parts can get.
     pub(super) fn index(&mut self, sym: &Sym) -> CExpr {
         let sym = &self.tables.ranges.with_plain_division(sym);
-        self.peak.note(&mut self.tables.ranges, sym);
+        self.index_bound.note(&mut self.tables.ranges, sym);
         self.sum(sym)
     }
 
     /// The offset of an element, for code that runs only if the element exists.
     pub(super) fn offset(&mut self, sym: &Sym) -> CExpr {
         let sym = &self.tables.ranges.with_plain_division(sym);
-        self.peak.note_offset(&mut self.tables.ranges, sym);
+        self.index_bound.note_offset(&mut self.tables.ranges, sym);
         self.sum(sym)
     }
 
@@ -29,14 +30,16 @@ impl Lowerer<'_> {
             matches!(atom, Atom::Var(var) if *self.tables.ranges.origin(*var) == Origin::Host)
                 && sym.terms().iter().filter(|term| term.factors.contains(atom)).count() > 1
         };
-        let (mut total, mut rest) = (None, sym.clone());
+        let mut total = None;
+        let mut rest = sym.clone();
         if let Some(stride) = sym.atoms().filter(is_stride).max() {
             let row;
             (row, rest) = sym.split(&stride.clone().into());
             total = Some(self.sum(&row).binary(BinaryOp::Multiply, self.atom(stride)));
         }
         for term in rest.reading_order() {
-            let (product, is_negative) = (self.product(term), term.coefficient < 0);
+            let product = self.product(term);
+            let is_negative = term.coefficient < 0;
             total = Some(match total {
                 Some(total) => {
                     total.binary(if is_negative { BinaryOp::Subtract } else { BinaryOp::Add }, product)
@@ -48,7 +51,7 @@ impl Lowerer<'_> {
         total.unwrap_or(CExpr::literal(0))
     }
 
-    /// `term` without its sign.
+    /// Lowers `term` without its sign.
     fn product(&self, term: &Term) -> CExpr {
         let size = term.coefficient.unsigned_abs();
         let mut atoms: Vec<&Atom> = term.factors.iter().collect();
@@ -87,6 +90,7 @@ impl Lowerer<'_> {
         }
     }
 
+    /// The name of `ty` in C++. It also includes the part of the prelude that defines the type.
     pub(super) fn type_name(&mut self, ty: Type) -> &'static str {
         if ty.is_narrow_float() {
             self.require(Section::NarrowFloats);
@@ -115,8 +119,9 @@ impl Lowerer<'_> {
             ExprKind::Scalar(id) => return self.name(Entity::Scalar(*id)),
             ExprKind::Register(id, index) => self.tile(*id).at(self.index(index)),
             ExprKind::Load(element) => {
-                let (test, zero) = (self.guard(element), self.zero(expr.ty));
-                return self.element(element, false).provided(test, zero);
+                let test = self.guard(element);
+                let zero = self.zero(expr.ty);
+                return self.loaded_element(element).provided(test, zero);
             }
             ExprKind::Convert(operand) => {
                 let value = self.expr(operand);

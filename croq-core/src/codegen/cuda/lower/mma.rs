@@ -1,23 +1,44 @@
-//! `mma.sync` and WGMMA.
+//! Accumulators, `mma.sync` and WGMMA.
 //!
-//! Both keep an accumulator as 16x8 pieces, one warp each: a lane has two neighbouring columns of
-//! row `lane / 4`, then the same of the row 8 below. A WGMMA's 64 rows are four warps' pieces.
+//! Both families keep an accumulator as 16x8 pieces, one warp each: a lane has two neighbouring columns of row
+//! `lane / 4`, then the same of the row 8 below. A WGMMA's 64 rows are four warps' pieces. A *band* is the rows that
+//! the warps of a tile cover at once.
 
 use super::fragments::oriented;
 use super::{Entity, Lowerer};
-use crate::base::diagnostic::{Diagnostic, Result};
-use crate::base::sym::{Sym, Var};
+use crate::base::sym::Sym;
 use crate::base::types::Type;
 use crate::codegen::cuda::tree::{CExpr, CStmt, Instruction, Section};
-use crate::ir::{
-    Accumulator, BinaryOp, Expr, Fragment, Id, Level, MmaTile, RegisterOperand, Sharing, Space, View,
-};
+use crate::ir::{Accumulator, BinaryOp, Expr, Fragment, Id, MmaTile, RegisterOperand, Sharing, Space, View};
 use crate::target::Feature;
+use crate::target::mma::{MmaFamily, instruction_k};
+
+/// The operands of a [`crate::ir::StmtKind::Wgmma`].
+#[derive(Clone, Copy)]
+pub(super) struct WgmmaOperands<'a> {
+    /// A, if it is in registers.
+    pub in_registers: Option<RegisterOperand>,
+    /// The others. B is the last.
+    pub in_memory: &'a [View],
+    pub transposed: [bool; 2],
+    pub metadata: Option<Id<Fragment>>,
+}
+
+/// Some columns of an accumulator, and the view that they are stored to.
+struct TileStore<'a> {
+    id: Id<Accumulator>,
+    tile: MmaTile,
+    view: &'a View,
+    columns: u32,
+    /// The elements that each thread has in one band before the first of those columns.
+    skipped: Sym,
+}
 
 impl Lowerer<'_> {
+    /// The type and the layout of an accumulator.
     pub(super) fn accumulator(&self, id: Id<Accumulator>) -> (Type, MmaTile) {
         let accumulator = &self.tables.accumulators[id];
-        accumulator.element.zip(accumulator.tile).expect("the checker gave it a type and a shape")
+        accumulator.element.zip(accumulator.tile).expect("sema gives it a type and a shape")
     }
 
     pub(super) fn declare_accumulator(&mut self, id: Id<Accumulator>) {
@@ -39,23 +60,26 @@ impl Lowerer<'_> {
         }
     }
 
-    /// Those of an array, or else its own.
-    pub(super) fn every_tile(&self, id: Id<Accumulator>) -> Vec<CExpr> {
-        let name = self.name(Entity::Accumulator(id));
-        match self.tables.accumulators[id].slots {
-            0 => vec![name],
-            slots => (0..slots).map(|slot| name.clone().at(CExpr::literal(slot))).collect(),
+    /// The objects of these accumulators, with one for each slot of an array.
+    pub(super) fn every_tile(&self, ids: &[Id<Accumulator>]) -> Vec<CExpr> {
+        let mut tiles = Vec::new();
+        for &id in ids {
+            let name = self.name(Entity::Accumulator(id));
+            match self.tables.accumulators[id].slots {
+                0 => tiles.push(name),
+                slots => tiles.extend((0..slots).map(|slot| name.clone().at(CExpr::literal(slot)))),
+            }
         }
+        tiles
     }
 
     pub(super) fn mma_fill(&mut self, id: Id<Accumulator>, value: &Expr) {
-        let element = self.accumulator(id).0;
+        let (element, _) = self.accumulator(id);
         // `fill` rounds an `f32` itself.
-        let is_rounded_there =
-            element.is_narrow_float() && (value.ty == Type::F32 || value.integer() == Some(0));
-        let value = self.expr(&value.clone().to(if is_rounded_there { Type::F32 } else { element }));
-        let tile = self.tile(id);
-        self.lines.push(CStmt::Do(CExpr::Method(tile.into(), "fill", vec![value])));
+        let passes_f32 = element.is_narrow_float() && (value.ty == Type::F32 || value.integer() == Some(0));
+        let value = self.expr(&value.clone().to(if passes_f32 { Type::F32 } else { element }));
+        let call = self.tile(id).method("fill", vec![value]);
+        self.lines.push(CStmt::Do(call));
     }
 
     pub(super) fn share_row(&mut self, id: Id<Accumulator>, register: &Sym, sharing: &Sharing) {
@@ -66,7 +90,7 @@ impl Lowerer<'_> {
             Sharing::Min => "combine_row<croq::Min>",
             Sharing::From(_) => "broadcast_row",
         };
-        for vector in self.every_tile(id) {
+        for vector in self.every_tile(&[id]) {
             let mut args = vec![vector, self.index(register)];
             if let Sharing::From(lane) = sharing {
                 args.push(self.index(lane));
@@ -75,20 +99,14 @@ impl Lowerer<'_> {
         }
     }
 
-    /// Whether `var` subscripts an array of accumulators.
-    pub(super) fn picks_tiles(&self, var: Var) -> bool {
-        let mut slots = self.tables.accumulators.iter().filter_map(|(_, each)| each.part_of.as_ref());
-        slots.any(|(_, slot)| self.tables.ranges.expand(slot).mentions(&mut |own| own == var))
-    }
-
     /// The first row of this thread's warp in each band of a tile that `warps` share.
     pub(super) fn warp_row(&self, warps: u32) -> Sym {
         self.tables.ranges.rem(&self.warp, &warps.into()) * 16
     }
 
-    /// The registers of an accumulator from its element `first`.
+    /// A pointer to the registers of an accumulator, from this thread's element `first`.
     pub(super) fn registers(&mut self, id: Id<Accumulator>, first: &Sym) -> CExpr {
-        CExpr::Method(self.tile(id).into(), "from", vec![self.index(first)])
+        self.tile(id).method("from", vec![self.index(first)])
     }
 
     /// Whether `ldmatrix` and `stmatrix` can reach `view`: they move aligned rows of 16 bytes.
@@ -99,213 +117,176 @@ impl Lowerer<'_> {
             && view.has_aligned_rows(16 / self.element_bytes(view), ranges)
     }
 
-    fn instruction(&mut self, instruction: Instruction, args: impl Into<Vec<CExpr>>) {
+    fn instruction(&mut self, instruction: Instruction, args: Vec<CExpr>) {
         self.output.unit.needs.instructions.insert(instruction);
         self.call(instruction.name(), args);
+    }
+
+    /// The extent of an axis of an operand or a store, which sema has made sure is a constant.
+    fn fixed_extent(&self, view: &View, axis: usize) -> u32 {
+        let extent = self.tables.ranges.expand(&view.axes[axis].extent);
+        extent.constant().expect("a tile has a constant shape") as u32
     }
 
     pub(super) fn mma_sync(
         &mut self,
         id: Id<Accumulator>,
         [a, b]: [Id<Fragment>; 2],
-        positions: Option<Id<Fragment>>,
-    ) -> Result<()> {
-        let ((sum, tile), steps) = (self.accumulator(id), self.blocks(a)[1] / 2);
+        metadata: Option<Id<Fragment>>,
+    ) {
+        let (sum, tile) = self.accumulator(id);
         let instruction = Instruction {
-            holder: Level::Warp,
-            columns: 8,
-            sum,
+            family: MmaFamily::Sync,
+            n: 8,
+            accumulator: sum,
             operand: self.tables.fragments[a].element,
             transposed: [false; 2],
-            is_a_held: false,
-            is_sparse: positions.is_some(),
+            has_a_in_registers: true,
+            is_sparse: metadata.is_some(),
         };
-        let b_blocks = 2 << u32::from(instruction.is_sparse);
-        self.repeat("k", steps, |this, k| {
+        let [_, a_blocks_along_k] = self.blocks(a);
+        let b_blocks: u32 = if instruction.is_sparse { 4 } else { 2 };
+        let pieces = tile.columns / 8;
+        self.repeat("k", a_blocks_along_k / 2, |this, k| {
             this.repeat("m", tile.bands(), |this, m| {
-                this.repeat("n", tile.columns / 8, |this, n| {
-                    let mut args = vec![this.registers(id, &((&m * (tile.columns / 8) + &n) * 4))];
-                    // The eight rows of each operand register, and the registers along K from there.
-                    for (fragment, row, block) in
-                        [(a, &m * 2, &k * 2), (a, &m * 2 + 1, &k * 2), (b, n, &k * b_blocks)]
-                    {
-                        args.push(this.fragment_from(fragment, &row, &block));
+                this.repeat("n", pieces, |this, n| {
+                    let mut args = vec![
+                        this.registers(id, &((&m * pieces + &n) * 4)),
+                        this.fragment_from(a, &(&m * 2), &(&k * 2)),
+                        this.fragment_from(a, &(&m * 2 + 1), &(&k * 2)),
+                        this.fragment_from(b, &n, &(&k * b_blocks)),
+                    ];
+                    if let Some(metadata) = metadata {
+                        args.push(this.sparse_metadata_at(metadata, &m, &k));
                     }
-                    args.extend(positions.map(|id| this.sparse_metadata_at(id, &m, &k)));
                     this.instruction(instruction, args);
-                    Ok(())
-                })
-            })
-        })
+                });
+            });
+        });
     }
 
-    pub(super) fn wgmma(
-        &mut self,
-        id: Id<Accumulator>,
-        held: Option<RegisterOperand>,
-        positions: Option<Id<Fragment>>,
-        operands: &[View],
-        transposed: [bool; 2],
-        scale_d: Option<&Sym>,
-    ) -> Result<()> {
+    /// Where `scale_d` is 0, the first instruction along K replaces the sums instead of adding to them.
+    pub(super) fn wgmma(&mut self, id: Id<Accumulator>, operands: WgmmaOperands<'_>, scale_d: Option<&Sym>) {
         self.require(Section::Wgmma);
-        let ((sum, tile), b) = (self.accumulator(id), &operands[operands.len() - 1]);
-        let operand = self.tables.buffers[b.buffer].element;
+        let WgmmaOperands { in_registers, in_memory, transposed, metadata } = operands;
+        let (sum, tile) = self.accumulator(id);
+        let b = &in_memory[in_memory.len() - 1];
         let instruction = Instruction {
-            holder: Level::Warpgroup,
-            columns: tile.columns,
-            sum,
-            operand,
+            family: MmaFamily::Wgmma,
+            n: tile.columns,
+            accumulator: sum,
+            operand: self.tables.buffers[b.buffer].element,
             transposed,
-            is_a_held: held.is_some(),
-            is_sparse: positions.is_some(),
+            has_a_in_registers: in_registers.is_some(),
+            is_sparse: metadata.is_some(),
         };
-        let depth =
-            self.tables.ranges.expand(&b.axes[usize::from(!transposed[1])].extent).constant().unwrap_or(0)
-                as u32;
-        let steps = depth / instruction.depth();
+        let steps = self.fixed_extent(b, if transposed[1] { 0 } else { 1 }) / instruction.k();
+        // A sparse A is stored packed, so an instruction reads as much of it as of a dense one.
+        let a_step = instruction_k(instruction.operand, false);
         self.repeat("k", steps, |this, k| {
             this.repeat("m", tile.bands(), |this, m| {
-                let step = 32 / operand.bytes();
-                let a = match held {
-                    Some(RegisterOperand::Tile(held)) => this.registers(held, &((&m * steps + &k) * 8)),
-                    Some(RegisterOperand::Fragment(held)) => this.fragment_from(held, &(&m * 2), &(&k * 2)),
-                    None => this.descriptor(&operands[0], [&m * 64, &k * step], step, transposed[0])?,
+                let a = match in_registers {
+                    Some(RegisterOperand::Tile(a)) => this.registers(a, &((&m * steps + &k) * 8)),
+                    Some(RegisterOperand::Fragment(a)) => this.fragment_from(a, &(&m * 2), &(&k * 2)),
+                    None => this.descriptor(&in_memory[0], [&m * tile.height(), &k * a_step], transposed[0]),
                 };
-                let b = this.descriptor(
-                    b,
-                    [0.into(), &k * instruction.depth()],
-                    instruction.depth(),
-                    transposed[1],
-                )?;
+                let b = this.descriptor(b, [0.into(), &k * instruction.k()], transposed[1]);
                 let mut args = vec![this.registers(id, &(&m * (tile.columns / 2))), a, b];
-                args.extend(positions.map(|id| this.sparse_metadata_at(id, &m, &k)));
-                args.extend(
-                    scale_d
-                        .map(|turns| this.index(&(turns + &k)).binary(BinaryOp::Greater, CExpr::literal(0))),
-                );
+                if let Some(metadata) = metadata {
+                    args.push(this.sparse_metadata_at(metadata, &m, &k));
+                }
+                if let Some(scale_d) = scale_d {
+                    args.push(this.index(&(scale_d + &k)).binary(BinaryOp::Greater, CExpr::literal(0)));
+                }
                 this.instruction(instruction, args);
-                Ok(())
-            })
-        })
+            });
+        });
     }
 
-    /// The length of its buffer's rows, which must be those of `view` for hardware that swizzles.
-    pub(super) fn row_length(&self, view: &View, engine: &str) -> Result<&Sym> {
-        let (buffer, ranges) = (&self.tables.buffers[view.buffer], &self.tables.ranges);
-        let (row_length, last) = (&buffer.shape[buffer.shape.len() - 1], &view.axes[view.axes.len() - 1]);
-        let follows_rows = view.axes.iter().rev().nth(1).is_none_or(|rows| rows.stride == *row_length);
-        if last.stride.is(1)
-            && follows_rows
-            && ranges.proves_at_most(&(ranges.rem(&view.offset(), row_length) + &last.extent), row_length)
-        {
-            return Ok(row_length);
-        }
-        Err(Diagnostic::new(
-            view.span,
-            format!("{engine} needs the rows of this tile to be rows of `{}`", buffer.name),
-        )
-        .help("declare the buffer with the shape that it is used in"))
-    }
-
-    /// How WGMMA finds the part of `view` that starts at `[outer, k]`, and is `depth` long along K.
-    fn descriptor(&mut self, view: &View, at: [Sym; 2], depth: u32, is_transposed: bool) -> Result<CExpr> {
-        self.require_inside(view, "WGMMA")?;
-        let (placement, ranges) = (self.layout.buffers[&view.buffer], &self.tables.ranges);
-        let [width, rows] = placement.panel;
-        if placement.swizzle == 0 || rows % 8 != 0 {
-            return Err(Diagnostic::new(
-                view.span,
-                format!(
-                    "WGMMA reads swizzled tiles, and `{}` cannot be swizzled",
-                    self.tables.buffers[view.buffer].name
-                ),
-            )
-            .help("give it a multiple of 8 rows and of 32 bytes in a row, and no `.swiz<0>`"));
-        }
-        let column_step = if is_transposed { width } else { depth };
-        if column_step > width {
-            let message = format!(
-                "a sparse WGMMA reads 64 bytes of a row at once, but this has a swizzle of {}",
-                placement.swizzle
-            );
-            return Err(Diagnostic::new(view.span, message).help("use `.swiz<64>` or `.swiz<128>`"));
-        }
-        let row_length = self.row_length(view, "WGMMA")?;
-        let (row, column) = ranges.divide(&view.offset(), row_length);
-        if !ranges.proves_multiple(&row, 8) || !ranges.proves_multiple(&column, column_step) {
-            return Err(Diagnostic::new(
-                view.span,
-                format!(
-                    "WGMMA needs this tile to start on a multiple of 8 rows and of {column_step} columns"
-                ),
-            )
-            .help("move the tile, or give it a buffer of its own"));
-        }
+    /// The matrix descriptor for the part of `view` that starts at `[M or N, K]`.
+    fn descriptor(&mut self, view: &View, at: [Sym; 2], is_transposed: bool) -> CExpr {
+        let placement = self.layout.buffers[&view.buffer];
+        let ranges = &self.tables.ranges;
         let corner = view.element(&oriented(at, is_transposed), ranges);
         // One instruction spans several panels only along M or N, so only when it is transposed.
+        let [_, rows] = placement.panel;
         let panel_bytes = if is_transposed { rows * placement.swizzle } else { 16 };
         let chunks = ranges.div(&self.unswizzled_offset(&corner), &(16 / self.element_bytes(view)).into());
         let args = [self.name(Entity::Buffer(view.buffer)), self.index(&chunks)];
-        Ok(CExpr::prelude(format_args!("descriptor<{}, {panel_bytes}>", placement.swizzle), args))
+        CExpr::prelude(format_args!("descriptor<{}, {panel_bytes}>", placement.swizzle), args)
     }
 
-    pub(super) fn mma_store(&mut self, id: Id<Accumulator>, view: &View, first_column: &Sym) -> Result<()> {
-        let columns = self.tables.ranges.expand(&view.axes[1].extent).constant().unwrap_or(0) as u32;
-        let skipped = self.tables.ranges.div(first_column, &2.into());
-        let (tile, element) = (self.accumulator(id).1, self.tables.buffers[view.buffer].element);
-        let (ranges, height, warp_row) = (&self.tables.ranges, tile.height(), self.warp_row(tile.warps));
-        let value = |this: &mut Self, index: Sym| -> CExpr { this.tile(id).at(this.index(&index)) };
+    pub(super) fn mma_store(&mut self, id: Id<Accumulator>, view: &View, first_column: &Sym) {
+        let (sum, tile) = self.accumulator(id);
+        let columns = self.fixed_extent(view, 1);
+        let store =
+            TileStore { id, tile, view, columns, skipped: self.tables.ranges.div(first_column, &2.into()) };
         // Every GPU that has WGMMA has `stmatrix`, so a launch that needs the first loses no GPU by the second.
         if self.features.contains(Feature::Wgmma)
             && columns.is_multiple_of(16)
-            && matches!(element, Type::F16 | Type::Bf16)
-            && self.accumulator(id).0.is_float()
+            && matches!(self.tables.buffers[view.buffer].element, Type::F16 | Type::Bf16)
+            && sum.is_float()
             && self.has_matrices(view)
         {
-            let (half, row) = ranges.divide(&self.lane, &16.into());
-            return self.repeat("m", tile.bands(), |this, m| {
-                this.repeat("n", columns / 16, |this, n| {
-                    let corner = view
-                        .element(&[&m * height + warp_row + row, &n * 16 + half * 8], &this.tables.ranges);
-                    let args = [
-                        this.pointer(&corner),
-                        this.tile(id),
-                        this.index(&(m * (tile.columns / 2) + n * 8 + skipped)),
-                    ];
-                    this.call("store_matrices", args);
-                    Ok(())
-                })
-            });
+            self.store_matrices(&store);
+        } else {
+            self.store_pairs(&store);
         }
-        let ((row, pair), has_pairs) = (ranges.divide(&self.lane, &4.into()), self.has_runs(view, 2));
+    }
+
+    /// Stores with one `stmatrix` for each 16x16 piece. Each lane gives the address of one row of 8 elements.
+    fn store_matrices(&mut self, store: &TileStore<'_>) {
+        let tile = store.tile;
+        let (half, row) = self.tables.ranges.divide(&self.lane, &16.into());
+        let row = self.warp_row(tile.warps) + row;
         self.repeat("m", tile.bands(), |this, m| {
-            this.repeat("n", columns / 8, |this, n| {
+            this.repeat("n", store.columns / 16, |this, n| {
+                let at = [&m * tile.height() + row, &n * 16 + half * 8];
+                let corner = store.view.element(&at, &this.tables.ranges);
+                let first = m * (tile.columns / 2) + n * 8 + &store.skipped;
+                let args = [this.pointer(&corner), this.tile(store.id), this.index(&first)];
+                this.call("store_matrices", args);
+            });
+        });
+    }
+
+    /// Has each lane store its own pairs of neighbouring elements.
+    fn store_pairs(&mut self, store: &TileStore<'_>) {
+        let TileStore { id, tile, view, .. } = *store;
+        let (row, pair) = self.tables.ranges.divide(&self.lane, &4.into());
+        let row = self.warp_row(tile.warps) + row;
+        let has_pairs = self.has_vectors(view, 2);
+        let element = self.tables.buffers[view.buffer].element;
+        self.repeat("m", tile.bands(), |this, m| {
+            this.repeat("n", store.columns / 8, |this, n| {
                 this.repeat("lower", 2, |this, lower| {
-                    let (row, column) = (&m * height + warp_row + &lower * 8 + row, &n * 8 + pair * 2);
-                    let first = m * (tile.columns / 2) + n * 4 + lower * 2 + skipped;
-                    let values = [0, 1].map(|offset| {
-                        let sum = value(this, &first + offset);
-                        // A tile of 16-bit floats gives its elements as `f32`.
-                        let own = this.accumulator(id).0;
-                        let read_as = if matches!(own, Type::F16 | Type::Bf16) { Type::F32 } else { own };
-                        if element == read_as { sum } else { this.convert(sum, read_as, element) }
-                    });
+                    let row = &m * tile.height() + &lower * 8 + row;
+                    let column = &n * 8 + pair * 2;
+                    let first = m * (tile.columns / 2) + n * 4 + lower * 2 + &store.skipped;
+                    let values = [0, 1].map(|offset: u32| this.tile_element(id, &(&first + offset), element));
                     if has_pairs {
-                        let run = this.run(view, &[row, column], 2);
-                        let args: Vec<CExpr> =
-                            [this.pointer(&run), this.run_room(&run)].into_iter().chain(values).collect();
-                        this.call("store_pair", args);
-                        return Ok(());
+                        let vector = this.vector(view, &[row, column], 2);
+                        let [left, right] = values;
+                        let args = [this.pointer(&vector), this.vector_room(&vector), left, right];
+                        return this.call("store_pair", args);
                     }
-                    values.into_iter().zip(0..).try_for_each(|(value, offset): (CExpr, u32)| {
-                        this.store_if_exists(
-                            &view.element(&[row.clone(), &column + offset], &this.tables.ranges),
-                            value,
-                        )
-                    })
-                })
-            })
-        })
+                    for (offset, value) in (0_u32..).zip(values) {
+                        let target = view.element(&[row.clone(), &column + offset], &this.tables.ranges);
+                        this.store_if_exists(&target, value);
+                    }
+                });
+            });
+        });
+    }
+
+    /// This thread's element `index` of an accumulator, converted to `ty`.
+    fn tile_element(&mut self, id: Id<Accumulator>, index: &Sym, ty: Type) -> CExpr {
+        let value = self.tile(id).at(self.index(index));
+        // A tile of 16-bit floats gives its elements as `f32`.
+        let read_as = match self.accumulator(id) {
+            (Type::F16 | Type::Bf16, _) => Type::F32,
+            (other, _) => other,
+        };
+        if ty == read_as { value } else { self.convert(value, read_as, ty) }
     }
 }

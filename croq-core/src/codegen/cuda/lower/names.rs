@@ -1,4 +1,4 @@
-//! C++ names: the source's own wherever they are free.
+//! The names of C++ variables. Each keeps the name that it has in the source, wherever that is free.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -42,7 +42,8 @@ impl<K: Ord> Names<K> {
             || Type::from_name(wanted).is_some();
         let stem =
             if is_foreign { format!("v_{}", wanted.trim_start_matches('_')) } else { wanted.to_string() };
-        let (mut name, mut number) = (stem.clone(), 1);
+        let mut name = stem.clone();
+        let mut number = 1;
         while !self.taken.insert(name.clone()) {
             // Counting through a long run of one stem each time would take quadratic time.
             number = if number == 32 { self.taken.len().max(33) } else { number + 1 };

@@ -1,126 +1,151 @@
 //! Copies between memory and a `local` buffer, in accesses of up to 16 bytes.
 //!
-//! The data passes through whole words, which keeps it packed in registers. One test decides for the
-//! whole copy whether it is aligned and inside its edges, so that nothing stands between its loads.
+//! The data passes through whole words, which keeps it packed in registers. One test decides for the whole copy
+//! whether it is aligned and inside its bounds, so that nothing stands between its loads.
 
-use super::copy::{MAX_UNROLLED_OWN_STEPS, VECTOR_BYTES};
+use super::copy::{MAX_UNROLLED_LOCAL_STEPS, VECTOR_BYTES};
 use super::{Entity, Lowerer};
-use crate::base::diagnostic::Result;
+use crate::analysis::descriptors::unravel;
 use crate::base::sym::Sym;
+use crate::base::types::Type;
 use crate::codegen::cuda::tree::{CExpr, CStmt, Section};
-use crate::codegen::plan::Param;
-use crate::ir::{BinaryOp, Expr, MayExceed, Space, View};
+use crate::ir::{BinaryOp, Expr, Space, View};
+
+/// A copy that goes through an array of vectors.
+pub(super) struct VectorCopy<'a> {
+    local: &'a View,
+    memory: &'a View,
+    /// It goes from memory to the `local` buffer.
+    is_load: bool,
+    /// The elements in one vector.
+    length: u32,
+    /// How many vectors there are along each axis.
+    grid: Vec<u32>,
+}
+
+/// Whether an access may find only part of its vector in bounds, or the vector misaligned.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Extent {
+    Whole,
+    Clipped,
+}
 
 impl Lowerer<'_> {
-    /// How many elements one access can move, if this is such a copy and that is more than one.
-    pub(super) fn register_run(&self, source: &View, destination: &View) -> Option<u32> {
-        let (own, other) =
-            if self.space(source) == Space::Local { (source, destination) } else { (destination, source) };
-        let (ranges, last, bytes) = (&self.tables.ranges, own.axes.last()?, self.element_bytes(source));
-        let count = Sym::product(&own.shape()).constant()?;
-        let suits = |length: &u32| -> bool {
-            *length > 1
-                && ranges.proves_multiple(&last.extent, *length)
-                && self.has_runs(other, *length)
-                && (1..=MAX_UNROLLED_OWN_STEPS).contains(&(count / i128::from(*length)))
+    /// Plans the copy, if one side is a `local` buffer and an access can move more than one element.
+    pub(super) fn vector_copy<'v>(&self, source: &'v View, destination: &'v View) -> Option<VectorCopy<'v>> {
+        let is_load = self.space(destination) == Space::Local;
+        let (local, memory) = if is_load { (destination, source) } else { (source, destination) };
+        let ranges = &self.tables.ranges;
+        let last = local.axes.last()?;
+        if self.space(local) != Space::Local || !local.is_inside(ranges) || !last.stride.is(1) {
+            return None;
+        }
+        let positive =
+            |extent: &Sym| -> Option<u32> { u32::try_from(extent.constant()?).ok().filter(|&n| n > 0) };
+        let mut grid = local.shape().iter().map(positive).collect::<Option<Vec<u32>>>()?;
+        let count = Sym::product(&local.shape()).constant()?;
+        let suits = |&length: &u32| -> bool {
+            length > 1
+                && ranges.proves_multiple(&last.extent, length)
+                && self.has_vectors(memory, length)
+                && (1..=MAX_UNROLLED_LOCAL_STEPS).contains(&(count / i128::from(length)))
         };
-        let is_simple = self.space(own) == Space::Local
-            && own.is_inside(ranges)
-            && last.stride.is(1)
-            && own.shape().iter().all(|extent| extent.constant() > Some(0));
-        [1, 2, 4]
-            .into_iter()
-            .map(|part| VECTOR_BYTES / part / bytes)
-            .find(|length| is_simple && suits(length))
+        let widest = VECTOR_BYTES / self.element_bytes(source);
+        let length = [widest, widest / 2, widest / 4].into_iter().find(suits)?;
+        grid[local.axes.len() - 1] /= length;
+        Some(VectorCopy { local, memory, is_load, length, grid })
     }
 
-    pub(super) fn copy_registers(&mut self, [source, destination]: [&View; 2], length: u32) -> Result<()> {
-        let is_load = self.space(destination) == Space::Local;
-        let (own, other) = if is_load { (destination, source) } else { (source, destination) };
-        let mut grid: Vec<u32> =
-            own.shape().iter().map(|extent| extent.constant().unwrap_or(1) as u32).collect();
-        grid[own.axes.len() - 1] /= length;
+    pub(super) fn copy_through_vectors(&mut self, copy: &VectorCopy<'_>) {
         self.require(Section::Copies);
         let body = self.scoped(|this| {
-            let (name, count) = (this.names.local("runs"), grid.iter().product::<u32>());
-            let ty = format!("croq::Run<{}>", length * this.element_bytes(own));
+            let array = this.names.local("runs");
             this.lines.push(CStmt::Define {
-                ty,
-                name: name.clone(),
-                suffix: format!("[{count}]"),
+                ty: format!("croq::Run<{}>", copy.length * this.element_bytes(copy.local)),
+                name: array.clone(),
+                suffix: format!("[{}]", copy.grid.iter().product::<u32>()),
                 value: None,
             });
-            let each_run = |this: &mut Self, function: &str, view: &View, is_clipped: bool| -> Result<()> {
-                this.repeat("run", count, |this, number| {
-                    let (mut point, mut rest) = (vec![Sym::default(); grid.len()], number.clone());
-                    for (at, extent) in point.iter_mut().zip(&grid).rev() {
-                        (rest, *at) = this.tables.ranges.divide(&rest, &(*extent).into());
-                    }
-                    point[grid.len() - 1] = &point[grid.len() - 1] * length;
-                    let run = this.run(view, &point, length);
-                    let mut args =
-                        vec![CExpr::Name(name.clone()).at(this.index(&number)), this.pointer(&run)];
-                    args.extend(is_clipped.then(|| this.run_room(&run)));
-                    this.call(function, args);
-                    Ok(())
-                })
-            };
-            if !is_load {
-                each_run(this, "pack_run", own, false)?;
+            if copy.is_load {
+                this.access_memory(copy, &array, "load_run");
+                this.each_vector(copy, &array, "unpack_run", copy.local, Extent::Whole);
+            } else {
+                this.each_vector(copy, &array, "pack_run", copy.local, Extent::Whole);
+                this.access_memory(copy, &array, "store_run");
             }
-            let (function, tests) =
-                (if is_load { "load_run" } else { "store_run" }, this.is_whole_and_aligned(other, length));
-            let is_argument = this.output.tensors.get(&other.buffer).is_some_and(|index| {
-                this.output
-                    .signature
-                    .params
-                    .iter()
-                    .any(|param| matches!(param, Param::Tensor(own) if own == index))
-            });
-            let start = is_argument
-                .then(|| CExpr::prelude("starts_aligned", [this.name(Entity::Buffer(other.buffer))]));
-            match CExpr::chain(
-                BinaryOp::And,
-                start.into_iter().chain(tests.iter().map(|test| this.expr(test))),
-            ) {
-                Some(test) => {
-                    let [whole, ragged] = [false, true]
-                        .map(|is_clipped| this.scoped(|this| each_run(this, function, other, is_clipped)));
-                    this.lines.push(CStmt::If(test, whole?, ragged?));
-                }
-                None => each_run(this, function, other, false)?,
-            }
-            if is_load { each_run(this, "unpack_run", own, false) } else { Ok(()) }
-        })?;
+        });
         self.lines.push(CStmt::Block(body));
-        Ok(())
     }
 
-    /// The parts of that which are not proved, for a buffer that starts on 16 bytes.
-    fn is_whole_and_aligned(&self, view: &View, length: u32) -> Vec<Expr> {
-        let (ranges, mut tests) = (&self.tables.ranges, Vec::new());
+    /// Calls `function` for each vector in memory, in whole accesses if all of them can be.
+    fn access_memory(&mut self, copy: &VectorCopy<'_>, array: &str, function: &str) {
+        let memory = copy.memory;
+        let mut tests = Vec::new();
+        // Only an argument can start anywhere. The runtime aligns the buffers that it allocates.
+        if self.inputs.numbering.arguments.contains(&memory.buffer) {
+            tests.push(CExpr::prelude("starts_aligned", [self.name(Entity::Buffer(memory.buffer))]));
+        }
+        for test in self.conditions_for_whole_vectors(memory, copy.length) {
+            tests.push(self.expr(&test));
+        }
+        let Some(test) = CExpr::chain(BinaryOp::And, tests) else {
+            return self.each_vector(copy, array, function, memory, Extent::Whole);
+        };
+        let whole = self.scoped(|this| this.each_vector(copy, array, function, memory, Extent::Whole));
+        let clipped = self.scoped(|this| this.each_vector(copy, array, function, memory, Extent::Clipped));
+        self.lines.push(CStmt::If(test, whole, clipped));
+    }
+
+    /// Calls `function` with each entry of `array` and the place of that vector in `view`.
+    fn each_vector(
+        &mut self,
+        copy: &VectorCopy<'_>,
+        array: &str,
+        function: &str,
+        view: &View,
+        extent: Extent,
+    ) {
+        self.repeat("run", copy.grid.iter().product(), |this, number| {
+            let mut point = unravel(number.clone(), &copy.grid, &this.tables.ranges);
+            let last = point.len() - 1;
+            point[last] = &point[last] * copy.length;
+            let vector = this.vector(view, &point, copy.length);
+            let mut args =
+                vec![CExpr::Name(array.to_string()).at(this.index(&number)), this.pointer(&vector)];
+            if extent == Extent::Clipped {
+                args.push(this.vector_room(&vector));
+            }
+            this.call(function, args);
+        });
+    }
+
+    /// What is left to test for `view` to be in bounds and its vectors aligned, if its buffer starts on 16 bytes.
+    fn conditions_for_whole_vectors(&self, view: &View, length: u32) -> Vec<Expr> {
+        let ranges = &self.tables.ranges;
+        let mut tests = Vec::new();
         for axis in view.all_axes() {
-            for MayExceed { bound: [low, high], may_start_before, may_end_after } in axis.may_exceed(ranges) {
-                tests.extend(
-                    may_start_before
-                        .then(|| Expr::test(low.clone(), BinaryOp::LessEqual, axis.start.clone())),
-                );
-                tests.extend(
-                    may_end_after
-                        .then(|| Expr::test(&axis.start + &axis.extent, BinaryOp::LessEqual, high.clone())),
-                );
+            for risk in axis.may_exceed(ranges) {
+                let [low, high] = risk.bound;
+                if risk.may_start_before {
+                    tests.push(Expr::test(low.clone(), BinaryOp::LessEqual, axis.start.clone()));
+                }
+                if risk.may_end_after {
+                    tests.push(Expr::test(&axis.start + &axis.extent, BinaryOp::LessEqual, high.clone()));
+                }
             }
         }
-        let strides =
-            view.axes.iter().rev().skip(1).filter(|axis| !axis.extent.is(1)).map(|axis| axis.stride.clone());
-        let steps = strides
-            .chain([self.unswizzled_offset(view)])
-            .filter(|step| self.swizzle(view) == 0 && !ranges.proves_multiple(step, length));
-        let mask = Sym::from(length - 1);
-        let low_bits = |step: Sym| -> Expr {
-            Expr { ty: crate::base::types::Type::S32, ..Expr::test(step, BinaryOp::BitAnd, mask.clone()) }
-        };
-        tests.extend(steps.map(|step| Expr::test(low_bits(step), BinaryOp::Equal, Sym::default())));
+        // A swizzled view has vectors only where they are proved to be aligned.
+        if self.swizzle(view) != 0 {
+            return tests;
+        }
+        let outer_axes = view.axes.iter().rev().skip(1).filter(|axis| !axis.extent.is(1));
+        for step in outer_axes.map(|axis| axis.stride.clone()).chain([self.unswizzled_offset(view)]) {
+            if !ranges.proves_multiple(&step, length) {
+                let low_bits =
+                    Expr { ty: Type::S32, ..Expr::test(step, BinaryOp::BitAnd, Sym::from(length - 1)) };
+                tests.push(Expr::test(low_bits, BinaryOp::Equal, Sym::default()));
+            }
+        }
         tests
     }
 }

@@ -6,8 +6,9 @@ use crate::ir::{Limits, Unroll};
 
 /// Lines longer than this are broken where that is easy.
 const WIDTH: usize = 110;
-/// The precedence of `<`, and then two that bind tighter than any binary operator.
+/// The precedence of `<`.
 const COMPARISON: u8 = 7;
+/// Unary and postfix operators bind tighter than any binary one.
 const UNARY: u8 = 11;
 const POSTFIX: u8 = 12;
 
@@ -30,7 +31,8 @@ impl Printer {
         };
         let cluster =
             kernel.cluster.map(|size| format!(" __cluster_dims__({size}, 1, 1)")).unwrap_or_default();
-        let params: Vec<String> = kernel.params.iter().map(|(ty, name)| format!("{ty} {name}")).collect();
+        let params: Vec<String> =
+            kernel.params.iter().map(|param| format!("{} {}", param.ty, param.name)).collect();
         self.line("", &format!("extern \"C\" __global__ void {limit}{cluster}"));
         self.wrapped("", &kernel.name, &params, " {");
         if let Some(count) = registers_on_entry {
@@ -121,7 +123,9 @@ impl Printer {
         let mut text = String::new();
         for (verbatim, value) in parts {
             text += verbatim;
-            text.extend(value.as_ref().map(|value| self.expr(value, POSTFIX)));
+            if let Some(value) = value {
+                text += &self.expr(value, POSTFIX);
+            }
         }
         self.line_sites.push((self.text.len(), None));
         self.line(indent, &text);
@@ -156,18 +160,11 @@ impl Printer {
             CExpr::Unary(op, operand) => (UNARY, format!("{}{}", op.symbol(), self.expr(operand, POSTFIX))),
             CExpr::Binary(op, operands) => {
                 // Few readers know how the operators on bits rank, so their operands say it outright.
-                let own = op.c_precedence();
-                let [left, right] =
-                    if op.is_bitwise() || op.is_shift() { [UNARY; 2] } else { [own, own + 1] };
-                (
-                    own,
-                    format!(
-                        "{} {} {}",
-                        self.expr(&operands[0], left),
-                        op.symbol(),
-                        self.expr(&operands[1], right)
-                    ),
-                )
+                let precedence = op.c_precedence();
+                let is_on_bits = op.is_bitwise() || op.is_shift();
+                let left = self.expr(&operands[0], if is_on_bits { UNARY } else { precedence });
+                let right = self.expr(&operands[1], if is_on_bits { UNARY } else { precedence + 1 });
+                (precedence, format!("{left} {} {right}", op.symbol()))
             }
             CExpr::Select(operands) => {
                 let [test, yes, no] = &**operands;

@@ -29,7 +29,7 @@ fn section(section: Section) -> &'static str {
         Section::HalfTypes => include_str!("../prelude/half_types.cuh"),
         Section::Guards => include_str!("../prelude/guards.cuh"),
         Section::Copies => include_str!("../prelude/copies.cuh"),
-        Section::Events => include_str!("../prelude/events.cuh"),
+        Section::MBarriers => include_str!("../prelude/events.cuh"),
         Section::Tma => include_str!("../prelude/tma.cuh"),
         Section::Cluster => include_str!("../prelude/cluster.cuh"),
         Section::Grid => include_str!("../prelude/grid.cuh"),
@@ -66,7 +66,9 @@ pub(crate) fn text(unit: &Unit) -> Text {
 pub(crate) fn head(needs: &Needs, device_code: &str) -> String {
     let mut parts = vec![prelude(needs.sections.iter().copied())];
     parts.extend(needs.instructions.iter().map(instructions::wrapper));
-    parts.extend((!device_code.is_empty()).then(|| format!("{device_code}\n{GENERATED_LINE}\n")));
+    if !device_code.is_empty() {
+        parts.push(format!("{device_code}\n{GENERATED_LINE}\n"));
+    }
     parts.push(KERNELS_MARKER.to_string());
     parts.join("\n") + "\n"
 }

@@ -10,12 +10,13 @@
 //!
 //! The hardware also refuses a store that starts before its tensor. The thread then copies all that exists of it.
 
-use super::CHUNK_BYTES;
-use crate::base::diagnostic::Result;
+use super::Direction;
+use crate::analysis::descriptors::{TmaViews, clipped_extent, unravel};
 use crate::base::sym::{Origin, Sym};
 use crate::codegen::cuda::lower::Lowerer;
 use crate::codegen::cuda::tree::{CExpr, CStmt};
 use crate::ir::{BinaryOp, Expr, Unroll, View};
+use crate::target::tma::CHUNK_BYTES;
 
 /// The thread has this many of its reads in flight.
 const UNROLLED_ROWS: u32 = 4;
@@ -27,34 +28,33 @@ struct Columns {
 }
 
 impl Lowerer<'_> {
-    pub(in crate::codegen::cuda::lower) fn tma_store(&mut self, [global, shared]: [&View; 2]) -> Result<()> {
-        let shape = self.tma_shape(global, shared)?;
+    pub(in crate::codegen::cuda::lower) fn tma_store(&mut self, views: TmaViews<'_>) {
         let mut tests = Vec::new();
-        for axis in global.all_axes() {
+        for axis in views.global.all_axes() {
             if !self.tables.ranges.proves_nonnegative(&axis.start) {
                 tests.push(self.index(&axis.start).binary(BinaryOp::GreaterEqual, CExpr::literal(0)));
             }
         }
         match CExpr::chain(BinaryOp::And, tests) {
-            None => self.store_boxes_and_tail([global, shared], &shape)?,
+            None => self.store_boxes_and_tail(views),
             Some(starts_inside) => {
-                let all = Columns { first: 0.into(), count: shape[shape.len() - 1].into() };
-                let by_tma = self.scoped(|this| this.store_boxes_and_tail([global, shared], &shape))?;
-                let by_thread = self.scoped(|this| this.store_columns([global, shared], &shape, &all))?;
+                let all = Columns { first: 0.into(), count: self.tiling(views.shared).width().into() };
+                let by_tma = self.scoped(|this| this.store_boxes_and_tail(views));
+                let by_thread = self.scoped(|this| this.store_columns(views, &all));
                 self.lines.push(CStmt::If(starts_inside, by_tma, by_thread));
             }
         }
         self.call("tma_store_commit", []);
-        Ok(())
     }
 
-    fn store_boxes_and_tail(&mut self, [global, shared]: [&View; 2], shape: &[u32]) -> Result<()> {
-        self.tma_boxes("tma_store", [global, shared], None)?;
+    fn store_boxes_and_tail(&mut self, views: TmaViews<'_>) {
+        self.tma_boxes("tma_store", views, Direction::Store);
+        let global = views.global;
         if !self.may_have_tail(global) {
-            return Ok(());
+            return;
         }
         let last = &global.axes[global.axes.len() - 1];
-        let end = self.clipped_extent(last, global.span)?;
+        let end = clipped_extent(last, &self.tables.ranges);
         let tail = Columns {
             first: self.in_whole_chunks(&end, global) - &last.start,
             count: self.tables.ranges.rem(&end, &self.chunk_length(global).into()),
@@ -62,10 +62,10 @@ impl Lowerer<'_> {
         let conditions = [
             Expr::test(tail.count.clone(), BinaryOp::Greater, Sym::default()),
             Expr::test(tail.first.clone(), BinaryOp::GreaterEqual, Sym::default()),
-            Expr::test(tail.first.clone(), BinaryOp::Less, Sym::from(shape[shape.len() - 1])),
+            Expr::test(tail.first.clone(), BinaryOp::Less, Sym::from(self.tiling(views.shared).width())),
         ];
         let test = CExpr::chain(BinaryOp::And, conditions.iter().map(|condition| self.expr(condition)));
-        self.when(test, |this| this.store_columns([global, shared], shape, &tail))
+        self.when(test, |this| this.store_columns(views, &tail));
     }
 
     /// Whether a store to `global` may be clipped inside a chunk.
@@ -79,7 +79,7 @@ impl Lowerer<'_> {
         let is_whole = |end: &Sym| -> bool {
             ranges.proves_multiple(end, self.chunk_length(global)) || is_a_stride(end)
         };
-        !self.output.omits_store_tails
+        !self.inputs.options.omits_store_tails
             && last.may_exceed(ranges).iter().any(|risk| risk.may_end_after && !is_whole(&risk.bound[1]))
     }
 
@@ -93,31 +93,26 @@ impl Lowerer<'_> {
         self.tables.ranges.div(length, &chunk.into()) * chunk
     }
 
-    /// This thread copies those elements of the columns that exist in `global`.
-    fn store_columns(
-        &mut self,
-        [global, shared]: [&View; 2],
-        shape: &[u32],
-        columns: &Columns,
-    ) -> Result<()> {
+    /// Has this thread copy those elements of the columns that exist in global memory.
+    fn store_columns(&mut self, TmaViews { global, shared }: TmaViews<'_>, columns: &Columns) {
+        let shape = self.tiling(shared).shape;
         let (&width, outer) = shape.split_last().expect("a view has an axis");
         let step = self.tables.ranges.counter("step", Origin::Loop, &columns.count);
-        self.count(step, Some(&columns.count), Unroll::By(1), |this| {
+        self.for_loop(step, Some(&columns.count), Unroll::By(1), |this| {
             let column = this.define_counter("column", &(&columns.first + step), &width.into());
             let rows = Sym::from(outer.iter().product::<u32>());
             let row = this.tables.ranges.counter("row", Origin::Loop, &rows);
-            this.count(row, Some(&rows), Unroll::By(UNROLLED_ROWS), |this| {
-                let mut at = this.unravel(row.into(), outer);
+            this.for_loop(row, Some(&rows), Unroll::By(UNROLLED_ROWS), |this| {
+                let mut at = unravel(row.into(), outer, &this.tables.ranges);
                 at.push(column);
                 let from = shared.element(&at, &this.tables.ranges);
                 let to = global.element(&at, &this.tables.ranges);
-                let value = this.element(&from, false);
-                this.store_if_exists(&to, value)
-            })
-        })?;
+                let value = this.loaded_element(&from);
+                this.store_if_exists(&to, value);
+            });
+        });
         // The barriers around the store count on its accesses being those of the async proxy.
         self.call("fence_shared", []);
         self.call("fence_global", []);
-        Ok(())
     }
 }

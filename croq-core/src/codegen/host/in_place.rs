@@ -5,8 +5,8 @@
 //!
 //! ```text
 //! parallel t by 64 b.at(t) = a.at(63 - t);      // yes: every read comes before every write
-//! foreach i in 64 b.at(i) = 2 * a.at(i);        // yes, if both are laid out alike: each turn has its own elements
-//! foreach i in 63 b.at(i + 1) = a.at(i) + 1;    // no: each turn is to read what the one before it has written
+//! foreach i in 64 b.at(i) = 2 * a.at(i);        // yes, if both are laid out alike: each iteration has its own elements
+//! foreach i in 63 b.at(i + 1) = a.at(i) + 1;    // no: each iteration is to read what the one before it has written
 //! ```
 //!
 //! Blocks are not ordered with each other, so only accesses of one block are compared.
@@ -110,6 +110,11 @@ impl<'a> Accesses<'a> {
         self.reads.keys().copied().collect()
     }
 
+    /// The tensors that it writes.
+    pub fn outputs(&self) -> Vec<usize> {
+        self.writes.keys().copied().collect()
+    }
+
     pub fn in_place(&self, ranges: &Ranges) -> Vec<InPlace> {
         let mut pairs = Vec::new();
         let mut budget = BUDGET;
@@ -148,9 +153,9 @@ fn independence(read: &Access<'_>, write: &Access<'_>, ranges: &Ranges) -> Indep
     let mut is_read_later =
         read.position > write.position || (read.position == write.position && read.is_cpp);
     let mut loops = Vec::new();
-    for (own, other) in read.scopes.iter().zip(&write.scopes) {
-        match (*own, *other) {
-            _ if own.position() != other.position() => break,
+    for (of_read, of_write) in read.scopes.iter().zip(&write.scopes) {
+        match (*of_read, *of_write) {
+            _ if of_read.position() != of_write.position() => break,
             (Scope::Loop { var, bound, .. }, _) => loops.push((var, bound)),
             (Scope::Arm { arm, .. }, Scope::Arm { arm: other_arm, .. }) if arm != other_arm => {
                 is_read_later = false;
@@ -166,13 +171,13 @@ fn independence(read: &Access<'_>, write: &Access<'_>, ranges: &Ranges) -> Indep
         return Independence::Unproved;
     };
 
-    // The two may run in different turns of any loop, with those outside it in the same turn.
-    let mut comparison = Comparison { ranges, same_turn: Vec::new() };
+    // The two may run in different iterations of any loop, with those outside it in the same iteration.
+    let mut comparison = Comparison { ranges, same_iteration: Vec::new() };
     for (var, bound) in loops {
-        if !axes.iter().any(|&pair| comparison.turns_are_apart(pair, var, bound)) {
+        if !axes.iter().any(|&pair| comparison.iterations_are_apart(pair, var, bound)) {
             return Independence::Unproved;
         }
-        comparison.same_turn.push(var);
+        comparison.same_iteration.push(var);
     }
     if is_read_later && !axes.iter().any(|&pair| comparison.are_apart(pair)) {
         return Independence::Unproved;
@@ -197,15 +202,16 @@ fn matching_axes<'a>(read: &'a View, write: &'a View) -> Option<Vec<[&'a Axis; 2
 /// Compares the coordinates of a read and a write along one axis, for any two threads of a block.
 struct Comparison<'a> {
     ranges: &'a Ranges,
-    /// The indices of the loops in which both are taken to be in the same turn.
-    same_turn: Vec<Var>,
+    /// The indices of the loops in which both are taken to be in the same iteration.
+    same_iteration: Vec<Var>,
 }
 
 impl Comparison<'_> {
     /// The starts, less the part that both have in common and that neither can change. The first is the read's.
     fn relative_starts(&self, axes: [&Axis; 2]) -> [Sym; 2] {
         let mut varies = |var: Var| -> bool {
-            !matches!(self.ranges.origin(var), Origin::Host | Origin::Block) && !self.same_turn.contains(&var)
+            !matches!(self.ranges.origin(var), Origin::Host | Origin::Block)
+                && !self.same_iteration.contains(&var)
         };
         let starts = axes.map(|axis| self.ranges.expand(&axis.start));
         let (common, _) = starts[0].partition(|term| {
@@ -214,9 +220,9 @@ impl Comparison<'_> {
         starts.map(|start| start - &common)
     }
 
-    /// Whether both stay within a stripe that belongs to their own turn. With a step of 4 and 3 turns, turn 1 has the
+    /// Whether both stay within a stripe that belongs to their own iteration. With a step of 4 and 3 iterations, iteration 1 has the
     /// coordinates from 4 to 7, and those that are a multiple of 12 further on.
-    fn turns_are_apart(&self, axes: [&Axis; 2], var: Var, bound: Option<&Sym>) -> bool {
+    fn iterations_are_apart(&self, axes: [&Axis; 2], var: Var, bound: Option<&Sym>) -> bool {
         let starts = self.relative_starts(axes);
         let step = starts[0].with(var, &1.into()) - starts[0].with(var, &0.into());
         if !self.ranges.is_host(&step) {
