@@ -45,8 +45,14 @@ pub(crate) struct Region {
 }
 
 impl Region {
-    pub fn depends_on_data(&self, ranges: &Ranges) -> bool {
-        self.flat.iter().flatten().any(|sym| sym.mentions(&mut |var| *ranges.origin(var) == Origin::Opaque))
+    /// Its slot and its extent among the slots, and then its start and its extent within the flattened buffer.
+    pub fn indices(&self) -> impl Iterator<Item = &Sym> {
+        self.flat.iter().flatten()
+    }
+
+    /// Where it starts within the flattened buffer.
+    pub fn offset(&self) -> &Sym {
+        &self.flat[1][0]
     }
 
     pub fn of(view: &View, shape: &[Sym], ranges: &Ranges, facts: &[Sym]) -> Region {
@@ -98,19 +104,6 @@ impl AccessPair<'_> {
             _ => self.regions.map(|region| &region.flat[..]),
         };
         a.iter().zip(b).map(|(a, b)| [a, b])
-    }
-
-    /// Whether one thread plainly reaches another's element, as `t` does `63 - t` or `t + 1`. A
-    /// distance known only at run time may be what the condition keeps apart, as in a tree sum.
-    pub fn crosses_threads(&self) -> bool {
-        let by_thread = |sym: &Sym| -> bool {
-            sym.mentions(&mut |var| matches!(self.ranges.origin(var), Origin::Thread { .. }))
-        };
-        self.axes().any(|[a, b]| {
-            let distance = &a[0] - &b[0];
-            by_thread(&distance)
-                || (by_thread(&a[0]) && distance.constant().is_some_and(|distance| distance != 0))
-        })
     }
 
     /// Whether one lies wholly before the other on some axis. Under `if (t < d)`, `t` lies before `d`, and so

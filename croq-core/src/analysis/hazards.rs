@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::disjointness::{AccessPair, Region};
+use super::index_sources::IndexSources;
 use super::polling::polled_buffers;
 use crate::base::source::Span;
 use crate::base::sym::{Sym, Var};
@@ -266,6 +267,7 @@ pub(crate) struct Hazards<'a> {
     sources: BTreeMap<Id<MBarrier>, Vec<View>>,
     /// The buffers that hold flags or locks.
     polled: BTreeSet<Id<Buffer>>,
+    index_sources: IndexSources,
     /// The variables that some statement reads.
     used: BTreeSet<Variable>,
     /// Values that the conditions around the statement in hand keep from being negative.
@@ -317,6 +319,7 @@ impl<'a> Hazards<'a> {
             released,
             sources,
             polled: polled_buffers(body),
+            index_sources: IndexSources::new(body, tables),
             used,
             facts: Vec::new(),
         }
@@ -431,22 +434,29 @@ impl<'a> Hazards<'a> {
         carrier: Option<(Var, &Sym)>,
         (obstacle, attainable): (Obstacle, Level),
     ) -> bool {
-        let (Some(first), Some(second)) = (&earlier.region, &later.region) else { return false };
-        let ranges = &self.tables.ranges;
         let is_exchange = (earlier.kind == Kind::Read) != (later.kind == Kind::Read);
-        let is_likely_race = match obstacle {
-            Obstacle::Wait => is_exchange || (earlier.kind, later.kind) == (Kind::Write, Kind::Write),
-            Obstacle::Loop => {
-                is_exchange && AccessPair { regions: [first, second], ranges, loops }.crosses_threads()
-            }
-            Obstacle::Lock => false,
-        };
+        let is_likely_race = obstacle != Obstacle::Lock
+            && (is_exchange || (earlier.kind, later.kind) == (Kind::Write, Kind::Write))
+            && [earlier, later]
+                .iter()
+                .all(|access| access.region.is_some() && !self.polled.contains(&access.buffer));
         let is_too_wide =
             |sync: &Sync| -> bool { matches!(sync, Sync::Barrier(level) if *level > attainable) };
-        // Where data picks the elements, the program knows better whether they meet.
         is_likely_race
-            && ![first, second].iter().any(|region| region.depends_on_data(ranges))
+            && !self.is_left_to_the_program([earlier, later])
             && self.need(earlier, later, loops, carrier, Level::Block).0.iter().any(is_too_wide)
+    }
+
+    /// Whether the program knows better than any proof if two accesses meet, so that where a barrier is dear or cannot
+    /// stand, it is taken at its word.
+    ///
+    /// That is so where data picks the elements, and where each thread walks a tensor with a counter of its own.
+    pub fn is_left_to_the_program(&self, [earlier, later]: [&Access; 2]) -> bool {
+        let (Some(first), Some(second)) = (&earlier.region, &later.region) else { return false };
+        let is_global = self.tables.buffers[earlier.buffer].space == Space::Global;
+        first.indices().chain(second.indices()).any(|index| self.index_sources.is_read_from_data(index))
+            || (is_global
+                && self.index_sources.are_one_counter([first.offset(), second.offset()], self.tables))
     }
 
     /// What is still missing between two accesses.

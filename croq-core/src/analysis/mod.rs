@@ -8,6 +8,7 @@ pub(crate) mod dependence;
 pub(crate) mod descriptors;
 pub(crate) mod disjointness;
 pub(crate) mod hazards;
+pub(crate) mod index_sources;
 pub(crate) mod liveness;
 pub(crate) mod polling;
 pub(crate) mod rings;

@@ -18,6 +18,8 @@ pub(crate) struct ExecInfo {
     pub parting: Level,
     /// The widest barrier that can stand before the statement, once the branches around it are predicated.
     pub attainable: Level,
+    /// The same as `attainable`, if no loop is to wait for its slowest thread. That takes a vote in each iteration.
+    pub attainable_without_vote: Level,
     /// What keeps `attainable` from being the whole block.
     pub obstacle: Option<Obstacle>,
     /// The statement is a branch whose threads wait for a signal that other threads give further on.
@@ -31,7 +33,7 @@ pub(crate) struct ExecInfo {
 pub(crate) enum Obstacle {
     /// The threads in a branch wait for a signal from the others.
     Wait,
-    /// The threads make different numbers of iterations of a loop.
+    /// The threads make different numbers of iterations of a loop in which they wait for signals.
     Loop,
     /// The threads hold a lock one after the other.
     Lock,
@@ -47,6 +49,7 @@ impl ExecInfo {
             election: None,
             parting: Level::Block,
             attainable: uniform,
+            attainable_without_vote: uniform,
             obstacle: None,
             awaits_others: false,
             is_awaited: false,

@@ -5,7 +5,7 @@ use crate::base::source::Span;
 use crate::base::sym::{Ranges, Sym};
 
 /// A box inside a buffer. Its element `i` lies at `base + Σ (start + i) * stride`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct View {
     pub buffer: Id<Buffer>,
     /// Which buffer of an array such as `tiles[4]`; always in range.
@@ -24,7 +24,7 @@ pub(crate) struct View {
 }
 
 /// An axis of extent 1, whose one coordinate must exist if it comes from data.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Pick {
     pub axis: Axis,
     /// Which axis that is of the view at `span`.
@@ -34,7 +34,7 @@ pub(crate) struct Pick {
     pub span: Span,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Axis {
     /// Which axis of the buffer or the reshape it is, wherever a transpose or a squeeze has moved it.
     pub number: usize,

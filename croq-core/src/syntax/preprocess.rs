@@ -391,8 +391,8 @@ impl Preprocessor<'_> {
 
     /// Decides what becomes of the directive in hand.
     fn edit(&mut self, edit: Edit) {
-        if let Some((_, own)) = self.edits.last_mut() {
-            *own = edit.clone();
+        if let Some((_, last)) = self.edits.last_mut() {
+            *last = edit.clone();
         }
     }
 

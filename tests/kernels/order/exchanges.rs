@@ -3,6 +3,8 @@
 use croqtile::Result;
 
 use super::{data, expected, run};
+use crate::sources::compiled;
+use crate::support::kernels;
 
 #[test]
 fn a_broadcast_under_the_bounds_guard_reaches_every_thread() -> Result<()> {
@@ -159,5 +161,64 @@ fn threads_that_skip_an_iteration_meet_the_others_in_the_next() -> Result<()> {
         model = (0..64).map(|t| model[t] + if (t + i) % 3 == 0 { 0 } else { model[63 - t] }).collect();
     }
     assert_eq!(run(body, &data(64), 4)?, model);
+    Ok(())
+}
+
+#[test]
+fn threads_that_leave_a_loop_early_still_come_to_its_barriers() -> Result<()> {
+    let x = data(128);
+    let tree_sum = "parallel t by 128 : thread {
+        shared s32 [128] s;
+        s.at(t) = x.at(t);
+        foreach r in 7 { d = 64 >> r; if (t >= d) break; s.at(t) += s.at(t + d); }
+        y.at(t) = s.at(0);
+    }";
+    assert_eq!(run(tree_sum, &x, 0)?, vec![x.iter().sum::<i32>(); 128]);
+    let broadcast = "parallel t by 64 : thread {
+        shared s32 [1] s{0};
+        foreach c in 2 { i = c * 64 + t; if (i >= n) break; if (t == 33) s.at(0) = x.at(i); y.at(i) = s.at(0); }
+    }";
+    assert_eq!(run(broadcast, &x, 100)?, expected(128, |i| (i < 100).then(|| x[i / 64 * 64 + 33])));
+    Ok(())
+}
+
+#[test]
+fn a_scan_in_a_loop_that_is_longer_for_later_threads_is_right() -> Result<()> {
+    let body = "parallel t by 128 : thread {
+        y.at(t) = x.at(t);
+        s32 d = 1;
+        while (d <= t) { y.at(t) += y.at(t - d); d *= 2; }
+    }";
+    let x = data(128);
+    assert_eq!(run(body, &x, 0)?, expected(128, |t| Some(x[..=t].iter().sum())));
+    Ok(())
+}
+
+#[test]
+fn each_thread_runs_its_own_number_of_iterations() -> Result<()> {
+    let body = "parallel t by 128 : thread {
+        y.at(t) = 0;
+        foreach r in t % 3 { y.at(t) += 1; y.at(127 - t) *= 2; }
+    }";
+    let mut model = vec![0; 128];
+    for iteration in 0..2 {
+        let running = || (0..128).filter(|t| iteration < t % 3);
+        running().for_each(|t| model[t] += 1);
+        running().for_each(|t| model[127 - t] *= 2);
+    }
+    assert_eq!(run(body, &data(128), 0)?, model);
+    Ok(())
+}
+
+#[test]
+fn a_grid_stride_loop_needs_no_barrier() -> Result<()> {
+    let body = "parallel b by 2 : block, t by 64 : thread {
+        mutable int i = b # t;
+        while (i < N) { y.at(i) = x.at(i); y.at(i) += 1; i += 128; }
+    }";
+    let function = compiled(&format!("__co__ void k(s32 [N] x, s32 [N]& y) {{ {body} }}"));
+    assert!(!kernels(function.cuda_source()).contains("sync"));
+    let x = data(300);
+    assert_eq!(run(body, &x, 0)?, expected(300, |i| Some(x[i] + 1)));
     Ok(())
 }

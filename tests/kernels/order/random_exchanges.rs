@@ -54,12 +54,13 @@ enum Statement {
     Store(Element, Option<Element>),
     AtomicAdd(Element),
     If(Term<bool>, Vec<Statement>, Vec<Statement>),
-    Loop(String, i64, Vec<Statement>),
+    Loop(String, Term<i64>, Vec<Statement>),
     Jump(Jump),
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Jump {
+    Break,
     Continue,
     Yield,
 }
@@ -153,7 +154,7 @@ impl Generator {
                 let jump = if self.loops.is_empty() {
                     Jump::Yield
                 } else {
-                    pick(&mut self.random, &[Jump::Continue, Jump::Continue, Jump::Yield])
+                    pick(&mut self.random, &[Jump::Continue, Jump::Break, Jump::Yield])
                 };
                 Statement::If(self.condition(), vec![], vec![Statement::Jump(jump)])
             }
@@ -162,13 +163,18 @@ impl Generator {
                 Statement::If(self.condition(), self.body(depth - 1), otherwise)
             }
             _ => {
-                let (bound, trips) =
-                    pick(&mut self.random, &[("2", 2), ("3", 3), ("n % 2 + 2", self.length % 2 + 2)]);
+                let (fixed, length) = (self.random.within(2, 3), self.length);
+                let trips = match self.random.within(0, 4) {
+                    0 => term("n % 2 + 2".to_string(), move |_| length % 2 + 2),
+                    1 => term("t % 3".to_string(), |own| own.index % 3),
+                    2 => term("t / 32 % 2 + 1".to_string(), |own| own.index / 32 % 2 + 1),
+                    _ => term(fixed.to_string(), move |_| fixed),
+                };
                 let name = format!("i{}", self.loops.len());
                 self.loops.push(name.clone());
                 let body = self.body(depth - 1);
                 self.loops.pop();
-                Statement::Loop(format!("foreach {name} in {bound}"), trips, body)
+                Statement::Loop(format!("foreach {name} in {}", trips.0), trips, body)
             }
         }
     }
@@ -188,6 +194,7 @@ fn print(body: &[Statement]) -> String {
                 .replace(" else {\n}", "")
         }
         Statement::Loop(header, _, body) => format!("{header} {{\n{}}}\n", print(body)),
+        Statement::Jump(Jump::Break) => "break;\n".to_string(),
         Statement::Jump(Jump::Continue) => "continue;\n".to_string(),
         Statement::Jump(Jump::Yield) => "yield;\n".to_string(),
     };
@@ -245,11 +252,18 @@ impl Block<'_> {
                     self.run(otherwise, &failing, iteration);
                 }
                 Statement::Loop(_, trips, body) => {
-                    for iteration in 0..*trips {
-                        self.run(body, &active, iteration);
-                        for own in &active {
-                            self.jumps[*own].take_if(|jump| *jump == Jump::Continue);
+                    let trips: Vec<i64> =
+                        (0..self.values.len()).map(|own| trips.1(&self.thread(own, 0))).collect();
+                    for iteration in 0..3 {
+                        let running: Vec<usize> =
+                            active.iter().copied().filter(|own| iteration < trips[*own]).collect();
+                        self.run(body, &running, iteration);
+                        for own in running {
+                            self.jumps[own].take_if(|jump| *jump == Jump::Continue);
                         }
+                    }
+                    for own in active {
+                        self.jumps[own].take_if(|jump| *jump == Jump::Break);
                     }
                 }
                 Statement::Jump(jump) => active.into_iter().for_each(|own| self.jumps[own] = Some(*jump)),

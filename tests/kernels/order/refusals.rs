@@ -41,6 +41,8 @@ fn threads_cannot_update_one_element_at_once() {
         ("y.at(i) = __max(y.at(i), x.at(i, t));", "update the same element"),
         ("y.at(i) = x.at(i, t);", "store different values in the same element"),
         ("if (t % 16 == 3) y.at(i) += 1;", "threads 3 and 19"),
+        ("{ v = y.at(i); y.at(i) = v + 1; }", "threads 0 and 1 of a block update the same element of `y`"),
+        ("if (t == 0 && i > 0) y.at(0) += 1;", "several blocks update the same element"),
         ("if (t == 0) y.at(0) += x.at(i, 0);", "several blocks update the same element"),
     ] {
         let body = format!("parallel i by N : block, t by 32 : thread {statement}");
@@ -70,10 +72,36 @@ fn all_blocks_of_a_cluster_must_reach_its_barrier() {
 }
 
 #[test]
-fn an_exchange_in_a_loop_of_unequal_length_is_an_error() {
+fn copies_and_tiles_cannot_put_different_data_in_one_place() {
+    for (text, words) in [
+        (
+            "(s32 [128] x, s32 [32]& y) { parallel b by 4 : block dma.copy x.chunkat(b) => y; }",
+            "several blocks",
+        ),
+        (
+            "(s32 [128] x, s32 [32]& y) { parallel t by 4 : thread dma.copy x.chunkat(t) => y; }",
+            "threads 0 and 1",
+        ),
+        (
+            "(f16 [32, 16] a, f16 [8, 16] b, f32 [16, 8]& z) {
+                parallel w by 2 : group { c = mma.fill 0; mma.row.row c, a.chunkat(w, _), b; mma.store c, z; }
+            }",
+            "threads 0 and 32",
+        ),
+    ] {
+        assert_refused(&format!("__co__ void k{text}"), &[words, "store different values"]);
+    }
+}
+
+#[test]
+fn an_exchange_in_an_uneven_loop_that_waits_for_signals_is_an_error() {
     let body = "parallel i by N : block {
         shared f32 [64] s{0};
-        parallel t by 64 : thread foreach j in t + 1 { s.at(t) += 1; y.at(i) = 1; s.at(t) += s.at(63 - t); }
+        parallel w by 2 : group, t by 32 : thread foreach j in w + 1 {
+            __bar_sync(w + 1, 32);
+            s.at(w # t) += 1;
+            s.at(w # t) += s.at(63 - w # t);
+        }
     }";
     assert_refused(&function(body), &["needs a barrier", "give the loop the same bound in all threads"]);
 }

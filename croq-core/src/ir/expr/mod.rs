@@ -8,13 +8,13 @@ use super::{Accumulator, BinaryOp, Id, Scalar, UnaryOp, View};
 use crate::base::sym::{Ranges, Sym, Var};
 use crate::base::types::Type;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Expr {
     pub kind: ExprKind,
     pub ty: Type,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum ExprKind {
     /// An exact integer. Its type is given as `s32`, or as `u64` for a literal that is past `s64`.
     Index(Sym),

@@ -54,12 +54,18 @@ struct Reach<'a> {
     carrier: Option<(Var, &'a Sym)>,
     /// The widest barrier that can stand between them.
     attainable: Level,
+    attainable_without_vote: Level,
     obstacle: Option<Obstacle>,
 }
 
 impl<'a> Reach<'a> {
     fn new(carrier: Option<(Var, &'a Sym)>, exec: &ExecInfo) -> Reach<'a> {
-        Reach { carrier, attainable: exec.attainable, obstacle: exec.obstacle }
+        Reach {
+            carrier,
+            attainable: exec.attainable,
+            attainable_without_vote: exec.attainable_without_vote,
+            obstacle: exec.obstacle,
+        }
     }
 }
 
@@ -88,7 +94,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
                 "end the `if` before this statement and repeat it, so that the barrier can stand between the two",
             ),
             _ => (
-                "threads make different numbers of trips through the loop around it",
+                "the loop around it waits for signals, and is longer in some threads than in others",
                 "give the loop the same bound in all threads, and skip the extra trips with an `if` inside it",
             ),
         };
@@ -350,8 +356,10 @@ impl Placer<'_> {
                 {
                     self.unordered.get_or_insert((later.span, obstacle));
                 }
-                let Need(steps) =
-                    self.hazards.need(earlier, later, &self.loops, reach.carrier, reach.attainable);
+                let is_vote_spared = reach.attainable_without_vote < reach.attainable
+                    && self.hazards.is_left_to_the_program([earlier, later]);
+                let widest = if is_vote_spared { reach.attainable_without_vote } else { reach.attainable };
+                let Need(steps) = self.hazards.need(earlier, later, &self.loops, reach.carrier, widest);
                 if steps
                     .last()
                     .is_some_and(|last| !matches!(last, Sync::Barrier(level) if *level > exec.attainable))

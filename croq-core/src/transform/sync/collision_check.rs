@@ -10,7 +10,7 @@
 //! reach the statement and name the same element. It is a collision if they update the element from its old value, or store
 //! different values. Storing the same value is harmless.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use crate::analysis::disjointness::{AccessPair, Region};
 use crate::analysis::polling::is_poll;
@@ -18,20 +18,26 @@ use crate::analysis::uniformity::{Blocks, WriteVariation, value_in};
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::sym::{Origin, Sym, Var};
 use crate::ir::{
-    Effect, Expr, ExprKind, Launch, Level, Path, Space, Step, Stmt, StmtKind, Tables, Values, Variable, View,
-    flatten,
+    Accumulator, Effect, Expr, ExprKind, Fragment, Id, Launch, Level, Path, Space, Step, Stmt, StmtKind,
+    Tables, Values, Variable, View, flatten,
 };
 use crate::transform::Context;
 
 /// The values that are tried for all extents and `int` arguments, until one suits the launch.
 const SAMPLES: [i128; 3] = [4096, 3 << 16, 64];
 
+/// A stored value is followed through this many definitions of scalars.
+const MAX_DEFINITIONS: usize = 64;
+
+/// For each tile, the views that its multiplies read.
+type Operands<'a> = BTreeMap<Id<Accumulator>, Vec<&'a View>>;
+
 /// One thread of one block, in the first iteration of each loop.
 #[derive(Clone, Copy)]
 struct Instance {
     thread: u32,
-    /// The block index that is 1. The others are 0.
-    block: Option<Var>,
+    /// One block index, with its value. The others are 0.
+    block: Option<(Var, i128)>,
 }
 
 struct Search<'a> {
@@ -41,6 +47,7 @@ struct Search<'a> {
     target: &'a View,
     write: &'a WriteVariation,
     sample: Option<i128>,
+    operands: &'a Operands<'a>,
 }
 
 pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
@@ -54,16 +61,18 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
     }
     let has_cpp = stmts.iter().any(|stmt| stmt.has_effect(|effect| matches!(effect, Effect::RunsCpp)));
     let sample = SAMPLES.into_iter().find(|sample| suits(launch, tables, *sample));
+    let operands = operands(&stmts);
     let mut writes = writes.iter();
     Path::walk(launch, &tables.ranges, &mut |path, stmt| {
         let Some(target) = stmt.write() else { return Ok(()) };
         let write = writes.next().expect("the analysis has seen each write");
         let buffer = &tables.buffers[target.buffer];
         let is_private = buffer.space == Space::Local || buffer.owner.is_some();
-        if is_private || !matches!(stmt.kind, StmtKind::Store(..)) || stmt.exec.election.is_some() {
+        let is_multicast = matches!(stmt.kind, StmtKind::TmaLoad { is_multicast: true, .. });
+        if is_private || is_multicast || stmt.atomic().is_some() || stmt.exec.election.is_some() {
             return Ok(());
         }
-        let search = Search { launch, path, stmt, target, write, sample };
+        let search = Search { launch, path, stmt, target, write, sample, operands: &operands };
         let region = Region::of(target, &buffer.shape, &tables.ranges, &[]);
         let pair = AccessPair { regions: [&region, &region], ranges: &tables.ranges, loops: &search.loops() };
         if pair.scope(stmt.exec.executing) > Level::Thread
@@ -77,6 +86,25 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
         }
         Ok(())
     })
+}
+
+fn operands<'a>(stmts: &[&'a Stmt]) -> Operands<'a> {
+    let mut loaded: BTreeMap<Id<Fragment>, &View> = BTreeMap::new();
+    let mut operands = Operands::new();
+    for stmt in stmts {
+        match &stmt.kind {
+            StmtKind::MmaLoad(fragment, view) => _ = loaded.insert(*fragment, view),
+            StmtKind::MmaSync { accumulator, operands: fragments, .. } => operands
+                .entry(*accumulator)
+                .or_default()
+                .extend(fragments.iter().filter_map(|id| loaded.get(id))),
+            StmtKind::Wgmma { accumulator, .. } => {
+                operands.entry(*accumulator).or_default().extend(stmt.reads())
+            }
+            _ => {}
+        }
+    }
+    operands
 }
 
 /// Whether the launch can run with `sample` for each value of the host's.
@@ -99,7 +127,9 @@ impl Search<'_> {
     fn with<T>(&self, instance: Instance, evaluate: impl FnOnce(Values<'_>) -> T) -> T {
         evaluate(&|var| match self.path.ranges.origin(var) {
             Origin::Host => self.sample,
-            Origin::Block => Some((instance.block == Some(var)).into()),
+            Origin::Block => {
+                Some(instance.block.filter(|(chosen, _)| *chosen == var).map_or(0, |(_, value)| value))
+            }
             Origin::Loop => Some(0),
             _ => value_in(instance.thread, var, self.path.ranges),
         })
@@ -109,14 +139,14 @@ impl Search<'_> {
         self.with(instance, |values| self.path.sym(sym, values))
     }
 
-    /// Whether `runner` comes to the statement. Where that depends on data, `is_trusted` answers for the
+    /// Whether `instance` comes to the statement. Where that depends on data, `is_trusted` answers for the
     /// branch or loop.
     fn reaches(&self, instance: Instance, is_trusted: fn(&Stmt) -> bool) -> bool {
         self.path.steps.iter().all(|step| match step {
-            Step::Level { var, bound } if instance.block == Some(*var) => {
-                self.value(bound, instance) > Some(1)
-            }
-            Step::Level { .. } => true,
+            Step::Level { var, bound } => match instance.block {
+                Some((chosen, value)) if chosen == *var => self.value(bound, instance) > Some(value),
+                _ => true,
+            },
             Step::Loop { bound, stmt, .. } => {
                 self.value(bound, instance).map_or(is_trusted(stmt), |bound| bound > 0)
             }
@@ -137,7 +167,9 @@ impl Search<'_> {
     fn two_threads(&self) -> Option<[u32; 2]> {
         let exec = self.stmt.exec;
         let is_uniform = |stmt: &Stmt| -> bool { stmt.exec.parting == Level::Block };
-        let instances = exec.executing.iter().map(|thread| Instance { thread, block: None });
+        // The threads that share one execution of a copy do not collide with each other.
+        let instances =
+            exec.executing.leaders(exec.scope).iter().map(|thread| Instance { thread, block: None });
         let mut first_at: HashMap<Vec<i128>, Instance> = HashMap::new();
         let mut previous: Option<(Instance, Option<Vec<i128>>)> = None;
         for instance in
@@ -148,7 +180,9 @@ impl Search<'_> {
                 let [first, second] = [other.thread, instance.thread];
                 let is_same_place = !self.write.place.possible.may_differ(first, second)
                     || (place.is_some() && place == *other_place);
-                let values_differ = second == first + 1 && self.write.value.proved.may_differ(first, second);
+                let values_differ = self.is_store()
+                    && second == first + 1
+                    && self.write.value.proved.may_differ(first, second);
                 if is_same_place && (self.is_update() || values_differ) {
                     return Some([first, second]);
                 }
@@ -164,30 +198,68 @@ impl Search<'_> {
         None
     }
 
-    /// Whether the first block collides with a neighbour.
+    /// Whether two of the first few blocks collide.
     fn has_two_blocks(&self) -> bool {
-        let first = Instance { thread: self.stmt.exec.executing.first(), block: None };
+        let thread = self.stmt.exec.executing.first();
         let is_fixed = self.write.place.blocks == Blocks::All;
-        let rank = self.launch.cluster.map(|(rank, _)| rank);
-        self.launch.grid.iter().map(|(var, _)| *var).chain(rank).any(|var| {
-            let second = Instance { block: Some(var), ..first };
-            let is_same_place =
-                is_fixed || self.place(first).is_some_and(|place| Some(place) == self.place(second));
-            let values_differ = || -> bool {
-                (is_fixed && self.write.value.blocks == Blocks::None) || self.differs([first, second])
-            };
-            is_same_place
-                && [first, second].into_iter().all(|instance| self.reaches(instance, |_| false))
-                && (self.is_update() || values_differ())
+        let vars =
+            self.launch.grid.iter().map(|(var, _)| *var).chain(self.launch.cluster.map(|(rank, _)| rank));
+        let blocks = vars.flat_map(|var| [Some((var, 1)), Some((var, 2))]);
+        let instances = [None].into_iter().chain(blocks).map(|block| Instance { thread, block });
+        let reaching = instances.filter(|instance| self.reaches(*instance, |_| false));
+        let placed: Vec<(Instance, Option<Vec<i128>>)> =
+            reaching.map(|instance| (instance, self.place(instance))).collect();
+        placed.iter().enumerate().any(|(at, (second, place))| {
+            let mut alike =
+                placed[..at].iter().filter(|(_, other)| is_fixed || (place.is_some() && place == other));
+            alike.any(|(first, _)| {
+                let is_each_different =
+                    is_fixed && self.write.value.blocks == Blocks::None && self.is_store();
+                self.is_update() || is_each_different || self.differs([*first, *second])
+            })
         })
+    }
+
+    fn is_store(&self) -> bool {
+        matches!(self.stmt.kind, StmtKind::Store(..))
+    }
+
+    /// Calls `visit` with each part of the stored value, and of the definitions of the scalars in it.
+    fn walk_value(&self, visit: &mut dyn FnMut(&Expr)) {
+        let mut unexplored: Vec<&Expr> = self.stmt.exprs();
+        let mut seen = Vec::new();
+        while let Some(expr) = unexplored.pop().filter(|_| seen.len() < MAX_DEFINITIONS) {
+            expr.walk(&mut |part| {
+                visit(part);
+                if let ExprKind::Scalar(id) = part.kind
+                    && !seen.contains(&id)
+                {
+                    seen.push(id);
+                    unexplored.extend(self.path.definition(Variable::Scalar(id)));
+                }
+            });
+        }
     }
 
     /// Whether the new value is worked out from the old one.
     fn is_update(&self) -> bool {
-        let is_target = |read: &&View| -> bool {
-            read.buffer == self.target.buffer && read.syms().eq(self.target.syms())
+        let mut reads_target = false;
+        self.walk_value(&mut |part| {
+            if let ExprKind::Load(read) = &part.kind {
+                reads_target |= read.buffer == self.target.buffer && read.syms().eq(self.target.syms());
+            }
+        });
+        reads_target
+    }
+
+    /// The views that a copy reads, or that the multiplies into a stored tile do.
+    fn sources(&self) -> Vec<&View> {
+        let StmtKind::MmaStore(tile, ..) = self.stmt.kind else {
+            return self
+                .stmt
+                .effects(|effect| if let Effect::Reads(view) = effect { Some(view) } else { None });
         };
-        self.stmt.reads().iter().any(is_target)
+        self.operands.get(&tile).cloned().unwrap_or_default()
     }
 
     /// Whether an index, or the place of an element, goes into the value and differs between the two.
@@ -195,20 +267,12 @@ impl Search<'_> {
         let differs = |sym: &Sym| -> bool {
             matches!(instances.map(|instance| self.value(sym, instance)), [Some(first), Some(second)] if first != second)
         };
-        let mut unexplored: Vec<&Expr> = self.stmt.exprs();
-        let mut seen = Vec::new();
-        let mut is_found = false;
-        while let Some(expr) = unexplored.pop().filter(|_| !is_found && seen.len() < 64) {
-            expr.walk(&mut |part| match &part.kind {
-                ExprKind::Index(sym) => is_found |= differs(sym),
-                ExprKind::Load(view) => is_found |= view.coordinates().any(differs),
-                ExprKind::Scalar(id) if !seen.contains(id) => {
-                    seen.push(*id);
-                    unexplored.extend(self.path.definition(Variable::Scalar(*id)));
-                }
-                _ => {}
-            });
-        }
+        let mut is_found = self.sources().iter().any(|view| view.coordinates().any(differs));
+        self.walk_value(&mut |part| match &part.kind {
+            ExprKind::Index(sym) => is_found |= differs(sym),
+            ExprKind::Load(view) => is_found |= view.coordinates().any(differs),
+            _ => {}
+        });
         is_found
     }
 

@@ -276,6 +276,7 @@ impl Predicator<'_> {
     }
 
     fn open_loop(&mut self, stmt: Stmt, level: Level, scope: &Scope) -> Vec<Stmt> {
+        let is_uneven = stmt.exec.parting < level;
         let beside = stmt.sibling(StmtKind::Block(Vec::new()));
         let StmtKind::Loop { var, bound, unroll, body } = stmt.kind else { return vec![stmt] };
         if self.exits_divergently(&body) {
@@ -290,7 +291,7 @@ impl Predicator<'_> {
         let known = bound.as_ref().map(|bound| self.tables.ranges.expand(bound)).filter(|bound| {
             let is_unknown =
                 bound.may_divide_by_zero() || bound.mentions(&mut |index| self.predicated.contains(&index));
-            !(has_jump(&body, Jump::Break) || (is_predicated && is_unknown))
+            !(is_uneven || has_jump(&body, Jump::Break) || (is_predicated && is_unknown))
         });
         let mut before = Vec::new();
         let mut start = Vec::new();
@@ -299,8 +300,7 @@ impl Predicator<'_> {
             before.push(beside.sibling(StmtKind::Declare(running, true.into())));
             inner = Scope { running: Some(running), ..inner.and(read(running, Type::Bool)) };
             if let Some(bound) = &bound {
-                start = self.count_by_hand(var, &beside, &mut before);
-                inner = inner.and(Expr::test(Sym::from(var), BinaryOp::Less, bound.clone()));
+                start = self.count_by_hand(var, bound, &inner, &beside, &mut before);
             }
             let level = level.min(beside.exec.attainable);
             let first = self.first_thread(level, self.predicate(&inner), &beside, &mut start);
@@ -317,16 +317,29 @@ impl Predicator<'_> {
         before
     }
 
-    /// The statements that give a loop with no bound its index. The counter's declaration goes to `before`.
-    fn count_by_hand(&mut self, var: Var, beside: &Stmt, before: &mut Vec<Stmt>) -> Vec<Stmt> {
-        let number = |value: i128| -> Expr { Expr { kind: ExprKind::Int(value), ty: Type::S64 } };
+    /// The statements that start each iteration of a loop which has lost its `bound`. They define its index, and stop
+    /// each thread that has come to its own bound. The declaration of their counter goes to `before`.
+    fn count_by_hand(
+        &mut self,
+        var: Var,
+        bound: &Sym,
+        scope: &Scope,
+        beside: &Stmt,
+        before: &mut Vec<Stmt>,
+    ) -> Vec<Stmt> {
+        let number = |value: i128| -> Expr { Expr::int(value, Type::S64) };
         let counter = self.variable("iteration", Type::S64);
         before.push(beside.sibling(StmtKind::Declare(counter, number(0))));
+        let running = scope.running.expect("a loop with no bound has a flag");
+        // Proofs take the index to be below the bound, so it is the counter that must be compared.
+        let goes_on =
+            Expr::test(read(counter, Type::S64), BinaryOp::Less, Expr::from(bound.clone()).to(Type::S64));
         let next = ExprKind::Binary(BinaryOp::Add, [read(counter, Type::S64), number(1)].into());
-        vec![
-            beside.sibling(StmtKind::Let(var, read(counter, Type::S64))),
-            beside.sibling(StmtKind::Assign(counter, Expr { kind: next, ty: Type::S64 })),
-        ]
+        let mut start =
+            predicated(self.predicate(scope), vec![beside.sibling(StmtKind::Assign(running, goes_on))]);
+        start.push(beside.sibling(StmtKind::Let(var, read(counter, Type::S64))));
+        start.push(beside.sibling(StmtKind::Assign(counter, Expr { kind: next, ty: Type::S64 })));
+        start
     }
 
     /// Makes `stmt` run only in the first thread of each instance of `level` that has not exited.

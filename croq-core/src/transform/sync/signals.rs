@@ -18,7 +18,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use crate::analysis::polling::polling_atomics;
+use crate::analysis::polling::{is_poll, polling_atomics};
 use crate::base::diagnostic::Result;
 use crate::ir::{
     AtomicOp, Branch, Buffer, Id, Launch, Level, MBarrier, Obstacle, Space, Stmt, StmtKind, Tables, Threads,
@@ -37,7 +37,7 @@ enum Channel {
 pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
     mark_handshakes(&mut launch.body, context.tables);
     wrap_critical_sections(&mut launch.body);
-    limit_barriers(&mut launch.body, Level::Block, None);
+    limit_barriers(&mut launch.body, [Level::Block; 2], None, context.tables);
     Ok(())
 }
 
@@ -253,22 +253,43 @@ fn wrap_critical_sections(body: &mut Vec<Stmt>) {
 }
 
 /// Records the widest barrier that can stand before each statement. The statements around `body` allow `limit`.
-fn limit_barriers(body: &mut [Stmt], limit: Level, obstacle: Option<Obstacle>) {
+fn limit_barriers(
+    body: &mut [Stmt],
+    [limit, limit_without_vote]: [Level; 2],
+    obstacle: Option<Obstacle>,
+    tables: &Tables,
+) {
     for stmt in body {
+        let diverges = stmt.exec.parting < Level::Block;
+        let is_loop = matches!(stmt.kind, StmtKind::Loop { .. });
         let added = match stmt.kind {
-            StmtKind::Loop { .. } => Some(Obstacle::Loop),
+            _ if !diverges => None,
+            StmtKind::Loop { .. } => waits_for_signals(stmt, tables).then_some(Obstacle::Loop),
             _ if stmt.exec.awaits_others => Some(Obstacle::Wait),
             _ => stmt.exec.obstacle,
         };
-        let added = added.filter(|_| stmt.exec.parting < Level::Block);
         if obstacle == Some(Obstacle::Lock) {
             stmt.exec.uniform = stmt.exec.uniform.min(limit);
         }
         stmt.exec.attainable = limit.max(stmt.exec.uniform);
+        stmt.exec.attainable_without_vote = limit_without_vote.max(stmt.exec.uniform);
         stmt.exec.obstacle = obstacle;
-        let inner_limit = if added.is_some() { limit.min(stmt.exec.parting) } else { limit };
+        let narrowed = |limit: Level, is_narrowed: bool| -> Level {
+            if is_narrowed { limit.min(stmt.exec.parting) } else { limit }
+        };
+        let limits =
+            [narrowed(limit, added.is_some()), narrowed(limit_without_vote, added.is_some() || is_loop)];
         for inner in stmt.bodies_mut() {
-            limit_barriers(inner, inner_limit, added.max(obstacle));
+            limit_barriers(inner, limits, added.max(obstacle), tables);
         }
     }
+}
+
+/// Whether threads may wait inside `stmt` for a signal, which those that have left it could be the ones to give.
+fn waits_for_signals(stmt: &Stmt, tables: &Tables) -> bool {
+    flatten(std::slice::from_ref(stmt)).into_iter().any(|inner| match &inner.kind {
+        StmtKind::Wait(mbarrier, _) => tables.mbarriers[mbarrier.id].owner.is_none(),
+        StmtKind::NamedBarrier { waits, .. } => *waits,
+        _ => is_poll(inner),
+    })
 }
