@@ -330,3 +330,12 @@ fn the_habits_of_cpp_programs_work() {
     assert_eq!(desk.croqtile(&["k.co", "-DSIZE=2"]).is(0, &[]).err, "");
     desk.run("a.out", &[], &[("CROQ_DEVICE", "cpu")]).is(0, &["no arguments", "got 8 and 225", "larger 2"]);
 }
+
+#[test]
+fn the_ir_is_printed_after_the_last_pass_or_after_one_that_is_named() {
+    let source = "__co__ void k(s32 [64]& y) { parallel t by 64 { y.at(t) = t; y.at(63 - t) += 1; } }";
+    let desk = Desk::with(&[("k.co", source)]);
+    desk.croqtile(&["--emit=ir", "k.co"]).is(0, &["kernel 0 grid() threads(64)", "bar.sync 0"]);
+    assert!(!desk.croqtile(&["--emit=ir:sema", "k.co"]).is(0, &["y[t] = t"]).out.contains("bar"));
+    desk.croqtile(&["--emit=ir:nothing", "k.co"]).is(2, &["ir:PASS with one of sema, "]);
+}

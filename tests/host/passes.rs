@@ -4,7 +4,7 @@
 
 use std::path::Path;
 
-use croq_core::{Compilation, IrDump, Options, pass_names};
+use croq_core::{Compilation, IrDump, KERNELS_MARKER, Options, pass_names};
 use expect_test::expect_file;
 
 use crate::support::compile_with;
@@ -48,4 +48,20 @@ fn each_pass_does_what_its_snapshot_shows() {
         2 * (names.len() - 1),
         "some files belong to no pass"
     );
+}
+
+#[test]
+fn the_architecture_page_shows_what_the_stages_give() {
+    let page = include_str!("../../docs/architecture.md");
+    let text = page.split("```croqtile\n").nth(1).and_then(|rest| rest.split("```").next()).expect("it has a kernel");
+    for pass in ["sema", "barriers", pass_names().last().expect("there are passes")] {
+        let ir = after(pass, text);
+        assert!(page.contains(&ir[ir.find("kernel 0").expect("it compiles")..]), "after `{pass}`, the IR is:\n{ir}");
+    }
+    let cuda = compile_with(text, &Options::default()).functions.remove(0).cuda;
+    let kernel = cuda.split_once(KERNELS_MARKER).expect("the prelude ends in the marker").1.trim_start();
+    assert!(page.contains(kernel), "the kernel is:\n{kernel}");
+    for pass in pass_names().skip(1) {
+        assert!(page.contains(&format!("`{pass}`")), "the page leaves out `{pass}`");
+    }
 }
