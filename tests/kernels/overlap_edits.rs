@@ -144,6 +144,11 @@ harmless! {
         (", b_tiles[turn % STAGES]", ", b_tiles[turn % 2]"),
         (RELEASE, "@ trigger b_empty.at(turn);"),
     ];
+    rows_past_the_end_may_skip_the_multiply: [(MULTIPLY, "if ((2 * row + part) * 64 < M) @")];
+    small_buffers_are_harmless: [
+        (BEFORE_ROLES, "shared s32 [4] early{7}; log.at(0, 0) = early.at(3); local s32 [2] mine{1}; @"),
+        (RELEASE, "@ log.at(1, part) = mine.at(k % 2);"),
+    ];
     a_stage_may_feed_two_accumulators: [
         ("sum = mma.fill.f32 0;", "@ right = mma.fill.f32 0;"),
         (MULTIPLY, "mma.row.row sum, a_tiles[turn % STAGES].subspan(64, TILE_K).at(part, 0), b_tiles[turn % STAGES].subspan(128, TILE_K).at(0, 0);
@@ -194,13 +199,17 @@ fn an_edit_that_ends_an_optimisation_gets_a_remark() {
         (&[(RELEASE, "@ sum *= 1;")], OVERLAP, &["may use `sum`", "sum *= 1"]),
         (&[(RELEASE, "@ if (k > 99) break;")], OVERLAP, &["end an iteration early", "break"]),
         (&[(RELEASE, "call peek(a_tiles[0]); @")], OVERLAP, &["may write `a_tiles`", "call peek"]),
-        (&[(MULTIPLY, "if (k < 99) @")], OVERLAP, &["complete by the end of this statement", "if (k < 99)"]),
+        (
+            &[(MULTIPLY, "if (k < 99) { sync.barrier : group-4; @ }")],
+            OVERLAP,
+            &["complete by the end of this statement", "if (k < 99)"],
+        ),
         (
             &[(FILLED, "@ call large(log);")],
             REGISTERS,
             &["may need many registers", "call large", "`setreg`"],
         ),
-        (&[(BEFORE_ROLES, "local f32 [4] early; @")], REGISTERS, &["declared before the roles", "early"]),
+        (&[(BEFORE_ROLES, "local f32 [64] early; @")], REGISTERS, &["declared before the roles", "early"]),
     ];
     for (edits, lost, parts) in cases {
         let text = edited(edits);

@@ -166,7 +166,7 @@ impl<'a> Rings<'a> {
         self.dependence.tables.mbarriers[mbarrier_of(stmt).id].slots
     }
 
-    /// Whether `var` may differ between roles, or between iterations of `a_loop` without being an index of a loop.
+    /// Whether `var` may differ between partitions, or between iterations of `a_loop` without being an index of a loop.
     fn is_unsteady(&self, var: Var, a_loop: &Stmt) -> bool {
         matches!(self.dependence.tables.ranges.origin(var), Origin::Thread { .. })
             || self.defined_in.get(&var).is_some_and(|loops| contains(loops, a_loop))

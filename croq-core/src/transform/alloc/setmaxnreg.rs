@@ -1,6 +1,6 @@
 //! Hands the registers of a warpgroup that only issues loads to the warpgroups that hold accumulators.
 //!
-//! ptxas needs the two to part for good. So from the statement that holds the partitions on, each side gets its own copy
+//! ptxas needs the two sides to stay separate to the end. So from the statement that holds the partitions on, each side gets its own copy
 //! of the code, without the statements that its threads never reach.
 //!
 //! ```text
@@ -28,6 +28,8 @@ use crate::transform::Context;
 
 /// The registers that a thread needs besides its accumulators, and all that a producer needs.
 const WORKING_REGISTERS: u32 = 40;
+/// A `local` buffer of up to this many elements takes no more registers than a few scalars do.
+const MAX_SMALL_ELEMENTS: u64 = 8;
 const WARPGROUP: u32 = 128;
 
 pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
@@ -75,6 +77,12 @@ fn would_gain(launch: &Launch, tables: &Tables) -> bool {
         && launch.threads.is_multiple_of(WARPGROUP)
         && needed >= limits.most_registers(launch.threads)
         && stmts.iter().any(|stmt| stmt.is_wgmma())
+}
+
+fn declares_large_buffer(stmt: &Stmt, tables: &Tables) -> bool {
+    let StmtKind::DeclareLocal(id) = stmt.kind else { return false };
+    let buffer = &tables.buffers[id];
+    buffer.elements().saturating_mul(buffer.slots.into()) > MAX_SMALL_ELEMENTS
 }
 
 fn uses_tiles(stmt: &Stmt) -> bool {
@@ -134,11 +142,10 @@ fn check_producer_statement(
         }
     }
     let is_large = uses_tiles(stmt)
-        || matches!(stmt.kind, StmtKind::DeclareLocal(_))
+        || declares_large_buffer(stmt, dependence.tables)
         || stmt.async_unit() == Some(AsyncUnit::TmaStore);
     // Each copy would count its threads from its own first one, or have a result that only the other copy computes.
-    let needs_one_copy = stmt
-        .has_effect(|effect| matches!(effect, Effect::SharesWork | Effect::ReusesMemory))
+    let needs_one_copy = stmt.has_effect(|effect| matches!(effect, Effect::SharesWork))
         || (stmt.atomic().is_some() && !stmt.exec.active.is_within(producer))
         || matches!(stmt.kind, StmtKind::Jump(Jump::Exit));
     if is_large || needs_one_copy {
@@ -170,7 +177,9 @@ fn check_rest(
                 "exit with all the threads of a block",
             ));
         }
-        if matches!(stmt.kind, StmtKind::DeclareAccumulator(_) | StmtKind::DeclareLocal(_)) {
+        if matches!(stmt.kind, StmtKind::DeclareAccumulator(_))
+            || declares_large_buffer(stmt, dependence.tables)
+        {
             let reason = "the producer holds this too, since it is declared before the roles";
             return Err(Blocker::new(stmt, reason, "declare it inside the role that uses it"));
         }

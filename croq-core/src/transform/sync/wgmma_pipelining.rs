@@ -124,7 +124,8 @@ fn nested_wgmmas(body: &[Stmt], tables: &Tables) -> Option<Blocker> {
     let has_stage_loop = holds(stmt, &|inner| matches!(inner.kind, StmtKind::Loop { .. }) && releases(inner));
     let is_role = stmt.is_partition();
     (!has_stage_loop && !is_role && body[at..].iter().any(releases)).then(|| {
-        let help = "let each iteration multiply unconditionally, with nothing that synchronises among the multiplies";
+        let help =
+            "move whatever synchronises or uses a tile out of it, so that only the multiplies are left";
         Blocker::new(stmt, "they must be complete by the end of this statement", help)
     })
 }

@@ -16,7 +16,9 @@ use std::collections::BTreeSet;
 
 use crate::analysis::dependence::{Blocker, Dependence, Footprint};
 use crate::base::diagnostic::Result;
-use crate::ir::{Accumulator, Branch, Effect, Id, Launch, Space, Stmt, StmtKind, Tables, flatten, rewrite};
+use crate::ir::{
+    Accumulator, Branch, Effect, Id, Launch, Level, Space, Stmt, StmtKind, Tables, flatten, rewrite,
+};
 use crate::transform::Context;
 
 /// The most groups that a wait can leave in flight.
@@ -148,19 +150,27 @@ fn wait(body: &mut Vec<Stmt>, in_flight: &mut Vec<Group>, count: usize) {
     body.push(last.sibling(StmtKind::WgmmaWait(in_flight.len() as u32, freed.into_iter().collect())));
 }
 
-/// The tiles that `stmt` accumulates into, if it is a WGMMA, or a loop of WGMMAs that can all be in one group.
+/// The tiles that `stmt` accumulates into, if it is a WGMMA, or a loop or a branch whose WGMMAs can all be in one group.
+/// If they are skipped, the group is empty, and still counts for the waits.
 fn accumulated(stmt: &Stmt, dependence: &Dependence<'_>) -> Option<Tiles> {
+    let bodies = stmt.bodies();
     match &stmt.kind {
-        StmtKind::Wgmma { accumulator, .. } => Some([dependence.tables.root(*accumulator)].into()),
-        StmtKind::Loop { bound: Some(_), body, .. } => {
-            let mut tiles = Tiles::new();
-            for inner in body.iter().filter(|inner| !can_stand_in_group(inner, dependence)) {
-                tiles.append(&mut accumulated(inner, dependence)?);
-            }
-            (!tiles.is_empty() && operand_tiles(body, dependence.tables).is_disjoint(&tiles)).then_some(tiles)
-        }
-        _ => None,
+        StmtKind::Wgmma { accumulator, .. } => return Some([dependence.tables.root(*accumulator)].into()),
+        StmtKind::Loop { bound: Some(_), .. } => {}
+        // All the threads that come to the branch would commit the group.
+        StmtKind::If { kind: Branch::If, .. }
+            if stmt.exec.active.is_whole(Level::Warpgroup)
+                && bodies.iter().copied().flatten().all(|inner| inner.exec.active == stmt.exec.active) => {}
+        _ => return None,
     }
+    let mut tiles = Tiles::new();
+    for inner in bodies.into_iter().flatten().filter(|inner| !can_stand_in_group(inner, dependence)) {
+        tiles.append(&mut accumulated(inner, dependence)?);
+    }
+    let header = dependence.shallow_footprint([stmt]);
+    let reads_result = !header.tiles.is_empty()
+        || !operand_tiles(std::slice::from_ref(stmt), dependence.tables).is_disjoint(&tiles);
+    (!tiles.is_empty() && !reads_result).then_some(tiles)
 }
 
 /// The tiles that the WGMMAs in `stmts` read as operands.
