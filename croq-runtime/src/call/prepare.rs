@@ -44,8 +44,9 @@ pub(super) fn prepare(index: usize, binding: &Binding<'_>) -> Result<Option<Prep
             &bounds[..launch.grid.len()]
         )));
     }
-    let is_wide =
-        binding.call.is_misaligned() || binding.values.evaluate(&launch.peak)? > i32::MAX.into() || is_flat;
+    let is_wide = binding.call.is_misaligned()
+        || binding.values.evaluate(&launch.index_bound)? > i32::MAX.into()
+        || is_flat;
     let mut parameters = Vec::with_capacity(launch.args.len());
     let mut tensor_maps = Vec::new();
     for arg in &launch.args {

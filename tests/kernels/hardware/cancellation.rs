@@ -412,7 +412,7 @@ fn the_hopper_matmul_ends_with_a_depth_from_bad_data() -> Result<()> {
 fn only_what_a_fault_could_keep_going_polls_for_one() {
     let polls = |text: &str| -> bool {
         let kernels = kernels(compiled(text).cuda_source());
-        kernels.contains("turns") || kernels.contains("waiter")
+        kernels.contains("iterations") || kernels.contains("waiter")
     };
     let around =
         |body: &str| format!("__co__ void k(s32 [N] x, s32 [8] y) {{ parallel t by 8 {{ {body} }} }}");

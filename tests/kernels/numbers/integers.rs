@@ -75,8 +75,8 @@ fn the_benchmarks_keep_to_32_bit_indices() -> Result<()> {
         let size = |name: &str| sizes.iter().find(|(own, _)| *own == name).unwrap().1;
         let executable = plan.body.first_executable().unwrap();
         let values: Vec<i64> = executable.values.iter().map(|value| size(&value.name)).collect();
-        let peak = executable.launches[0].peak.evaluate(&values).unwrap();
-        assert!(peak <= i32::MAX.into(), "`{}` may reach {peak}", plan.signature.name);
+        let index_bound = executable.launches[0].index_bound.evaluate(&values).unwrap();
+        assert!(index_bound <= i32::MAX.into(), "`{}` may reach {index_bound}", plan.signature.name);
     }
     Ok(())
 }

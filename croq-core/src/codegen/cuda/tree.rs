@@ -77,7 +77,7 @@ impl Instruction {
             }
         }
         if family == MmaFamily::Wgmma && self.has_a_in_registers {
-            name += "_held";
+            name += "_a_in_registers";
         }
         if self.is_sparse {
             name += "_sparse";

@@ -65,7 +65,7 @@ impl Planner<'_> {
             shared_bytes: lowered.shared_bytes,
             shared: self.shared_memory(launch),
             local_bytes: launch.layout.local_bytes,
-            peak: self.formula(&lowered.index_bound),
+            index_bound: self.formula(&lowered.index_bound),
             inputs: accesses.inputs(),
             outputs: accesses.outputs(),
             in_place: accesses.in_place(&self.function.tables.ranges),

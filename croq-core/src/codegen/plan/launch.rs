@@ -26,7 +26,7 @@ pub struct Launch {
     /// The bytes of the `local` buffers of a thread.
     pub local_bytes: u32,
     /// Bounds all of its index arithmetic. Past 32 bits, the text needs `CROQ_WIDE` defined.
-    pub peak: Formula,
+    pub index_bound: Formula,
     /// The tensors that it reads.
     pub inputs: Vec<usize>,
     /// The tensors that it writes.

@@ -14,7 +14,10 @@ inline s32 __float_as_int(float value) { return croq_bits<s32>(value); }
 inline void __syncthreads() { croq::model::meet(croq::model::BARRIER, 0, croq::model::self->place.threads); }
 inline void __syncwarp(u32 mask = ~0u) { croq::model::meet(croq::model::SYNC_WARP, mask); }
 
-inline void __threadfence() { __sync_synchronize(), croq::model::note(croq::MEMORY_FENCE, true); }
+inline void __threadfence() {
+  __sync_synchronize();
+  croq::model::note(croq::MEMORY_FENCE, true);
+}
 inline void __threadfence_block() { croq::model::note(croq::MEMORY_FENCE); }
 
 // Atomics.

@@ -94,7 +94,7 @@ fn functions() -> Result<&'static Functions> {
             new: symbol!("checker_new"),
             free: symbol!("checker_free"),
             watch: symbol!("checker_watch"),
-            start_group: symbol!("checker_start_gang"),
+            start_group: symbol!("checker_start_group"),
             note: symbol!("checker_note"),
             finding: symbol!("checker_finding"),
             _library: library,

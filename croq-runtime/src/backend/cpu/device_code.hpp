@@ -3,7 +3,7 @@
 #define __host__
 #define __noinline__
 #define __align__(bytes) __attribute__((aligned(bytes)))
-#ifdef CROQ_GANGS
+#ifdef CROQ_BLOCK_GROUPS
 #define __shared__ _Pragma("GCC error \"on the CPU, a cluster or a cooperative launch needs Croqtile's `shared`\"")
 #else
 // A block has its core to itself.

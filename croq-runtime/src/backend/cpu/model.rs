@@ -30,11 +30,13 @@ impl Parts {
     fn text(&self) -> String {
         let parts = [
             (self.is_wide, "#define CROQ_WIDE\n"),
-            (self.has_block_groups, "#define CROQ_GANGS\n"),
+            (self.has_block_groups, "#define CROQ_BLOCK_GROUPS\n"),
             (self.is_checked, "#define CROQ_CHECKED\n"),
             (self.checks_locals, "#define CROQ_CHECK_LOCALS\n"),
             (true, include_str!("notes.hpp")),
             (true, include_str!("model.hpp")),
+            (true, include_str!("copies.hpp")),
+            (true, include_str!("matrices.hpp")),
             (true, include_str!("locals.hpp")),
             (true, include_str!("builtins.hpp")),
             (self.has_device_code, include_str!("device_code.hpp")),

@@ -21,7 +21,7 @@ impl Lowerer<'_> {
                 PollScope::Block { .. } | PollScope::Cluster { .. } => "u64",
                 PollScope::Thread | PollScope::Grid { .. } => "u32",
             };
-            self.define(Entity::Iterations(*var), "turns", ty, CExpr::literal(0));
+            self.define(Entity::Iterations(*var), "iterations", ty, CExpr::literal(0));
         }
         if cancellation.cancels_waits() {
             let has_tma_loads = cancellation.cancels_mbarriers

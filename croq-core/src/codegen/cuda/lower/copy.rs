@@ -123,7 +123,7 @@ impl Lowerer<'_> {
 
     fn copy_vector(&mut self, from: &View, to: &View, length: u32) {
         let is_async = self.space(from) == Space::Global && self.space(to) == Space::Shared;
-        let function = if is_async { "fetch" } else { "copy" };
+        let function = if is_async { "cp_async" } else { "copy" };
         let args = [self.pointer(to), self.vector_room(to), self.pointer(from), self.vector_room(from)];
         self.call(format_args!("{function}<{length}>"), args);
     }

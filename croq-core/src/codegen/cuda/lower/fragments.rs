@@ -217,7 +217,7 @@ impl Lowerer<'_> {
                 (_, false) => vec![[&first + &group + &odd * 8, step * 2 + &high]],
             };
             let word = this.joined(view, places);
-            if view.is_inside(&this.tables.ranges) { word } else { CExpr::prelude("valid_positions", [word]) }
+            if view.is_inside(&this.tables.ranges) { word } else { CExpr::prelude("valid_metadata", [word]) }
         });
     }
 }

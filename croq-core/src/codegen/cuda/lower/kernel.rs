@@ -220,8 +220,8 @@ impl<'a> Lowerer<'a> {
         for (&id, offset) in &self.layout.mbarriers {
             self.require(Section::MBarriers);
             let mbarrier = self.tables.mbarriers[id].clone();
-            let pointer = CExpr::prelude("shared_at<croq::Event>", [CExpr::literal(offset)]);
-            self.define(Entity::MBarrier(id), &mbarrier.name, "croq::Event* const", pointer);
+            let pointer = CExpr::prelude("shared_at<croq::MBarrier>", [CExpr::literal(offset)]);
+            self.define(Entity::MBarrier(id), &mbarrier.name, "croq::MBarrier* const", pointer);
             self.define(
                 Entity::Phases(id),
                 &format!("{}_phases", mbarrier.name),
@@ -231,7 +231,7 @@ impl<'a> Lowerer<'a> {
             let mut first = 0;
             for alike in mbarrier.arrivals.chunk_by(|a, b| a == b) {
                 let args = [self.name(Entity::MBarrier(id)).advanced(first), CExpr::literal(alike[0])];
-                setup.push(CStmt::Do(CExpr::prelude(format_args!("init_events<{}>", alike.len()), args)));
+                setup.push(CStmt::Do(CExpr::prelude(format_args!("init_mbarriers<{}>", alike.len()), args)));
                 first += alike.len() as u32;
             }
         }
@@ -240,7 +240,7 @@ impl<'a> Lowerer<'a> {
         }
         let has_cluster = self.launch.cluster.is_some();
         if has_cluster {
-            setup.push(CStmt::Do(CExpr::prelude("publish_events", [])));
+            setup.push(CStmt::Do(CExpr::prelude("publish_mbarriers", [])));
         }
         let is_first = self.is_first_thread();
         self.lines.push(CStmt::If(is_first, setup, Vec::new()));

@@ -98,10 +98,10 @@ impl Lowerer<'_> {
                 self.copy(source, destination, padding.as_ref(), &stmt.exec);
                 if let Some(mbarrier) = mbarrier {
                     let pointer = self.mbarrier_pointer(mbarrier);
-                    self.call("fetch_signal", [pointer]);
+                    self.call("cp_async_arrive", [pointer]);
                 }
             }
-            StmtKind::CopyWait => self.call("fetch_wait", []),
+            StmtKind::CopyWait => self.call("cp_async_wait", []),
             StmtKind::TmaLoad { source, destination, mbarrier, eviction, is_multicast } => self.tma_load(
                 TmaViews { global: source, shared: destination },
                 mbarrier,

@@ -55,10 +55,10 @@ impl Lowerer<'_> {
         self.when(is_first, |this| {
             for (slot, count) in (0_u32..).zip(arrivals) {
                 let pointer = this.mbarrier_pointer(&MBarrierRef::new(id, slot.into()));
-                this.call("renew_event", [pointer, CExpr::literal(count)]);
+                this.call("renew_mbarrier", [pointer, CExpr::literal(count)]);
             }
             if is_cluster_wide {
-                this.call("publish_events", []);
+                this.call("publish_mbarriers", []);
             }
         });
     }

@@ -59,19 +59,19 @@ impl Lowerer<'_> {
     pub(super) fn copy_through_vectors(&mut self, copy: &VectorCopy<'_>) {
         self.require(Section::Copies);
         let body = self.scoped(|this| {
-            let array = this.names.local("runs");
+            let array = this.names.local("vectors");
             this.lines.push(CStmt::Define {
-                ty: format!("croq::Run<{}>", copy.length * this.element_bytes(copy.local)),
+                ty: format!("croq::Vector<u32, {}>", copy.length * this.element_bytes(copy.local) / 4),
                 name: array.clone(),
                 suffix: format!("[{}]", copy.grid.iter().product::<u32>()),
                 value: None,
             });
             if copy.is_load {
-                this.access_memory(copy, &array, "load_run");
-                this.each_vector(copy, &array, "unpack_run", copy.local, Extent::Whole);
+                this.access_memory(copy, &array, "load_vector");
+                this.each_vector(copy, &array, "unpack_vector", copy.local, Extent::Whole);
             } else {
-                this.each_vector(copy, &array, "pack_run", copy.local, Extent::Whole);
-                this.access_memory(copy, &array, "store_run");
+                this.each_vector(copy, &array, "pack_vector", copy.local, Extent::Whole);
+                this.access_memory(copy, &array, "store_vector");
             }
         });
         self.lines.push(CStmt::Block(body));
@@ -105,7 +105,7 @@ impl Lowerer<'_> {
         view: &View,
         extent: Extent,
     ) {
-        self.repeat("run", copy.grid.iter().product(), |this, number| {
+        self.repeat("vector", copy.grid.iter().product(), |this, number| {
             let mut point = unravel(number.clone(), &copy.grid, &this.tables.ranges);
             let last = point.len() - 1;
             point[last] = &point[last] * copy.length;

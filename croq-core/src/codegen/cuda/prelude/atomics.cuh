@@ -1,6 +1,6 @@
 namespace croq {
 #ifndef CROQ_CPU
-// Lets the CPU tell a loop that waits for ever.
+// The CPU model uses this to find a loop that waits for ever. On a GPU it does nothing.
 struct Poll {
   template <class... T> CROQ_INLINE void operator()(T...) {}
 };

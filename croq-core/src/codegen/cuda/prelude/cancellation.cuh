@@ -3,7 +3,7 @@ CROQ_INLINE bool has_failed(Faults faults) { return *(volatile u32*)&faults.reco
 
 #ifndef CROQ_CPU
 // A poll reads global memory, which takes as long as hundreds of instructions.
-constexpr u32 TURNS_PER_POLL = 1024;
+constexpr u32 ITERATIONS_PER_POLL = 1024;
 
 // About a millisecond, which is hundreds of times as long as a load takes.
 CROQ_INLINE bool is_long_after(u32 start) { return u32(clock64()) - start > 1u << 21; }
@@ -24,41 +24,41 @@ template <int WORDS> CROQ_INLINE void clear_words(u64* words) {
   for (int word = 0; word < WORDS; ++word) words[word] = 0;
 }
 
-// Each of these three says, at the start of a turn, whether to leave a loop. `turns` counts over all the times that
+// Each of these three says, at the start of an iteration, whether to leave a loop. `iterations` counts over all the times that
 // the thread runs the loop. It stops at the poll that found a fault, so the loop is left at once from then on.
 
-CROQ_INLINE bool thread_leaves(Faults faults, u32& turns) {
-  if (++turns < TURNS_PER_POLL) return false;
-  turns = has_failed(faults) ? TURNS_PER_POLL : 0;
-  return turns != 0;
+CROQ_INLINE bool thread_leaves(Faults faults, u32& iterations) {
+  if (++iterations < ITERATIONS_PER_POLL) return false;
+  iterations = has_failed(faults) ? ITERATIONS_PER_POLL : 0;
+  return iterations != 0;
 }
 
-// All the threads that share `verdict` leave at the same turn, whichever of them run the loop. The first to come
-// to a poll decides it for all. The word holds twice the turn of the latest poll, plus 1 if that found a fault.
-CROQ_INLINE bool threads_leave(Faults faults, u64& turns, u64* verdict) {
-  if (++turns % TURNS_PER_POLL != 0) return false;
+// All the threads that share `verdict` leave at the same iteration, whichever of them run the loop. The first to come
+// to a poll decides it for all. The word holds twice the iteration of the latest poll, plus 1 if that found a fault.
+CROQ_INLINE bool threads_leave(Faults faults, u64& iterations, u64* verdict) {
+  if (++iterations % ITERATIONS_PER_POLL != 0) return false;
   u64 seen = *(volatile u64*)verdict;
-  while (seen < 2 * turns && seen % 2 == 0) {
-    const u64 proposed = 2 * turns + has_failed(faults);
+  while (seen < 2 * iterations && seen % 2 == 0) {
+    const u64 proposed = 2 * iterations + has_failed(faults);
     const u64 found = atomicCAS(verdict, seen, proposed);
     seen = found == seen ? proposed : found;
   }
-  if (seen != 2 * turns + 1) return false;
-  --turns;
+  if (seen != 2 * iterations + 1) return false;
+  --iterations;
   return true;
 }
 
 // No guard runs between the two barriers, so every thread of the grid reads the same.
-template <class Cell> CROQ_INLINE bool grid_leaves(Faults faults, u32& turns, Cell* arrived) {
-  if (++turns < TURNS_PER_POLL) return false;
+template <class Cell> CROQ_INLINE bool grid_leaves(Faults faults, u32& iterations, Cell* arrived) {
+  if (++iterations < ITERATIONS_PER_POLL) return false;
   meet_grid(arrived);
-  turns = has_failed(faults) ? TURNS_PER_POLL : 0;
+  iterations = has_failed(faults) ? ITERATIONS_PER_POLL : 0;
   meet_grid(arrived);
-  return turns != 0;
+  return iterations != 0;
 }
 
 // One thread's waits, in a launch where a fault can leave a wait without its signal.
-// Once the thread is cancelled, it neither waits nor signals, so the other threads never see a signal out of turn.
+// Once the thread is cancelled, it neither waits nor signals, so the other threads never see a signal out of order.
 template <bool HAS_TMA_LOADS> struct Waiter {
   Faults faults;
   bool is_cancelled = false;
@@ -66,8 +66,8 @@ template <bool HAS_TMA_LOADS> struct Waiter {
   CROQ_INLINE explicit Waiter(Faults faults) : faults(faults) {}
 
 #ifdef CROQ_CPU
-  template <class Event> void wait(Event* event, u32 parity) {
-    model::unless_cancelled(faults.record->is_taken, is_cancelled, [&] { croq::wait(event, parity); });
+  template <class MBarrier> void wait(MBarrier* mbarrier, u32 parity) {
+    model::unless_cancelled(faults.record->is_taken, is_cancelled, [&] { croq::wait(mbarrier, parity); });
   }
 
   void barrier(u64*, u32 id, u32 threads, bool waits) {
@@ -85,8 +85,8 @@ template <bool HAS_TMA_LOADS> struct Waiter {
     }
   }
 
-  template <class Event> CROQ_INLINE void wait(Event* event, u32 parity) {
-    wait_until([=] { return has_passed(event, parity); });
+  template <class MBarrier> CROQ_INLINE void wait(MBarrier* mbarrier, u32 parity) {
+    wait_until([=] { return has_passed(mbarrier, parity); });
   }
 
   // A named barrier in software, since a thread cannot leave the hardware's.

@@ -2,25 +2,25 @@ namespace croq {
 #ifndef CROQ_CPU
 CROQ_INLINE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
-// The same without ordering memory, which would cost a microsecond.
+// A cluster barrier that orders no memory, since that would cost a microsecond.
 CROQ_INLINE void meet_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
-// Lets the other blocks of the cluster see events that this thread has set up.
-CROQ_INLINE void publish_events() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+// Lets the other blocks of the cluster see mbarriers that this thread has set up.
+CROQ_INLINE void publish_mbarriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
-CROQ_INLINE void arrive_in(Event* event, u32 rank) {
+CROQ_INLINE void arrive_in(MBarrier* mbarrier, u32 rank) {
   asm volatile("{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [there]; }"
-               ::"r"(shared_address(event)), "r"(rank) : "memory");
+               ::"r"(shared_address(mbarrier)), "r"(rank) : "memory");
 }
-CROQ_INLINE void arrive(Event* event, u32 count) {
-  asm volatile("mbarrier.arrive.shared.b64 _, [%0], %1;" ::"r"(shared_address(event)), "r"(count) : "memory");
+CROQ_INLINE void arrive(MBarrier* mbarrier, u32 count) {
+  asm volatile("mbarrier.arrive.shared.b64 _, [%0], %1;" ::"r"(shared_address(mbarrier)), "r"(count) : "memory");
 }
 
 #define CROQ_MULTICAST(RANK, COORDINATES, ...)                                                               \
-  CROQ_INLINE void load_box(const TensorMap& map, void* to, Event* event, const s32 (&at)[RANK], u64 policy, \
+  CROQ_INLINE void load_box(const TensorMap& map, void* to, MBarrier* mbarrier, const s32 (&at)[RANK], u64 policy, \
                             u16 blocks) {                                                                    \
     asm volatile("cp.async.bulk.tensor." #RANK "d.shared::cluster.global.mbarrier::complete_tx::bytes"       \
                  ".multicast::cluster.L2::cache_hint [%1], [%0, {" COORDINATES "}], [%2], %4, %3;"           \
-                 ::"l"(&map), "r"(shared_address(to)), "r"(shared_address(event)), "l"(policy), "h"(blocks), \
+                 ::"l"(&map), "r"(shared_address(to)), "r"(shared_address(mbarrier)), "l"(policy), "h"(blocks), \
                  __VA_ARGS__ : "memory");                                                                    \
   }
 CROQ_MULTICAST(1, "%5", "r"(at[0]))
@@ -30,15 +30,15 @@ CROQ_MULTICAST(4, "%5, %6, %7, %8", "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3
 CROQ_MULTICAST(5, "%5, %6, %7, %8, %9", "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]))
 #endif
 
-template <int BLOCKS> CROQ_INLINE void arrive_everywhere(Event* event) {
+template <int BLOCKS> CROQ_INLINE void arrive_everywhere(MBarrier* mbarrier) {
 #pragma unroll
-  for (u32 rank = 0; rank < BLOCKS; ++rank) arrive_in(event, rank);
+  for (u32 rank = 0; rank < BLOCKS; ++rank) arrive_in(mbarrier, rank);
 }
 
-// A `tma_load` to the same place in every block, whose bytes count towards the same event in each.
+// A `tma_load` to the same place in every block, whose bytes count towards the same mbarrier in each.
 template <int BLOCKS, u64 POLICY = EVICT_NORMALLY, class... At>
-CROQ_INLINE void tma_multicast(const TensorMap& map, void* to, Event* event, At... at) {
+CROQ_INLINE void tma_multicast(const TensorMap& map, void* to, MBarrier* mbarrier, At... at) {
   const s32 coordinates[] = {coordinate(at)...};
-  load_box(map, to, event, coordinates, POLICY, (1 << BLOCKS) - 1);
+  load_box(map, to, mbarrier, coordinates, POLICY, (1 << BLOCKS) - 1);
 }
 }  // namespace croq

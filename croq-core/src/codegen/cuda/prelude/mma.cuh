@@ -18,7 +18,7 @@ template <bool IS_TRANSPOSED> CROQ_INLINE void load_matrices(const void* row, u3
                  : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"(shared_address(row)) : "memory");
 }
 
-CROQ_INLINE u32 from_lane(u32 own, u32 flipped_bits) { return __shfl_xor_sync(~0u, own, flipped_bits); }
+CROQ_INLINE u32 from_lane(u32 value, u32 flipped_bits) { return __shfl_xor_sync(~0u, value, flipped_bits); }
 #endif
 
 // Neighbouring elements as one register, the first in the low bits.
@@ -87,29 +87,29 @@ template <class T, int N> CROQ_INLINE void convert_tile(Accumulator<T, N>& to, c
 // Block `block` of the row of a tile whose elements start at `first`, as an operand's register. An operand
 // has neighbours of 4 bytes in a lane where a tile has two elements, so the row's lanes trade them.
 template <class T, int N> CROQ_INLINE u32 as_operand(const Accumulator<T, N>& tile, index_t first, index_t block) {
-  const u32 own = threadIdx.x % 4;
+  const u32 quad_lane = threadIdx.x % 4;
   if constexpr (sizeof(T) == 1) {
     const index_t at = first + 8 * block;
-    const u32 pairs = join(tile[at], tile[at + 1], tile[at + 4], tile[at + 5]), shift = own / 2 * 16;
-    const u32 low = from_lane(pairs, own ^ own % 2 * 2), high = from_lane(pairs, own ^ (own % 2 * 2 + 1));
+    const u32 pairs = join(tile[at], tile[at + 1], tile[at + 4], tile[at + 5]), shift = quad_lane / 2 * 16;
+    const u32 low = from_lane(pairs, quad_lane ^ quad_lane % 2 * 2), high = from_lane(pairs, quad_lane ^ (quad_lane % 2 * 2 + 1));
     return (low >> shift & 0xffff) | high >> shift << 16;
   } else {
     const index_t at = first + block / 2 * 4;
-    const u32 bits = own ^ (block % 2 * 2 + own / 2);
+    const u32 bits = quad_lane ^ (block % 2 * 2 + quad_lane / 2);
     const u32 even = from_lane(join(tile[at]), bits), odd = from_lane(join(tile[at + 1]), bits);
-    return own % 2 ? odd : even;
+    return quad_lane % 2 ? odd : even;
   }
 }
 
-// Positions past an edge read as 0, which names one element twice. This makes them the first two.
-CROQ_INLINE u32 valid_positions(u32 word) { return word | (~(word >> 2 | word >> 3) & 0x11111111 & ~(word | word >> 1)) << 2; }
+// Sparse metadata that is out of bounds reads as 0, which names one element twice. This makes it name the first two.
+CROQ_INLINE u32 valid_metadata(u32 word) { return word | (~(word >> 2 | word >> 3) & 0x11111111 & ~(word | word >> 1)) << 2; }
 
 // The value that another lane has, in the type that C++ computes it in.
-CROQ_INLINE f32 value_from_lane(f32 own, u32 bits) { return __uint_as_float(from_lane(__float_as_uint(own), bits)); }
-CROQ_INLINE s32 value_from_lane(s32 own, u32 bits) { return s32(from_lane(u32(own), bits)); }
-CROQ_INLINE u32 value_from_lane(u32 own, u32 bits) { return from_lane(own, bits); }
-CROQ_INLINE s64 value_from_lane(s64 own, u32 bits) {
-  const u64 low = from_lane(u32(own), bits), high = from_lane(u32(u64(own) >> 32), bits);
+CROQ_INLINE f32 value_from_lane(f32 value, u32 bits) { return __uint_as_float(from_lane(__float_as_uint(value), bits)); }
+CROQ_INLINE s32 value_from_lane(s32 value, u32 bits) { return s32(from_lane(u32(value), bits)); }
+CROQ_INLINE u32 value_from_lane(u32 value, u32 bits) { return from_lane(value, bits); }
+CROQ_INLINE s64 value_from_lane(s64 value, u32 bits) {
+  const u64 low = from_lane(u32(value), bits), high = from_lane(u32(u64(value) >> 32), bits);
   return s64(high << 32 | low);
 }
 
@@ -126,9 +126,9 @@ struct Min {
 };
 
 // Combines the values of the four lanes that share a row, for all of them.
-template <class Combine, class T> CROQ_INLINE T across_lanes(T own) {
-  own = Combine::of(own, value_from_lane(own, 1));
-  return Combine::of(own, value_from_lane(own, 2));
+template <class Combine, class T> CROQ_INLINE T across_lanes(T value) {
+  value = Combine::of(value, value_from_lane(value, 1));
+  return Combine::of(value, value_from_lane(value, 2));
 }
 
 // Makes a row of a vector the sum of four parts, one for each lane. Adding -0 changes no float.

@@ -2,16 +2,16 @@ namespace croq {
 #ifndef CROQ_CPU
 struct alignas(64) TensorMap { u64 opaque[16]; };
 
-CROQ_INLINE void expect_bytes(Event* event, u32 bytes) {
-  asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;" ::"r"(shared_address(event)), "r"(bytes)
+CROQ_INLINE void expect_bytes(MBarrier* mbarrier, u32 bytes) {
+  asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;" ::"r"(shared_address(mbarrier)), "r"(bytes)
                : "memory");
 }
 
 #define CROQ_TMA(RANK, COORDINATES, ...)                                                                     \
-  CROQ_INLINE void load_box(const TensorMap& map, void* to, Event* event, const s32 (&at)[RANK], u64 policy) { \
+  CROQ_INLINE void load_box(const TensorMap& map, void* to, MBarrier* mbarrier, const s32 (&at)[RANK], u64 policy) { \
     asm volatile("cp.async.bulk.tensor." #RANK "d.shared::cluster.global.mbarrier::complete_tx::bytes"       \
                  ".L2::cache_hint [%1], [%0, {" COORDINATES "}], [%2], %3;"                                  \
-                 ::"l"(&map), "r"(shared_address(to)), "r"(shared_address(event)), "l"(policy), __VA_ARGS__  \
+                 ::"l"(&map), "r"(shared_address(to)), "r"(shared_address(mbarrier)), "l"(policy), __VA_ARGS__  \
                  : "memory");                                                                                \
   }                                                                                                          \
   CROQ_INLINE void store_box(const TensorMap& map, const void* from, const s32 (&at)[RANK]) {                \
@@ -45,9 +45,9 @@ constexpr u64 EVICT_NORMALLY = 0x10ull << 56, EVICT_FIRST = 0x12full << 52, EVIC
 
 // Coordinates run from the innermost axis outwards.
 template <u64 POLICY = EVICT_NORMALLY, class... At>
-CROQ_INLINE void tma_load(const TensorMap& map, void* to, Event* event, At... at) {
+CROQ_INLINE void tma_load(const TensorMap& map, void* to, MBarrier* mbarrier, At... at) {
   const s32 coordinates[] = {coordinate(at)...};
-  load_box(map, to, event, coordinates, POLICY);
+  load_box(map, to, mbarrier, coordinates, POLICY);
 }
 template <class... At> CROQ_INLINE void tma_store(const TensorMap& map, const void* from, At... at) {
   const s32 coordinates[] = {coordinate(at)...};

@@ -66,9 +66,9 @@ impl Wrapper {
         };
         let mut metadata = String::new();
         if instruction.is_sparse {
-            self.param("u32 positions");
+            self.param("u32 metadata");
             // The 0 selects the lanes of each four that supply the metadata.
-            metadata = format!(", {}, 0", self.input('r', "positions"));
+            metadata = format!(", {}, 0", self.input('r', "metadata"));
         }
         (format!("{a}, {b}"), metadata)
     }

@@ -29,7 +29,7 @@ fn section(section: Section) -> &'static str {
         Section::HalfTypes => include_str!("../prelude/half_types.cuh"),
         Section::Guards => include_str!("../prelude/guards.cuh"),
         Section::Copies => include_str!("../prelude/copies.cuh"),
-        Section::MBarriers => include_str!("../prelude/events.cuh"),
+        Section::MBarriers => include_str!("../prelude/mbarriers.cuh"),
         Section::Tma => include_str!("../prelude/tma.cuh"),
         Section::Cluster => include_str!("../prelude/cluster.cuh"),
         Section::Grid => include_str!("../prelude/grid.cuh"),

@@ -196,7 +196,7 @@ impl Selector<'_, '_> {
         let mma = self.mma;
         let Some(metadata) = &mma.sparse_metadata else { return Ok(None) };
         let role = OperandRole { side: Side::SparseMetadata(mma.element), is_transposed: false };
-        self.load("positions", &metadata.view, metadata.shape, role).map(Some)
+        self.load("metadata", &metadata.view, metadata.shape, role).map(Some)
     }
 
     fn load(&mut self, name: &str, view: &View, shape: [u32; 2], role: OperandRole) -> Result<Id<Fragment>> {
