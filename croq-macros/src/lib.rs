@@ -2,13 +2,15 @@
 //!
 //! Invariant: nothing here knows how a kernel is lowered.
 
+mod expansion;
 mod files;
-mod raw;
+mod raw_wrapper;
 mod tokens;
 mod wrapper;
 
 use croq_core::plan::Dialect;
-use croq_core::{Compilation, Diagnostic, Options, Source};
+use croq_core::{Options, Source};
+use expansion::Expansion;
 use files::Files;
 use proc_macro::TokenStream;
 use proc_macro2::{Span, TokenStream as Tokens};
@@ -63,18 +65,19 @@ pub fn include_raw_cpp(input: TokenStream) -> TokenStream {
 }
 
 fn inline(input: TokenStream, dialect: Dialect) -> TokenStream {
-    let (mut files, options) = (Files::new(), Options { dialect, ..macro_options() });
+    let mut files = Files::new();
+    let options = Options { dialect, ..macro_options() };
     let expansion = match syn::parse::<LitStr>(input.clone()) {
         Ok(literal) => {
             let start = literal.span().unwrap();
             let source = Source::new(start.file(), literal.value()).numbered(vec![start.line()]);
             let compilation = croq_core::compile(source, &options, &mut files);
-            expand(&compilation, "", &|_| None, literal.span())
+            Expansion { compilation: &compilation, spans: None, whole: literal.span() }.tokens("")
         }
         Err(_) => {
             let (source, spans) = tokens::to_source(input);
             let compilation = croq_core::compile(source, &options, &mut files);
-            expand(&compilation, "", &|span| spans.find(span), Span::call_site())
+            Expansion { compilation: &compilation, spans: Some(&spans), whole: Span::call_site() }.tokens("")
         }
     };
     [expansion, files.dependencies()].into_iter().collect::<Tokens>().into()
@@ -92,7 +95,7 @@ fn from_file(input: TokenStream, dialect: Dialect) -> TokenStream {
         if compilation.functions.is_empty() && compilation.raw.is_none() && compilation.errors.is_empty() {
             return Err(format!("`{}` has no `__co__` function", path.value()));
         }
-        Ok(expand(&compilation, "pub", &|_| None, path.span()))
+        Ok(Expansion { compilation: &compilation, spans: None, whole: path.span() }.tokens("pub"))
     });
     let expansion =
         expansion.unwrap_or_else(|message| syn::Error::new(path.span(), message).into_compile_error());
@@ -106,10 +109,14 @@ struct Include {
 
 impl Parse for Include {
     fn parse(input: ParseStream<'_>) -> syn::Result<Include> {
-        let (path, mut defines) = (input.parse()?, Vec::new());
+        let path = input.parse()?;
+        let mut defines = Vec::new();
         while !input.is_empty() {
             input.parse::<Token![,]>()?;
-            let Some(name) = (!input.is_empty()).then(|| input.parse::<Ident>()).transpose()? else { break };
+            if input.is_empty() {
+                break;
+            }
+            let name: Ident = input.parse()?;
             let mut value = Tokens::new();
             if input.parse::<Option<Token![=]>>()?.is_none() {
                 proc_macro2::Literal::u8_unsuffixed(1).to_tokens(&mut value);
@@ -122,66 +129,6 @@ impl Parse for Include {
         }
         Ok(Include { path, defines })
     }
-}
-
-/// The wrappers and the errors. `locate` gives the first and last Rust token of a span, if it has
-/// any; what has none is reported at `whole`, with a snippet.
-fn expand(
-    compilation: &Compilation,
-    default_visibility: &str,
-    locate: &dyn Fn(croq_core::Span) -> Option<[Span; 2]>,
-    whole: Span,
-) -> Tokens {
-    eprint!("{}", compilation.printed);
-    let report = |error: &Diagnostic| -> Tokens {
-        let error = match locate(error.span) {
-            Some(ends) => syn::Error::new_spanned(
-                ends.map(|span| Ident::new("_", span))
-                    .iter()
-                    .flat_map(Ident::to_token_stream)
-                    .collect::<Tokens>(),
-                error.summary(&compilation.sources),
-            ),
-            None => syn::Error::new(whole, error.render(&compilation.sources)),
-        };
-        error.into_compile_error()
-    };
-    let place = |span: croq_core::Span| -> Span { locate(span).map_or(whole, |[first, _]| first) };
-    let outlined = compilation
-        .failed
-        .iter()
-        .map(|outline| &outline.instances[..])
-        .filter(|instances| !instances.is_empty());
-    let wrappers = compilation
-        .functions
-        .chunk_by(|a, b| a.plan.signature.name == b.plan.signature.name)
-        .chain(outlined)
-        .map(|instances| {
-            wrapper::wrapper(instances, default_visibility, place(instances[0].span))
-                .unwrap_or_else(syn::Error::into_compile_error)
-        });
-    let unknown = compilation.failed.iter().filter(|outline| outline.instances.is_empty());
-    let stand_ins = unknown.zip(compilation.errors.iter().take(1).cycle()).map(|(outline, error)| {
-        wrapper::stand_in(outline, default_visibility, place(outline.span), &report(error))
-    });
-    // A macro has no way to warn but to use something that is deprecated.
-    let warn = |warning: &Diagnostic| -> Tokens {
-        let (span, note) = match locate(warning.span) {
-            Some([first, _]) => (first, warning.summary(&compilation.sources)),
-            None => (whole, warning.render(&compilation.sources)),
-        };
-        let name = Ident::new("CROQ_WARNING", span);
-        quote::quote!(const _: () = { #[deprecated(note = #note)] const #name: () = (); #name };)
-    };
-    compilation
-        .errors
-        .iter()
-        .map(report)
-        .chain(compilation.warnings.iter().map(warn))
-        .chain(wrappers)
-        .chain(stand_ins)
-        .chain(compilation.raw.iter().flat_map(|unit| raw::wrappers(unit, &place)))
-        .collect()
 }
 
 /// Cargo builds macros with debug assertions, and users should not wait for the validator.

@@ -40,7 +40,7 @@ fn identifier(name: &str, span: Span) -> Option<Ident> {
     Some(ident)
 }
 
-/// `name`, or the like of it that is not among `taken` and is then.
+/// An identifier for `name`, with underscores added until it is not among `taken`. It is then added there.
 pub(crate) fn fresh(taken: &mut HashSet<String>, mut name: String) -> Ident {
     loop {
         match identifier(&name, Span::mixed_site()).filter(|_| taken.insert(name.clone())) {
@@ -276,20 +276,21 @@ fn compiled_items(instances: &[Function]) -> [TokenStream; 3] {
     [items, quote!(<Element: Instantiated>), quote!(::<Element>)]
 }
 
-fn visibility_of(own: &str, default: &str, span: Span) -> syn::Result<syn::Visibility> {
-    syn::parse_str(if own.is_empty() { default } else { own }).map_err(|error| syn::Error::new(span, error))
+fn visibility_of(written: &str, default: &str, span: Span) -> syn::Result<syn::Visibility> {
+    syn::parse_str(if written.is_empty() { default } else { written })
+        .map_err(|error| syn::Error::new(span, error))
 }
 
-/// For a function whose signature is unknown. Its type holds one of the errors, which rustc shows only once,
+/// Declares a function whose signature is unknown. Its type holds one of the errors, which rustc shows only once,
 /// and a value of such a type can be used in any way without a further one.
 pub(crate) fn stand_in(
-    outline: &FailedFunction,
+    failed: &FailedFunction,
     default_visibility: &str,
     span: Span,
     error: &TokenStream,
 ) -> TokenStream {
     let (Some(name), Ok(visibility)) =
-        (identifier(&outline.name, span), visibility_of(&outline.visibility, default_visibility, span))
+        (identifier(&failed.name, span), visibility_of(&failed.visibility, default_visibility, span))
     else {
         return TokenStream::new();
     };
@@ -307,7 +308,7 @@ pub(crate) fn stand_in(
     }
 }
 
-/// `instances` are the copies of one function.
+/// The wrapper and its module. `instances` are the copies of one function.
 pub(crate) fn wrapper(
     instances: &[Function],
     default_visibility: &str,

@@ -225,14 +225,16 @@ fn sixteen_threads_launch_at_once() -> Result {
 }
 
 fn a_fault_outlasts_the_device_of_its_call() -> Result {
-    let own = callers_stream()?;
+    let created = callers_stream()?;
     let streams: [&dyn Fn() -> Arc<CudaStream>; 3] =
-        [&|| own.clone(), &|| own.context().default_stream(), &|| own.context().per_thread_stream()];
+        [&|| created.clone(), &|| created.context().default_stream(), &|| {
+            created.context().per_thread_stream()
+        }];
     for stream in streams {
         let picks = Tensor::full(&Device::from_stream(&stream())?, shape![1], 7)?;
         drop((gather(&picks, &picks)?, picks));
         Device::from_stream(&callers_stream()?)?.sync()?;
-        let elsewhere = own.context().per_thread_stream();
+        let elsewhere = created.context().per_thread_stream();
         std::thread::spawn(move || Device::from_stream(&elsewhere)?.sync())
             .join()
             .map_err(|_| "a panic")??;

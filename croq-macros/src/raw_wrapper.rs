@@ -24,8 +24,8 @@ fn wrapper(unit: &RawUnit, index: usize, function: &RawFunction, span: Span) -> 
     let config =
         (unit.plan.signature.dialect == Dialect::RawCuda).then(|| fresh(&mut taken, "config".to_string()));
     params.extend(config.iter().map(|config| quote!(#config: ::croqtile::LaunchConfig)));
-    for (own, kind) in &function.params {
-        let (value, stem) = (fresh(&mut taken, own.to_ascii_lowercase()), own.to_ascii_uppercase());
+    for (param, kind) in &function.params {
+        let (value, stem) = (fresh(&mut taken, param.to_ascii_lowercase()), param.to_ascii_uppercase());
         let (ty, argument) = match *kind {
             RawKind::Scalar(ty) => (rust_type(ty), quote!(scalar)),
             RawKind::Tensor { element, is_mutable } => {

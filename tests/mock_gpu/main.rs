@@ -1,0 +1,131 @@
+//! The host's side of calls on a GPU, against a mock driver: what threads wait for, and what is logged.
+//!
+//! Nothing here is timed. One thread is held inside a call of the driver or of NVRTC, and another must finish meanwhile.
+
+mod mock;
+
+use std::fs::File;
+
+use croqtile::prelude::*;
+use cudarc::driver::CudaContext;
+use libtest_mimic::{Arguments, Trial};
+use mock::{last_address, last_threads, while_held};
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+croq! {
+    __co__ void bump(s32 [N] x) { parallel b by N : block x.at(b) += 1; }
+
+    __co__ void sized(s32 [N] x) { parallel t by N : thread x.at(t) += 1; }
+
+    __co__ void guarded(s32 [N] x) { parallel by 1 x.at(x.at(0)) = 1; }
+
+    #[tune(THREADS = [32, 64, 128])]
+    __co__ void tuned(s32 [N] x) {
+        parallel b by cdiv(N, THREADS) : block, t by THREADS : thread if (b # t < N) x.at(b # t) = 1;
+    }
+
+    __co__ void chatty(bf16 [64, 64] a, f32 [64, 64] c) {
+        parallel by 1 : block {
+            shared bf16 [64, 64] tile;
+            dma.copy a => tile;
+            parallel by 1 : group-4 {
+                sum = mma.fill.f32 0;
+                foreach k in 4 {
+                    mma.row.row sum, tile, tile;
+                    println("step ", k);
+                }
+                mma.store sum, c;
+            }
+        }
+    }
+}
+
+type Vector = Tensor<i32, (usize,)>;
+
+/// Calls `kernel` on a new tensor, and requires that the launch gets that tensor's address.
+fn call(kernel: fn(&mut Vector) -> croqtile::Result<()>, device: &Device, length: usize) -> Result<Vector> {
+    let mut x = Tensor::zeros(device, shape![length])?;
+    kernel(&mut x)?;
+    assert_eq!(last_address(), x.address());
+    Ok(x)
+}
+
+fn a_launch_holds_up_no_other_call_of_its_kernel() -> Result {
+    let gpu = Device::cuda(0)?;
+    let _first = call(bump, &gpu, 4)?;
+    while_held(c"cuLaunchKernel", || call(bump, &gpu, 4).map(drop), || call(bump, &gpu, 4).map(drop))
+}
+
+fn a_build_for_another_context_holds_up_no_warm_call() -> Result {
+    let gpu = Device::cuda(0)?;
+    // The mock gives a new context each time.
+    let other = Device::from_stream(&CudaContext::new(0)?.new_stream()?)?;
+    call(bump, &gpu, 5)?;
+    while_held(c"cuModuleLoadData", || call(bump, &other, 5).map(drop), || call(bump, &gpu, 5).map(drop))
+}
+
+fn a_compile_for_another_size_holds_up_no_warm_call() -> Result {
+    let gpu = Device::cuda(0)?;
+    call(sized, &gpu, 8)?;
+    while_held(c"nvrtcCompileProgram", || call(sized, &gpu, 9).map(drop), || call(sized, &gpu, 8).map(drop))
+}
+
+fn tuning_for_another_key_holds_up_no_warm_call() -> Result {
+    let gpu = Device::cuda(0)?;
+    let runs_the_fastest = |length: usize| -> Result {
+        call(tuned, &gpu, length)?;
+        assert_eq!(last_threads(), 64);
+        Ok(())
+    };
+    runs_the_fastest(1000)?;
+    while_held(c"cuStreamSynchronize", || runs_the_fastest(2000), || runs_the_fastest(1000))
+}
+
+fn reading_fault_records_holds_up_no_guarded_call() -> Result {
+    let gpu = Device::cuda(0)?;
+    call(guarded, &gpu, 4)?;
+    // These fill several batches of records.
+    let many_calls = || -> Result { (0..3000).try_for_each(|_| call(guarded, &gpu, 4).map(drop)) };
+    while_held(c"cuMemcpyDtoHAsync", || Ok(gpu.sync()?), many_calls)
+}
+
+fn remarks_are_logged_by_the_first_build_only() -> Result {
+    let log = tempfile::NamedTempFile::new()?;
+    let subscriber = tracing_subscriber::fmt().with_writer(File::create(log.path())?).finish();
+    let _default = tracing_subscriber::util::SubscriberInitExt::set_default(subscriber);
+    chatty::kernel().resources("sm_90a")?;
+    chatty::kernel().resources("sm_90a")?;
+    let text = std::fs::read_to_string(log.path())?;
+    let remarks: Vec<&str> = text.lines().filter(|line| line.contains("ptxas may serialise")).collect();
+    assert_eq!(remarks.len(), 1, "{text}");
+    assert!(["INFO", "chatty", "main.rs:"].iter().all(|part| remarks[0].contains(part)), "{text}");
+    Ok(())
+}
+
+fn main() -> Result {
+    const CAN_RUN: bool = cfg!(target_os = "linux");
+    let folder = tempfile::tempdir()?;
+    if CAN_RUN {
+        // SAFETY: no other thread has started.
+        unsafe { mock::install(folder.path())? };
+    }
+    macro_rules! trials {
+        ($($name:ident),*) => {
+            vec![$(Trial::test(stringify!($name), || Ok($name()?)).with_ignored_flag(!CAN_RUN)),*]
+        };
+    }
+    let trials = trials![
+        a_launch_holds_up_no_other_call_of_its_kernel,
+        a_build_for_another_context_holds_up_no_warm_call,
+        a_compile_for_another_size_holds_up_no_warm_call,
+        tuning_for_another_key_holds_up_no_warm_call,
+        reading_fault_records_holds_up_no_guarded_call,
+        remarks_are_logged_by_the_first_build_only
+    ];
+    // The mock holds one thread at a time.
+    let conclusion =
+        libtest_mimic::run(&Arguments { test_threads: Some(1), ..Arguments::from_args() }, trials);
+    drop(folder);
+    conclusion.exit()
+}

@@ -1,0 +1,90 @@
+// A CUDA driver and an NVRTC in one library. They run and compile nothing, and a test can hold a thread inside any of
+// the calls that can be slow.
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <mutex>
+#include <string>
+
+#define INIT_RESULT 0
+#define MAJOR 8
+#define cuLaunchKernel replaced_launch
+#define cuModuleLoadData replaced_load
+#define cuStreamSynchronize replaced_synchronize
+#define cuMemcpyDtoHAsync_v2 replaced_download
+#include "../host/mock_driver.cpp"
+#undef cuLaunchKernel
+#undef cuModuleLoadData
+#undef cuStreamSynchronize
+#undef cuMemcpyDtoHAsync_v2
+
+namespace {
+// Only a test that fails waits this long.
+constexpr std::chrono::seconds PATIENCE(30);
+
+std::mutex mutex;
+std::condition_variable changed;
+std::string call_to_hold;
+bool is_holding = false;
+thread_local unsigned last_threads;
+thread_local uint64_t last_address;
+
+int enter(const char* call) {
+  std::unique_lock<std::mutex> lock(mutex);
+  if (call_to_hold == call) {
+    call_to_hold.clear();
+    is_holding = true;
+    changed.notify_all();
+    changed.wait_for(lock, PATIENCE, [] { return !is_holding; });
+    is_holding = false;
+  }
+  return 0;
+}
+}  // namespace
+
+extern "C" {
+// The next thread to make this call stays inside it.
+void mock_hold(const char* call) {
+  std::lock_guard<std::mutex> lock(mutex);
+  call_to_hold = call;
+}
+
+// Waits for that thread, and returns whether it has come.
+bool mock_await_held() {
+  std::unique_lock<std::mutex> lock(mutex);
+  return changed.wait_for(lock, PATIENCE, [] { return is_holding; });
+}
+
+// Lets it go, and returns whether it was still held.
+bool mock_release() {
+  std::lock_guard<std::mutex> lock(mutex);
+  bool was_holding = is_holding;
+  is_holding = false;
+  changed.notify_all();
+  return was_holding;
+}
+
+// The block size and the first parameter of this thread's latest launch.
+unsigned mock_last_threads() { return last_threads; }
+uint64_t mock_last_address() { return last_address; }
+
+int cuLaunchKernel(void*, unsigned, unsigned, unsigned, unsigned threads, unsigned, unsigned, unsigned, void*, void** parameters) {
+  int status = enter("cuLaunchKernel");
+  last_threads = threads;
+  last_address = *static_cast<uint64_t*>(parameters[0]);
+  return status;
+}
+int cuModuleLoadData() { return enter("cuModuleLoadData"); }
+int cuStreamSynchronize() { return enter("cuStreamSynchronize"); }
+int cuMemcpyDtoHAsync_v2() { return enter("cuMemcpyDtoHAsync"); }
+// Blocks of 64 threads are the fastest here.
+int cuEventElapsedTime(float* milliseconds) { return *milliseconds = last_threads == 64 ? 10 : 20, 0; }
+DOES_NOTHING(cuStreamDestroy_v2)
+
+int nvrtcVersion(int* major, int* minor) { return *major = 13, *minor = 0, 0; }
+int nvrtcCompileProgram() { return enter("nvrtcCompileProgram"); }
+DOES_NOTHING(nvrtcCreateProgram) DOES_NOTHING(nvrtcDestroyProgram) DOES_NOTHING(nvrtcAddNameExpression)
+DOES_NOTHING(nvrtcGetLoweredName) DOES_NOTHING(nvrtcGetErrorString) DOES_NOTHING(nvrtcGetProgramLogSize)
+DOES_NOTHING(nvrtcGetProgramLog) DOES_NOTHING(nvrtcGetCUBINSize) DOES_NOTHING(nvrtcGetCUBIN)
+DOES_NOTHING(nvrtcGetPTXSize) DOES_NOTHING(nvrtcGetPTX)
+}

@@ -1,0 +1,75 @@
+//! Builds and loads `mock.cpp`, and steers it.
+
+use std::ffi::{CStr, c_char};
+use std::path::Path;
+use std::process::Command;
+use std::sync::OnceLock;
+
+use libloading::Library;
+
+use crate::Result;
+
+static LIBRARY: OnceLock<Library> = OnceLock::new();
+
+/// Makes the mock this process's driver and its NVRTC, with a cache in `folder`.
+///
+/// # Safety
+///
+/// No other thread has started.
+pub unsafe fn install(folder: &Path) -> Result {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/mock_gpu/mock.cpp");
+    let library = folder.join("libcuda.so");
+    // The loader gives a library that is loaded already to whoever asks for its soname.
+    let flags = ["-std=c++17", "-shared", "-fPIC", "-pthread", "-Wl,-soname,libcuda.so"];
+    assert!(Command::new("c++").args(flags).arg(source).arg("-o").arg(&library).status()?.success());
+    // SAFETY: no other thread reads the environment, and the mock's initialisers have no preconditions.
+    let loaded = unsafe {
+        for variable in ["CROQ_ARCH", "CROQ_DUMP", "CROQ_PRECOMPILED", "CROQ_SYNC"] {
+            std::env::remove_var(variable);
+        }
+        std::env::set_var("CROQ_NVRTC", &library);
+        std::env::set_var("CROQ_CACHE_DIR", folder.join("cache"));
+        Library::new(&library)?
+    };
+    LIBRARY.get_or_init(|| loaded);
+    Ok(())
+}
+
+/// # Safety
+///
+/// `T` is the type of the function in `mock.cpp`.
+unsafe fn function<T: Copy>(name: &str) -> T {
+    // SAFETY: by the caller's promise, and the library is never unloaded.
+    *unsafe { LIBRARY.get().unwrap().get::<T>(name) }.unwrap()
+}
+
+/// Runs `slow` on another thread until it makes `call`, and requires that `quick` finishes while it is held there.
+pub fn while_held(
+    call: &CStr,
+    slow: impl FnOnce() -> Result + Send,
+    quick: impl FnOnce() -> Result,
+) -> Result {
+    // SAFETY: these are their types, and the name is copied.
+    unsafe {
+        function::<unsafe extern "C" fn(*const c_char)>("mock_hold")(call.as_ptr());
+        std::thread::scope(|scope| {
+            let held = scope.spawn(slow);
+            assert!(function::<extern "C" fn() -> bool>("mock_await_held")(), "nothing has called {call:?}");
+            let outcome = quick();
+            assert!(function::<extern "C" fn() -> bool>("mock_release")(), "a call has waited for {call:?}");
+            held.join().unwrap().and(outcome)
+        })
+    }
+}
+
+/// The block size of this thread's latest launch.
+pub fn last_threads() -> u32 {
+    // SAFETY: this is its type.
+    unsafe { function::<extern "C" fn() -> u32>("mock_last_threads")() }
+}
+
+/// The first parameter of this thread's latest launch.
+pub fn last_address() -> u64 {
+    // SAFETY: this is its type.
+    unsafe { function::<extern "C" fn() -> u64>("mock_last_address")() }
+}
