@@ -19,13 +19,17 @@ pub(crate) fn wrappers(unit: &RawUnit, place: &dyn Fn(croq_core::Span) -> Span) 
 }
 
 fn wrapper(unit: &RawUnit, index: usize, function: &RawFunction, span: Span) -> syn::Result<TokenStream> {
-    let (name, mut taken) = (function_name(&function.name, span)?, HashSet::new());
-    let (mut generics, mut params, mut arguments) = (Vec::new(), Vec::new(), Vec::new());
+    let name = function_name(&function.name, span)?;
+    let mut taken = HashSet::new();
+    let mut generics = Vec::new();
+    let mut params = Vec::new();
+    let mut arguments = Vec::new();
     let config =
         (unit.plan.signature.dialect == Dialect::RawCuda).then(|| fresh(&mut taken, "config".to_string()));
     params.extend(config.iter().map(|config| quote!(#config: ::croqtile::LaunchConfig)));
     for (param, kind) in &function.params {
-        let (value, stem) = (fresh(&mut taken, param.to_ascii_lowercase()), param.to_ascii_uppercase());
+        let value = fresh(&mut taken, param.to_ascii_lowercase());
+        let stem = param.to_ascii_uppercase();
         let (ty, argument) = match *kind {
             RawKind::Scalar(ty) => (rust_type(ty), quote!(scalar)),
             RawKind::Tensor { element, is_mutable } => {
@@ -53,8 +57,10 @@ fn wrapper(unit: &RawUnit, index: usize, function: &RawFunction, span: Span) -> 
     }
     let config = config.map_or(quote!(None), |config| quote!(Some(#config)));
     let fallback = function.doc.is_empty().then(|| format!("Runs the raw kernel `{}`.", function.name));
-    let (doc, names) = (function.doc.iter().chain(&fallback), function.params.iter().map(|(name, _)| name));
-    let (compiled, items) = (compiled_form(&unit.text, &unit.plan), module_items(&quote!(), &quote!()));
+    let doc = function.doc.iter().chain(&fallback);
+    let names = function.params.iter().map(|(name, _)| name);
+    let compiled = compiled_form(&unit.text, &unit.plan);
+    let items = module_items(&quote!(), &quote!());
     let module_doc = format!("About the source of the raw kernel `{}`.", function.name);
     Ok(quote! {
         #(#[doc = #doc])*

@@ -67,7 +67,8 @@ struct Writer {
 
 pub(crate) fn to_source(input: TokenStream) -> (Source, Spans) {
     let call = Span::call_site();
-    let (file, call) = (call.file(), position(call)..position(call.end()));
+    let file = call.file();
+    let call = position(call)..position(call.end());
     let mut writer = Writer {
         text: String::new(),
         spans: Vec::new(),

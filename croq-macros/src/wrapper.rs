@@ -135,7 +135,8 @@ impl<'a> Declaration<'a> {
                 Param::Tensor(tensor) => declaration.add_tensor(&signature.tensors[*tensor], &ty(), index),
                 Param::Scalar(name, _) => {
                     // In lower case, it cannot be taken for a constant in scope.
-                    let (name, ty) = (declaration.fresh(name.to_ascii_lowercase()), ty());
+                    let name = declaration.fresh(name.to_ascii_lowercase());
+                    let ty = ty();
                     declaration.params.push(quote!(#name: #ty));
                     declaration.arguments.push(quote!(::croqtile::__private::Argument::scalar(#name)));
                 }
@@ -149,10 +150,12 @@ impl<'a> Declaration<'a> {
     }
 
     fn add_tensor(&mut self, tensor: &'a Tensor, element: &TokenStream, param: usize) {
-        let (name, stem) = (self.fresh(tensor.name.to_ascii_lowercase()), tensor.name.to_ascii_uppercase());
+        let name = self.fresh(tensor.name.to_ascii_lowercase());
+        let stem = tensor.name.to_ascii_uppercase();
         let extents = (0..tensor.shape.len()).map(|axis| self.fresh(format!("{stem}{axis}"))).collect();
         let operand = Operand { tensor, param, ty: self.fresh(stem), extents };
-        let (ty, shape) = (&operand.ty, operand.shape());
+        let ty = &operand.ty;
+        let shape = operand.shape();
         let (mutable, view, argument) = match tensor.is_mutable {
             true => (quote!(mut), quote!(AsViewMut), quote!(tensor_mut)),
             false => (quote!(), quote!(AsView), quote!(tensor)),
@@ -209,8 +212,9 @@ impl<'a> Declaration<'a> {
                 .collect();
             let note = format!("`{}` declares {}", signature.name, declared.join(", "));
             for (message, wanted, other_shape) in rules {
-                let (rule, ty, shape) =
-                    (format_ident!("ShapeRule{}", self.rules.len()), &operand.ty, operand.shape());
+                let rule = format_ident!("ShapeRule{}", self.rules.len());
+                let ty = &operand.ty;
+                let shape = operand.shape();
                 self.bounds.push(quote!(#ty: #module::#rule<#extent, #wanted, #shape, #other_shape>));
                 self.rules.push(quote! {
                     #[doc(hidden)]
@@ -246,7 +250,8 @@ fn constant(formula: &Formula) -> Option<TokenStream> {
 /// parameter of that and the argument for it.
 fn compiled_items(instances: &[Function]) -> [TokenStream; 3] {
     let body = |function: &Function| -> TokenStream { compiled_form(&function.cuda, &function.plan) };
-    let (bodies, result) = (instances.iter().map(body), quote!(&'static ::croqtile::__private::Function));
+    let bodies = instances.iter().map(body);
+    let result = quote!(&'static ::croqtile::__private::Function);
     let Some(types) = instances.iter().map(|function| function.instance).collect::<Option<Vec<Type>>>()
     else {
         return [quote!(pub(super) fn function() -> #result { #(#bodies)* }), quote!(), quote!()];
@@ -332,8 +337,8 @@ pub(crate) fn wrapper(
         None => (quote!(()), quote!(call)),
     };
     let Declaration { operands, params, arguments, bounds, rules, .. } = &declaration;
-    let (types, extents) =
-        (operands.iter().map(|operand| &operand.ty), operands.iter().flat_map(|operand| &operand.extents));
+    let types = operands.iter().map(|operand| &operand.ty);
+    let extents = operands.iter().flat_map(|operand| &operand.extents);
     let [compiled, generic, instantiation] = compiled_items(instances);
     let items = module_items(&generic, &instantiation);
     let element = instance.map(|_| quote!(Element: #name::Instantiated,));

@@ -56,7 +56,8 @@ fn one(bench: &mut Bench, [batch, heads, length]: [usize; 3], is_causal: bool) -
     let last = RefCell::new((usize::MAX, Vec::new()));
     // The weights are rounded to bf16 on their way to the tensor cores.
     check(&out, 2e-3, |index| {
-        let (row, column) = (index / DIM, index % DIM);
+        let row = index / DIM;
+        let column = index % DIM;
         let (known, weights) = &mut *last.borrow_mut();
         if std::mem::replace(known, row) != row {
             *weights = weights_of(row);

@@ -53,10 +53,17 @@ fn each_pass_does_what_its_snapshot_shows() {
 #[test]
 fn the_architecture_page_shows_what_the_stages_give() {
     let page = include_str!("../../docs/architecture.md");
-    let text = page.split("```croqtile\n").nth(1).and_then(|rest| rest.split("```").next()).expect("it has a kernel");
+    let text = page
+        .split("```croqtile\n")
+        .nth(1)
+        .and_then(|rest| rest.split("```").next())
+        .expect("it has a kernel");
     for pass in ["sema", "barriers", pass_names().last().expect("there are passes")] {
         let ir = after(pass, text);
-        assert!(page.contains(&ir[ir.find("kernel 0").expect("it compiles")..]), "after `{pass}`, the IR is:\n{ir}");
+        assert!(
+            page.contains(&ir[ir.find("kernel 0").expect("it compiles")..]),
+            "after `{pass}`, the IR is:\n{ir}"
+        );
     }
     let cuda = compile_with(text, &Options::default()).functions.remove(0).cuda;
     let kernel = cuda.split_once(KERNELS_MARKER).expect("the prelude ends in the marker").1.trim_start();

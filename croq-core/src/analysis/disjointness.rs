@@ -117,7 +117,8 @@ impl AccessPair<'_> {
             self.ranges.interval(&(start - end)).0.saturating_add(slack) >= 0
         };
         let precedes = |[first, second]: [&[Sym; 2]; 2], [lower, upper]: [&Region; 2]| -> bool {
-            let (end, start) = (&first[0] + &first[1], &second[0]);
+            let end = &first[0] + &first[1];
+            let start = &second[0];
             let later_ends = lower.facts.iter().map(|fact| &end + fact);
             let mut ends = [end.clone()].into_iter().chain(later_ends);
             ends.any(|end| {

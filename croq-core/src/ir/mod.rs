@@ -3,7 +3,6 @@
 //! Sema builds it, and the passes fill in who runs each statement and add the synchronisation. [`print`] shows it,
 //! [`validate`] checks its rules, and `effects` says what each statement does.
 
-mod arena;
 mod effects;
 mod exec_info;
 mod expr;
@@ -24,12 +23,12 @@ use std::collections::BTreeMap;
 
 pub(crate) use crate::base::machine::{Eviction, Jump, Level, Space, SyncScope};
 pub(crate) use crate::base::operators::{BinaryOp, UnaryOp};
-pub(crate) use arena::{Arena, Id};
 pub(crate) use effects::{AsyncUnit, Effect, Variable};
 pub(crate) use exec_info::{ExecInfo, Obstacle};
 pub(crate) use expr::{Expr, ExprKind};
 pub(crate) use futures::{FutureGroup, FutureOp, GroupDestination};
 pub(crate) use host::{HostStmt, HostTest};
+pub(crate) use la_arena::{Arena, Idx as Id};
 pub(crate) use modifiers::{AtomicOp, CheckKind, FenceScope, ReduceOp, RegisterChange, Unroll};
 pub(crate) use neutral::{AsyncCopy, Mma, MmaOperand, MmaSource, Schedule, SparseMetadata, TmaRequest};
 pub(crate) use paths::{Path, Step, Values, host_control_flow};

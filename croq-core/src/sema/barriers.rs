@@ -115,7 +115,7 @@ impl Checker<'_> {
             }
             Some(SyncScope::Grid) if self.nest().is_some_and(|nest| nest.is_cooperative) => {
                 let cell = Buffer::new("arrived", Type::U32, vec![1.into()], Space::Global, span);
-                let cell = self.tables.buffers.add(Buffer { is_written: true, ..cell });
+                let cell = self.tables.buffers.alloc(Buffer { is_written: true, ..cell });
                 self.emit(StmtKind::GridBarrier(cell), span);
             }
             _ => {}

@@ -71,7 +71,8 @@ impl Checker<'_> {
     }
 
     pub(super) fn snapshot(&mut self, name: &str, value: Expr, span: Span) -> Expr {
-        let id = self.tables.scalars.add(Scalar { name: name.to_string(), ty: value.ty, is_mutable: false });
+        let id =
+            self.tables.scalars.alloc(Scalar { name: name.to_string(), ty: value.ty, is_mutable: false });
         self.emit(StmtKind::Declare(id, value), span);
         self.read(id)
     }
@@ -132,7 +133,7 @@ impl Checker<'_> {
                 {
                     return Ok(Value::Cell(self.new_cell(name, value, *span)));
                 }
-                let id = self.tables.scalars.add(Scalar { name: name.clone(), ty, is_mutable });
+                let id = self.tables.scalars.alloc(Scalar { name: name.clone(), ty, is_mutable });
                 self.emit(StmtKind::Declare(id, value), *span);
                 Ok(if is_mutable { Value::Mutable(id) } else { Value::Scalar(self.read(id)) })
             }
@@ -259,7 +260,7 @@ impl Checker<'_> {
         // A copy to global memory is complete at once, so only `select` needs such buffers to be one.
         let class = class.filter(|class| class.is_selected || space != Space::Global);
         let (id, first_slot) = match (class, &mut self.launch) {
-            (None, _) => (self.tables.buffers.add(buffer), 0),
+            (None, _) => (self.tables.buffers.alloc(buffer), 0),
             (Some(class), Some(launch)) if space != Space::Global => {
                 launch.joined_buffers.add(class, buffer, &mut self.tables)
             }

@@ -106,7 +106,7 @@ impl Checker<'_> {
             let arrivals = arrivals.map(count).transpose()?.unwrap_or_default();
             let event =
                 MBarrier { is_ready: *is_ready, arrivals, ..MBarrier::new(&name.text, slots, name.span) };
-            let id = checker.tables.mbarriers.add(event);
+            let id = checker.tables.mbarriers.alloc(event);
             if checker.path.is_in_device_loop {
                 checker.emit(StmtKind::RenewMBarrier { mbarrier: id, is_cluster_wide: false }, name.span);
             }
@@ -120,7 +120,7 @@ impl Checker<'_> {
 
     pub(super) fn future_event(&mut self, future: &Name, slots: u32) -> Id<MBarrier> {
         let event = MBarrier::new(&format!("{}_done", future.text), slots, future.span);
-        self.tables.mbarriers.add(MBarrier { owner: Some(Level::Block), ..event })
+        self.tables.mbarriers.alloc(MBarrier { owner: Some(Level::Block), ..event })
     }
 
     pub(super) fn start_future(&mut self, event: Id<MBarrier>) -> MBarrierRef {

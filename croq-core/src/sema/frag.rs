@@ -99,7 +99,7 @@ impl Checker<'_> {
             return *known;
         }
         let part = Accumulator { slots: 0, part_of, ..self.tables.accumulators[array].clone() };
-        let part = self.tables.accumulators.add(part);
+        let part = self.tables.accumulators.alloc(part);
         self.launch_mut().tiles.parts.push(part);
         part
     }

@@ -202,7 +202,7 @@ impl Checker<'_> {
                 .bind(name, Value::Int(self.constant(&name.text).unwrap_or(var.into()).into()))
                 .map(|()| Param::Index(var));
         }
-        let id = self.tables.scalars.add(Scalar { name: name.text.clone(), ty, is_mutable: false });
+        let id = self.tables.scalars.alloc(Scalar { name: name.text.clone(), ty, is_mutable: false });
         self.host.scalars.push(id);
         self.bind(name, Value::Scalar(self.read(id))).map(|()| Param::Scalar(id))
     }

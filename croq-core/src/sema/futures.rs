@@ -75,12 +75,12 @@ impl Checker<'_> {
     /// Declares all the members of a group, although the declarations of some may be further in.
     fn declare_group(&mut self, group: usize, span: Span) {
         let members = self.resolved.rotation_groups[group].members.clone();
-        let id = self.tables.future_groups.add(FutureGroup { members, mbarrier: None, destination: None });
+        let id = self.tables.future_groups.alloc(FutureGroup { members, mbarrier: None, destination: None });
         let in_scope = GroupInScope {
             id,
             depth: self.path.depth,
             first_var: self.tables.ranges.next_var(),
-            first_buffer: self.tables.buffers.next(),
+            first_buffer: Id::from_raw((self.tables.buffers.len() as u32).into()),
             is_scattered: false,
             first_use: None,
         };

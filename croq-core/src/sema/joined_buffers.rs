@@ -37,7 +37,7 @@ impl JoinedBuffers {
                 (id, first)
             }
             None => {
-                let id = tables.buffers.add(buffer);
+                let id = tables.buffers.alloc(buffer);
                 open.buffers.push(id);
                 (id, 0)
             }

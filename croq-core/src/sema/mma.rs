@@ -194,7 +194,7 @@ impl Checker<'_> {
         slots: u32,
         span: Span,
     ) -> Id<Accumulator> {
-        let id = self.tables.accumulators.add(Accumulator {
+        let id = self.tables.accumulators.alloc(Accumulator {
             name: name.text.clone(),
             element,
             tile,

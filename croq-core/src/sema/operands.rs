@@ -57,7 +57,7 @@ impl Checker<'_> {
         check_registers(shape, warps, span)?;
         let fragment =
             Fragment { name: name.to_string(), element: buffer.element, shape, warps, role: None, span };
-        let id = self.tables.fragments.add(fragment);
+        let id = self.tables.fragments.alloc(fragment);
         self.emit(StmtKind::MmaLoad(id, view), span);
         Ok(Value::Fragment(id))
     }

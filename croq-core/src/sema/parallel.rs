@@ -226,8 +226,8 @@ impl Checker<'_> {
                 count: counts[axis],
             }
         };
-        let (mut vars, ranges): (Vec<Var>, Vec<[Sym; 3]>) =
-            (Vec::new(), bounds.iter().map(counting).collect());
+        let mut vars: Vec<Var> = Vec::new();
+        let ranges: Vec<[Sym; 3]> = bounds.iter().map(counting).collect();
         let body = self.scoped(|checker| {
             checker.run_level(parallel, bounds, &ranges, &origin).map(|level_vars| vars = level_vars)
         });

@@ -210,7 +210,7 @@ impl Checker<'_> {
             return Err(Error::Reported);
         }
         self.element_count(&shape, span)?;
-        let id = self.tables.buffers.add(Buffer::new("stand_in", element, shape, Space::Local, span));
+        let id = self.tables.buffers.alloc(Buffer::new("stand_in", element, shape, Space::Local, span));
         Ok(match array_rank {
             0 => Value::View(self.whole(id, span)),
             _ => Value::Array(id, vec![1; array_rank], Sym::default()),

@@ -30,8 +30,10 @@ pub fn assert_close<T: Element, S: Shape>(
         expected.len()
     );
     let misses = host.as_slice().iter().zip(expected).enumerate().filter_map(|(offset, (found, wanted))| {
-        let (found, wanted) = (found.widened(), wanted.widened());
-        let (error, allowed) = ((found - wanted).abs(), absolute + relative * wanted.abs());
+        let found = found.widened();
+        let wanted = wanted.widened();
+        let error = (found - wanted).abs();
+        let allowed = absolute + relative * wanted.abs();
         let is_close = found == wanted || (error.is_finite() && error <= allowed);
         (!is_close).then_some((
             if error.is_finite() { [error / allowed, error] } else { [f64::INFINITY; 2] },
@@ -41,7 +43,8 @@ pub fn assert_close<T: Element, S: Shape>(
     });
     let worst = misses.clone().reduce(|worst, next| if next.0 > worst.0 { next } else { worst });
     if let Some((_, offset, allowed)) = worst {
-        let (found, wanted) = (host.as_slice()[offset], expected[offset]);
+        let found = host.as_slice()[offset];
+        let wanted = expected[offset];
         panic!(
             "{} of {count} elements are off. The worst is {:?}: {found:?} instead of {wanted:?}, which is {:.3e} away where {allowed:.3e} is allowed",
             misses.count(),

@@ -70,7 +70,8 @@ impl Formula {
             if let Some(value) = leaf(*step, values) {
                 return Some(value);
             }
-            let (b, a) = (take(steps, values)?, take(steps, values)?);
+            let b = take(steps, values)?;
+            let a = take(steps, values)?;
             match step {
                 Step::Add => a.checked_add(b),
                 Step::Multiply => a.checked_mul(b),

@@ -116,7 +116,7 @@ impl Checker<'_> {
         }
         let operands =
             args[1..].iter().map(|arg| Ok(self.scalar(arg)?.to(ty).narrowed())).collect::<Result<_>>()?;
-        let old = self.tables.scalars.add(Scalar { name: "before".to_string(), ty, is_mutable: false });
+        let old = self.tables.scalars.alloc(Scalar { name: "before".to_string(), ty, is_mutable: false });
         self.will_write(&element);
         self.emit(StmtKind::Atomic { old, element, op, operands }, span);
         Ok(self.read(old))
@@ -197,8 +197,8 @@ impl Checker<'_> {
     }
 
     pub(in crate::sema) fn assert(&mut self, test: &ast::Expr, message: &str, span: Span) -> Result<()> {
-        let (message, test) =
-            (format!("assertion failed: {}", message.replace('{', "{{")), self.condition(test)?);
+        let message = format!("assertion failed: {}", message.replace('{', "{{"));
+        let test = self.condition(test)?;
         let is_sure_to_run = !self.path.is_conditional && (!self.has_jumped() || self.is_on_host());
         let is_in_every_call = is_sure_to_run && !self.has_jumped() && !self.path.is_avoidable;
         for part in test.conjuncts() {

@@ -60,7 +60,7 @@ impl Checker<'_> {
             Error::new(span, format!("the type that `{}` returns is not known", call.name.text))
                 .help("assign the call to a typed scalar: `f32 x = call ..`")
         })?;
-        let result = self.tables.scalars.add(Scalar { name: "result".to_string(), ty, is_mutable: false });
+        let result = self.tables.scalars.alloc(Scalar { name: "result".to_string(), ty, is_mutable: false });
         let raw = self.raw_call(call)?;
         self.emit_raw(Raw { result: Some(result), ..raw }, span).map(|()| Value::Scalar(self.read(result)))
     }

@@ -146,7 +146,7 @@ impl Checker<'_> {
     /// A new cell that holds `value`.
     pub(super) fn new_cell(&mut self, name: &str, value: Expr, span: Span) -> Id<Buffer> {
         let cell = Buffer::new(name, value.ty, vec![1.into()], Space::Global, span);
-        let cell = self.tables.buffers.add(Buffer { is_written: true, ..cell });
+        let cell = self.tables.buffers.alloc(Buffer { is_written: true, ..cell });
         self.emit(StmtKind::Store(self.whole(cell, span), value), span);
         cell
     }

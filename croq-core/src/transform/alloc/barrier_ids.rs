@@ -97,7 +97,7 @@ impl Chooser<'_> {
             arrivals,
             ..MBarrier::new("meeting", 1, stmt.span)
         };
-        let mbarrier = MBarrierRef::new(self.tables.mbarriers.add(mbarrier), 0.into());
+        let mbarrier = MBarrierRef::new(self.tables.mbarriers.alloc(mbarrier), 0.into());
         vec![StmtKind::Trigger(mbarrier.clone()), StmtKind::Wait(mbarrier, None)]
     }
 }

@@ -145,7 +145,7 @@ fn split_stores(body: &mut Vec<Stmt>, everyone: Threads, loops: &[Var], tables: 
         }
         for value in values {
             let id =
-                tables.scalars.add(Scalar { name: "value".to_string(), ty: value.ty, is_mutable: false });
+                tables.scalars.alloc(Scalar { name: "value".to_string(), ty: value.ty, is_mutable: false });
             let value = std::mem::replace(value, Expr { kind: ExprKind::Scalar(id), ty: value.ty });
             body.push(beside.sibling(StmtKind::Declare(id, value)));
         }

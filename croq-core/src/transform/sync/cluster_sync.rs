@@ -64,7 +64,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
                 if tables.mbarriers[mbarrier.id].owner.is_some() =>
             {
                 let ready = MBarrierRef::new(
-                    tables.mbarriers.add(MBarrier::new("all_ready", 1, stmt.span)),
+                    tables.mbarriers.alloc(MBarrier::new("all_ready", 1, stmt.span)),
                     0.into(),
                 );
                 let trigger = StmtKind::Trigger(MBarrierRef { is_cluster_wide: true, ..ready.clone() });

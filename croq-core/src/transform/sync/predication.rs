@@ -110,7 +110,7 @@ pub(crate) fn keep_test(branch: &mut Stmt, tables: &mut Tables) -> Option<Stmt> 
         return None;
     }
     let taken =
-        tables.scalars.add(Scalar { name: "is_taken".to_string(), ty: Type::Bool, is_mutable: false });
+        tables.scalars.alloc(Scalar { name: "is_taken".to_string(), ty: Type::Bool, is_mutable: false });
     // These add nothing to the test, but bounds are proved from them.
     let stable = test.conjuncts().into_iter().filter(|part| is_stable(part, tables)).cloned();
     let kept = stable.fold(read(taken, Type::Bool), |all, part| Expr::test(all, BinaryOp::And, part));
@@ -139,7 +139,7 @@ fn leave_if(test: Expr, beside: &Stmt) -> Stmt {
 
 impl Predicator<'_> {
     fn variable(&mut self, name: &str, ty: Type) -> Id<Scalar> {
-        self.tables.scalars.add(Scalar { name: name.to_string(), ty, is_mutable: true })
+        self.tables.scalars.alloc(Scalar { name: name.to_string(), ty, is_mutable: true })
     }
 
     fn alive(&mut self) -> Id<Scalar> {
@@ -379,7 +379,7 @@ impl Predicator<'_> {
     ) -> Expr {
         let shape = vec![Sym::from(1)];
         let ballot = Buffer::new("ballot", Type::S32, shape.clone(), Space::Shared, beside.span);
-        let ballot = self.tables.buffers.add(Buffer { is_written: true, owner: Some(level), ..ballot });
+        let ballot = self.tables.buffers.alloc(Buffer { is_written: true, owner: Some(level), ..ballot });
         let element = View::whole(ballot, 0.into(), &shape, beside.span);
         let barrier = beside.sibling(StmtKind::Sync(Sync::Barrier(level)));
         let mut reset = beside.sibling(StmtKind::Store(element.clone(), nobody()));

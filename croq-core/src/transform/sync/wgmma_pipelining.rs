@@ -379,8 +379,11 @@ impl Splitter<'_> {
             replace_indices(test, &|value| ranges.expand(value));
             return None;
         }
-        let flag =
-            self.tables.scalars.add(Scalar { name: "is_due".to_string(), ty: Type::Bool, is_mutable: true });
+        let flag = self.tables.scalars.alloc(Scalar {
+            name: "is_due".to_string(),
+            ty: Type::Bool,
+            is_mutable: true,
+        });
         self.flags.push(flag);
         Some(StmtKind::Assign(
             flag,

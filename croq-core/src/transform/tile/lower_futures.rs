@@ -87,7 +87,7 @@ impl Lowering<'_> {
         for (name, first_slot) in members.iter().zip(0_u32..) {
             let mut declare = |field: &str, value: Expr| -> Id<Scalar> {
                 let scalar = Scalar { name: format!("{name}_{field}"), ty: value.ty, is_mutable: true };
-                let id = self.tables.scalars.add(scalar);
+                let id = self.tables.scalars.alloc(scalar);
                 declarations.push(StmtKind::Declare(id, value));
                 id
             };
@@ -142,7 +142,7 @@ impl Lowering<'_> {
         for field in 0..scalars[0].len() {
             let old_first = self.read(scalars[0][field]);
             let saved = Scalar { name: "first".to_string(), ty: old_first.ty, is_mutable: false };
-            let saved = self.tables.scalars.add(saved);
+            let saved = self.tables.scalars.alloc(saved);
             stmts.push(StmtKind::Declare(saved, old_first));
             for (position, member) in scalars.iter().enumerate() {
                 let next = scalars.get(position + 1).map_or(saved, |next| next[field]);

@@ -57,7 +57,9 @@ impl Vector<'_> {
             if body[start..start + length].iter().any(|stmt| self.is_summed_repeatedly(stmt)) {
                 start = self.keep_in_parts(body, start..start + length);
             } else {
-                body[start].bodies_mut().into_iter().for_each(|inner| self.defer(inner));
+                for inner in body[start].bodies_mut() {
+                    self.defer(inner);
+                }
                 start += 1;
             }
         }

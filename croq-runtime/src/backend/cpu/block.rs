@@ -368,7 +368,8 @@ impl<'a> Runner<'a> {
             groups.entry(cause.to_string() + &self.site(rank, thread)).or_default().push(thread);
         }
         let describe = |(cause, threads): (String, Vec<u32>)| -> Option<String> {
-            let (first, last) = (threads.iter().min()?, threads.iter().max()?);
+            let first = threads.iter().min()?;
+            let last = threads.iter().max()?;
             Some(if first == last {
                 format!("thread {first} waits {cause}")
             } else {

@@ -183,7 +183,8 @@ pub(super) fn encode_tiled(desc: &TensorMapDesc) -> Result<Parameter> {
     let steps = [1_u32; 5];
     // SAFETY: `map` has the size and alignment of a `CUtensorMap`, and each array is as long as any rank needs.
     let status = unsafe {
-        let (extents, strides) = (desc.extents.as_ptr(), desc.strides[1..].as_ptr());
+        let extents = desc.extents.as_ptr();
+        let strides = desc.strides[1..].as_ptr();
         encode(
             &mut map,
             element,

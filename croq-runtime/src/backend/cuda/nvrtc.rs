@@ -157,7 +157,8 @@ impl Nvrtc {
                     *library.get($name).map_err(load_failure)?
                 };
             }
-            let (mut major, mut minor) = (0, 0);
+            let mut major = 0;
+            let mut minor = 0;
             let version: unsafe extern "C" fn(*mut c_int, *mut c_int) -> Status = symbol!("nvrtcVersion");
             if version(&mut major, &mut minor) != SUCCESS || major < 12 {
                 return Err(format!("it is version {major}.{minor}, and 12.0 is the oldest that works"));

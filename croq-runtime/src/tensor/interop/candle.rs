@@ -88,14 +88,16 @@ fn unknown_type<T: Element>() -> Error {
 
 impl CandleStorage for CpuStorage {
     fn tensor<T: Element, S: Shape>(&self, layout: &Layout) -> Result<TensorRef<'_, T, S>> {
-        let ((shape, part), any) = (place(layout)?, with_variants!(contents!(CpuStorage, self, &dyn Any)));
+        let (shape, part) = place(layout)?;
+        let any = with_variants!(contents!(CpuStorage, self, &dyn Any));
         let values: &Vec<T> =
             any.and_then(<dyn Any>::downcast_ref).ok_or_else(|| wrong_type::<T>(self.dtype()))?;
         TensorRef::from_host(&Device::host()?, shape, values.get(part).ok_or_else(out_of_range)?)
     }
 
     fn tensor_mut<T: Element, S: Shape>(&mut self, layout: &Layout) -> Result<TensorMut<'_, T, S>> {
-        let ((shape, part), dtype) = (place(layout)?, self.dtype());
+        let (shape, part) = place(layout)?;
+        let dtype = self.dtype();
         let any = with_variants!(contents!(CpuStorage, self, &mut dyn Any));
         let values: &mut Vec<T> =
             any.and_then(<dyn Any>::downcast_mut).ok_or_else(|| wrong_type::<T>(dtype))?;
@@ -112,7 +114,8 @@ impl CandleStorage for CpuStorage {
 impl CandleStorage for CudaStorage {
     fn tensor<T: Element, S: Shape>(&self, layout: &Layout) -> Result<TensorRef<'_, T, S>> {
         use candle_core::cuda::CudaStorageSlice as Slice;
-        let ((shape, part), any) = (place(layout)?, with_variants!(contents!(Slice, &self.slice, &dyn Any)));
+        let (shape, part) = place(layout)?;
+        let any = with_variants!(contents!(Slice, &self.slice, &dyn Any));
         TensorRef::from_part(
             shape,
             any.and_then(<dyn Any>::downcast_ref).ok_or_else(|| wrong_type::<T>(self.dtype()))?,
@@ -122,7 +125,8 @@ impl CandleStorage for CudaStorage {
 
     fn tensor_mut<T: Element, S: Shape>(&mut self, layout: &Layout) -> Result<TensorMut<'_, T, S>> {
         use candle_core::cuda::CudaStorageSlice as Slice;
-        let ((shape, part), dtype) = (place(layout)?, self.dtype());
+        let (shape, part) = place(layout)?;
+        let dtype = self.dtype();
         let any = with_variants!(contents!(Slice, &mut self.slice, &mut dyn Any));
         TensorMut::from_part(
             shape,

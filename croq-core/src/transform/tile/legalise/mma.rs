@@ -216,7 +216,7 @@ impl Selector<'_, '_> {
         let warps = self.tile.warps;
         check_registers(shape, warps, self.span)?;
         let fragment = Fragment { name, element, shape, warps, role: Some(role), span: self.span };
-        Ok(self.context.tables.fragments.add(fragment))
+        Ok(self.context.tables.fragments.alloc(fragment))
     }
 
     /// The operands of one WGMMA for each part of K, in the order of the schedule.
