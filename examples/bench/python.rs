@@ -43,7 +43,7 @@ impl Python {
 
 impl Drop for Python {
     fn drop(&mut self) {
-        for child in &mut self.0 {
+        if let Some(child) = &mut self.0 {
             _ = child.wait();
         }
     }

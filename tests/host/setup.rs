@@ -84,7 +84,7 @@ fn a_gpu_too_old_for_the_kernel() {
     check(
         "hopper",
         &[turing],
-        &["Err((Unsupported", "needs sm_90a for `setreg`", "Mock GPU, sm_75", "CROQ_DEVICE=cpu"],
+        &["Err((Unsupported", "needs sm_90a for WGMMA", "Mock GPU, sm_75", "CROQ_DEVICE=cpu"],
     );
     check("roomy", &[turing], &["Err((Unsupported", "80000 bytes of shared memory", "has 65536"]);
     check("bump", &[turing, ("CROQ_ARCH", "sm_80")], &["Err((Setup", "CROQ_ARCH asks for sm_80"]);

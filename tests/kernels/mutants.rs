@@ -116,8 +116,13 @@ fn mistakes_in_the_matmul_are_found() {
                 "deadlock",
                 "wait full",
             ],
-            ["mma.store sum, c_tiles[part]", "mma.store sum, c_tiles[0]", "race", "mma.store"],
-            ["2 * row + part", "2 * row", "race", "tma.copy"],
+            [
+                "mma.store sum, c_tiles[part]",
+                "mma.store sum, c_tiles[0]",
+                "store different values",
+                "mma.store",
+            ],
+            ["2 * row + part", "2 * row", "store different values", "tma.copy"],
         ],
     );
 }

@@ -23,7 +23,7 @@ matmul_ampere_kernel(
     for (index_t step = 0; step < 4; ++step) {
       const index_t i1 = thread % 8;
       const index_t i0 = step * 32 + thread / 8;
-      croq::fetch<8>(
+      croq::cp_async<8>(
           a_tile + croq::swizzle<128, bf16>(i0 * 64 + i1 * 8),
           8,
           a + ((row * 128 + i0) * K + k * 64 + i1 * 8),
@@ -33,13 +33,13 @@ matmul_ampere_kernel(
     for (index_t step = 0; step < 4; ++step) {
       const index_t i1 = thread % 8;
       const index_t i0 = step * 32 + thread / 8;
-      croq::fetch<8>(
+      croq::cp_async<8>(
           b_tile + croq::swizzle<128, bf16>(i0 * 64 + i1 * 8),
           8,
           b + ((col * 128 + i0) * K + k * 64 + i1 * 8),
           col * 128 + i0 < N ? K - k * 64 - i1 * 8 : 0);
     }
-    croq::fetch_wait();
+    croq::cp_async_wait();
     __syncthreads();
     for (index_t slice = 0; slice < 4; ++slice) {
       u32 a_fragment[16];

@@ -15,11 +15,11 @@ matmul_hopper_kernel(
   bf16* const a_tiles = croq::shared_at<bf16>(0);
   bf16* const b_tiles = croq::shared_at<bf16>(49152);
   bf16* const c_tiles = croq::shared_at<bf16>(147456);
-  croq::Event* const full = croq::shared_at<croq::Event>(212992);
-  croq::Event* const empty = croq::shared_at<croq::Event>(213016);
+  croq::MBarrier* const full = croq::shared_at<croq::MBarrier>(212992);
+  croq::MBarrier* const empty = croq::shared_at<croq::MBarrier>(213016);
   if (thread == 0) {
-    croq::init_events<3>(full, 1);
-    croq::init_events<3>(empty, 8);
+    croq::init_mbarriers<3>(full, 1);
+    croq::init_mbarriers<3>(empty, 8);
   }
   __syncthreads();
   const index_t rows = (M + 127) / 128;

@@ -7,12 +7,12 @@ transpose_kernel(const f32* __restrict__ x, f32* y, index_t M, index_t N) {
   f32* const tile = croq::shared_at<f32>(0);
   const index_t i1 = thread % 8;
   const index_t i0 = thread / 8;
-  croq::fetch<4>(
+  croq::cp_async<4>(
       tile + (i0 * 32 + i1 * 4),
       4,
       x + ((i * 32 + i0) * N + j * 32 + i1 * 4),
       i * 32 + i0 < M ? N - j * 32 - i1 * 4 : 0);
-  croq::fetch_wait();
+  croq::cp_async_wait();
   __syncthreads();
   const index_t down = warp;
   const index_t across = thread % 32;

@@ -144,7 +144,7 @@ fn simplifications_proofs_and_peaks_hold_at_every_point() {
     let mut proofs = 0;
     for seed in 0..2500 {
         let mut fuzzer = Fuzzer::new(seed);
-        for _ in (0..seed % 3) {
+        for _ in 0..seed % 3 {
             fuzzer.assume_something();
         }
         let (sym, values) = fuzzer.expr(3);
