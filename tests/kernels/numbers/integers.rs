@@ -192,7 +192,7 @@ fn a_sum_that_looks_like_a_rotation_keeps_its_sign() -> Result<()> {
     let value: i64 = -123_456_789_012;
     let cases = [
         ("(x.at(0) << 5) + (x.at(0) >> 59)", (value << 5) - 1),
-        ("(x.at(0) << 32) + (x.at(0) >> 32)", (value << 32) + (value >> 32)),
+        ("(x.at(0) << 32) + (x.at(0) >> 32)", (value << 32) + value.div_euclid(1 << 32)),
         ("(a << 32) + (a >> 32)", (-7 << 32) - 1),
         ("a * 2 + (a >> 126)", -15),
     ];
