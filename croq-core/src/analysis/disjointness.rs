@@ -119,11 +119,20 @@ impl AccessPair<'_> {
         let precedes = |[first, second]: [&[Sym; 2]; 2], [lower, upper]: [&Region; 2]| -> bool {
             let end = &first[0] + &first[1];
             let start = &second[0];
-            let later_ends = lower.facts.iter().map(|fact| &end + fact);
-            let mut ends = [end.clone()].into_iter().chain(later_ends);
-            ends.any(|end| {
-                is_at_most(&end, start) || upper.facts.iter().any(|fact| is_at_most(&end, &(start - fact)))
-            })
+            if is_at_most(&end, start) {
+                return true;
+            }
+            // A fact helps only by cancelling a term.
+            let tightest = |place: &Sym, facts: &[Sym], scale: i32| -> Vec<Sym> {
+                let cancels = |fact: &&Sym| -> bool {
+                    fact.atoms().any(|atom| place.atoms().any(|other| other == atom))
+                };
+                facts.iter().filter(cancels).map(|fact| place + fact * scale).chain([place.clone()]).collect()
+            };
+            let ends = tightest(&end, &lower.facts, 1);
+            let starts = tightest(start, &upper.facts, -1);
+            ends.len() + starts.len() > 2
+                && ends.iter().any(|end| starts.iter().any(|start| is_at_most(end, start)))
         };
         let [first, second] = self.regions;
         self.axes().any(|[a, b]| precedes([a, b], [first, second]) || precedes([b, a], [second, first]))

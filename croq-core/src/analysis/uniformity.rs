@@ -234,9 +234,13 @@ impl Uniformity {
             return variation;
         }
         let candidates = variation.possible.0 & Threads::range(1..self.threads);
-        Variation::proved(Divergence(
-            candidates.iter().filter(|&thread| value(thread) != value(thread - 1)).collect(),
-        ))
+        // The value is the same from one candidate to the next, so each is compared with the one before.
+        let mut previous = value(0);
+        let changes = |thread: &u32| -> bool {
+            let current = value(*thread);
+            std::mem::replace(&mut previous, current) != current
+        };
+        Variation::proved(Divergence(candidates.iter().filter(changes).collect()))
     }
 
     /// How the place of `view` varies.

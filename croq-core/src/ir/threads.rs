@@ -6,20 +6,31 @@ use super::Level;
 
 pub(crate) const MAX_THREADS: u32 = 1024;
 
-/// A set of threads, as one mask of lanes for each warp.
+/// The warpgroups of the largest block.
+const WORDS: usize = MAX_THREADS as usize / 128;
+
+/// A set of threads, as one word of bits for each warpgroup.
+///
+/// Its operations are plain loops, because macros are built without optimisation and the passes use them for every statement.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Threads([u32; 32]);
+pub(crate) struct Threads([u128; WORDS]);
 
 impl Threads {
     pub fn range(range: Range<u32>) -> Threads {
-        let below = |end: u32, warp: usize| -> u32 {
-            ((1_u64 << end.saturating_sub(32 * warp as u32).min(32)) - 1) as u32
-        };
-        Threads(std::array::from_fn(|warp| below(range.end, warp) & !below(range.start, warp)))
+        let mut words = [0; WORDS];
+        let end = range.end.min(MAX_THREADS);
+        let mut start = range.start;
+        while start < end {
+            let word = start / 128;
+            let stop = if end / 128 == word { end } else { 128 * (word + 1) };
+            words[word as usize] = u128::MAX >> (128 - (stop - start)) << (start % 128);
+            start = stop;
+        }
+        Threads(words)
     }
 
     pub fn contains(&self, thread: u32) -> bool {
-        self.0[thread as usize / 32] >> (thread % 32) & 1 == 1
+        self.0[thread as usize / 128] >> (thread % 128) & 1 == 1
     }
 
     pub fn iter(self) -> impl Iterator<Item = u32> {
@@ -31,23 +42,31 @@ impl Threads {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0 == [0; 32]
+        self.0 == [0; WORDS]
     }
 
     /// The lowest thread, or 0.
     pub fn first(&self) -> u32 {
-        self.0
-            .iter()
-            .position(|&mask| mask != 0)
-            .map_or(0, |warp| 32 * warp as u32 + self.0[warp].trailing_zeros())
+        let mut word = 0;
+        while word < WORDS {
+            if self.0[word] != 0 {
+                return 128 * word as u32 + self.0[word].trailing_zeros();
+            }
+            word += 1;
+        }
+        0
     }
 
     /// One past the highest thread, or 0.
     pub fn end(&self) -> u32 {
-        self.0
-            .iter()
-            .rposition(|&mask| mask != 0)
-            .map_or(0, |warp| 32 * warp as u32 + 32 - self.0[warp].leading_zeros())
+        let mut words = WORDS;
+        while words > 0 {
+            if self.0[words - 1] != 0 {
+                return 128 * words as u32 - self.0[words - 1].leading_zeros();
+            }
+            words -= 1;
+        }
+        0
     }
 
     pub fn is_contiguous(&self) -> bool {
@@ -64,7 +83,8 @@ impl Threads {
 
     /// The lanes of each warp that has any.
     pub fn masks(self) -> impl Iterator<Item = u32> {
-        self.0.into_iter().filter(|&mask| mask != 0)
+        let lanes = move |warp: u32| -> u32 { (self.0[warp as usize / 4] >> (warp % 4 * 32)) as u32 };
+        (self.first() / 32..self.end().div_ceil(32)).map(lanes).filter(|&mask| mask != 0)
     }
 
     /// The part of this set in each instance of `level`, leaving out empty parts.
@@ -96,8 +116,13 @@ impl Threads {
         runs
     }
 
-    fn zip(self, other: Threads, op: fn(u32, u32) -> u32) -> Threads {
-        Threads(std::array::from_fn(|warp| op(self.0[warp], other.0[warp])))
+    fn zip(mut self, other: Threads, op: fn(u128, u128) -> u128) -> Threads {
+        let mut word = 0;
+        while word < WORDS {
+            self.0[word] = op(self.0[word], other.0[word]);
+            word += 1;
+        }
+        self
     }
 }
 
@@ -105,7 +130,7 @@ impl FromIterator<u32> for Threads {
     fn from_iter<I: IntoIterator<Item = u32>>(threads: I) -> Threads {
         let mut set = Threads::default();
         for thread in threads.into_iter().filter(|&thread| thread < MAX_THREADS) {
-            set.0[thread as usize / 32] |= 1 << (thread % 32);
+            set.0[thread as usize / 128] |= 1 << (thread % 128);
         }
         set
     }

@@ -23,7 +23,7 @@ impl Facts {
 
     pub fn push(&mut self, fact: Sym) {
         if let Some(atom) = innermost(&fact) {
-            let (low, high) = self.interval(atom);
+            let (low, high) = self.interval(atom).unwrap_or(ANYTHING);
             let (slope, rest) = fact.split(&atom.clone().into());
             let narrowed = match (slope.constant(), rest.constant()) {
                 (Some(1), Some(constant)) => (low.max(-constant), high),
@@ -37,13 +37,19 @@ impl Facts {
 
     pub fn truncate(&mut self, length: usize) {
         for fact in self.all.drain(length.min(self.all.len())..) {
-            innermost(&fact).and_then(|atom| self.by_atom.get_mut(atom)?.pop());
+            let Some(atom) = innermost(&fact) else { continue };
+            if let Some(positions) = self.by_atom.get_mut(atom) {
+                positions.pop();
+                if positions.is_empty() {
+                    self.by_atom.remove(atom);
+                }
+            }
         }
     }
 
-    /// The interval of `atom` that follows from the facts which compare it alone with a number.
-    pub fn interval(&self, atom: &Atom) -> Interval {
-        self.by_atom.get(atom).and_then(|own| own.last()).map_or(ANYTHING, |(_, interval)| *interval)
+    /// The interval of `atom` that follows from the facts which compare it alone with a number, if any fact is about it.
+    pub fn interval(&self, atom: &Atom) -> Option<Interval> {
+        self.by_atom.get(atom)?.last().map(|(_, interval)| *interval)
     }
 
     /// The facts whose innermost atom is `atom`, newest first.

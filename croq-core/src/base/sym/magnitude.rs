@@ -87,7 +87,7 @@ impl IndexBound {
         let mut terms: Vec<Term> = Vec::new();
         for term in sym.terms() {
             let mut product = Sym::from(term.coefficient.saturating_abs());
-            for atom in &term.factors {
+            for atom in term.factors.iter() {
                 product = tamed(product * self.atom_bound(ranges, atom));
             }
             if product.is(TOO_LARGE) {

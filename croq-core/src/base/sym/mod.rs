@@ -4,17 +4,22 @@
 //! A [`Sym`] is a polynomial over variables and over the operations that are not polynomial.
 //! Values are mathematical integers, and division truncates as in C. Ring arithmetic needs no
 //! context and lives here. Whatever depends on the ranges of variables lives on [`Ranges`].
+//!
+//! Most of a compilation is spent here, and Cargo builds macros without optimisation. So values share their parts, and
+//! the innermost functions are loops over slices, which cost a fraction of what iterator adaptors do in such a build.
 
 mod bits;
 mod facts;
 mod magnitude;
 mod op;
+mod order;
 mod prove;
 mod ranges;
 mod simplify;
 #[cfg(test)]
 mod tests;
 
+use std::cmp::Ordering;
 use std::ops::{Add, Mul, Neg, Sub};
 use std::rc::Rc;
 
@@ -30,22 +35,22 @@ pub const INDEX_LIMIT: i64 = 1 << 40;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Var(usize);
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug)]
 pub(crate) enum Atom {
     Var(Var),
     Op(Op, Rc<[Sym; 2]>),
 }
 
 /// A coefficient, never zero, times sorted factors.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug)]
 pub(crate) struct Term {
-    pub factors: Vec<Atom>,
+    pub factors: Rc<[Atom]>,
     pub coefficient: i128,
 }
 
 /// Terms sorted by their factors, no two alike. The constant comes first.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Sym(Vec<Term>);
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Sym(Rc<Vec<Term>>);
 
 /// The most atoms in an expression that [`Sym::is_representable`] accepts.
 const MAX_SIZE: usize = 400;
@@ -55,7 +60,7 @@ impl Atom {
     pub fn mentions(&self, test: &mut dyn FnMut(Var) -> bool) -> bool {
         match self {
             Atom::Var(var) => test(*var),
-            Atom::Op(_, operands) => operands.iter().any(|operand| operand.mentions(test)),
+            Atom::Op(_, operands) => operands[0].mentions(test) || operands[1].mentions(test),
         }
     }
 }
@@ -66,27 +71,30 @@ impl Term {
         if self.coefficient.checked_rem(divisor.coefficient)? != 0 {
             return None;
         }
-        let mut factors = self.factors.clone();
-        for factor in &divisor.factors {
+        if divisor.factors.len() > self.factors.len() {
+            return None;
+        }
+        let mut factors = self.factors.to_vec();
+        for factor in divisor.factors.iter() {
             factors.remove(factors.iter().position(|own| own == factor)?);
         }
-        Some(Term { factors, coefficient: self.coefficient / divisor.coefficient })
+        Some(Term { factors: factors.into(), coefficient: self.coefficient / divisor.coefficient })
     }
 }
 
 impl Sym {
     pub fn from_terms(terms: impl IntoIterator<Item = Term>) -> Sym {
         let mut terms: Vec<Term> = terms.into_iter().collect();
-        terms.sort_by(|a, b| a.factors.cmp(&b.factors));
+        terms.sort_by(Term::compare_factors);
         terms.dedup_by(|next, kept| {
-            let is_alike = next.factors == kept.factors;
+            let is_alike = next.compare_factors(kept).is_eq();
             if is_alike {
                 kept.coefficient = kept.coefficient.saturating_add(next.coefficient);
             }
             is_alike
         });
         terms.retain(|term| term.coefficient != 0);
-        Sym(terms)
+        Sym(Rc::new(terms))
     }
 
     /// `a op b` with nothing simplified but constants.
@@ -104,7 +112,7 @@ impl Sym {
     }
 
     pub fn constant(&self) -> Option<i128> {
-        match &self.0[..] {
+        match self.terms() {
             [] => Some(0),
             [term] if term.factors.is_empty() => Some(term.coefficient),
             _ => None,
@@ -123,12 +131,23 @@ impl Sym {
     }
 
     pub fn atoms(&self) -> impl Iterator<Item = &Atom> {
-        self.0.iter().flat_map(|term| &term.factors)
+        self.0.iter().flat_map(|term| term.factors.iter())
     }
 
     /// Whether any variable inside passes `test`.
     pub fn mentions(&self, test: &mut dyn FnMut(Var) -> bool) -> bool {
-        self.atoms().any(|atom| atom.mentions(test))
+        let mut terms = self.terms();
+        while let [term, later_terms @ ..] = terms {
+            let mut atoms = &*term.factors;
+            while let [atom, later_atoms @ ..] = atoms {
+                if atom.mentions(test) {
+                    return true;
+                }
+                atoms = later_atoms;
+            }
+            terms = later_terms;
+        }
+        false
     }
 
     pub fn may_divide_by_zero(&self) -> bool {
@@ -159,7 +178,7 @@ impl Sym {
         let term = |term: &Term| -> Sym {
             term.factors.iter().fold(term.coefficient.into(), |product: Sym, factor| product * atom(factor))
         };
-        Sym::from_terms(self.0.iter().flat_map(|each| term(each).0))
+        self.0.iter().fold(Sym::default(), |total, each| sum(&total, &term(each)))
     }
 
     pub fn each_var(&self, mut visit: impl FnMut(Var)) {
@@ -172,15 +191,22 @@ impl Sym {
     /// The terms that pass `test`, and the others.
     pub fn partition(&self, test: impl FnMut(&Term) -> bool) -> (Sym, Sym) {
         let (passed, failed) = self.0.iter().cloned().partition(test);
-        (Sym(passed), Sym(failed))
+        (Sym(Rc::new(passed)), Sym(Rc::new(failed)))
     }
 
     /// `(q, r)` with `self == q * divisor + r`, where `q` takes each term that `divisor` divides.
     pub fn split(&self, divisor: &Sym) -> (Sym, Sym) {
         match &divisor.0[..] {
             [divisor] => {
-                let rest = self.0.iter().filter(|term| term.over(divisor).is_none()).cloned().collect();
-                (Sym::from_terms(self.0.iter().filter_map(|term| term.over(divisor))), Sym(rest))
+                let mut quotient = Vec::new();
+                let mut rest = Vec::new();
+                for term in self.terms() {
+                    match term.over(divisor) {
+                        Some(part) => quotient.push(part),
+                        None => rest.push(term.clone()),
+                    }
+                }
+                (Sym::from_terms(quotient), Sym(Rc::new(rest)))
             }
             [_, ..] if self == divisor => (1.into(), 0.into()),
             _ => (0.into(), self.clone()),
@@ -191,31 +217,47 @@ impl Sym {
     /// quick and exact; far past them it saturates. Whoever builds on user input checks this.
     pub fn is_representable(&self) -> bool {
         fn fits(sym: &Sym, room: &mut usize) -> bool {
-            sym.0.iter().all(|term| i64::try_from(term.coefficient).is_ok())
-                && sym.atoms().all(|atom| {
-                    *room = room.saturating_sub(1);
-                    *room > 0
-                        && match atom {
-                            Atom::Var(_) => true,
-                            Atom::Op(_, operands) => operands.iter().all(|operand| fits(operand, room)),
-                        }
-                })
+            let mut terms = sym.terms();
+            while let [term, later_terms @ ..] = terms {
+                if term.coefficient != term.coefficient as i64 as i128 || *room <= term.factors.len() {
+                    return false;
+                }
+                *room -= term.factors.len();
+                let mut atoms = &*term.factors;
+                while let [atom, later_atoms @ ..] = atoms {
+                    if let Atom::Op(_, operands) = atom
+                        && !(fits(&operands[0], room) && fits(&operands[1], room))
+                    {
+                        return false;
+                    }
+                    atoms = later_atoms;
+                }
+                terms = later_terms;
+            }
+            true
         }
         fits(self, &mut { MAX_SIZE })
     }
 
     pub fn evaluate(&self, value: &dyn Fn(Var) -> Option<i128>) -> Option<i128> {
-        self.0.iter().try_fold(0_i128, |sum, term| {
-            let product = term.factors.iter().try_fold(term.coefficient, |product, atom| {
-                product.checked_mul(match atom {
+        let mut sum: i128 = 0;
+        let mut terms = self.terms();
+        while let [term, later_terms @ ..] = terms {
+            let mut product = term.coefficient;
+            let mut atoms = &*term.factors;
+            while let [atom, later_atoms @ ..] = atoms {
+                product = product.checked_mul(match atom {
                     Atom::Var(var) => value(*var)?,
                     Atom::Op(op, operands) => {
                         op.apply(operands[0].evaluate(value)?, operands[1].evaluate(value)?)?
                     }
-                })
-            });
-            sum.checked_add(product?)
-        })
+                })?;
+                atoms = later_atoms;
+            }
+            sum = sum.checked_add(product)?;
+            terms = later_terms;
+        }
+        Some(sum)
     }
 }
 
@@ -225,13 +267,13 @@ pub(crate) fn gcd(a: i128, b: i128) -> i128 {
 
 impl From<Term> for Sym {
     fn from(term: Term) -> Sym {
-        Sym(if term.coefficient == 0 { Vec::new() } else { vec![term] })
+        Sym(Rc::new(if term.coefficient == 0 { Vec::new() } else { vec![term] }))
     }
 }
 
 impl From<Atom> for Sym {
     fn from(atom: Atom) -> Sym {
-        Term { factors: vec![atom], coefficient: 1 }.into()
+        Term { factors: Rc::new([atom]), coefficient: 1 }.into()
     }
 }
 
@@ -251,7 +293,7 @@ macro_rules! from_integer {
     ($($ty:ty),*) => {$(
         impl From<$ty> for Sym {
             fn from(value: $ty) -> Sym {
-                Term { factors: Vec::new(), coefficient: value.into() }.into()
+                Term { factors: Rc::new([]), coefficient: value.into() }.into()
             }
         }
     )*};
@@ -259,19 +301,57 @@ macro_rules! from_integer {
 from_integer!(i32, u32, i128);
 
 fn sum(a: &Sym, b: &Sym) -> Sym {
-    Sym::from_terms(a.0.iter().chain(&b.0).cloned())
+    if a.0.is_empty() { b.clone() } else { plus_multiple(a, b, 1) }
 }
 
 fn difference(a: &Sym, b: &Sym) -> Sym {
-    sum(a, &-b)
+    plus_multiple(a, b, -1)
+}
+
+/// Gives `a + b * scale`, for a `scale` that is not zero, by merging the sorted terms.
+fn plus_multiple(a: &Sym, b: &Sym, scale: i128) -> Sym {
+    let mut left = a.terms();
+    let mut right = b.terms();
+    if right.is_empty() {
+        return a.clone();
+    }
+    let mut terms = Vec::with_capacity(left.len() + right.len());
+    while let [added, later_right @ ..] = right {
+        let mut coefficient = match scale {
+            1 => added.coefficient,
+            _ => added.coefficient.saturating_mul(scale),
+        };
+        while let [term, later_left @ ..] = left {
+            match term.compare_factors(added) {
+                Ordering::Less => terms.push(term.clone()),
+                Ordering::Equal => coefficient = term.coefficient.saturating_add(coefficient),
+                Ordering::Greater => break,
+            }
+            left = later_left;
+        }
+        if coefficient != 0 {
+            terms.push(Term { factors: added.factors.clone(), coefficient });
+        }
+        right = later_right;
+    }
+    terms.extend_from_slice(left);
+    Sym(Rc::new(terms))
 }
 
 fn product(a: &Sym, b: &Sym) -> Sym {
+    match (a.constant(), b.constant()) {
+        (Some(0), _) | (_, Some(0)) => return Sym::default(),
+        (Some(1), _) => return b.clone(),
+        (_, Some(1)) => return a.clone(),
+        (Some(scale), _) => return plus_multiple(&Sym::default(), b, scale),
+        (_, Some(scale)) => return plus_multiple(&Sym::default(), a, scale),
+        (None, None) => {}
+    }
     Sym::from_terms(a.0.iter().flat_map(|a| {
         b.0.iter().map(move |b| {
             let mut factors = [&a.factors[..], &b.factors[..]].concat();
             factors.sort();
-            Term { factors, coefficient: a.coefficient.saturating_mul(b.coefficient) }
+            Term { factors: factors.into(), coefficient: a.coefficient.saturating_mul(b.coefficient) }
         })
     }))
 }
@@ -298,8 +378,6 @@ operators!(Add add sum, Sub sub difference, Mul mul product);
 impl Neg for &Sym {
     type Output = Sym;
     fn neg(self) -> Sym {
-        let negated =
-            |term: &Term| -> Term { Term { coefficient: term.coefficient.saturating_neg(), ..term.clone() } };
-        Sym(self.0.iter().map(negated).collect())
+        plus_multiple(&Sym::default(), self, -1)
     }
 }

@@ -112,6 +112,9 @@ impl Ranges {
 fn tightened(sym: &Sym) -> Sym {
     let variable = sym.terms().iter().filter(|term| !term.factors.is_empty());
     let common = variable.fold(0, |common, term| gcd(common, term.coefficient)).max(1);
+    if common == 1 {
+        return sym.clone();
+    }
     let divided =
         |term: &Term| -> Term { Term { coefficient: term.coefficient.div_euclid(common), ..term.clone() } };
     Sym::from_terms(sym.terms().iter().map(divided))

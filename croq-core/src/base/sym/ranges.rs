@@ -91,13 +91,16 @@ impl Ranges {
                     Origin::Named(value) => value.clone(),
                     _ => (*var).into(),
                 },
+                _ if !atom.mentions(&mut |var| matches!(self.origin(var), Origin::Named(_))) => {
+                    atom.clone().into()
+                }
                 Atom::Op(op, operands) => Sym::raw(*op, self.expand(&operands[0]), self.expand(&operands[1])),
             }
         };
         let term = |term: &Term| -> Sym {
             term.factors.iter().fold(term.coefficient.into(), |product: Sym, factor| product * atom(factor))
         };
-        Sym::from_terms(sym.terms().iter().flat_map(|each| term(each).0))
+        sym.terms().iter().fold(Sym::default(), |total, each| total + term(each))
     }
 
     /// Whether the host can compute `sym` before the launch.
@@ -148,18 +151,26 @@ impl Ranges {
 
     /// Numeric bounds: quick, but blind to how variables relate.
     pub fn interval(&self, sym: &Sym) -> Interval {
-        sym.terms().iter().fold((0, 0), |(low, high), term| {
-            let start = (term.coefficient, term.coefficient);
-            let term =
-                term.factors.iter().fold(start, |product, atom| multiply(product, self.atom_interval(atom)));
-            (add(low, term.0, i128::MIN), add(high, term.1, i128::MAX))
-        })
+        let mut total = (0, 0);
+        let mut terms = sym.terms();
+        while let [term, later_terms @ ..] = terms {
+            let mut product = (term.coefficient, term.coefficient);
+            let mut atoms = &*term.factors;
+            while let [atom, later_atoms @ ..] = atoms {
+                let factor = self.atom_interval(atom);
+                product = if matches!(product, (1, 1)) { factor } else { multiply(product, factor) };
+                atoms = later_atoms;
+            }
+            total = (add(total.0, product.0, i128::MIN), add(total.1, product.1, i128::MAX));
+            terms = later_terms;
+        }
+        total
     }
 
     /// Narrowed by the facts that compare just this atom with a number.
     fn atom_interval(&self, atom: &Atom) -> Interval {
         let (low, high) = self.own_interval(atom);
-        let (least, greatest) = self.facts.interval(atom);
+        let Some((least, greatest)) = self.facts.interval(atom) else { return (low, high) };
         let low = low.max(least).min(high);
         (low, high.min(greatest).max(low))
     }
@@ -252,16 +263,21 @@ impl Sym {
 }
 
 pub(super) fn is_unbounded(end: i128) -> bool {
-    end.unsigned_abs() >= i128::MAX.unsigned_abs()
+    end == i128::MAX || end <= -i128::MAX
 }
 
 /// The sum of two lower or two upper ends, where `unbounded` is the end that absorbs.
 fn add(a: i128, b: i128, unbounded: i128) -> i128 {
-    let absorbs = |end: i128| -> bool { is_unbounded(end) && end.signum() == unbounded.signum() };
-    if absorbs(a) || absorbs(b) { unbounded } else { a.saturating_add(b) }
+    let absorbs =
+        if unbounded > 0 { a == i128::MAX || b == i128::MAX } else { a <= -i128::MAX || b <= -i128::MAX };
+    if absorbs { unbounded } else { a.saturating_add(b) }
 }
 
 fn multiply(a: Interval, b: Interval) -> Interval {
+    if a.0 == a.1 {
+        let ends = (a.0.saturating_mul(b.0), a.0.saturating_mul(b.1));
+        return if a.0 < 0 { (ends.1, ends.0) } else { ends };
+    }
     let corners =
         [a.0.saturating_mul(b.0), a.0.saturating_mul(b.1), a.1.saturating_mul(b.0), a.1.saturating_mul(b.1)];
     corners.iter().fold((i128::MAX, i128::MIN), |(low, high), &corner| (low.min(corner), high.max(corner)))

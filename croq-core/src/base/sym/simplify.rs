@@ -44,7 +44,7 @@ impl Ranges {
         let mut terms: Vec<Term> = Vec::new();
         for term in sym.terms() {
             let mut product = Sym::from(term.coefficient);
-            for atom in &term.factors {
+            for atom in term.factors.iter() {
                 product = product * self.plain_atom(atom);
             }
             terms.extend_from_slice(product.terms());
@@ -164,7 +164,7 @@ impl Sym {
         let mut terms: Vec<Term> = Vec::new();
         for term in self.terms() {
             let mut product = Sym::from(term.coefficient);
-            for atom in &term.factors {
+            for atom in term.factors.iter() {
                 let Atom::Op(op, operands) = atom else {
                     product = product * atom.clone();
                     continue;

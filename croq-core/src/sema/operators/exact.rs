@@ -140,7 +140,7 @@ impl Checker<'_> {
                 continue;
             }
             let mut product = Expr::int(term.coefficient, Type::S64);
-            for factor in &term.factors {
+            for factor in term.factors.iter() {
                 let factor = Expr::from(Sym::from(factor.clone())).to(Type::S64);
                 product = Expr::call("clamped_product", [product, factor], Type::S64);
             }

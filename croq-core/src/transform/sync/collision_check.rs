@@ -26,6 +26,9 @@ use crate::transform::Context;
 /// The values that are tried for all extents and `int` arguments, until one suits the launch.
 const SAMPLES: [i128; 3] = [4096, 3 << 16, 64];
 
+/// The search tries this many threads in a row, and after them the first of each warp.
+const THREADS_TRIED: usize = 65;
+
 /// A stored value is followed through this many definitions of scalars.
 const MAX_DEFINITIONS: usize = 64;
 
@@ -166,10 +169,12 @@ impl Search<'_> {
     /// Two threads of one block that collide, if the search finds any.
     fn two_threads(&self) -> Option<[u32; 2]> {
         let exec = self.stmt.exec;
+        let is_update = self.is_update();
         let is_uniform = |stmt: &Stmt| -> bool { stmt.exec.parting == Level::Block };
         // The threads that share one execution of a copy do not collide with each other.
-        let instances =
-            exec.executing.leaders(exec.scope).iter().map(|thread| Instance { thread, block: None });
+        let leaders = exec.executing.leaders(exec.scope).iter().enumerate();
+        let tried = leaders.filter(|(position, thread)| *position < THREADS_TRIED || thread % 32 == 0);
+        let instances = tried.map(|(_, thread)| Instance { thread, block: None });
         let mut first_at: HashMap<Vec<i128>, Instance> = HashMap::new();
         let mut previous: Option<(Instance, Option<Vec<i128>>)> = None;
         for instance in
@@ -183,13 +188,13 @@ impl Search<'_> {
                 let values_differ = self.is_store()
                     && second == first + 1
                     && self.write.value.proved.may_differ(first, second);
-                if is_same_place && (self.is_update() || values_differ) {
+                if is_same_place && (is_update || values_differ) {
                     return Some([first, second]);
                 }
             }
             if let Some(place) = &place {
                 let other = *first_at.entry(place.clone()).or_insert(instance);
-                if other.thread != instance.thread && (self.is_update() || self.differs([other, instance])) {
+                if other.thread != instance.thread && (is_update || self.differs([other, instance])) {
                     return Some([other.thread, instance.thread]);
                 }
             }
