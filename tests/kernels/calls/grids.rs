@@ -111,7 +111,7 @@ fn a_launch_with_nothing_to_write_still_makes_its_checks() -> Result<()> {
     assert_fails(run(0), ErrorKind::Fault, &["out of bounds"]);
     assert_fails(run(1), ErrorKind::Fault, &["index 0 is out of bounds for extent 0"]);
     assert_fails(run(2), ErrorKind::Fault, &["it is set"]);
-    assert_eq!(run(3)?, []);
+    assert_eq!(run(3)?, [0; 0]);
     assert_fails(first(&mut y).and_then(|()| y.to_vec()), ErrorKind::Fault, &["out of bounds"]);
     assert_fails(sized(&mut y, &data).and_then(|()| y.to_vec()), ErrorKind::Fault, &["it is set"]);
     sized(&mut y, &filled(&device, shape![2], 0)?)?;
