@@ -76,7 +76,7 @@ impl<const N: usize> Agrees<usize> for Const<N> {}
 impl<const N: usize> Agrees<Const<N>> for usize {}
 impl Agrees<usize> for usize {}
 
-/// A tuple of one to eight [`Dim`]s, as [`shape!`](crate::base::shape) writes them.
+/// A tuple of one to eight [`Dim`]s, as [`shape!`](crate::shape!) writes them.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a shape",
     note = "write one to eight extents as `shape![rows, columns]`"
