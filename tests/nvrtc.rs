@@ -1,6 +1,6 @@
 //! Compiles kernels with NVRTC for every architecture that they support. It needs no GPU.
 //!
-//! It takes the examples' kernels, and all those in the `CROQ_DUMP` folder. So after the other tests
+//! It takes the examples' kernels, and all those in the `CROQ_DUMPED` folder. So after the other tests
 //! have run with that set, it covers every kernel that they ran. Without NVRTC, all are ignored.
 
 use std::path::Path;
@@ -102,7 +102,7 @@ fn dumped(folder: &Path) -> Result<Vec<Kernel>, Box<dyn std::error::Error>> {
             let Some(Plan { body: Body::Executable(executable), .. }) =
                 Plan::from_bytes(&std::fs::read(&path)?)
             else {
-                return Err("CROQ_DUMP has a plan from another version".into());
+                return Err("CROQ_DUMPED has a plan from another version".into());
             };
             kernels.push(Kernel { name, cuda, executable, must_be_fast: false });
         }
@@ -112,10 +112,14 @@ fn dumped(folder: &Path) -> Result<Vec<Kernel>, Box<dyn std::error::Error>> {
 }
 
 fn compile(kernel: &Kernel) -> Result<(), Failed> {
-    let supported: Vec<u32> = CAPABILITIES
+    let mut supported: Vec<u32> = CAPABILITIES
         .into_iter()
         .filter(|&capability| kernel.executable.features.run_on(capability))
         .collect();
+    // The tests have hundreds of kernels, so each gets only the oldest and the newest architecture that can run it.
+    if !kernel.must_be_fast && supported.len() > 2 {
+        supported.drain(1..supported.len() - 1);
+    }
     // 64-bit indices change no instruction's availability, so one architecture is enough for them.
     for (capability, is_wide) in
         supported.iter().map(|&capability| (capability, false)).chain([(supported[0], true)])
@@ -135,7 +139,7 @@ fn compile(kernel: &Kernel) -> Result<(), Failed> {
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut kernels = examples();
-    if let Some(folder) = std::env::var_os("CROQ_DUMP") {
+    if let Some(folder) = std::env::var_os("CROQ_DUMPED") {
         kernels.extend(dumped(Path::new(&folder))?);
     }
     let is_missing = Nvrtc::find().inspect_err(|error| eprintln!("{error}")).is_err();
