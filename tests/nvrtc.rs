@@ -1,7 +1,7 @@
-//! Compiles kernels with NVRTC for every architecture that they support. It needs no GPU.
+//! Compiles kernels with NVRTC for the architectures that they support. It needs no GPU.
 //!
 //! It takes the examples' kernels, and all those in the `CROQ_DUMPED` folder. So after the other tests
-//! have run with that set, it covers every kernel that they ran. Without NVRTC, all are ignored.
+//! have filled that through `CROQ_DUMP`, it covers every kernel that they ran. Without NVRTC, all are ignored.
 
 use std::path::Path;
 
@@ -129,7 +129,14 @@ fn compile(kernel: &Kernel) -> Result<(), Failed> {
         let log = &compiled.log;
         let is_slow = log.contains("serialized") || !log.contains(" 0 bytes spill stores");
         // ptxas advises against multicast on GPUs newer than Hopper, which run it all the same.
-        let warns = log.lines().any(|line| line.contains("warning") && !line.contains("Advisory"));
+        let is_advice = |line: &str| line.contains("Advisory");
+        // The tests of numbers shift by negative constants on purpose, and have constants that only the 64-bit variant
+        // holds, which is then the only one that runs.
+        let is_intended =
+            |line: &str| !kernel.must_be_fast && (line.contains("#68-D") || line.contains("#69-D"));
+        let warns = log.lines().any(|line| {
+            line.contains("warning") && !line.starts_with("Remark") && !is_advice(line) && !is_intended(line)
+        });
         if !compiled.code.starts_with(b"\x7fELF") || warns || (kernel.must_be_fast && !is_wide && is_slow) {
             return Err(format!("for {arch}:\n{log}").into());
         }
