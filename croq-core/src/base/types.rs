@@ -73,6 +73,16 @@ impl Type {
         }
     }
 
+    /// The unsigned integer type of the same width.
+    pub(crate) fn unsigned(self) -> Type {
+        match self.bytes() {
+            1 => Type::U8,
+            2 => Type::U16,
+            4 => Type::U32,
+            _ => Type::U64,
+        }
+    }
+
     pub(crate) fn is_float(self) -> bool {
         self >= Type::F8E4M3
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::plan::{Formula, Step};
 use crate::base::sym::{Atom, Ranges, Sym, Term, Var};
-use crate::ir::{Buffer, Function, HostStmt, Id, Param, Scalar, Space};
+use crate::ir::{Buffer, Function, HostStmt, Id, Param, Scalar};
 
 /// Where the host gets the value of a variable from.
 pub(crate) struct Supplier {
@@ -35,7 +35,7 @@ impl Numbering {
         let suppliers = suppliers(function);
         let vars = suppliers.iter().map(|supplier| supplier.var).chain(tables.counters.iter().copied());
         let values = vars.zip(0..).collect();
-        let globals = tables.buffers.iter().filter(|(_, buffer)| buffer.space == Space::Global);
+        let globals = tables.buffers.iter().filter(|(_, buffer)| buffer.is_tensor());
         let tensors = globals.map(|(id, _)| id).zip(0..).collect();
         let mut arguments = BTreeSet::new();
         let mut scalars = Vec::new();

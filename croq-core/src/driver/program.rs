@@ -64,6 +64,7 @@ pub(crate) fn assemble(
         }
         edits.push((span, Edit::Replace(text)));
     }
+    edits.extend(program.tables.iter().map(|span| (*span, Edit::Replace(String::new()))));
     for item in &program.cpp {
         drop_device_code(item, 0, &mut edits, errors);
     }

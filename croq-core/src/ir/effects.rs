@@ -126,6 +126,13 @@ impl Stmt {
                 }
                 all(&[Writes(element), Defines(Variable::Scalar(*old)), Signals]);
             }
+            StmtKind::Collective { result, op: _, level, operands } => {
+                for operand in operands {
+                    all(&[Computes(operand)]);
+                }
+                all(&[Defines(Variable::Scalar(*result)), JoinsWarp]);
+                all((*level > Level::Warp).then_some(Blocks).as_slice());
+            }
             StmtKind::Print(_, values) => {
                 for value in values {
                     all(&[Computes(value)]);
@@ -420,6 +427,7 @@ impl Expr {
             | ExprKind::Binary(..)
             | ExprKind::Select(_)
             | ExprKind::Convert(_)
+            | ExprKind::BitCast(_)
             | ExprKind::Call(..) => {}
         });
         used

@@ -20,6 +20,7 @@ pub(crate) mod validate;
 mod view;
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 pub(crate) use crate::base::machine::{Eviction, Jump, Level, Space, SyncScope};
 pub(crate) use crate::base::operators::{BinaryOp, UnaryOp};
@@ -29,7 +30,9 @@ pub(crate) use expr::{Expr, ExprKind};
 pub(crate) use futures::{FutureGroup, FutureOp, GroupDestination};
 pub(crate) use host::{HostStmt, HostTest};
 pub(crate) use la_arena::{Arena, Idx as Id};
-pub(crate) use modifiers::{AtomicOp, CheckKind, FenceScope, ReduceOp, RegisterChange, Unroll};
+pub(crate) use modifiers::{
+    AtomicOp, CheckKind, Collective, Combiner, FenceScope, ReduceOp, RegisterChange, Unroll,
+};
 pub(crate) use neutral::{AsyncCopy, Mma, MmaOperand, MmaSource, Schedule, SparseMetadata, TmaRequest};
 pub(crate) use paths::{Path, Step, Values, host_control_flow};
 pub(crate) use shared_layout::{Placement, SharedLayout};
@@ -216,10 +219,21 @@ pub(crate) struct Buffer {
     pub declared_in: Option<Var>,
     /// If the buffer is the destination of `=> shared`, each instance of this level has its own copy.
     pub owner: Option<Level>,
+    /// The elements of a `const` table, each a constant. Its space is global, but it is no tensor of the host's.
+    pub contents: Option<Rc<[Expr]>>,
     pub span: Span,
 }
 
 impl Buffer {
+    pub fn is_table(&self) -> bool {
+        self.contents.is_some()
+    }
+
+    /// Whether the host passes it to the kernels.
+    pub fn is_tensor(&self) -> bool {
+        self.space == Space::Global && !self.is_table()
+    }
+
     /// The elements in one slot of a `shared` or `local` buffer.
     pub fn elements(&self) -> u64 {
         Sym::product(&self.shape).constant().map_or(u64::MAX, |count| count as u64)
@@ -238,6 +252,7 @@ impl Buffer {
             is_blank: false,
             declared_in: None,
             owner: None,
+            contents: None,
             span,
         }
     }

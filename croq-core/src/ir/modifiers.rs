@@ -90,3 +90,51 @@ pub(crate) enum CheckKind {
     /// Any other rule is broken: an assertion, or one about shapes or arithmetic.
     Rule,
 }
+
+/// How the threads of a level combine or exchange their own values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Collective {
+    /// Every thread gets the combination of all the values.
+    Reduce(Combiner),
+    /// Each thread gets the sum of its value and those of the threads before it.
+    Scan,
+    /// Each thread gets the value of the lane that its second operand names.
+    Shuffle,
+    /// Each thread gets the value of the lane that differs from its own in the bits of its second operand.
+    ShuffleXor,
+    /// Every thread gets a word with one bit for the value of each lane.
+    Ballot,
+}
+
+impl Collective {
+    /// The name of its builtin.
+    pub fn name(self) -> &'static str {
+        match self {
+            Collective::Reduce(Combiner::Sum) => "reduce_sum",
+            Collective::Reduce(Combiner::Max) => "reduce_max",
+            Collective::Reduce(Combiner::Min) => "reduce_min",
+            Collective::Scan => "scan_sum",
+            Collective::Shuffle => "__shuffle",
+            Collective::ShuffleXor => "__shuffle_xor",
+            Collective::Ballot => "__ballot",
+        }
+    }
+
+    /// What the generated code calls its result.
+    pub fn result_name(self) -> &'static str {
+        match self {
+            Collective::Reduce(_) => "reduced",
+            Collective::Scan => "prefix",
+            Collective::Shuffle | Collective::ShuffleXor => "shuffled",
+            Collective::Ballot => "votes",
+        }
+    }
+}
+
+/// How a [`Collective::Reduce`] combines two values. The prelude has a struct of each name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Combiner {
+    Sum,
+    Max,
+    Min,
+}

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::{
-    Accumulator, AsyncCopy, AtomicOp, Buffer, CheckKind, Eviction, ExecInfo, Expr, ExprKind, FenceScope,
-    Fragment, FutureGroup, FutureOp, Id, Jump, Level, MBarrier, MBarrierRef, Mma, ReduceOp, RegisterChange,
-    RegisterOperand, Scalar, Space, Threads, Unroll, View,
+    Accumulator, AsyncCopy, AtomicOp, Buffer, CheckKind, Collective, Eviction, ExecInfo, Expr, ExprKind,
+    FenceScope, Fragment, FutureGroup, FutureOp, Id, Jump, Level, MBarrier, MBarrierRef, Mma, ReduceOp,
+    RegisterChange, RegisterOperand, Scalar, Space, Threads, Unroll, View,
 };
 use crate::base::source::Span;
 use crate::base::sym::{Sym, Var};
@@ -56,6 +56,14 @@ pub(crate) enum StmtKind {
         old: Id<Scalar>,
         element: View,
         op: AtomicOp,
+        operands: Vec<Expr>,
+    },
+    /// The threads in each instance of `level` combine or exchange their operands, and declare `result`. After the pass
+    /// `collectives`, the level is a warp.
+    Collective {
+        result: Id<Scalar>,
+        op: Collective,
+        level: Level,
         operands: Vec<Expr>,
     },
     /// A `printf` format, and its values.

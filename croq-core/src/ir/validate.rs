@@ -6,8 +6,8 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Accumulator, Branch, Effect, Expr, ExprKind, Fragment, Function, HostStmt, Id, Jump, Launch, Param,
-    Space, Stmt, StmtKind, Sync, Tables, Threads, Variable, View,
+    Accumulator, Branch, Effect, Expr, ExprKind, Fragment, Function, HostStmt, Id, Jump, Launch, Level,
+    Param, Space, Stmt, StmtKind, Sync, Tables, Threads, Variable, View,
 };
 use crate::base::source::Span;
 use crate::base::sym::Origin;
@@ -209,6 +209,9 @@ impl Validator<'_> {
                 expr.ty == self.element(view) && self.is_one_element(view),
                 "a load reads one element, as its own type",
             ),
+            ExprKind::BitCast(operand) => {
+                ensure(expr.ty.bytes() == operand.ty.bytes(), "a bit cast keeps the width")
+            }
             ExprKind::Select(operands) => ensure(
                 operands[0].ty == Type::Bool && operands[1].ty == operands[2].ty,
                 "a select takes a `bool` and two values of one type",
@@ -313,6 +316,9 @@ impl Validator<'_> {
             StmtKind::OnTile(_) => ensure(self.form < Form::ThreadsAssigned, "no marker of a tile is left")?,
             StmtKind::Sync(Sync::Barrier(_)) => {
                 ensure(self.form < Form::Allocated, "each barrier has its hardware")?
+            }
+            StmtKind::Collective { level, .. } if level > Level::Warp => {
+                ensure(self.form < Form::Allocated, "each collective is within a warp")?
             }
             StmtKind::Wgmma { .. } => {
                 ensure(position.is_in_group || self.form < Form::WgmmasGrouped, "a WGMMA stands in a group")?

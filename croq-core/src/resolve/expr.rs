@@ -36,6 +36,8 @@ impl Resolver<'_> {
             | ExprKind::Count(operand)
             | ExprKind::Unary(_, operand)
             | ExprKind::Convert(_, operand)
+            | ExprKind::BitCast(_, operand)
+            | ExprKind::Collective(_, _, operand)
             | ExprKind::Member(operand, _) => self.expr(operand),
             ExprKind::Step { target, .. } => self.assigned(target),
             ExprKind::Compose(a, b) | ExprKind::Binary(_, a, b) => self.exprs([&mut **a, b]),
@@ -125,6 +127,7 @@ impl Definitions {
             _ if self.computes_with_tiles(source) => true,
             ExprKind::Int(..) | ExprKind::Float(..) => true,
             ExprKind::Unary(..) | ExprKind::Convert(..) | ExprKind::Select(..) => true,
+            ExprKind::BitCast(..) | ExprKind::Collective(..) => true,
             ExprKind::Name(name) => {
                 name.text == "inf" || matches!(self.kind_of(name), Kind::Number | Kind::Mutable)
             }
@@ -138,7 +141,10 @@ impl Definitions {
             |operands: &[&Expr]| -> bool { operands.iter().any(|operand| self.computes_with_tiles(operand)) };
         match &expr.kind {
             ExprKind::Name(name) => matches!(self.kind_of(name), Kind::Tile { .. }),
-            ExprKind::Unary(_, a) | ExprKind::Convert(_, a) | ExprKind::Subscript(a, _) => any(&[a]),
+            ExprKind::Unary(_, a)
+            | ExprKind::Convert(_, a)
+            | ExprKind::BitCast(_, a)
+            | ExprKind::Subscript(a, _) => any(&[a]),
             ExprKind::Binary(_, a, b) => any(&[a, b]),
             ExprKind::Select(a, b, c) => any(&[a, b, c]),
             ExprKind::Call(_, args) => args.iter().any(|arg| self.computes_with_tiles(arg)),

@@ -4,7 +4,7 @@ use super::{Holder, IndexAxes, Initializer, Kind, Place, Resolver};
 use crate::base::machine::Level;
 use crate::syntax::ast::{
     Declaration, Declarator, DefId, Domain, Expr, ExprKind, Foreach, Indices, Name, Parallel, Stmt, StmtKind,
-    TypeSpec,
+    TableScope, TypeSpec,
 };
 use crate::syntax::cpp::scopes::CppScopes;
 
@@ -173,7 +173,12 @@ impl Resolver<'_> {
                         array_rank: slots.len(),
                     };
                     let def = self.define_as(name, Kind::Other, tensor);
-                    self.storage.note_allocation(def);
+                    match declaration.table {
+                        // It is outside the function's scope, whose own definitions may therefore hide it.
+                        Some(TableScope::File) => self.definitions[def].depth = 0,
+                        Some(TableScope::Function) => {}
+                        None => self.storage.note_allocation(def),
+                    }
                 }
                 _ if is_mutable => _ = self.define(name, Kind::Mutable),
                 (_, Some(value)) => _ = self.define_as(name, Kind::Number, Initializer::Value(value.clone())),

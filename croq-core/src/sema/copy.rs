@@ -102,6 +102,9 @@ impl Checker<'_> {
                 Error::new(span, "TMA copies only between global and shared memory").help("use `dma.copy`")
             );
         }
+        if copy.is_tma && self.tables.buffers[source.buffer].is_table() {
+            return Err(Error::new(span, "TMA cannot read a `const` table").help("use `dma.copy`"));
+        }
         if let Some((_, span)) = copy.eviction.filter(|_| !(copy.is_tma && is_load)) {
             return Err(Error::new(span, "only a TMA load takes a hint for L2").help("remove the hint"));
         }

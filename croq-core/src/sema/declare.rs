@@ -41,6 +41,9 @@ impl Checker<'_> {
     pub(super) fn declaration(&mut self, declaration: &Declaration) -> Result<()> {
         for item in &declaration.items {
             let result = self.define(&item.name, |checker| match &declaration.ty {
+                Some(ty @ TypeSpec { shape: Some(shape), .. }) if declaration.table.is_some() => {
+                    checker.declare_table(ty, shape, item)
+                }
                 Some(ty @ TypeSpec { shape: Some(shape), .. }) => {
                     checker.declare_buffer(declaration, ty, shape, item)
                 }
@@ -152,6 +155,12 @@ impl Checker<'_> {
         if declaration.is_mutable {
             return Err(Error::new(span, "`mutable` is for scalars: a buffer can always be written")
                 .help("remove it"));
+        }
+        if let Some(ast::Expr { kind: ast::ExprKind::Tuple(items), span }) = &item.value
+            && items.len() > 1
+        {
+            let ty = self.context.sources.excerpt(ty.span);
+            return Err(super::constant_tables::list_needs_const(*span, &ty, &item.name.text));
         }
         let shape = self.syms(shape)?;
         let space = declaration.space.unwrap_or(Space::Global);

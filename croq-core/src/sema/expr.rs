@@ -96,6 +96,13 @@ impl Checker<'_> {
                 .step(target, *op, if *is_postfix { StepValue::Old } else { StepValue::New }, span)?
                 .into(),
             Syntax::Convert(ty, operand) => Value::Scalar(self.scalar(operand)?.cast(*ty)),
+            Syntax::BitCast(ty, operand) => {
+                let value = self.scalar(operand)?;
+                Value::Scalar(self.bit_cast(value, *ty, span)?)
+            }
+            Syntax::Collective(name, level, operand) => {
+                Value::Scalar(self.level_collective(name, *level, operand, span)?)
+            }
             Syntax::Member(receiver, member) => self.member(receiver, member)?,
             Syntax::Call(callee, args) => self.call(callee, args, span)?,
             Syntax::Subscript(array, slot) => self.subscript(array, slot, span)?,

@@ -87,7 +87,7 @@ impl Checker<'_> {
         let is_written = usage == Usage::WrittenThrough
             || buffer.space != Space::Global
             || buffer.is_written
-            || !self.function.params.contains(&view.buffer);
+            || !(buffer.is_table() || self.function.params.contains(&view.buffer));
         Ok(self.pointer_to(view, is_written))
     }
 }

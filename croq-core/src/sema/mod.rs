@@ -13,6 +13,7 @@ mod blocks;
 mod bounds;
 mod builtins;
 mod callees;
+mod constant_tables;
 mod copy;
 mod cpp_calls;
 mod declare;

@@ -97,7 +97,7 @@ impl Checker<'_> {
         let buffer = &self.tables.buffers[source.buffer];
         let span = source.span;
         let is_whole = buffer.slots == 1 && source.syms().eq(self.whole(source.buffer, span).syms());
-        if is_whole && !self.function.params.contains(&source.buffer) {
+        if is_whole && !buffer.is_table() && !self.function.params.contains(&source.buffer) {
             return Ok(source.buffer);
         }
         let destination =

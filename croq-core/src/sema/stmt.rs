@@ -230,6 +230,7 @@ impl Checker<'_> {
     }
 
     pub(super) fn will_write(&mut self, view: &View) {
+        self.report(self.check_writable(view));
         self.tables.buffers[view.buffer].is_written = true;
     }
 

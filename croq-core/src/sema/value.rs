@@ -327,6 +327,9 @@ fn limits(expr: &Expr) -> (i128, i128) {
     let ExprKind::Binary(op, operands) = &expr.kind else {
         return match &expr.kind {
             ExprKind::Convert(operand) if !operand.is_exact() && expr.ty.holds(operand.ty) => limits(operand),
+            ExprKind::Call(function, args) if function == "popc" || function == "clz" => {
+                (0, (8 * args[0].ty.bytes()).into())
+            }
             _ => (low, high),
         };
     };

@@ -35,6 +35,8 @@ pub(crate) struct Program {
     pub host_functions: Vec<Name>,
     /// Every piece of C++, for the host or the device.
     pub cpp: Vec<super::cpp::items::Item>,
+    /// Where the `const` tables outside functions stand.
+    pub tables: Vec<Span>,
 }
 
 #[derive(Clone, Debug)]
@@ -277,9 +279,18 @@ pub(crate) enum Domain {
 pub(crate) struct Declaration {
     pub space: Option<Space>,
     pub is_mutable: bool,
+    /// Where it stands, if it is a `const` table.
+    pub table: Option<TableScope>,
     /// `mutable n = 3` has none.
     pub ty: Option<TypeSpec>,
     pub items: Vec<Declarator>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TableScope {
+    /// It stands outside any function. The parser repeats it at the start of each one that names it.
+    File,
+    Function,
 }
 
 #[derive(Clone, Debug)]
@@ -503,6 +514,8 @@ impl Expr {
             | Count(a)
             | Unary(_, a)
             | Convert(_, a)
+            | BitCast(_, a)
+            | Collective(_, _, a)
             | Cast(_, a)
             | Member(a, _) => {
                 vec![a]
@@ -517,6 +530,9 @@ impl Expr {
         test(self) || operands.into_iter().any(|operand| operand.any(test))
     }
 }
+
+/// The builtins that take a level in angle brackets.
+pub(crate) const LEVEL_COLLECTIVES: [&str; 4] = ["reduce_sum", "reduce_max", "reduce_min", "scan_sum"];
 
 #[derive(Clone, Debug)]
 pub(crate) enum ExprKind {
@@ -557,6 +573,10 @@ pub(crate) enum ExprKind {
     },
     /// `__to<f16>(e)`
     Convert(Type, Box<Expr>),
+    /// `__bitcast<u32>(e)`
+    BitCast(Type, Box<Expr>),
+    /// `reduce_sum<group>(e)`, or another of [`LEVEL_COLLECTIVES`].
+    Collective(Name, Level, Box<Expr>),
     Member(Box<Expr>, Name),
     Call(Box<Expr>, Vec<Expr>),
     /// A slot of an array, or a tuple derived from another.

@@ -29,6 +29,8 @@ pub(crate) struct Needs {
 pub(crate) enum Section {
     NarrowFloats,
     Maths,
+    Bits,
+    Shuffles,
     Atomics,
     Guards,
     Copies,

@@ -20,6 +20,7 @@ impl Expr {
                 _ if !expr.ty.is_float() => Some(0),
                 ExprKind::Float(_) => Some(0),
                 ExprKind::Convert(operand) if operand.ty == Type::F64 => None,
+                ExprKind::BitCast(_) => None,
                 ExprKind::Call(_, args) if !args[0].ty.is_float() => Some(1),
                 _ if expr.operands().is_empty() => None,
                 _ => expr.operands().iter().map(count_calls).sum(),

@@ -30,6 +30,8 @@ pub(crate) enum ExprKind {
     Binary(BinaryOp, Box<[Expr; 2]>),
     Select(Box<[Expr; 3]>),
     Convert(Box<Expr>),
+    /// The bits of an operand of the same width.
+    BitCast(Box<Expr>),
     /// A function of the prelude.
     Call(String, Vec<Expr>),
 }
@@ -152,7 +154,9 @@ impl Expr {
 
     pub fn operands(&self) -> &[Expr] {
         match &self.kind {
-            ExprKind::Unary(_, operand) | ExprKind::Convert(operand) => std::slice::from_ref(operand),
+            ExprKind::Unary(_, operand) | ExprKind::Convert(operand) | ExprKind::BitCast(operand) => {
+                std::slice::from_ref(operand)
+            }
             ExprKind::Binary(_, operands) => &**operands,
             ExprKind::Select(operands) => &**operands,
             ExprKind::Call(_, operands) => operands,
@@ -162,7 +166,9 @@ impl Expr {
 
     pub fn operands_mut(&mut self) -> &mut [Expr] {
         match &mut self.kind {
-            ExprKind::Unary(_, operand) | ExprKind::Convert(operand) => std::slice::from_mut(operand),
+            ExprKind::Unary(_, operand) | ExprKind::Convert(operand) | ExprKind::BitCast(operand) => {
+                std::slice::from_mut(operand)
+            }
             ExprKind::Binary(_, operands) => &mut **operands,
             ExprKind::Select(operands) => &mut **operands,
             ExprKind::Call(_, operands) => operands,

@@ -48,8 +48,9 @@ impl Printer<'_> {
             let tensors = function.params.iter().filter(|param| matches!(param, Param::Tensor(_))).count();
             let globals = this.tables.buffers.iter().filter(|(_, buffer)| buffer.space == Space::Global);
             // The parameters are the first buffers.
-            for (id, _) in globals.skip(tensors) {
-                this.line(format!("global {}", this.declaration(id)));
+            for (id, buffer) in globals.skip(tensors) {
+                let keyword = if buffer.is_table() { "const" } else { "global" };
+                this.line(format!("{keyword} {}", this.declaration(id)));
             }
             for requirement in &function.requirements {
                 this.requirement(requirement);

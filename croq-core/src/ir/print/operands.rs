@@ -40,6 +40,7 @@ impl Printer<'_> {
             }
             ExprKind::Select(operands) => format!("select({})", self.exprs(&**operands)),
             ExprKind::Convert(operand) => format!("{}({})", expr.ty, self.expr(operand)),
+            ExprKind::BitCast(operand) => format!("bitcast<{}>({})", expr.ty, self.expr(operand)),
             ExprKind::Call(function, operands) => format!("{function}({})", self.exprs(operands)),
         }
     }

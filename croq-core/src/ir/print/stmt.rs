@@ -131,6 +131,10 @@ impl Printer<'_> {
                 let old = &tables.scalars[*old].name;
                 format!("let {old} = {}({}) on {}", op.name(), self.exprs(operands), self.view(element))
             }
+            StmtKind::Collective { result, op, level, operands } => {
+                let result = &tables.scalars[*result].name;
+                format!("let {result} = {}<{}>({})", op.name(), level.name(), self.exprs(operands))
+            }
             StmtKind::Print(format, values) => format!("print {format:?} ({})", self.exprs(values)),
             StmtKind::Parallel { level, vars, .. } => {
                 format!("parallel {}({})", level.name(), list(vars.iter().map(|var| self.thread_index(*var))))

@@ -65,7 +65,9 @@ impl Flows<'_> {
                         self.add(branch, target);
                     }
                 }
-                StmtKind::Atomic { old, .. } => self.add(Node::Data, Node::Variable(Variable::Scalar(*old))),
+                StmtKind::Atomic { old: result, .. } | StmtKind::Collective { result, .. } => {
+                    self.add(Node::Data, Node::Variable(Variable::Scalar(*result)))
+                }
                 StmtKind::Future(group, FutureOp::GetCoordinate { coordinate, var, .. }) => {
                     self.add(Node::Coordinate(*group, *coordinate), Node::Variable(Variable::Index(*var)))
                 }

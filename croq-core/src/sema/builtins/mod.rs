@@ -1,8 +1,11 @@
 //! The built-in functions, `print` and `assert`.
 
 mod arithmetic;
+mod bits;
+mod collectives;
 
 use arithmetic::{Extreme, Rounding};
+use bits::BitFunction;
 
 use super::Checker;
 use super::errors::{Error, Result};
@@ -17,14 +20,15 @@ use crate::syntax::ast::ExprKind as Syntax;
 
 /// The functions of the prelude's `maths`, by their number of arguments.
 const MATHS: [&str; 3] = [
-    "acos asin atan ceil cos cosh exp exp2f expm1 fabs floor frcp_rn gelu isfinite log log1p round rsqrt \
-     sigmoid sign sin sinh softplus sqrt tan tanh",
+    "acos asin atan ceil cos cosh erf exp exp2f expm1 fabs floor frcp_rn gelu isfinite log log1p round \
+     rsqrt sigmoid sign sin sinh softplus sqrt tan tanh",
     "atan2 pow",
     "fmaf",
 ];
 
 const OTHERS: &str = "cdiv select copy reduce_max reduce_sum all_reduce_sum __alignup __aligndown __min \
-                      __max __bar_sync __bar_arrive";
+                      __max __bar_sync __bar_arrive __bitcast __popc __clz __umulhi __shuffle \
+                      __shuffle_xor __ballot";
 
 /// CUDA's `printf` takes no more values.
 const MAX_PRINTED: usize = 32;
@@ -41,7 +45,13 @@ impl Checker<'_> {
         if let Some(extra) = MATHS.iter().position(|names| names.split(' ').any(|known| known == bare)) {
             return self.maths(bare, args, extra + 1, span).map(Value::Scalar);
         }
+        if let Some(function) = BitFunction::ALL.into_iter().find(|function| function.name() == bare) {
+            return self.call_bit_function(function, args, span).map(Value::Scalar);
+        }
         match name {
+            _ if collectives::WITHIN_A_WARP.contains(&name) => {
+                self.warp_collective(name, args, span).map(Value::Scalar)
+            }
             "cdiv" | "__alignup" | "__aligndown" => {
                 let [a, b] = self.exactly(args, span)?;
                 let operands = [self.value(a)?, self.value(b)?];
@@ -71,6 +81,14 @@ impl Checker<'_> {
         if self.context.callees.is_on_device(name) {
             return Error::new(span, format!("`{name}` is C++, so it takes a `call`"))
                 .help(format!("write `call {name}(..)`"));
+        }
+        if let Some(help) = collectives::instead_of_cuda(name) {
+            return Error::new(span, format!("`{name}` is CUDA's, and Croqtile has a safe form of it"))
+                .help(help);
+        }
+        if ast::LEVEL_COLLECTIVES.contains(&name) {
+            return Error::new(span, format!("`{name}` needs a level to give a value"))
+                .help(format!("write `{name}<group>(v)` for a warp, or `{name}<block>(v)`"));
         }
         let maths = MATHS.iter().flat_map(|names| names.split(' '));
         let prefixed = maths.chain(AtomicOp::ALL.map(AtomicOp::name)).map(|bare| format!("__{bare}"));

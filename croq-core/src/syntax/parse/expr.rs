@@ -2,10 +2,11 @@
 
 use super::Parser;
 use crate::base::diagnostic::{Diagnostic, Result};
+use crate::base::machine::Level;
 use crate::base::operators::{BinaryOp, UnaryOp};
 use crate::base::source::Span;
 use crate::base::types::Type;
-use crate::syntax::ast::{Expr, ExprKind, Name, RawCall, TemplateArg};
+use crate::syntax::ast::{Expr, ExprKind, LEVEL_COLLECTIVES, Name, RawCall, TemplateArg};
 use crate::syntax::lex::{Kind, Token};
 
 /// Unlike C's, Croqtile's three bitwise operators share one level, above `*` and even `!`.
@@ -217,6 +218,31 @@ impl Parser {
         }
     }
 
+    /// Whether `reduce_sum<level>(` stands here. A variable of that name can still be compared.
+    fn starts_collective(&self) -> bool {
+        let level_length = if self.ahead(3).is("-") { 3 } else { 1 };
+        self.ahead(1).is("<")
+            && LEVEL_COLLECTIVES.iter().any(|name| self.peek().is(name))
+            && self.ahead(2 + level_length).is(">")
+            && self.ahead(3 + level_length).is("(")
+    }
+
+    fn collective(&mut self) -> Result<ExprKind> {
+        let name = self.name()?;
+        self.expect("<")?;
+        let start = self.peek().span;
+        let level = match self.level() {
+            Ok((level, None)) if level != Level::Thread => level,
+            _ => {
+                let message = format!("`{}` works across a `group`, a `group-4` or a `block`", name.text);
+                return Err(Diagnostic::new(self.since(start), message)
+                    .help("write `group` for a warp; across blocks, use an atomic or a second launch"));
+            }
+        };
+        [">", "("].iter().try_for_each(|word| self.expect(word))?;
+        Ok(ExprKind::Collective(name, level, self.expr_until(")")?.into()))
+    }
+
     fn primary(&mut self) -> Result<Expr> {
         let start = self.peek().span;
         let kind = if self.peek().kind == Kind::Number {
@@ -251,6 +277,13 @@ impl Parser {
                 Some(ty) => ExprKind::Convert(ty, operand),
                 None => ExprKind::Cast(verbatim.unwrap_or_default(), operand),
             }
+        } else if self.eat("__bitcast") {
+            self.expect("<")?;
+            let ty = self.element_type()?;
+            [">", "("].iter().try_for_each(|word| self.expect(word))?;
+            ExprKind::BitCast(ty, self.expr_until(")")?.into())
+        } else if self.starts_collective() {
+            self.collective()?
         } else if self.peek().is("true") || self.peek().is("false") {
             ExprKind::Bool(self.bump().is("true"))
         } else if self.eat("call") || (self.peek().kind == Kind::Name && self.is_intrinsic()) {

@@ -35,6 +35,7 @@ impl Parser {
                 continue;
             }
             let outcome = match self.pragma() {
+                Ok(false) if self.starts_table() => self.file_table(),
                 Ok(false) => self.item(skips_host_code, &mut program),
                 other => other.map(drop),
             };
@@ -44,6 +45,7 @@ impl Parser {
                 (self.at, is_astray) = (self.at.max(start + 1), true);
             }
         }
+        program.tables = self.tables.values().map(|table| table.span).collect();
         program
     }
 
@@ -153,7 +155,8 @@ impl Parser {
         let params = self.list(")", Parser::param)?;
         self.expect("{")?;
         let start = self.at;
-        let body = self.block();
+        let mut body = self.block();
+        body.splice(..0, self.tables_used(&self.tokens[first_param..start], &self.tokens[start..self.at]));
         let mentions_raw_code = self.tokens[start..self.at].windows(2).any(|pair| {
             ["call", "__cpp__", "asm", "__asm__"].iter().any(|word| pair[0].is(word)) && !pair[1].is("croq")
         });

@@ -7,8 +7,11 @@ mod item;
 mod operation;
 mod recovery;
 mod stmt;
+mod table;
 
-use super::ast::{Expr, Name, Program};
+use std::collections::BTreeMap;
+
+use super::ast::{Expr, Name, Program, Stmt};
 use super::lex::{Kind, Token};
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::operators::BinaryOp;
@@ -51,6 +54,8 @@ struct Parser {
     bitwise: Option<(BinaryOp, usize)>,
     /// The function in hand lacks a `}`.
     is_unclosed: bool,
+    /// The declarations of the `const` tables outside functions so far, by name.
+    tables: BTreeMap<String, Stmt>,
     errors: Vec<Diagnostic>,
 }
 
@@ -76,6 +81,7 @@ impl Parser {
             intrinsics: Vec::new(),
             bitwise: None,
             is_unclosed: false,
+            tables: BTreeMap::new(),
             errors: Vec::new(),
         }
     }

@@ -15,7 +15,7 @@ const FOREIGN: [(&str, &str); 5] = [
     ("for", "write `foreach i in n`"),
     ("let", "write `n = ..`, or `mutable n = ..` for one that changes"),
     ("auto", "write `n = ..`"),
-    ("const", "write `n = ..`, which is immutable"),
+    ("const", "write `n = ..`, which is immutable, or for a table `const f32 [2] t = {1, 2}`"),
     ("__shared__", "write `shared f32 [8, 8] name`"),
 ];
 

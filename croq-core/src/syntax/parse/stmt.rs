@@ -8,7 +8,7 @@ use crate::base::source::Span;
 use crate::syntax::ast::Cpp;
 use crate::syntax::ast::{
     Declaration, Declarator, Domain, EventDeclarator, Expr, ExprKind, Foreach, Indices, Mma, Name, Parallel,
-    RawCall, Stmt, StmtKind,
+    RawCall, Stmt, StmtKind, TableScope,
 };
 use crate::syntax::lex::Kind;
 
@@ -348,6 +348,9 @@ impl Parser {
         if self.eat("return") {
             return Ok(StmtKind::Return(if self.peek().is(";") { None } else { Some(self.expr()?) }));
         }
+        if self.starts_table() {
+            return self.table(TableScope::Function).map(StmtKind::Declare);
+        }
         let is_mutable = self.eat("mutable");
         let space = self.space();
         if self.peek().is("event") && !is_assigned {
@@ -356,7 +359,7 @@ impl Parser {
         if is_mutable || space.is_some() || (self.peek_type().is_some() && !is_assigned) {
             let ty = if is_mutable && self.ahead(1).is("=") { None } else { Some(self.type_spec()?) };
             let items = self.separated(Parser::declarator)?;
-            return Ok(StmtKind::Declare(Declaration { space, is_mutable, ty, items }));
+            return Ok(StmtKind::Declare(Declaration { space, is_mutable, table: None, ty, items }));
         }
         self.assignment()
     }
@@ -405,7 +408,10 @@ impl Parser {
     fn assignment(&mut self) -> Result<StmtKind> {
         let target = self.expr()?;
         if self.peek().is(";")
-            && matches!(target.kind, ExprKind::Step { .. } | ExprKind::Call(..) | ExprKind::Raw(_))
+            && matches!(
+                target.kind,
+                ExprKind::Step { .. } | ExprKind::Call(..) | ExprKind::Raw(_) | ExprKind::Collective(..)
+            )
         {
             return Ok(StmtKind::Effect(target));
         }

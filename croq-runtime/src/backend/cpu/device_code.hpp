@@ -25,19 +25,6 @@ CROQ_VECTORS(char, signed char) CROQ_VECTORS(uchar, u8) CROQ_VECTORS(short, shor
 CROQ_VECTORS(int, s32) CROQ_VECTORS(uint, u32) CROQ_VECTORS(float, float) CROQ_VECTORS(double, double)
 
 namespace croq::model {
-// Shows `value` to the lanes of `mask`, and returns what `read` makes of all theirs.
-template <class T, class F> auto among_lanes(u32 mask, T value, F read) {
-  static_assert(sizeof(T) <= 8);
-  const u32 lanes = self->place.threads - self->place.thread.x / 32 * 32;
-  if (lanes < 32) mask &= (1u << lanes) - 1;
-  u64* const shown = self->place.exchange->shown;
-  __builtin_memcpy(shown + lane(), &value, sizeof value);
-  request(SYNC_WARP, mask);
-  const auto result = read(mask, [shown](u32 lane) { return *(const T*)(shown + lane); });
-  request(SYNC_WARP, mask);
-  return result;
-}
-
 // A source outside this lane's run of `width` gives the lane its own value.
 template <class T> T shuffle(u32 mask, T value, s32 source, s32 width, bool may_read_earlier_runs = false) {
   const s32 first = lane() / width * width;
@@ -58,13 +45,7 @@ template <class T> T __shfl_down_sync(u32 mask, T value, u32 delta, s32 width = 
 template <class T> T __shfl_xor_sync(u32 mask, T value, s32 bits, s32 width = 32) {
   return croq::model::shuffle(mask, value, croq::model::lane() ^ (bits & 31), width, true);
 }
-inline u32 __ballot_sync(u32 mask, int holds) {
-  return croq::model::among_lanes(mask, holds, [](u32 mask, auto of) {
-    u32 votes = 0;
-    for (u32 lane = 0; lane < 32; ++lane) votes |= u32(mask >> lane & 1 && of(lane)) << lane;
-    return votes;
-  });
-}
+inline u32 __ballot_sync(u32 mask, int holds) { return croq::vote_ballot(mask, holds); }
 inline int __any_sync(u32 mask, int holds) { return __ballot_sync(mask, holds) != 0; }
 inline int __all_sync(u32 mask, int holds) { return __ballot_sync(mask, !holds) == 0; }
 

@@ -1,5 +1,5 @@
 // A model of a GPU, which defines what the prelude leaves out when CROQ_CPU is defined. This file has the
-// threads and their barriers. `copies.hpp` and `matrices.hpp` follow it.
+// threads and their barriers. `copies.hpp`, `shuffles.hpp` and `matrices.hpp` follow it.
 //
 // Swizzles, descriptors and fragment layouts are the hardware's, so a wrong index is wrong on both.
 // Asynchronous work is done as late as the rules allow, in the wait that covers it, so a missing

@@ -36,6 +36,7 @@ impl Parts {
             (true, include_str!("notes.hpp")),
             (true, include_str!("model.hpp")),
             (true, include_str!("copies.hpp")),
+            (true, include_str!("shuffles.hpp")),
             (true, include_str!("matrices.hpp")),
             (true, include_str!("locals.hpp")),
             (true, include_str!("builtins.hpp")),

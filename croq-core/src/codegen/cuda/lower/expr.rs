@@ -127,6 +127,11 @@ impl Lowerer<'_> {
                 let value = self.expr(operand);
                 return self.convert(value, operand.ty, expr.ty);
             }
+            ExprKind::BitCast(operand) => {
+                let function =
+                    format!("bit_cast<{}, {}>", self.type_name(expr.ty), self.type_name(operand.ty));
+                return CExpr::prelude(function, [self.expr(operand)]);
+            }
             ExprKind::Select(operands) => {
                 let [test, yes, no] = &**operands;
                 return CExpr::Select(
@@ -148,6 +153,9 @@ impl Lowerer<'_> {
 
     /// Calls a function of the prelude, for the type of its first argument. Maths on integers is in `f64`.
     fn function(&mut self, name: &str, mut args: Vec<CExpr>, mut first: Type, result: Type) -> CExpr {
+        if matches!(name, "popc" | "clz" | "umulhi") {
+            self.require(Section::Bits);
+        }
         if name.starts_with("maths::") {
             self.require(Section::Maths);
             if name == "maths::pow" && !first.is_float() {

@@ -13,7 +13,7 @@ use crate::base::sym::{IndexBound, Origin, Sym, Var};
 use crate::base::types::Type;
 use crate::codegen::cuda::tree::{CExpr, CStmt, Kernel, KernelParam, Section};
 use crate::codegen::plan::Arg;
-use crate::ir::{BinaryOp, Buffer, Id, Launch, RawPart, Space, StmtKind, Tables, flatten};
+use crate::ir::{BinaryOp, Buffer, Id, Launch, RawPart, StmtKind, Tables, flatten};
 use crate::syntax::cpp::items;
 
 /// The most bytes of arguments that a kernel takes, from CUDA 12.1. Before that it is 4,096.
@@ -57,6 +57,7 @@ impl<'a> Lowerer<'a> {
             this.declare_params(index);
             this.define_thread();
             this.define_block();
+            this.define_tables();
             this.define_shared_buffers();
             this.define_mbarriers();
             this.define_cancellation();
@@ -147,7 +148,7 @@ impl<'a> Lowerer<'a> {
                 buffers.insert(cell);
             }
         }
-        buffers.retain(|id| self.tables.buffers[*id].space == Space::Global);
+        buffers.retain(|id| self.tables.buffers[*id].is_tensor());
         buffers
     }
 

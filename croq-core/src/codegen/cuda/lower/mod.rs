@@ -8,6 +8,8 @@
 mod address;
 mod builder;
 mod cancellation;
+mod collectives;
+mod constant_tables;
 mod copy;
 mod expr;
 mod fragments;

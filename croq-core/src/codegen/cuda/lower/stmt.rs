@@ -88,6 +88,9 @@ impl Lowerer<'_> {
                 });
             }
             StmtKind::Atomic { old, element, op, operands } => self.atomic(*old, element, *op, operands),
+            StmtKind::Collective { result, op, level: _, operands } => {
+                self.collective(*result, *op, operands, stmt.exec.active)
+            }
             StmtKind::Print(format, values) => self.print(format, values),
             StmtKind::Raw(raw) => self.raw(raw),
 

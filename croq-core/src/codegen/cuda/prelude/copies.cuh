@@ -1,9 +1,3 @@
-#ifdef CROQ_CPU
-#define CROQ_MEMCPY __builtin_memcpy
-#else
-#define CROQ_MEMCPY memcpy
-#endif
-
 #ifndef CROQ_NOTE_LOCAL
 #define CROQ_NOTE_LOCAL(pointer, bytes, is_write)
 #endif

@@ -21,6 +21,12 @@ typedef s32 index_t;
 
 #define CROQ_INLINE __device__ __forceinline__
 
+#ifdef CROQ_CPU
+#define CROQ_MEMCPY __builtin_memcpy
+#else
+#define CROQ_MEMCPY memcpy
+#endif
+
 // Tells the checked device of an access to `count` elements.
 #ifndef CROQ_NOTE
 #define CROQ_NOTE(kind, pointer, count)
@@ -89,6 +95,19 @@ template <> CROQ_INLINE s64 shift_right<s64>(s64 a, u64 bits) {
 }
 #endif
 
+// Each combines two values of a reduction. Sums of integers wrap.
+struct Sum {
+  static CROQ_INLINE f32 of(f32 a, f32 b) { return a + b; }
+  static CROQ_INLINE f64 of(f64 a, f64 b) { return a + b; }
+  template <class T> static CROQ_INLINE T of(T a, T b) { return add(a, b); }
+};
+struct Max {
+  template <class T> static CROQ_INLINE T of(T a, T b) { return max(a, b); }
+};
+struct Min {
+  template <class T> static CROQ_INLINE T of(T a, T b) { return min(a, b); }
+};
+
 // Division that cannot trap. A guard reports the zero.
 template <class T> CROQ_INLINE T quotient(T a, T b) {
   return b == 0 ? T(0) : T(-1) < T(0) && b == T(-1) ? T(0 - u64(a)) : a / b;
@@ -143,6 +162,13 @@ template <class T, class F> CROQ_INLINE T saturate(F value) {
 }
 
 template <class T> CROQ_INLINE T infinity() { return __uint_as_float(0x7f800000u); }
+
+template <class To, class From> CROQ_INLINE To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  CROQ_MEMCPY(&to, &from, sizeof to);
+  return to;
+}
 
 // A `bool` from memory that nothing has written may be any byte, and the proofs of bounds take it for 0 or 1.
 CROQ_INLINE bool truth(const bool& element) { return reinterpret_cast<const u8&>(element) != 0; }

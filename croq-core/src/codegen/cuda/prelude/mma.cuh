@@ -113,18 +113,6 @@ CROQ_INLINE s64 value_from_lane(s64 value, u32 bits) {
   return s64(high << 32 | low);
 }
 
-// Each combines two elements of a row. Sums of integers wrap.
-struct Sum {
-  static CROQ_INLINE f32 of(f32 a, f32 b) { return a + b; }
-  template <class T> static CROQ_INLINE T of(T a, T b) { return T(u64(a) + u64(b)); }
-};
-struct Max {
-  template <class T> static CROQ_INLINE T of(T a, T b) { return max(a, b); }
-};
-struct Min {
-  template <class T> static CROQ_INLINE T of(T a, T b) { return min(a, b); }
-};
-
 // Combines the values of the four lanes that share a row, for all of them.
 template <class Combine, class T> CROQ_INLINE T across_lanes(T value) {
   value = Combine::of(value, value_from_lane(value, 1));

@@ -17,6 +17,8 @@ fn section(section: Section) -> &'static str {
     match section {
         Section::NarrowFloats => include_str!("../prelude/narrow_floats.cuh"),
         Section::Maths => include_str!("../prelude/maths.cuh"),
+        Section::Bits => include_str!("../prelude/bits.cuh"),
+        Section::Shuffles => include_str!("../prelude/shuffles.cuh"),
         Section::Atomics => include_str!("../prelude/atomics.cuh"),
         Section::Registers => include_str!("../prelude/registers.cuh"),
         Section::DeviceCode => {

@@ -6,7 +6,7 @@
 use super::{Analysis, Position};
 use crate::analysis::uniformity::Blocks;
 use crate::base::diagnostic::{Diagnostic, Result};
-use crate::ir::{ExprKind, Level, Space, Stmt, StmtKind, Sync, Threads};
+use crate::ir::{Collective, ExprKind, Level, Space, Stmt, StmtKind, Sync, Threads};
 
 /// Whether each instance of `level` has the same run of threads, so one formula ranks them all.
 fn is_regular(active: Threads, level: Level) -> bool {
@@ -14,6 +14,20 @@ fn is_regular(active: Threads, level: Level) -> bool {
     let first = active.groups(level).next().map(shape);
     level == Level::Thread
         || active.groups(level).all(|group| group.is_contiguous() && Some(shape(group)) == first)
+}
+
+/// Checks that a thread which reaches a collective has all the others of its instance of `level` with it.
+fn check_all_threads_come(stmt: &Stmt, op: Collective, level: Level, position: Position) -> Result<()> {
+    let is_in_or_out =
+        |group: Threads| -> bool { group.is_within(position.active) || !group.meets(position.active) };
+    if stmt.exec.uniform >= level && position.occupied.groups(level).all(is_in_or_out) {
+        return Ok(());
+    }
+    let message =
+        format!("`{}` needs all the threads of a `{}`, but only some may reach it", op.name(), level.name());
+    let help = "move it out of the condition or loop that differs between them, and before any `yield`; \
+                a thread with nothing to add can pass a value that changes nothing, such as 0 for a sum";
+    Err(Diagnostic::new(stmt.span, message).help(help))
 }
 
 impl Analysis<'_> {
@@ -103,6 +117,9 @@ impl Analysis<'_> {
                     return Err(Diagnostic::new(stmt.span, message).help("move the store into its level"));
                 }
                 self.collective(stmt, holder, first.unwrap_or(active), position)?
+            }
+            StmtKind::Collective { op, level, .. } => {
+                return check_all_threads_come(stmt, *op, *level, position);
             }
             StmtKind::Sync(Sync::Barrier(level)) if stmt.exec.uniform < *level => {
                 return Err(Diagnostic::new(stmt.span, "some threads may not reach this barrier")
@@ -201,8 +218,8 @@ impl Analysis<'_> {
             "this runs once for each `{}`, but {culprit} that differs between the threads of one",
             position.instance.name()
         );
-        let help = "each thread has its own scalars and `local` buffers; combine their values with `__atomic_add` or a \
-            reduction through a `shared` buffer, or move this into the `thread` level and pick one with `if (t == 0)`";
+        let help = "each thread has its own scalars and `local` buffers; combine their values with `reduce_sum<block>(v)` \
+            or `__atomic_add`, or move this into the `thread` level and pick one with `if (t == 0)`";
         Err(Diagnostic::new(stmt.span, message).help(help))
     }
 

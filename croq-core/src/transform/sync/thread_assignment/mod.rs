@@ -21,8 +21,8 @@ use crate::analysis::uniformity::{
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::sym::Var;
 use crate::ir::{
-    Branch, Buffer, ExecInfo, Expr, Id, Jump, Launch, Level, Scalar, Space, Stmt, StmtKind, Tables, Threads,
-    Variable,
+    Branch, Buffer, Collective, ExecInfo, Expr, Id, Jump, Launch, Level, Scalar, Space, Stmt, StmtKind,
+    Tables, Threads, Variable,
 };
 use crate::transform::Context;
 
@@ -40,6 +40,8 @@ struct Position {
     pub control_in_loop: Variation,
     /// The innermost parallel level.
     pub instance: Level,
+    /// The threads that the innermost level occupies.
+    pub occupied: Threads,
 }
 
 impl Position {
@@ -101,6 +103,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
         control: Variation::default(),
         control_in_loop: Variation::default(),
         instance: Level::Block,
+        occupied: Threads::range(0..launch.threads),
     };
     let mut analysis = Analysis {
         tables,
@@ -191,6 +194,17 @@ impl Analysis<'_> {
                     self.uniformity.set(variable, Variation::possible(Divergence::everywhere()));
                 }
             }
+            StmtKind::Collective { result, op, level, operands } => {
+                let varies_by_thread = Variation::proved(Divergence::everywhere());
+                let within = match op {
+                    Collective::Reduce(_) | Collective::Ballot => Variation::default(),
+                    Collective::Shuffle => self.uniformity.variation_of_expr(&operands[1], self.tables),
+                    Collective::Scan | Collective::ShuffleXor => varies_by_thread,
+                };
+                let blocks = self.variation_of_value(stmt).blocks;
+                let between = Variation { blocks, ..Variation::proved(Divergence::every(level.threads())) };
+                self.uniformity.set(Variable::Scalar(*result), between.join(within));
+            }
             StmtKind::Atomic { old, element, .. } => {
                 let result = if stmt.only_reads_atomically() {
                     self.uniformity.variation_of_contents(element, self.tables)
@@ -246,7 +260,8 @@ impl Analysis<'_> {
             StmtKind::Parallel { level, threads, body, .. } => {
                 let active = position.active & Threads::range(0..*threads);
                 stmt.exec.executing = active;
-                let changes = self.arm(body, Position { active, instance: *level, ..position })?;
+                let occupied = Threads::range(0..*threads);
+                let changes = self.arm(body, Position { active, instance: *level, occupied, ..position })?;
                 self.merge(
                     [changes, Changes::new()],
                     variation_between(active, position.active),
