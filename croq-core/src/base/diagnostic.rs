@@ -106,3 +106,8 @@ pub fn fill_in(message: &str, values: [&dyn std::fmt::Display; 2]) -> String {
     };
     message.split("{{").map(fill).collect::<Vec<String>>().join("{")
 }
+
+/// A message with its help, for an error at run time, which is one line of text.
+pub(crate) fn with_help(message: &str, help: Option<&str>) -> String {
+    help.map_or_else(|| message.to_string(), |help| format!("{message}; {help}"))
+}

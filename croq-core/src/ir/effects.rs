@@ -90,7 +90,7 @@ impl Stmt {
             StmtKind::Let(var, value) => all(&[Computes(value), Defines(Variable::Index(*var))]),
             StmtKind::Declare(id, value) => all(&[Computes(value), Defines(Variable::Scalar(*id))]),
             StmtKind::Assign(id, value) => all(&[Computes(value), Assigns(*id)]),
-            StmtKind::Check { kind: _, test, message: _, values: [first, second] } => {
+            StmtKind::Check { kind: _, test, message: _, values: [first, second], help: _ } => {
                 all(&[Computes(test), UsesIndex(first), UsesIndex(second), Reports])
             }
             StmtKind::Store(element, value) => all(&[Computes(value), Writes(element)]),

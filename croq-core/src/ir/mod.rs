@@ -113,6 +113,8 @@ pub(crate) struct Requirement {
     pub relation: Relation,
     pub right: Sym,
     pub message: String,
+    /// How to mend the program, if the message does not imply that.
+    pub help: Option<&'static str>,
     pub span: Span,
 }
 

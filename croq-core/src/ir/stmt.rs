@@ -29,6 +29,8 @@ pub(crate) enum StmtKind {
         test: Expr,
         message: String,
         values: [Sym; 2],
+        /// How to mend the program, if the message does not imply that.
+        help: Option<&'static str>,
     },
     Store(View, Expr),
     DeclareLocal(Id<Buffer>),

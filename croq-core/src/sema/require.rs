@@ -19,7 +19,11 @@ impl Requirement {
         message: String,
         span: Span,
     ) -> Requirement {
-        Requirement { left: left.into(), relation, right: right.into(), message, span }
+        Requirement { left: left.into(), relation, right: right.into(), message, help: None, span }
+    }
+
+    pub fn help(self, help: &'static str) -> Requirement {
+        Requirement { help: Some(help), ..self }
     }
 
     pub fn test(&self) -> Expr {
@@ -59,8 +63,12 @@ impl Checker<'_> {
             Some(false) if !self.path.is_dead && !self.constants.is_probe => {
                 self.diagnostics.disproved.push(requirement.span);
                 let sides = [&requirement.left, &requirement.right].map(|side| ranges.show(side));
-                Err(Error::new(requirement.span, fill_in(&requirement.message, [&sides[0], &sides[1]]))
-                    .about(requirement.span))
+                let message = fill_in(&requirement.message, [&sides[0], &sides[1]]);
+                let error = Error::new(requirement.span, message).about(requirement.span);
+                Err(match requirement.help {
+                    Some(help) => error.help(help),
+                    None => error,
+                })
             }
             decided => Ok(decided == Some(true)),
         }
@@ -89,14 +97,14 @@ impl Checker<'_> {
     }
 
     fn guard(&mut self, kind: CheckKind, test: Expr, requirement: Requirement) {
-        let Requirement { left, right, message, span, .. } = requirement;
-        self.emit_effect(StmtKind::Check { kind, test, message, values: [left, right] }, span);
+        let Requirement { left, right, message, help, span, .. } = requirement;
+        self.emit_effect(StmtKind::Check { kind, test, message, values: [left, right], help }, span);
     }
 
     /// Makes it a fault if `test` fails where the current expression is evaluated.
     pub(super) fn guard_rule(&mut self, test: Expr, message: String, span: Span) {
         self.emit_effect(
-            StmtKind::Check { kind: CheckKind::Rule, test, message, values: Default::default() },
+            StmtKind::Check { kind: CheckKind::Rule, test, message, values: Default::default(), help: None },
             span,
         );
     }

@@ -11,6 +11,8 @@ use crate::base::source::Span;
 use crate::base::sym::{Ranges, Sym};
 use crate::ir::{Axis, CheckKind, Requirement, View};
 
+const COPY_FIRST: &str = "copy it to a buffer first";
+
 /// Elements at equal distances.
 struct Run {
     extent: Sym,
@@ -58,12 +60,13 @@ impl Checker<'_> {
         let mut dense = Sym::from(1);
         for axis in parent.axes.iter().rev() {
             let message = format!(
-                "{} is not contiguous, so it cannot be reshaped: it has a stride of {{0}}, not {{1}}; \
-                 copy it to a buffer first",
+                "{} is not contiguous, so it cannot be reshaped: it has a stride of {{0}}, not {{1}}",
                 self.quote(parent.span)
             );
             if !axis.extent.is(1) {
-                rules.push(Requirement::new(&axis.stride, Relation::Equal, &dense, message, span));
+                rules.push(
+                    Requirement::new(&axis.stride, Relation::Equal, &dense, message, span).help(COPY_FIRST),
+                );
             }
             dense = dense * &axis.extent;
         }
@@ -165,11 +168,10 @@ impl Checker<'_> {
         let span = view.span;
         let inside = |least: &Sym, most: &Sym| -> Requirement {
             let message = format!(
-                "{} sticks out of its tensor ({{0}} against {{1}}), so it cannot be given new axes; copy \
-                 it to a buffer first",
+                "{} sticks out of its tensor ({{0}} against {{1}}), so it cannot be given new axes",
                 self.quote(parent.span)
             );
-            Requirement::new(least, Relation::AtMost, most, message, span)
+            Requirement::new(least, Relation::AtMost, most, message, span).help(COPY_FIRST)
         };
         let mut rules = Vec::new();
         for axis in parent.all_axes() {

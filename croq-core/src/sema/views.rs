@@ -144,7 +144,7 @@ impl Checker<'_> {
 
     fn tile(&mut self, parent: &View, offsets: &[Sym], extents: &[Sym], span: Span) -> Result<View> {
         let mut tile = self.window(parent, offsets, extents, span)?;
-        self.note_picks(&mut tile, offsets);
+        self.note_picks(&mut tile, parent);
         Ok(tile)
     }
 

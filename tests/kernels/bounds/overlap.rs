@@ -282,3 +282,36 @@ fn three_axes_of_a_destination_must_not_meet() {
     assert_refused(&copy("5, 3, 2"), &["two of its elements in one place"]);
     compiled(&copy("4, 3, 2"));
 }
+
+#[test]
+fn three_axes_with_strides_from_arguments_or_data_must_not_meet() -> Result<()> {
+    croq! {
+        __co__ void by_arguments(s32 [2, 2, 2] x, s32 [4, 2, 2] y, int a, int b, int c) {
+            parallel by 1 dma.copy x => y.view(2, 2, 2 : a, b, c);
+        }
+        __co__ void by_data(s32 [2, 2, 2] x, s32 [4, 2, 2] y, s32 [3] strides) {
+            parallel by 1 dma.copy x => y.view(2, 2, 2 : strides.at(0), strides.at(1), strides.at(2));
+        }
+    }
+    let device = Device::auto()?;
+    let (x, values) = integers(&device, shape![2, 2, 2], 1)?;
+    for strides in [[4, 2, 1], [1, 8, 3], [2, 5, 8], [3, 2, 1], [2, 7, 5], [3, 4, 7]] {
+        let [a, b, c] = strides;
+        let mut expected = vec![POISON; 16];
+        for (at, value) in (0..).zip(&values) {
+            expected[(at / 4 * a + at / 2 % 2 * b + at % 2 * c) as usize] = *value;
+        }
+        let mut y = filled(&device, shape![4, 2, 2], POISON)?;
+        let from_arguments = by_arguments(&x, &mut y, a, b, c).and_then(|()| y.to_vec());
+        let mut y = filled(&device, shape![4, 2, 2], POISON)?;
+        let given = Tensor::from_slice(&device, shape![3], &strides)?;
+        let from_data = by_data(&x, &mut y, &given).and_then(|()| y.to_vec());
+        if expected.iter().filter(|value| **value != POISON).count() == values.len() {
+            assert_eq!([from_arguments?, from_data?], [expected.clone(), expected], "{strides:?}");
+        } else {
+            assert_fails(from_arguments, ErrorKind::Argument, &["two of its elements in one place"]);
+            assert_fails(from_data, ErrorKind::Fault, &["two of its elements in one place"]);
+        }
+    }
+    Ok(())
+}

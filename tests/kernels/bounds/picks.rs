@@ -89,13 +89,40 @@ fn a_copy_of_a_wild_row_is_a_fault() -> Result<()> {
         "f = dma.pad<{1, 0}, {0, 0}, {0, 0}, 9> ROW => shared; dma.copy f.data.view(1, 32).from(1, 0) => line;",
         "dma.copy select(ids.at(1), table.subspan(1, 32).at(ids.at(1) + 99, 0), ROW) => line;",
         "s32 id = 0; foreach i in 2 { dma.copy table.subspan(1, 32).at(id, 0) => line; id = ids.at(0); }",
+        "dma.copy table.view(2, 32).from(ids.at(0), 0).subspan(1, 32).at(0, 0) => line;",
+        "window = table.view(4, 32).from(ids.at(0), 0); foreach i in 4 if (i == 0) dma.copy window.chunkat(i, _) => line;",
     ];
     let writes = [
+        "dma.copy line => table.view(2, 32).from(ids.at(0), 0).subspan(1, 32);",
         "dma.copy line => ROW;",
         "dma.copy.zfill line => ROW;",
         "f = dma.copy line => local; dma.copy f => ROW;",
     ];
     check_reads_and_writes(Device::auto()?, &reads, &writes)
+}
+
+#[test]
+fn a_row_that_data_makes_a_loop_count_to_must_exist() -> Result<()> {
+    let bodies = [
+        "foreach i in ids.at(0) dma.copy table.subspan(1, 32).at(i, 0) => line;",
+        "foreach i in ids.at(0) foreach j in i + 1 dma.copy table.subspan(1, 32).at(j, 0) => line;",
+        "foreach i in ids.at(0) dma.copy table.view(2, 32).from(i, 0).subspan(1, 32) => line;",
+        "s32 next = 0; foreach i in ids.at(0) { dma.copy table.subspan(1, 32).at(next, 0) => line; next += 1; }",
+        "s32 next = 0; while (next < ids.at(0)) { dma.copy table.subspan(1, 32).at(next, 0) => line; next += 1; }",
+        "s32 last = 0; foreach i in 99 { if (i + 1 == ids.at(0)) break; last += 1; }
+        dma.copy table.subspan(1, 32).at(last, 0) => line;",
+    ];
+    let cases = Cases::new(Device::auto()?, &bodies);
+    for (which, body) in bodies.iter().enumerate() {
+        assert_eq!(cases.run(which, 5)?[1], row(4), "{body}");
+        assert_fails(cases.run(which, 6), ErrorKind::Fault, &["index 5 is out of bounds for extent 5"]);
+    }
+    let in_tiles =
+        ["foreach k in ids.at(0) foreach i in 4 dma.copy table.subspan(1, 32).at(k # i, 0) => line;"];
+    let cases = Cases::new(Device::auto()?, &in_tiles);
+    assert_eq!(cases.run(0, 2)?[1], [0; 32]);
+    assert_fails(cases.run(0, 3), ErrorKind::Fault, &["index 8 is out of bounds for extent 5"]);
+    Ok(())
 }
 
 #[test]
@@ -127,6 +154,14 @@ fn zeros_are_read_where_they_are_asked_for_or_no_row_is_picked_by_data() -> Resu
         "s32 next = 0; foreach i in V + 1 { dma.copy table.subspan(1, 32).at(next, 0) => line; next += 1; }",
         "dma.copy table.subspan(1, 32).at(ids.at(1), 1) => line;",
         "dma.copy table.subspan(1, 32).at(ids.at(1), 0).view(1, 32).from(1, 0) => line;",
+        "dma.copy.zfill table.view(2, 32).from(ids.at(0), 0).subspan(1, 32) => line;",
+        // The last rows of a window that starts inside the table, read together.
+        "f = dma.copy table.view(8, 32).from(ids.at(1), 0) => shared; dma.copy f.data.view(1, 32).from(7, 0) => line;",
+        // The rows past the end of a sequence, which are past the end of the table too.
+        "foreach i in 8 dma.copy table.view(ids.at(1), 32).from(ids.at(1), 0).subspan(1, 32).at(i, 0) => line;",
+        // The ragged edge of a tile of eight rows.
+        "foreach k in ids.at(1) foreach i in 8 dma.copy table.subspan(1, 32).at(k # i, 0) => line;",
+        "if (ids.at(1) > 0) { s32 next = 0; foreach i in V + 1 { dma.copy table.subspan(1, 32).at(next, 0) => line; next += 1; } }",
     ];
     let cases = Cases::new(Device::auto()?, &bodies);
     for (which, body) in bodies.iter().enumerate() {

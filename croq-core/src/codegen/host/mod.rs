@@ -7,6 +7,7 @@ pub(super) use launch::launches;
 
 use super::numbering::{Numbering, Supplier};
 use super::plan::{self, Action, Executable, Formula, Returned, Signature, Test};
+use crate::base::diagnostic::with_help;
 use crate::base::source::Sources;
 use crate::base::sym::Sym;
 use crate::base::types::Type;
@@ -137,10 +138,11 @@ impl Planner<'_> {
     }
 
     fn requirement(&self, requirement: &Requirement) -> plan::Requirement {
+        let message = with_help(&requirement.message, requirement.help);
         plan::Requirement {
             sides: [self.formula(&requirement.left), self.formula(&requirement.right)],
             relation: requirement.relation,
-            message: format!("{}: {}", self.sources.place(requirement.span), requirement.message),
+            message: format!("{}: {message}", self.sources.place(requirement.span)),
         }
     }
 }

@@ -1,8 +1,16 @@
 //! Which variables of a launch hold something that was read from memory, or was worked out from that.
+//!
+//! ```text
+//! let n = lengths[0]
+//! var next = 0
+//! for i < n {            // data says how far `i` goes
+//!   next = next + 1      // and so how often this runs
+//! }
+//! ```
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::ir::{Expr, ExprKind, FutureGroup, FutureOp, Id, Stmt, StmtKind, Tables, Variable};
+use crate::ir::{Expr, ExprKind, FutureGroup, FutureOp, Id, Jump, Scalar, Stmt, StmtKind, Tables, Variable};
 
 /// What a value may depend on.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -11,19 +19,32 @@ enum Node {
     Variable(Variable),
     /// One coordinate of the destinations of a group of futures.
     Coordinate(Id<FutureGroup>, usize),
-    /// The test of a branch, with those of the branches around it.
-    Branch(usize),
+    /// Whether the body of one branch or loop runs, and how often.
+    Control(usize),
 }
 
 struct Flows<'a> {
     tables: &'a Tables,
     dependents: BTreeMap<Node, Vec<Node>>,
-    branches: usize,
+    controls: usize,
+    /// The branches and the loops around the current statement, outermost first.
+    enclosing: Vec<Node>,
+    /// The position of the innermost loop among those.
+    innermost_loop: Option<usize>,
+    /// How many of those are around the declaration of each scalar.
+    depths: BTreeMap<Id<Scalar>, usize>,
 }
 
 pub(super) fn variables_from_data(body: &[Stmt], tables: &Tables) -> BTreeSet<Variable> {
-    let mut flows = Flows { tables, dependents: BTreeMap::new(), branches: 0 };
-    flows.body(body, None);
+    let mut flows = Flows {
+        tables,
+        dependents: BTreeMap::new(),
+        controls: 0,
+        enclosing: Vec::new(),
+        innermost_loop: None,
+        depths: BTreeMap::new(),
+    };
+    flows.body(body);
     let mut reached = BTreeSet::new();
     let mut unexplored = vec![Node::Data];
     while let Some(node) = unexplored.pop() {
@@ -51,19 +72,33 @@ impl Flows<'_> {
         }
     }
 
-    /// Adds the flows of `body`. `branch` is the innermost branch around it.
-    fn body(&mut self, body: &[Stmt], branch: Option<Node>) {
+    /// Makes `to` depend on the enclosing branches and loops, but for the outermost `depth`.
+    fn add_control(&mut self, depth: usize, to: Node) {
+        for control in self.enclosing.iter().skip(depth) {
+            self.dependents.entry(*control).or_default().push(to);
+        }
+    }
+
+    fn enter_control(&mut self) -> Node {
+        self.controls += 1;
+        self.enclosing.push(Node::Control(self.controls));
+        Node::Control(self.controls)
+    }
+
+    fn body(&mut self, body: &[Stmt]) {
+        let depth = self.enclosing.len();
+        let innermost_loop = self.innermost_loop;
         for stmt in body {
-            let mut inner = branch;
             match &stmt.kind {
                 StmtKind::Let(var, value) => self.add_value(value, Node::Variable(Variable::Index(*var))),
-                StmtKind::Declare(id, value) => self.add_value(value, Node::Variable(Variable::Scalar(*id))),
+                StmtKind::Declare(id, value) => {
+                    self.depths.insert(*id, depth);
+                    self.add_value(value, Node::Variable(Variable::Scalar(*id)));
+                }
                 StmtKind::Assign(id, value) => {
                     let target = Node::Variable(Variable::Scalar(*id));
                     self.add_value(value, target);
-                    if let Some(branch) = branch {
-                        self.add(branch, target);
-                    }
+                    self.add_control(self.depths.get(id).copied().unwrap_or(0), target);
                 }
                 StmtKind::Atomic { old: result, .. } | StmtKind::Collective { result, .. } => {
                     self.add(Node::Data, Node::Variable(Variable::Scalar(*result)))
@@ -74,9 +109,7 @@ impl Flows<'_> {
                 StmtKind::Future(group, FutureOp::SetCoordinate { coordinate, value, .. }) => {
                     let target = Node::Coordinate(*group, *coordinate);
                     self.add_value(&value.clone().into(), target);
-                    if let Some(branch) = branch {
-                        self.add(branch, target);
-                    }
+                    self.add_control(0, target);
                 }
                 StmtKind::Raw(raw) => {
                     for id in raw.scalars() {
@@ -86,19 +119,30 @@ impl Flows<'_> {
                     }
                 }
                 StmtKind::If { test, .. } => {
-                    self.branches += 1;
-                    let this_branch = Node::Branch(self.branches);
-                    self.add_value(test, this_branch);
-                    if let Some(outer) = branch {
-                        self.add(outer, this_branch);
+                    let branch = self.enter_control();
+                    self.add_value(test, branch);
+                }
+                StmtKind::Loop { var, bound, .. } => {
+                    self.innermost_loop = Some(depth);
+                    let repetition = self.enter_control();
+                    if let Some(bound) = bound {
+                        let bound = Expr::from(bound.clone());
+                        self.add_value(&bound, repetition);
+                        self.add_value(&bound, Node::Variable(Variable::Index(*var)));
                     }
-                    inner = Some(this_branch);
+                }
+                StmtKind::Jump(Jump::Break | Jump::Continue) => {
+                    if let Some(position) = innermost_loop {
+                        self.add_control(position + 1, self.enclosing[position]);
+                    }
                 }
                 _ => {}
             }
             for body in stmt.bodies() {
-                self.body(body, inner);
+                self.body(body);
             }
+            self.enclosing.truncate(depth);
+            self.innermost_loop = innermost_loop;
         }
     }
 }

@@ -177,16 +177,17 @@ pub(super) fn disjointness(a: &View, b: &View, ranges: &Ranges) -> (Alternatives
     (ways, are_runs)
 }
 
-/// Whether two elements of a lattice are in one place, among its axes whose count and stride are constants.
-/// It looks at the first [`MAX_ENUMERATED`] elements at most.
-fn has_repeated_element(axes: &[[Sym; 2]]) -> bool {
-    if !axes.iter().all(|[count, _]| count.constant().is_some_and(|count| count > 0)) {
-        return false;
+/// Whether two elements of a lattice are in one place. It is `None` unless every count and stride is a constant, or if
+/// the answer takes more than [`MAX_ENUMERATED`] elements.
+fn has_repeated_element(axes: &[[Sym; 2]]) -> Option<bool> {
+    let mut steps: Vec<(i128, i128)> = Vec::new();
+    for [count, stride] in axes {
+        match count.constant()? {
+            ..=0 => return Some(false),
+            1 => {}
+            count => steps.push((stride.constant()?, count)),
+        }
     }
-    let constants = |[count, stride]: &[Sym; 2]| -> Option<(i128, i128)> {
-        Some((stride.constant()?, count.constant().filter(|count| *count > 1)?))
-    };
-    let mut steps: Vec<(i128, i128)> = axes.iter().filter_map(constants).collect();
     steps.sort_unstable();
     // An axis that steps over all the smaller ones adds no repeat.
     while let Some(((stride, _), smaller)) = steps.split_last()
@@ -203,15 +204,42 @@ fn has_repeated_element(axes: &[[Sym; 2]]) -> bool {
         for step in 1..count {
             for offset in &earlier {
                 if !offsets.insert(offset.saturating_add(stride.saturating_mul(step))) {
-                    return true;
+                    return Some(true);
                 }
                 if offsets.len() >= MAX_ENUMERATED {
-                    return false;
+                    return None;
                 }
             }
         }
     }
-    false
+    Some(false)
+}
+
+/// Conditions under which three or more axes cannot put two elements in one place, given that no two axes do. Each axis
+/// must step over all that two or more axes with smaller strides reach together.
+fn nesting_rules(axes: &[[Sym; 2]], ranges: &Ranges) -> Vec<Alternatives> {
+    let mut rules = Vec::new();
+    for (at, [count, stride]) in axes.iter().enumerate().filter(|(_, [count, _])| !count.is(1)) {
+        let may_be_inner = |(other, [count, inner]): &(usize, &[Sym; 2])| -> bool {
+            *other != at && !count.is(1) && !ranges.proves_at_most(stride, inner)
+        };
+        let others: Vec<(usize, &[Sym; 2])> = axes.iter().enumerate().filter(may_be_inner).collect();
+        for subset in (0..1_u32 << others.len()).filter(|subset| subset.count_ones() >= 2) {
+            let mut ways = Alternatives::default();
+            let mut reach = Sym::default();
+            for (bit, (_, [inner_count, inner_stride])) in others.iter().enumerate() {
+                if subset >> bit & 1 == 1 {
+                    ways.add([Sym::from(1) - inner_count]);
+                    ways.add([inner_stride - stride]);
+                    reach = reach + (inner_count - 1) * inner_stride;
+                }
+            }
+            ways.add([Sym::from(1) - count]);
+            ways.add([stride - reach - 1]);
+            rules.push(ways);
+        }
+    }
+    rules
 }
 
 /// Adds the case of a copy that puts each element back where it was.
@@ -237,7 +265,7 @@ impl Checker<'_> {
         allow_identity(&mut ways, source, destination);
         let fault =
             if is_exact { OVERLAP } else { "the source and the destination of this copy may overlap" };
-        self.require_one_of(&ways, format!("{fault}; {THROUGH_A_BUFFER}"), destination.span)
+        self.require_one_of(&ways, fault.to_string(), Some(THROUGH_A_BUFFER), destination.span)
     }
 
     /// Strides that the program gives may put two elements of a destination in one place.
@@ -254,7 +282,7 @@ impl Checker<'_> {
             let mut moves = Alternatives::default();
             moves.add([Sym::from(1) - count]);
             moves.add([stride - 1]);
-            self.require_one_of(&moves, message.clone(), destination.span)?;
+            self.require_one_of(&moves, message.clone(), None, destination.span)?;
             for [other_count, other_stride] in &axes[..at] {
                 // Two axes first meet after these many steps along each, or more if their strides are not known.
                 let common = stride.constant().zip(other_stride.constant()).map(|(a, b)| gcd(a, b).max(1));
@@ -268,24 +296,44 @@ impl Checker<'_> {
                         ways.add([other - count * common]);
                     }
                 }
-                self.require_one_of(&ways, message.clone(), destination.span)?;
+                self.require_one_of(&ways, message.clone(), None, destination.span)?;
             }
         }
         // Three axes can meet where no two do.
-        if has_repeated_element(&axes) {
-            self.require_one_of(&Alternatives::default(), message, destination.span)?;
+        let unclipped: Vec<[Sym; 2]> =
+            destination.axes.iter().map(|axis| [axis.extent.clone(), axis.stride.clone()]).collect();
+        let rules = match (has_repeated_element(&axes), has_repeated_element(&unclipped)) {
+            (Some(true), _) => vec![Alternatives::default()],
+            (Some(false), _) | (None, Some(false)) => Vec::new(),
+            (None, _) => nesting_rules(&axes, &self.tables.ranges),
+        };
+        for ways in &rules {
+            self.require_one_of(ways, message.clone(), None, destination.span)?;
         }
         Ok(())
     }
 
-    fn require_one_of(&mut self, ways: &Alternatives, message: String, span: Span) -> Result<()> {
+    fn require_one_of(
+        &mut self,
+        ways: &Alternatives,
+        message: String,
+        help: Option<&'static str>,
+        span: Span,
+    ) -> Result<()> {
         let Some(test) = ways.test(&self.tables.ranges) else { return Ok(()) };
         let is_sure_to_run = !self.path.is_conditional && !self.has_jumped();
         match self.tables.on_host(&test).filter(|holds| is_sure_to_run || holds.is(0)) {
-            Some(holds) => self.require(Requirement::new(1, Relation::AtMost, holds, message, span)),
+            Some(holds) => self
+                .require(Requirement { help, ..Requirement::new(1, Relation::AtMost, holds, message, span) }),
             None => {
                 self.emit(
-                    StmtKind::Check { kind: CheckKind::Bounds, test, message, values: Default::default() },
+                    StmtKind::Check {
+                        kind: CheckKind::Bounds,
+                        test,
+                        message,
+                        values: Default::default(),
+                        help,
+                    },
                     span,
                 );
                 Ok(())

@@ -19,8 +19,8 @@ use crate::ir::{
     rewrite,
 };
 
-const MESSAGE: &str = "the source of this copy in one thread or block overlaps its destination in another; \
-                       copy through another buffer";
+const MESSAGE: &str = "the source of this copy in one thread or block overlaps its destination in another";
+const HELP: &str = "copy through another buffer";
 
 /// One end of a view.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -182,8 +182,13 @@ fn checks_for(
         }
         if let Some(test) = ways.test(ranges) {
             let message = MESSAGE.to_string();
-            let check =
-                StmtKind::Check { kind: CheckKind::Bounds, test, message, values: Default::default() };
+            let check = StmtKind::Check {
+                kind: CheckKind::Bounds,
+                test,
+                message,
+                values: Default::default(),
+                help: Some(HELP),
+            };
             checks.push(Stmt::new(check, destination.span));
         }
     }

@@ -25,6 +25,8 @@ use crate::sema::Checker;
 const ROUND_BUDGET: usize = 1 << 14;
 const FUNCTION_BUDGET: usize = 1 << 19;
 
+const INDEX_HELP: &str = "change the index, or put a condition around the statement";
+
 /// The indices that a round of the search gives every value. The others take their first and their last.
 const ROUNDS: [fn(&Origin) -> bool; 3] =
     [|_| false, |origin| matches!(origin, Origin::Thread { .. }), |_| true];
@@ -82,12 +84,12 @@ fn add_loads<'a>(expr: &'a Expr, stmt: &'a Stmt, conditions: &mut Vec<Step<'a>>,
 
 impl Finder<'_> {
     fn stmt<'a>(&mut self, path: &Path<'a>, stmt: &'a Stmt) {
-        if let StmtKind::Check { kind: CheckKind::Bounds, test, message, values: shown } = &stmt.kind {
+        if let StmtKind::Check { kind: CheckKind::Bounds, test, message, values: shown, help } = &stmt.kind {
             let fault = |values: Values<'_>| -> Option<String> {
                 path.expr(test, values).filter(|holds| *holds == 0)?;
                 Some(fill_in(message, [&path.sym(&shown[0], values)?, &path.sym(&shown[1], values)?]))
             };
-            self.search(path, &[], &fault, stmt.span);
+            self.search(path, &[], &fault, help.unwrap_or(INDEX_HELP), stmt.span);
         }
         let mut accesses = Vec::new();
         if let StmtKind::Store(element, _) | StmtKind::Atomic { element, .. } = &stmt.kind {
@@ -147,7 +149,7 @@ impl Finder<'_> {
                     "index {index} is out of bounds for extent {extent}, on axis {number} of {quoted}"
                 ))
             };
-            self.search(path, conditions, &fault, element.span);
+            self.search(path, conditions, &fault, INDEX_HELP, element.span);
         }
     }
 
@@ -156,7 +158,14 @@ impl Finder<'_> {
         self.budget > 0
     }
 
-    fn search<'a>(&mut self, path: &Path<'a>, conditions: &[Step<'a>], fault: Fault<'_>, span: Span) {
+    fn search<'a>(
+        &mut self,
+        path: &Path<'a>,
+        conditions: &[Step<'a>],
+        fault: Fault<'_>,
+        help: &str,
+        span: Span,
+    ) {
         if self.errors.iter().any(|error| error.span == span) || !self.spend(path.steps.len()) {
             return;
         }
@@ -169,12 +178,8 @@ impl Finder<'_> {
             self.spend(budget - search.budget);
             match outcome {
                 Outcome::Found(message, causes) => {
-                    return self.errors.push(search.error(
-                        &message,
-                        &causes,
-                        &self.checker.function.index_values,
-                        span,
-                    ));
+                    let error = search.error(&message, &causes, &self.checker.function.index_values, span);
+                    return self.errors.push(error.help(help));
                 }
                 Outcome::Missed(_) if !search.has_skipped => return,
                 Outcome::Missed(_) => {}
@@ -291,9 +296,6 @@ impl Search<'_, '_> {
         index_values: &HashMap<Var, Sym>,
         span: Span,
     ) -> Diagnostic {
-        let (message, help) = message
-            .split_once("; ")
-            .unwrap_or((message, "change the index, or put a condition around the statement"));
         let show = |var: &Var| -> Option<String> {
             let value = self.path.sym(index_values.get(var)?, &|var: Var| self.values.get(&var).copied())?;
             Some(format!("{} = {value}", self.path.ranges.name(*var)))
@@ -301,6 +303,6 @@ impl Search<'_, '_> {
         let example: Vec<String> = causes.iter().filter_map(show).collect();
         let example =
             if example.is_empty() { String::new() } else { format!(", for {}", example.join(", ")) };
-        Diagnostic::new(span, format!("{message}{example}")).help(help)
+        Diagnostic::new(span, format!("{message}{example}"))
     }
 }

@@ -6,6 +6,7 @@ use super::builder::number_in;
 use super::mma::WgmmaOperands;
 use super::{Entity, Lowerer};
 use crate::analysis::descriptors::TmaViews;
+use crate::base::diagnostic::with_help;
 use crate::base::source::Span;
 use crate::base::sym::{Origin, Sym, Var};
 use crate::codegen::cuda::tree::{CExpr, CStmt, Section};
@@ -77,8 +78,8 @@ impl Lowerer<'_> {
                 let value = self.expr(value);
                 self.lines.push(CStmt::Assign(self.name(Entity::Scalar(*id)), value));
             }
-            StmtKind::Check { kind: _, test, message, values } => {
-                self.check(test, message, values, stmt.span)
+            StmtKind::Check { kind: _, test, message, values, help } => {
+                self.check(test, &with_help(message, *help), values, stmt.span)
             }
             StmtKind::Store(element, value) => {
                 let test = self.guard(element);
