@@ -50,11 +50,6 @@ impl Region {
         self.flat.iter().flatten()
     }
 
-    /// Where it starts within the flattened buffer.
-    pub fn offset(&self) -> &Sym {
-        &self.flat[1][0]
-    }
-
     pub fn of(view: &View, shape: &[Sym], ranges: &Ranges, facts: &[Sym]) -> Region {
         let span = |start: &Sym, extent: &Sym| -> [Sym; 2] { [ranges.expand(start), ranges.expand(extent)] };
         let slot = span(&view.slot, &1.into());

@@ -10,6 +10,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use super::counters::Counters;
 use super::disjointness::{AccessPair, Region};
 use super::index_sources::IndexSources;
 use super::polling::polled_buffers;
@@ -85,6 +86,8 @@ pub(crate) struct Access {
     proxy: Proxy,
     /// `None` is all of the buffer.
     region: Option<Rc<Region>>,
+    /// The same region with the formula of each counter in place of its value, if a counter places it.
+    counted_region: Option<Rc<Region>>,
     pub executing: Threads,
     active: Threads,
     pub partition: Option<Partition>,
@@ -120,6 +123,7 @@ impl Accesses {
         if known.iter().filter(|(old, _)| old.is_like(&access)).count() >= MAX_ALIKE {
             known.retain(|(old, _)| !old.is_like(&access));
             access.region = None;
+            access.counted_region = None;
             access.passed = Vec::new();
         }
         known.push((access, position));
@@ -268,6 +272,7 @@ pub(crate) struct Hazards<'a> {
     /// The buffers that hold flags or locks.
     polled: BTreeSet<Id<Buffer>>,
     index_sources: IndexSources,
+    counters: Counters,
     /// The variables that some statement reads.
     used: BTreeSet<Variable>,
     /// Values that the conditions around the statement in hand keep from being negative.
@@ -283,7 +288,7 @@ fn proxy(stmt: &Stmt) -> Proxy {
 }
 
 impl<'a> Hazards<'a> {
-    pub fn new(body: &[Stmt], everyone: Threads, tables: &'a Tables) -> Hazards<'a> {
+    pub fn new(body: &[Stmt], everyone: Threads, counters: Counters, tables: &'a Tables) -> Hazards<'a> {
         let mut usage: BTreeMap<Id<Buffer>, Usage> = BTreeMap::new();
         let mut sources: BTreeMap<Id<MBarrier>, Vec<View>> = BTreeMap::new();
         for stmt in flatten(body) {
@@ -320,24 +325,23 @@ impl<'a> Hazards<'a> {
             sources,
             polled: polled_buffers(body),
             index_sources: IndexSources::new(body, tables),
+            counters,
             used,
             facts: Vec::new(),
         }
     }
 
     fn access(&self, stmt: &Stmt, buffer: Id<Buffer>, view: Option<&View>, kind: Kind) -> Option<Access> {
+        let ranges = &self.tables.ranges;
+        let region = |view: &View| -> Rc<Region> {
+            Rc::new(Region::of(view, &self.tables.buffers[buffer].shape, ranges, &self.facts))
+        };
         self.usage.contains_key(&buffer).then(|| Access {
             buffer,
             kind,
             proxy: proxy(stmt),
-            region: view.map(|view| {
-                Rc::new(Region::of(
-                    view,
-                    &self.tables.buffers[buffer].shape,
-                    &self.tables.ranges,
-                    &self.facts,
-                ))
-            }),
+            region: view.map(region),
+            counted_region: view.and_then(|view| self.counters.substitute(view, ranges)).as_ref().map(region),
             executing: stmt.exec.executing,
             active: stmt.exec.active,
             partition: None,
@@ -447,16 +451,11 @@ impl<'a> Hazards<'a> {
             && self.need(earlier, later, loops, carrier, Level::Block).0.iter().any(is_too_wide)
     }
 
-    /// Whether the program knows better than any proof if two accesses meet, so that where a barrier is dear or cannot
-    /// stand, it is taken at its word.
-    ///
-    /// That is so where data picks the elements, and where each thread walks a tensor with a counter of its own.
+    /// Whether data picks the elements of one of two accesses. The program then knows better than any proof if they meet,
+    /// so where a barrier is dear or cannot stand, it is taken at its word.
     pub fn is_left_to_the_program(&self, [earlier, later]: [&Access; 2]) -> bool {
         let (Some(first), Some(second)) = (&earlier.region, &later.region) else { return false };
-        let is_global = self.tables.buffers[earlier.buffer].space == Space::Global;
         first.indices().chain(second.indices()).any(|index| self.index_sources.is_read_from_data(index))
-            || (is_global
-                && self.index_sources.are_one_counter([first.offset(), second.offset()], self.tables))
     }
 
     /// What is still missing between two accesses.
@@ -500,7 +499,14 @@ impl<'a> Hazards<'a> {
                 {
                     return Need::default();
                 }
-                pair.scope(threads)
+                let scope = pair.scope(threads);
+                match [&earlier.counted_region, &later.counted_region].map(Option::as_deref) {
+                    [None, None] => scope,
+                    [first_counted, second_counted] => {
+                        let regions = [first_counted.unwrap_or(first), second_counted.unwrap_or(second)];
+                        scope.min(AccessPair { regions, ..pair }.scope(threads))
+                    }
+                }
             }
             _ => Level::Block,
         };

@@ -3,6 +3,7 @@
 //! Invariant: nothing here changes the IR.
 
 pub(crate) mod cancellation;
+pub(crate) mod counters;
 pub(crate) mod cpp;
 pub(crate) mod dependence;
 pub(crate) mod descriptors;
@@ -12,4 +13,5 @@ pub(crate) mod index_sources;
 pub(crate) mod liveness;
 pub(crate) mod polling;
 pub(crate) mod rings;
+pub(crate) mod row_factors;
 pub(crate) mod uniformity;

@@ -212,13 +212,68 @@ fn each_thread_runs_its_own_number_of_iterations() -> Result<()> {
 
 #[test]
 fn a_grid_stride_loop_needs_no_barrier() -> Result<()> {
-    let body = "parallel b by 2 : block, t by 64 : thread {
-        mutable int i = b # t;
-        while (i < N) { y.at(i) = x.at(i); y.at(i) += 1; i += 128; }
-    }";
-    let function = compiled(&format!("__co__ void k(s32 [N] x, s32 [N]& y) {{ {body} }}"));
-    assert!(!kernels(function.cuda_source()).contains("sync"));
     let x = data(300);
-    assert_eq!(run(body, &x, 0)?, expected(300, |i| Some(x[i] + 1)));
+    for (levels, start, step) in [
+        ("b by 2 : block, t by 64 : thread", "mutable int i = b # t;", "i += 128;"),
+        (
+            "b by cdiv(N, 200) : block, t by 96 : thread",
+            "mutable i = b # t; stride = #b * #t;",
+            "i = stride + i;",
+        ),
+        (
+            "b by 2 : block, w by 2 : group, t by 32 : thread",
+            "s64 i = b # w # t; s32 stride = 128;",
+            "i += stride;",
+        ),
+    ] {
+        let body = format!(
+            "parallel {levels} {{ {start} while (i < N) {{ y.at(i) = x.at(i); y.at(i) += 1; {step} }} }}"
+        );
+        let function = compiled(&format!("__co__ void k(s32 [N] x, s32 [N]& y) {{ {body} }}"));
+        assert!(!kernels(function.cuda_source()).contains("sync"), "{body}");
+        assert_eq!(run(&body, &x, 0)?, expected(300, |i| Some(x[i] + 1)), "{body}");
+    }
+    Ok(())
+}
+
+#[test]
+fn threads_whose_counters_come_to_the_same_element_take_turns() -> Result<()> {
+    let x = data(200);
+    for (step, size) in [("1", 1), ("32", 32), ("96", 96), ("n", 5)] {
+        let body = format!(
+            "parallel t by 64 {{
+                foreach k in cdiv(N, 64) if (k # t < N) y.at(k # t) = x.at(k # t);
+                mutable int i = t;
+                while (i < N) {{ y.at(i) = y.at(i) * 3 + t; i += {step}; }}
+            }}"
+        );
+        let mut expected = x.clone();
+        for first in (0..x.len()).step_by(size) {
+            for (t, element) in (0..64).zip(&mut expected[first..]) {
+                *element = element.wrapping_mul(3).wrapping_add(t);
+            }
+        }
+        assert_eq!(run(&body, &x, 5)?, expected, "a step of {step}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_threads_that_pass_a_guard_may_all_make_the_same_copy() -> Result<()> {
+    let x = data(128);
+    let reversed = "y.at(t) = s.at(63 - t);";
+    for (guarded, is_whole) in [
+        (format!("dma.copy x.view(64) => s; {reversed}"), false),
+        (format!("f = dma.copy.async x.view(64) => s; wait f; {reversed}"), false),
+        (format!("f = tma.copy x.view(64) => s; {reversed}"), false),
+        ("dma.copy x.view(64) => y.view(64);".to_string(), true),
+        ("dma.copy x.view(64) => s; tma.copy s => y.view(64);".to_string(), true),
+    ] {
+        let body = format!("parallel t by 64 {{ shared s32 [64] s; if (t < n) {{ {guarded} }} }}");
+        let value = |i: usize| -> Option<i32> {
+            if is_whole { (i < 64).then(|| x[i]) } else { (i < 40).then(|| x[63 - i]) }
+        };
+        assert_eq!(run(&body, &x, 40)?, expected(128, value), "{guarded}");
+    }
     Ok(())
 }

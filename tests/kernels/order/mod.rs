@@ -1,6 +1,7 @@
 //! Statements take effect in order within a block, whatever branches its threads take.
 
 mod exchanges;
+mod left_to_the_program;
 mod random_exchanges;
 mod refusals;
 mod signals;

@@ -5,8 +5,8 @@ use croqtile::Result;
 use croqtile::prelude::*;
 
 use crate::random::{Random, seeds};
-use crate::sources::compiled;
-use crate::support::{POISON, filled, integers, kernels};
+use crate::sources::{compiled, remarks};
+use crate::support::{POISON, filled, integers, kernels, matrix};
 
 /// One row of the tile `t`, of the vectors `v` and `w`, and of the tensor `y`.
 #[derive(Clone, Debug, PartialEq)]
@@ -296,25 +296,90 @@ fn random_programs_on_rows_match_a_model() -> Result<()> {
     })
 }
 
-#[test]
-fn a_sum_that_a_loop_only_scales_and_adds_to_is_shuffled_after_the_loop() {
-    croq! {
-        __co__ void running(f32 [16, N] x, f32 [16] y) {
-            parallel by 1 : group {
-                frag f32 [16] total;
+/// A loop that runs `scaling` on the vector `total`, and then adds each row of a tile to it.
+fn running_sum(scaling: &str) -> String {
+    format!(
+        "__co__ void running(f32 [16, N] x, f32 [16]& y, float factor) {{
+            parallel by 1 : group {{
+                frag f32 [16] total, most{{-inf}}, before, shrink;
                 frag f32 [16, 8] t;
-                foreach k in cdiv(N, 8) {
+                foreach k in cdiv(N, 8) {{
                     mma.load x.chunkat(_, k), t;
-                    apply {i, j} in t.span { total.at(i) *= 0.5f; total.at(i) += t.at(i, j); }
-                }
+                    copy(before, most);
+                    reduce_max(most, t, 1);
+                    {scaling}
+                    apply {{i, j}} in t.span total.at(i) += t.at(i, j);
+                }}
                 apply i in total.span y.at(i) = total.at(i);
-            }
+            }}
+        }}"
+    )
+    .replace("ROWS", "apply i in total.span")
+}
+
+#[test]
+fn a_sum_that_a_loop_only_shrinks_and_adds_to_is_shuffled_after_the_loop() {
+    for scaling in [
+        "total *= 0.5f;",
+        "ROWS { most.at(i) = __max(most.at(i), before.at(i)); total.at(i) *= __exp(before.at(i) - most.at(i)); }",
+        "ROWS most.at(i) = __max(before.at(i), most.at(i));
+        ROWS { gap = most.at(i) - before.at(i); shrink.at(i) = __exp2f(-gap * (0.125f * 1.44f)); }
+        total *= shrink;",
+    ] {
+        let text = kernels(compiled(&running_sum(scaling)).cuda_source());
+        let is_of_total = |line: &&str| -> bool { line.contains("_row") && line.contains("(total") };
+        let depths: Vec<Option<usize>> =
+            text.lines().filter(is_of_total).map(|line| line.find("croq::")).collect();
+        let loop_depth =
+            text.lines().find(|line| line.contains("for (index_t k")).and_then(|line| line.find("for"));
+        assert_eq!(depths, [loop_depth; 4], "{text}");
+    }
+}
+
+#[test]
+fn a_factor_that_may_be_large_keeps_the_shuffles_in_the_loop() {
+    const GROW: &str = "ROWS most.at(i) = __max(most.at(i), before.at(i));";
+    const SCALE: &str = "ROWS total.at(i) *= __exp(before.at(i) - most.at(i));";
+    for scaling in [
+        SCALE.to_string(),
+        format!("if (factor > 0) {GROW} {SCALE}"),
+        format!("foreach n in k {GROW} {SCALE}"),
+        format!("{GROW} before += 1; {SCALE}"),
+        format!("{GROW} reduce_sum(most, t, 1); {SCALE}"),
+        format!("{GROW} foreach n in 2 {{ {SCALE} most -= 1; }}"),
+        format!("{GROW} ROWS total.at(i) *= __exp((before.at(i) - most.at(i)) * factor);"),
+        format!("{GROW} ROWS total.at(i) *= __exp(most.at(i) - before.at(i));"),
+        "total = total * 2 * 0.25f;".to_string(),
+    ] {
+        let remarks = remarks(&running_sum(&scaling));
+        assert!(remarks.contains("add up `total` in each iteration"), "{scaling}: {remarks}");
+    }
+}
+
+#[test]
+fn a_sum_that_is_scaled_by_a_huge_factor_has_its_true_value() -> Result<()> {
+    // The lanes of a row get parts of both signs, and parts that are 0.
+    let values = matrix(16, 16, |row, column| match column {
+        0 => 4.0,
+        2 => [-3.0, -4.0, -5.0, 0.0][row % 4],
+        8.. => 1.0,
+        _ => 0.0_f32,
+    });
+    let device = Device::auto()?;
+    let x = Tensor::from_slice(&device, shape![16, 16], &values)?;
+    let by_argument = compiled(&running_sum("if (k > 0) total *= factor;"));
+    let by_constant = compiled(&running_sum("if (k > 0) ROWS total.at(i) *= inf;"));
+    let factors = [f32::INFINITY, f32::NEG_INFINITY, f32::NAN, 2e38, 0.5].map(|factor| (by_argument, factor));
+    for (function, factor) in factors.into_iter().chain([(by_constant, f32::INFINITY)]) {
+        let mut y = filled(&device, shape![16], 77.0_f32)?;
+        function.call(&[Argument::tensor(&x), Argument::tensor_mut(&mut y), Argument::scalar(factor)])?;
+        for (actual, row) in y.to_vec()?.into_iter().zip(values.chunks(16)) {
+            let expected = (row[0] + row[2]) * factor + 8.0;
+            assert!(
+                actual == expected || (actual.is_nan() && expected.is_nan()),
+                "{factor}: {actual}, not {expected}"
+            );
         }
     }
-    let text = kernels(running::cuda_source());
-    let depths: Vec<Option<usize>> =
-        text.lines().filter(|line| line.contains("_row")).map(|line| line.find("croq::")).collect();
-    let loop_depth =
-        text.lines().find(|line| line.contains("for (index_t k")).and_then(|line| line.find("for"));
-    assert_eq!(depths, [loop_depth; 4], "{text}");
+    Ok(())
 }

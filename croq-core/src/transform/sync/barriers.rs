@@ -17,7 +17,8 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use super::predication::keep_test;
-use crate::analysis::disjointness::add_facts;
+use crate::analysis::counters::Counters;
+use crate::analysis::disjointness::{AccessPair, Region, add_facts};
 use crate::analysis::hazards::{Access, Accesses, Hazards, Need, Partition, PassedSync};
 use crate::analysis::uniformity::Divergence;
 use crate::base::diagnostic::{Diagnostic, Result};
@@ -25,7 +26,7 @@ use crate::base::source::Span;
 use crate::base::sym::{Sym, Var};
 use crate::ir::{
     Branch, ExecInfo, Expr, ExprKind, Jump, Launch, Level, Obstacle, Scalar, Space, Stmt, StmtKind, Sync,
-    Tables, Threads, flatten, rewrite,
+    Tables, Threads, View, flatten, rewrite,
 };
 use crate::transform::Context;
 
@@ -83,9 +84,10 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
     }
     let tables = &mut *context.tables;
     let everyone = Threads::range(0..launch.threads);
-    split_stores(&mut launch.body, everyone, &[], tables);
-    let mut placer =
-        Placer { hazards: Hazards::new(&launch.body, everyone, tables), loops: Vec::new(), unordered: None };
+    split_stores(&mut launch.body, &[], tables);
+    let counters = Counters::new(&launch.body, &mut tables.ranges);
+    let hazards = Hazards::new(&launch.body, everyone, counters, tables);
+    let mut placer = Placer { hazards, loops: Vec::new(), unordered: None };
     placer.body(&mut launch.body, None);
     if let Some((span, obstacle)) = placer.unordered {
         let (reason, help) = match obstacle {
@@ -118,7 +120,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
 /// Makes two statements of a store that overwrites what other threads read in it, as
 /// `x.at(t) = x.at(63 - t)` does, so that a barrier can stand between them. It also lets the test of a
 /// branch be repeated, so that one can stand between its arms.
-fn split_stores(body: &mut Vec<Stmt>, everyone: Threads, loops: &[Var], tables: &mut Tables) {
+fn split_stores(body: &mut Vec<Stmt>, loops: &[Var], tables: &mut Tables) {
     for mut stmt in std::mem::take(body) {
         let inner_loops = if let StmtKind::Loop { var, .. } = stmt.kind {
             [loops, &[var]].concat()
@@ -126,10 +128,10 @@ fn split_stores(body: &mut Vec<Stmt>, everyone: Threads, loops: &[Var], tables: 
             loops.to_vec()
         };
         for inner in stmt.bodies_mut() {
-            split_stores(inner, everyone, &inner_loops, tables);
+            split_stores(inner, &inner_loops, tables);
         }
         let mut values: Vec<&mut Expr> = Vec::new();
-        let is_exchange = overwrites_own_reads(&stmt, everyone, loops, tables);
+        let is_exchange = overwrites_own_reads(&stmt, loops, tables);
         let beside = stmt.sibling(StmtKind::Block(Vec::new()));
         let touches_memory =
             |arm: &&[Stmt]| -> bool { flatten(arm).iter().any(|inner| inner.buffers().next().is_some()) };
@@ -154,25 +156,23 @@ fn split_stores(body: &mut Vec<Stmt>, everyone: Threads, loops: &[Var], tables: 
 }
 
 /// Whether `store` writes an element that another thread reads in the same statement.
-fn overwrites_own_reads(store: &Stmt, everyone: Threads, loops: &[Var], tables: &Tables) -> bool {
+fn overwrites_own_reads(store: &Stmt, loops: &[Var], tables: &Tables) -> bool {
     let (StmtKind::Store(target, _) | StmtKind::Atomic { element: target, .. }) = &store.kind else {
         return false;
     };
-    let is_update = matches!(store.kind, StmtKind::Store(..));
-    // Threads that update one element at once race whatever is done here.
-    if store
-        .reads()
-        .iter()
-        .all(|read| read.buffer != target.buffer || (is_update && read.syms().eq(target.syms())))
-    {
+    let buffer = &tables.buffers[target.buffer];
+    if buffer.space == Space::Local || buffer.owner == Some(Level::Thread) {
         return false;
     }
-    let hazards = Hazards::new(std::slice::from_ref(store), everyone, tables);
-    hazards.write(store).is_some_and(|write| {
-        hazards
-            .reads(store)
-            .iter()
-            .any(|read| !hazards.need(read, &write, loops, None, Level::Block).0.is_empty())
+    let is_plain_store = matches!(store.kind, StmtKind::Store(..));
+    let region = |view: &View| -> Region { Region::of(view, &buffer.shape, &tables.ranges, &[]) };
+    store.reads().into_iter().filter(|read| read.buffer == target.buffer).any(|read| {
+        // Threads that update one element at once race whatever is done here.
+        if is_plain_store && read.syms().eq(target.syms()) {
+            return false;
+        }
+        let pair = AccessPair { regions: [&region(read), &region(target)], ranges: &tables.ranges, loops };
+        !pair.is_apart() && pair.scope(store.exec.executing) > Level::Thread
     })
 }
 

@@ -49,6 +49,8 @@ struct Search<'a> {
     stmt: &'a Stmt,
     target: &'a View,
     write: &'a WriteVariation,
+    /// The new value is worked out from the old one.
+    is_update: bool,
     sample: Option<i128>,
     operands: &'a Operands<'a>,
 }
@@ -75,7 +77,8 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
         if is_private || is_multicast || stmt.atomic().is_some() || stmt.exec.election.is_some() {
             return Ok(());
         }
-        let search = Search { launch, path, stmt, target, write, sample, operands: &operands };
+        let is_update = is_update(stmt, target, path);
+        let search = Search { launch, path, stmt, target, write, is_update, sample, operands: &operands };
         let region = Region::of(target, &buffer.shape, &tables.ranges, &[]);
         let pair = AccessPair { regions: [&region, &region], ranges: &tables.ranges, loops: &search.loops() };
         if pair.scope(stmt.exec.executing) > Level::Thread
@@ -117,6 +120,34 @@ fn suits(launch: &Launch, tables: &Tables, sample: i128) -> bool {
     let mut facts = launch.facts.iter().chain(tables.ranges.facts_since(0));
     launch.requirements.iter().all(|requirement| holds(requirement.test()))
         && facts.all(|fact| evaluate(fact).is_some_and(|value| value >= 0))
+}
+
+/// Calls `visit` with each part of the value that `stmt` stores, and of the definitions of the scalars in it.
+fn walk_value(stmt: &Stmt, path: &Path<'_>, visit: &mut dyn FnMut(&Expr)) {
+    let mut unexplored: Vec<&Expr> = stmt.exprs();
+    let mut seen = Vec::new();
+    while let Some(expr) = unexplored.pop().filter(|_| seen.len() < MAX_DEFINITIONS) {
+        expr.walk(&mut |part| {
+            visit(part);
+            if let ExprKind::Scalar(id) = part.kind
+                && !seen.contains(&id)
+            {
+                seen.push(id);
+                unexplored.extend(path.definition(Variable::Scalar(id)));
+            }
+        });
+    }
+}
+
+/// Whether `stmt` works out the new value of `target` from the old one.
+fn is_update(stmt: &Stmt, target: &View, path: &Path<'_>) -> bool {
+    let mut reads_target = false;
+    walk_value(stmt, path, &mut |part| {
+        if let ExprKind::Load(read) = &part.kind {
+            reads_target |= read.buffer == target.buffer && read.syms().eq(target.syms());
+        }
+    });
+    reads_target
 }
 
 impl Search<'_> {
@@ -169,7 +200,6 @@ impl Search<'_> {
     /// Two threads of one block that collide, if the search finds any.
     fn two_threads(&self) -> Option<[u32; 2]> {
         let exec = self.stmt.exec;
-        let is_update = self.is_update();
         let is_uniform = |stmt: &Stmt| -> bool { stmt.exec.parting == Level::Block };
         // The threads that share one execution of a copy do not collide with each other.
         let leaders = exec.executing.leaders(exec.scope).iter().enumerate();
@@ -188,13 +218,13 @@ impl Search<'_> {
                 let values_differ = self.is_store()
                     && second == first + 1
                     && self.write.value.proved.may_differ(first, second);
-                if is_same_place && (is_update || values_differ) {
+                if is_same_place && (self.is_update || values_differ) {
                     return Some([first, second]);
                 }
             }
             if let Some(place) = &place {
                 let other = *first_at.entry(place.clone()).or_insert(instance);
-                if other.thread != instance.thread && (is_update || self.differs([other, instance])) {
+                if other.thread != instance.thread && (self.is_update || self.differs([other, instance])) {
                     return Some([other.thread, instance.thread]);
                 }
             }
@@ -220,41 +250,13 @@ impl Search<'_> {
             alike.any(|(first, _)| {
                 let is_each_different =
                     is_fixed && self.write.value.blocks == Blocks::None && self.is_store();
-                self.is_update() || is_each_different || self.differs([*first, *second])
+                self.is_update || is_each_different || self.differs([*first, *second])
             })
         })
     }
 
     fn is_store(&self) -> bool {
         matches!(self.stmt.kind, StmtKind::Store(..))
-    }
-
-    /// Calls `visit` with each part of the stored value, and of the definitions of the scalars in it.
-    fn walk_value(&self, visit: &mut dyn FnMut(&Expr)) {
-        let mut unexplored: Vec<&Expr> = self.stmt.exprs();
-        let mut seen = Vec::new();
-        while let Some(expr) = unexplored.pop().filter(|_| seen.len() < MAX_DEFINITIONS) {
-            expr.walk(&mut |part| {
-                visit(part);
-                if let ExprKind::Scalar(id) = part.kind
-                    && !seen.contains(&id)
-                {
-                    seen.push(id);
-                    unexplored.extend(self.path.definition(Variable::Scalar(id)));
-                }
-            });
-        }
-    }
-
-    /// Whether the new value is worked out from the old one.
-    fn is_update(&self) -> bool {
-        let mut reads_target = false;
-        self.walk_value(&mut |part| {
-            if let ExprKind::Load(read) = &part.kind {
-                reads_target |= read.buffer == self.target.buffer && read.syms().eq(self.target.syms());
-            }
-        });
-        reads_target
     }
 
     /// The views that a copy reads, or that the multiplies into a stored tile do.
@@ -273,7 +275,7 @@ impl Search<'_> {
             matches!(instances.map(|instance| self.value(sym, instance)), [Some(first), Some(second)] if first != second)
         };
         let mut is_found = self.sources().iter().any(|view| view.coordinates().any(differs));
-        self.walk_value(&mut |part| match &part.kind {
+        walk_value(self.stmt, self.path, &mut |part| match &part.kind {
             ExprKind::Index(sym) => is_found |= differs(sym),
             ExprKind::Load(view) => is_found |= view.coordinates().any(differs),
             _ => {}
@@ -282,7 +284,7 @@ impl Search<'_> {
     }
 
     fn error(&self, who: &str, buffer: &str) -> Diagnostic {
-        let message = if self.is_update() {
+        let message = if self.is_update {
             format!(
                 "{who} update the same element of `{buffer}` at once, so all but one update would be lost"
             )

@@ -7,43 +7,50 @@
 //! ```text
 //! loop { v *= s; split v; v += t; sum v; }     becomes     split v; loop { v *= s; v += t; } sum v;
 //! ```
+//!
+//! With floats, that holds only if `s` is at most 1 in size. A larger factor can make parts of opposite signs overflow
+//! where their sum would not, and an infinite one also turns a part that is 0 into NaN.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use crate::base::diagnostic::Result;
+use crate::analysis::dependence::Blocker;
+use crate::analysis::row_factors::LargeFactors;
+use crate::base::diagnostic::{Diagnostic, Result};
 use crate::ir::{
     Accumulator, BinaryOp, Expr, ExprKind, Id, Jump, Launch, Sharing, Stmt, StmtKind, Tables, flatten,
     rewrite,
 };
 use crate::transform::Context;
 
-pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
-    defer(&mut launch.body, context.tables);
-    Ok(())
-}
-
 /// Gives each vector one split and one sum for each longest stretch that has a loop around a sum.
-fn defer(body: &mut Vec<Stmt>, tables: &Tables) {
+pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
     let mut vectors = BTreeSet::new();
-    for stmt in flatten(body) {
+    for stmt in flatten(&launch.body) {
         if let StmtKind::ShareRow(id, _, Sharing::Sum) = stmt.kind {
             vectors.insert(id);
         }
     }
-    for id in vectors {
-        Vector { id, tables }.defer(body);
+    if vectors.is_empty() {
+        return Ok(());
     }
+    let tables = &*context.tables;
+    let large_factors = LargeFactors::of(&launch.body, tables);
+    for id in vectors {
+        Vector { id, tables, large_factors: &large_factors }.defer(&mut launch.body, context.remarks);
+    }
+    Ok(())
 }
 
 /// A vector, or an array of them.
 struct Vector<'a> {
     id: Id<Accumulator>,
     tables: &'a Tables,
+    large_factors: &'a LargeFactors,
 }
 
 impl Vector<'_> {
-    fn defer(&self, body: &mut Vec<Stmt>) {
+    fn defer(&self, body: &mut Vec<Stmt>, remarks: &mut Vec<Diagnostic>) {
         let mut start = 0;
         while start < body.len() {
             if !self.is_summed_in(&body[start]) {
@@ -57,12 +64,35 @@ impl Vector<'_> {
             if body[start..start + length].iter().any(|stmt| self.is_summed_repeatedly(stmt)) {
                 start = self.keep_in_parts(body, start..start + length);
             } else {
+                if let Some(remark) = self.remark_on_factor(&body[start])
+                    && !remarks.contains(&remark)
+                {
+                    remarks.push(remark);
+                }
                 for inner in body[start].bodies_mut() {
-                    self.defer(inner);
+                    self.defer(inner, remarks);
                 }
                 start += 1;
             }
         }
+    }
+
+    /// The remark for a loop that sums the vector in each iteration, if it also scales it by a factor that may be large.
+    fn remark_on_factor(&self, stmt: &Stmt) -> Option<Diagnostic> {
+        let StmtKind::Loop { body, .. } = &stmt.kind else { return None };
+        let is_scaling = |part: &&Stmt| -> bool {
+            matches!(&part.kind, StmtKind::SetRegister(id, _, value) if self.is(*id) && self.only_scales(*id, value))
+        };
+        let scaling =
+            flatten(body).into_iter().filter(is_scaling).find(|part| self.large_factors.are_in(part))?;
+        let blocker = Blocker::new(
+            scaling,
+            "this scales it by a factor that is not known to be at most 1",
+            "scale it after the loop, or by a factor such as `__exp(old - __max(old, new))`",
+        );
+        let name = &self.tables.accumulators[self.id].name;
+        let loss = format!("the lanes of a row add up `{name}` in each iteration");
+        self.is_summed_repeatedly(stmt).then(|| blocker.remark(&loss))
     }
 
     /// Returns the position after the stretch.
@@ -116,7 +146,9 @@ impl Vector<'_> {
                 // Other threads may be too few for the shuffles.
                 matches!(sharing, Sharing::Split | Sharing::Sum) && part.exec.active == stmt.exec.active
             }
-            StmtKind::SetRegister(id, _, value) if self.is(*id) => is_split || self.only_scales(*id, value),
+            StmtKind::SetRegister(id, _, value) if self.is(*id) => {
+                is_split || (self.only_scales(*id, value) && !self.large_factors.are_in(part))
+            }
             StmtKind::DeclareAccumulator(id) => !self.is(*id),
             // C++ can name the vector.
             StmtKind::Raw(_) => false,

@@ -19,6 +19,8 @@ struct Cell {
   // The reads and atomics since then, and a bit for each kind among them.
   std::vector<Stamp> others;
   u32 kinds = 0;
+  // The route of the last write, if that is an asynchronous copy.
+  u32 route = 0;
 };
 
 constexpr u64 PAGE = 256;
@@ -44,6 +46,8 @@ struct Thread : Past {
   std::vector<Renewal> renewals;
   // The mbarrier of the TMA load that it is issuing.
   u64 loading = 0;
+  // A hash of the route of the asynchronous copy that it is issuing.
+  u32 route = 0;
   // The generation of the meeting that it is at.
   u32 generation = 0;
 };
@@ -184,10 +188,10 @@ struct Checker {
     }
   }
 
-  static bool is_write(u32 kind) {
-    return kind == WRITE || kind == REWRITE || kind == CP_ASYNC_WRITE || kind == LOAD_WRITE ||
-           kind == STORE_WRITE;
+  static bool is_async_write(u32 kind) {
+    return kind == CP_ASYNC_WRITE || kind == LOAD_WRITE || kind == STORE_WRITE;
   }
+  static bool is_write(u32 kind) { return kind == WRITE || kind == REWRITE || is_async_write(kind); }
   static bool is_async_proxy(u32 kind) { return LOAD_READ <= kind && kind <= MULTIPLY_READ; }
 
   bool is_stale(const Stamp& write, u32 thread, u64 address) const {
@@ -222,17 +226,26 @@ struct Checker {
     renewal.iterations.push_back(state.known[OWN]++);
   }
 
+  // Whether `now` writes what the cell's last write did, so that their order does not matter. An asynchronous
+  // copy does if another thread of the group has made the same copy in the same statement.
+  bool writes_the_same(const Cell& cell, const Stamp& now) const {
+    const Stamp& write = cell.write;
+    if (now.kind == REWRITE) return write.kind == WRITE || write.kind == REWRITE;
+    return is_async_write(now.kind) && write.kind == now.kind && write.group == now.group &&
+           write.site == now.site && write.thread != now.thread && cell.route == threads[now.thread].route;
+  }
+
   Problem visit(Cell& cell, const Stamp& now, const Region& region, u64 address) {
     const Stamp& write = finding.earlier = cell.write;
     if (region.starts_unwritten && !is_write(now.kind) && is_stale(write, now.thread, address))
       return UNINITIALISED;
-    const bool agrees = now.kind == REWRITE && (write.kind == WRITE || write.kind == REWRITE);
+    const bool agrees = writes_the_same(cell, now);
     if (!agrees && !precedes(write, now.thread)) return RACE;
     if (lacks_fence(write, now, region)) return UNFENCED;
     // The kinds of earlier access that conflict with this one, with a bit for each.
     u32 rivals = 1u << ATOMIC;
     if (agrees)
-      rivals = ~(1u << REWRITE);
+      rivals = ~(1u << now.kind);
     else if (is_write(now.kind))
       rivals = ~0u;
     else if (now.kind == ATOMIC)
@@ -256,12 +269,13 @@ struct Checker {
     // Of the unordered writes that agree with this one, one is kept, for a later write that does not.
     Stamp witness = agrees && !precedes(write, now.thread, false) ? write : Stamp{};
     for (const Stamp& other : cell.others)
-      if (agrees && other.kind == REWRITE && !precedes(other, now.thread, false)) witness = other;
+      if (agrees && other.kind == now.kind && !precedes(other, now.thread, false)) witness = other;
     cell.write = now;
+    cell.route = threads[now.thread].route;
     cell.others.clear();
     cell.kinds = 0;
     if (witness.count) {
-      witness.kind = REWRITE;
+      witness.kind = now.kind;
       remember(cell, witness);
     }
     return NONE;
@@ -355,6 +369,7 @@ struct Checker {
       case CP_ASYNC_ARRIVAL:
         mbarriers[first].gathered.raise(actor_of(thread, CP_ASYNC), ++state.issued[CP_ASYNC]);
         break;
+      case ROUTE: state.route = u32(first) ^ u32(first >> 32); break;
       case LOAD_TO: state.loading = first; break;
       case CP_ASYNC_WAIT: state.known[CP_ASYNC] = ++state.issued[CP_ASYNC]; break;
       case STORE_COMMIT:

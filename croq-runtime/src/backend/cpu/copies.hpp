@@ -70,6 +70,9 @@ template <int RANK> Corner corner(const TensorMap& map, const void* tile, const 
 inline u32 move_box(const TensorMap& map, u32 address, Corner corner, bool is_store) {
   const u32 row_bytes = map.tile[0] * map.element_bytes;
   const u32 rows = map.tile[1] * map.tile[2] * map.tile[3] * map.tile[4];
+  u64 route = u64(map.address) + (u64(self->place.rank) << 48);
+  for (s32 at : corner.at) route = route * 1000003 + u32(at);
+  note(ROUTE, route * 1000003 + address);
   for (u32 row = 0; row < rows; ++row) {
     u64 row_start = 0;
     bool exists = true;

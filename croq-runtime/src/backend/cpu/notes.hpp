@@ -15,6 +15,8 @@ enum Note : unsigned {
   // The first has the number of threads in a block, since it covers only its own block's.
   SHARED_PROXY_FENCE, GLOBAL_PROXY_FENCE, MEMORY_FENCE,
   // An address and a number of bytes, whose contents so far belong to another buffer or another iteration.
-  RENEWAL, NOTHING
+  RENEWAL,
+  // A number that stands for the source and the destination of the asynchronous copy whose accesses follow.
+  ROUTE, NOTHING
 };
 }

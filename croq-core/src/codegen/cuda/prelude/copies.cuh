@@ -28,7 +28,8 @@ template <int N, bool IS_ASYNC = false, class T>
 CROQ_INLINE void copy(T* to, index_t room, const T* from, index_t available) {
   typedef Vector<T, N> V;
   CROQ_NOTE(IS_ASYNC ? CP_ASYNC_READ : READ, from, min<index_t>(min(room, available), N));
-  CROQ_NOTE(IS_ASYNC ? CP_ASYNC_WRITE : WRITE, to, min<index_t>(room, N));
+  CROQ_NOTE(IS_ASYNC ? model::copying_async(to, from) : model::copying(to, from, min<index_t>(room, N), available), to,
+            min<index_t>(room, N));
   if (room >= N && available >= N && is_aligned<V>(to) && is_aligned<V>(from)) {
     if constexpr (IS_ASYNC) cp_async_vector((V*)to, (const V*)from);
     else *(V*)to = *(const V*)from;
