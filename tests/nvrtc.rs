@@ -7,6 +7,7 @@ use std::path::Path;
 
 use croq_core::plan::{Body, Candidate, Executable, Plan, Signature};
 use croq_core::{Headers, Options, Source};
+use croq_files::Loader;
 use croq_runtime::__testing::{Arch, Nvrtc};
 use libtest_mimic::{Arguments, Failed, Trial};
 
@@ -38,14 +39,14 @@ struct Kernel {
     must_be_fast: bool,
 }
 
-struct Examples;
+/// Reads an example, and the headers beside it.
+#[derive(Default)]
+struct Examples(Loader);
 
 impl Headers for Examples {
     fn read(&mut self, name: &str, from: &str) -> Result<Source, String> {
-        let path = Path::new(from).with_file_name(name);
-        let text =
-            std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("examples").join(&path));
-        Ok(Source::new(path.to_string_lossy(), text.map_err(|error| error.to_string())?))
+        let name = Path::new(from).with_file_name(name);
+        self.0.open(&Path::new(env!("CARGO_MANIFEST_DIR")).join("examples").join(&name), &name)
     }
 }
 
@@ -73,8 +74,9 @@ fn examples() -> Vec<Kernel> {
             defines: defines.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
             ..Options::default()
         };
-        let compilation =
-            croq_core::compile(Examples.read(file, "").expect("the example exists"), &options, &mut Examples);
+        let mut examples = Examples::default();
+        let source = examples.read(file, "").expect("the example exists");
+        let compilation = croq_core::compile(source, &options, &mut examples);
         assert_eq!(compilation.errors, []);
         compilation
             .functions
@@ -130,10 +132,8 @@ fn compile(kernel: &Kernel) -> Result<(), Failed> {
         let is_slow = log.contains("serialized") || !log.contains(" 0 bytes spill stores");
         // ptxas advises against multicast on GPUs newer than Hopper, which run it all the same.
         let is_advice = |line: &str| line.contains("Advisory");
-        // The tests of numbers shift by negative constants on purpose, and have constants that only the 64-bit variant
-        // holds, which is then the only one that runs.
-        let is_intended =
-            |line: &str| !kernel.must_be_fast && (line.contains("#68-D") || line.contains("#69-D"));
+        // The tests of numbers have constants that only the 64-bit variant holds, which is then the only one that runs.
+        let is_intended = |line: &str| !kernel.must_be_fast && line.contains("#69-D");
         let warns = log.lines().any(|line| {
             line.contains("warning") && !line.starts_with("Remark") && !is_advice(line) && !is_intended(line)
         });

@@ -105,6 +105,10 @@ impl Checker<'_> {
         if copy.is_tma && self.tables.buffers[source.buffer].is_table() {
             return Err(Error::new(span, "TMA cannot read a `const` table").help("use `dma.copy`"));
         }
+        if copy.must_load && !is_load {
+            let message = "`tma.load` copies from global to shared memory, but this is a store";
+            return Err(Error::new(span, message).help("write `tma.copy`, which copies in either direction"));
+        }
         if let Some((_, span)) = copy.eviction.filter(|_| !(copy.is_tma && is_load)) {
             return Err(Error::new(span, "only a TMA load takes a hint for L2").help("remove the hint"));
         }

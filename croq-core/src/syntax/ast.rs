@@ -349,6 +349,8 @@ impl Parallel {
 pub(crate) struct Copy {
     pub future: Option<Name>,
     pub is_tma: bool,
+    /// It is written `tma.load`.
+    pub must_load: bool,
     pub is_async: bool,
     /// The `full[s]` of `.async<full[s]>`.
     pub event: Option<Expr>,

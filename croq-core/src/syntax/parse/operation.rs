@@ -190,6 +190,7 @@ impl Parser {
         Ok(Copy {
             future,
             is_tma,
+            must_load: operation.text == "tma.load",
             is_async,
             event,
             swizzle,

@@ -81,12 +81,14 @@ template <> CROQ_INLINE f32 max(f32 a, f32 b) { return fmaxf(a, b); }
 template <class T> CROQ_INLINE T add(T a, T b) { return T(u64(a) + u64(b)); }
 template <class T> CROQ_INLINE T subtract(T a, T b) { return T(u64(a) - u64(b)); }
 template <class T> CROQ_INLINE T multiply(T a, T b) { return T(u64(a) * u64(b)); }
-template <class T> CROQ_INLINE T shift_left(T a, u64 bits) { return bits < 8 * sizeof(T) ? T(u64(a) << bits) : T(0); }
-template <class T> CROQ_INLINE T shift_right(T a, u64 bits) { return bits < 8 * sizeof(T) ? a >> bits : T(a < T(1) && a ? -1 : 0); }
+template <class T, class Count> CROQ_INLINE T shift_left(T a, Count bits) {
+  return u64(bits) < 8 * sizeof(T) ? T(u64(a) << u64(bits)) : T(0);
+}
+template <class T> CROQ_INLINE T shift_right_by(T a, u64 bits) { return bits < 8 * sizeof(T) ? a >> bits : T(a < T(1) && a ? -1 : 0); }
 #if defined(__CUDA_ARCH__) && !defined(CROQ_CPU)
 // The assembler of CUDA 13.0 takes `(a << n) + (a >> (64 - n))` for a rotation even if `a` is signed, which loses the
 // sign. So the sign is taken out before an unsigned shift, and put back after it.
-template <> CROQ_INLINE s64 shift_right<s64>(s64 a, u64 bits) {
+template <> CROQ_INLINE s64 shift_right_by<s64>(s64 a, u64 bits) {
   s64 shifted;
   asm("{ .reg .b32 low, high; .reg .b64 sign; mov.b64 {low, high}, %1; shr.s32 high, high, 31; mov.b64 sign, {high, high};"
       "xor.b64 %0, %1, sign; shr.u64 %0, %0, %2; xor.b64 %0, %0, sign; }"
@@ -94,6 +96,7 @@ template <> CROQ_INLINE s64 shift_right<s64>(s64 a, u64 bits) {
   return shifted;
 }
 #endif
+template <class T, class Count> CROQ_INLINE T shift_right(T a, Count bits) { return shift_right_by<T>(a, u64(bits)); }
 
 // Each combines two values of a reduction. Sums of integers wrap.
 struct Sum {
