@@ -9,6 +9,7 @@ mod builtins;
 mod choices;
 mod copies;
 mod events;
+mod for_loops;
 mod frags;
 // Wrappers must not need `unsafe` in the crate that defines them.
 mod calls;
@@ -19,6 +20,7 @@ mod gangs;
 mod guards;
 mod hardware;
 mod host_code;
+mod inline;
 mod interop;
 mod matmul;
 mod mma;

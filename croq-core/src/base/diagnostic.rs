@@ -5,6 +5,9 @@ use super::source::{Sources, Span};
 /// Errors past this many are only counted.
 const MAX_ERRORS: usize = 100;
 
+/// An error names this many of the calls that lead to it.
+const MAX_CALLS: usize = 16;
+
 /// One error in a Croqtile program.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnostic {
@@ -54,6 +57,13 @@ impl Diagnostic {
         self.help(format!("use one of {}", listed.join(", "))).suggest(name, known)
     }
 
+    /// Adds a note for each call of an inline function that leads to the culprit.
+    pub(crate) fn with_calls(mut self, sources: &Sources) -> Diagnostic {
+        let calls = sources.calls_around(self.span).take(MAX_CALLS);
+        self.notes.extend(calls.map(|call| (call.span, format!("`{}` is called", call.function))));
+        self
+    }
+
     /// The message, the notes and the fix, for a caller that underlines the span itself.
     pub fn summary(&self, sources: &Sources) -> String {
         let mut text = self.message.clone();
@@ -70,15 +80,15 @@ impl Diagnostic {
     }
 }
 
-/// Sorts diagnostics by their place, drops repeats, and replaces those past the limit by a count.
-pub(crate) fn tidied(mut errors: Vec<Diagnostic>) -> Vec<Diagnostic> {
+/// Sorts diagnostics by their place, drops repeats, replaces those past the limit by a count, and adds their calls.
+pub(crate) fn tidied(mut errors: Vec<Diagnostic>, sources: &Sources) -> Vec<Diagnostic> {
     errors.sort_by_key(|error| (error.span.file, error.span.start, error.span.end));
-    errors.dedup_by(|next, kept| next.span == kept.span && next.message == kept.message);
+    errors.dedup_by(|next, kept| next.span.is_same_text(kept.span) && next.message == kept.message);
     if let Some(first_dropped) = errors.get(MAX_ERRORS + 1).map(|_| errors[MAX_ERRORS].span) {
         let message = format!("{} more errors, from here on, are not shown", errors.len() - MAX_ERRORS);
         errors.splice(MAX_ERRORS.., [Diagnostic::new(first_dropped, message)]);
     }
-    errors
+    errors.into_iter().map(|error| error.with_calls(sources)).collect()
 }
 
 /// The one of `known` that `name` is most likely a slip for.

@@ -13,9 +13,41 @@ pub struct Span {
     pub start: usize,
     /// Offset just past the last byte.
     pub end: usize,
+    /// The call of an inline function whose copy of this text is meant.
+    pub(crate) call: Option<CallId>,
+}
+
+/// Identifies an entry of [`Sources::calls`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct CallId(u32);
+
+impl CallId {
+    pub(crate) fn at(index: usize) -> CallId {
+        CallId(index as u32)
+    }
+
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// One call of an inline function.
+#[derive(Clone, Debug)]
+pub(crate) struct Call {
+    pub function: String,
+    pub span: Span,
 }
 
 impl Span {
+    pub(crate) fn new(file: usize, start: usize, end: usize) -> Span {
+        Span { file, start, end, call: None }
+    }
+
+    /// Whether both are the same text, perhaps in the copies for different calls.
+    pub(crate) fn is_same_text(self, other: Span) -> bool {
+        Span { call: other.call, ..self } == other
+    }
+
     /// The span from the start of `self` to the end of `last`, where both are in one text.
     pub(crate) fn to(self, last: Span) -> Span {
         if self.file == last.file && self.start <= last.end { Span { end: last.end, ..self } } else { self }
@@ -76,27 +108,42 @@ impl Source {
 
 /// Every text that one compilation read.
 #[derive(Clone, Debug, Default)]
-pub struct Sources(Vec<Source>);
+pub struct Sources {
+    texts: Vec<Source>,
+    /// The calls of inline functions.
+    pub(crate) calls: Vec<Call>,
+}
 
 impl Sources {
     pub(crate) fn add(&mut self, source: Source) -> usize {
-        self.0.push(source);
-        self.0.len() - 1
+        self.texts.push(source);
+        self.texts.len() - 1
     }
 
     pub(crate) fn get(&self, file: usize) -> &Source {
-        &self.0[file]
+        &self.texts[file]
+    }
+
+    /// The calls that lead to `span`, innermost first.
+    pub(crate) fn calls_around(&self, span: Span) -> impl Iterator<Item = &Call> {
+        let call_at = |span: Span| -> Option<&Call> { Some(&self.calls[span.call?.index()]) };
+        std::iter::successors(call_at(span), move |call| call_at(call.span))
+    }
+
+    /// The place in a `__co__` function that `span` is, or that calls the inline function which holds it.
+    pub fn outermost(&self, span: Span) -> Span {
+        self.calls_around(span).last().map_or(span, |call| call.span)
     }
 
     /// The text under `span`, on one line.
     pub(crate) fn text(&self, span: Span) -> String {
-        let text = &self.0[span.file].text[span.start..span.end];
+        let text = &self.texts[span.file].text[span.start..span.end];
         text.split_whitespace().collect::<Vec<&str>>().join(" ")
     }
 
     /// The text under `span`, on one line and cut short enough for a message.
     pub(crate) fn excerpt(&self, span: Span) -> String {
-        let text = &self.0[span.file].text[span.start..span.end];
+        let text = &self.texts[span.file].text[span.start..span.end];
         match text.char_indices().nth(MAX_EXCERPT_CHARS) {
             Some((cut, _)) => self.text(Span { end: span.start + cut, ..span }) + " ..",
             None => self.text(span),

@@ -225,7 +225,9 @@ impl Builder<'_> {
                 }
                 Err(errors) => errors,
             };
-            let first_error = errors.iter().map(|error| error.span.start).min().unwrap_or_default();
+            let sources = self.source_context.sources;
+            let first_error =
+                errors.iter().map(|error| sources.outermost(error.span).start).min().unwrap_or_default();
             search.reject(Progress { is_checked, first_error });
             match &mut attempts_left {
                 Some(left) => *left -= 1,
@@ -243,7 +245,7 @@ impl Builder<'_> {
 fn further_attempts(function: &ast::Function, failures: &[(Settings, Vec<Diagnostic>)]) -> usize {
     let mut statements = 0;
     for stmt in &function.body {
-        stmt.any(&mut |_| {
+        stmt.any_inlined(&mut |_| {
             statements += 1;
             false
         });

@@ -70,10 +70,12 @@ fn run(
         (options.is_program && options.last_stage == Stage::Preprocessing).then(|| program::spelled(&tokens));
 
     let mut errors = Vec::new();
-    let program = match options.last_stage {
+    let mut program = match options.last_stage {
         Stage::Preprocessing => ast::Program::default(),
         _ => parse::program(tokens, options.skips_host_code || options.is_program, &mut errors),
     };
+
+    sources.calls = std::mem::take(&mut program.calls);
 
     let callees = Callees::new(&program);
     let builder = Builder {
@@ -94,7 +96,7 @@ fn run(
         .then(|| program::assemble(&program, &functions, edits, &numbers, &sources, options, &mut errors));
 
     // With a header or a macro missing, the other errors would be guesses.
-    let errors = tidied(if directive_errors.is_empty() { errors } else { directive_errors });
+    let errors = tidied(if directive_errors.is_empty() { errors } else { directive_errors }, &sources);
     Compilation {
         functions,
         failed,
@@ -102,7 +104,7 @@ fn run(
         program: whole.filter(|_| errors.is_empty()).map(|whole| Program { preprocessed, ..whole }),
         errors,
         warnings: Vec::new(),
-        remarks: tidied(report.remarks),
+        remarks: tidied(report.remarks, &sources),
         ir: report.ir,
         printed: report.printed,
         sources,
@@ -119,11 +121,17 @@ fn compile_functions(
     let mut functions = Vec::new();
     let mut failed = Vec::new();
     let mut names: HashMap<&str, Span> = HashMap::new();
+    for name in &program.inline_names {
+        if let Some(first) = names.insert(&name.text, name.span) {
+            errors.push(
+                defined_twice(name, first).help("rename one; for several types, use `auto` parameters"),
+            );
+        }
+    }
     for instances in program.functions.iter().filter(|_| builder.options.last_stage == Stage::Generation) {
         let ast::Function { name, visibility, .. } = &instances[0];
         if let Some(first) = names.insert(&name.text, name.span) {
-            let error = Diagnostic::new(name.span, format!("there is already a function `{}`", name.text))
-                .note(first, "it is first defined")
+            let error = defined_twice(name, first)
                 .help("rename one; for several element types, use `#[instantiate]`");
             errors.push(error);
             continue;
@@ -142,4 +150,9 @@ fn compile_functions(
         }
     }
     (functions, failed)
+}
+
+fn defined_twice(name: &ast::Name, other: Span) -> Diagnostic {
+    Diagnostic::new(name.span, format!("there is already a function `{}`", name.text))
+        .note(other, "it is first defined")
 }

@@ -59,12 +59,26 @@ pub(crate) fn assemble(
                 .filter(|(_, function)| function.plan.signature.name == written.name.text)
             {
                 text += &(stub(written, &plan.signature, index)
-                    + &agreement(span, &plan.signature, numbers, sources));
+                    + &agreement(
+                        span,
+                        &format!("`{}`", written.name.text),
+                        &plan.signature.values,
+                        numbers,
+                        sources,
+                    ));
             }
         }
         edits.push((span, Edit::Replace(text)));
     }
     edits.extend(program.tables.iter().map(|span| (*span, Edit::Replace(String::new()))));
+    let mut inline_spans = program.inline_spans.clone();
+    inline_spans.dedup();
+    // A macro may give both kinds of function, and its use has then been replaced already.
+    inline_spans.retain(|span| program.functions.iter().all(|instances| instances[0].span != *span));
+    for span in inline_spans {
+        let text = agreement(span, "an inline function", &[], numbers, sources);
+        edits.push((span, Edit::Replace(text)));
+    }
     for item in &program.cpp {
         drop_device_code(item, 0, &mut edits, errors);
     }
@@ -78,7 +92,13 @@ pub(crate) fn assemble(
 
 /// Requires that the host's macros are those of the function at `span`. They can differ, since only the host's
 /// compiler reads headers in angle brackets and has all its own macros.
-fn agreement(span: Span, signature: &Signature, numbers: &[(Token, String)], sources: &Sources) -> String {
+fn agreement(
+    span: Span,
+    function: &str,
+    values: &[Value],
+    numbers: &[(Token, String)],
+    sources: &Sources,
+) -> String {
     const ADVICE: &str =
         "kernels see only `-D` and the headers that are included with quotes, so define it there";
     let is_inside = |token: &Token| -> bool {
@@ -93,13 +113,13 @@ fn agreement(span: Span, signature: &Signature, numbers: &[(Token, String)], sou
         .map(|(token, value)| (&*token.text, value))
         .collect();
     let marker = sources.line_marker(span);
-    let values = used.iter().filter(|(name, _)| !is_redefined(name)).map(|(name, value)| {
-        format!("{marker}static_assert(croq::host::is_spelled(CROQ_SPELLING({name}), \"{value}\"), \"`{name}` is {value} in `{}`, but not for the host; {ADVICE}\");\n", signature.name)
+    let macros = used.iter().filter(|(name, _)| !is_redefined(name)).map(|(name, value)| {
+        format!("{marker}static_assert(croq::host::is_spelled(CROQ_SPELLING({name}), \"{value}\"), \"`{name}` is {value} in {function}, but not for the host; {ADVICE}\");\n")
     });
-    let extents = signature.values.iter().filter(|value| value.axis.is_some()).map(|Value { name, .. }| {
-        format!("#ifdef {name}\n{marker}static_assert(false, \"`{name}` is a run-time extent in `{}`, but a macro for the host; {ADVICE}\");\n#endif\n", signature.name)
+    let extents = values.iter().filter(|value| value.axis.is_some()).map(|Value { name, .. }| {
+        format!("#ifdef {name}\n{marker}static_assert(false, \"`{name}` is a run-time extent in {function}, but a macro for the host; {ADVICE}\");\n#endif\n")
     });
-    std::iter::once("\n".to_string()).chain(values).chain(extents).chain([marker.clone()]).collect()
+    std::iter::once("\n".to_string()).chain(macros).chain(extents).chain([marker.clone()]).collect()
 }
 
 fn drop_device_code(item: &Item, depth: usize, edits: &mut Vec<(Span, Edit)>, errors: &mut Vec<Diagnostic>) {
@@ -152,7 +172,7 @@ fn stub(function: &ast::Function, signature: &Signature, index: usize) -> String
             .push(format!("croq::host::Argument(croq_{at}, {})", written.is_reference || written.is_global));
     }
     let is_async = function.body.iter().any(|stmt| {
-        stmt.any(&mut |stmt| matches!(&stmt.kind, StmtKind::Parallel(parallel) if parallel.is_async))
+        stmt.any_inlined(&mut |stmt| matches!(&stmt.kind, StmtKind::Parallel(parallel) if parallel.is_async))
     });
     let params = params.join(", ");
     let arguments = arguments.join(", ");

@@ -14,6 +14,7 @@ mod neutral;
 mod paths;
 pub(crate) mod print;
 mod shared_layout;
+mod solutions;
 mod stmt;
 mod threads;
 pub(crate) mod validate;
@@ -36,6 +37,7 @@ pub(crate) use modifiers::{
 pub(crate) use neutral::{AsyncCopy, Mma, MmaOperand, MmaSource, Schedule, SparseMetadata, TmaRequest};
 pub(crate) use paths::{Path, Step, Values, host_control_flow};
 pub(crate) use shared_layout::{Placement, SharedLayout};
+pub(crate) use solutions::solve;
 pub(crate) use stmt::{
     Barrier, Branch, Padding, Raw, RawPart, Sharing, Stmt, StmtKind, Sync, flatten, rewrite, walk_mut,
 };

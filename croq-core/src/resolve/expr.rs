@@ -1,7 +1,10 @@
 //! Resolves the names in expressions, and tells what kind of thing an expression is.
 
+use std::rc::Rc;
+
 use super::{Definitions, Kind, Place, Resolver};
 use crate::syntax::ast::{Expr, ExprKind, Name, TemplateArg};
+use crate::syntax::inlined::InlineFunction;
 
 impl Resolver<'_> {
     pub(super) fn exprs<'e>(&mut self, exprs: impl IntoIterator<Item = &'e mut Expr>) {
@@ -19,6 +22,7 @@ impl Resolver<'_> {
             | ExprKind::Anonymous
             | ExprKind::Position(_) => {}
             ExprKind::Name(name) | ExprKind::Bound(name) => self.read(name),
+            ExprKind::Inlined(call) => self.inlined_call(Rc::make_mut(call)),
             ExprKind::Raw(call) => {
                 for arg in &mut call.template_args {
                     match arg {
@@ -67,6 +71,7 @@ impl Resolver<'_> {
     /// Resolves the target of an assignment, of `++` or of `--`.
     pub(super) fn assigned(&mut self, target: &mut Expr) {
         self.expr(target);
+        self.note_write(target);
         if let Some(&Name { def: Some(def), .. }) = target.as_name()
             && self.place != Place::Parallel
             && (self.is_in_condition || self.definitions[def].depth < self.scopes.depth())
@@ -96,6 +101,7 @@ impl Definitions {
                 Kind::Event => Kind::Event,
                 _ => Kind::Other,
             },
+            ExprKind::Inlined(call) => self.kind_of_result(call),
             ExprKind::Binary(_, left, right) => number_if_all(&[left, right]),
             ExprKind::Tuple(_) | ExprKind::Member(..) => Kind::Other,
             ExprKind::Call(..) if expr.as_select().is_some() => Kind::Other,
@@ -126,6 +132,11 @@ impl Definitions {
         match &source.kind {
             _ if self.computes_with_tiles(source) => true,
             ExprKind::Int(..) | ExprKind::Float(..) => true,
+            ExprKind::Inlined(call) => {
+                let returned = call.function.as_ref().and_then(InlineFunction::returned);
+                self.kind_of_result(call) == Kind::Number
+                    || returned.is_none_or(|value| self.sets_elements(value))
+            }
             ExprKind::Unary(..) | ExprKind::Convert(..) | ExprKind::Select(..) => true,
             ExprKind::BitCast(..) | ExprKind::Collective(..) => true,
             ExprKind::Name(name) => {
@@ -147,6 +158,10 @@ impl Definitions {
             | ExprKind::Subscript(a, _) => any(&[a]),
             ExprKind::Binary(_, a, b) => any(&[a, b]),
             ExprKind::Select(a, b, c) => any(&[a, b, c]),
+            ExprKind::Inlined(call) => {
+                let returned = call.function.as_ref().and_then(InlineFunction::returned);
+                returned.is_some_and(|value| self.computes_with_tiles(value))
+            }
             ExprKind::Call(_, args) => args.iter().any(|arg| self.computes_with_tiles(arg)),
             _ => false,
         }

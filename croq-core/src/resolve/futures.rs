@@ -12,7 +12,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::disjoint_sets::DisjointSets;
-use super::{Definitions, Initializer, Kind, Place, Resolver};
+use super::{Definition, Definitions, Initializer, Kind, Place, Resolver};
 use crate::syntax::ast::{Copy, CopyForm, DefId, Destination, Expr, Name};
 
 /// Dynamic futures that `swap` and `rotate` connect.
@@ -34,6 +34,11 @@ pub(super) struct Futures {
     destinations: Vec<(DefId, usize, Expr)>,
 }
 
+/// The name of a future among the members of its group. Each call of an inline function has names of its own.
+pub(crate) fn member_name(Definition { name, span, .. }: &Definition) -> String {
+    span.call.map_or(name.clone(), |call| format!("{name}_call_{}", call.index()))
+}
+
 /// The future that `name` refers to, through any alias.
 fn future_of(name: &Name, definitions: &Definitions) -> Option<DefId> {
     if let Kind::Future { root } = definitions.kind_of(name) { Some(root) } else { None }
@@ -50,6 +55,11 @@ impl Futures {
         for future in std::mem::take(&mut self.unawaited) {
             self.dynamic.insert(future);
         }
+    }
+
+    /// A `return` may skip the wait for any future of its inline function, whose definitions start at `first`.
+    pub fn note_return(&mut self, first: DefId) {
+        self.dynamic.append(&mut self.unawaited.split_off(&first));
     }
 
     /// Notes a `select` or a copy's `after`, which may or may not be what waits for `name`.
@@ -88,7 +98,7 @@ impl Futures {
         let mut groups = Vec::new();
         for futures in futures_of.into_values() {
             let names: BTreeSet<String> =
-                futures.iter().map(|&future| definitions[future].name.clone()).collect();
+                futures.iter().map(|&future| member_name(&definitions[future])).collect();
             // A placeholder that is only swapped has the shape of the copies of the others.
             let any_copy = futures.iter().find_map(|&future| definitions[future].initializer.clone());
             for future in futures {

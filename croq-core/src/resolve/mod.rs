@@ -13,6 +13,7 @@
 //! An error in a name is stored with its definition, and sema reports it on reaching the name. A statement thus
 //! has one error at most, and code that never runs is spared the rule in [`shadowing`].
 
+mod calls;
 mod cpp;
 mod disjoint_sets;
 mod expr;
@@ -23,7 +24,7 @@ mod stmt;
 mod storage;
 mod tiles;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::{Index, IndexMut};
 
 use crate::base::diagnostic::Diagnostic;
@@ -32,7 +33,7 @@ use crate::base::source::{Sources, Span};
 use crate::base::types::Type;
 use crate::syntax::ast::{self, DefId, Expr, ExprKind, Name, ResultType};
 
-pub(crate) use futures::RotationGroup;
+pub(crate) use futures::{RotationGroup, member_name};
 pub(crate) use storage::StorageClass;
 pub(crate) use tiles::{FirstMultiply, Holder};
 
@@ -72,6 +73,8 @@ pub(crate) enum NameError {
     Redefined(Diagnostic),
     /// An `x = e` defines a new name where assigning to the outer one would give another result.
     LostAssignment(Diagnostic),
+    /// It is a parameter of an inline function that has no `&`, and a statement assigns to it.
+    WrittenParameter(Diagnostic),
 }
 
 /// What the statements after a definition do with it.
@@ -156,6 +159,10 @@ struct Resolver<'a> {
     is_in_apply: bool,
     /// Whether the expression being resolved is the condition of a branch or a loop.
     is_in_condition: bool,
+    /// The first definition of the innermost inline function, if one is being resolved.
+    function_start: Option<DefId>,
+    /// The numbers and tiles that inline functions take by value, and their aliases, each with its parameter.
+    read_only: HashMap<DefId, DefId>,
     shadowing: shadowing::Shadowing,
     futures: futures::Futures,
     storage: storage::Storage,
@@ -174,6 +181,8 @@ pub(crate) fn resolve(function: &ast::Function, sources: &Sources, macros: &Hash
         launches: 0,
         is_in_apply: false,
         is_in_condition: false,
+        function_start: None,
+        read_only: HashMap::new(),
         shadowing: shadowing::Shadowing::default(),
         futures: futures::Futures::default(),
         storage: storage::Storage::default(),
@@ -204,20 +213,47 @@ impl Resolver<'_> {
                 Some(_) => {}
             }
         }
-        let mut extents = Vec::new();
-        for extent in params.iter().flat_map(|param| &param.ty).flat_map(|ty| ty.shape.iter().flatten()) {
-            if let ExprKind::Name(name) = &extent.kind
-                && self.scopes.find(&name.text).is_none()
-            {
-                let mut name = name.clone();
-                self.define(&mut name, Kind::Number);
-                extents.push(name);
-            }
-        }
+        let shapes: Vec<&Vec<Expr>> =
+            params.iter().filter_map(|param| param.ty.as_ref()?.shape.as_ref()).collect();
+        let names: Vec<&Name> = params.iter().map(|param| &param.name).collect();
+        let extents = self.define_extents(&shapes, &names);
         for param in params {
             if let Some(shape) = param.ty.as_mut().and_then(|ty| ty.shape.as_mut()) {
                 self.exprs(shape);
                 self.define(&mut param.name, Kind::Other);
+            }
+        }
+        extents
+    }
+
+    /// Defines the new names in the `shapes` of some `params`, and returns them. Those that are all of an axis come first.
+    fn define_extents(&mut self, shapes: &[&Vec<Expr>], params: &[&Name]) -> Vec<Name> {
+        fn arithmetic_on<'e>(expr: &'e Expr, names: &mut Vec<&'e Name>) {
+            match &expr.kind {
+                ExprKind::Name(name) => names.push(name),
+                ExprKind::Call(_, args) => args.iter().for_each(|arg| arithmetic_on(arg, names)),
+                ExprKind::Binary(..) | ExprKind::Unary(..) => {
+                    expr.operands().into_iter().for_each(|operand| arithmetic_on(operand, names))
+                }
+                _ => {}
+            }
+        }
+        let axes = || -> _ { shapes.iter().copied().flatten() };
+        let mut names: Vec<&Name> = axes().filter_map(Expr::as_name).collect();
+        let mut inner_names = Vec::new();
+        for axis in axes().filter(|axis| axis.as_name().is_none()) {
+            arithmetic_on(axis, &mut inner_names);
+        }
+        inner_names.retain(|name| {
+            !scopes::is_predeclared(&name.text) && params.iter().all(|param| param.text != name.text)
+        });
+        names.append(&mut inner_names);
+        let mut extents = Vec::new();
+        for name in names {
+            if self.scopes.find(&name.text).is_none() {
+                let mut name = name.clone();
+                self.define(&mut name, Kind::Number);
+                extents.push(name);
             }
         }
         extents

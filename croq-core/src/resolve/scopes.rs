@@ -12,11 +12,12 @@ use crate::syntax::ast::{DefId, Name};
 /// Past this many undefined names, nobody reads the suggestions, which each cost a look at every name.
 const MAX_SUGGESTIONS: usize = 100;
 
-/// The scopes of one function body. It is the only way from a name's text to a definition, so a body that is resolved
-/// with new `Scopes` sees no name of any other.
+/// The scopes around a statement. They are the only way from a name's text to a definition.
 pub(super) struct Scopes {
     /// The definitions of each name in the open scopes, outermost first.
     visible: HashMap<String, Vec<DefId>>,
+    /// What is visible at each call of an inline function around the statement, outermost first.
+    of_callers: Vec<HashMap<String, Vec<DefId>>>,
     /// The definitions of each open scope, outermost first.
     open: Vec<Vec<DefId>>,
     /// Where the names of the scopes that have ended were defined.
@@ -26,7 +27,13 @@ pub(super) struct Scopes {
 
 impl Scopes {
     pub fn new() -> Scopes {
-        Scopes { visible: HashMap::new(), open: vec![Vec::new()], ended: HashMap::new(), undefined_names: 0 }
+        Scopes {
+            visible: HashMap::new(),
+            of_callers: Vec::new(),
+            open: vec![Vec::new()],
+            ended: HashMap::new(),
+            undefined_names: 0,
+        }
     }
 
     pub fn find(&self, name: &str) -> Option<DefId> {
@@ -39,7 +46,7 @@ impl Scopes {
 }
 
 /// Whether `name` means something to sema without a definition.
-fn is_predeclared(name: &str) -> bool {
+pub(super) fn is_predeclared(name: &str) -> bool {
     matches!(name, "_" | "inf" | "nullptr")
         || Type::from_name(name).is_some()
         || dialect::level_index(name).is_some()
@@ -65,7 +72,17 @@ impl Resolver<'_> {
         self.tiles.leave_scope(first);
     }
 
-    fn add_definition(&mut self, name: &mut Name, kind: Kind, error: Option<NameError>) -> DefId {
+    /// Runs `resolve` in a new scope, which sees no name of those around it.
+    pub(super) fn with_own_names(&mut self, resolve: impl FnOnce(&mut Self)) {
+        let visible = std::mem::take(&mut self.scopes.visible);
+        let ended = std::mem::take(&mut self.scopes.ended);
+        self.scopes.of_callers.push(visible);
+        self.scoped(resolve);
+        self.scopes.visible = self.scopes.of_callers.pop().unwrap_or_default();
+        self.scopes.ended = ended;
+    }
+
+    pub(super) fn add_definition(&mut self, name: &mut Name, kind: Kind, error: Option<NameError>) -> DefId {
         let def = self.definitions.add(Definition {
             name: name.text.clone(),
             span: name.span,
@@ -128,6 +145,9 @@ impl Resolver<'_> {
             return error
                 .note(*defined, "it is defined, in a block that has ended")
                 .help("define it outside that block");
+        }
+        if self.scopes.of_callers.last().is_some_and(|visible| visible.contains_key(text)) {
+            return error.help("an inline function sees none of its caller's names, so make it a parameter");
         }
         if ["threadIdx", "blockIdx", "blockDim", "gridDim"].contains(&text.as_str()) {
             return error

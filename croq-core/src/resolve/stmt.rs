@@ -8,6 +8,17 @@ use crate::syntax::ast::{
 };
 use crate::syntax::cpp::scopes::CppScopes;
 
+/// Whether `stmt` becomes a launch of its own outside `parallel`, unless it has a say in which launches run.
+fn is_device_statement(stmt: &Stmt) -> bool {
+    match &stmt.kind {
+        StmtKind::Assign { target, .. } => target.as_name().is_none(),
+        StmtKind::Effect(value) => !matches!(value.kind, ExprKind::Step { .. }),
+        StmtKind::Print { is_at_compile_time, .. } => !is_at_compile_time,
+        StmtKind::Copy(copy) => copy.future.is_none(),
+        _ => !stmt.bodies().is_empty(),
+    }
+}
+
 impl Resolver<'_> {
     pub(super) fn stmts(&mut self, body: &mut Vec<Stmt>) {
         // Neighbouring `__cpp__` statements are one text to C++.
@@ -19,7 +30,7 @@ impl Resolver<'_> {
             }
             cpp_scopes = CppScopes::default();
             let place = self.place;
-            if place == Place::Host && !stmt.bodies().is_empty() && !stmt.controls_launches() {
+            if place == Place::Host && is_device_statement(stmt) && !stmt.controls_launches() {
                 self.place = Place::ImplicitLaunch;
                 self.launches += 1;
             }
@@ -74,9 +85,23 @@ impl Resolver<'_> {
                 self.expr(value);
                 self.name_value(name, value);
             }
-            StmtKind::Effect(value) | StmtKind::Assert { test: value, .. } => self.expr(value),
+            StmtKind::Effect(value) => {
+                self.expr(value);
+                if let ExprKind::Call(callee, args) = &value.kind
+                    && ["copy", "reduce_max", "reduce_sum"].iter().any(|command| callee.is_name(command))
+                    && let Some(target) = args.first()
+                {
+                    self.note_write(target);
+                }
+            }
+            StmtKind::Assert { test, .. } => self.expr(test),
             StmtKind::Print { items, .. } => self.exprs(items),
-            StmtKind::Return(value) => self.exprs(value),
+            StmtKind::Return(value) => {
+                self.exprs(value);
+                if let Some(first) = self.function_start {
+                    self.futures.note_return(first);
+                }
+            }
             StmtKind::Asm(asm) => {
                 self.exprs(asm.operands.iter_mut().flatten().flatten().map(|operand| &mut operand.value));
             }
@@ -151,6 +176,7 @@ impl Resolver<'_> {
         };
         let def = self.define_as(name, kind, Initializer::Value(value.clone()));
         self.storage.note_view(def, value);
+        self.note_alias(def, value);
         self.shadowing.note_definition(def, &mut self.definitions);
     }
 

@@ -41,6 +41,7 @@ fn viewed(expr: &Expr) -> Option<DefId> {
     }
     match &expr.kind {
         ExprKind::Name(name) => name.def,
+        ExprKind::Inlined(call) => viewed(call.function.as_ref()?.returned()?),
         ExprKind::Member(_, member) if member.text == "span" => None,
         ExprKind::Member(inner, _) | ExprKind::Call(inner, _) | ExprKind::Subscript(inner, _) => {
             viewed(inner)

@@ -39,10 +39,11 @@ impl Tiles {
     pub fn new(body: &[Stmt]) -> Tiles {
         let mut accumulator_names = HashSet::new();
         for stmt in body {
-            each_multiply(stmt, &mut |multiply, _| {
-                if let Some(name) = multiply.accumulator.as_name() {
-                    accumulator_names.insert(name.text.clone());
-                }
+            stmt.any_inlined(&mut |inner| {
+                own_multiplies(inner, &mut |accumulator, _| {
+                    accumulator_names.extend(accumulator.as_name().map(|name| name.text.clone()));
+                });
+                false
             });
         }
         Tiles { accumulator_names, without_group: BTreeSet::new(), holder: None }
@@ -60,13 +61,32 @@ impl Tiles {
     }
 }
 
-/// Visits the multiplies in `stmt` in source order, each with its span.
-fn each_multiply<'s>(stmt: &'s Stmt, visit: &mut dyn FnMut(&'s Multiply, Span)) {
-    if let StmtKind::Mma(Mma::Multiply(multiply)) = &stmt.kind {
-        visit(multiply, stmt.span);
-    }
+/// Visits the multiplies in `stmt` in source order, each as its accumulator and its span.
+fn each_multiply<'s>(stmt: &'s Stmt, visit: &mut dyn FnMut(&'s Expr, Span)) {
+    own_multiplies(stmt, visit);
     for inner in stmt.bodies().into_iter().flatten() {
         each_multiply(inner, visit);
+    }
+}
+
+/// Visits the multiply that `stmt` is, or those by which the function that it calls adds to its arguments.
+fn own_multiplies<'s>(stmt: &'s Stmt, visit: &mut dyn FnMut(&'s Expr, Span)) {
+    match &stmt.kind {
+        StmtKind::Mma(Mma::Multiply(multiply)) => visit(&multiply.accumulator, stmt.span),
+        StmtKind::Effect(Expr { kind: ExprKind::Inlined(call), .. }) => {
+            for inner in call.function.iter().flat_map(|function| &function.body) {
+                each_multiply(inner, &mut |accumulator, span| {
+                    let Some(name) = accumulator.as_name() else { return };
+                    let mut arguments = call.arguments();
+                    if let Some((_, arg)) = arguments
+                        .find(|(param, _)| param.name.text == name.text && param.name.def == name.def)
+                    {
+                        visit(arg, span);
+                    }
+                });
+            }
+        }
+        _ => {}
     }
 }
 
@@ -135,6 +155,11 @@ impl Resolver<'_> {
             }
             Mma::Commit => {}
         }
+        match mma {
+            Mma::Multiply(multiply) => self.note_write(&multiply.accumulator),
+            Mma::Refill { accumulator: tile, .. } | Mma::LoadInto { tile, .. } => self.note_write(tile),
+            _ => {}
+        }
     }
 
     fn multiply(&mut self, multiply: &mut Multiply, span: Span) {
@@ -183,8 +208,8 @@ impl Resolver<'_> {
         let mut unscaled: HashMap<String, (usize, Span)> = HashMap::new();
         let mut markers: BTreeMap<usize, Vec<Stmt>> = BTreeMap::new();
         for (position, stmt) in body.iter().enumerate() {
-            each_multiply(stmt, &mut |multiply, span| {
-                unscaled.entry(spelling(&multiply.accumulator)).or_insert((position, span));
+            each_multiply(stmt, &mut |accumulator, span| {
+                unscaled.entry(spelling(accumulator)).or_insert((position, span));
             });
             let StmtKind::Mma(Mma::Scale { accumulator, .. }) = &stmt.kind else { continue };
             let Some((start, multiply_span)) = unscaled.remove(&spelling(accumulator)) else { continue };

@@ -17,6 +17,7 @@ pub(crate) struct Callees<'a> {
     device: HashMap<&'a str, Vec<&'a Item>>,
     /// Where each other function is, and whether it is `__co__`.
     host: HashMap<&'a str, (Span, bool)>,
+    inline: &'a [Name],
 }
 
 impl<'a> Callees<'a> {
@@ -32,12 +33,20 @@ impl<'a> Callees<'a> {
         }
         let kernels = program.functions.iter().map(|instances| (&instances[0].name, true));
         let host = program.host_functions.iter().map(|name| (name, false)).chain(kernels);
-        Callees { device, host: host.map(|(name, is_co)| (&*name.text, (name.span, is_co))).collect() }
+        Callees {
+            device,
+            inline: &program.inline_names,
+            host: host.map(|(name, is_co)| (&*name.text, (name.span, is_co))).collect(),
+        }
     }
 
     /// The signatures of the `__device__` functions called `name`.
     pub(super) fn signatures(&self, name: &str) -> impl Iterator<Item = Signature> {
         self.device.get(name).into_iter().flatten().filter_map(move |item| item.signature(name))
+    }
+
+    pub(super) fn inline_names(&self) -> impl Iterator<Item = &str> {
+        self.inline.iter().map(|name| &*name.text)
     }
 
     pub(super) fn is_on_device(&self, name: &str) -> bool {
@@ -60,7 +69,7 @@ impl<'a> Callees<'a> {
         let (message, help) = match is_co {
             true => (
                 "is a `__co__` function, which only the host can call",
-                "call the two in turn from Rust, or move the shared part into a `__device__` function",
+                "write `__co__ inline` before a function that kernels call, or else call the two in turn from Rust",
             ),
             false => (
                 "is a host function, which device code cannot call",

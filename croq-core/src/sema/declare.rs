@@ -57,6 +57,8 @@ impl Checker<'_> {
     /// Evaluates `value` now, under an immutable name that the generated code keeps.
     pub(super) fn named(&mut self, name: &str, value: Value, span: Span) -> Value {
         match value {
+            // In an operand of `&&`, `||` or `?:`, a definition would be evaluated where the operand is not.
+            Value::Int(_) if self.path.short_circuit.is_some() => value,
             Value::Int(int)
                 if int.sym.constant().is_none() && !matches!(int.sym.as_atom(), Some(Atom::Var(_))) =>
             {
@@ -67,7 +69,9 @@ impl Checker<'_> {
             Value::Scalar(expr) if expr.is_integer_maths() => {
                 Value::Scalar(self.with_integers_named(name, expr, span))
             }
-            Value::Scalar(expr) if !is_transparent(&expr) => Value::Scalar(self.snapshot(name, expr, span)),
+            Value::Scalar(expr) if !is_transparent(&expr) => {
+                Value::Scalar(self.snapshot(name, self.if_evaluated(expr), span))
+            }
             Value::Mutable(id) => Value::Scalar(self.snapshot(name, self.read(id), span)),
             other => other,
         }

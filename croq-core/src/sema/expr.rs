@@ -30,6 +30,7 @@ impl Checker<'_> {
                 None => literal(*position, span)?,
             },
             Syntax::Raw(call) => self.call_for_value(call, None, span)?,
+            Syntax::Inlined(call) => self.inlined_value(call, span)?,
             Syntax::Address(_) => return Err(Error::new(span, "only `call` takes an address")),
             Syntax::Cast(..) => return Err(Error::new(span, "only `call` takes a cast to a C++ type")),
             Syntax::Text(_) => {

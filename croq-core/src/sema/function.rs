@@ -116,7 +116,7 @@ impl Checker<'_> {
         }
         let params = self.params(&function.params);
         self.host.returns_nothing = returned.is_none();
-        if !function.body.iter().any(|stmt| stmt.any(&mut names_a_stream)) {
+        if !function.body.iter().any(|stmt| stmt.any_inlined(&mut names_a_stream)) {
             self.host.stream = function.params.iter().position(|param| param.ty.is_none());
         }
         let mut may_be_return = |stmt: &ast::Stmt| -> bool {
@@ -165,6 +165,16 @@ impl Checker<'_> {
         for name in &self.resolved.extents {
             let value = Value::Int(self.new_extent(&name.text).into());
             self.bindings.replace(def_of(name), Some(value));
+        }
+        if let Some(name) = self.resolved.extents.iter().find(|name| {
+            !params
+                .iter()
+                .flat_map(|param| &param.ty)
+                .flat_map(|ty| ty.shape.iter().flatten())
+                .any(|axis| axis.is_name(&name.text))
+        }) {
+            self.report(Err(self.unsolvable(name, name.span)));
+            return None;
         }
         let mut all = Vec::new();
         for (param, scalar) in params.iter().zip(scalars) {

@@ -13,6 +13,7 @@ use crate::base::source::Span;
 use crate::base::sym::{Origin, Ranges, Sym, Var};
 use crate::base::types::Type;
 use crate::ir::{Buffer, FutureGroup, FutureOp, GroupDestination, Id, MBarrierRef, Space, StmtKind, View};
+use crate::resolve::member_name;
 use crate::syntax::ast::Name;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,8 +53,9 @@ impl Checker<'_> {
     /// Declares `name`, which is in a rotation group, as a future with no copy yet.
     pub(super) fn declare_dynamic_future(&mut self, name: &Name) -> Result<DynamicFuture> {
         let group = self.definition(name).uses.rotation_group.expect("the future is dynamic");
+        let own_name = member_name(self.definition(name));
         let member =
-            self.resolved.rotation_groups[group].members.partition_point(|member| *member < name.text);
+            self.resolved.rotation_groups[group].members.partition_point(|member| *member < own_name);
         let future = DynamicFuture { group, member };
         if self.is_on_host() {
             self.host.placeholders.push(group);

@@ -195,6 +195,11 @@ impl Checker<'_> {
             )
             .help("to end the thread, write `yield`"));
         }
+        // It would end only the launch of one statement, and the rest of the function would run.
+        if jump == Jump::Exit && self.nest().is_none_or(|nest| nest.is_implicit) && span.call.is_some() {
+            return Err(Error::new(span, "`yield` ends a thread, so it stands inside `parallel`")
+                .help("to leave an inline function, write `return`"));
+        }
 
         match &mut self.launch {
             Some(launch) => launch.has_jumped = true,

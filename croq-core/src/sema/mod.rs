@@ -13,6 +13,7 @@ mod blocks;
 mod bounds;
 mod builtins;
 mod callees;
+mod calls;
 mod constant_tables;
 mod copy;
 mod cpp_calls;
@@ -85,6 +86,7 @@ struct Checker<'a> {
     tables: Tables,
     diagnostics: Diagnostics,
     bindings: Bindings,
+    calls: calls::Calls,
     path: Path,
     function: FunctionContext,
     host: HostContext,
@@ -101,6 +103,7 @@ impl<'a> Checker<'a> {
             tables: Tables::default(),
             diagnostics: Diagnostics::default(),
             bindings: Bindings::new(resolved.definitions.count()),
+            calls: calls::Calls::default(),
             path: Path::default(),
             function: FunctionContext::default(),
             host: HostContext::default(),

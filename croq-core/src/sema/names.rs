@@ -124,7 +124,9 @@ impl<'a> Checker<'a> {
         let hides_poison = definition.hides.is_some_and(|hidden| self.bindings.is_poisoned(hidden));
         match &definition.error {
             Some(NameError::Redefined(_)) if hides_poison => Err(Error::Reported),
-            Some(NameError::Redefined(error)) => Err(error.clone().into()),
+            Some(NameError::Redefined(error) | NameError::WrittenParameter(error)) => {
+                Err(error.clone().into())
+            }
             Some(NameError::LostAssignment(error)) if !hides_poison && !self.path.is_dead => {
                 Err(error.clone().into())
             }

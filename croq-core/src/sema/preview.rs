@@ -41,6 +41,9 @@ fn add_names(exprs: &[&ast::Expr], stack: &mut Vec<Visit>) {
             {
                 stack.push(Visit::Enter(def));
             }
+            if let Some(returned) = part.as_inlined().and_then(|call| call.function.as_ref()?.returned()) {
+                add_names(&[returned], stack);
+            }
             false
         });
     }
@@ -94,6 +97,7 @@ impl Checker<'_> {
         // Code that never runs breaks no rule and asks the host for no check.
         self.path.is_dead = true;
         self.path.short_circuit = None;
+        let was_previewing = std::mem::replace(&mut self.calls.is_previewing, true);
 
         let mut replaced: Vec<(DefId, Option<Value>)> = Vec::new();
         let mut entered = HashSet::new();
@@ -127,6 +131,7 @@ impl Checker<'_> {
         launch.tiles.position = position;
         self.tables.ranges.forget(mark);
         self.path = path;
+        self.calls.is_previewing = was_previewing;
         result
     }
 

@@ -70,6 +70,7 @@ impl Checker<'_> {
                 self.print_now(items, ending(*ends_line))
             }
             Form::Assert { test, message } => self.assert(test, message, span),
+            Form::Return(value) if self.is_in_inline_function() => self.inline_return(value.as_ref(), span),
             Form::Return(value) => self.return_early(value.as_ref(), span),
             Form::Wait(targets) => {
                 for target in targets {
@@ -94,6 +95,7 @@ impl Checker<'_> {
             Form::Asm(asm) => self.asm(asm, span),
             Form::Cpp(_) => self.inline_cpp(std::slice::from_ref(stmt)),
             Form::Effect(ast::Expr { kind: Syntax::Raw(call), .. }) => self.call_for_effect(call, span),
+            Form::Effect(ast::Expr { kind: Syntax::Inlined(call), .. }) => self.inlined_statement(call, span),
             Form::Effect(call) => {
                 if let Some((name, args)) = super::frag::command_of(call) {
                     return self.frag_command(name, args, span);
@@ -201,7 +203,7 @@ impl Checker<'_> {
             place => place?,
         };
         if let (Value::Accumulator(id), None) = (&place, self.position()) {
-            return self.assign_tile(*id, op, source, span);
+            return self.with_calls_made_once(source, |checker| checker.assign_tile(*id, op, source, span));
         }
         let is_element =
             matches!(place, Value::Scalar(Expr { kind: ExprKind::Load(_) | ExprKind::Register(..), .. }));

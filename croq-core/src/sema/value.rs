@@ -219,10 +219,14 @@ impl Checker<'_> {
         let mut size = 0;
         maths.walk(&mut |_| size += 1);
         if size > MAX_OPEN_SIZE {
-            return self.snapshot(name, maths, span);
+            return self.snapshot(name, self.if_evaluated(maths), span);
         }
         maths.with_integers(&mut |integer| {
-            if integer.integer().is_some() { integer } else { self.snapshot(name, integer, span) }
+            if integer.integer().is_some() {
+                integer
+            } else {
+                self.snapshot(name, self.if_evaluated(integer), span)
+            }
         })
     }
 

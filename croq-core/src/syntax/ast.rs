@@ -1,9 +1,12 @@
 //! The syntax tree of `__co__` functions.
 
+use std::rc::Rc;
+
 use super::cpp::items::Usage;
+use super::inlined::InlinedCall;
 use crate::base::machine::{Eviction, Jump, Level, Space, SyncScope};
 use crate::base::operators::{BinaryOp, UnaryOp};
-use crate::base::source::Span;
+use crate::base::source::{Call, Span};
 use crate::base::types::Type;
 
 #[derive(Clone, Debug)]
@@ -30,6 +33,12 @@ pub(crate) struct Program {
     pub functions: Vec<Vec<Function>>,
     /// The name and visibility of each function whose signature has a syntax error.
     pub unparsed: Vec<(Name, String)>,
+    /// The name of each inline function. Its calls hold the rest of it.
+    pub inline_names: Vec<Name>,
+    /// Where the inline functions stand.
+    pub inline_spans: Vec<Span>,
+    /// The calls of inline functions, which spans refer to.
+    pub calls: Vec<Call>,
     pub items: Vec<super::cpp::items::Item>,
     /// The C++ functions that are not for the device.
     pub host_functions: Vec<Name>,
@@ -222,7 +231,7 @@ impl Stmt {
     }
 
     pub fn has_parallel(&self) -> bool {
-        self.any(&mut |inner| matches!(inner.kind, StmtKind::Parallel(_)))
+        self.any(&mut |inner| matches!(inner.kind, StmtKind::Parallel(_)) || inner.calls_parallel())
     }
 
     /// Whether it holds a `return`, or a `break` or `continue` of a loop around it.
@@ -501,16 +510,25 @@ impl Expr {
         args.split_first()
     }
 
-    /// Whether it holds a `++` or a `--`.
+    /// Whether it holds a `++` or a `--`, or calls an inline function that may have an effect.
     pub fn has_effect(&self) -> bool {
-        self.any(&mut |part| matches!(part.kind, ExprKind::Step { .. }))
+        self.any(&mut |part| match &part.kind {
+            ExprKind::Inlined(call) => !call.is_formula(),
+            kind => matches!(kind, ExprKind::Step { .. }),
+        })
     }
 
     /// Whether it, or any part of it, passes `test`.
     pub fn any(&self, test: &mut dyn FnMut(&Expr) -> bool) -> bool {
+        test(self) || self.operands().into_iter().any(|operand| operand.any(test))
+    }
+
+    /// The expressions directly inside it. Those of a call of an inline function are its arguments.
+    pub fn operands(&self) -> Vec<&Expr> {
         use ExprKind::*;
-        let operands: Vec<&Expr> = match &self.kind {
+        match &self.kind {
             Raw(call) => call.args.iter().collect(),
+            Inlined(call) => call.args.iter().collect(),
             Step { target: a, .. }
             | Address(a)
             | Count(a)
@@ -528,8 +546,7 @@ impl Expr {
             Tuple(items) => items.iter().collect(),
             Strided(extents, strides) => extents.iter().chain(strides).collect(),
             _ => Vec::new(),
-        };
-        test(self) || operands.into_iter().any(|operand| operand.any(test))
+        }
     }
 }
 
@@ -545,6 +562,8 @@ pub(crate) enum ExprKind {
     Text(String),
     /// `call f<8>(x)`
     Raw(Box<RawCall>),
+    /// `f(x)`, where `f` is an inline function.
+    Inlined(Rc<InlinedCall>),
     /// `__to<"const T*">(e)`, which is only for an argument of `call`.
     Cast(String, Box<Expr>),
     /// `&x.at(i)`

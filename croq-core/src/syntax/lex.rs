@@ -63,7 +63,7 @@ pub(crate) fn lex(text: &str, file: usize) -> Vec<Token> {
             let skipped = if kind == Kind::Doc { 3 } else { 0 };
             let shown =
                 if kind == Kind::Invalid { first.len_utf8() + usize::from(first == '/') } else { length };
-            let span = Span { file, start: at, end: at + shown };
+            let span = Span::new(file, at, at + shown);
             tokens.push(Token {
                 kind,
                 text: rest[skipped..shown].trim_end().into(),

@@ -3,6 +3,7 @@
 pub(crate) mod ast;
 mod condition;
 pub(crate) mod cpp;
+pub(crate) mod inlined;
 pub(crate) mod lex;
 mod macros;
 pub(crate) mod parse;

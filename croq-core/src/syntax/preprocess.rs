@@ -160,9 +160,7 @@ impl Preprocessor<'_> {
         self.bytes += self.sources.get(file).text.len();
         if self.is_past_a_limit() {
             let message = format!("the source and its headers have over {} MiB", MAX_SOURCE_BYTES >> 20);
-            return Err(
-                Diagnostic::new(Span { file, start: 0, end: 0 }, message).help("split it into several")
-            );
+            return Err(Diagnostic::new(Span::new(file, 0, 0), message).help("split it into several"));
         }
         let tokens = lex(&self.sources.get(file).text, file);
         let mut open: Vec<Conditional> = Vec::new();

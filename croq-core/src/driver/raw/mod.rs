@@ -115,13 +115,14 @@ pub(crate) fn compile(
     };
     let raw = Some(RawUnit { text, plan, functions });
     let printed = String::new();
+    let errors = tidied(errors, &sources);
     Compilation {
         sources,
         functions: Vec::new(),
         failed: Vec::new(),
         raw,
         program: None,
-        errors: tidied(errors),
+        errors,
         warnings,
         remarks: Vec::new(),
         ir: String::new(),

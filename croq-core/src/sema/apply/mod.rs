@@ -59,12 +59,13 @@ fn mentions_any(stmt: &ast::Stmt, defs: &HashSet<DefId>) -> bool {
 
 /// The names that `stmt` defines or assigns to.
 fn written_names(stmt: &ast::Stmt) -> Vec<DefId> {
-    let names: Vec<&ast::Name> = match &stmt.kind {
+    let mut names: Vec<&ast::Name> = match &stmt.kind {
         Form::Define { name, .. }
         | Form::Assign { target: ast::Expr { kind: Syntax::Name(name), .. }, .. } => vec![name],
         Form::Declare(declaration) => declaration.items.iter().map(|item| &item.name).collect(),
         _ => Vec::new(),
     };
+    names.extend(stmt.calls().into_iter().flat_map(|call| call.references()).filter_map(ast::Expr::as_name));
     let inner = stmt.bodies().into_iter().flatten().flat_map(written_names);
     names.into_iter().filter_map(|name| name.def).chain(inner).collect()
 }

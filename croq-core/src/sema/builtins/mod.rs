@@ -94,8 +94,13 @@ impl Checker<'_> {
         let prefixed = maths.chain(AtomicOp::ALL.map(AtomicOp::name)).map(|bare| format!("__{bare}"));
         self.context.callees.refusal(&ast::Name::new(name, span)).map(Error::from).unwrap_or_else(|| {
             Error::new(span, format!("there is no function `{name}`"))
-                .help("a kernel cannot call Rust; define a `__device__` function, and `call` it")
-                .suggest(name, prefixed.chain(OTHERS.split(' ').map(String::from)))
+                .help("a kernel cannot call Rust; define it as a `__co__ inline` function")
+                .suggest(
+                    name,
+                    prefixed.chain(
+                        OTHERS.split(' ').chain(self.context.callees.inline_names()).map(String::from),
+                    ),
+                )
         })
     }
 

@@ -49,7 +49,7 @@ impl Checker<'_> {
     }
 
     /// Checks an operand that is evaluated only if `test` is `truth`.
-    fn only_if(
+    pub(in crate::sema) fn only_if(
         &mut self,
         test: &Expr,
         truth: bool,
@@ -89,7 +89,7 @@ impl Checker<'_> {
         if value.integer().is_some() || !operands.iter().any(|operand| operand.has_effect()) {
             return Ok(value);
         }
-        Ok(self.snapshot("condition", self.if_evaluated(value), test.span))
+        Ok(self.pinned_condition(value, test.span))
     }
 
     pub(in crate::sema) fn logical(
@@ -145,7 +145,13 @@ impl Checker<'_> {
     }
 
     /// A choice between indices is an index, unless it is outside `parallel` and the host cannot make it.
-    fn choose_index(&mut self, test: &Expr, yes: &Expr, no: &Expr, span: Span) -> Result<Option<Sym>> {
+    pub(in crate::sema) fn choose_index(
+        &mut self,
+        test: &Expr,
+        yes: &Expr,
+        no: &Expr,
+        span: Span,
+    ) -> Result<Option<Sym>> {
         let (Some(a), Some(b)) = (yes.as_index(), no.as_index()) else { return Ok(None) };
         let ranges = &self.tables.ranges;
         if let Some(truth) = test.integer() {

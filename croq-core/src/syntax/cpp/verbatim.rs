@@ -29,12 +29,12 @@ fn flatten(sources: &Sources, edits: &[(Span, Edit)], file: usize) -> String {
     own.sort_by_key(|(span, _)| span.start);
     own.dedup_by_key(|(span, _)| span.start);
     let marker =
-        |start: usize| -> String { format!("\n{}", sources.line_marker(Span { file, start, end: start })) };
+        |start: usize| -> String { format!("\n{}", sources.line_marker(Span::new(file, start, start))) };
     let mut out = String::new();
     // Where the text is taken up again, and where the stretch that is being replaced ends.
     let mut at = text.len() - text.trim_start_matches('\u{feff}').len();
     let mut replaced = 0;
-    let end = (Span { file, start: text.len(), end: text.len() }, Edit::Keep);
+    let end = (Span::new(file, text.len(), text.len()), Edit::Keep);
     for (span, edit) in own.into_iter().chain([&end]) {
         let from = at.max(replaced);
         if from < span.start {

@@ -17,7 +17,7 @@ pub(super) struct Attributes {
 }
 
 impl Parser {
-    /// The tokens of the attributes and the `pub` or `pub(..)` that may stand at `start`.
+    /// The tokens of the attributes, the `pub` or `pub(..)` and the `inline` that may stand at `start`.
     pub(super) fn head_length(&self, start: usize) -> usize {
         let is = |at: usize, text: &str| -> bool {
             self.tokens.get(start + at).is_some_and(|token| token.is(text))
@@ -32,10 +32,11 @@ impl Parser {
         };
         let length =
             (0..3).fold(0, |at, _| if is(at, "#") && is(at + 1, "[") { past(at, ["[", "]"]) } else { at });
-        match (is(length, "pub"), is(length + 1, "(")) {
+        let length = match (is(length, "pub"), is(length + 1, "(")) {
             (true, true) => past(length, ["(", ")"]),
             (is_public, _) => length + usize::from(is_public),
-        }
+        };
+        length + usize::from(is(length, "inline"))
     }
 
     pub(super) fn attributes(&mut self) -> Result<Attributes> {

@@ -174,6 +174,10 @@ impl Parser {
 
     fn raw_call(&mut self) -> Result<RawCall> {
         let name = self.path()?;
+        if self.is_inline_function(&name.text) {
+            let message = format!("`{}` is an inline function, and `call` is only for C++", name.text);
+            return Err(Diagnostic::new(name.span, message).help("remove the `call`"));
+        }
         let mut template_args = Vec::new();
         if self.eat("<") {
             let outer = self.closer.replace(">");
@@ -286,6 +290,8 @@ impl Parser {
             self.collective()?
         } else if self.peek().is("true") || self.peek().is("false") {
             ExprKind::Bool(self.bump().is("true"))
+        } else if self.starts_inline_call() {
+            self.inline_call()?
         } else if self.eat("call") || (self.peek().kind == Kind::Name && self.is_intrinsic()) {
             ExprKind::Raw(self.raw_call()?.into())
         } else if self.eat("&") {

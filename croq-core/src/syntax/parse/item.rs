@@ -8,13 +8,25 @@ use crate::syntax::ast::{Expr, ExprKind, Function, Name, Param, Program, ResultT
 use crate::syntax::cpp::items::Item;
 use crate::syntax::lex::{Kind, Token};
 
+/// Whether a word among `tokens` starts C++.
+pub(super) fn mentions_raw_code(tokens: &[Token]) -> bool {
+    tokens.windows(2).any(|pair| {
+        ["call", "__cpp__", "asm", "__asm__"].iter().any(|word| pair[0].is(word)) && !pair[1].is("croq")
+    })
+}
+
 impl Parser {
     pub(super) fn program(&mut self, skips_host_code: bool) -> Program {
         let mut program = Program::default();
+        self.inline_definitions(&mut program);
         let mut is_astray = false;
         while self.peek().kind != Kind::End {
             (self.closer, self.is_unclosed) = (None, false);
             let start = self.at;
+            if self.starts_function() && self.is_inline_at(start + self.head_length(start)) {
+                program.inline_spans.push(self.skip_inline_function());
+                continue;
+            }
             if self.starts_function() {
                 let errors = self.errors.len();
                 match self.instances() {
@@ -46,11 +58,11 @@ impl Parser {
             }
         }
         program.tables = self.tables.values().map(|table| table.span).collect();
-        program
+        Program { calls: self.take_calls(), ..program }
     }
 
     /// Skips a function whose signature has an error, and returns its name and visibility if it can tell.
-    fn skip_function(&mut self) -> Option<(Name, String)> {
+    pub(super) fn skip_function(&mut self) -> Option<(Name, String)> {
         let head: Vec<Token> = (0..=self.head_length(self.at)).map(|_| self.bump()).collect();
         let words = head[..head.len() - 1].iter().map(|token| &*token.text).skip_while(|word| *word != "pub");
         let visibility = words.collect::<Vec<&str>>().join(" ");
@@ -157,9 +169,8 @@ impl Parser {
         let start = self.at;
         let mut body = self.block();
         body.splice(..0, self.tables_used(&self.tokens[first_param..start], &self.tokens[start..self.at]));
-        let mentions_raw_code = self.tokens[start..self.at].windows(2).any(|pair| {
-            ["call", "__cpp__", "asm", "__asm__"].iter().any(|word| pair[0].is(word)) && !pair[1].is("croq")
-        });
+        let added = std::mem::take(&mut self.inlining.added);
+        let numbers = self.tokens[first_param..self.at].iter().filter_map(super::expr::integer);
         Ok(Function {
             span: name.span,
             instance: None,
@@ -170,8 +181,8 @@ impl Parser {
             name,
             params,
             body,
-            mentions_raw_code,
-            numbers: self.tokens[first_param..self.at].iter().filter_map(super::expr::integer).collect(),
+            mentions_raw_code: added.mentions_raw_code || mentions_raw_code(&self.tokens[start..self.at]),
+            numbers: numbers.chain(added.numbers).collect(),
         })
     }
 

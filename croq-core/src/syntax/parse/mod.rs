@@ -3,6 +3,8 @@
 mod asm;
 mod attribute;
 mod expr;
+mod for_loop;
+mod inline;
 mod item;
 mod operation;
 mod recovery;
@@ -56,6 +58,7 @@ struct Parser {
     is_unclosed: bool,
     /// The declarations of the `const` tables outside functions so far, by name.
     tables: BTreeMap<String, Stmt>,
+    inlining: inline::Inlining,
     errors: Vec<Diagnostic>,
 }
 
@@ -82,6 +85,7 @@ impl Parser {
             bitwise: None,
             is_unclosed: false,
             tables: BTreeMap::new(),
+            inlining: inline::Inlining::default(),
             errors: Vec::new(),
         }
     }
@@ -189,12 +193,17 @@ impl Parser {
     /// Accounts for one more level of the tree, until the enclosing [`Parser::nested`] returns.
     fn deepen(&mut self) -> Result<()> {
         self.nesting += 1;
-        if self.nesting > MAX_NESTING {
+        if self.nesting + self.inlining.returns > MAX_NESTING {
             return Err(Diagnostic::new(
                 self.peek().span,
                 format!("this nests more than {MAX_NESTING} deep"),
             )
-            .help("give a part of it a name"));
+            .help(match self.inlining.reference_params {
+                Some(_) => {
+                    "what follows a `return` counts as nested, and so does each call of an inline function"
+                }
+                None => "give a part of it a name",
+            }));
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ const STARTS: &str = "parallel foreach with while if else inthreads apply return
 
 /// Words of Rust and C++, and what Croqtile has instead.
 const FOREIGN: [(&str, &str); 5] = [
-    ("for", "write `foreach i in n`"),
+    ("for", "write `foreach i in n`, or `for (int i = 0; i < n; i++)`"),
     ("let", "write `n = ..`, or `mutable n = ..` for one that changes"),
     ("auto", "write `n = ..`"),
     ("const", "write `n = ..`, which is immutable, or for a table `const f32 [2] t = {1, 2}`"),
@@ -40,6 +40,9 @@ impl Parser {
         let word = self.peek();
         let next = self.ahead(1);
         let error = Diagnostic::new(word.span, format!("no statement starts with `{}`", word.text));
+        if word.is("for") && next.is("(") {
+            return None;
+        }
         if let Some((_, instead)) = FOREIGN.iter().find(|(foreign, _)| word.is(foreign) && !next.is("=")) {
             return Some(error.help(*instead));
         }

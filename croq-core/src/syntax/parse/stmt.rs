@@ -37,7 +37,7 @@ impl Parser {
         body
     }
 
-    fn body(&mut self) -> Result<Vec<Stmt>> {
+    pub(super) fn body(&mut self) -> Result<Vec<Stmt>> {
         if self.eat("{") {
             Ok(self.block())
         } else if self.eat(";") {
@@ -71,6 +71,8 @@ impl Parser {
                 Ok(Stmt { kind: StmtKind::While { test, body: parser.body()? }, span })
             } else if parser.eat("foreach") {
                 parser.foreach(start)
+            } else if parser.ahead(1).is("(") && parser.eat("for") {
+                parser.for_loop(start)
             } else if parser.eat("if") {
                 let test = parser.test()?;
                 let span = parser.since(start);
@@ -333,6 +335,10 @@ impl Parser {
     fn simple(&mut self) -> Result<StmtKind> {
         let first = self.peek().clone();
         let is_assigned = self.ahead(1).is("=");
+        // An inline function may have the name of a statement, such as `swap`.
+        if self.starts_inline_call() {
+            return self.assignment();
+        }
         if !is_assigned && first.is("stream") {
             return Err(Diagnostic::new(first.span, "a `stream` is a parameter of the function"));
         }
@@ -346,7 +352,9 @@ impl Parser {
             return Ok(operation);
         }
         if self.eat("return") {
-            return Ok(StmtKind::Return(if self.peek().is(";") { None } else { Some(self.expr()?) }));
+            let value = if self.peek().is(";") { None } else { Some(self.expr()?) };
+            self.inlining.returns += usize::from(self.inlining.reference_params.is_some());
+            return Ok(StmtKind::Return(value));
         }
         if self.starts_table() {
             return self.table(TableScope::Function).map(StmtKind::Declare);
@@ -377,7 +385,7 @@ impl Parser {
         Ok(slots)
     }
 
-    fn declarator(&mut self) -> Result<Declarator> {
+    pub(super) fn declarator(&mut self) -> Result<Declarator> {
         let name = self.name()?;
         let slots = self.slots()?;
         let value = if self.eat("{") {
@@ -405,12 +413,17 @@ impl Parser {
         Ok(StmtKind::Events { space, arrivals, items: self.separated(declarator)? })
     }
 
-    fn assignment(&mut self) -> Result<StmtKind> {
+    pub(super) fn assignment(&mut self) -> Result<StmtKind> {
         let target = self.expr()?;
-        if self.peek().is(";")
+        // The steps of a `for` end in a comma or a parenthesis.
+        if [";", ",", ")"].iter().any(|end| self.peek().is(end))
             && matches!(
                 target.kind,
-                ExprKind::Step { .. } | ExprKind::Call(..) | ExprKind::Raw(_) | ExprKind::Collective(..)
+                ExprKind::Step { .. }
+                    | ExprKind::Call(..)
+                    | ExprKind::Raw(_)
+                    | ExprKind::Inlined(_)
+                    | ExprKind::Collective(..)
             )
         {
             return Ok(StmtKind::Effect(target));

@@ -1,0 +1,8 @@
+//! Inline functions. Their callers' wrappers stay safe.
+#![forbid(unsafe_code)]
+
+mod control;
+mod front_ends;
+mod refusals;
+mod tiles;
+mod views;
