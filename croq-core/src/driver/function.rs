@@ -205,6 +205,7 @@ impl Builder<'_> {
         while attempts_left != Some(0)
             && let Some(values) = search.proposal()
         {
+            let values = within_types(values, function);
             let constants = Constants { values: &values, settings, is_probe: true };
             let mut own = Report::default();
             let checked = sema::check(resolved, self.source_context, constants, &mut own.printed);
@@ -239,6 +240,17 @@ impl Builder<'_> {
         }
         Err(first_failure(failures))
     }
+}
+
+/// `values`, with each that stands in for a narrow argument of `function` cut down to the most that its type holds.
+fn within_types(mut values: Settings, function: &ast::Function) -> Settings {
+    for (name, value) in &mut values {
+        let param = function.params.iter().find(|param| param.name.text == *name);
+        if let Some(ty) = param.and_then(|param| param.ty.as_ref()) {
+            *value = i128::from(*value).min(ty.element.limits().1) as i64;
+        }
+    }
+    values
 }
 
 /// How many more stand-ins to try on a function for which the usual ones have had these failures.

@@ -59,7 +59,15 @@ impl Checker<'_> {
         self.add_elements(list, &extents, ty.element, &mut contents)?;
         let shape = extents.into_iter().map(Sym::from).collect();
         let buffer = Buffer::new(&name.text, ty.element, shape, Space::Global, name.span);
-        let id = self.tables.buffers.alloc(Buffer { contents: Some(contents.into()), ..buffer });
+        let buffer = Buffer { contents: Some(contents.into()), ..buffer };
+        // Each call of an inline function declares its tables again.
+        let is_same = |known: &Buffer| -> bool {
+            known.span.is_same_text(name.span)
+                && known.shape == buffer.shape
+                && known.contents == buffer.contents
+        };
+        let known = self.tables.buffers.iter().find(|(_, known)| is_same(known)).map(|(id, _)| id);
+        let id = known.unwrap_or_else(|| self.tables.buffers.alloc(buffer));
         Ok(Value::View(self.whole(id, name.span)))
     }
 

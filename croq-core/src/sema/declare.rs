@@ -7,7 +7,7 @@ use crate::base::diagnostic::counted;
 use crate::base::source::Span;
 use crate::base::sym::{Atom, Sym};
 use crate::base::types::Type;
-use crate::ir::{Buffer, Expr, ExprKind, Id, Scalar, Space, Stmt, StmtKind, View};
+use crate::ir::{Buffer, Expr, ExprKind, Id, Scalar, Space, Stmt, StmtKind, Variable, View};
 use crate::resolve::StorageClass;
 use crate::syntax::ast;
 use crate::syntax::ast::{Declaration, Declarator, Name, TypeSpec};
@@ -80,6 +80,7 @@ impl Checker<'_> {
     pub(super) fn snapshot(&mut self, name: &str, value: Expr, span: Span) -> Expr {
         let id =
             self.tables.scalars.alloc(Scalar { name: name.to_string(), ty: value.ty, is_mutable: false });
+        self.function.named_values.note(Variable::Scalar(id), &value);
         self.emit(StmtKind::Declare(id, value), span);
         self.read(id)
     }

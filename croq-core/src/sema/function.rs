@@ -7,6 +7,7 @@ use super::errors::{Error, Result};
 use super::joined_buffers::JoinedBuffers;
 use super::names::def_of;
 use super::result::Returned;
+use super::specialisation::NamedValues;
 use super::value::Value;
 use super::{Checker, Constants, SourceContext};
 use crate::base::diagnostic::Diagnostic;
@@ -14,7 +15,7 @@ use crate::base::operators::Relation;
 use crate::base::source::Span;
 use crate::base::sym::{Origin, Sym, Var};
 use crate::base::types::Type;
-use crate::ir::{Buffer, Function, Id, Param, Requirement, Scalar};
+use crate::ir::{Buffer, Expr, Function, Id, Param, Requirement, Scalar};
 use crate::resolve::Resolved;
 use crate::syntax::ast;
 use crate::syntax::ast::{ExprKind, Name, ResultType, StmtKind};
@@ -32,6 +33,7 @@ pub(super) struct FunctionContext {
     pub index_values: HashMap<Var, Sym>,
     /// Its global buffers that are slots of one.
     pub joined_buffers: JoinedBuffers,
+    pub named_values: NamedValues,
     /// How many blocks of statements have been checked.
     pub blocks_checked: usize,
 }
@@ -214,7 +216,9 @@ impl Checker<'_> {
         }
         let id = self.tables.scalars.alloc(Scalar { name: name.text.clone(), ty, is_mutable: false });
         self.host.scalars.push(id);
-        self.bind(name, Value::Scalar(self.read(id))).map(|()| Param::Scalar(id))
+        let constant = self.constant(&name.text).and_then(|sym| sym.constant());
+        let value = constant.map_or_else(|| self.read(id), |constant| Expr::int(constant, ty));
+        self.bind(name, Value::Scalar(value)).map(|()| Param::Scalar(id))
     }
 
     fn tensor_param(&mut self, param: &ast::Param) -> Result<Param> {

@@ -42,6 +42,7 @@ mod require;
 mod reshape;
 mod result;
 mod select;
+mod specialisation;
 mod stmt;
 mod value;
 mod views;

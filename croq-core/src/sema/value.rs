@@ -3,11 +3,11 @@
 use super::Checker;
 use super::errors::{Error, Result};
 use crate::base::source::Span;
-use crate::base::sym::{Origin, Ranges, Sym, Var};
+use crate::base::sym::{Origin, Ranges, Sym};
 use crate::base::types::Type;
 use crate::ir::{
     Accumulator, BinaryOp, Buffer, Expr, ExprKind, Fragment, Id, MBarrier, MBarrierRef, Scalar, StmtKind,
-    View,
+    Variable, View,
 };
 use crate::syntax::ast;
 
@@ -209,6 +209,7 @@ impl Checker<'_> {
             bounds
         };
         let var = self.tables.ranges.declare(name, Origin::Opaque, &bounds[0], &bounds[1]);
+        self.function.named_values.note(Variable::Index(var), &value);
         let value = self.if_evaluated(value);
         self.emit(StmtKind::Let(var, value), span);
         var.into()
@@ -275,23 +276,16 @@ impl Checker<'_> {
 
     /// The value of `sym`. One that only the host knows makes the function specialise on it.
     pub(super) fn known(&mut self, sym: &Sym, what: &str, span: Span) -> Result<i128> {
-        let ranges = &self.tables.ranges;
-        ranges.expand(sym).constant().ok_or_else(|| {
-            let is_argument = |var: Var| -> bool {
-                !self.tables.counters.contains(&var) && *ranges.origin(var) == Origin::Host
-            };
-            if ranges.expand(sym).mentions(&mut |var| !is_argument(var)) {
-                let message = format!(
-                    "{what} must be known when the function is called, but it is `{}`",
-                    ranges.show(sym)
-                );
-                return Error::new(span, message).help("use numbers, extents and `int` arguments");
-            }
-            ranges
-                .expand(sym)
-                .each_var(|var| _ = self.diagnostics.needed.insert(ranges.name(var).to_string()));
-            Error::NeedsConstants
-        })
+        if let Some(value) = self.tables.ranges.expand(sym).constant() {
+            return Ok(value);
+        }
+        let Some(mut names) = self.deciding_arguments(sym) else {
+            let shown = self.tables.ranges.show(sym);
+            let message = format!("{what} must be known when the function is called, but it is `{shown}`");
+            return Err(Error::new(span, message).help("use numbers, extents and `int` arguments"));
+        };
+        self.diagnostics.needed.append(&mut names);
+        Err(Error::NeedsConstants)
     }
 
     pub(super) fn is_specialised(&self) -> bool {

@@ -93,7 +93,7 @@ fn the_host_refuses_what_only_the_device_can_do() {
 fn an_error_of_any_stage_shows_the_calls_that_lead_to_it() {
     let chain = ["`inner` is called", "`outer` is called"];
     for (body, message) in
-        [("v = missing;", "not defined"), ("parallel t by 32 : thread y.at(0, 0) = t;", "one element")]
+        [("v = missing;", "not defined"), ("parallel t by 32 : thread y.at(0, 0) = t;", "the same element")]
     {
         let functions = format!("FN void inner(auto y) {{ {body} }} FN void outer(auto y) {{ inner(y); }}");
         assert_refused(&source(&functions, "outer(y);"), &[message, chain[0], chain[1]]);
@@ -104,10 +104,13 @@ fn an_error_of_any_stage_shows_the_calls_that_lead_to_it() {
 fn calls_that_multiply_or_nest_without_end_are_refused() {
     let chain = |length: usize, body: &str| -> String {
         let link = |at: usize| -> String {
-            format!("FN int f{at}(int a) {{ return {}; }}", body.replace("NEXT", &format!("f{}(a)", at + 1)))
+            format!(
+                "FN int link{at}(int a) {{ return {}; }}",
+                body.replace("NEXT", &format!("link{}(a)", at + 1))
+            )
         };
         let functions: String = (0..length).map(link).collect();
-        source(&format!("{functions} FN int f{length}(int a) {{ return a; }}"), "y.at(0, 0) = f0(n);")
+        source(&format!("{functions} FN int link{length}(int a) {{ return a; }}"), "y.at(0, 0) = link0(n);")
     };
     compiled(&chain(4, "NEXT + NEXT"));
     assert_refused(&chain(100, "NEXT + NEXT"), &["more than 262144 tokens"]);

@@ -168,15 +168,19 @@ impl Checker<'_> {
                 && self.host.scalars.contains(&id)
                 && part.ty <= Type::U32
             {
-                let (least, greatest) = part.ty.limits();
-                let name = &self.tables.scalars[id].name;
-                let ranges = &mut self.tables.ranges;
-                let host_var =
-                    || -> _ { ranges.declare(name, Origin::Host, &least.into(), &greatest.into()) };
-                self.tables.host_vars.entry(id).or_insert_with(host_var);
+                self.let_host_read(id);
             }
         });
         if self.tables.on_host(&test).is_some() { test } else { self.spill("condition", test, span) }
+    }
+
+    /// Gives the host a variable of its own for an integer or a `bool` argument.
+    pub(super) fn let_host_read(&mut self, argument: Id<Scalar>) {
+        let Scalar { name, ty, .. } = &self.tables.scalars[argument];
+        let (least, greatest) = ty.limits();
+        let ranges = &mut self.tables.ranges;
+        let host_var = || -> _ { ranges.declare(name, Origin::Host, &least.into(), &greatest.into()) };
+        self.tables.host_vars.entry(argument).or_insert_with(host_var);
     }
 
     /// Notes that the facts assumed from here on may not hold for the launches before.

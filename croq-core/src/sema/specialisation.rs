@@ -1,0 +1,68 @@
+//! Finds the arguments that a size depends on, so that the function can be compiled for their values.
+//!
+//! ```text
+//! rows = is_wide ? 2 : N / 4;
+//! shared f32 [rows] s;                needs `is_wide` and `N` as constants
+//! ```
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Checker;
+use crate::base::sym::{Origin, Sym};
+use crate::base::types::Type;
+use crate::ir::{Expr, ExprKind, Variable};
+
+/// The values that have been given variables of their own, and read no memory. With constant operands they fold.
+#[derive(Default)]
+pub(super) struct NamedValues(BTreeMap<Variable, Expr>);
+
+impl NamedValues {
+    pub fn note(&mut self, variable: Variable, value: &Expr) {
+        let mut is_from_memory = false;
+        value.walk(&mut |part| {
+            is_from_memory |= matches!(part.kind, ExprKind::Load(_) | ExprKind::Register(..))
+        });
+        if !is_from_memory {
+            self.0.insert(variable, value.clone());
+        }
+    }
+}
+
+impl Checker<'_> {
+    /// The names of the extents and the arguments that decide `sym`, unless something else has a part in it.
+    pub(super) fn deciding_arguments(&mut self, sym: &Sym) -> Option<BTreeSet<String>> {
+        let mut unexplored = Vec::new();
+        self.tables.ranges.expand(sym).each_var(|var| unexplored.push(Variable::Index(var)));
+        let mut explored = BTreeSet::new();
+        let mut names = BTreeSet::new();
+        let mut scalars = Vec::new();
+        while let Some(variable) = unexplored.pop() {
+            let ranges = &self.tables.ranges;
+            match variable {
+                _ if !explored.insert(variable) => {}
+                Variable::Index(var)
+                    if *ranges.origin(var) == Origin::Host && !self.tables.counters.contains(&var) =>
+                {
+                    names.insert(ranges.name(var).to_string());
+                }
+                Variable::Scalar(id)
+                    if self.host.scalars.contains(&id) && self.tables.scalars[id].ty <= Type::U32 =>
+                {
+                    names.insert(self.tables.scalars[id].name.clone());
+                    scalars.push(id);
+                }
+                _ => self.function.named_values.0.get(&variable)?.walk(&mut |part| match &part.kind {
+                    ExprKind::Index(sym) => {
+                        ranges.expand(sym).each_var(|var| unexplored.push(Variable::Index(var)))
+                    }
+                    ExprKind::Scalar(id) => unexplored.push(Variable::Scalar(*id)),
+                    _ => {}
+                }),
+            }
+        }
+        for id in scalars {
+            self.let_host_read(id);
+        }
+        Some(names).filter(|names| !names.is_empty())
+    }
+}
