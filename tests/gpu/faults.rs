@@ -11,7 +11,21 @@ pub const TESTS: &[Test] = tests![
     a_fault_is_kept_through_many_calls_that_nobody_waits_for,
     a_fault_is_reported_before_cudarc_can_read_what_it_spoils,
     a_fault_in_a_replay_stays_on_what_was_computed_from_that_replay,
+    a_loop_does_not_start_on_what_another_stream_or_a_replay_has_spoiled,
 ];
+
+croq! {
+    // A step of 0 would keep it going for ever, but for the limit.
+    __co__ s32 [1] count_steps(s32 [1] step) {
+        s32 [1] steps;
+        parallel by 1 {
+            s32 left = 60, count = 0;
+            while (left > 0 && count < 1000) { left -= step.at(0); count += 1; }
+            steps.at(0) = count;
+        }
+        return steps;
+    }
+}
 
 #[track_caller]
 fn assert_wild<T>(outcome: croqtile::Result<T>, index: i32) {
@@ -87,5 +101,34 @@ fn a_fault_in_a_replay_stays_on_what_was_computed_from_that_replay() -> Result {
     assert_eq!(replayed(&mut picks, 1)?.to_vec()?, [20]);
     assert_eq!(output.to_vec()?, [20]);
     assert_wild(spoiled.to_vec(), 9);
+    Ok(device.sync()?)
+}
+
+fn a_loop_does_not_start_on_what_another_stream_or_a_replay_has_spoiled() -> Result {
+    let assert_skipped = |counted: &Tensor<i32, (Const<1>,)>| {
+        let outcome = counted.to_vec();
+        assert!(
+            outcome.as_ref().is_err_and(|error| error.to_string().contains("it has not run")),
+            "{outcome:?}"
+        );
+        assert_wild(outcome, 9);
+    };
+    let device = Device::from_stream(&callers_stream()?)?;
+    let passed_on = |pick: i32| -> Result<Tensor<i32, (Const<1>,)>> {
+        let mut step = Tensor::zeros(&device, shape![1])?;
+        add_to(&picked(&Device::cuda(0)?, pick)?, &mut step)?;
+        Ok(step)
+    };
+    assert_eq!(count_steps(&passed_on(1)?)?.to_vec()?, [3]);
+    assert_skipped(&count_steps(&passed_on(9)?)?);
+
+    let table = Tensor::from_slice(&device, shape![3], &[10, 20, 30])?;
+    let mut picks = Tensor::full(&device, shape![1], 9)?;
+    let (graph, counted) = captured(&device, || count_steps(&gather(&table, &picks)?))?;
+    graph.launch()?;
+    assert_skipped(&counted);
+    picks.fill(1)?;
+    graph.launch()?;
+    assert_eq!(counted.to_vec()?, [3]);
     Ok(device.sync()?)
 }

@@ -9,7 +9,7 @@ use std::fs::File;
 use croqtile::prelude::*;
 use cudarc::driver::CudaContext;
 use libtest_mimic::{Arguments, Trial};
-use mock::{last_address, last_threads, while_held};
+use mock::{last_address, last_threads, launches, while_held};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -19,6 +19,8 @@ croq! {
     __co__ void sized(s32 [N] x) { parallel t by N : thread x.at(t) += 1; }
 
     __co__ void guarded(s32 [N] x) { parallel by 1 x.at(x.at(0)) = 1; }
+
+    __co__ void halved(s32 [N] x) { parallel b by N : block while (x.at(b) % 2 == 0) x.at(b) /= 2; }
 
     #[tune(THREADS = [32, 64, 128])]
     __co__ void tuned(s32 [N] x) {
@@ -90,6 +92,23 @@ fn reading_fault_records_holds_up_no_guarded_call() -> Result {
     while_held(c"cuMemcpyDtoHAsync", || Ok(gpu.sync()?), many_calls)
 }
 
+fn only_a_loop_on_data_that_may_be_spoiled_takes_another_launch() -> Result {
+    let launches_of = |kernel: fn(&mut Vector) -> croqtile::Result<()>, x: &mut Vector| -> Result<u32> {
+        let before = launches();
+        kernel(x)?;
+        assert_eq!(last_address(), x.address());
+        Ok(launches() - before)
+    };
+    let mut x = call(bump, &Device::cuda(0)?, 4)?;
+    assert_eq!(launches_of(halved, &mut x)?, 1);
+    assert_eq!(launches_of(guarded, &mut x)?, 1);
+    assert_eq!(launches_of(bump, &mut x)?, 1);
+    assert_eq!(launches_of(halved, &mut x)?, 2);
+    x.to_vec()?;
+    assert_eq!(launches_of(halved, &mut x)?, 1);
+    Ok(())
+}
+
 fn remarks_are_logged_by_the_first_build_only() -> Result {
     let log = tempfile::NamedTempFile::new()?;
     let subscriber = tracing_subscriber::fmt().with_writer(File::create(log.path())?).finish();
@@ -121,6 +140,7 @@ fn main() -> Result {
         a_compile_for_another_size_holds_up_no_warm_call,
         tuning_for_another_key_holds_up_no_warm_call,
         reading_fault_records_holds_up_no_guarded_call,
+        only_a_loop_on_data_that_may_be_spoiled_takes_another_launch,
         remarks_are_logged_by_the_first_build_only
     ];
     // The mock holds one thread at a time.

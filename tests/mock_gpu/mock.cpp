@@ -28,6 +28,7 @@ std::string call_to_hold;
 bool is_holding = false;
 thread_local unsigned last_threads;
 thread_local uint64_t last_address;
+thread_local unsigned launches;
 
 int enter(const char* call) {
   std::unique_lock<std::mutex> lock(mutex);
@@ -65,11 +66,13 @@ bool mock_release() {
 }
 
 // The block size and the first parameter of this thread's latest launch.
+unsigned mock_launches() { return launches; }
 unsigned mock_last_threads() { return last_threads; }
 uint64_t mock_last_address() { return last_address; }
 
 int cuLaunchKernel(void*, unsigned, unsigned, unsigned, unsigned threads, unsigned, unsigned, unsigned, void*, void** parameters) {
   int status = enter("cuLaunchKernel");
+  ++launches;
   last_threads = threads;
   last_address = *static_cast<uint64_t*>(parameters[0]);
   return status;

@@ -62,6 +62,12 @@ pub fn while_held(
     }
 }
 
+/// How many kernels this thread has launched.
+pub fn launches() -> u32 {
+    // SAFETY: this is its type.
+    unsafe { function::<extern "C" fn() -> u32>("mock_launches")() }
+}
+
 /// The block size of this thread's latest launch.
 pub fn last_threads() -> u32 {
     // SAFETY: this is its type.

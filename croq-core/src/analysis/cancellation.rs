@@ -22,7 +22,9 @@ use std::ops::Range;
 
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::sym::{Origin, Ranges, Sym, Var};
-use crate::ir::{Buffer, Expr, ExprKind, Id, Jump, Launch, Level, SharedLayout, Stmt, StmtKind, flatten};
+use crate::ir::{
+    Buffer, DataFlow, Expr, ExprKind, Id, Jump, Launch, Level, SharedLayout, Stmt, StmtKind, Tables, flatten,
+};
 use crate::target::Target;
 
 /// A loop with no more iterations than this is left to finish.
@@ -178,6 +180,18 @@ impl Cancellation {
         let cancels = body.iter().any(|stmt| stmt.mbarrier().is_some() || is_named_barrier(stmt));
         self.polls.insert(var, Poll { scope, cancels });
     }
+}
+
+/// Whether `launch` has a `while` loop that only data ends. It must then not start on data that a fault in an earlier
+/// call has spoiled, since it polls only for the faults of its own call.
+pub(crate) fn may_loop_for_ever(launch: &Launch, tables: &Tables) -> bool {
+    let mut flow: Option<DataFlow> = None;
+    flatten(&launch.body).into_iter().any(|stmt| {
+        let StmtKind::Loop { var, bound: None, body, .. } = &stmt.kind else { return false };
+        let flow = flow.get_or_insert_with(|| DataFlow::of(&launch.body, tables));
+        let is_exit = |inner: &Stmt| -> bool { matches!(inner.kind, StmtKind::Jump(Jump::Exit)) };
+        flow.steers_loop(*var) || (flow.steers_an_exit() && flatten(body).into_iter().any(is_exit))
+    })
 }
 
 /// Whether data says which named barrier, or which slot or phase of an mbarrier, the statement uses.

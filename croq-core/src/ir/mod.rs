@@ -3,6 +3,7 @@
 //! Sema builds it, and the passes fill in who runs each statement and add the synchronisation. [`print`] shows it,
 //! [`validate`] checks its rules, and `effects` says what each statement does.
 
+mod data_flow;
 mod effects;
 mod exec_info;
 mod expr;
@@ -25,6 +26,7 @@ use std::rc::Rc;
 
 pub(crate) use crate::base::machine::{Eviction, Jump, Level, Space, SyncScope};
 pub(crate) use crate::base::operators::{BinaryOp, UnaryOp};
+pub(crate) use data_flow::DataFlow;
 pub(crate) use effects::{AsyncUnit, Effect, Variable};
 pub(crate) use exec_info::{ExecInfo, Obstacle};
 pub(crate) use expr::{Expr, ExprKind};

@@ -70,9 +70,9 @@ impl PreparedLaunch {
         self.parameters.iter().map(|parameter| std::ptr::from_ref(parameter).cast_mut().cast()).collect()
     }
 
-    /// The parameter for the kernel's guards, if it has any.
-    pub fn faults_parameter(&mut self) -> Option<&mut Parameter> {
-        let position = self.launch.args.iter().position(|arg| matches!(arg, Arg::Faults))?;
+    /// The parameter for `arg`, if the kernel has it.
+    pub fn parameter(&mut self, arg: &Arg) -> Option<&mut Parameter> {
+        let position = self.launch.args.iter().position(|own| own == arg)?;
         Some(&mut self.parameters[position])
     }
 }

@@ -6,8 +6,9 @@ use crate::backend::cuda::stream::Stream;
 use crate::base::error::{Error, Result};
 use crate::device::Device;
 use crate::device::faults::fault::{Fault, Origin, Recipient, Report};
+use crate::device::faults::record::Record;
 use crate::device::faults::replay::Replayed;
-use crate::device::faults::taint::Taint;
+use crate::device::faults::taint::{Spoilage, Taint};
 use crate::device::memory::Access;
 use crate::tensor::storage::{Operands, Ownership};
 
@@ -47,13 +48,41 @@ impl CallFaults {
         {
             return Ok(address);
         }
-        let (taint, address) = if is_captured {
-            Replayed::take(stream).map(|(replayed, address)| (replayed.into(), address))?
-        } else {
-            device.ledger().take_record(&[]).map(|(pending, address)| (pending.into(), address))?
-        };
+        let (taint, address) = take_record(device, stream, is_captured)?;
         self.parts.push(Part { device: device.clone(), taint, record: Some(address) });
         Ok(address)
+    }
+
+    /// The flag that keeps a launch on the stream of `device` from running if `inputs` holds a fault, or null if it cannot.
+    /// The flag is a record of its own, which then reports that the launch of source number `function` has not run.
+    /// The stream must follow those of the call's tensors.
+    pub fn skip_flag(
+        &mut self,
+        device: &Device,
+        stream: &Stream,
+        is_captured: bool,
+        mut inputs: Taint,
+        function: u64,
+    ) -> Result<u64> {
+        let spoilage = inputs.spoilage(stream, is_captured)?;
+        if matches!(&spoilage, Spoilage::Possible(allocations) if allocations.is_empty()) {
+            return Ok(0);
+        }
+        let (taint, flag) = take_record(device, stream, is_captured)?;
+        self.parts.push(Part { device: device.clone(), taint, record: None });
+        let skipped = Record::of_skipped_launch(function);
+        match spoilage {
+            // SAFETY: the record has just been taken for this stream.
+            Spoilage::Sure => unsafe { stream.upload(flag, bytemuck::bytes_of(&skipped))? },
+            Spoilage::Possible(allocations) => {
+                for (start, records) in allocations {
+                    // SAFETY: as above. `inputs` keeps the other records until now, and each allocation is either never
+                    // freed, or freed in the order of this stream.
+                    unsafe { stream.pass_on_faults(start, records.bits(), flag, skipped.header())? };
+                }
+            }
+        }
+        Ok(flag)
     }
 
     /// A launch has been queued on a GPU, or has run on the CPU.
@@ -197,8 +226,17 @@ impl CallFaults {
     }
 }
 
+/// A clear record for a launch on the stream of `device`, as taint, and its address.
+fn take_record(device: &Device, stream: &Stream, is_captured: bool) -> Result<(Taint, u64)> {
+    if is_captured {
+        Replayed::take(stream).map(|(replayed, address)| (replayed.into(), address))
+    } else {
+        device.ledger().take_record(&[]).map(|(pending, address)| (pending.into(), address))
+    }
+}
+
 /// The taint that a call takes from its tensors. Those that it writes first lose the faults that have been dealt with.
-fn inherited<'a>(operands: impl Operands<'a>) -> Taint {
+pub(super) fn inherited<'a>(operands: impl Operands<'a>) -> Taint {
     let mut taint = Taint::default();
     for (storage, access) in operands {
         match access {

@@ -60,7 +60,7 @@ pub(super) fn prepare(index: usize, binding: &Binding<'_>) -> Result<Option<Prep
                 tensor_maps.push(desc);
                 encode(desc, map, binding)?
             }
-            Arg::Faults => Parameter::new(()),
+            Arg::Faults | Arg::SkipFlag => Parameter::new(()),
         });
     }
     Ok(Some(PreparedLaunch {
@@ -99,7 +99,7 @@ pub(super) fn rebind(prepared: &mut PreparedLaunch, binding: &Binding<'_>) -> Re
                     desc.address = address;
                 }
             }
-            Arg::Value(_) | Arg::Faults => {}
+            Arg::Value(_) | Arg::Faults | Arg::SkipFlag => {}
         }
     }
     Ok(())

@@ -1,8 +1,8 @@
 //! Hands one prepared launch to a back end, in order with the other uses of its tensors.
 
-use croq_core::plan::{Launch, Type};
+use croq_core::plan::{Arg, Launch, Type};
 
-use super::faults::CallFaults;
+use super::faults::{CallFaults, inherited};
 use crate::backend::cpu::checked::Subject;
 use crate::backend::cpu::model::BuildOptions;
 use crate::backend::cuda::stream::Stream;
@@ -10,6 +10,7 @@ use crate::backend::launch::PreparedLaunch;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::device::Device;
 use crate::device::faults::record::Record;
+use crate::device::faults::taint::Taint;
 use crate::device::memory::Access;
 use crate::jit::module_cache::ModuleCache;
 use crate::tensor::storage::{Operands, Storage};
@@ -61,8 +62,15 @@ impl<'a, O: Operands<'a>> Submission<'a, O> {
                 storage.memory.keep_for_graph(stream)?;
             }
         }
-        if let Some(parameter) = prepared.faults_parameter() {
+        if let Some(parameter) = prepared.parameter(&Arg::Faults) {
             parameter.set(self.faults_argument(faults.record_on(self.runs_on, stream, is_captured)?));
+        }
+        if let Some(parameter) = prepared.parameter(&Arg::SkipFlag) {
+            let taint = self.taint_of_inputs();
+            let function = self.modules.number();
+            parameter.set(faults.skip_flag(self.runs_on, stream, is_captured, taint, function)?);
+            // Dropping taint can free memory that has waited in another context.
+            stream.enter()?;
         }
         // SAFETY: by the caller's promise, and memory is freed only after the work of the streams that have acquired it.
         // Asking whether the stream is capturing has made its context current.
@@ -94,8 +102,14 @@ impl<'a, O: Operands<'a>> Submission<'a, O> {
         let module = self.modules.for_cpu(options)?;
         // A setting that makes no sense is reported before anything runs.
         self.device.waits_for_each_launch()?;
+        if prepared.launch.args.contains(&Arg::SkipFlag) && !self.taint_of_inputs().resolve(None)?.is_empty()
+        {
+            let fault = Record::of_skipped_launch(self.modules.number()).error().expect("it holds a fault");
+            faults.note_launch(false);
+            return faults.fail(fault, [self.device, self.runs_on]);
+        }
         let mut record = Record::default();
-        if let Some(parameter) = prepared.faults_parameter() {
+        if let Some(parameter) = prepared.parameter(&Arg::Faults) {
             parameter.set(self.faults_argument((&raw mut record).expose_provenance() as u64));
         }
         // SAFETY: by the caller's promise, and the kernel is done with the record when it returns.
@@ -113,6 +127,12 @@ impl<'a, O: Operands<'a>> Submission<'a, O> {
             (None, outcome) => return outcome,
         };
         faults.fail(fault, [self.device, self.runs_on])
+    }
+
+    /// The faults that have spoiled a tensor which the call can read, or may have.
+    fn taint_of_inputs(&self) -> Taint {
+        let reads_back = self.modules.source.executable.reads_back;
+        inherited(self.operands.clone().filter(move |(_, access)| reads_back || *access == Access::Read))
     }
 
     /// `Faults` in `guards.cuh`, for the record at this address.

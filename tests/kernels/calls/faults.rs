@@ -4,7 +4,8 @@ use croqtile::prelude::*;
 use croqtile::{ErrorKind, Result, TensorMut};
 
 use crate::random::{Random, seeds};
-use crate::support::{POISON, assert_fails, filled};
+use crate::sources::compiled;
+use crate::support::{POISON, assert_fails, filled, kernels};
 
 type Vector = Tensor<i32, (usize,)>;
 
@@ -28,6 +29,15 @@ croq! {
         s32 [2] walk;
         while (walk.at(0) >= 0) parallel by 1 { walk.at(0) = next.at(walk.at(0)); walk.at(1) += 1; }
         return walk.at(1);
+    }
+
+    // It has no guard. A step of 0 would keep it going for ever, but for the limit.
+    __co__ void count_steps(s32 [N] steps, s32 [N] counts) {
+        parallel i by N : block {
+            s32 left = 60, count = 0;
+            while (left > 0 && count < 1000) { left -= steps.at(i); count += 1; }
+            counts.at(i) = count;
+        }
     }
 
     __co__ void count_turns(s32 [M] table, s32 [1] pick, s32 [2] counts, int turns) {
@@ -232,4 +242,45 @@ fn threads_that_share_a_device_each_see_exactly_their_own_faults() -> Result<()>
         let threads: Vec<_> = seeds(4).map(|seed| scope.spawn(move || work(seed))).collect();
         threads.into_iter().try_for_each(|thread| thread.join().expect("the thread does not panic"))
     })
+}
+
+#[test]
+fn a_loop_that_data_ends_does_not_start_on_spoiled_data() -> Result<()> {
+    let device = Device::auto()?;
+    let counted = |steps: &Vector| -> Result<Vector> {
+        let mut counts = vector(&device, &[POISON; 2])?;
+        count_steps(steps, &mut counts)?;
+        Ok(counts)
+    };
+    let mut spoiled = looked_up(&device, &[0, 7])?;
+    let good = looked_up(&device, &[0, 2])?;
+    let [mut skipped, counts] = [counted(&spoiled)?, counted(&good)?];
+    assert_eq!(counts.to_vec()?, [6, 2]);
+    let causes = ["index 7 is out of bounds", "`count_steps`: it has not run"];
+    assert_fails(skipped.to_vec(), ErrorKind::Fault, &causes);
+    skipped.clear_fault()?;
+    assert_eq!(skipped.to_vec()?, [POISON; 2]);
+
+    // By now the host knows of the fault.
+    assert_fails(counted(&spoiled)?.to_vec(), ErrorKind::Fault, &causes);
+    spoiled.clear_fault()?;
+    assert_eq!(counted(&spoiled)?.to_vec()?, [6, 1000]);
+    Ok(())
+}
+
+#[test]
+fn only_a_loop_that_data_ends_looks_for_spoiled_data() {
+    let looks = |body: &str| -> bool {
+        let text = format!(
+            "__co__ void k(s32 [N] x, s32 [N]& y) {{ parallel b by N : block {{ s32 i = b; {body} }} }}"
+        );
+        kernels(compiled(&text).cuda_source()).contains("is_skipped")
+    };
+    assert!(looks("while (x.at(i) > 0) i += 1; y.at(b) = i;"));
+    assert!(looks(
+        "mutable bool goes_on = true; while (goes_on) { if (x.at(i) > 0) goes_on = false; i += 1; } y.at(b) = i;"
+    ));
+    assert!(looks("while (true) { if (x.at(i) > 0) yield; i += 1; }"));
+    assert!(!looks("s32 sum = 0; while (i < N) { sum += x.at(i); i += 4; } y.at(b) = sum;"));
+    assert!(!looks("foreach k in x.at(b) i += k; y.at(b) = i;"));
 }

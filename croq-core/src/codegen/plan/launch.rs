@@ -92,6 +92,9 @@ pub enum Arg {
     Scalar(usize),
     /// Where guards record a fault.
     Faults,
+    /// The address of a 32-bit word, or null. If the word is not 0, the kernel returns at once. A kernel that could loop for
+    /// ever on spoiled data has this parameter.
+    SkipFlag,
 }
 
 /// How TMA sees a tensor. Axes run from outermost to innermost, and count elements.

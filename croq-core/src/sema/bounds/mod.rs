@@ -1,6 +1,5 @@
 //! Rules on where views lie, beyond the guard that each element access has.
 
-mod data;
 mod overlap;
 mod partners;
 mod picks;

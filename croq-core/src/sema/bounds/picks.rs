@@ -11,11 +11,10 @@
 
 use std::collections::BTreeSet;
 
-use super::data::variables_from_data;
-
 use crate::base::sym::{Atom, Origin, Ranges, Sym, Term, Var};
 use crate::ir::{
-    BinaryOp, CheckKind, Expr, Launch, Pick, Stmt, StmtKind, Tables, Variable, View, flatten, rewrite,
+    BinaryOp, CheckKind, DataFlow, Expr, Launch, Pick, Stmt, StmtKind, Tables, Variable, View, flatten,
+    rewrite,
 };
 use crate::sema::Checker;
 
@@ -124,9 +123,9 @@ pub(super) fn keep_those_from_data(launch: &mut Launch, tables: &Tables) {
     if !flatten(&launch.body).into_iter().any(is_pick) {
         return;
     }
-    let data = variables_from_data(&launch.body, tables);
+    let data = DataFlow::of(&launch.body, tables);
     let is_data =
-        |index: &Sym| -> bool { index.mentions(&mut |var: Var| data.contains(&Variable::Index(var))) };
+        |index: &Sym| -> bool { index.mentions(&mut |var: Var| data.reaches(Variable::Index(var))) };
     rewrite(&mut launch.body, &mut |stmt: Stmt| match &stmt.kind {
         StmtKind::Check { values: [index, _], .. } if is_pick(&stmt) && !is_data(index) => Vec::new(),
         _ => vec![stmt],

@@ -1,7 +1,6 @@
 //! The GPU back end.
 
 pub(crate) mod allocation;
-mod bools;
 pub(crate) mod build;
 mod capture;
 pub(crate) mod driver;
@@ -9,6 +8,7 @@ pub(crate) mod event;
 pub(crate) mod gpu;
 pub(crate) mod module;
 pub(crate) mod nvrtc;
+mod own_kernels;
 mod pending_launches;
 mod search;
 pub(crate) mod stream;

@@ -86,6 +86,11 @@ impl Pending {
         is_same_batch
     }
 
+    /// The start of their allocation and the records there, if their calls ran on `stream`.
+    pub fn place_on(&self, stream: &Stream) -> Option<(u64, RecordSet)> {
+        (*self.batch.stream == *stream).then_some((self.batch.allocation.address, self.records))
+    }
+
     /// Gives up the records that have been read, and adds their faults to `found`. It returns whether any are left.
     pub fn drain_settled(&mut self, found: &mut Report) -> bool {
         if !self.batch.is_any_settled.load(Ordering::Acquire) {

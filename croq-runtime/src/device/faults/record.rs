@@ -31,7 +31,20 @@ pub(crate) struct Record {
     values: [i64; 2],
 }
 
+/// The number that stands for a guard in the record of a launch that has not run.
+const SKIPPED: u32 = u32::MAX;
+
 impl Record {
+    /// The record of a launch of source number `function` that has not run, since its arguments are spoiled.
+    pub fn of_skipped_launch(function: u64) -> Record {
+        Record { is_taken: 1, function: function as u32, guard: SKIPPED, ..Record::default() }
+    }
+
+    /// Its first three words, which say which fault it holds.
+    pub fn header(&self) -> [u32; 3] {
+        [self.is_taken, self.function, self.guard]
+    }
+
     /// The fault in it, if a guard has failed.
     pub fn error(&self) -> Option<Error> {
         if self.is_taken == 0 {
@@ -42,7 +55,14 @@ impl Record {
             false => value.to_string(),
         });
         let source = SOURCES.lock().get(self.function as usize).copied();
-        let guard = source.and_then(|source| source.executable.guards.get(self.guard as usize));
+        let guard = match self.guard {
+            SKIPPED => {
+                Some("it has not run, since it could loop for ever on the data that a fault has spoiled")
+            }
+            guard => {
+                source.and_then(|source| source.executable.guards.get(guard as usize)).map(String::as_str)
+            }
+        };
         Some(match source.map(|source| &source.signature.name).zip(guard) {
             Some((name, guard)) => {
                 Error::new(ErrorKind::Fault, fill_in(guard, [&first, &second])).in_function(name)
@@ -52,6 +72,9 @@ impl Record {
         })
     }
 }
+
+// `faults.ptx` steps through records of this size.
+const _: () = assert!(size_of::<Record>() == 32);
 
 /// The records in one allocation on a GPU.
 pub(crate) const RECORDS: usize = 1024;
@@ -87,6 +110,10 @@ impl RecordSet {
         let mut set = RecordSet::default();
         set.0[index / 64] = 1 << (index % 64);
         set
+    }
+
+    pub fn bits(&self) -> [u64; RECORDS / 64] {
+        self.0
     }
 
     pub fn contains(&self, index: usize) -> bool {

@@ -72,6 +72,11 @@ impl Replayed {
         }
     }
 
+    /// The start of their page and the records there, if that is in the context of `stream`.
+    pub fn place_on(&self, stream: &Stream) -> Option<(u64, RecordSet)> {
+        std::ptr::eq(self.page.gpu, stream.gpu).then_some((self.page.address, self.records))
+    }
+
     /// Waits for `stream`, and reads the records.
     pub fn look(&self, stream: &Stream) -> Result<()> {
         let _reading = self.page.reading.lock();

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::batch::Pending;
 use super::fault::{Fault, Report, Thread, next_number};
+use super::record::RecordSet;
 use super::replay::Replayed;
 use crate::backend::cuda::stream::Stream;
 use crate::base::error::Result;
@@ -18,6 +19,13 @@ pub(crate) struct Taint {
     found: Report,
     pending: SmallVec<[Pending; 1]>,
     replayed: Vec<Replayed>,
+}
+
+/// Whether some data will be spoiled by the time that a stream comes to it.
+pub(crate) enum Spoilage {
+    Sure,
+    /// It will be if one of these records holds a fault. Each set comes with the start of its allocation.
+    Possible(Vec<(u64, RecordSet)>),
 }
 
 impl From<Pending> for Taint {
@@ -81,6 +89,32 @@ impl Taint {
     /// Reads the records of its calls, which must be complete, and leaves those of graphs alone.
     pub(crate) fn settle(&self, stream: &Stream) -> Result<()> {
         self.pending.iter().try_for_each(|pending| pending.settle(stream))
+    }
+
+    /// What a launch on `stream`, which follows all its calls, must look at. This seldom waits for the stream.
+    pub fn spoilage(&mut self, stream: &Stream, is_captured: bool) -> Result<Spoilage> {
+        let of_graphs = self.replayed.iter().filter_map(|replayed| replayed.place_on(stream));
+        let mut allocations: Vec<(u64, RecordSet)> = of_graphs.collect();
+        // A graph outlives the records of plain calls, and may be replayed on other data.
+        if is_captured {
+            return Ok(Spoilage::Possible(allocations));
+        }
+        self.prune(|fault| !fault.is_acknowledged_by(Thread::current()));
+        if !self.found.is_empty() {
+            return Ok(Spoilage::Sure);
+        }
+        // Another stream could free its records too early, and only a new look tells whether a graph's fault still counts.
+        let of_calls: Option<Vec<(u64, RecordSet)>> =
+            self.pending.iter().map(|pending| pending.place_on(stream)).collect();
+        if let Some(of_calls) = of_calls
+            && self.replayed.iter().all(|replayed| replayed.faults().is_empty())
+        {
+            allocations.extend(of_calls);
+            return Ok(Spoilage::Possible(allocations));
+        }
+        stream.sync()?;
+        let is_clean = self.clone().resolve(Some(stream))?.is_empty();
+        Ok(if is_clean { Spoilage::Possible(Vec::new()) } else { Spoilage::Sure })
     }
 
     /// Its faults, but for those that this thread has acknowledged. Its calls must be complete, and on a GPU `stream` is

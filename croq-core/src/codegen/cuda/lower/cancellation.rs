@@ -2,12 +2,24 @@
 //! of them a launch needs, and why.
 
 use super::{Entity, Lowerer};
-use crate::analysis::cancellation::PollScope;
+use crate::analysis::cancellation::{PollScope, may_loop_for_ever};
 use crate::base::sym::{Sym, Var};
 use crate::codegen::cuda::tree::{CExpr, CStmt, Section};
+use crate::codegen::plan::Arg;
 use crate::ir::{BinaryOp, Stmt, StmtKind, UnaryOp, flatten};
 
 impl Lowerer<'_> {
+    /// Makes a kernel that could loop for ever return at once, if the runtime has found that its arguments are spoiled.
+    pub(super) fn skip_if_spoiled(&mut self) {
+        if !may_loop_for_ever(self.launch, self.tables) {
+            return;
+        }
+        self.declare_param(Arg::SkipFlag, Entity::SkipFlag, "const u32*".to_string(), "skip_flag");
+        self.require(Section::Guards);
+        let test = CExpr::prelude("is_skipped", [self.name(Entity::SkipFlag)]);
+        self.lines.push(CStmt::If(test, vec![CStmt::Do(CExpr::literal("return"))], Vec::new()));
+    }
+
     /// Defines the state of the polls and of the waiter, at the start of the kernel.
     pub(super) fn define_cancellation(&mut self) {
         let cancellation = self.cancellation;

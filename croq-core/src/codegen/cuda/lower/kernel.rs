@@ -55,6 +55,7 @@ impl<'a> Lowerer<'a> {
         let mut body = self.scoped(|this| {
             launch.assume_on_device(&mut this.tables.ranges);
             this.declare_params(index);
+            this.skip_if_spoiled();
             this.define_thread();
             this.define_block();
             this.define_tables();
@@ -102,7 +103,7 @@ impl<'a> Lowerer<'a> {
         }
     }
 
-    fn declare_param(&mut self, arg: Arg, entity: Entity, ty: String, wanted: &str) {
+    pub(super) fn declare_param(&mut self, arg: Arg, entity: Entity, ty: String, wanted: &str) {
         let name = self.names.bind(entity, wanted);
         self.params.push((arg, KernelParam { ty, name }));
     }
@@ -260,7 +261,7 @@ fn check_parameter_bytes(params: &[(Arg, KernelParam)], launch: Span) -> Result<
             Arg::TensorMap(_) => 128,
             Arg::Faults => 16,
             Arg::Scalar(_) => Type::from_name(&param.ty).map_or(8, Type::bytes),
-            Arg::Tensor(_) | Arg::Value(_) => 8,
+            Arg::Tensor(_) | Arg::Value(_) | Arg::SkipFlag => 8,
         };
         bytes = bytes.next_multiple_of(size.min(8)) + size;
     }

@@ -86,6 +86,7 @@ enum Entity {
     Accumulator(Id<Accumulator>),
     Fragment(Id<Fragment>),
     Faults,
+    SkipFlag,
     /// A thread's count of the iterations of a loop that polls for faults.
     Iterations(Var),
     Waiter,

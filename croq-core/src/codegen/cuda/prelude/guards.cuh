@@ -18,6 +18,9 @@ CROQ_INLINE void fault(Faults faults, u32 guard, s64 first, s64 second) {
   record->values[1] = second;
 }
 
+// The flag is set before the kernel starts, so all its threads agree.
+CROQ_INLINE bool is_skipped(const u32* flag) { return flag != nullptr && *flag != 0; }
+
 CROQ_INLINE bool in_bounds(Faults faults, u32 guard, index_t index, index_t extent) {
   if (0 <= index && index < extent) return true;
   fault(faults, guard, index, extent);

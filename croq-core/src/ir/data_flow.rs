@@ -10,7 +10,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::ir::{Expr, ExprKind, FutureGroup, FutureOp, Id, Jump, Scalar, Stmt, StmtKind, Tables, Variable};
+use super::{Expr, ExprKind, FutureGroup, FutureOp, Id, Jump, Scalar, Stmt, StmtKind, Tables, Variable};
+use crate::base::sym::Var;
 
 /// What a value may depend on.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,14 +20,21 @@ enum Node {
     Variable(Variable),
     /// One coordinate of the destinations of a group of futures.
     Coordinate(Id<FutureGroup>, usize),
-    /// Whether the body of one branch or loop runs, and how often.
-    Control(usize),
+    /// The test of one branch.
+    Branch(usize),
+    /// How often the body of the loop with this index runs.
+    Loop(Var),
+    /// Whether a thread comes to an `exit`.
+    Exit,
 }
+
+/// All that depends on data in one launch.
+pub(crate) struct DataFlow(BTreeSet<Node>);
 
 struct Flows<'a> {
     tables: &'a Tables,
     dependents: BTreeMap<Node, Vec<Node>>,
-    controls: usize,
+    branches: usize,
     /// The branches and the loops around the current statement, outermost first.
     enclosing: Vec<Node>,
     /// The position of the innermost loop among those.
@@ -35,25 +43,38 @@ struct Flows<'a> {
     depths: BTreeMap<Id<Scalar>, usize>,
 }
 
-pub(super) fn variables_from_data(body: &[Stmt], tables: &Tables) -> BTreeSet<Variable> {
-    let mut flows = Flows {
-        tables,
-        dependents: BTreeMap::new(),
-        controls: 0,
-        enclosing: Vec::new(),
-        innermost_loop: None,
-        depths: BTreeMap::new(),
-    };
-    flows.body(body);
-    let mut reached = BTreeSet::new();
-    let mut unexplored = vec![Node::Data];
-    while let Some(node) = unexplored.pop() {
-        if let Node::Variable(variable) = node {
-            reached.insert(variable);
+impl DataFlow {
+    pub fn of(body: &[Stmt], tables: &Tables) -> DataFlow {
+        let mut flows = Flows {
+            tables,
+            dependents: BTreeMap::new(),
+            branches: 0,
+            enclosing: Vec::new(),
+            innermost_loop: None,
+            depths: BTreeMap::new(),
+        };
+        flows.body(body);
+        let mut reached = BTreeSet::new();
+        let mut unexplored = vec![Node::Data];
+        while let Some(node) = unexplored.pop() {
+            reached.insert(node);
+            unexplored.extend(flows.dependents.remove(&node).unwrap_or_default());
         }
-        unexplored.extend(flows.dependents.remove(&node).unwrap_or_default());
+        DataFlow(reached)
     }
-    reached
+
+    pub fn reaches(&self, variable: Variable) -> bool {
+        self.0.contains(&Node::Variable(variable))
+    }
+
+    /// Whether data has a part in the bound of the loop over `var`, or in a `break` or a `continue` of it.
+    pub fn steers_loop(&self, var: Var) -> bool {
+        self.0.contains(&Node::Loop(var))
+    }
+
+    pub fn steers_an_exit(&self) -> bool {
+        self.0.contains(&Node::Exit)
+    }
 }
 
 impl Flows<'_> {
@@ -77,12 +98,6 @@ impl Flows<'_> {
         for control in self.enclosing.iter().skip(depth) {
             self.dependents.entry(*control).or_default().push(to);
         }
-    }
-
-    fn enter_control(&mut self) -> Node {
-        self.controls += 1;
-        self.enclosing.push(Node::Control(self.controls));
-        Node::Control(self.controls)
     }
 
     fn body(&mut self, body: &[Stmt]) {
@@ -119,15 +134,16 @@ impl Flows<'_> {
                     }
                 }
                 StmtKind::If { test, .. } => {
-                    let branch = self.enter_control();
-                    self.add_value(test, branch);
+                    self.branches += 1;
+                    self.enclosing.push(Node::Branch(self.branches));
+                    self.add_value(test, Node::Branch(self.branches));
                 }
                 StmtKind::Loop { var, bound, .. } => {
                     self.innermost_loop = Some(depth);
-                    let repetition = self.enter_control();
+                    self.enclosing.push(Node::Loop(*var));
                     if let Some(bound) = bound {
                         let bound = Expr::from(bound.clone());
-                        self.add_value(&bound, repetition);
+                        self.add_value(&bound, Node::Loop(*var));
                         self.add_value(&bound, Node::Variable(Variable::Index(*var)));
                     }
                 }
@@ -136,6 +152,7 @@ impl Flows<'_> {
                         self.add_control(position + 1, self.enclosing[position]);
                     }
                 }
+                StmtKind::Jump(Jump::Exit) => self.add_control(0, Node::Exit),
                 _ => {}
             }
             for body in stmt.bodies() {
