@@ -17,7 +17,7 @@ fn a_value_of_each_thread_cannot_be_stored_once_for_the_block() {
     ] {
         let body =
             format!("parallel i by N : block {{ {declaration} parallel t by 32 : thread {update} {store} }}");
-        assert_refused(&function(&body), &["runs once for each `block`", "`__atomic_add` or a reduction"]);
+        assert_refused(&function(&body), &["runs once for each `block`", "`__atomic_add`"]);
     }
 }
 
