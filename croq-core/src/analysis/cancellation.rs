@@ -182,7 +182,7 @@ impl Cancellation {
     }
 }
 
-/// Whether `launch` has a `while` loop that only data ends. It must then not start on data that a fault in an earlier
+/// Whether `launch` has a `while` loop that data steers. It must then not start on data that a fault in an earlier
 /// call has spoiled, since it polls only for the faults of its own call.
 pub(crate) fn may_loop_for_ever(launch: &Launch, tables: &Tables) -> bool {
     let mut flow: Option<DataFlow> = None;
