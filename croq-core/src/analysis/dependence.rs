@@ -166,6 +166,9 @@ impl<'a> Dependence<'a> {
             }
             Effect::Fills(buffer) => _ = footprint.writes.insert(buffer),
             Effect::DefinesTile(id) | Effect::UsesTile(id) => _ = footprint.tiles.insert(tables.root(id)),
+            Effect::DefinesValue(_) | Effect::UsesValue(_) => {
+                unreachable!("the pass `lower_tiles` replaces tile values")
+            }
             Effect::Blocks => footprint.blocks = true,
             Effect::Signals => footprint.signals |= !is_plain_atomic,
             // What was one buffer becomes another, just as if another thread had been let in.

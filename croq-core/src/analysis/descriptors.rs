@@ -5,7 +5,7 @@
 
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::sym::{Origin, Ranges, Sym};
-use crate::ir::{Axis, MayExceed, SharedLayout, Tables, View};
+use crate::ir::{Axis, MayExceed, SharedLayout, Tables, View, unravel};
 use crate::target::tma::{CHUNK_BYTES, MAX_BOX, MAX_RANK, shared_alignment};
 
 /// The two sides of a TMA load or store, which have the same shape.
@@ -76,15 +76,6 @@ impl TmaTiling {
         let position = unravel(index, &self.boxes_per_axis(), ranges);
         position.iter().zip(&self.box_shape).map(|(index, length)| index * *length).collect()
     }
-}
-
-/// The coordinates of point number `flat` of a row-major grid.
-pub(crate) fn unravel(mut flat: Sym, grid: &[u32], ranges: &Ranges) -> Vec<Sym> {
-    let mut point = vec![Sym::default(); grid.len()];
-    for axis in (0..grid.len()).rev() {
-        (flat, point[axis]) = ranges.divide(&flat, &grid[axis].into());
-    }
-    point
 }
 
 /// Checks that TMA can copy between the two views.
@@ -236,4 +227,16 @@ fn require_buffer_rows(view: &View, engine: &str, tables: &Tables) -> Result<()>
     }
     let message = format!("{engine} needs the rows of this tile to be rows of `{}`", buffer.name);
     Err(Diagnostic::new(view.span, message).help("declare the buffer with the shape that it is used in"))
+}
+
+/// Checks the rules of TMA that do not depend on the layout of shared memory.
+pub(crate) fn check_tensor_side(views: TmaViews<'_>, ranges: &Ranges) -> Result<()> {
+    if views.global.all_axes().count() > MAX_RANK {
+        return Err(Diagnostic::new(
+            views.global.span,
+            format!("TMA takes a tensor of up to {MAX_RANK} axes"),
+        ));
+    }
+    require_tensor_map(views, ranges)?;
+    require_host_bounds(views.global, ranges)
 }

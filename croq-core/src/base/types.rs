@@ -137,3 +137,21 @@ impl std::fmt::Display for Type {
         f.write_str(self.name())
     }
 }
+
+/// A type of four bits, which only the elements of a tile can have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Nibble {
+    U4,
+    S4,
+    F4E2M1,
+}
+
+impl Nibble {
+    pub fn from_name(name: &str) -> Option<Nibble> {
+        [Nibble::U4, Nibble::S4, Nibble::F4E2M1].into_iter().find(|nibble| nibble.name() == name)
+    }
+
+    pub fn name(self) -> &'static str {
+        ["u4", "s4", "f4_e2m1"][self as usize]
+    }
+}

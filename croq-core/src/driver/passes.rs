@@ -26,6 +26,10 @@ const fn pass(name: &'static str, run: fn(&mut Launch, &mut Context<'_>) -> Resu
 
 const PASSES: &[Pass] = &[
     pass("lower_futures", tile::lower_futures::run, Form::FuturesLowered),
+    pass("dead_tiles", tile::dead_tiles::run, Form::FuturesLowered),
+    pass("assign_layouts", tile::layouts::run, Form::FuturesLowered),
+    pass("lower_tiles", tile::lower::run, Form::TilesLowered),
+    pass("pipeline", tile::pipeline::run, Form::TilesLowered),
     pass("legalise", tile::legalise::run, Form::Legalised),
     pass("mbarrier_scopes", sync::mbarrier_renewal::classify, Form::Legalised),
     pass("thread_assignment", sync::thread_assignment::run, Form::Legalised),

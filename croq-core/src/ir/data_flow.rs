@@ -10,7 +10,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Expr, ExprKind, FutureGroup, FutureOp, Id, Jump, Scalar, Stmt, StmtKind, Tables, Variable};
+use super::{
+    Expr, ExprKind, FutureGroup, FutureOp, Id, Jump, Scalar, Stmt, StmtKind, Tables, TileOp, Variable,
+};
 use crate::base::sym::Var;
 
 /// What a value may depend on.
@@ -84,7 +86,7 @@ impl Flows<'_> {
 
     fn add_value(&mut self, value: &Expr, to: Node) {
         value.walk(&mut |part: &Expr| {
-            if matches!(part.kind, ExprKind::Load(_) | ExprKind::Register(..)) {
+            if matches!(part.kind, ExprKind::Load(_) | ExprKind::Register(..) | ExprKind::Element(_)) {
                 self.add(Node::Data, to);
             }
         });
@@ -115,7 +117,14 @@ impl Flows<'_> {
                     self.add_value(value, target);
                     self.add_control(self.depths.get(id).copied().unwrap_or(0), target);
                 }
-                StmtKind::Atomic { old: result, .. } | StmtKind::Collective { result, .. } => {
+                StmtKind::Tile(op) => {
+                    if let TileOp::Number(result, _) = **op {
+                        self.add(Node::Data, Node::Variable(Variable::Scalar(result)));
+                    }
+                }
+                StmtKind::Atomic { old: result, .. }
+                | StmtKind::Collective { result, .. }
+                | StmtKind::TakeNumber(result, _) => {
                     self.add(Node::Data, Node::Variable(Variable::Scalar(*result)))
                 }
                 StmtKind::Future(group, FutureOp::GetCoordinate { coordinate, var, .. }) => {

@@ -6,7 +6,7 @@
 
 use super::{
     Accumulator, AsyncCopy, Barrier, Buffer, Expr, ExprKind, Fragment, FutureOp, Id, Level, MBarrierRef, Mma,
-    MmaSource, Padding, RawPart, RegisterOperand, Scalar, Sharing, Stmt, StmtKind, Sync, Tables, View,
+    MmaSource, Padding, RawPart, RegisterOperand, Scalar, Sharing, Stmt, StmtKind, Sync, Tables, Tile, View,
 };
 use crate::base::sym::{Sym, Var};
 
@@ -36,6 +36,9 @@ pub(crate) enum Effect<'a> {
     /// It brings this into scope. Of buffers, only the `local` ones have a scope.
     Defines(Variable),
     Assigns(Id<Scalar>),
+    DefinesValue(Id<Tile>),
+    /// It reads or assigns to this tile value.
+    UsesValue(Id<Tile>),
     DefinesTile(Id<Accumulator>),
     /// It reads or writes the registers of this tile.
     UsesTile(Id<Accumulator>),
@@ -157,6 +160,15 @@ impl Stmt {
             StmtKind::TmaStore { source, destination } => {
                 all(&[Reads(source), Writes(destination), Starts(AsyncUnit::TmaStore)])
             }
+
+            StmtKind::Tile(op) => all(&op.effects()),
+            StmtKind::SetElement(id, value) => all(&[UsesValue(*id), Computes(value)]),
+            StmtKind::LoadTile(access) => all(&[UsesTile(access.registers), Reads(&access.view), SharesWork]),
+            StmtKind::StoreTile(access) => {
+                all(&[UsesTile(access.registers), Writes(&access.view), SharesWork, JoinsWarp])
+            }
+            StmtKind::Lanes(id, _) => all(&[UsesTile(*id), JoinsWarp]),
+            StmtKind::TakeNumber(scalar, id) => all(&[UsesTile(*id), Defines(Variable::Scalar(*scalar))]),
 
             StmtKind::DeclareAccumulator(id) => all(&[DefinesTile(*id)]),
             StmtKind::MmaFill(id, value) => all(&[UsesTile(*id), Computes(value)]),
@@ -356,6 +368,21 @@ impl Stmt {
         used
     }
 
+    /// The tile values that it reads or assigns to.
+    pub fn tile_values(&self) -> Vec<Id<Tile>> {
+        let mut used = Vec::new();
+        self.each_effect(&mut |effect| match effect {
+            Effect::UsesValue(id) => used.push(id),
+            Effect::Computes(value) => value.walk(&mut |part| {
+                if let ExprKind::Element(id) = part.kind {
+                    used.push(id);
+                }
+            }),
+            _ => {}
+        });
+        used
+    }
+
     /// The mbarrier that it waits for, arrives at, or ties a copy to.
     pub fn mbarrier(&self) -> Option<&MBarrierRef> {
         self.find_effect(|effect| if let Effect::UsesMBarrier(own) = effect { Some(own) } else { None })
@@ -420,6 +447,7 @@ impl Expr {
                 used.push(Variable::Buffer(view.buffer));
                 add_indices(view.syms(), &mut used);
             }
+            ExprKind::Element(_) => {}
             // The walk comes to their operands.
             ExprKind::Int(_)
             | ExprKind::Float(_)

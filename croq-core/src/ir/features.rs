@@ -19,6 +19,9 @@ impl Stmt {
             StmtKind::MmaSync { operands: [a, _], .. } => {
                 multiply(MmaFamily::Sync, tables.fragments[*a].element)
             }
+            StmtKind::DeclareAccumulator(id) if tables.accumulators[*id].registers.is_some() => {
+                Features::NONE
+            }
             StmtKind::DeclareAccumulator(_) | StmtKind::MmaLoad(..) => Feature::MmaSync.into(),
             StmtKind::SetRegisterCount(..) => Feature::SetMaxNReg.into(),
             StmtKind::TmaLoad { .. }

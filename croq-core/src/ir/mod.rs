@@ -10,6 +10,7 @@ mod expr;
 mod features;
 mod futures;
 mod host;
+mod layout;
 mod modifiers;
 mod neutral;
 mod paths;
@@ -17,7 +18,9 @@ pub(crate) mod print;
 mod shared_layout;
 mod solutions;
 mod stmt;
+mod substitute;
 mod threads;
+mod tile;
 pub(crate) mod validate;
 mod view;
 
@@ -33,6 +36,7 @@ pub(crate) use expr::{Expr, ExprKind};
 pub(crate) use futures::{FutureGroup, FutureOp, GroupDestination};
 pub(crate) use host::{HostStmt, HostTest};
 pub(crate) use la_arena::{Arena, Idx as Id};
+pub(crate) use layout::{Digit, Layout, Source, ThreadIndices, WARP, unravel};
 pub(crate) use modifiers::{
     AtomicOp, CheckKind, Collective, Combiner, FenceScope, ReduceOp, RegisterChange, Unroll,
 };
@@ -43,7 +47,12 @@ pub(crate) use solutions::solve;
 pub(crate) use stmt::{
     Barrier, Branch, Padding, Raw, RawPart, Sharing, Stmt, StmtKind, Sync, flatten, rewrite, walk_mut,
 };
+pub(crate) use substitute::Substitution;
 pub(crate) use threads::{MAX_THREADS, Threads};
+pub(crate) use tile::{
+    LaneOp, Map, MmaSplit, OperandSource, Rearrangement, Registers, Tile, TileAccess, TileHints,
+    TileMultiply, TileOp, TileOperand,
+};
 pub(crate) use view::{Axis, MayExceed, Pick, View};
 
 use crate::base::operators::Relation;
@@ -77,6 +86,7 @@ pub(crate) struct Tables {
     pub buffers: Arena<Buffer>,
     pub mbarriers: Arena<MBarrier>,
     pub accumulators: Arena<Accumulator>,
+    pub tiles: Arena<Tile>,
     pub fragments: Arena<Fragment>,
     pub future_groups: Arena<FutureGroup>,
     /// The host's own variables for the integer and `bool` arguments that its conditions read.
@@ -132,6 +142,9 @@ pub(crate) struct Launch {
     pub cluster: Option<(Var, u32)>,
     pub is_cooperative: bool,
     pub threads: u32,
+    pub hints: TileHints,
+    /// The indices of threads that no level names. Lowered tiles have the lane, the warp and the warpgroup first.
+    pub thread_indices: Vec<Var>,
     /// What `[[launch_bounds]]` and `[[maxnreg]]` add to the kernel's declaration.
     pub limits: Limits,
     pub requirements: Vec<Requirement>,
@@ -225,6 +238,8 @@ pub(crate) struct Buffer {
     pub declared_in: Option<Var>,
     /// If the buffer is the destination of `=> shared`, each instance of this level has its own copy.
     pub owner: Option<Level>,
+    /// The compiler has made it for an operand of a multiply. One copy fills it, and only multiplies read it.
+    pub is_staging: bool,
     /// The elements of a `const` table, each a constant. Its space is global, but it is no tensor of the host's.
     pub contents: Option<Rc<[Expr]>>,
     pub span: Span,
@@ -258,6 +273,7 @@ impl Buffer {
             is_blank: false,
             declared_in: None,
             owner: None,
+            is_staging: false,
             contents: None,
             span,
         }
@@ -321,11 +337,27 @@ pub(crate) struct Accumulator {
     pub element: Option<Type>,
     /// Given by the first multiply.
     pub tile: Option<MmaTile>,
+    /// Present if it holds a lowered tile value. That has a `tile` only if a multiply takes it.
+    pub registers: Option<Registers>,
     /// The length of an array of accumulators, and 0 for anything else.
     pub slots: u32,
     /// The array that this accumulator belongs to, and its index there.
     pub part_of: Option<(Id<Accumulator>, Sym)>,
     pub span: Span,
+}
+
+impl Accumulator {
+    /// The level of which each instance holds one such tile, and the threads that do.
+    pub fn holders(&self) -> (Level, u32) {
+        if let Some(registers) = self.registers {
+            return (registers.level, registers.threads);
+        }
+        match self.tile.expect("sema gives it a shape").warps {
+            1 => (Level::Warp, 32),
+            4 => (Level::Warpgroup, 128),
+            warps => (Level::Block, 32 * warps),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

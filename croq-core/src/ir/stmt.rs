@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use super::{
     Accumulator, AsyncCopy, AtomicOp, Buffer, CheckKind, Collective, Eviction, ExecInfo, Expr, ExprKind,
-    FenceScope, Fragment, FutureGroup, FutureOp, Id, Jump, Level, MBarrier, MBarrierRef, Mma, ReduceOp,
-    RegisterChange, RegisterOperand, Scalar, Space, Threads, Unroll, View,
+    FenceScope, Fragment, FutureGroup, FutureOp, Id, Jump, LaneOp, Level, MBarrier, MBarrierRef, Mma,
+    ReduceOp, RegisterChange, RegisterOperand, Scalar, Space, Threads, Tile, TileAccess, TileOp, Unroll,
+    View,
 };
 use crate::base::source::Span;
 use crate::base::sym::{Sym, Var};
@@ -112,6 +113,17 @@ pub(crate) enum StmtKind {
     },
     /// An operation on dynamic futures. The pass `lower_futures` replaces it.
     Future(Id<FutureGroup>, FutureOp),
+    /// An operation on tile values. The pass `lower_tiles` replaces it.
+    Tile(Box<TileOp>),
+    /// In a map, sets the element of a tile at the present position.
+    SetElement(Id<Tile>, Expr),
+    /// Reads the elements that exist. The other registers stay as they are.
+    LoadTile(Box<TileAccess>),
+    /// Writes the elements that exist, each from the first of its replicas.
+    StoreTile(Box<TileAccess>),
+    Lanes(Id<Accumulator>, LaneOp),
+    /// Declares a scalar as the one register of a tile, which all the threads that hold it agree on.
+    TakeNumber(Id<Scalar>, Id<Accumulator>),
     DeclareAccumulator(Id<Accumulator>),
     MmaFill(Id<Accumulator>, Expr),
     MmaLoad(Id<Fragment>, View),
@@ -280,6 +292,13 @@ impl Stmt {
         match &self.kind {
             Block(body) | Loop { body, .. } | Parallel { body, .. } | WgmmaGroup(_, body) => vec![body],
             If { then, otherwise, .. } => vec![then, otherwise],
+            Tile(op) => {
+                if let TileOp::Map(map) = &**op {
+                    vec![&map.body]
+                } else {
+                    Vec::new()
+                }
+            }
             _ => Vec::new(),
         }
     }
@@ -289,8 +308,19 @@ impl Stmt {
         match &mut self.kind {
             Block(body) | Loop { body, .. } | Parallel { body, .. } | WgmmaGroup(_, body) => vec![body],
             If { then, otherwise, .. } => vec![then, otherwise],
+            Tile(op) => {
+                if let TileOp::Map(map) = &mut **op {
+                    vec![&mut map.body]
+                } else {
+                    Vec::new()
+                }
+            }
             _ => Vec::new(),
         }
+    }
+
+    pub fn tile_op(&self) -> Option<&TileOp> {
+        if let StmtKind::Tile(op) = &self.kind { Some(op) } else { None }
     }
 
     /// What holds for the statements after it, as a condition and its truth: `if (c) break;` gives

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use super::{
     Accumulator, Branch, Effect, Expr, ExprKind, Fragment, Function, HostStmt, Id, Jump, Launch, Level,
-    Param, Space, Stmt, StmtKind, Sync, Tables, Threads, Variable, View,
+    Param, Space, Stmt, StmtKind, Sync, Tables, Threads, Tile, TileOp, Variable, View,
 };
 use crate::base::source::Span;
 use crate::base::sym::Origin;
@@ -21,6 +21,8 @@ pub(crate) enum Form {
     Checked,
     /// Each operation on dynamic futures has been replaced by scalars and waits.
     FuturesLowered,
+    /// Each operation on tile values has been replaced by what the threads do with their registers.
+    TilesLowered,
     /// Each multiply and each asynchronous copy has been replaced by instructions of the target.
     Legalised,
     /// Each statement knows the threads that reach it and those that execute it.
@@ -71,6 +73,7 @@ pub(crate) fn launch(function: &Function, launch: &Launch, form: Form) -> Result
     let mut validator =
         Validator { tables: &function.tables, launch, form, visible: BTreeSet::new(), defined: Vec::new() };
     let indices = launch.grid.iter().map(|(var, _)| *var).chain(launch.cluster.map(|(rank, _)| rank));
+    let indices = indices.chain(launch.thread_indices.iter().copied());
     validator.visible.extend(indices.map(|var| Name::Variable(Variable::Index(var))));
     for param in &function.params {
         if let Param::Scalar(id) = param {
@@ -86,6 +89,7 @@ pub(crate) fn launch(function: &Function, launch: &Launch, form: Form) -> Result
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Name {
     Variable(Variable),
+    Value(Id<Tile>),
     Tile(Id<Accumulator>),
     Fragment(Id<Fragment>),
 }
@@ -128,6 +132,8 @@ impl Validator<'_> {
             }
             if opens_scope(stmt) {
                 self.leave_scope(outer);
+                // The tile that a map makes outlives its coordinates.
+                self.show(stmt.tile_op().and_then(TileOp::result).map(Name::Value));
             }
         }
         Ok(())
@@ -136,10 +142,15 @@ impl Validator<'_> {
     fn define(&mut self, stmt: &Stmt) {
         let names = stmt.effects(|effect| match effect {
             Effect::Defines(variable) => Some(Name::Variable(variable)),
+            Effect::DefinesValue(id) => Some(Name::Value(id)),
             Effect::DefinesTile(id) => Some(Name::Tile(id)),
             Effect::DefinesFragment(id) => Some(Name::Fragment(id)),
             _ => None,
         });
+        self.show(names);
+    }
+
+    fn show(&mut self, names: impl IntoIterator<Item = Name>) {
         for name in names {
             if self.visible.insert(name) {
                 self.defined.push(name);
@@ -175,7 +186,10 @@ impl Validator<'_> {
             Effect::UsesFragment(id) => Some(Name::Fragment(id)),
             _ => None,
         });
-        for name in variables.chain(tiles).chain(others).filter(|name| !self.visible.contains(name)) {
+        let values = stmt.tile_values().into_iter().map(Name::Value);
+        for name in
+            variables.chain(values).chain(tiles).chain(others).filter(|name| !self.visible.contains(name))
+        {
             let text = match name {
                 Name::Variable(Variable::Index(var)) if *tables.ranges.origin(var) == Origin::Host => {
                     continue;
@@ -184,6 +198,7 @@ impl Validator<'_> {
                 Name::Variable(Variable::Index(var)) => tables.ranges.name(var),
                 Name::Variable(Variable::Scalar(id)) => &tables.scalars[id].name,
                 Name::Variable(Variable::Buffer(id)) => &tables.buffers[id].name,
+                Name::Value(id) => &tables.tiles[id].name,
                 Name::Tile(id) => &tables.accumulators[id].name,
                 Name::Fragment(id) => &tables.fragments[id].name,
             };
@@ -285,7 +300,24 @@ impl Validator<'_> {
             ),
             StmtKind::DeclareAccumulator(id) => {
                 let tile = &self.tables.accumulators[*id];
-                ensure(tile.element.is_some() && tile.tile.is_some(), "a tile has a type and a shape")
+                ensure(
+                    tile.element.is_some() && (tile.tile.is_some() || tile.registers.is_some()),
+                    "a tile has a type and a shape",
+                )
+            }
+            StmtKind::SetElement(id, value) => {
+                ensure(self.tables.tiles[*id].element == value.ty, "an element gets a value of its type")
+            }
+            StmtKind::LoadTile(access) | StmtKind::StoreTile(access) => {
+                let registers = &self.tables.accumulators[access.registers];
+                ensure(
+                    registers.element == Some(self.element(&access.view))
+                        && registers
+                            .registers
+                            .is_some_and(|registers| registers.count == access.layout.registers())
+                        && access.layout.rank == access.view.axes.len(),
+                    "a tile has the type and the rank of its view, and the registers of its layout",
+                )
             }
             _ => Ok(()),
         }
@@ -295,6 +327,9 @@ impl Validator<'_> {
         match stmt.kind {
             StmtKind::Future(..) => {
                 ensure(self.form < Form::FuturesLowered, "each future has become scalars")?
+            }
+            StmtKind::Tile(_) | StmtKind::SetElement(..) => {
+                ensure(self.form < Form::TilesLowered, "each tile value is in registers")?
             }
             StmtKind::Mma(_) | StmtKind::AsyncCopy(_) => {
                 ensure(self.form < Form::Legalised, "each multiply and each copy has its instructions")?
@@ -357,6 +392,7 @@ fn opens_scope(stmt: &Stmt) -> bool {
         StmtKind::Parallel { .. } => stmt.exec.executing != stmt.exec.active,
         StmtKind::If { kind, .. } => kind != Branch::Predicated,
         StmtKind::Block(_) | StmtKind::Loop { .. } => true,
+        StmtKind::Tile(_) => !stmt.bodies().is_empty(),
         _ => false,
     }
 }

@@ -95,6 +95,7 @@ impl Resolver<'_> {
             (_, kind) => kind,
         };
         let def = self.define(&mut param.name, kind);
+        self.definitions[def].may_be_tile = self.definitions.may_be_tile(arg);
         let is_data = matches!(param.pattern.kind, PatternKind::Number(ty) if ty != Type::S32);
         if kind != Kind::Mutable && !is_data {
             self.definitions[def].initializer = Some(Initializer::Value(arg.clone()));

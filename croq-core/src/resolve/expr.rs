@@ -14,6 +14,7 @@ impl Resolver<'_> {
     }
 
     pub(super) fn expr(&mut self, expr: &mut Expr) {
+        self.tiles.has_values |= expr.is_tile_form();
         match &mut expr.kind {
             ExprKind::Int(..)
             | ExprKind::Float(..)
@@ -40,6 +41,7 @@ impl Resolver<'_> {
             | ExprKind::Count(operand)
             | ExprKind::Unary(_, operand)
             | ExprKind::Convert(_, operand)
+            | ExprKind::Nibbles { operand, .. }
             | ExprKind::BitCast(_, operand)
             | ExprKind::Collective(_, _, operand)
             | ExprKind::Member(operand, _) => self.expr(operand),
@@ -145,6 +147,21 @@ impl Definitions {
             ExprKind::Binary(_, left, right) => self.sets_elements(left) && self.sets_elements(right),
             _ => false,
         }
+    }
+
+    /// Whether `expr` is made from a tile value, or makes one.
+    pub(super) fn may_be_tile(&self, expr: &Expr) -> bool {
+        let mut is_value = |part: &Expr| -> bool {
+            match &part.kind {
+                ExprKind::Name(name) => name.def.is_some_and(|def| self[def].may_be_tile),
+                ExprKind::Member(receiver, method) if ["span_as", "view"].contains(&method.text.as_str()) => {
+                    self.computes_with_tiles(receiver)
+                }
+                _ => part.may_make_tile(),
+            }
+        };
+        let is_alias = matches!(self.kind_of_value(expr), Kind::Tile { .. });
+        (!is_alias && self.computes_with_tiles(expr)) || expr.any(&mut is_value)
     }
 
     fn computes_with_tiles(&self, expr: &Expr) -> bool {

@@ -44,6 +44,8 @@ pub(crate) struct Resolved {
     /// The extents that the shapes of the parameters introduce, in order.
     pub extents: Vec<Name>,
     pub rotation_groups: Vec<RotationGroup>,
+    /// The function has a form that only tile values have, or a multiply of a whole block.
+    pub has_tile_values: bool,
 }
 
 /// The definitions of a function, in source order.
@@ -54,6 +56,8 @@ pub(crate) struct Definition {
     pub name: String,
     pub span: Span,
     kind: Kind,
+    /// It may be a tile value. Only sema can tell one from a number.
+    may_be_tile: bool,
     /// How many scopes are around it.
     depth: usize,
     /// Whether it stands outside every launch.
@@ -64,6 +68,13 @@ pub(crate) struct Definition {
     /// What decides its shape, if it has one or can go into one.
     pub initializer: Option<Initializer>,
     pub uses: Uses,
+}
+
+impl Definition {
+    /// Whether it declares a `frag` or an accumulator.
+    pub fn is_tile(&self) -> bool {
+        matches!(self.kind, Kind::Tile { .. })
+    }
 }
 
 pub(crate) enum NameError {
@@ -90,6 +101,10 @@ pub(crate) struct Uses {
     pub is_sparse_metadata: bool,
     /// For a `frag`: the first `group` or `group-4` level in the rest of its block.
     pub inner_group: Option<Level>,
+    /// For a tile: a statement inside a `group`, a `group-4` or a `thread` level uses it.
+    pub is_used_in_level: bool,
+    /// For a tile: an `apply`, an `mma` statement or C++ uses it.
+    pub is_used_explicitly: bool,
     /// For a dynamic future: its entry in [`Resolved::rotation_groups`].
     pub rotation_group: Option<usize>,
     /// For a buffer, a view or a future: the class of buffers that the program chooses between at run time.
@@ -196,10 +211,10 @@ pub(crate) fn resolve(function: &ast::Function, sources: &Sources, macros: &Hash
     if let ResultType::Given(ty) = &mut function.result {
         resolver.exprs(ty.shape.iter_mut().flatten());
     }
-    let Resolver { mut definitions, futures, storage, .. } = resolver;
+    let Resolver { mut definitions, futures, storage, tiles, .. } = resolver;
     let rotation_groups = futures.into_groups(&mut definitions);
     storage.assign_classes(&mut definitions);
-    Resolved { function, definitions, extents, rotation_groups }
+    Resolved { function, definitions, extents, rotation_groups, has_tile_values: tiles.has_values }
 }
 
 impl Resolver<'_> {

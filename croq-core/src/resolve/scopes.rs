@@ -87,6 +87,7 @@ impl Resolver<'_> {
             name: name.text.clone(),
             span: name.span,
             kind,
+            may_be_tile: false,
             depth: self.scopes.depth(),
             is_on_host: self.place == Place::Host,
             hides: self.scopes.find(&name.text),
@@ -126,6 +127,7 @@ impl Resolver<'_> {
         name.def = self.scopes.find(&name.text);
         if let Some(def) = name.def {
             self.definitions[def].uses.is_read = true;
+            self.tiles.note_use(def, &mut self.definitions);
             self.shadowing.note_read(def, name.span, &mut self.definitions);
         }
     }

@@ -19,13 +19,22 @@ fn is_device_statement(stmt: &Stmt) -> bool {
     }
 }
 
+/// Whether `stmt` needs the tiles in it to have the layout of an accumulator, where they can.
+fn is_explicit(stmt: &Stmt) -> bool {
+    let calls_cpp = |expr: &&Expr| -> bool { expr.any(&mut |part| matches!(part.kind, ExprKind::Raw(_))) };
+    matches!(stmt.kind, StmtKind::Apply { .. } | StmtKind::Mma(_) | StmtKind::Asm(_))
+        || stmt.exprs().iter().any(calls_cpp)
+}
+
 impl Resolver<'_> {
     pub(super) fn stmts(&mut self, body: &mut Vec<Stmt>) {
         // Neighbouring `__cpp__` statements are one text to C++.
         let mut cpp_scopes = CppScopes::default();
         for stmt in body.iter_mut() {
             if let StmtKind::Cpp(cpp) = &mut stmt.kind {
+                let was_explicit = std::mem::replace(&mut self.tiles.is_in_explicit_statement, true);
                 self.inline_cpp(cpp, &mut cpp_scopes, stmt.span);
+                self.tiles.is_in_explicit_statement = was_explicit;
                 continue;
             }
             cpp_scopes = CppScopes::default();
@@ -34,7 +43,10 @@ impl Resolver<'_> {
                 self.place = Place::ImplicitLaunch;
                 self.launches += 1;
             }
+            let was_explicit = self.tiles.is_in_explicit_statement;
+            self.tiles.is_in_explicit_statement |= is_explicit(stmt);
             self.stmt(stmt);
+            self.tiles.is_in_explicit_statement = was_explicit;
             self.place = place;
         }
         self.mark_scaled_multiplies(body);
@@ -159,7 +171,8 @@ impl Resolver<'_> {
         match self.scopes.find(&name.text).map(|def| self.definitions[def].kind) {
             Some(Kind::Mutable) => true,
             Some(Kind::Tile { array_rank: 0, .. }) => {
-                !self.is_in_apply && self.definitions.sets_elements(value)
+                !self.is_in_apply
+                    && (self.definitions.sets_elements(value) || self.definitions.may_be_tile(value))
             }
             _ => false,
         }
@@ -176,6 +189,7 @@ impl Resolver<'_> {
         };
         let def = self.define_as(name, kind, Initializer::Value(value.clone()));
         self.storage.note_view(def, value);
+        self.definitions[def].may_be_tile = self.definitions.may_be_tile(value);
         self.note_alias(def, value);
         self.shadowing.note_definition(def, &mut self.definitions);
     }
@@ -228,7 +242,8 @@ impl Resolver<'_> {
         });
     }
 
-    fn foreach(&mut self, Foreach { domain, unroll, body }: &mut Foreach) {
+    fn foreach(&mut self, Foreach { domain, unroll, stages, body }: &mut Foreach) {
+        self.exprs(stages.as_deref_mut());
         self.exprs(unroll.iter_mut().flatten());
         self.scoped(|resolver| {
             let axes = match domain {

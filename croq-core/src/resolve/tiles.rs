@@ -33,6 +33,9 @@ pub(super) struct Tiles {
     without_group: BTreeSet<DefId>,
     /// The level that holds the tiles of the current statement.
     pub holder: Option<Holder>,
+    /// The current statement is one of the explicit style, or in one.
+    pub is_in_explicit_statement: bool,
+    pub has_values: bool,
 }
 
 impl Tiles {
@@ -46,12 +49,27 @@ impl Tiles {
                 false
             });
         }
-        Tiles { accumulator_names, without_group: BTreeSet::new(), holder: None }
+        Tiles {
+            accumulator_names,
+            without_group: BTreeSet::new(),
+            holder: None,
+            is_in_explicit_statement: false,
+            has_values: false,
+        }
     }
 
     /// The definitions from `first` on go out of scope.
     pub fn leave_scope(&mut self, first: DefId) {
         self.without_group.split_off(&first);
+    }
+
+    /// Notes that the current statement uses `def`.
+    pub fn note_use(&self, def: DefId, definitions: &mut Definitions) {
+        if let Kind::Tile { root, .. } = definitions[def].kind {
+            let uses = &mut definitions[root].uses;
+            uses.is_used_in_level |= self.holder.is_some();
+            uses.is_used_explicitly |= self.is_in_explicit_statement;
+        }
     }
 
     pub fn note_group_level(&mut self, level: Level, definitions: &mut Definitions) {
@@ -166,6 +184,7 @@ impl Resolver<'_> {
         if let Some(future) = &mut multiply.future {
             self.define(future, Kind::Other);
         }
+        self.tiles.has_values |= self.tiles.holder.is_none();
         self.expr(&mut multiply.accumulator);
         self.exprs(multiply.operands.iter_mut().chain(&mut multiply.sparse_metadata));
         self.exprs(multiply.order.iter_mut().chain(multiply.scale.iter_mut().flatten()));

@@ -73,6 +73,13 @@ impl Checker<'_> {
                 Value::Scalar(self.snapshot(name, self.if_evaluated(expr), span))
             }
             Value::Mutable(id) => Value::Scalar(self.snapshot(name, self.read(id), span)),
+            Value::Tile(id) => self.named_tile(name, id, span).map_or_else(
+                |error| {
+                    self.report(Err(error));
+                    Value::Poison
+                },
+                Value::Tile,
+            ),
             other => other,
         }
     }

@@ -19,7 +19,8 @@ pub(super) enum StepValue {
 }
 
 impl Checker<'_> {
-    pub(super) fn value(&mut self, expr: &ast::Expr) -> Result<Value> {
+    /// Evaluates an expression by its form. [`Checker::value`] decides whether that is done for each element of a tile.
+    pub(super) fn form_value(&mut self, expr: &ast::Expr) -> Result<Value> {
         let span = expr.span;
         Ok(match &expr.kind {
             Syntax::Int(value, None) => literal(*value, span)?,
@@ -97,9 +98,9 @@ impl Checker<'_> {
                 .step(target, *op, if *is_postfix { StepValue::Old } else { StepValue::New }, span)?
                 .into(),
             Syntax::Convert(ty, operand) => Value::Scalar(self.scalar(operand)?.cast(*ty)),
-            Syntax::BitCast(ty, operand) => {
-                let value = self.scalar(operand)?;
-                Value::Scalar(self.bit_cast(value, *ty, span)?)
+            Syntax::BitCast(ty, operand) => self.bit_cast_value(operand, *ty, span)?,
+            Syntax::Nibbles { nibble, converts, operand } => {
+                self.nibbles(operand, *nibble, *converts, span)?
             }
             Syntax::Collective(name, level, operand) => {
                 Value::Scalar(self.level_collective(name, *level, operand, span)?)
@@ -165,6 +166,7 @@ impl Checker<'_> {
         match value {
             Value::Future(view, _) => Ok(view.shape()),
             Value::DynamicFuture(future) => Ok(self.used_destination(future, span)?.first().shape()),
+            Value::Tile(id) => self.tile_span(id, span),
             Value::Accumulator(id) => self.frag_span(id, span),
             Value::Array(id, ..) => Ok(self.tables.buffers[id].shape.clone()),
             other => Ok(self.view_of(other, span)?.shape()),

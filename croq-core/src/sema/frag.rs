@@ -32,6 +32,9 @@ impl Checker<'_> {
         item: &Declarator,
         span: Span,
     ) -> Result<Value> {
+        if let Some(value) = self.declare_tile_value(ty, item, span)? {
+            return Ok(value);
+        }
         let tile =
             ty.filter(|ty| ty.shape.is_some()).map(|ty| self.frag_tile(ty, &item.name, span)).transpose()?;
         if let Some(ty) = ty.filter(|ty| {
@@ -136,6 +139,10 @@ impl Checker<'_> {
             _ => 3,
         };
         self.check_argument_count(args, count, span)?;
+        let is_along_rows = args.get(2).map_or(Ok(true), |axis| self.int(axis).map(|axis| axis.sym.is(1)))?;
+        if !is_along_rows || args.iter().take(2).any(|arg| self.mentions_tile_values(arg)) {
+            return self.tile_command(name, args, span);
+        }
         let (to, target) = self.tile_of(&args[0])?;
         let source = &args[1.min(args.len() - 1)];
         let (from, source, first_column) = match name {
@@ -152,11 +159,6 @@ impl Checker<'_> {
             let help = "a reduction fills a vector with one value for each row, and `copy` a `frag` of \
                         the same shape";
             return Err(Error::new(span, message).help(help));
-        }
-        if let [_, _, axis] = args
-            && !self.int(axis)?.sym.is(1)
-        {
-            return Err(Error::unsupported(axis.span, "a reduction along any axis but 1"));
         }
         // A vector has its true value wherever a program can look, so there is nothing left to add up.
         if name == "all_reduce_sum" {

@@ -7,8 +7,10 @@ use super::futures::Futures;
 use super::joined_buffers::JoinedBuffers;
 use super::mma::Tiles;
 use super::pending_copies::PendingCopies;
+use super::tiles::TileValues;
 use crate::base::source::Span;
 use crate::base::sym::{Sym, Var};
+use crate::ir::TileHints;
 use crate::ir::{Launch, Level, Limits, Requirement, Stmt};
 
 #[derive(Default)]
@@ -28,6 +30,8 @@ pub(super) struct LaunchContext {
     /// Its `shared` and `local` buffers that are slots of one.
     pub joined_buffers: JoinedBuffers,
     pub tiles: Tiles,
+    pub values: TileValues,
+    pub hints: TileHints,
 }
 
 /// The parallel levels around the current statement.
@@ -101,18 +105,22 @@ impl Checker<'_> {
             grid = check(checker)?;
             Ok(())
         });
-        let LaunchContext { nest, mut hoisted, requirements, events, tiles, .. } =
+        let LaunchContext { nest, mut hoisted, requirements, events, tiles, values, hints, .. } =
             self.launch.take().expect("launches do not nest");
         self.diagnostics.if_complete.append(&mut events.unmatched(&stmts, &self.tables));
         for error in tiles.values_that_are_cut(&self.tables) {
             self.report(Err(error));
         }
+        let mut unshaped = self.unshaped_tiles(&values);
+        self.diagnostics.if_complete.append(&mut unshaped);
         hoisted.append(&mut stmts);
         let launch = Launch {
             grid,
             cluster: nest.cluster,
             is_cooperative: nest.is_cooperative,
             threads: nest.threads,
+            hints: TileHints { threads_of_levels: nest.threads, ..hints },
+            thread_indices: Vec::new(),
             limits: Limits::default(),
             requirements,
             facts: Vec::new(),

@@ -12,6 +12,9 @@ use crate::ir::{Jump, Requirement, Unroll};
 use crate::syntax::ast;
 use crate::syntax::ast::{Domain, Foreach, Indices, Name};
 
+/// A thread keeps the phases of a ring in the bits of one register.
+const MAX_STAGES: u32 = 32;
+
 /// The name for each axis's variable in the generated code.
 fn axis_names(indices: &Indices, axes: usize) -> Vec<String> {
     let name = |axis: usize| -> String {
@@ -82,6 +85,7 @@ impl Checker<'_> {
             Some(None) => Unroll::Fully,
             Some(Some(expr)) => Unroll::By(factor(self, expr)?),
         };
+        let stages = foreach.stages.as_deref().map(|stages| self.stages(stages)).transpose()?;
         self.block(span, |checker| {
             let (axes, range) = match &foreach.domain {
                 Domain::New(indices) => {
@@ -109,9 +113,42 @@ impl Checker<'_> {
                 span,
             ))?;
             fields[2] = checker.tables.ranges.max(&fields[2], &1.into());
-            checker.nest_loops(&axes, &fields, unroll, &foreach.body, span)
+            checker.nest_loops(&axes, &fields, unroll, &foreach.body, span)?;
+            if let Some(stages) = stages {
+                checker.note_stages(stages, axes.len());
+            }
+            Ok(())
         });
         Ok(())
+    }
+
+    /// The number of `[[stages(n)]]`, and its place.
+    fn stages(&mut self, stages: &ast::Expr) -> Result<(u32, Span)> {
+        let count = self.int(stages)?.sym;
+        let count = self.fixed(&count, "the number of stages", stages.span)?;
+        if self.is_on_host() || count > MAX_STAGES {
+            return Err(Error::new(
+                stages.span,
+                format!("a loop inside a launch can have up to {MAX_STAGES} stages"),
+            ));
+        }
+        Ok((count, stages.span))
+    }
+
+    /// Gives `stages` to the innermost of the `depth` loops that have just been emitted.
+    fn note_stages(&mut self, stages: (u32, Span), depth: usize) {
+        let launch = self.launch_mut();
+        let mut body = &launch.body;
+        let mut innermost = None;
+        for _ in 0..depth {
+            if let Some(crate::ir::StmtKind::Loop { var, body: inner, .. }) =
+                body.last().map(|last| &last.kind)
+            {
+                innermost = Some(*var);
+                body = inner;
+            }
+        }
+        launch.hints.stages.extend(innermost.map(|var| (var, stages)));
     }
 
     /// The axes of `name`, which must be an index of a `with` that no loop is running over.

@@ -58,6 +58,9 @@ fn check_holds_fractions(Accumulator { name, element, .. }: &Accumulator, span: 
 
 impl Checker<'_> {
     pub(super) fn mma(&mut self, mma: &Mma, span: Span) -> Result<()> {
+        if self.mma_on_values(mma, span)? {
+            return Ok(());
+        }
         match mma {
             Mma::Declare { name, element, value } => self.define(name, |checker| {
                 let value = checker.scalar(value)?;
@@ -198,6 +201,7 @@ impl Checker<'_> {
             name: name.text.clone(),
             element,
             tile,
+            registers: None,
             slots,
             part_of: None,
             span: name.span,
@@ -226,7 +230,7 @@ impl Checker<'_> {
         };
         let message =
             format!("this needs the shape of `{name}`, which its first multiply does not give until later");
-        let Ok((sum_type, tile)) = self.preview_product(multiply) else {
+        let Ok((sum_type, tile)) = self.outside_region(|checker| checker.preview_product(multiply)) else {
             let error =
                 Diagnostic::new(span, message).help("declare its shape, as in `frag f32 [64, 128] c`");
             self.diagnostics.if_unexplained.push(error);
@@ -400,7 +404,7 @@ impl Checker<'_> {
     }
 
     /// A store fills its view. Where a run-time count makes that smaller than the tile, the rest is not stored.
-    fn require_room(&mut self, view: &View, shape: &[Sym; 2], message: &str) -> Result<()> {
+    pub(super) fn require_room(&mut self, view: &View, shape: &[Sym; 2], message: &str) -> Result<()> {
         if view.axes.len() != shape.len() {
             return Err(Error::new(view.span, message).about(view.span));
         }
@@ -439,7 +443,7 @@ fn not_in_a_group(span: Span) -> Error {
         .help("put it inside `parallel .. : group` for `mma.sync`, or `parallel .. : group-4` for WGMMA")
 }
 
-fn shapeless(name: &str, span: Span) -> Diagnostic {
+pub(super) fn shapeless(name: &str, span: Span) -> Diagnostic {
     Diagnostic::new(span, format!("no multiply uses `{name}`, so its layout is unknown"))
         .help("multiply with `mma.row.row` first, or remove it")
 }

@@ -44,6 +44,7 @@ mod result;
 mod select;
 mod specialisation;
 mod stmt;
+mod tiles;
 mod value;
 mod views;
 

@@ -210,6 +210,10 @@ fn origin(name: &str, value: &Value, tables: &Tables) -> Option<String> {
             let shape = ranges.show_shape(&tables.accumulators[*id].tile?.shape());
             format!("`{name}` is defined, and it or its first multiply has shape {shape}")
         }
+        Value::Tile(id) => {
+            let tile = Some(&tables.tiles[*id]).filter(|tile| !tile.shape.is_empty())?;
+            format!("`{name}` is defined as a tile of `{} {:?}`", tile.type_name(), tile.shape)
+        }
         Value::Fragment(id) => format!("`{name}` is loaded, with shape {:?}", tables.fragments[*id].shape),
         _ => return None,
     })

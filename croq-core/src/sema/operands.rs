@@ -29,7 +29,7 @@ impl Checker<'_> {
     }
 
     /// Checks that `view` is a matrix that a whole warp can read, and returns it with its extents.
-    fn matrix_in_memory(&mut self, view: View) -> Result<(View, [u32; 2])> {
+    pub(super) fn matrix_in_memory(&mut self, view: View) -> Result<(View, [u32; 2])> {
         let (view, shape) = self.matrix(view)?;
         let view = self.guard_picks(view);
         if self.tables.buffers[view.buffer].space == Space::Local {
@@ -67,6 +67,7 @@ impl Checker<'_> {
         let span = expr.span;
         let (source, (element, shape)) = match self.value(expr)? {
             Value::Fragment(id) => (MmaSource::Fragment(id), self.fragment_operand(id, role, span)?),
+            tile @ Value::Tile(_) => self.explicit_operand(tile, role, span)?,
             Value::Accumulator(id) => (MmaSource::Tile(id), self.tile_operand(id, role, span)?),
             other => {
                 let view = self.view_of(other, span)?;

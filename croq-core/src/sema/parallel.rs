@@ -43,7 +43,7 @@ impl Checker<'_> {
         bounds: &[Int],
         span: Span,
     ) -> Result<()> {
-        let limits = self.limits(parallel)?;
+        let (limits, threads) = self.launch_attributes(parallel)?;
         let stream = self.stream(parallel.stream.as_ref())?;
         let nest = Nest { is_cooperative: parallel.sync_scope == Some(SyncScope::Grid), ..Nest::default() };
         let launch = self.in_new_launch(nest, span, |checker| match (level, parallel.sync_scope) {
@@ -52,6 +52,7 @@ impl Checker<'_> {
             _ => checker.inner_level(parallel, level, bounds, nest, span).map(|()| Vec::new()),
         });
         launch.limits = limits.for_block_of(launch.threads);
+        launch.hints.threads = threads;
         launch.stream = stream;
         if let Some(most) = limits.most_threads.filter(|&most| most < launch.threads) {
             let message =
@@ -80,15 +81,18 @@ impl Checker<'_> {
         Ok(vars.into_iter().zip(ranges).map(|(var, [.., count])| (var, count)).collect())
     }
 
-    fn limits(&mut self, parallel: &Parallel) -> Result<Limits> {
+    /// The limits of a launch, and the threads that it asks for.
+    fn launch_attributes(&mut self, parallel: &Parallel) -> Result<(Limits, Option<(u32, Span)>)> {
         let mut limits = Limits::default();
+        let mut threads = None;
         for (name, args) in &parallel.attributes {
             let fields = match name.text.as_str() {
                 "launch_bounds" => vec![&mut limits.most_threads, &mut limits.blocks_per_multiprocessor],
+                "threads" => vec![&mut threads],
                 "maxnreg" => vec![&mut limits.registers],
                 other => {
                     return Err(Error::new(name.span, format!("a launch has no attribute `{other}`"))
-                        .offer(other, &["launch_bounds", "maxnreg"]));
+                        .offer(other, &["launch_bounds", "maxnreg", "threads"]));
                 }
             };
             self.check_argument_count(args, args.len().clamp(1, fields.len()), name.span)?;
@@ -98,7 +102,9 @@ impl Checker<'_> {
                 );
             }
         }
-        Ok(limits)
+        let place =
+            parallel.attributes.iter().rfind(|(name, _)| name.text == "threads").map(|(name, _)| name.span);
+        Ok((limits, threads.zip(place)))
     }
 
     /// Runs `check` inside the current launch, or else in a launch of its own with one block.

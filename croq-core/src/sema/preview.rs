@@ -79,6 +79,11 @@ impl Checker<'_> {
         self.preview(&exprs_of_multiply(multiply), |checker| checker.product(multiply))
     }
 
+    /// The same for a multiply of tile values, whose tile has only a shape.
+    pub(super) fn preview_product_shape(&mut self, multiply: &FirstMultiply) -> Result<(Type, [u32; 2])> {
+        self.preview(&exprs_of_multiply(multiply), |checker| checker.product_shape(multiply))
+    }
+
     pub(super) fn preview_view(&mut self, expr: &ast::Expr) -> Result<View> {
         self.preview(&[expr], |checker| checker.view(expr))
     }
@@ -141,6 +146,7 @@ impl Checker<'_> {
             Some(Value::Accumulator(id) | Value::Accumulators(id, ..)) => {
                 self.tables.accumulators[*id].tile.is_none()
             }
+            Some(Value::Tile(id)) => self.is_unshaped(*id),
             Some(Value::DynamicFuture(future)) => !self.has_data(*future),
             Some(_) => false,
         }
@@ -172,7 +178,8 @@ impl Checker<'_> {
         Value::from_axes(axes)
     }
 
-    fn stand_in(&mut self, Definition { name, span, initializer, .. }: &Definition) -> Result<Value> {
+    fn stand_in(&mut self, definition: &Definition) -> Result<Value> {
+        let Definition { name, span, initializer, .. } = definition;
         let Some(initializer) = initializer else {
             let [least, greatest] = [i32::MIN, i32::MAX].map(Sym::from);
             let var = self.tables.ranges.declare(name, Origin::Opaque, &least, &greatest);
@@ -197,10 +204,13 @@ impl Checker<'_> {
             }
             Initializer::Tensor { element, shape, array_rank } => (*element, self.syms(shape)?, *array_rank),
             Initializer::Product { element, array_rank, multiply } => {
-                let (default, tile) = self.product(multiply.as_deref().ok_or(Error::Reported)?)?;
-                (element.unwrap_or(default), tile.shape(), *array_rank)
+                let (default, shape) = self.product_shape(multiply.as_deref().ok_or(Error::Reported)?)?;
+                (element.unwrap_or(default), shape.map(Sym::from).to_vec(), *array_rank)
             }
         };
+        if definition.is_tile() && array_rank == 0 && self.resolved.has_tile_values {
+            return self.undeclared_tile(element, &shape, *span);
+        }
         self.undeclared_buffer(element, shape, array_rank, *span)
     }
 
@@ -235,18 +245,24 @@ impl Checker<'_> {
         if !matches!(threads, 32 | 128) {
             return Err(Error::Reported);
         }
+        let (sum_type, [rows, columns]) = self.product_shape(multiply)?;
+        check_registers([rows, columns], threads / 32, span)?;
+        Ok((sum_type, MmaTile { rows, columns, warps: threads / 32 }))
+    }
+
+    fn product_shape(&mut self, multiply: &FirstMultiply) -> Result<(Type, [u32; 2])> {
         let (element, a) = self.operand_shape(&multiply.operands[0])?;
         let (_, b) = self.operand_shape(&multiply.operands[1])?;
         let rows = a[usize::from(multiply.transposed[0])];
         let columns = b[usize::from(multiply.transposed[1])];
-        check_registers([rows, columns], threads / 32, span)?;
         let sum_type = if element.is_float() || multiply.is_scaled { Type::F32 } else { Type::S32 };
-        Ok((sum_type, MmaTile { rows, columns, warps: threads / 32 }))
+        Ok((sum_type, [rows, columns]))
     }
 
     fn operand_shape(&mut self, operand: &ast::Expr) -> Result<(Type, [u32; 2])> {
         match self.value(operand)? {
             Value::Fragment(id) => Ok((self.tables.fragments[id].element, self.tables.fragments[id].shape)),
+            tile @ Value::Tile(_) => self.tile_operand_shape(tile, operand.span),
             Value::Accumulator(id) => {
                 let accumulator = &self.tables.accumulators[id];
                 let (element, tile) = accumulator.element.zip(accumulator.tile).ok_or(Error::Reported)?;

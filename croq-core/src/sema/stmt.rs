@@ -97,6 +97,9 @@ impl Checker<'_> {
             Form::Effect(ast::Expr { kind: Syntax::Raw(call), .. }) => self.call_for_effect(call, span),
             Form::Effect(ast::Expr { kind: Syntax::Inlined(call), .. }) => self.inlined_statement(call, span),
             Form::Effect(call) => {
+                if let Some((view, args)) = call.as_method_call("store") {
+                    return self.store_method(view, args, span);
+                }
                 if let Some((name, args)) = super::frag::command_of(call) {
                     return self.frag_command(name, args, span);
                 }
@@ -105,7 +108,9 @@ impl Checker<'_> {
                 }
                 let before = self.launch().body.len();
                 self.value(call)?;
-                let has_effect = self.launch().body[before..].iter().any(|stmt| stmt.write().is_some());
+                let has_effect = crate::ir::flatten(&self.launch().body[before..])
+                    .iter()
+                    .any(|stmt| stmt.write().is_some());
                 has_effect.then_some(()).ok_or_else(|| {
                     Error::new(span, "the value of this is not used").help("give it a name, as in `v = ..`")
                 })
@@ -195,18 +200,32 @@ impl Checker<'_> {
         source: &ast::Expr,
         span: Span,
     ) -> Result<()> {
-        let place = match self.value(target) {
+        let place = match self.place_or_scatter(target, op, source, span) {
             // The target's definition has had an error, but the source may have one of its own.
             Err(Error::Reported) if op.is_none() && target.as_name().is_some() => {
                 return self.value(source).and(Err(Error::Reported));
             }
             place => place?,
         };
+        let Some(place) = place else { return Ok(()) };
+        let is_on_values = match place {
+            Value::Tile(_) => true,
+            Value::Accumulator(_) => self.position().is_none() && self.mentions_tile_values(source),
+            _ => false,
+        };
+        if is_on_values {
+            return self.assign_tile_value((place, target.span), op, source, span);
+        }
         if let (Value::Accumulator(id), None) = (&place, self.position()) {
             return self.with_calls_made_once(source, |checker| checker.assign_tile(*id, op, source, span));
         }
-        let is_element =
-            matches!(place, Value::Scalar(Expr { kind: ExprKind::Load(_) | ExprKind::Register(..), .. }));
+        let is_element = matches!(
+            place,
+            Value::Scalar(Expr {
+                kind: ExprKind::Load(_) | ExprKind::Register(..) | ExprKind::Element(_),
+                ..
+            })
+        );
         if !(is_element || matches!(place, Value::Mutable(_))) {
             return Err(self.mismatch("an element or a mutable scalar", &place, target.span).help(
                 "assign to `x.at(..)` or to a scalar declared `mutable`; `dma.copy` moves whole tiles",
@@ -226,6 +245,7 @@ impl Checker<'_> {
                 self.emit_store(StmtKind::Store(*element, value.to(old.ty)), span);
             }
             ExprKind::Register(id, register) => self.set_register(id, register, value, span)?,
+            ExprKind::Element(_) => self.set_element(&old, target.span, value, span)?,
             _ => unreachable!("the target is an element or a mutable scalar"),
         }
         Ok(())

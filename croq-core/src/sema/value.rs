@@ -7,7 +7,7 @@ use crate::base::sym::{Origin, Ranges, Sym};
 use crate::base::types::Type;
 use crate::ir::{
     Accumulator, BinaryOp, Buffer, Expr, ExprKind, Fragment, Id, MBarrier, MBarrierRef, Scalar, StmtKind,
-    Variable, View,
+    Tile, Variable, View,
 };
 use crate::syntax::ast;
 
@@ -48,6 +48,7 @@ pub(super) enum Value {
     /// An array of events, with the lengths that are still to be indexed and its first slot.
     Ring(Id<MBarrier>, Vec<u32>, Sym),
     Event(MBarrierRef),
+    Tile(Id<Tile>),
     Accumulator(Id<Accumulator>),
     /// An array of accumulators, with the lengths that are still to be indexed and its first slot.
     Accumulators(Id<Accumulator>, Vec<u32>, Sym),
@@ -102,6 +103,7 @@ impl Value {
             Value::Future(..) | Value::DynamicFuture(_) | Value::Multiplied | Value::Spent => "a future",
             Value::Ring(..) => "a ring of events",
             Value::Event(_) => "an event",
+            Value::Tile(_) => "a tile",
             Value::Accumulator(_) => "an accumulator",
             Value::Accumulators(..) => "an array of accumulators",
             Value::Fragment(_) | Value::Poison => "an MMA operand",
@@ -120,6 +122,10 @@ impl Checker<'_> {
                 error.help("pick one of them with `[slot]`")
             }
             Value::View(_) if wanted == "a number" => error.help("read an element with `.at(..)`"),
+            Value::Tile(_) if wanted == "a number" => {
+                error.help("reduce it to one, as with `.sum()`, or choose by element with `?:`")
+            }
+            Value::Tile(_) if wanted == "a tensor" => error.help("write it to one with `.store(..)`"),
             _ => error,
         }
     }
@@ -160,6 +166,9 @@ impl Checker<'_> {
             return Err(self
                 .mismatch("an integer", &Value::Scalar(expr), span)
                 .help("convert it with `__to<s32>(..)`"));
+        }
+        if let Some(index) = self.index_of_position(&expr, span)? {
+            return Ok(index.into());
         }
         if let Some(constant) = expr.integer().filter(|&constant| i64::try_from(constant).is_ok()) {
             return Ok(Sym::from(constant).into());

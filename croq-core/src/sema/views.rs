@@ -47,6 +47,9 @@ impl Checker<'_> {
         args: &[ast::Expr],
         span: Span,
     ) -> Result<Value> {
+        if ast::TILE_METHODS.contains(&method.text.as_str()) {
+            return self.tile_method(receiver, method, args, span);
+        }
         let chunked = receiver.as_method_call("chunk");
         let view = match method.text.as_str() {
             "at" if chunked.is_some() => {
@@ -64,6 +67,9 @@ impl Checker<'_> {
                 let parent = match self.value(receiver)? {
                     // As in C, an array stands for its first entry.
                     Value::Array(id, _, slot) => View { slot, ..self.whole(id, receiver.span) },
+                    tile @ (Value::Tile(_) | Value::Accumulator(_)) => {
+                        return self.reshape_method(tile, receiver.span, args, span);
+                    }
                     other => self.view_of(other, receiver.span)?,
                 };
                 let shape = self.syms(args)?;
@@ -95,12 +101,22 @@ impl Checker<'_> {
                 let (parent, extents) = receiver
                     .as_method_call("view")
                     .ok_or_else(|| Error::new(method.span, "`.from(..)` must follow `.view(..)`"))?;
-                let parent = self.view(parent)?;
+                let parent = match self.value(parent)? {
+                    tile @ (Value::Tile(_) | Value::Accumulator(_)) => {
+                        return self.slice_method(tile, parent.span, extents, Some(args), span);
+                    }
+                    other => self.view_of(other, parent.span)?,
+                };
                 let offsets = self.per_axis(&parent, args, span)?;
                 self.window_at(&parent, extents, &offsets, span)?
             }
             "subspan" | "view" => {
-                let parent = self.view(receiver)?;
+                let parent = match self.value(receiver)? {
+                    tile @ (Value::Tile(_) | Value::Accumulator(_)) => {
+                        return self.slice_method(tile, receiver.span, args, None, span);
+                    }
+                    other => self.view_of(other, receiver.span)?,
+                };
                 self.window_at(&parent, args, &vec![Sym::default(); parent.axes.len()], span)?
             }
             "chunkat" => {
@@ -123,6 +139,7 @@ impl Checker<'_> {
             other => {
                 let known =
                     ["at", "chunkat", "chunk", "subspan", "step", "view", "from", "span", "span_as", "sqz"];
+                let known = [&known[..], &ast::TILE_METHODS].concat();
                 return Err(
                     Error::new(method.span, format!("a tensor has no `.{other}(..)`")).offer(other, &known)
                 );
@@ -191,7 +208,8 @@ impl Checker<'_> {
 
     /// `.at` on anything but a tiling: an element, or a generation of a ring.
     fn at(&mut self, receiver: &ast::Expr, args: &[ast::Expr], span: Span) -> Result<Value> {
-        let parent = match self.value(receiver)? {
+        let parent = match self.outside_region(|checker| checker.value(receiver))? {
+            Value::Tile(id) => return self.applied_element(id, receiver.span, args, span),
             Value::Accumulator(id) => return self.frag_element(id, args, span),
             Value::Ring(event, lengths, _) if lengths == [self.tables.mbarriers[event].slots] => {
                 return self.generation(event, args, span);

@@ -7,7 +7,7 @@ use super::inlined::InlinedCall;
 use crate::base::machine::{Eviction, Jump, Level, Space, SyncScope};
 use crate::base::operators::{BinaryOp, UnaryOp};
 use crate::base::source::{Call, Span};
-use crate::base::types::Type;
+use crate::base::types::{Nibble, Type};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Name {
@@ -270,6 +270,8 @@ pub(crate) struct Foreach {
     pub domain: Domain,
     /// `: unroll`, with its factor.
     pub unroll: Option<Option<Expr>>,
+    /// The `n` of `[[stages(n)]]`.
+    pub stages: Option<Box<Expr>>,
     pub body: Vec<Stmt>,
 }
 
@@ -503,6 +505,37 @@ impl Expr {
         (name.text == method).then_some((receiver, args))
     }
 
+    /// The receiver and the indices, if it is an `.at(..)` that picks an element instead of a tile.
+    pub fn as_element(&self) -> Option<(&Expr, &[Expr])> {
+        let is_tiling = |receiver: &Expr| -> bool {
+            ["subspan", "step", "chunk"].iter().any(|tiling| receiver.as_method_call(tiling).is_some())
+        };
+        self.as_method_call("at").filter(|(receiver, _)| !is_tiling(receiver))
+    }
+
+    /// Whether it is itself a form that only tile values have.
+    pub fn is_tile_form(&self) -> bool {
+        match &self.kind {
+            ExprKind::Call(callee, _) => callee.is_name("__iota"),
+            ExprKind::Member(_, method) => TILE_METHODS.contains(&method.text.as_str()),
+            ExprKind::Nibbles { .. } => true,
+            _ => false,
+        }
+    }
+
+    /// Whether it is such a form, or calls a function that works on whole tiles.
+    pub fn may_make_tile(&self) -> bool {
+        let mut has_tiles = |stmt: &Stmt| -> bool {
+            let returned = if let StmtKind::Return(value) = &stmt.kind { value.as_ref() } else { None };
+            matches!(stmt.kind, StmtKind::Frag(..) | StmtKind::Apply { .. } | StmtKind::Mma(_))
+                || stmt.exprs().into_iter().chain(returned).any(|expr| expr.any(&mut Expr::is_tile_form))
+        };
+        let function = self.as_inlined().and_then(|call| call.function.as_ref());
+        self.is_tile_form()
+            || function
+                .is_some_and(|function| function.body.iter().any(|stmt| stmt.any_inlined(&mut has_tiles)))
+    }
+
     /// The selector and the choices, if it calls the builtin `select`. Its names must be resolved.
     pub fn as_select(&self) -> Option<(&Expr, &[Expr])> {
         let ExprKind::Call(callee, args) = &self.kind else { return None };
@@ -535,6 +568,7 @@ impl Expr {
             | Unary(_, a)
             | Convert(_, a)
             | BitCast(_, a)
+            | Nibbles { operand: a, .. }
             | Collective(_, _, a)
             | Cast(_, a)
             | Member(a, _) => {
@@ -549,6 +583,10 @@ impl Expr {
         }
     }
 }
+
+/// The methods that only make or take tiles.
+pub(crate) const TILE_METHODS: [&str; 8] =
+    ["load", "store", "sum", "max", "min", "argmax", "cumsum", "transp"];
 
 /// The builtins that take a level in angle brackets.
 pub(crate) const LEVEL_COLLECTIVES: [&str; 4] = ["reduce_sum", "reduce_max", "reduce_min", "scan_sum"];
@@ -596,6 +634,12 @@ pub(crate) enum ExprKind {
     Convert(Type, Box<Expr>),
     /// `__bitcast<u32>(e)`
     BitCast(Type, Box<Expr>),
+    /// `__bitcast<u4>(e)`, or `__to<u4>(e)` if it `converts`.
+    Nibbles {
+        nibble: Nibble,
+        converts: bool,
+        operand: Box<Expr>,
+    },
     /// `reduce_sum<group>(e)`, or another of [`LEVEL_COLLECTIVES`].
     Collective(Name, Level, Box<Expr>),
     Member(Box<Expr>, Name),

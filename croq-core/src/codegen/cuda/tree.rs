@@ -40,6 +40,7 @@ pub(crate) enum Section {
     Grid,
     Cancellation,
     Mma,
+    Tiles,
     Wgmma,
     Registers,
     DeviceCode,

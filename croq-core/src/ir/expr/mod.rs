@@ -4,7 +4,7 @@ mod integer_maths;
 
 use integer_maths::EXACT_IN_F64;
 
-use super::{Accumulator, BinaryOp, Id, Scalar, UnaryOp, View};
+use super::{Accumulator, BinaryOp, Id, Scalar, Tile, UnaryOp, View};
 use crate::base::sym::{Ranges, Sym, Var};
 use crate::base::types::Type;
 
@@ -23,6 +23,8 @@ pub(crate) enum ExprKind {
     Scalar(Id<Scalar>),
     /// One of this thread's elements of a tile.
     Register(Id<Accumulator>, Sym),
+    /// In a map, the element of a tile value at the present position.
+    Element(Id<Tile>),
     /// Reads a view of one element.
     Load(Box<View>),
     Unary(UnaryOp, Box<Expr>),

@@ -4,6 +4,7 @@
 
 mod operands;
 mod stmt;
+mod tile;
 
 use super::{Function, HostStmt, HostTest, Launch, Param, Requirement, Space, Tables, Threads, flatten};
 use crate::base::operators::Relation;

@@ -33,6 +33,7 @@ impl Printer<'_> {
             ExprKind::Register(id, register) => {
                 format!("{}.register({})", self.tile(*id), self.sym(register))
             }
+            ExprKind::Element(id) => self.value(*id),
             ExprKind::Load(view) => self.view(view),
             ExprKind::Unary(op, operand) => format!("{}{}", op.symbol(), self.operand(operand)),
             ExprKind::Binary(op, operands) => {

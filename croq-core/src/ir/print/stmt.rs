@@ -161,6 +161,18 @@ impl Printer<'_> {
                 format!("tma.store {} => {}", self.view(source), self.view(destination))
             }
 
+            StmtKind::Tile(op) => self.tile_op(op),
+            StmtKind::SetElement(id, value) => format!("{} = {}", self.value(*id), self.expr(value)),
+            StmtKind::LoadTile(access) => {
+                format!("load {} => {}", self.view(&access.view), self.accessed_registers(access))
+            }
+            StmtKind::StoreTile(access) => {
+                format!("store {} => {}", self.accessed_registers(access), self.view(&access.view))
+            }
+            StmtKind::Lanes(id, op) => format!("{} = {}", self.tile(*id), super::tile::lane_op(*op)),
+            StmtKind::TakeNumber(scalar, id) => {
+                format!("let {} = {}", tables.scalars[*scalar].name, self.tile(*id))
+            }
             StmtKind::DeclareAccumulator(id) => self.tile_declaration(*id),
             StmtKind::MmaFill(id, value) => format!("fill {} with {}", self.tile(*id), self.expr(value)),
             StmtKind::MmaLoad(id, view) => format!("fragment {} = {}", fragment(id), self.view(view)),
@@ -319,9 +331,12 @@ impl Printer<'_> {
     }
 
     fn tile_declaration(&self, id: Id<Accumulator>) -> String {
-        let Accumulator { name, element, tile, slots, .. } = &self.tables.accumulators[id];
+        let Accumulator { name, element, tile, registers, slots, .. } = &self.tables.accumulators[id];
         let slots = if *slots > 0 { format!("[{slots}]") } else { String::new() };
         let element = element.map_or("?".to_string(), |element| element.to_string());
+        if let Some(registers) = registers {
+            return format!("tile {name}: {} of {element}", registers.count);
+        }
         let shape = tile.map_or("[?]".to_string(), |tile| {
             format!("{} over {} threads", self.tables.ranges.show_shape(&tile.shape()), 32 * tile.warps)
         });

@@ -73,7 +73,13 @@ fn written_names(stmt: &ast::Stmt) -> Vec<DefId> {
 impl Checker<'_> {
     pub(super) fn apply(&mut self, indices: &Indices, body: &[ast::Stmt], span: Span) -> Result<()> {
         let id = match &indices.bounds.kind {
-            Syntax::Member(tile, member) if member.text == "span" => self.tile_of(tile)?.0,
+            Syntax::Member(tile, member) if member.text == "span" => {
+                if self.mentions_tile_values(tile) {
+                    let value = self.value(tile)?;
+                    return self.apply_to_value((value, tile.span), indices, body, span);
+                }
+                self.tile_of(tile)?.0
+            }
             _ => {
                 return Err(Error::new(
                     indices.bounds.span,

@@ -28,7 +28,7 @@ const MATHS: [&str; 3] = [
 
 const OTHERS: &str = "cdiv select copy reduce_max reduce_sum all_reduce_sum __alignup __aligndown __min \
                       __max __bar_sync __bar_arrive __bitcast __popc __clz __umulhi __shuffle \
-                      __shuffle_xor __ballot";
+                      __shuffle_xor __ballot __iota";
 
 /// CUDA's `printf` takes no more values.
 const MAX_PRINTED: usize = 32;
@@ -69,6 +69,7 @@ impl Checker<'_> {
                 let extreme = if bare == "min" { Extreme::Min } else { Extreme::Max };
                 self.extreme(extreme, operands, span).map(Value::from)
             }
+            "__iota" => self.iota(args, span).map(Value::Tile),
             "select" => self.select_one(args, span),
             _ => match AtomicOp::ALL.into_iter().find(|op| op.name() == bare) {
                 Some(op) => self.atomic(op, args, span).map(Value::Scalar),

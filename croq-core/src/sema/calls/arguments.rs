@@ -39,7 +39,12 @@ impl Checker<'_> {
                 {
                     self.will_write(view);
                 }
-                let value = argument.value.clone();
+                let value = match argument.value.clone() {
+                    tile @ Value::Tile(_) if !param.is_reference => {
+                        self.named(&param.name.text, tile, arg.span)
+                    }
+                    other => other,
+                };
                 shaped.push((param, arg, argument));
                 value
             } else if param.is_reference {
@@ -104,7 +109,10 @@ impl Checker<'_> {
         let ty = match &value {
             Value::Mutable(id) => self.tables.scalars[*id].ty,
             Value::Cell(cell) => self.tables.buffers[*cell].element,
-            Value::Scalar(Expr { kind: ExprKind::Load(_) | ExprKind::Register(..), ty }) => *ty,
+            Value::Scalar(Expr {
+                kind: ExprKind::Load(_) | ExprKind::Register(..) | ExprKind::Element(_),
+                ty,
+            }) => *ty,
             other if super::results::is_number(other) || !matches!(param.pattern.kind, PatternKind::Any) => {
                 return Err(self.mismatch("an element or a mutable scalar", other, arg.span).help(
                     "a parameter with a `&` is assigned, so pass `x.at(..)` or a scalar declared `mutable`",
@@ -158,6 +166,10 @@ impl Checker<'_> {
     /// The element type and the shape of `value`, if it is a tile of any kind.
     fn as_tile(&mut self, value: &Value, span: Span) -> Result<Option<(Type, Vec<Sym>)>> {
         Ok(match value {
+            Value::Tile(id) => {
+                let shape = self.tile_span(*id, span)?;
+                Some((self.tables.tiles[*id].element, shape))
+            }
             Value::Accumulator(id) => {
                 let shape = self.frag_span(*id, span)?;
                 Some((self.tables.accumulators[*id].element.unwrap_or(Type::F32), shape))

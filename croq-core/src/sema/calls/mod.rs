@@ -255,7 +255,7 @@ impl Checker<'_> {
         let mut reads = false;
         value.walk(&mut |part| match part.kind {
             ExprKind::Scalar(id) => reads |= self.tables.scalars[id].is_mutable,
-            ExprKind::Load(_) | ExprKind::Register(..) => reads = true,
+            ExprKind::Load(_) | ExprKind::Register(..) | ExprKind::Element(_) => reads = true,
             _ => {}
         });
         reads

@@ -81,7 +81,7 @@ impl Checker<'_> {
             {
                 value
             }
-            Value::Scalar(_) | Value::Mutable(_) => self.named(name, value, span),
+            Value::Scalar(_) | Value::Mutable(_) | Value::Tile(_) => self.named(name, value, span),
             other => other,
         })
     }

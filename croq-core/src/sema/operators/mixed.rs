@@ -67,7 +67,7 @@ impl Checker<'_> {
     }
 
     /// Whether `sym` fits an `s32`. One that only a huge extent could push out of it does, and the call checks that.
-    fn fits_s32(&mut self, sym: &Sym, span: Span) -> Result<bool> {
+    pub(in crate::sema) fn fits_s32(&mut self, sym: &Sym, span: Span) -> Result<bool> {
         if self.always_fits(sym, Type::S32) {
             return Ok(true);
         }

@@ -222,6 +222,12 @@ impl Parser {
         }
     }
 
+    /// The 4-bit type of a `__to` or a `__bitcast` that stands here.
+    fn nibble_cast(&self) -> Option<crate::base::types::Nibble> {
+        let is_cast = (self.peek().is("__to") || self.peek().is("__bitcast")) && self.ahead(1).is("<");
+        is_cast.then(|| crate::base::types::Nibble::from_name(&self.ahead(2).text)).flatten()
+    }
+
     /// Whether `reduce_sum<level>(` stands here. A variable of that name can still be compared.
     fn starts_collective(&self) -> bool {
         let level_length = if self.ahead(3).is("-") { 3 } else { 1 };
@@ -271,6 +277,10 @@ impl Parser {
             ExprKind::Bound(self.name()?)
         } else if self.eat("|") {
             ExprKind::Count(self.expr_until("|")?.into())
+        } else if let Some(nibble) = self.nibble_cast() {
+            let converts = self.bump().is("__to");
+            ["<", nibble.name(), ">", "("].iter().try_for_each(|word| self.expect(word))?;
+            ExprKind::Nibbles { nibble, converts, operand: self.expr_until(")")?.into() }
         } else if self.eat("__to") {
             self.expect("<")?;
             let verbatim = (self.peek().kind == Kind::Text).then(|| self.text()).transpose()?;

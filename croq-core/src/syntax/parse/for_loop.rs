@@ -168,7 +168,8 @@ fn counted(header: &Header, changed: &HashSet<&str>) -> Option<Counted> {
 fn counted_loop(Counted { index, first, end, step }: Counted, body: Vec<Stmt>, span: Span) -> Stmt {
     let domain =
         Domain::Bound { alias: None, index: index.clone(), range: [Some(first), None, Some(step)].into() };
-    let foreach = Stmt { kind: StmtKind::Foreach(Foreach { domain, unroll: None, body }), span };
+    let foreach =
+        Stmt { kind: StmtKind::Foreach(Foreach { domain, unroll: None, stages: None, body }), span };
     let indices = Indices { whole: Some(index), parts: Vec::new(), bounds: end };
     Stmt { kind: StmtKind::With { indices, body: vec![foreach] }, span }
 }

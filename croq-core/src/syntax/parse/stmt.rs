@@ -179,6 +179,17 @@ impl Parser {
             {
                 multiply.order = args
             }
+            StmtKind::Foreach(Foreach { stages: stages @ None, .. })
+                if name.text == "stages" && args.len() == 1 =>
+            {
+                *stages = args.into_iter().next().map(Box::new)
+            }
+            _ if name.text == "stages" => {
+                return Err(Diagnostic::new(
+                    name.span,
+                    "`stages` takes one number, and stands once before a `foreach`",
+                ));
+            }
             StmtKind::Parallel(parallel) if !is_schedule => parallel.attributes.push((name, args)),
             _ => {
                 return Err(Diagnostic::new(
@@ -227,7 +238,12 @@ impl Parser {
         }
         let span = self.since(start);
         Ok(Stmt {
-            kind: StmtKind::Foreach(Foreach { domain, unroll, body: self.rest_of_header(Parser::foreach)? }),
+            kind: StmtKind::Foreach(Foreach {
+                domain,
+                unroll,
+                stages: None,
+                body: self.rest_of_header(Parser::foreach)?,
+            }),
             span,
         })
     }

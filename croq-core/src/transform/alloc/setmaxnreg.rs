@@ -58,8 +58,12 @@ fn has_partition(stmt: &Stmt) -> bool {
 fn tile_registers(stmt: &Stmt, tables: &Tables) -> u32 {
     let StmtKind::DeclareAccumulator(id) = stmt.kind else { return 0 };
     let accumulator = &tables.accumulators[id];
-    let (Some(tile), Some(element)) = (accumulator.tile, accumulator.element) else { return 0 };
-    tile.per_thread() * element.bytes() / 4 * accumulator.slots.max(1)
+    let elements = accumulator
+        .registers
+        .map(|registers| registers.count)
+        .or(accumulator.tile.map(|tile| tile.per_thread()));
+    let (Some(elements), Some(element)) = (elements, accumulator.element) else { return 0 };
+    elements * element.bytes() / 4 * accumulator.slots.max(1)
 }
 
 /// Whether the launch has WGMMAs that are short of registers, and leaves their number to the compiler.

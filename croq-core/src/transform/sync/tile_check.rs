@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::analysis::uniformity::{Divergence, Uniformity};
 use crate::base::diagnostic::{Diagnostic, Result};
-use crate::base::sym::{Atom, Sym};
+use crate::base::sym::{Atom, Sym, Var};
 use crate::ir::{
     Accumulator, Buffer, Expr, ExprKind, Id, Launch, Level, Space, Stmt, StmtKind, Tables, Threads, Variable,
     View, flatten, rewrite,
@@ -33,6 +33,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
         uniformity: context.uniformity.as_ref().expect("threads have been assigned"),
         writers,
         threads: launch.threads,
+        thread_indices: &launch.thread_indices,
         changes: BTreeMap::new(),
         outer_stores: Vec::new(),
     };
@@ -55,6 +56,8 @@ struct Tiles<'a> {
     /// The statements that may write each buffer.
     writers: BTreeMap<Id<Buffer>, Vec<&'a Stmt>>,
     threads: u32,
+    /// The indices by which lowered tile values find their own elements.
+    thread_indices: &'a [Var],
     /// The tiles that are used inside the level that holds them, each with the threads that do so.
     changes: BTreeMap<Id<Accumulator>, Threads>,
     /// The stores of a tile that stand outside the level that holds it, and so run once for all of its instances.
@@ -101,24 +104,15 @@ impl<'a> Tiles<'a> {
         Ok(())
     }
 
-    fn warps(&self, id: Id<Accumulator>) -> u32 {
-        self.tables.accumulators[self.tables.root(id)].tile.expect("sema has given it a shape").warps
-    }
-
     /// The level of which each instance holds one such tile.
     fn holders(&self, id: Id<Accumulator>) -> Level {
-        match self.warps(id) {
-            1 => Level::Warp,
-            4 => Level::Warpgroup,
-            _ => Level::Block,
-        }
+        self.tables.accumulators[self.tables.root(id)].holders().0
     }
 
     fn check_statement(&self, id: Id<Accumulator>, stmt: &Stmt) -> Result<()> {
         let name = &self.tables.accumulators[id].name;
         let active = stmt.exec.active;
-        let level = self.holders(id);
-        let count = 32 * self.warps(id);
+        let (level, count) = self.tables.accumulators[self.tables.root(id)].holders();
         // The threads at the end of a block may be too few to hold a tile.
         let is_whole = |group: Threads| -> bool {
             let first = group.first() / level.threads() * level.threads();
@@ -130,7 +124,11 @@ impl<'a> Tiles<'a> {
             return Err(Diagnostic::new(stmt.span, message).help(help));
         }
         let parts = flatten(std::slice::from_ref(stmt));
-        let locals: Locals = parts.iter().flat_map(|part| part.definitions()).collect();
+        let locals: Locals = parts
+            .iter()
+            .flat_map(|part| part.definitions())
+            .chain(self.thread_indices.iter().copied().map(Variable::Index))
+            .collect();
         for part in parts {
             if self.of_stmt(part, &locals, level, &mut BTreeSet::new()).level(active) < level {
                 let message = format!(

@@ -117,7 +117,12 @@ impl Lowerer<'_> {
             ExprKind::Int(value) => return integer(*value, expr.ty),
             ExprKind::Float(value) => return float(*value, expr.ty),
             ExprKind::Scalar(id) => return self.name(Entity::Scalar(*id)),
+            // A tile value gives its elements as they are, and any other gives a 16-bit float as an `f32`.
+            ExprKind::Register(id, index) if self.tables.accumulators[*id].registers.is_some() => {
+                return self.tile(*id).at(self.index(index));
+            }
             ExprKind::Register(id, index) => self.tile(*id).at(self.index(index)),
+            ExprKind::Element(_) => unreachable!("the pass `lower_tiles` replaces these"),
             ExprKind::Load(element) => {
                 let test = self.guard(element);
                 let zero = self.zero(expr.ty);
@@ -209,6 +214,9 @@ fn integer(value: i128, ty: Type) -> CExpr {
 }
 
 fn float(value: f64, ty: Type) -> CExpr {
+    if value.is_nan() {
+        return CExpr::prelude(format_args!("not_a_number<{ty}>"), []);
+    }
     let (size, suffix) = if ty == Type::F32 {
         (format!("{:?}", value.abs() as f32), "f")
     } else {

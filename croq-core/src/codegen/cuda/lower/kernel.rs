@@ -174,6 +174,13 @@ impl<'a> Lowerer<'a> {
             self.define_var(warp, thread.clone().binary(BinaryOp::Divide, CExpr::literal(32)));
         }
         self.define_var(lane, thread.binary(BinaryOp::Remainder, CExpr::literal(32)));
+        for &var in &self.launch.thread_indices {
+            match self.tables.ranges.origin(var) {
+                Origin::Thread { stride: 1, .. } => self.names.alias(Entity::Var(var), Entity::Var(lane)),
+                Origin::Thread { stride: 32, .. } => self.names.alias(Entity::Var(var), Entity::Var(warp)),
+                _ => self.define_thread_index(var, 0),
+            }
+        }
     }
 
     fn define_block(&mut self) {

@@ -42,6 +42,9 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn declare_accumulator(&mut self, id: Id<Accumulator>) {
+        if let Some(registers) = self.tables.accumulators[id].registers {
+            return self.declare_registers(id, registers);
+        }
         self.require(Section::NarrowFloats);
         self.require(Section::Mma);
         let (element, tile) = self.accumulator(id);
@@ -74,7 +77,7 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn mma_fill(&mut self, id: Id<Accumulator>, value: &Expr) {
-        let (element, _) = self.accumulator(id);
+        let element = self.tables.accumulators[id].element.expect("sema gives it a type");
         // `fill` rounds an `f32` itself.
         let passes_f32 = element.is_narrow_float() && (value.ty == Type::F32 || value.integer() == Some(0));
         let value = self.expr(&value.clone().to(if passes_f32 { Type::F32 } else { element }));

@@ -20,6 +20,7 @@ mod names;
 mod prune;
 mod stmt;
 mod sync;
+mod tiles;
 mod tma;
 mod vector_copy;
 

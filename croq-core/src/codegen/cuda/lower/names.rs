@@ -65,6 +65,12 @@ impl<K: Ord> Names<K> {
         name
     }
 
+    /// Gives `key` the name that `other` has.
+    pub fn alias(&mut self, key: K, other: K) {
+        let name = self.get(other).to_string();
+        self.bound.insert(key, name);
+    }
+
     pub fn get(&self, key: K) -> &str {
         &self.bound[&key]
     }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::builder::number_in;
 use super::mma::WgmmaOperands;
+use super::tiles::Direction;
 use super::{Entity, Lowerer};
 use crate::analysis::descriptors::TmaViews;
 use crate::base::diagnostic::with_help;
@@ -140,6 +141,16 @@ impl Lowerer<'_> {
                 self.call(format_args!("cuda::setreg_{}<{count}>", change.suffix()), []);
             }
 
+            StmtKind::LoadTile(access) => self.access_tile(access, Direction::Load),
+            StmtKind::StoreTile(access) => self.access_tile(access, Direction::Store),
+            StmtKind::Lanes(id, op) => self.lanes(*id, *op),
+            StmtKind::TakeNumber(scalar, id) => {
+                let ty = self.tables.scalars[*scalar].ty;
+                self.declare_scalar(
+                    *scalar,
+                    &Expr { kind: crate::ir::ExprKind::Register(*id, Sym::default()), ty },
+                );
+            }
             StmtKind::DeclareAccumulator(id) => self.declare_accumulator(*id),
             StmtKind::MmaFill(id, value) => self.mma_fill(*id, value),
             StmtKind::ShareRow(id, register, sharing) => self.share_row(*id, register, sharing),
@@ -194,6 +205,9 @@ impl Lowerer<'_> {
 
             StmtKind::OnTile(_) => unreachable!("the pass `thread_assignment` removes these"),
             StmtKind::Mma(_) | StmtKind::AsyncCopy(_) => unreachable!("the pass `legalise` replaces these"),
+            StmtKind::Tile(_) | StmtKind::SetElement(..) => {
+                unreachable!("the pass `lower_tiles` replaces these")
+            }
             StmtKind::Future(..) => unreachable!("the pass `lower_futures` replaces these"),
         }
     }
@@ -340,7 +354,7 @@ impl Lowerer<'_> {
     }
 
     /// Defines the index of a level that occupies the first `threads` threads of the block.
-    fn define_thread_index(&mut self, var: Var, threads: u32) {
+    pub(super) fn define_thread_index(&mut self, var: Var, threads: u32) {
         let ranges = &self.tables.ranges;
         let Origin::Thread { stride, count } = *ranges.origin(var) else { return };
         // Through the warp's index, the C++ compiler knows that all its lanes agree.

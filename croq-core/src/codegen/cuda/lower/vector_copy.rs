@@ -5,10 +5,10 @@
 
 use super::copy::{MAX_UNROLLED_LOCAL_STEPS, VECTOR_BYTES};
 use super::{Entity, Lowerer};
-use crate::analysis::descriptors::unravel;
 use crate::base::sym::Sym;
 use crate::base::types::Type;
 use crate::codegen::cuda::tree::{CExpr, CStmt, Section};
+use crate::ir::unravel;
 use crate::ir::{BinaryOp, Expr, Space, View};
 
 /// A copy that goes through an array of vectors.

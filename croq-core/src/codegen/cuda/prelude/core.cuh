@@ -165,6 +165,7 @@ template <class T, class F> CROQ_INLINE T saturate(F value) {
 }
 
 template <class T> CROQ_INLINE T infinity() { return __uint_as_float(0x7f800000u); }
+template <class T> CROQ_INLINE T not_a_number() { return __uint_as_float(0x7fffffffu); }
 
 template <class To, class From> CROQ_INLINE To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From));

@@ -86,9 +86,9 @@ template <class T, int N> CROQ_INLINE void convert_tile(Accumulator<T, N>& to, c
 
 // Block `block` of the row of a tile whose elements start at `first`, as an operand's register. An operand
 // has neighbours of 4 bytes in a lane where a tile has two elements, so the row's lanes trade them.
-template <class T, int N> CROQ_INLINE u32 as_operand(const Accumulator<T, N>& tile, index_t first, index_t block) {
+template <class A> CROQ_INLINE u32 as_operand(const A& tile, index_t first, index_t block) {
   const u32 quad_lane = threadIdx.x % 4;
-  if constexpr (sizeof(T) == 1) {
+  if constexpr (sizeof(tile[0]) == 1) {
     const index_t at = first + 8 * block;
     const u32 pairs = join(tile[at], tile[at + 1], tile[at + 4], tile[at + 5]), shift = quad_lane / 2 * 16;
     const u32 low = from_lane(pairs, quad_lane ^ quad_lane % 2 * 2), high = from_lane(pairs, quad_lane ^ (quad_lane % 2 * 2 + 1));

@@ -37,6 +37,7 @@ fn section(section: Section) -> &'static str {
         Section::Grid => include_str!("../prelude/grid.cuh"),
         Section::Cancellation => include_str!("../prelude/cancellation.cuh"),
         Section::Mma => include_str!("../prelude/mma.cuh"),
+        Section::Tiles => include_str!("../prelude/tiles.cuh"),
         Section::Wgmma => include_str!("../prelude/wgmma.cuh"),
     }
 }

@@ -135,7 +135,7 @@ fn is_pure_operation(expr: &Expr, is_choice: bool) -> bool {
             _ => true,
         },
         Int(..) | Float(..) | Bool(_) | Position(_) | Name(_) | Bound(_) | Tuple(_) | Strided(..) => true,
-        BitCast(..) => true,
+        BitCast(..) | Nibbles { .. } => true,
         Compose(..) | Count(_) | Unary(..) | Binary(..) | Select(..) | Convert(..) | Member(..)
         | Subscript(..) => true,
         _ => false,

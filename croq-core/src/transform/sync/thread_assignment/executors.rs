@@ -203,7 +203,10 @@ impl Analysis<'_> {
             Some(buffer) => self.tables.buffers[buffer].space != Space::Local,
             None => matches!(stmt.kind, StmtKind::Print(..)),
         };
-        if !is_output || position.instance == Level::Thread || matches!(stmt.kind, StmtKind::MmaStore(..)) {
+        if !is_output
+            || position.instance == Level::Thread
+            || matches!(stmt.kind, StmtKind::MmaStore(..) | StmtKind::StoreTile(_))
+        {
             return Ok(());
         }
         let place = stmt.write().map(|view| self.uniformity.variation_of_place(view, self.tables));

@@ -205,6 +205,18 @@ impl Analysis<'_> {
                 let between = Variation { blocks, ..Variation::proved(Divergence::every(level.threads())) };
                 self.uniformity.set(Variable::Scalar(*result), between.join(within));
             }
+            StmtKind::TakeNumber(result, tile) => {
+                let (level, _) = self.tables.accumulators[*tile].holders();
+                let between = if level == Level::Block {
+                    Divergence::default()
+                } else {
+                    Divergence::every(level.threads())
+                };
+                self.uniformity.set(
+                    Variable::Scalar(*result),
+                    Variation { blocks: Blocks::None, ..Variation::possible(between) },
+                );
+            }
             StmtKind::Atomic { old, element, .. } => {
                 let result = if stmt.only_reads_atomically() {
                     self.uniformity.variation_of_contents(element, self.tables)
@@ -242,7 +254,9 @@ impl Analysis<'_> {
             (Space::Shared, StmtKind::TmaLoad { is_multicast: true, .. }) => {
                 self.uniformity.widen_shared(id, written.blocks.min(Blocks::Cluster))
             }
-            (Space::Shared, StmtKind::MmaStore(..)) => self.uniformity.widen_shared(id, Blocks::None),
+            (Space::Shared, StmtKind::MmaStore(..) | StmtKind::StoreTile(_)) => {
+                self.uniformity.widen_shared(id, Blocks::None)
+            }
             (Space::Shared, _) => self.uniformity.widen_shared(id, written.join(position.control).blocks),
             (Space::Global, _) => {}
         }

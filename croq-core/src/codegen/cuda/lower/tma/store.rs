@@ -11,10 +11,11 @@
 //! The hardware also refuses a store that starts before its tensor. The thread then copies all that exists of it.
 
 use super::Direction;
-use crate::analysis::descriptors::{TmaViews, clipped_extent, unravel};
+use crate::analysis::descriptors::{TmaViews, clipped_extent};
 use crate::base::sym::{Origin, Sym};
 use crate::codegen::cuda::lower::Lowerer;
 use crate::codegen::cuda::tree::{CExpr, CStmt};
+use crate::ir::unravel;
 use crate::ir::{BinaryOp, Expr, Unroll, View};
 use crate::target::tma::CHUNK_BYTES;
 

@@ -1,0 +1,209 @@
+//! The registers of tile values: their loads and stores, and what the lanes of a warp do with them.
+//!
+//! A thread moves its elements in *runs* of neighbours, with one access of up to 16 bytes for each. One test, which is the
+//! same for all threads, decides whether the runs are aligned. Nothing else stands between the loads of a tile.
+
+use super::copy::VECTOR_BYTES;
+use super::{Entity, Lowerer};
+use crate::base::sym::Sym;
+use crate::codegen::cuda::tree::{CExpr, CStmt, Section};
+use crate::ir::{Accumulator, BinaryOp, Expr, Id, LaneOp, Registers, Space, ThreadIndices, TileAccess, View};
+
+/// The narrowest access that moves a run.
+const WORD_BYTES: u32 = 4;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Direction {
+    Load,
+    Store,
+}
+
+impl Lowerer<'_> {
+    pub(super) fn declare_registers(&mut self, id: Id<Accumulator>, registers: Registers) {
+        for section in
+            [Section::NarrowFloats, Section::Shuffles, Section::Copies, Section::Mma, Section::Tiles]
+        {
+            self.require(section);
+        }
+        let accumulator = &self.tables.accumulators[id];
+        let ty = format!(
+            "croq::Registers<{}, {}>",
+            accumulator.element.expect("a tile has a type"),
+            registers.count
+        );
+        let name = self.names.bind(Entity::Accumulator(id), &accumulator.name);
+        self.lines.push(CStmt::Define { ty, name, suffix: String::new(), value: None });
+    }
+
+    pub(super) fn lanes(&mut self, id: Id<Accumulator>, op: LaneOp) {
+        let function = match op {
+            LaneOp::Reduce { op, stride, count } => {
+                format!("reduce_across_lanes<croq::{op:?}, {stride}, {count}>")
+            }
+            LaneOp::SumOfEarlier { stride, count } => format!("sum_of_earlier_lanes<{stride}, {count}>"),
+            LaneOp::Widen => "widen_runs".to_string(),
+        };
+        let tile = self.tile(id);
+        self.call(function, [tile]);
+    }
+
+    fn thread_indices(&self) -> ThreadIndices {
+        let index = |number: usize| -> Sym { self.launch.thread_indices[number].into() };
+        ThreadIndices { lane: index(0), warp: index(1), warpgroup: index(2) }
+    }
+
+    pub(super) fn access_tile(&mut self, access: &TileAccess, direction: Direction) {
+        let view = &access.view;
+        let bytes = self.element_bytes(view);
+        let is_global = self.space(view) == Space::Global;
+        let longest = (VECTOR_BYTES / bytes).min(1 << access.layout.run().trailing_zeros());
+        let mut lengths =
+            (1..=longest.ilog2()).rev().map(|power| 1 << power).filter(|length| length * bytes >= WORD_BYTES);
+        // Only the widest runs of global memory have a quick way that needs no alignment.
+        let can_realign = |length: u32| -> bool { is_global && length * bytes == VECTOR_BYTES };
+        let suits = |length: &u32| -> bool {
+            self.has_vectors(view, *length)
+                && (can_realign(*length) || self.conditions_for_runs(view, *length).is_some())
+        };
+        let Some(length) = lengths.find(suits) else { return self.access_elements(access, direction) };
+        let otherwise = |this: &mut Self| match can_realign(length) {
+            true => this.access_unaligned_runs(access, direction, length),
+            false => this.access_elements(access, direction),
+        };
+        let Some(conditions) = self.conditions_for_runs(view, length) else { return otherwise(self) };
+        let mut tests = Vec::new();
+        // Only an argument can start anywhere. The runtime aligns the buffers that it allocates.
+        if self.inputs.numbering.arguments.contains(&view.buffer) {
+            tests.push(CExpr::prelude("starts_aligned", [self.name(Entity::Buffer(view.buffer))]));
+        }
+        tests.extend(conditions.iter().map(|condition| self.expr(condition)));
+        let Some(test) = CExpr::chain(BinaryOp::And, tests) else {
+            return self.access_runs(access, direction, length);
+        };
+        let aligned = self.scoped(|this| this.access_runs(access, direction, length));
+        let unaligned = self.scoped(otherwise);
+        self.lines.push(CStmt::If(test, aligned, unaligned));
+    }
+
+    /// What is left to test for each run of `view` to be aligned, and to exist wholly or not at all. It is `None` if they
+    /// are known not to be.
+    fn conditions_for_runs(&self, view: &View, length: u32) -> Option<Vec<Expr>> {
+        let ranges = &self.tables.ranges;
+        let (last, rows) = view.axes.split_last().expect("a view has an axis");
+        let is_multiple = |value: &Sym| -> Expr {
+            let low_bits = ranges.bitwise(crate::base::sym::Op::And, value, &(length - 1).into());
+            Expr::test(low_bits, BinaryOp::Equal, Sym::default())
+        };
+        let mut steps: Vec<Sym> =
+            rows.iter().filter(|axis| !axis.extent.is(1)).map(|axis| axis.stride.clone()).collect();
+        steps.extend([self.unswizzled_offset(view), last.extent.clone()]);
+        let mut tests: Vec<Expr> = Vec::new();
+        for step in steps {
+            // Whatever is a multiple already makes no difference, so most tests are the same in each iteration of a loop.
+            let rest = ranges.expand(&step).split(&length.into()).1;
+            if rest.constant().is_some_and(|rest| rest != 0) {
+                return None;
+            }
+            let test = is_multiple(&step.split(&length.into()).1);
+            if !ranges.proves_multiple(&step, length) && !tests.contains(&test) {
+                tests.push(test);
+            }
+        }
+        for risk in last.may_exceed(ranges) {
+            let room = &risk.bound[1] - &last.start;
+            let test = is_multiple(&room.split(&length.into()).1);
+            if !ranges.proves_multiple(&room, length) && !tests.contains(&test) {
+                tests.push(Expr::test(
+                    test,
+                    BinaryOp::Or,
+                    Expr::test(last.extent.clone(), BinaryOp::LessEqual, room),
+                ));
+            }
+        }
+        Some(tests)
+    }
+
+    /// The test that this thread is the first of those that hold its elements, if others hold them too.
+    fn is_first_replica(&mut self, access: &TileAccess) -> Option<CExpr> {
+        let threads = self.tables.accumulators[access.registers].holders().1;
+        let pairs = access.layout.first_replica(threads, &self.thread_indices(), &self.tables.ranges);
+        let tests: Vec<CExpr> =
+            pairs.iter().map(|[a, b]| self.index(a).binary(BinaryOp::Equal, self.index(b))).collect();
+        CExpr::chain(BinaryOp::And, tests)
+    }
+
+    /// Calls `lower` with the first register of each run of `length` elements, and with its place in the view.
+    fn each_run(&mut self, access: &TileAccess, length: u32, lower: impl FnOnce(&mut Self, CExpr, View)) {
+        self.repeat(
+            if length == 1 { "r" } else { "run" },
+            access.layout.registers() / length,
+            |this, number| {
+                let first = number * length;
+                let at = access.layout.coordinates(&first, &this.thread_indices(), &this.tables.ranges);
+                let run = this.vector(&access.view, &at, length);
+                let first = this.index(&first);
+                lower(this, first, run);
+            },
+        );
+    }
+
+    fn access_elements(&mut self, access: &TileAccess, direction: Direction) {
+        let is_chosen = (direction == Direction::Store).then(|| self.is_first_replica(access)).flatten();
+        let tile = self.tile(access.registers);
+        self.when(is_chosen, |this| {
+            this.each_run(access, 1, |this, register, element| match direction {
+                Direction::Store => this.store_if_exists(&element, tile.at(register)),
+                Direction::Load => {
+                    let exists = this.exists(element.all_axes());
+                    this.when(exists, |this| {
+                        let value = this.loaded_element(&element);
+                        this.lines.push(CStmt::Do(tile.method("set", vec![register, value])));
+                    });
+                }
+            });
+        });
+    }
+
+    fn access_runs(&mut self, access: &TileAccess, direction: Direction, length: u32) {
+        let is_chosen = (direction == Direction::Store).then(|| self.is_first_replica(access)).flatten();
+        let function = if direction == Direction::Load { "load_run" } else { "store_run" };
+        let tile = self.tile(access.registers);
+        self.when(is_chosen, |this| {
+            this.each_run(access, length, |this, first, run| {
+                let exists = this.exists(run.all_axes());
+                this.when(exists, |this| {
+                    let args = [tile, first, this.pointer(&run)];
+                    this.call(format_args!("{function}<{length}>"), args);
+                });
+            });
+        });
+    }
+
+    fn access_unaligned_runs(&mut self, access: &TileAccess, direction: Direction, length: u32) {
+        let tile = self.tile(access.registers);
+        if direction == Direction::Store {
+            let is_chosen = self.is_first_replica(access);
+            return self.each_run(access, length, |this, first, run| {
+                let room = this.vector_room(&run).provided(is_chosen, CExpr::literal(0));
+                let args = [tile, first, this.pointer(&run), room];
+                this.call("store_unaligned_run", args);
+            });
+        }
+        let id = access.view.buffer;
+        let buffer = &self.tables.buffers[id];
+        let count = Sym::product(&buffer.shape) * buffer.slots;
+        for function in ["load_unaligned_run", "load_edge_run"] {
+            self.each_run(access, length, |this, first, run| {
+                let args = [
+                    tile.clone(),
+                    first,
+                    this.pointer(&run),
+                    this.vector_room(&run),
+                    this.name(Entity::Buffer(id)),
+                    this.index(&count),
+                ];
+                this.call(function, args);
+            });
+        }
+    }
+}

@@ -1,0 +1,401 @@
+//! Operators and builtins on tiles.
+//!
+//! They are checked by the code that checks them on numbers. Inside a *region*, which is a whole tree of such
+//! operations, a tile stands for one of its elements. At the root, whatever has come to depend on an element moves into
+//! one map over the shape that the tiles stretch to:
+//!
+//! ```text
+//!                                       let scale = s[0]
+//! y = n != 0 ? x / n : s.at(0);   =>    y = map { check n == 0 || n != 0; y = select(n != 0, x / n, scale) }
+//! ```
+//!
+//! So a tile has the arithmetic, the guards and the errors of a number, and an arm of `?:` is evaluated only for the
+//! elements that choose it.
+
+use std::collections::BTreeSet;
+
+use crate::base::source::Span;
+use crate::base::types::Type;
+use crate::ir::{
+    Effect, Expr, ExprKind, Id, Jump, Map, Space, Stmt, StmtKind, Substitution, Tile, TileOp, Variable, View,
+    flatten, walk_mut,
+};
+use crate::sema::Checker;
+use crate::sema::errors::{Error, Result};
+use crate::sema::value::Value;
+use crate::syntax::ast;
+use crate::syntax::ast::ExprKind as Syntax;
+use crate::syntax::inlined::{InlineFunction, InlineParam, PatternKind};
+
+/// A tile, and where the source names it.
+pub(super) type Operand = (Id<Tile>, Span);
+
+pub(super) struct Region {
+    /// How many statements the current block had at its start.
+    start: usize,
+    pub operands: Vec<Operand>,
+    /// The conditions around it, which are the same for all elements.
+    outer_short_circuit: Option<Expr>,
+}
+
+/// Whether `expr` works on each element of any tiles among its operands.
+fn is_elementwise(expr: &ast::Expr) -> bool {
+    const ACROSS_ELEMENTS: [&str; 4] = ["__iota", "__shuffle", "__shuffle_xor", "__ballot"];
+    match &expr.kind {
+        Syntax::Unary(..) | Syntax::Binary(..) | Syntax::Select(..) | Syntax::Convert(..) => true,
+        Syntax::Call(callee, _) => match callee.as_name().filter(|name| name.def.is_none()) {
+            Some(name) => {
+                name.text == "cdiv"
+                    || (name.text.starts_with("__") && !ACROSS_ELEMENTS.contains(&&*name.text))
+            }
+            None => expr.as_element().is_some(),
+        },
+        Syntax::Inlined(call) => {
+            let takes_number = |param: &InlineParam| -> bool {
+                matches!(param.pattern.kind, PatternKind::Number(_)) && !param.is_reference
+            };
+            let is_on_numbers = |function: &InlineFunction| -> bool {
+                function.number_type().is_some() && function.params.iter().all(takes_number)
+            };
+            call.function.as_ref().is_some_and(is_on_numbers) && !expr.may_make_tile()
+        }
+        _ => false,
+    }
+}
+
+impl Checker<'_> {
+    /// Evaluates any expression. Inside a region, a tile comes out as its element.
+    pub(in crate::sema) fn value(&mut self, expr: &ast::Expr) -> Result<Value> {
+        let Some(launch) = &self.launch else { return self.form_value(expr) };
+        if launch.values.applying.is_some() || launch.tiles.position.is_some() {
+            return self.form_value(expr);
+        }
+        match (launch.values.region.is_some(), is_elementwise(expr)) {
+            (false, false) => self.form_value(expr),
+            (false, true) => {
+                let (value, region) = self.in_region(|checker| checker.value(expr));
+                let value = value?;
+                if region.operands.is_empty() {
+                    return Ok(value);
+                }
+                let element = self.scalar_of(value, expr.span)?;
+                self.close_region(region, element, expr.span).map(Value::Tile)
+            }
+            (true, true) => match self.form_value(expr)? {
+                Value::Scalar(element) => self.simplified(element, expr.span).map(Value::Scalar),
+                other => Ok(other),
+            },
+            (true, false) => match self.outside_region(|checker| checker.form_value(expr))? {
+                tile @ (Value::Tile(_) | Value::Accumulator(_)) => {
+                    let id = self.tile_from(tile, expr.span)?;
+                    Ok(Value::Scalar(self.element_of((id, expr.span))))
+                }
+                other => Ok(other),
+            },
+        }
+    }
+
+    /// Runs `check` in a new region, which it returns.
+    pub(super) fn in_region<T>(&mut self, check: impl FnOnce(&mut Self) -> T) -> (T, Region) {
+        let region = Region {
+            start: self.launch().body.len(),
+            operands: Vec::new(),
+            outer_short_circuit: self.path.short_circuit.clone(),
+        };
+        let outer = self.tile_values_mut().region.replace(region);
+        let result = check(self);
+        let region = std::mem::replace(&mut self.tile_values_mut().region, outer);
+        (result, region.expect("each region is put back"))
+    }
+
+    /// Runs `check` once for all the elements of the current region, if there is one.
+    pub(in crate::sema) fn outside_region<T>(&mut self, check: impl FnOnce(&mut Self) -> T) -> T {
+        let Some(region) = self.launch.as_mut().and_then(|launch| launch.values.region.take()) else {
+            return check(self);
+        };
+        let short_circuit = self.path.short_circuit.clone();
+        if !region.operands.is_empty() {
+            self.path.short_circuit.clone_from(&region.outer_short_circuit);
+        }
+        let result = check(self);
+        self.path.short_circuit = short_circuit;
+        self.tile_values_mut().region = Some(region);
+        result
+    }
+
+    /// The element of a tile at the position that the current region or `apply` has reached.
+    pub(super) fn element_of(&mut self, (id, span): Operand) -> Expr {
+        if let Some(region) = &mut self.tile_values_mut().region {
+            region.operands.push((id, span));
+        }
+        if let Some(formula) = self.tile_values().formulas.get(&id) {
+            return formula.clone();
+        }
+        let tile = &self.tables.tiles[id];
+        let element = Expr { kind: ExprKind::Element(id), ty: tile.element };
+        tile.nibble.map_or(element.clone(), |nibble| super::bits::decoded(element, nibble))
+    }
+
+    /// A new tile, each of whose elements `compute` makes from those of `operands`.
+    pub(super) fn mapped(
+        &mut self,
+        operands: &[Operand],
+        span: Span,
+        compute: impl FnOnce(&mut Self, &[Expr]) -> Result<Expr>,
+    ) -> Result<Id<Tile>> {
+        let (element, region) = self.in_region(|checker| {
+            let elements: Vec<Expr> = operands.iter().map(|operand| checker.element_of(*operand)).collect();
+            compute(checker, &elements)
+        });
+        self.close_region(region, element?, span)
+    }
+
+    /// The tile with its elements converted to `ty`.
+    pub(super) fn converted_tile(&mut self, id: Id<Tile>, ty: Type, span: Span) -> Result<Id<Tile>> {
+        let tile = &self.tables.tiles[id];
+        if tile.element == ty && tile.nibble.is_none() {
+            return Ok(id);
+        }
+        self.mapped(&[(id, span)], span, |checker, elements| {
+            checker.simplified(elements[0].clone().cast(ty), span)
+        })
+    }
+
+    /// Ends a region with a new tile of `element`.
+    fn close_region(&mut self, region: Region, element: Expr, span: Span) -> Result<Id<Tile>> {
+        let shape = self.stretched_shape(&region.operands)?;
+        self.close_with_shape(region, element, shape, span)
+    }
+
+    /// Ends a region with a new tile of `element`, in a shape that its operands stretch to.
+    pub(super) fn close_with_shape(
+        &mut self,
+        region: Region,
+        element: Expr,
+        shape: Vec<u32>,
+        span: Span,
+    ) -> Result<Id<Tile>> {
+        let mut element = self.as_data(element, span)?;
+        // Maths on integers is an `f64` only for want of a float beside it.
+        if element.is_integer_maths() {
+            element = element.cast(Type::F64);
+        }
+        if !element.loads().is_empty() {
+            element = self.if_evaluated(element);
+        }
+        let result = self.new_tile(element.ty, shape, span)?;
+        let is_formula = region.start == self.launch().body.len() && self.is_formula(&element);
+        if is_formula {
+            self.tile_values_mut().formulas.insert(result, element.clone());
+        }
+        let is_row_vector = |(id, _): &Operand| -> bool { self.tile_values().row_vectors.contains(id) };
+        if self.tables.tiles[result].shape.len() == 1 && region.operands.iter().any(is_row_vector) {
+            self.tile_values_mut().row_vectors.insert(result);
+        }
+        self.emit_map(region, result, true, StmtKind::SetElement(result, element), span).map(|()| result)
+    }
+
+    /// The shape that the tiles of one expression stretch to.
+    pub(super) fn stretched_shape(&self, operands: &[Operand]) -> Result<Vec<u32>> {
+        let shape_of = |id: Id<Tile>| -> &[u32] { &self.tables.tiles[id].shape };
+        let has_matrix = operands.iter().any(|(id, _)| shape_of(*id).len() == 2);
+        let mut shape: Vec<u32> = Vec::new();
+        for (number, &(id, span)) in operands.iter().enumerate() {
+            let mut own = shape_of(id).to_vec();
+            if has_matrix && self.tile_values().row_vectors.contains(&id) {
+                own.push(1);
+            }
+            if number == 0 {
+                shape = own;
+                continue;
+            }
+            let clashes = |other: &[u32]| -> bool {
+                other.len() != own.len() || other.iter().zip(&own).any(|(&a, &b)| a != b && a != 1 && b != 1)
+            };
+            if clashes(&shape) {
+                let earlier = operands[..number].iter().find(|(other, _)| clashes(shape_of(*other)));
+                return Err(self.shapes_differ(*earlier.unwrap_or(&operands[0]), (id, span)));
+            }
+            for (extent, own) in shape.iter_mut().zip(own) {
+                *extent = own.max(*extent);
+            }
+        }
+        Ok(shape)
+    }
+
+    fn shapes_differ(&self, (first, first_span): Operand, (second, span): Operand) -> Error {
+        let [a, b] = [first, second].map(|id| &self.tables.tiles[id].shape);
+        let shapes =
+            format!("{} has shape {a:?}, but {} has shape {b:?}", self.quote(first_span), self.quote(span));
+        let error = Error::new(span, shapes).about(first_span).about(span);
+        if a.len() == b.len() {
+            return error.help("along each axis the extents must be equal, unless one of them is 1");
+        }
+        let [short, long] = if a.len() < b.len() { [a, b] } else { [b, a] };
+        let is_at_end = long.ends_with(short) || !long.starts_with(short);
+        let ones = vec![1; long.len() - short.len()];
+        let wanted = if is_at_end { [&ones[..], short].concat() } else { [&short[..], &ones].concat() };
+        let wanted: Vec<String> = wanted.iter().map(u32::to_string).collect();
+        error
+            .help(format!("ranks never stretch; add an axis of 1, as with `.span_as({})`", wanted.join(", ")))
+    }
+
+    /// Ends a region with a map over a tile, of which `last` is the last statement.
+    pub(super) fn emit_map(
+        &mut self,
+        region: Region,
+        over: Id<Tile>,
+        is_new: bool,
+        mut last: StmtKind,
+        span: Span,
+    ) -> Result<()> {
+        let stmts = self.launch_mut().body.split_off(region.start);
+        let (is_by_element, by_element) = self.dependence_on_elements(&stmts);
+        let mut body = Vec::new();
+        for (stmt, is_by_element) in stmts.into_iter().zip(is_by_element) {
+            if is_by_element { body.push(stmt) } else { self.launch_mut().body.push(stmt) }
+        }
+        let is_local = |view: &View| -> bool { self.tables.buffers[view.buffer].space == Space::Local };
+        if let Some(store) = flatten(&body)
+            .into_iter()
+            .find(|stmt| matches!(&stmt.kind, StmtKind::Store(view, _) if !is_local(view)))
+        {
+            return Err(Error::new(
+                span,
+                "this calls a function for each element of a tile, and that function stores to memory",
+            )
+            .note(store.span, "it stores")
+            .help("call it in an `apply`, or return the value and scatter it"));
+        }
+        if let StmtKind::SetElement(_, value) | StmtKind::Store(_, value) = &mut last {
+            self.read_once(value, &by_element, span);
+        }
+        body.push(Stmt::new(last, span));
+        if self.tables.tiles[over].shape.len() == 2 {
+            self.stand_vectors_upright(&region.operands, &mut body)?;
+        }
+        self.emit_map_of(over, is_new, body, span)
+    }
+
+    /// Which of the statements of a region have to run for each element, and the variables that those set.
+    fn dependence_on_elements(&self, stmts: &[Stmt]) -> (Vec<bool>, BTreeSet<Variable>) {
+        let mut by_element: BTreeSet<Variable> =
+            self.tile_values().coordinates.values().map(|var| Variable::Index(*var)).collect();
+        let mut verdicts = vec![false; stmts.len()];
+        // A statement that assigns to a variable takes its declaration along, and so each earlier use.
+        let mut has_grown = true;
+        while std::mem::take(&mut has_grown) {
+            for (stmt, verdict) in stmts.iter().zip(&mut verdicts).filter(|(_, verdict)| !**verdict) {
+                let parts = flatten(std::slice::from_ref(stmt));
+                let sets = |part: &&Stmt| -> Vec<Variable> {
+                    let assigned = part.target().filter(|target| matches!(target, Variable::Scalar(_)));
+                    part.definitions().into_iter().chain(assigned).collect()
+                };
+                let varies = |part: &&Stmt| -> bool {
+                    let mut variables = part.inputs(&self.tables).into_iter().chain(sets(part));
+                    !part.tile_values().is_empty() || variables.any(|variable| by_element.contains(&variable))
+                };
+                *verdict = parts.iter().all(|part| part.tile_op().is_none()) && parts.iter().any(varies);
+                if *verdict {
+                    by_element.extend(parts.iter().flat_map(sets));
+                    has_grown = true;
+                }
+            }
+        }
+        (verdicts, by_element)
+    }
+
+    pub(super) fn emit_map_of(
+        &mut self,
+        over: Id<Tile>,
+        is_new: bool,
+        body: Vec<Stmt>,
+        span: Span,
+    ) -> Result<()> {
+        self.check_order_is_free(&body)?;
+        let axes = self.tables.tiles[over].shape.iter().enumerate();
+        let known = &self.tile_values().coordinates;
+        let coordinates =
+            axes.filter_map(|(axis, &extent)| Some((*known.get(&(axis, extent))?, axis))).collect();
+        self.emit_tile_op(TileOp::Map(Map { over, is_new, coordinates, body }), span);
+        Ok(())
+    }
+
+    /// Moves each read of memory that all the elements are sure to share out of `value`, and before the map.
+    fn read_once(&mut self, value: &mut Expr, by_element: &BTreeSet<Variable>, span: Span) {
+        let unconditional = match &value.kind {
+            ExprKind::Load(_)
+                if !value.variables(&self.tables).iter().any(|input| by_element.contains(input)) =>
+            {
+                *value = self.snapshot("value", value.clone(), span);
+                return;
+            }
+            ExprKind::Select(_) => 1,
+            ExprKind::Binary(op, _) if op.is_logical() => 1,
+            _ => usize::MAX,
+        };
+        for operand in value.operands_mut().iter_mut().take(unconditional) {
+            self.read_once(operand, by_element, span);
+        }
+    }
+
+    /// Makes `body`, which runs over a matrix, read each row vector as a column.
+    fn stand_vectors_upright(&mut self, operands: &[Operand], body: &mut [Stmt]) -> Result<()> {
+        for &(id, span) in operands {
+            if !self.tile_values().row_vectors.contains(&id) {
+                continue;
+            }
+            let rows = self.tables.tiles[id].shape[0];
+            let column = self.reshaped(id, vec![rows, 1], span)?;
+            let part = |part: &Expr| -> Option<Expr> {
+                (part.kind == ExprKind::Element(id))
+                    .then_some(Expr { kind: ExprKind::Element(column), ty: part.ty })
+            };
+            walk_mut(body, &mut |stmt| Substitution { index: &|_| None, part: &part }.stmt(stmt));
+        }
+        Ok(())
+    }
+
+    /// The elements of a map run in no order, so none of them may see what another does.
+    fn check_order_is_free(&self, body: &[Stmt]) -> Result<()> {
+        let stmts = flatten(body);
+        let own: BTreeSet<Variable> = stmts.iter().flat_map(|stmt| stmt.definitions()).collect();
+        let writes: Vec<(&Stmt, &View)> =
+            stmts.iter().filter_map(|stmt| Some((*stmt, stmt.write()?))).collect();
+        for stmt in &stmts {
+            let writes_local =
+                stmt.write().is_some_and(|view| self.tables.buffers[view.buffer].space == Space::Local);
+            if !stmt.is_scalar() || writes_local || matches!(stmt.kind, StmtKind::Jump(Jump::Exit)) {
+                return Err(Error::new(stmt.span, "this cannot run once for each element of a tile").help(
+                    "only numbers and single elements can be worked on there; move it before or after",
+                ));
+            }
+            let assigned =
+                stmt.find_effect(|effect| if let Effect::Assigns(id) = effect { Some(id) } else { None });
+            if let Some(id) = assigned.filter(|id| !own.contains(&Variable::Scalar(*id))) {
+                let name = &self.tables.scalars[id].name;
+                return Err(Error::new(
+                    stmt.span,
+                    format!("each element of the tile would assign to `{name}`"),
+                )
+                .help("combine the elements with a reduction, such as `.sum()`"));
+            }
+            for view in stmt.reads().into_iter().chain(stmt.write()) {
+                let meets = |(writer, written): &&(&Stmt, &View)| -> bool {
+                    let commute = writer.atomic().zip(stmt.atomic()).is_some_and(|(a, b)| a.0 == b.0)
+                        && stmt.write().is_some_and(|own| std::ptr::eq(own, view));
+                    let is_same_store = writer.atomic().is_none() && written.syms().eq(view.syms());
+                    written.buffer == view.buffer && !commute && !is_same_store
+                };
+                if let Some((_, written)) = writes.iter().find(meets) {
+                    let name = &self.tables.buffers[view.buffer].name;
+                    let message = format!("one element may use `{name}` here while another writes it");
+                    return Err(Error::new(view.span, message)
+                        .note(written.span, "it is written")
+                        .help("give this value a name in a statement of its own"));
+                }
+            }
+        }
+        Ok(())
+    }
+}

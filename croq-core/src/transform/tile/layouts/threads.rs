@@ -1,0 +1,95 @@
+//! How many threads a block has that holds tiles, and whether a tile fits their registers.
+
+use crate::base::diagnostic::{Diagnostic, Result};
+use crate::ir::{Id, Launch, Level, Limits, MAX_THREADS, REGISTER_STEP, Tables, Tile, TileOp, WARP};
+use crate::target::{Feature, Target};
+
+const WARPGROUP: u32 = 128;
+/// The elements of the largest tile that a thread holds, where there are enough threads. That many keep enough loads in
+/// flight, and leave registers for several blocks on a multiprocessor.
+const USUAL_ELEMENTS: u64 = 32;
+/// A small tile is spread until a thread has only this many, or until it has a warpgroup.
+const FEWEST_ELEMENTS: u64 = 8;
+/// The most sums of one accumulator that a thread holds, where there are enough threads.
+const MOST_SUMS: u64 = 128;
+
+/// The threads of the block. `tiles` are all those of `ops`.
+pub(super) fn choose(
+    launch: &Launch,
+    ops: &[&TileOp],
+    tiles: &[Id<Tile>],
+    tables: &Tables,
+    target: &Target,
+) -> Result<u32> {
+    let most = launch.limits.most_threads.unwrap_or(MAX_THREADS);
+    if let Some((asked, span)) = launch.hints.threads {
+        let needed = launch.hints.threads_of_levels;
+        if !asked.is_multiple_of(WARP) || !(needed..=most.min(MAX_THREADS)).contains(&asked) {
+            let least = needed.next_multiple_of(WARP);
+            let message = format!(
+                "this block can have a multiple of {WARP} threads from {least} to {most}, not {asked}"
+            );
+            return Err(Diagnostic::new(span, message).help("change the number, or leave it to the compiler"));
+        }
+        return Ok(asked);
+    }
+    let of_block = tiles.iter().map(|&id| &tables.tiles[id]).filter(|tile| tile.level == Level::Block);
+    let Some(largest) = of_block.map(Tile::elements).max() else { return Ok(launch.threads) };
+    let accumulators = ops
+        .iter()
+        .filter_map(|op| if let TileOp::Multiply(multiply) = op { Some(multiply.accumulator) } else { None });
+    let for_sums = accumulators
+        .map(|id| &tables.tiles[id])
+        .filter(|tile| tile.level == Level::Block)
+        .map(|tile| for_multiply(tile, target));
+    let (wanted, step) = match for_sums.max() {
+        Some(threads) => (threads, WARPGROUP),
+        None => (for_elements(largest), WARP),
+    };
+    let threads = wanted.min(most / step * step).max(launch.hints.threads_of_levels).next_multiple_of(step);
+    if threads > most {
+        let message =
+            format!("`launch_bounds` allows {most} threads, but the tiles of this block need {threads}");
+        return Err(
+            Diagnostic::new(launch.span, message).help("raise it, or write `_` for the size of the block")
+        );
+    }
+    Ok(threads)
+}
+
+fn for_elements(elements: u64) -> u32 {
+    let spread =
+        |each: u64| -> u32 { (elements.div_ceil(each).min(MAX_THREADS.into()) as u32).next_power_of_two() };
+    spread(USUAL_ELEMENTS).max(spread(FEWEST_ELEMENTS).clamp(WARP, WARPGROUP))
+}
+
+fn for_multiply(accumulator: &Tile, target: &Target) -> u32 {
+    let needed = accumulator
+        .elements()
+        .div_ceil(MOST_SUMS * u64::from(WARPGROUP))
+        .min((MAX_THREADS / WARPGROUP).into()) as u32;
+    // One warpgroup can work on its sums while the tensor cores serve the other.
+    let wanted = if accumulator.shape[0] > 64 && (target.has(Feature::Wgmma) || accumulator.shape[1] > 64) {
+        2
+    } else {
+        1
+    };
+    WARPGROUP * needed.max(wanted)
+}
+
+/// Refuses a tile that would take more than three quarters of the registers of the `threads` that hold it.
+pub(super) fn check_fits(tile: &Tile, threads: u32) -> Result<()> {
+    let budget =
+        u64::from(threads * Limits::default().most_registers(threads).next_multiple_of(REGISTER_STEP)) * 3;
+    let bytes = tile.elements().saturating_mul(tile.element.bytes().into());
+    if bytes <= budget {
+        return Ok(());
+    }
+    let message = format!(
+        "a tile of `{} {:?}` takes {bytes} bytes, and the registers of {threads} threads have {budget} for one",
+        tile.type_name(),
+        tile.shape
+    );
+    Err(Diagnostic::new(tile.span, message)
+        .help("take smaller tiles in a loop, or spread them over more blocks"))
+}
