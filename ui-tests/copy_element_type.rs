@@ -2,7 +2,7 @@ croqtile::croq! {
     __co__ void kernel(f32 [8, 12] x) {
         parallel b by 2 : block {
             shared f16 [8, 12] s;
-            dma.copy x => s;
+            tma.copy x => s;
         }
     }
 }

@@ -90,7 +90,7 @@ pipeline_test!(a_jump_may_skip_a_wait, skipping,
 #[test]
 fn an_asynchronous_copy_is_not_waited_for_where_it_starts() {
     let text = kernels(double_buffered::cuda_source());
-    assert!(text.contains("croq::cp_async<4>") && !text.contains("cp_async_wait"), "{text}");
+    assert!(text.contains("croq::cp_async_aligned<4>") && !text.contains("cp_async_wait"), "{text}");
 }
 
 pipeline_test!(a_copy_further_down_a_loop_moves_the_destination, moved_later,

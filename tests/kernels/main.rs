@@ -42,5 +42,6 @@ mod sources;
 mod spellings;
 mod support;
 mod tensors;
+mod threads;
 mod tma;
 mod tuning;

@@ -240,12 +240,12 @@ impl Validator<'_> {
 
     fn check_operands(&self, stmt: &Stmt) -> Verdict {
         let space = |view: &View| -> Space { self.tables.buffers[view.buffer].space };
+        let agree_in_rank = |source: &View, destination: &View| -> Verdict {
+            ensure(source.axes.len() == destination.axes.len(), "both sides of a copy have one rank")
+        };
         let agree = |source: &View, destination: &View| -> Verdict {
-            ensure(
-                self.element(source) == self.element(destination)
-                    && source.axes.len() == destination.axes.len(),
-                "both sides of a copy have one type and one rank",
-            )
+            agree_in_rank(source, destination)?;
+            ensure(self.element(source) == self.element(destination), "TMA does not convert")
         };
         match &stmt.kind {
             StmtKind::Declare(id, value) => {
@@ -268,9 +268,9 @@ impl Validator<'_> {
             StmtKind::If { test, .. } | StmtKind::Check { test, .. } => {
                 ensure(test.ty == Type::Bool, "a condition is a `bool`")
             }
-            StmtKind::Copy { source, destination, .. } => agree(source, destination),
+            StmtKind::Copy { source, destination, .. } => agree_in_rank(source, destination),
             StmtKind::AsyncCopy(copy) => {
-                agree(&copy.source, &copy.destination)?;
+                agree_in_rank(&copy.source, &copy.destination)?;
                 let is_load = copy.mbarrier.is_some();
                 let spaces =
                     if is_load { [Space::Global, Space::Shared] } else { [Space::Shared, Space::Global] };

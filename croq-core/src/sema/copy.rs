@@ -89,6 +89,8 @@ impl Checker<'_> {
         let dynamic = dynamic.filter(|_| !is_scattered);
         let is_async = copy.is_async && !is_scattered;
         let (mut source, mut destination) = self.fit(source, written.clone(), copy)?;
+        let element = self.tables.buffers[destination.buffer].element;
+        let padding = padding.map(|Padding { inside, value }| Padding { inside, value: value.to(element) });
         self.require_disjoint(&source, &destination)?;
         self.require_distinct_elements(&destination)?;
         self.will_write(&destination);
@@ -252,7 +254,7 @@ impl Checker<'_> {
                 let offsets: Vec<Sym> = amounts[0].iter().map(|before| -before).collect();
                 let extents: Vec<Sym> =
                     inside.iter().zip(&amounts[1]).map(|([_, end], after)| end + after).collect();
-                let value = self.scalar(&args[3])?.to(self.tables.buffers[source.buffer].element);
+                let value = self.scalar(&args[3])?;
                 Ok((source.window(&offsets, &extents, &self.tables.ranges), Some(Padding { inside, value })))
             }
         }
@@ -320,16 +322,16 @@ impl Checker<'_> {
         let zero_fills = copy.zero_fills;
         let may_squeeze = !matches!(copy.form, CopyForm::Pad(_));
         let [from, to] = [&source, &destination].map(|view| self.tables.buffers[view.buffer].element);
-        if from != to {
+        if from != to && copy.is_tma {
             let message = format!(
-                "a copy does not convert, but {} holds `{from}` and {} holds `{to}`",
+                "TMA does not convert, but {} holds `{from}` and {} holds `{to}`",
                 self.quote(source.span),
                 self.quote(destination.span)
             );
             return Err(Error::new(destination.span, message)
                 .about(source.span)
                 .about(destination.span)
-                .help("assign element by element to convert"));
+                .help("use `dma.copy`, which converts each element"));
         }
         let message = format!(
             "the shapes of this copy differ: {}, and {}",

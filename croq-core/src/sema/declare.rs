@@ -7,10 +7,13 @@ use crate::base::diagnostic::counted;
 use crate::base::source::Span;
 use crate::base::sym::{Atom, Sym};
 use crate::base::types::Type;
-use crate::ir::{Buffer, Expr, ExprKind, Id, Scalar, Space, Stmt, StmtKind, Variable, View};
+use crate::ir::{BinaryOp, Buffer, Expr, ExprKind, Id, Scalar, Space, Stmt, StmtKind, UnaryOp, Variable, View};
 use crate::resolve::StorageClass;
 use crate::syntax::ast;
 use crate::syntax::ast::{Declaration, Declarator, Name, TypeSpec};
+
+/// The most comparisons that each use of a named condition repeats.
+const MAX_REPEATED_COMPARISONS: usize = 8;
 
 /// A buffer, or an array of them, that is to be added.
 pub(super) struct NewBuffer {
@@ -69,6 +72,9 @@ impl Checker<'_> {
             Value::Scalar(expr) if expr.is_integer_maths() => {
                 Value::Scalar(self.with_integers_named(name, expr, span))
             }
+            Value::Scalar(expr) if expr.ty == Type::Bool && !is_transparent(&expr) && self.is_in_launch() => {
+                Value::Scalar(self.snapshot_condition(name, self.if_evaluated(expr), span))
+            }
             Value::Scalar(expr) if !is_transparent(&expr) => {
                 Value::Scalar(self.snapshot(name, self.if_evaluated(expr), span))
             }
@@ -90,6 +96,25 @@ impl Checker<'_> {
         self.function.named_values.note(Variable::Scalar(id), &value);
         self.emit(StmtKind::Declare(id, value), span);
         self.read(id)
+    }
+
+    /// Evaluates `test` now. The result repeats its comparisons of indices, which add nothing to its value, so that bounds
+    /// are still proved from them.
+    pub(super) fn snapshot_condition(&mut self, name: &str, test: Expr, span: Span) -> Expr {
+        let if_true = test.implied_comparisons(true);
+        let if_false = test.implied_comparisons(false);
+        let mut result = self.snapshot(name, test, span);
+        for holds in if_true.into_iter().take(MAX_REPEATED_COMPARISONS) {
+            result = Expr::test(result, BinaryOp::And, holds);
+        }
+        for holds in if_false.into_iter().take(MAX_REPEATED_COMPARISONS) {
+            let fails = match holds.kind {
+                ExprKind::Unary(UnaryOp::Not, comparison) => *comparison,
+                _ => holds.negated(),
+            };
+            result = Expr::test(result, BinaryOp::Or, fails);
+        }
+        result
     }
 
     pub(super) fn declare_tuple(

@@ -1,6 +1,7 @@
 //! `parallel`: which level each one is, and how its indices map to blocks and threads.
 
 use super::Checker;
+use super::copy_threads::threads_for_copies;
 use super::errors::{Error, Result};
 use super::launch::Nest;
 use super::value::Int;
@@ -46,11 +47,16 @@ impl Checker<'_> {
         let (limits, threads) = self.launch_attributes(parallel)?;
         let stream = self.stream(parallel.stream.as_ref())?;
         let nest = Nest { is_cooperative: parallel.sync_scope == Some(SyncScope::Grid), ..Nest::default() };
-        let launch = self.in_new_launch(nest, span, |checker| match (level, parallel.sync_scope) {
+        self.in_new_launch(nest, span, |checker| match (level, parallel.sync_scope) {
             (_, Some(SyncScope::Cluster)) => checker.cluster(parallel, bounds, nest, span),
             (Level::Block, _) => checker.block_level(parallel, bounds),
             _ => checker.inner_level(parallel, level, bounds, nest, span).map(|()| Vec::new()),
         });
+        let launch = self.host.launches.last_mut().expect("it has just been added");
+        if launch.threads == 1 {
+            launch.threads =
+                threads_for_copies(launch, &self.tables).min(limits.most_threads.unwrap_or(u32::MAX));
+        }
         launch.limits = limits.for_block_of(launch.threads);
         launch.hints.threads = threads;
         launch.stream = stream;

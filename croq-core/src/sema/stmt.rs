@@ -106,6 +106,9 @@ impl Checker<'_> {
                 if let Some((waits, args)) = super::barriers::named_barrier_of(call) {
                     return self.named_barrier(waits, args, span);
                 }
+                if let Some((op, args)) = super::builtins::atomic_of(call) {
+                    return self.atomic(op, args, call.span).map(drop);
+                }
                 let before = self.launch().body.len();
                 self.value(call)?;
                 let has_effect = crate::ir::flatten(&self.launch().body[before..])
@@ -262,7 +265,11 @@ impl Checker<'_> {
             return Ok(self.host_condition(value, test.span));
         }
         // A barrier may be needed between its reads and the writes that they decide.
-        Ok(if value.loads().is_empty() { value } else { self.snapshot("condition", value, test.span) })
+        Ok(if value.loads().is_empty() {
+            value
+        } else {
+            self.snapshot_condition("condition", value, test.span)
+        })
     }
 
     /// Goes on where `test` is `truth`. The host checks rules where it meets them, so they are as sure

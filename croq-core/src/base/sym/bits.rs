@@ -65,7 +65,7 @@ impl Ranges {
 }
 
 /// The least number of the form `2^k - 1` that is at least `value`.
-fn all_ones(value: i128) -> i128 {
+pub(super) fn all_ones(value: i128) -> i128 {
     if value <= 0 { 0 } else { i128::MAX >> (value.leading_zeros() - 1) }
 }
 

@@ -3,7 +3,8 @@
 //! To show `e >= 0`, the innermost atom of `e` is replaced by its worst case, taken from its
 //! bounds or from a fact, until numeric intervals settle the question.
 
-use super::{Atom, Op, Ranges, Sym, Term, Var, gcd};
+use super::bits::all_ones;
+use super::{Atom, MAX_SHIFT, Op, Ranges, Sym, Term, Var, gcd};
 
 /// Steps that one proof may take, which keeps compile time linear in the source.
 const FUEL: u32 = 150;
@@ -32,7 +33,32 @@ impl Ranges {
     }
 
     pub fn proves_multiple(&self, sym: &Sym, of: u32) -> bool {
-        known_divisor(&self.expand(sym)) % i128::from(of) == 0
+        self.known_divisor(&self.expand(sym)) % i128::from(of) == 0
+    }
+
+    /// A number that divides every value of `sym`; 0 if it is always 0.
+    fn known_divisor(&self, sym: &Sym) -> i128 {
+        let times = |product: i128, atom: &Atom| -> i128 {
+            product.checked_mul(self.known_divisor_of_atom(atom)).unwrap_or(product)
+        };
+        sym.terms()
+            .iter()
+            .fold(0, |common, term| gcd(common, term.factors.iter().fold(term.coefficient, times)))
+    }
+
+    fn known_divisor_of_atom(&self, atom: &Atom) -> i128 {
+        let stated = self.facts.divisor(atom);
+        let Atom::Op(op, operands) = atom else { return stated };
+        let [a, b] = [self.known_divisor(&operands[0]), self.known_divisor(&operands[1])];
+        let derived = match (op, operands[1].constant()) {
+            (Op::Div | Op::FloorDiv, Some(divisor)) if divisor > 0 && a % divisor == 0 => a / divisor,
+            (Op::Div | Op::FloorDiv | Op::Shr, _) => 1,
+            (Op::Mod | Op::Min | Op::Max, _) => gcd(a, b),
+            (Op::And, _) => lowest_bit(a).max(lowest_bit(b)),
+            (Op::Or | Op::Xor, _) => lowest_bit(a | b),
+            (Op::Shl, _) => a,
+        };
+        if derived % stated == 0 { derived } else { stated }
     }
 
     fn nonnegative(&self, sym: &Sym, fuel: &mut u32) -> bool {
@@ -46,6 +72,33 @@ impl Ranges {
         *fuel -= 1;
         let sym = &tightened(sym);
         let Some(atom) = innermost(sym) else { return false };
+        self.by_worst_case(sym, atom, fuel) || self.by_cancelling(sym, atom, fuel)
+    }
+
+    /// Uses a fact that bounds `atom` from the wrong side, where that removes another term. `t < d` turns
+    /// `t + d < 256` into `2 * d <= 256`.
+    fn by_cancelling(&self, sym: &Sym, atom: &Atom, fuel: &mut u32) -> bool {
+        let variable_terms =
+            |sym: &Sym| -> usize { sym.terms().iter().filter(|term| !term.factors.is_empty()).count() };
+        self.facts.about(atom).take(MAX_FACTS).any(|fact| {
+            let reduced = sym - fact;
+            variable_terms(&reduced) < variable_terms(sym)
+                && innermost(&reduced) == Some(atom)
+                && self.nonnegative(&reduced, fuel)
+        })
+    }
+
+    /// Whether `a ^ b` and `a | b` are below `limit` because `a` is, and `b` changes no bit that `limit` has.
+    fn stays_in_its_run(&self, [a, b]: [&Sym; 2], limit: &Sym, fuel: &mut u32) -> bool {
+        let (least, greatest) = self.interval(b);
+        least >= 0
+            && greatest < 1 << MAX_SHIFT
+            && self.known_divisor(limit) % (all_ones(greatest) + 1) == 0
+            && self.nonnegative(&(limit - a - 1), fuel)
+    }
+
+    /// Replaces `atom` by the value that makes `sym` least.
+    fn by_worst_case(&self, sym: &Sym, atom: &Atom, fuel: &mut u32) -> bool {
         let whole = Sym::from(atom.clone());
         let (slope, rest) = sym.split(&whole);
         let rises = self.nonnegative(&slope, fuel);
@@ -82,11 +135,29 @@ impl Ranges {
                 if i64::try_from(end).is_ok() && at(&end.into(), fuel) {
                     return true;
                 }
+                if matches!(op, Op::Or | Op::Xor)
+                    && slope.is(-1)
+                    && [[a, b], [b, a]]
+                        .into_iter()
+                        .any(|pair| self.stays_in_its_run(pair, &(&rest + 1), fuel))
+                {
+                    return true;
+                }
+                // Masking a number that is not negative never makes it larger, whatever the sign of the mask.
+                if op == Op::And && !rises {
+                    return [a, b]
+                        .into_iter()
+                        .any(|operand| self.nonnegative(operand, fuel) && at(operand, fuel));
+                }
                 let candidates = match (op, rises) {
-                    (Op::And, false) | (Op::Or, true) => vec![a.clone(), b.clone()],
+                    (Op::Or, true) => vec![a.clone(), b.clone()],
                     (Op::Or | Op::Xor, false) => vec![a + b],
-                    (Op::Xor, true) => vec![a - b, b - a],
-                    (Op::Shr, false) | (Op::Shl, true) => vec![a.clone()],
+                    (Op::Xor, true) => vec![Sym::default(), a - b, b - a],
+                    (Op::Shr, false) => match self.interval(b).0 {
+                        least @ 1..=MAX_SHIFT => vec![Sym::raw(Op::Div, a.clone(), (1_i128 << least).into())],
+                        _ => vec![a.clone()],
+                    },
+                    (Op::Shl, true) => vec![a.clone()],
                     _ => vec![Sym::default(); usize::from(rises)],
                 };
                 self.nonnegative(a, fuel)
@@ -132,25 +203,6 @@ pub(super) fn innermost(sym: &Sym) -> Option<&Atom> {
         }
     }
     sym.atoms().max_by_key(|atom| rank(atom))
-}
-
-/// A number that divides every value of `sym`; 0 if it is always 0.
-fn known_divisor(sym: &Sym) -> i128 {
-    sym.terms().iter().fold(0, |common, term| {
-        let times = |product: i128, atom: &Atom| -> i128 {
-            let Atom::Op(op, operands) = atom else { return product };
-            let [a, b] = [known_divisor(&operands[0]), known_divisor(&operands[1])];
-            let divisor = match op {
-                Op::Div | Op::FloorDiv | Op::Shr => 1,
-                Op::Mod | Op::Min | Op::Max => gcd(a, b),
-                Op::And => lowest_bit(a).max(lowest_bit(b)),
-                Op::Or | Op::Xor => lowest_bit(a | b),
-                Op::Shl => a,
-            };
-            product.checked_mul(divisor).unwrap_or(product)
-        };
-        gcd(common, term.factors.iter().fold(term.coefficient, times))
-    })
 }
 
 /// The greatest power of two that divides `value`, and 0 for 0.

@@ -2,7 +2,8 @@
 //! the statement in hand.
 
 use super::bits::{bitwise_interval, shift_interval};
-use super::facts::Facts;
+use super::facts::{Facts, dividend};
+use super::prove::innermost;
 use super::{Atom, Op, Sym, Term, Var};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -146,7 +147,36 @@ impl Ranges {
                 }
             }
         }
-        self.facts.push(fact);
+        if let Some(derived) = self.about_dividend(&fact).filter(|derived| self.interval(derived).0 < 0) {
+            self.facts.push(derived);
+        }
+        self.facts.push(fact.clone());
+        // Where `N % 8` is zero, `N` is a multiple of 8.
+        if let [Term { factors, coefficient }] = fact.terms()
+            && let [remainder] = &factors[..]
+            && let Some((atom, divisor)) = dividend(remainder)
+        {
+            let (low, high) = self.atom_interval(remainder);
+            if low >= 0 && (high <= 0 || *coefficient < 0) {
+                self.facts.note_divisor(atom, divisor);
+            }
+        }
+    }
+
+    /// What `fact` says about a dividend, if it is a lower bound of a quotient. A proof about the other variables in it would
+    /// not find it, since facts are filed by their innermost atom. `t < N >> r` gives `t < N`, and `N / 8 >= 1` gives `N >= 8`.
+    fn about_dividend(&self, fact: &Sym) -> Option<Sym> {
+        let atom @ Atom::Op(op, operands) = innermost(fact)? else { return None };
+        let (slope, rest) = fact.split(&atom.clone().into());
+        let least_divisor = match op {
+            Op::Div | Op::FloorDiv if rest.constant().is_some() => {
+                operands[1].constant().filter(|&by| by > 0)?
+            }
+            Op::Shr => 1 << self.interval(&operands[1]).0.clamp(0, 30),
+            _ => return None,
+        };
+        let applies = slope.is(1) && self.interval(&operands[0]).0 >= 0;
+        applies.then(|| &operands[0] + rest * least_divisor).filter(Sym::is_representable)
     }
 
     /// Numeric bounds: quick, but blind to how variables relate.

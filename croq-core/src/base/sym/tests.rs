@@ -166,3 +166,43 @@ fn simplifications_proofs_and_peaks_hold_at_every_point() {
     }
     assert!(proofs > 1100, "only {proofs} tight bounds were proved");
 }
+
+#[test]
+fn a_remainder_of_zero_makes_a_multiple_for_as_long_as_it_is_assumed() {
+    let ranges = &mut Ranges::default();
+    let k = extent(ranges, "K");
+    let n = Sym::from(ranges.declare("n", Origin::Host, &i32::MIN.into(), &i32::MAX.into()));
+    let mark = ranges.mark();
+    for value in [&k, &n] {
+        ranges.assume(&-&ranges.rem(value, &64.into()));
+    }
+    assert!(ranges.proves_multiple(&(&k * 3 + 128), 64) && !ranges.proves_multiple(&k, 128));
+    assert!(ranges.proves_multiple(&ranges.div(&k, &8.into()), 8));
+    assert!(!ranges.proves_multiple(&ranges.div(&k, &8.into()), 16));
+    assert!(!ranges.proves_multiple(&n, 2), "a remainder that is at most zero may be negative");
+    ranges.assume(&ranges.rem(&n, &64.into()));
+    assert!(ranges.proves_multiple(&n, 64));
+    ranges.forget(mark);
+    assert!(!ranges.proves_multiple(&k, 2) && !ranges.proves_multiple(&n, 2));
+}
+
+/// The rules that use one fact to cancel a term, or to bound a dividend, apply only to sums that share atoms with it.
+#[test]
+fn proofs_about_the_operands_of_a_fact_hold_at_every_point() {
+    for seed in 0..2500 {
+        let mut fuzzer = Fuzzer::new(seed);
+        let (a, a_values) = fuzzer.expr(1);
+        let (b, b_values) = fuzzer.expr(2);
+        fuzzer.ranges.assume(&(&b - &a));
+        let allowed = a_values.iter().zip(&b_values).zip(&fuzzer.points).filter(|((a, b), _)| b >= a);
+        let sums: Vec<[i128; 3]> = allowed.map(|((a, b), point)| [a + b, a - point[0], *b]).collect();
+        for (which, sym) in [&a + &b, &a - Var(0), b].iter().enumerate() {
+            let Some(greatest) = sums.iter().map(|values| values[which]).max() else { continue };
+            assert!(
+                !fuzzer.ranges.proves_less(sym, &greatest.into()),
+                "seed {seed}: {}",
+                fuzzer.ranges.show(sym)
+            );
+        }
+    }
+}

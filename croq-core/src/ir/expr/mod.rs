@@ -205,6 +205,20 @@ impl Expr {
         }
     }
 
+    /// The comparisons of indices that hold wherever this condition is `truth`.
+    pub fn implied_comparisons(&self, truth: bool) -> Vec<Expr> {
+        match &self.kind {
+            ExprKind::Unary(UnaryOp::Not, operand) => operand.implied_comparisons(!truth),
+            ExprKind::Binary(op, operands) if *op == if truth { BinaryOp::And } else { BinaryOp::Or } => {
+                operands.iter().flat_map(|operand| operand.implied_comparisons(truth)).collect()
+            }
+            ExprKind::Binary(op, operands) if op.is_comparison() && operands.iter().all(Expr::is_exact) => {
+                vec![if truth { self.clone() } else { self.clone().negated() }]
+            }
+            _ => Vec::new(),
+        }
+    }
+
     /// Its value, if it is made of indices whose variables all have one.
     pub fn evaluate(&self, value: &dyn Fn(Var) -> Option<i128>) -> Option<i128> {
         match &self.kind {

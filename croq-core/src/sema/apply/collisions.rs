@@ -41,6 +41,7 @@ struct Access<'a> {
     place: [Sym; 2],
     /// How the value varies, if this is a write.
     written: Option<Varies>,
+    is_atomic: bool,
     context: Context<'a>,
     span: Span,
 }
@@ -68,7 +69,9 @@ pub(super) fn check(layout: Layout, parts: &[Part], dependence: &Dependence<'_>)
             StmtKind::Declare(id, value) if !tables.scalars[*id].is_mutable => {
                 collisions.values.insert(Variable::Scalar(*id), value);
             }
-            StmtKind::Store(view, _) if tables.buffers[view.buffer].space != Space::Local => {
+            StmtKind::Store(view, _) | StmtKind::Atomic { element: view, .. }
+                if tables.buffers[view.buffer].space != Space::Local =>
+            {
                 collisions.written.push(view.buffer)
             }
             _ => {}
@@ -78,12 +81,16 @@ pub(super) fn check(layout: Layout, parts: &[Part], dependence: &Dependence<'_>)
         collisions.collect(&part.body, at, part.is_by_element, &Context::default());
     }
     let mut is_serial = vec![false; parts.len()];
-    let accesses: Vec<&Access<'_>> =
-        collisions.accesses.iter().filter(|access| !collisions.has_own_places(access.buffer)).collect();
+    let may_collide = |access: &&Access<'_>| -> bool {
+        collisions.accesses.iter().any(|other| other.buffer == access.buffer && !other.is_atomic)
+            && !collisions.has_own_places(access.buffer)
+    };
+    let accesses: Vec<&Access<'_>> = collisions.accesses.iter().filter(may_collide).collect();
     let reached: Vec<Reached> = accesses.iter().map(|access| collisions.reached(access)).collect();
     for (write, written) in accesses.iter().zip(&reached).filter(|(access, _)| access.written.is_some()) {
         for (other, touched) in accesses.iter().zip(&reached) {
-            if write.buffer == other.buffer && !collisions.are_exclusive(write, other) {
+            let are_atomic = write.is_atomic && other.is_atomic;
+            if write.buffer == other.buffer && !are_atomic && !collisions.are_exclusive(write, other) {
                 is_serial[write.part] |= collisions.meet([write, other], [written, touched])?;
             }
         }
@@ -98,8 +105,10 @@ impl<'a> Collisions<'a> {
         for stmt in body.iter().filter(|stmt| !matches!(stmt.kind, StmtKind::Raw(_))) {
             let mut views: Vec<(&View, Option<Varies>)> =
                 stmt.reads().into_iter().map(|view| (view, None)).collect();
-            if let StmtKind::Store(view, value) = &stmt.kind {
-                views.push((view, Some(self.dependence.of_expr(value))));
+            match &stmt.kind {
+                StmtKind::Store(view, value) => views.push((view, Some(self.dependence.of_expr(value)))),
+                StmtKind::Atomic { element, .. } => views.push((element, Some(Varies::FULLY))),
+                _ => {}
             }
             for (view, written) in views.into_iter().filter(|(view, _)| self.written.contains(&view.buffer)) {
                 self.accesses.push(Access {
@@ -108,6 +117,7 @@ impl<'a> Collisions<'a> {
                     buffer: view.buffer,
                     place: [ranges.expand(&view.slot), ranges.expand(&view.offset())],
                     written,
+                    is_atomic: written.is_some() && stmt.atomic().is_some(),
                     context: context.clone(),
                     span: view.span,
                 });
@@ -332,8 +342,7 @@ impl<'a> Collisions<'a> {
                     ),
                 };
                 return Err(Error::new(write.span, message).about_name(name).help(
-                    "give each row its own element; for a reduction over rows, store the values to \
-                     shared memory and combine them there",
+                    "give each row its own element; for a reduction over rows, use only atomics on it",
                 ));
             }
         }

@@ -13,6 +13,8 @@ pub(super) struct Varies {
 }
 
 impl Varies {
+    pub const FULLY: Varies = Varies { by_row: true, by_column: true };
+
     pub fn join(self, other: Varies) -> Varies {
         Varies { by_row: self.by_row || other.by_row, by_column: self.by_column || other.by_column }
     }
@@ -49,7 +51,8 @@ impl<'a> Dependence<'a> {
 
     fn follow(&mut self, body: &[Stmt], mut control: Varies) {
         for stmt in body {
-            let varies = self.of_stmt(stmt);
+            // Each element finds another old value.
+            let varies = if stmt.atomic().is_some() { Varies::FULLY } else { self.of_stmt(stmt) };
             for variable in stmt.definitions() {
                 self.widen(variable, varies);
             }

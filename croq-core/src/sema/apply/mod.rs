@@ -13,6 +13,7 @@ use order::Part;
 use std::collections::HashSet;
 
 use super::Checker;
+use super::builtins::atomic_of;
 use super::errors::{Error, Result};
 use super::value::Value;
 use crate::base::source::Span;
@@ -157,6 +158,12 @@ impl Checker<'_> {
             if mentions_any(stmt, &by_column) {
                 by_column.extend(written_names(stmt));
                 return Rate::Column;
+            }
+            if let Form::Effect(call) = &stmt.kind
+                && atomic_of(call).is_some()
+            {
+                let is_by_row = call.any(&mut is_vector) && !mentions_any(stmt, &per_element);
+                return if is_by_row { Rate::Row } else { Rate::Element };
             }
             let Form::Assign { target, value, .. } = &stmt.kind else { return Rate::Element };
             let is_by_row = target.as_method_call("at").is_some_and(|(receiver, _)| {

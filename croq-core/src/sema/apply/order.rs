@@ -133,7 +133,7 @@ pub(super) fn check_effects(stmts: &[&Stmt], tables: &Tables) -> Result<()> {
             Block(_) | If { .. } | Loop { .. } | Let(..) | Declare(..) | DeclareLocal(_) | Check { .. } => {
                 true
             }
-            Assign(..) | Store(..) | SetRegister(..) | Print(..) | Raw(_) | Fence(_) => true,
+            Assign(..) | Store(..) | Atomic { .. } | SetRegister(..) | Print(..) | Raw(_) | Fence(_) => true,
             Future(_, FutureOp::GetSlot { .. } | FutureOp::GetCoordinate { .. }) => true,
             Jump(jump) => *jump != self::Jump::Exit,
             Copy { mbarrier: None, .. } | Fill(..) => stmt.target().is_some_and(|target| is_private(&target)),

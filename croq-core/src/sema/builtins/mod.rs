@@ -33,6 +33,13 @@ const OTHERS: &str = "cdiv select copy reduce_max reduce_sum all_reduce_sum __al
 /// CUDA's `printf` takes no more values.
 const MAX_PRINTED: usize = 32;
 
+/// The operation and the arguments of `call`, if it is an atomic.
+pub(super) fn atomic_of(call: &ast::Expr) -> Option<(AtomicOp, &[ast::Expr])> {
+    let Syntax::Call(callee, args) = &call.kind else { return None };
+    let bare = callee.as_name().filter(|name| name.def.is_none())?.text.strip_prefix("__")?;
+    AtomicOp::ALL.into_iter().find(|op| op.name() == bare).map(|op| (op, &args[..]))
+}
+
 impl Checker<'_> {
     pub(in crate::sema) fn builtin(
         &mut self,
@@ -72,7 +79,7 @@ impl Checker<'_> {
             "__iota" => self.iota(args, span).map(Value::Tile),
             "select" => self.select_one(args, span),
             _ => match AtomicOp::ALL.into_iter().find(|op| op.name() == bare) {
-                Some(op) => self.atomic(op, args, span).map(Value::Scalar),
+                Some(op) => self.atomic_for_value(op, args, span).map(Value::Scalar),
                 None => Err(self.unknown_function(name, name_span)),
             },
         }
@@ -105,7 +112,18 @@ impl Checker<'_> {
         })
     }
 
-    fn atomic(&mut self, op: AtomicOp, args: &[ast::Expr], span: Span) -> Result<Expr> {
+    fn atomic_for_value(&mut self, op: AtomicOp, args: &[ast::Expr], span: Span) -> Result<Expr> {
+        if self.position().is_some_and(|position| position.indices.len() < 2) {
+            let message =
+                "the old value of an atomic is only for one element of a tile, not for a row or a whole tile";
+            return Err(Error::new(span, message)
+                .help("make the atomic a statement of its own, or use it in an `apply` over two axes"));
+        }
+        self.atomic(op, args, span)
+    }
+
+    /// Emits an atomic, and returns the old value.
+    pub(in crate::sema) fn atomic(&mut self, op: AtomicOp, args: &[ast::Expr], span: Span) -> Result<Expr> {
         let name = op.name();
         let floats: &[Type] = match op {
             AtomicOp::Add | AtomicOp::Sub => &[Type::F16, Type::Bf16, Type::F32, Type::F64],
@@ -132,17 +150,17 @@ impl Checker<'_> {
             return Err(Error::new(args[0].span, format!("`__{name}` has no form for `{ty}`"))
                 .help(format!("use an integer of 32 or 64 bits{others}")));
         }
-        if self.path.short_circuit.is_some() || self.position().is_some() || self.is_on_host() {
+        if self.path.short_circuit.is_some() || self.is_on_host() {
             return Err(Error::unsupported(
                 span,
-                "an atomic under `&&`, `||`, `?:` or `apply`, or its value outside `parallel`,",
+                "an atomic under `&&`, `||` or `?:`, or its value outside `parallel`,",
             ));
         }
         let operands =
             args[1..].iter().map(|arg| Ok(self.scalar(arg)?.to(ty).narrowed())).collect::<Result<_>>()?;
         let old = self.tables.scalars.alloc(Scalar { name: "before".to_string(), ty, is_mutable: false });
         self.will_write(&element);
-        self.emit(StmtKind::Atomic { old, element, op, operands }, span);
+        self.emit_store(StmtKind::Atomic { old, element, op, operands }, span);
         Ok(self.read(old))
     }
 

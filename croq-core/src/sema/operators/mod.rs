@@ -6,6 +6,8 @@ mod mixed;
 pub(super) use exact::overflow;
 pub(super) use mixed::{Signs, unified};
 
+use std::collections::BTreeSet;
+
 use super::Checker;
 use super::errors::{Error, Result};
 use crate::base::source::Span;
@@ -158,8 +160,21 @@ impl Checker<'_> {
             return Ok(Some(if truth == 0 { b.clone() } else { a.clone() }));
         }
         if self.is_in_launch() {
-            let bounds =
+            let mut bounds =
                 [self.representable(ranges.min(a, b), span)?, self.representable(ranges.max(a, b), span)?];
+            let [least_yes, greatest_yes] = self.bounds_under(test, true, a);
+            let [least_no, greatest_no] = self.bounds_under(test, false, b);
+            let ranges = &self.tables.ranges;
+            let tighter = [
+                ranges.max(&bounds[0], &ranges.min(&least_yes, &least_no)),
+                ranges.min(&bounds[1], &ranges.max(&greatest_yes, &greatest_no)),
+            ];
+            let is_new = [[&least_yes, &least_no] != [a, b], [&greatest_yes, &greatest_no] != [a, b]];
+            for ((bound, tighter), is_new) in bounds.iter_mut().zip(tighter).zip(is_new) {
+                if is_new && ranges.expand(&tighter).is_representable() {
+                    *bound = tighter;
+                }
+            }
             return Ok(Some(self.opaque(
                 "choice",
                 Expr::select(test.clone(), yes.clone(), no.clone()),
@@ -176,6 +191,27 @@ impl Checker<'_> {
         };
         // Both arms are evaluated, so neither may divide by zero.
         Ok(self.representable(choice.with_safe_divisors(), span).ok())
+    }
+
+    /// The least and the greatest that `value` can be where `test` is `truth`. Each is `value` itself, unless a comparison
+    /// in the test bounds all the terms of it that the host cannot know, as `i < N` does for `i + 1`.
+    fn bounds_under(&mut self, test: &Expr, truth: bool, value: &Sym) -> [Sym; 2] {
+        let ranges = &mut self.tables.ranges;
+        let mark = ranges.mark();
+        test.assume(truth, ranges);
+        let facts = ranges.facts_since(mark).to_vec();
+        ranges.forget(mark);
+        let whole = ranges.expand(value);
+        let mut on_device = BTreeSet::new();
+        whole.each_var(|var| on_device.extend((!ranges.is_host(&var.into())).then_some(var)));
+        let is_simpler = |bound: &Sym| -> bool {
+            !on_device.is_empty()
+                && !bound.mentions(&mut |var| on_device.contains(&var))
+                && !bound.may_divide_by_zero()
+        };
+        [-1, 1].map(|sign| {
+            facts.iter().map(|fact| &whole + fact * sign).find(is_simpler).unwrap_or_else(|| value.clone())
+        })
     }
 
     /// A condition on indices as the index 0 or 1, and anything else as it is.

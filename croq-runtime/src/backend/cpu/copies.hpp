@@ -3,8 +3,13 @@
 namespace croq {
 // `cp.async`.
 
-template <class V> void cp_async_vector(V* to, const V* from) {
-  model::self->cp_asyncs.push([=] { *to = *from; });
+template <class V> void cp_async_vector(V* to, const V* from, u32 bytes) {
+  model::self->cp_asyncs.push([=] {
+    V vector = {};
+    if (bytes == sizeof(V)) vector = *from;
+    else if (bytes > 0) __builtin_memcpy(&vector, from, bytes);
+    *to = vector;
+  });
 }
 inline void cp_async_wait() {
   model::self->cp_asyncs.finish();

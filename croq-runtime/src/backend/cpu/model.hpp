@@ -145,16 +145,17 @@ static Note writing(const void* to, const void* from, s64 bytes) {
   return bytes > 0 && __builtin_memcmp(to, from, bytes) ? WRITE : REWRITE;
 }
 
-// The same for a copy of `count` elements, of which `available` exist at `from` and the rest are zero.
-template <class T> Note copying(const T* to, const T* from, s64 count, s64 available) {
-  const T zero = T();
-  for (s64 i = 0; i < count; ++i)
-    if (writing(to + i, i < available ? from + i : &zero, sizeof(T)) == WRITE) return WRITE;
+// The same for a copy of `count` elements, whose new values `element` gives.
+template <class T, class F> Note copying(const T* to, s64 count, F element) {
+  for (s64 i = 0; i < count; ++i) {
+    const T value = element(i);
+    if (writing(to + i, &value, sizeof value) == WRITE) return WRITE;
+  }
   return REWRITE;
 }
 
 // The kind of the writes of a `cp.async`, whose route it notes.
-template <class T> Note copying_async(const T* to, const T* from) {
+inline Note copying_async(const void* to, const void* from) {
   note(ROUTE, u64(to) - u64(from));
   return CP_ASYNC_WRITE;
 }

@@ -23,6 +23,10 @@ impl Lowerer<'_> {
         self.layout.swizzle(view.buffer)
     }
 
+    pub(super) fn element_type(&self, view: &View) -> Type {
+        self.tables.buffers[view.buffer].element
+    }
+
     pub(super) fn element_bytes(&self, view: &View) -> u32 {
         self.tables.buffers[view.buffer].element.bytes()
     }
@@ -196,6 +200,13 @@ impl Lowerer<'_> {
     pub(super) fn vector_room(&mut self, vector: &View) -> CExpr {
         let (last, rows) = vector.axes.split_last().expect("a view has an axis");
         let ranges = &self.tables.ranges;
+        // This form tells the C++ compiler that the vector is never cut.
+        if let Some(length) = last.extent.constant()
+            && self.edges_of(vector, length as u32).are_proved(ranges)
+        {
+            let exists = self.exists(vector.all_axes());
+            return CExpr::literal(length).provided(exists, CExpr::literal(0));
+        }
         let rooms = last
             .may_exceed(ranges)
             .into_iter()

@@ -40,6 +40,8 @@ impl<'a> Lowerer<'a> {
             params: Vec::new(),
             lines: Vec::new(),
             index_bound: IndexBound::default(),
+            is_general_version: false,
+            overlaps_loads: false,
             // `define_thread` gives these their variables.
             thread: Sym::default(),
             warp: Sym::default(),
@@ -78,10 +80,15 @@ impl<'a> Lowerer<'a> {
             shared_bytes: self.cancellation.shared_bytes(self.layout).end,
             index_bound: self.index_bound.formula(),
         });
+        // Unless it is told that one block is enough, the assembler saves registers by starting loads later.
+        let mut limits = launch.limits;
+        if self.overlaps_loads {
+            limits.blocks_per_multiprocessor.get_or_insert(1);
+        }
         self.output.unit.kernels.push(Kernel {
             name,
             threads: launch.threads,
-            limits: launch.limits,
+            limits,
             cluster: launch.cluster.map(|(_, size)| size).filter(|&size| size > 1),
             params,
             body,

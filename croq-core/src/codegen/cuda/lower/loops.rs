@@ -10,6 +10,16 @@ use crate::ir::{Effect, ExprKind, Id, Scalar, Space, Stmt, StmtKind, Tables, Unr
 /// Loops up to this long are unrolled if they subscript registers.
 const MAX_UNROLLED: i128 = 64;
 
+/// The iterations whose loads from global memory are in flight together, if each loads at most [`MAX_BYTES_LOADED`].
+const LOADS_UNROLLED: u32 = 4;
+const MAX_BYTES_LOADED: i128 = 64;
+
+/// Whether the C++ compiler cannot move a load to before this.
+fn is_in_the_way_of_loads(effect: Effect<'_>) -> bool {
+    use Effect::*;
+    matches!(effect, Blocks | Signals | Jumps | RunsCpp | Reports | AwaitsHardware | UsesTile(_))
+}
+
 /// The indices that subscript an array of accumulators anywhere in `body`.
 pub(super) fn tile_subscripts(body: &[Stmt], tables: &Tables) -> BTreeSet<Var> {
     let mut indices = BTreeSet::new();
@@ -23,9 +33,18 @@ pub(super) fn tile_subscripts(body: &[Stmt], tables: &Tables) -> BTreeSet<Var> {
 
 impl Lowerer<'_> {
     pub(super) fn source_loop(&mut self, var: Var, bound: Option<&Sym>, hint: Unroll, body: &[Stmt]) {
+        let wanted = self.multiples_for_loop(body);
+        self.versioned(&wanted, &|this| this.loop_version(var, bound, hint, body));
+    }
+
+    fn loop_version(&mut self, var: Var, bound: Option<&Sym>, hint: Unroll, body: &[Stmt]) {
         let is_short = bound.and_then(Sym::constant).is_some_and(|times| times <= MAX_UNROLLED);
         let unroll = match hint {
             Unroll::Auto if is_short && self.needs_unrolling(var, body) => Unroll::Fully,
+            Unroll::Auto if self.is_bound_by_loads(var, body) => {
+                self.overlaps_loads = true;
+                Unroll::By(LOADS_UNROLLED)
+            }
             _ => hint,
         };
         let spin = if bound.is_none() { self.note_spin(body) } else { None };
@@ -40,6 +59,31 @@ impl Lowerer<'_> {
             }
             this.stmts(body);
         });
+    }
+
+    /// Whether the loop copies a few vectors from global memory to registers, and nothing in it keeps those of several
+    /// iterations from being in flight together. The C++ compiler unrolls such a loop too little for that.
+    fn is_bound_by_loads(&self, var: Var, body: &[Stmt]) -> bool {
+        let mut bytes = 0;
+        for stmt in flatten(body) {
+            match &stmt.kind {
+                StmtKind::Copy { source, destination, .. }
+                    if [self.space(source), self.space(destination)] == [Space::Global, Space::Local] =>
+                {
+                    let elements = Sym::product(&source.shape()).constant().unwrap_or(MAX_BYTES_LOADED + 1);
+                    bytes += elements * i128::from(self.element_bytes(source));
+                }
+                StmtKind::Loop { bound, .. } if bound.as_ref().and_then(Sym::constant).is_none() => {
+                    return false;
+                }
+                _ if stmt.has_effect(is_in_the_way_of_loads) => return false,
+                _ => {}
+            }
+        }
+        (1..=MAX_BYTES_LOADED).contains(&bytes)
+            && !self.is_general_version
+            && !self.cancellation.polls.contains_key(&var)
+            && !self.tables.ranges.bounds(var)[1].constant().is_some_and(|last| last < LOADS_UNROLLED.into())
     }
 
     /// A register array must be subscripted by constants, and WGMMAs must be issued back to back.

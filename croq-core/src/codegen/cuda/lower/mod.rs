@@ -6,6 +6,7 @@
 //! cancellation adds.
 
 mod address;
+mod alignment;
 mod builder;
 mod cancellation;
 mod collectives;
@@ -112,6 +113,10 @@ struct Lowerer<'a> {
     /// The block being written.
     lines: Vec<CStmt>,
     index_bound: IndexBound,
+    /// The lines being written are for sizes that have failed a test of alignment, so they make no more such tests.
+    is_general_version: bool,
+    /// A loop has been unrolled so that the loads of several iterations are in flight together.
+    overlaps_loads: bool,
     /// The index of this thread in its block.
     thread: Sym,
     /// The index of its warp in the block.

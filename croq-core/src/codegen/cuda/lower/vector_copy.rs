@@ -1,8 +1,9 @@
 //! Copies between memory and a `local` buffer, in accesses of up to 16 bytes.
 //!
-//! The data passes through whole words, which keeps it packed in registers. One test decides for the whole copy
-//! whether it is aligned and inside its bounds, so that nothing stands between its loads.
+//! The data passes through whole words, which keeps it packed in registers. Nothing may stand between the loads. So unless
+//! each vector is proved to be aligned and never cut, one test decides for the whole copy whether it is.
 
+use super::alignment::Multiples;
 use super::copy::{MAX_UNROLLED_LOCAL_STEPS, VECTOR_BYTES};
 use super::{Entity, Lowerer};
 use crate::base::sym::Sym;
@@ -23,10 +24,13 @@ pub(super) struct VectorCopy<'a> {
     grid: Vec<u32>,
 }
 
-/// Whether an access may find only part of its vector in bounds, or the vector misaligned.
+/// What is known of the vector that an access finds.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Extent {
     Whole,
+    /// It is either all in bounds or all out of them.
+    WholeOrAbsent,
+    /// Only part of it may be in bounds, and it may be misaligned.
     Clipped,
 }
 
@@ -37,7 +41,11 @@ impl Lowerer<'_> {
         let (local, memory) = if is_load { (destination, source) } else { (source, destination) };
         let ranges = &self.tables.ranges;
         let last = local.axes.last()?;
-        if self.space(local) != Space::Local || !local.is_inside(ranges) || !last.stride.is(1) {
+        if self.space(local) != Space::Local
+            || !local.is_inside(ranges)
+            || !last.stride.is(1)
+            || self.converts_bools(source, destination)
+        {
             return None;
         }
         let positive =
@@ -50,7 +58,7 @@ impl Lowerer<'_> {
                 && self.has_vectors(memory, length)
                 && (1..=MAX_UNROLLED_LOCAL_STEPS).contains(&(count / i128::from(length)))
         };
-        let widest = VECTOR_BYTES / self.element_bytes(source);
+        let widest = VECTOR_BYTES / self.element_bytes(memory);
         let length = [widest, widest / 2, widest / 4].into_iter().find(suits)?;
         grid[local.axes.len() - 1] /= length;
         Some(VectorCopy { local, memory, is_load, length, grid })
@@ -61,25 +69,46 @@ impl Lowerer<'_> {
         let body = self.scoped(|this| {
             let array = this.names.local("vectors");
             this.lines.push(CStmt::Define {
-                ty: format!("croq::Vector<u32, {}>", copy.length * this.element_bytes(copy.local) / 4),
+                ty: format!("croq::Vector<u32, {}>", copy.length * this.element_bytes(copy.memory) / 4),
                 name: array.clone(),
                 suffix: format!("[{}]", copy.grid.iter().product::<u32>()),
                 value: None,
             });
+            let in_memory = this.element_type(copy.memory);
+            let suffix = match this.element_type(copy.local) == in_memory {
+                true => "vector".to_string(),
+                false => format!("converting<{}>", this.type_name(in_memory)),
+            };
             if copy.is_load {
-                this.access_memory(copy, &array, "load_vector");
-                this.each_vector(copy, &array, "unpack_vector", copy.local, Extent::Whole);
+                this.access_memory(copy, &array, "load");
+                this.each_vector(copy, &array, &format!("unpack_{suffix}"), copy.local, Extent::Whole);
             } else {
-                this.each_vector(copy, &array, "pack_vector", copy.local, Extent::Whole);
-                this.access_memory(copy, &array, "store_vector");
+                this.each_vector(copy, &array, &format!("pack_{suffix}"), copy.local, Extent::Whole);
+                this.access_memory(copy, &array, "store");
             }
         });
         self.lines.push(CStmt::Block(body));
     }
 
-    /// Calls `function` for each vector in memory, in whole accesses if all of them can be.
-    fn access_memory(&mut self, copy: &VectorCopy<'_>, array: &str, function: &str) {
+    /// What would let `copy` do without its test.
+    pub(super) fn multiples_for_vectors(&self, copy: &VectorCopy<'_>) -> Vec<Multiples> {
+        vec![self.alignment_of(copy.memory, copy.length), self.edges_of(copy.memory, copy.length)]
+    }
+
+    /// Does the `access`, a load or a store, for each vector in memory, in whole accesses if all of them can be.
+    fn access_memory(&mut self, copy: &VectorCopy<'_>, array: &str, access: &str) {
         let memory = copy.memory;
+        if self.multiples_for_vectors(copy).iter().all(|multiples| multiples.are_proved(&self.tables.ranges))
+        {
+            return self.each_vector(
+                copy,
+                array,
+                &format!("{access}_aligned"),
+                memory,
+                Extent::WholeOrAbsent,
+            );
+        }
+        let function = &format!("{access}_vector");
         let mut tests = Vec::new();
         // Only an argument can start anywhere. The runtime aligns the buffers that it allocates.
         if self.inputs.numbering.arguments.contains(&memory.buffer) {
@@ -112,8 +141,10 @@ impl Lowerer<'_> {
             let vector = this.vector(view, &point, copy.length);
             let mut args =
                 vec![CExpr::Name(array.to_string()).at(this.index(&number)), this.pointer(&vector)];
-            if extent == Extent::Clipped {
-                args.push(this.vector_room(&vector));
+            match extent {
+                Extent::Whole => {}
+                Extent::WholeOrAbsent => args.extend(this.exists(vector.all_axes())),
+                Extent::Clipped => args.push(this.vector_room(&vector)),
             }
             this.call(function, args);
         });
@@ -134,15 +165,12 @@ impl Lowerer<'_> {
                 }
             }
         }
-        // A swizzled view has vectors only where they are proved to be aligned.
-        if self.swizzle(view) != 0 {
-            return tests;
-        }
-        let outer_axes = view.axes.iter().rev().skip(1).filter(|axis| !axis.extent.is(1));
-        for step in outer_axes.map(|axis| axis.stride.clone()).chain([self.unswizzled_offset(view)]) {
-            if !ranges.proves_multiple(&step, length) {
+        for value in &self.alignment_of(view, length).values {
+            // Without the terms that cannot matter, the test is often the same in each iteration of a loop.
+            let (_, rest) = value.partition(|term| ranges.proves_multiple(&term.clone().into(), length));
+            if !rest.is(0) {
                 let low_bits =
-                    Expr { ty: Type::S32, ..Expr::test(step, BinaryOp::BitAnd, Sym::from(length - 1)) };
+                    Expr { ty: Type::S32, ..Expr::test(rest, BinaryOp::BitAnd, Sym::from(length - 1)) };
                 tests.push(Expr::test(low_bits, BinaryOp::Equal, Sym::default()));
             }
         }

@@ -49,6 +49,14 @@ template <class Bits, int E, int M> struct Narrow {
       return bits;
     }
 #endif
+#if __CUDA_ARCH__ >= 900
+    if constexpr (sizeof(Bits) == 1) {
+      u16 pair;
+      if constexpr (E == 4) asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+      else asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+      return Bits(pair);
+    }
+#endif
     const u32 word = __float_as_uint(value), size = word & 0x7fffffff;
     if (size > 0x7f800000) return NOT_A_NUMBER;
     u32 rounded;
@@ -69,6 +77,16 @@ template <class Bits, int E, int M> struct Narrow {
     if constexpr (M == 10) {
       f32 value;
       asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+      return value;
+    }
+#endif
+#if __CUDA_ARCH__ >= 900
+    if constexpr (sizeof(Bits) == 1) {
+      u32 pair;
+      if constexpr (E == 4) asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(bits)));
+      else pair = u32(bits) << 8;
+      f32 value;
+      asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(u16(pair)));
       return value;
     }
 #endif
