@@ -132,3 +132,25 @@ fn a_block_with_no_level_inside_shares_its_copies_and_runs_its_scalars_once() ->
     }
     Ok(())
 }
+
+#[test]
+fn a_copy_in_batches_stops_at_an_end_that_cuts_a_vector() -> Result<()> {
+    croq! {
+        __co__ void prefixes(s32 [N] x, s32 [N]& whole, s32 [2, 2048]& rows, int length) {
+            dma.copy x => whole;
+            parallel r by 2 : block dma.copy x.view(length) => rows.subspan(1, length).at(r, 0);
+        }
+    }
+    let device = Device::auto()?;
+    for (n, length) in [(5000, 1200), (5000, 1201), (1203, 1204), (1202, 1199)] {
+        let (x, xs) = integers(&device, shape![n], 6)?;
+        let mut whole = filled(&device, shape![n], POISON)?;
+        let mut rows = filled(&device, shape![2, 2048], POISON)?;
+        prefixes(&x, &mut whole, &mut rows, length as i32)?;
+        assert_eq!(whole.to_vec()?, xs);
+        let expected =
+            |_: usize, c: usize| -> i32 { if c < length { xs.get(c).copied().unwrap_or(0) } else { POISON } };
+        assert_eq!(rows.to_vec()?, matrix(2, 2048, expected));
+    }
+    Ok(())
+}

@@ -37,6 +37,9 @@ impl Parser {
 
     /// A better error for a statement that starts here, if its first word looks like the cause.
     fn misspelled_start(&self, failed_at: usize) -> Option<Diagnostic> {
+        if self.starts_table() {
+            return None;
+        }
         let word = self.peek();
         let next = self.ahead(1);
         let error = Diagnostic::new(word.span, format!("no statement starts with `{}`", word.text));

@@ -70,21 +70,26 @@ impl Lowerer<'_> {
         Multiples { values, of: length }
     }
 
-    /// What keeps an edge from running through a vector of `length` elements in `view`.
+    /// What keeps the end of `view`, and each edge that it may cross, from running through a vector of `length` elements.
     pub(super) fn edges_of(&self, view: &View, length: u32) -> Multiples {
         let last = &view.axes[view.axes.len() - 1];
         let risks = last.may_exceed(&self.tables.ranges);
-        Multiples { values: risks.iter().map(|risk| &risk.bound[1] - &last.start).collect(), of: length }
+        let ends = risks.iter().map(|risk| &risk.bound[1] - &last.start);
+        Multiples { values: ends.chain([last.extent.clone()]).collect(), of: length }
     }
 
     /// What a loop with this `body` is worth writing twice for.
     pub(super) fn multiples_for_loop(&self, body: &[Stmt]) -> Vec<Multiples> {
         let stmts = flatten(body);
-        // C++ may not bear repeating, and beside a multiply or a wait one uniform test costs next to nothing.
+        // C++ may not bear repeating, and beside a multiply, a barrier or a wait one uniform test costs next to nothing.
         let is_costly = |effect: Effect<'_>| -> bool {
             matches!(
                 effect,
-                Effect::RunsCpp | Effect::UsesTile(_) | Effect::UsesMBarrier(_) | Effect::Starts(_)
+                Effect::RunsCpp
+                    | Effect::Blocks
+                    | Effect::UsesTile(_)
+                    | Effect::UsesMBarrier(_)
+                    | Effect::Starts(_)
             )
         };
         if stmts.len() > MAX_VERSIONED_STATEMENTS || stmts.iter().any(|stmt| stmt.has_effect(is_costly)) {

@@ -42,7 +42,7 @@ impl Distribution {
 }
 
 impl Lowerer<'_> {
-    fn distribution(&self, grid: &[Sym], exec: &ExecInfo) -> Distribution {
+    fn distribution(&mut self, grid: &[Sym], exec: &ExecInfo) -> Distribution {
         let sharers = exec.executing.groups(exec.scope).next().unwrap_or_default();
         // A guard reports a negative extent, but two of them must not multiply into work.
         let extents: Vec<Sym> = grid.iter().map(|extent| self.tables.ranges.max(extent, &0.into())).collect();
@@ -53,7 +53,10 @@ impl Lowerer<'_> {
             && let Some((block, blocks)) = self.launch.grid.first()
         {
             position = &size * *block + position;
-            size = size * blocks;
+            let named = self.tables.ranges.define("blocks", blocks);
+            let value = self.index(blocks);
+            self.define_var(named, value);
+            size = size * named;
         }
         let is_by_thread = exec.scope == Level::Thread;
         Distribution {
