@@ -7,7 +7,9 @@ use crate::base::diagnostic::counted;
 use crate::base::source::Span;
 use crate::base::sym::{Atom, Sym};
 use crate::base::types::Type;
-use crate::ir::{BinaryOp, Buffer, Expr, ExprKind, Id, Scalar, Space, Stmt, StmtKind, UnaryOp, Variable, View};
+use crate::ir::{
+    BinaryOp, Buffer, Expr, ExprKind, Id, Scalar, Space, Stmt, StmtKind, UnaryOp, Variable, View,
+};
 use crate::resolve::StorageClass;
 use crate::syntax::ast;
 use crate::syntax::ast::{Declaration, Declarator, Name, TypeSpec};

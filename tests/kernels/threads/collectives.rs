@@ -109,7 +109,7 @@ fn sums_are_wider_than_narrow_values_and_extremes_keep_their_type() -> Result<()
             200.0 * 96.0,
             xs.iter().filter(|&&v| v > 0.0).count() as f64,
             xs.iter().map(|&v| bf16::from_f32(v as f32).to_f64()).sum(),
-            (95 * 48_i64 << 40) as f64,
+            ((95 * 48_i64) << 40) as f64,
             xs.iter().sum::<f64>() / 3.0,
             u32::MAX.into(),
             f16::from_f32(xs.iter().copied().fold(f64::MAX, f64::min) as f32).to_bits().into(),

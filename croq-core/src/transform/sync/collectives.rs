@@ -100,7 +100,7 @@ impl Splitter<'_> {
                 let next = Sym::from(other) + 1;
                 // The last warpgroup of a level may have fewer warps than the others.
                 let first_thread = Sym::from(instance) * size + &next * 32;
-                let is_ragged = stmt.exec.active.masks().count() as u32 % self.warps != 0;
+                let is_ragged = !stmt.exec.active.masks().count().is_multiple_of(self.warps as usize);
                 let exists = Expr::test(first_thread, BinaryOp::Less, Sym::from(stmt.exec.active.end()));
                 (combiner, load(0.into()), load(next), is_ragged.then_some(exists))
             }

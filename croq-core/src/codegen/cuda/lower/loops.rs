@@ -83,7 +83,7 @@ impl Lowerer<'_> {
         (1..=MAX_BYTES_LOADED).contains(&bytes)
             && !self.is_general_version
             && !self.cancellation.polls.contains_key(&var)
-            && !self.tables.ranges.bounds(var)[1].constant().is_some_and(|last| last < LOADS_UNROLLED.into())
+            && self.tables.ranges.bounds(var)[1].constant().is_none_or(|last| last >= LOADS_UNROLLED.into())
     }
 
     /// A register array must be subscripted by constants, and WGMMAs must be issued back to back.
