@@ -126,6 +126,14 @@ fn host_code_has_its_api_and_the_macros_of_the_file() {
 }
 
 #[test]
+fn host_code_gets_a_tuple_of_results_from_a_function_that_solves_its_shapes() {
+    let desk = Desk::with(&[("k.co", include_str!("programs/results.co"))]);
+    desk.croqtile(&["k.co"]).is(0, &[]);
+    desk.run("a.out", &["4"], &[]).is(0, &["sums 3 7, products 2 12, 2 pairs"]);
+    desk.run("a.out", &["3"], &[]).is(1, &["`pairs` has shape [3], but is declared [2 * P]"]);
+}
+
+#[test]
 fn sparse_operands_are_packed_as_kernels_take_them_and_a_wrong_product_is_caught() {
     let desk = Desk::with(&[("k.co", include_str!("programs/sparse.co"))]);
     desk.croqtile(&["k.co", "-t", "cpu", "-g", "-v"])

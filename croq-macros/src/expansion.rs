@@ -59,7 +59,8 @@ impl Expansion<'_> {
                 let [first, last] = ends.map(|span| Ident::new("_", span));
                 syn::Error::new_spanned(quote!(#first #last), error.summary(sources))
             }
-            None => syn::Error::new(self.whole, error.render(sources)),
+            // An inline function may stand in a header, and its call among the tokens.
+            None => syn::Error::new(self.place(sources.outermost(error.span)), error.render(sources)),
         };
         error.into_compile_error()
     }

@@ -4,6 +4,7 @@
 
 mod expansion;
 mod files;
+mod generics;
 mod raw_wrapper;
 mod tokens;
 mod wrapper;

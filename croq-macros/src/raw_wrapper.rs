@@ -60,7 +60,7 @@ fn wrapper(unit: &RawUnit, index: usize, function: &RawFunction, span: Span) -> 
     let doc = function.doc.iter().chain(&fallback);
     let names = function.params.iter().map(|(name, _)| name);
     let compiled = compiled_form(&unit.text, &unit.plan);
-    let items = module_items(&quote!(), &quote!());
+    let items = module_items(&quote!(), &quote!(), &quote!());
     let module_doc = format!("About the source of the raw kernel `{}`.", function.name);
     Ok(quote! {
         #(#[doc = #doc])*

@@ -2,10 +2,12 @@
 
 use std::collections::HashSet;
 
-use croq_core::plan::{Formula, Param, Plan, Returned, Signature, Step, Tensor, Type};
+use croq_core::plan::{Formula, Param, Plan, Returned, Signature, Step, Tensor, Type, Value};
 use croq_core::{FailedFunction, Function};
 use proc_macro2::{Ident, Literal, Span, TokenStream};
 use quote::{format_ident, quote};
+
+use crate::generics::Generics;
 
 pub(crate) fn rust_type(ty: Type) -> TokenStream {
     let primitive = |name: &str| -> TokenStream {
@@ -19,17 +21,6 @@ pub(crate) fn rust_type(ty: Type) -> TokenStream {
         Type::F8E5M2 => quote!(::croqtile::F8E5M2),
         _ => primitive(&ty.name().replace('s', "i")),
     }
-}
-
-/// The type at one place in a signature: `Element` where it follows `#[instantiate]`.
-fn element_type(instances: &[Function], at: impl Fn(&Signature) -> Type) -> TokenStream {
-    let is_generic = instances.iter().all(|function| function.instance == Some(at(&function.plan.signature)));
-    if is_generic { quote!(Element) } else { rust_type(at(&instances[0].plan.signature)) }
-}
-
-/// The element type of the result, which is `first` in the first instance.
-fn result_element(instances: &[Function], first: &Returned) -> TokenStream {
-    element_type(instances, |signature| signature.result.as_ref().unwrap_or(first).tensor.element)
 }
 
 /// `name` as an identifier, raw if it is a keyword. A few keywords cannot be even that.
@@ -66,20 +57,24 @@ pub(crate) fn compiled_form(text: &str, plan: &Plan) -> TokenStream {
 }
 
 /// What every kernel's module has, after its `function()`.
-pub(crate) fn module_items(generic: &TokenStream, instantiation: &TokenStream) -> TokenStream {
+pub(crate) fn module_items(
+    generic: &TokenStream,
+    bounds: &TokenStream,
+    instantiation: &TokenStream,
+) -> TokenStream {
     quote! {
         /// The text that is compiled on the first call.
-        pub fn cuda_source #generic() -> &'static ::core::primitive::str {
+        pub fn cuda_source #generic() -> &'static ::core::primitive::str where #bounds {
             function #instantiation().cuda_source()
         }
 
         /// Whether `device` has the instructions and the shared memory that the kernel needs.
-        pub fn runs_on #generic(device: &::croqtile::Device) -> ::core::primitive::bool {
+        pub fn runs_on #generic(device: &::croqtile::Device) -> ::core::primitive::bool where #bounds {
             function #instantiation().runs_on(device)
         }
 
         /// The kernel, for compiling it ahead of time and for asking what it takes.
-        pub fn kernel #generic() -> ::croqtile::Kernel {
+        pub fn kernel #generic() -> ::croqtile::Kernel where #bounds {
             function #instantiation().kernel()
         }
     }
@@ -114,13 +109,12 @@ struct Declaration<'a> {
 }
 
 impl<'a> Declaration<'a> {
-    fn new(instances: &'a [Function]) -> Declaration<'a> {
+    fn new(signature: &'a Signature, generics: &Generics<'_>) -> Declaration<'a> {
         let mut declaration = Declaration::default();
-        let signature = &instances[0].plan.signature;
-        declaration.names.insert("Element".to_string());
+        declaration.names.extend(generics.names().into_iter().map(Ident::to_string));
         for (index, param) in signature.params.iter().enumerate() {
             let ty = || -> TokenStream {
-                element_type(instances, |signature| match &signature.params[index] {
+                generics.type_at(|signature| match &signature.params[index] {
                     Param::Tensor(tensor) => signature.tensors[*tensor].element,
                     Param::Scalar(_, ty) => *ty,
                     Param::Stream(_) => unreachable!("a stream has no element type"),
@@ -227,16 +221,35 @@ impl<'a> Declaration<'a> {
         }
     }
 
-    /// The type of an extent of the result: a constant, or that of the argument which supplies it.
+    /// The type of an extent of a result: a constant, or that of the argument which supplies it.
     fn result_extent(&self, formula: &Formula, signature: &Signature) -> TokenStream {
+        let supplies = |value: &&Value| -> bool {
+            let operand = self.operands.iter().find(|operand| operand.param == value.param);
+            operand.zip(value.axis).is_some_and(|(operand, axis)| operand.tensor.shape[axis] == *formula)
+        };
         let supplier = || -> Option<TokenStream> {
-            let [Step::Value(value)] = formula.0[..] else { return None };
-            let operand =
-                self.operands.iter().find(|operand| operand.param == signature.values[value].param)?;
-            let extent = &operand.extents[signature.values[value].axis?];
+            let value = signature.values.iter().find(supplies)?;
+            let operand = self.operands.iter().find(|operand| operand.param == value.param)?;
+            let extent = &operand.extents[value.axis?];
             Some(quote!(#extent))
         };
         constant(formula).or_else(supplier).unwrap_or(quote!(::core::primitive::usize))
+    }
+
+    /// The Rust type of the result at `position`, and the method that takes it from the results of a call.
+    fn result(
+        &self,
+        position: usize,
+        signature: &Signature,
+        generics: &Generics<'_>,
+    ) -> (TokenStream, TokenStream) {
+        let Returned { tensor, is_scalar } = &signature.results[position];
+        let element = generics.type_at(|signature| signature.results[position].tensor.element);
+        if *is_scalar {
+            return (element, quote!(number));
+        }
+        let extents = tensor.shape.iter().map(|extent| self.result_extent(extent, signature));
+        (quote!(::croqtile::Tensor<#element, (#(#extents,)*)>), quote!(tensor))
     }
 }
 
@@ -244,41 +257,6 @@ fn constant(formula: &Formula) -> Option<TokenStream> {
     let [Step::Constant(value)] = formula.0[..] else { return None };
     let value = Literal::i64_unsuffixed(value);
     Some(quote!(::croqtile::Const<#value>))
-}
-
-/// The items of the function's module that give its compiled form as `function()`, with the generic
-/// parameter of that and the argument for it.
-fn compiled_items(instances: &[Function]) -> [TokenStream; 3] {
-    let body = |function: &Function| -> TokenStream { compiled_form(&function.cuda, &function.plan) };
-    let bodies = instances.iter().map(body);
-    let result = quote!(&'static ::croqtile::__private::Function);
-    let Some(types) = instances.iter().map(|function| function.instance).collect::<Option<Vec<Type>>>()
-    else {
-        return [quote!(pub(super) fn function() -> #result { #(#bodies)* }), quote!(), quote!()];
-    };
-    let listed: Vec<String> = types.iter().map(|ty| format!("`{ty}`")).collect();
-    let message = format!(
-        "`{}` is instantiated for {}, not for `{{Self}}`",
-        instances[0].plan.signature.name,
-        listed.join(", ")
-    );
-    let types = types.into_iter().map(rust_type);
-    let items = quote! {
-        /// The element types that the kernel is instantiated for.
-        #[diagnostic::on_unimplemented(message = #message, note = "add the type to its `#[instantiate]`")]
-        pub trait Instantiated: ::croqtile::Element {
-            #[doc(hidden)]
-            fn function(_: private::Token) -> #result;
-        }
-        mod private {
-            pub struct Token;
-        }
-        #(impl Instantiated for #types { fn function(_: private::Token) -> #result { #bodies } })*
-        pub(super) fn function<Element: Instantiated>() -> #result {
-            Element::function(private::Token)
-        }
-    };
-    [items, quote!(<Element: Instantiated>), quote!(::<Element>)]
 }
 
 fn visibility_of(written: &str, default: &str, span: Span) -> syn::Result<syn::Visibility> {
@@ -319,29 +297,36 @@ pub(crate) fn wrapper(
     default_visibility: &str,
     span: Span,
 ) -> syn::Result<TokenStream> {
-    let Function { doc, visibility, instance, plan: Plan { signature, .. }, .. } = &instances[0];
+    let Function { doc, visibility, plan: Plan { signature, .. }, .. } = &instances[0];
     let name = function_name(&signature.name, span)?;
     let visibility = visibility_of(visibility, default_visibility, span)?;
-    let mut declaration = Declaration::new(instances);
+    let generics = Generics::new(instances);
+    let mut declaration = Declaration::new(signature, &generics);
     declaration.add_rules(signature, &name);
-    let (result, call) = match &signature.result {
-        Some(returned) if returned.is_scalar => {
-            (result_element(instances, returned), quote!(call_for_scalar))
-        }
-        Some(returned) => {
-            let element = result_element(instances, returned);
-            let extents =
-                returned.tensor.shape.iter().map(|extent| declaration.result_extent(extent, signature));
-            (quote!(::croqtile::Tensor<#element, (#(#extents,)*)>), quote!(call_returning))
-        }
-        None => (quote!(()), quote!(call)),
-    };
+    let (result_types, methods): (Vec<TokenStream>, Vec<TokenStream>) = (0..signature.results.len())
+        .map(|position| declaration.result(position, signature, &generics))
+        .unzip();
     let Declaration { operands, params, arguments, bounds, rules, .. } = &declaration;
     let types = operands.iter().map(|operand| &operand.ty);
     let extents = operands.iter().flat_map(|operand| &operand.extents);
-    let [compiled, generic, instantiation] = compiled_items(instances);
-    let items = module_items(&generic, &instantiation);
-    let element = instance.map(|_| quote!(Element: #name::Instantiated,));
+    let instantiation = generics.arguments();
+    let function = quote!(#name::function #instantiation());
+    let arguments = quote!(&[#(#arguments),*]);
+    let (result, body) = match (&result_types[..], &methods[..]) {
+        ([], _) => (quote!(()), quote!(#function.call(#arguments))),
+        ([only], [method]) => (only.clone(), quote!(#function.call_for_results(#arguments)?.#method())),
+        _ => {
+            let results = fresh(&mut declaration.names.clone(), "results".to_string());
+            let body = quote! {
+                let mut #results = #function.call_for_results(#arguments)?;
+                ::core::result::Result::Ok((#(#results.#methods()?),*))
+            };
+            (quote!((#(#result_types),*)), body)
+        }
+    };
+    let items = generics.module_items();
+    let elements = generics.names();
+    let element_bounds = generics.bounds(&quote!(#name::Instantiated));
     let module_doc = format!("About the kernel `{}`.", signature.name);
     let fallback_doc = doc.is_empty().then(|| format!("Runs the kernel `{}`.", signature.name));
     let safety = ["", "# Safety", "", "The C++ that the kernel reaches must be sound for these arguments."]
@@ -351,18 +336,17 @@ pub(crate) fn wrapper(
     Ok(quote! {
         #(#[doc = #doc])*
         #[allow(dead_code, non_snake_case, non_camel_case_types, clippy::too_many_arguments, clippy::type_complexity)]
-        #visibility #unsafety fn #name<#element #(#types,)* #(#extents: ::croqtile::Dim,)*>(#(#params),*) -> ::croqtile::Result<#result>
+        #visibility #unsafety fn #name<#(#elements,)* #(#types,)* #(#extents: ::croqtile::Dim,)*>(#(#params),*) -> ::croqtile::Result<#result>
         where
+            #element_bounds
             #(#bounds,)*
         {
-            #name::function #instantiation().#call(&[#(#arguments),*])
+            #body
         }
 
         #[doc = #module_doc]
         #[allow(dead_code, non_snake_case, unreachable_pub)]
         #visibility mod #name {
-            #compiled
-
             #items
 
             #(#rules)*

@@ -34,6 +34,7 @@ pub mod __macros {
     pub use crate::base::shape::Agrees;
     pub use crate::call::arguments::Argument;
     pub use crate::call::function::Function;
+    pub use crate::call::results::Results;
 }
 
 /// The back end of the `croqtile` command. It may change in any release.

@@ -10,10 +10,12 @@ fn a_strided_loop_covers_a_tensor_with_no_guard() -> Result<()> {
     croq! {
         __co__ void negate(s32 [N] x, s32 [N] y) {
             parallel b by 3 : block, t by 32 : thread
+                #pragma unroll 2 * 2
                 for (int i = b # t; i < N; i += #b * #t) y.at(i) = -x.at(i);
         }
     }
     assert!(!kernels(negate::cuda_source()).contains("in_bounds"), "{}", negate::cuda_source());
+    assert!(kernels(negate::cuda_source()).contains("#pragma unroll 4"));
     let device = Device::auto()?;
     for count in [5, 301] {
         let (x, values) = integers(&device, (count,), 1)?;

@@ -37,6 +37,7 @@ mod raw;
 mod registers;
 mod scalars;
 mod shapes;
+mod signatures;
 mod sizes;
 mod sources;
 mod spellings;

@@ -47,7 +47,7 @@ fn attention(function: &'static Function, steps: usize) -> Outcome<()> {
             1,
         )?;
         let arguments = [Argument::tensor(&all), Argument::tensor(&all), Argument::tensor(&all)];
-        function.call_returning::<bf16, (usize, usize, usize)>(&arguments).map(drop)
+        function.call(&arguments)
     })
 }
 

@@ -26,7 +26,7 @@ struct Facts { char name[256]; int capability, multiprocessors; };
 
 // `Table` in `services.rs`.
 struct Services {
-  void (*call)(size_t function, bool waits, const Argument* arguments, Returned& returned);
+  void (*call)(size_t function, bool waits, const Argument* arguments, Returned* results);
   int (*allocate)(void*& address, size_t bytes);
   int (*free)(void* address);
   int (*copy)(void* to, const void* from, size_t bytes, bool is_to_device, bool is_from_device);

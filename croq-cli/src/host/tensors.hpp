@@ -183,11 +183,22 @@ struct Returned {
   void take(void*) {}
 };
 
+// What a function returns: nothing, one result, or a tuple of them.
+template <class Result> struct Results {
+  Returned each[1];
+  Result take() { return each[0].take((Result*)nullptr); }
+};
+template <class... Result> struct Results<std::tuple<Result...>> {
+  Returned each[sizeof...(Result)];
+  std::tuple<Result...> take() { return take(std::index_sequence_for<Result...>()); }
+  template <size_t... AT> std::tuple<Result...> take(std::index_sequence<AT...>) { return {each[AT].take((Result*)nullptr)...}; }
+};
+
 template <class Result> Result call(size_t function, bool waits, std::initializer_list<Argument> arguments) {
-  Returned returned;
+  Results<Result> results;
   // A kernel's output must come after the host's.
   std::cout.flush(), std::fflush(stdout);
-  services.call(function, waits, arguments.begin(), returned);
-  return returned.take((Result*)nullptr);
+  services.call(function, waits, arguments.begin(), results.each);
+  return results.take();
 }
 }  // namespace croq::host

@@ -64,13 +64,14 @@ unsafe fn place<'a>(tensor: &'a Tensor, passed: &Passed, device: &Device, heap: 
 
 /// # Safety
 ///
-/// There is an argument of the right kind for each parameter, and the host's tensors have their sizes.
+/// There is an argument of the right kind for each parameter, the host's tensors have their sizes, and
+/// `returned` has an entry for each result.
 pub unsafe fn call(
     function: &Function,
     device: &Device,
     heap: &Heap,
     passed: *const Passed,
-    returned: &mut Returned,
+    returned: *mut Returned,
 ) -> Served<()> {
     let signature = &function.plan()?.signature;
     // SAFETY: by the caller's promise.
@@ -112,7 +113,9 @@ pub unsafe fn call(
             Param::Stream(_) => Some(Argument::stream(device)),
         })
         .collect();
-    if let Some(result) = call_untyped(function, &arguments)? {
+    for (at, result) in call_untyped(function, &arguments)?.iter().enumerate() {
+        // SAFETY: by the caller's promise.
+        let returned = unsafe { &mut *returned.add(at) };
         returned.dims[..result.dims().len()].copy_from_slice(result.dims());
         let place = (returned.allocate)(returned, result.bytes());
         // SAFETY: `allocate` has made room for this many bytes.

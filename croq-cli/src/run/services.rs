@@ -84,7 +84,7 @@ pub struct Facts {
 
 #[repr(C)]
 pub struct Table {
-    call: unsafe extern "C" fn(usize, bool, *const Passed, &mut Returned),
+    call: unsafe extern "C" fn(usize, bool, *const Passed, *mut Returned),
     allocate: extern "C" fn(&mut u64, usize) -> Status,
     free: extern "C" fn(u64) -> Status,
     copy: unsafe extern "C" fn(u64, u64, usize, bool, bool) -> Status,
@@ -101,7 +101,7 @@ pub static TABLE: Table =
     Table { call, allocate, free, copy, set, wait, record, forget, elapsed, describe, last_message };
 
 /// A `__co__` function has no way to return an error.
-unsafe extern "C" fn call(function: usize, waits: bool, passed: *const Passed, returned: &mut Returned) {
+unsafe extern "C" fn call(function: usize, waits: bool, passed: *const Passed, returned: *mut Returned) {
     let outcome = served(|session, device| {
         // SAFETY: the function's stub was generated from its plan, and the rest is the program's promise.
         unsafe { calls::call(session.functions[function], device, &session.heap, passed, returned)? };

@@ -4,16 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::plan::{Formula, Step};
 use crate::base::sym::{Atom, Ranges, Sym, Term, Var};
-use crate::ir::{Buffer, Function, HostStmt, Id, Param, Scalar};
-
-/// Where the host gets the value of a variable from.
-pub(crate) struct Supplier {
-    pub var: Var,
-    /// The position of the parameter.
-    pub param: usize,
-    /// Which extent of that it is, if the parameter is a tensor.
-    pub axis: Option<usize>,
-}
+use crate::ir::{Buffer, Function, HostStmt, Id, Param, Scalar, Supplier, suppliers};
 
 pub(crate) struct Numbering {
     /// The values that the arguments supply, in order. The indices of the host's loops are numbered after them.
@@ -32,7 +23,7 @@ pub(crate) struct Numbering {
 impl Numbering {
     pub fn of(function: &Function) -> Numbering {
         let tables = &function.tables;
-        let suppliers = suppliers(function);
+        let suppliers = suppliers(&function.params, tables);
         let vars = suppliers.iter().map(|supplier| supplier.var).chain(tables.counters.iter().copied());
         let values = vars.zip(0..).collect();
         let globals = tables.buffers.iter().filter(|(_, buffer)| buffer.is_tensor());
@@ -108,33 +99,6 @@ impl Numbering {
             }
         }
     }
-}
-
-/// An `int` argument supplies its own value, and the first axis that has an extent's name supplies that extent.
-fn suppliers(function: &Function) -> Vec<Supplier> {
-    let tables = &function.tables;
-    let mut suppliers = Vec::new();
-    for (param, kind) in function.params.iter().enumerate() {
-        match *kind {
-            Param::Index(var) => suppliers.push(Supplier { var, param, axis: None }),
-            Param::Tensor(id) => {
-                for (axis, extent) in tables.buffers[id].shape.iter().enumerate() {
-                    if let Some(&Atom::Var(var)) = extent.as_atom() {
-                        suppliers.push(Supplier { var, param, axis: Some(axis) });
-                    }
-                }
-            }
-            Param::Scalar(id) => {
-                if let Some(&var) = tables.host_vars.get(&id) {
-                    suppliers.push(Supplier { var, param, axis: None });
-                }
-            }
-            Param::Stream(_) => {}
-        }
-    }
-    suppliers.sort_by_key(|supplier| (supplier.var, supplier.axis.is_some()));
-    suppliers.dedup_by_key(|supplier| supplier.var);
-    suppliers
 }
 
 /// Records `loops`, the indices that are in scope, for each launch in `body`.

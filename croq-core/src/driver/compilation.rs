@@ -15,8 +15,8 @@ pub struct Function {
     pub doc: Vec<String>,
     /// The `pub` or `pub(..)` before the function, or nothing.
     pub visibility: String,
-    /// The type that `#[instantiate]` gave this copy of it. The copies of a function come in a row.
-    pub instance: Option<Type>,
+    /// The parameters of `#[instantiate]`, each with its type in this copy. The copies of a function come in a row.
+    pub instance: Vec<(String, Type)>,
     /// The name that the source gives it.
     pub span: Span,
     /// Its kernels, with the prelude that they need.

@@ -144,7 +144,7 @@ impl Builder<'_> {
         Ok(Function {
             doc: function.doc.clone(),
             visibility: function.visibility.clone(),
-            instance: function.instance,
+            instance: function.instance.clone(),
             span: function.name.span,
             cuda,
             plan: Plan { signature, body: Body::Executable(executable) },
@@ -177,7 +177,7 @@ impl Builder<'_> {
             main: self.source_context.sources.get(0).clone(),
             headers: self.headers.clone(),
             options: self.options.clone(),
-            instance: general.instance,
+            instance: general.instance.clone(),
             settings: settings.to_vec(),
         });
         let cuda = format!(

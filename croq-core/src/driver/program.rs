@@ -9,7 +9,7 @@ use crate::base::types::Type;
 use crate::codegen::cuda::print;
 use crate::codegen::cuda::print::KERNELS_MARKER;
 use crate::codegen::cuda::tree::{Needs, Section};
-use crate::codegen::plan::{Param, Plan, Signature, Tensor, Value};
+use crate::codegen::plan::{Param, Plan, Returned, Signature, Tensor, Value};
 use crate::options::Options;
 use crate::syntax::ast;
 use crate::syntax::ast::StmtKind;
@@ -153,10 +153,15 @@ fn stub(function: &ast::Function, signature: &Signature, index: usize) -> String
     let tensor = |kind: &str, tensor: &Tensor| -> String {
         format!("choreo::spanned_{kind}<{}, {}>", cpp_type(tensor.element), tensor.shape.len())
     };
-    let result = match &signature.result {
-        Some(result) if result.is_scalar => cpp_type(result.tensor.element),
-        Some(result) => tensor("data", &result.tensor),
-        None => "void".to_string(),
+    let result_type = |result: &Returned| -> String {
+        if result.is_scalar { cpp_type(result.tensor.element) } else { tensor("data", &result.tensor) }
+    };
+    let result = match &signature.results[..] {
+        [] => "void".to_string(),
+        [only] => result_type(only),
+        several => {
+            format!("std::tuple<{}>", several.iter().map(result_type).collect::<Vec<String>>().join(", "))
+        }
     };
     let mut params = Vec::new();
     let mut arguments = Vec::new();
@@ -192,7 +197,7 @@ fn kernels(functions: &[Function], items: &[Item], sources: &Sources) -> String 
         let remarks: String =
             cuda.split_inclusive('\n').take_while(|line| line.starts_with("// This is")).collect();
         let own = cuda.rsplit_once(KERNELS_MARKER).map_or("", |(_, own)| own);
-        let name = instance.map_or(plan.signature.name.clone(), |ty| format!("{}_{ty}", plan.signature.name));
+        let name = instance.iter().fold(plan.signature.name.clone(), |name, (_, ty)| format!("{name}_{ty}"));
         let own = own
             .trim_start()
             .replace(&format!("\n{}_kernel", plan.signature.name), &format!("\n{name}_kernel"));

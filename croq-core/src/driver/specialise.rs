@@ -22,7 +22,7 @@ impl Headers for Recorder<'_> {
 /// The one function to compile, and its constants.
 pub(crate) struct Request<'a> {
     pub name: &'a str,
-    pub instance: Option<Type>,
+    pub instance: &'a [(String, Type)],
     pub constants: &'a [(String, i64)],
     pub settings: &'a [(String, i64)],
 }
@@ -38,7 +38,7 @@ pub fn specialise(
     let constants: Vec<(String, i64)> = names.zip(values.iter().copied()).collect();
     let request = Request {
         name: &signature.name,
-        instance: source.instance,
+        instance: &source.instance,
         constants: &constants,
         settings: &source.settings,
     };

@@ -96,6 +96,6 @@ fn key(tuning: &Tuning, signature: &Signature) -> Result<Vec<usize>> {
 
 /// The element type and the shape of each tensor that callers see.
 fn tensor_types(signature: &Signature) -> Vec<(plan::Type, &str)> {
-    let result = signature.result.iter().map(|result| &result.tensor);
-    signature.tensors.iter().chain(result).map(|tensor| (tensor.element, &*tensor.shape_text)).collect()
+    let results = signature.results.iter().map(|result| &result.tensor);
+    signature.tensors.iter().chain(results).map(|tensor| (tensor.element, &*tensor.shape_text)).collect()
 }

@@ -16,9 +16,9 @@ mod neutral;
 mod paths;
 pub(crate) mod print;
 mod shared_layout;
-mod solutions;
 mod stmt;
 mod substitute;
+mod suppliers;
 mod threads;
 mod tile;
 pub(crate) mod validate;
@@ -43,11 +43,11 @@ pub(crate) use modifiers::{
 pub(crate) use neutral::{AsyncCopy, Mma, MmaOperand, MmaSource, Schedule, SparseMetadata, TmaRequest};
 pub(crate) use paths::{Path, Step, Values, host_control_flow};
 pub(crate) use shared_layout::{Placement, SharedLayout};
-pub(crate) use solutions::solve;
 pub(crate) use stmt::{
     Barrier, Branch, Padding, Raw, RawPart, Sharing, Stmt, StmtKind, Sync, flatten, rewrite, walk_mut,
 };
 pub(crate) use substitute::Substitution;
+pub(crate) use suppliers::{Supplier, solve, suppliers};
 pub(crate) use threads::{MAX_THREADS, Threads};
 pub(crate) use tile::{
     LaneOp, Map, MmaSplit, OperandSource, Rearrangement, Registers, Tile, TileAccess, TileHints,
@@ -64,9 +64,7 @@ use crate::base::types::Type;
 pub(crate) struct Function {
     pub name: String,
     pub params: Vec<Param>,
-    pub result: Option<Id<Buffer>>,
-    /// The result is the one element of its buffer.
-    pub returns_scalar: bool,
+    pub results: Vec<Returned>,
     pub requirements: Vec<Requirement>,
     pub launches: Vec<Launch>,
     /// What the host does: launches and requirements, with the loops, branches and jumps around them.
@@ -76,6 +74,14 @@ pub(crate) struct Function {
     /// Likely causes to report if the user's C++ does not compile.
     pub hints: Vec<String>,
     pub tables: Tables,
+}
+
+/// One result of a function.
+#[derive(Clone, Copy)]
+pub(crate) struct Returned {
+    pub buffer: Id<Buffer>,
+    /// The result is the buffer's one element.
+    pub is_scalar: bool,
 }
 
 /// Everything that statements refer to by handle.

@@ -49,7 +49,7 @@ impl Resolver<'_> {
             ExprKind::Compose(a, b) | ExprKind::Binary(_, a, b) => self.exprs([&mut **a, b]),
             ExprKind::Select(test, yes, no) => self.exprs([&mut **test, yes, no]),
             ExprKind::Strided(extents, strides) => self.exprs(extents.iter_mut().chain(strides)),
-            ExprKind::Tuple(items) => self.exprs(items),
+            ExprKind::Tuple(items) | ExprKind::Results(items) => self.exprs(items),
             ExprKind::Subscript(array, items) => {
                 self.expr(array);
                 self.exprs(items);

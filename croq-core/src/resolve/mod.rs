@@ -208,8 +208,8 @@ pub(crate) fn resolve(function: &ast::Function, sources: &Sources, macros: &Hash
     }
     let extents = resolver.params(&mut function.params);
     resolver.stmts(&mut function.body);
-    if let ResultType::Given(ty) = &mut function.result {
-        resolver.exprs(ty.shape.iter_mut().flatten());
+    if let ResultType::Given(types) = &mut function.result {
+        resolver.exprs(types.iter_mut().flat_map(|ty| ty.shape.iter_mut().flatten()));
     }
     let Resolver { mut definitions, futures, storage, tiles, .. } = resolver;
     let rotation_groups = futures.into_groups(&mut definitions);

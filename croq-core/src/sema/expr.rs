@@ -32,6 +32,7 @@ impl Checker<'_> {
             },
             Syntax::Raw(call) => self.call_for_value(call, None, span)?,
             Syntax::Inlined(call) => self.inlined_value(call, span)?,
+            Syntax::Results(_) => unreachable!("only the `return` of a `__co__` function has several values"),
             Syntax::Address(_) => return Err(Error::new(span, "only `call` takes an address")),
             Syntax::Cast(..) => return Err(Error::new(span, "only `call` takes a cast to a C++ type")),
             Syntax::Text(_) => {

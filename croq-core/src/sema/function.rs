@@ -6,7 +6,6 @@ use super::declare::NewBuffer;
 use super::errors::{Error, Result};
 use super::joined_buffers::JoinedBuffers;
 use super::names::def_of;
-use super::result::Returned;
 use super::specialisation::NamedValues;
 use super::value::Value;
 use super::{Checker, Constants, SourceContext};
@@ -15,7 +14,7 @@ use crate::base::operators::Relation;
 use crate::base::source::Span;
 use crate::base::sym::{Origin, Sym, Var};
 use crate::base::types::Type;
-use crate::ir::{Buffer, Expr, Function, Id, Param, Requirement, Scalar};
+use crate::ir::{Buffer, Expr, Function, Id, Param, Requirement, Returned, Scalar, suppliers};
 use crate::resolve::Resolved;
 use crate::syntax::ast;
 use crate::syntax::ast::{ExprKind, Name, ResultType, StmtKind};
@@ -47,13 +46,13 @@ pub(crate) fn check(
     printed: &mut String,
 ) -> std::result::Result<(Function, Vec<String>), Vec<Diagnostic>> {
     let mut checker = Checker::new(resolved, context, constants);
-    let Signature { params, result } = checker.signature_and_body();
+    let Signature { params, results } = checker.signature_and_body();
     let diagnostics = &mut checker.diagnostics;
     printed.push_str(&diagnostics.printed);
     let needed: Vec<String> = diagnostics.needed.iter().cloned().collect();
     if !needed.is_empty() {
         // What is left of the body once those statements are gone may be in error for that alone.
-        if result.is_some() && params.is_some() {
+        if results.is_some() && params.is_some() {
             diagnostics.errors.retain(|error| diagnostics.disproved.contains(&error.span));
         }
         checker.host.drop_program();
@@ -70,7 +69,7 @@ pub(crate) fn check(
         checker.diagnostics.errors.is_empty()
     };
     match params.filter(|_| is_sound) {
-        Some(params) => Ok((checker.finish(params, result.flatten()), needed)),
+        Some(params) => Ok((checker.finish(params, results.unwrap_or_default()), needed)),
         None => Err(checker.diagnostics.errors),
     }
 }
@@ -82,22 +81,25 @@ pub(crate) fn outline(
     settings: &[(String, i64)],
 ) -> Option<Function> {
     let mut checker = Checker::new(resolved, context, Constants { values: &[], settings, is_probe: false });
-    let Signature { params, result } = checker.signature_and_body();
-    let result = match &resolved.function.result {
-        ResultType::Void => None,
-        ResultType::Auto => result?,
-        ResultType::Given(ty) => result.flatten().or_else(|| checker.declared_result(ty).ok()).map(Some)?,
+    let Signature { params, results } = checker.signature_and_body();
+    let results = match (&resolved.function.result, results) {
+        (ResultType::Void, _) => Vec::new(),
+        (_, Some(results)) => results,
+        (ResultType::Auto, None) => return None,
+        (ResultType::Given(types), None) => {
+            types.iter().map(|ty| checker.declared_result(ty).ok()).collect::<Option<_>>()?
+        }
     };
     checker.host.drop_program();
     checker.host.requirements.clear();
     checker.function.is_unsafe |= resolved.function.mentions_raw_code;
-    Some(checker.finish(params?, result))
+    Some(checker.finish(params?, results))
 }
 
 /// A part that has an error is `None`.
 struct Signature {
     params: Option<Vec<Param>>,
-    result: Option<Option<Returned>>,
+    results: Option<Vec<Returned>>,
 }
 
 fn names_a_stream(stmt: &ast::Stmt) -> bool {
@@ -127,14 +129,14 @@ impl Checker<'_> {
         let is_return_lost =
             returned.is_none() && body.last().is_some_and(|last| last.any(&mut may_be_return));
         let outcome = self.stmts(body).and_then(|()| {
-            if is_return_lost { Err(Error::Reported) } else { self.result(function, returned) }
+            if is_return_lost { Err(Error::Reported) } else { self.results(function, returned) }
         });
-        let result = outcome.as_ref().ok().copied();
+        let results = outcome.as_ref().ok().cloned();
         self.report(outcome.map(drop));
-        Signature { params, result }
+        Signature { params, results }
     }
 
-    fn finish(self, params: Vec<Param>, result: Option<Returned>) -> Function {
+    fn finish(self, params: Vec<Param>, results: Vec<Returned>) -> Function {
         let Checker { resolved, mut tables, function, host, .. } = self;
         if let Some(mark) = host.local_facts.first {
             tables.ranges.forget(mark);
@@ -142,8 +144,7 @@ impl Checker<'_> {
         Function {
             name: resolved.function.name.text.clone(),
             params,
-            result: result.map(|result| result.buffer),
-            returns_scalar: result.is_some_and(|result| result.is_scalar),
+            results,
             requirements: host.requirements,
             launches: host.launches,
             program: host.program,
@@ -168,16 +169,6 @@ impl Checker<'_> {
             let value = Value::Int(self.new_extent(&name.text).into());
             self.bindings.replace(def_of(name), Some(value));
         }
-        if let Some(name) = self.resolved.extents.iter().find(|name| {
-            !params
-                .iter()
-                .flat_map(|param| &param.ty)
-                .flat_map(|ty| ty.shape.iter().flatten())
-                .any(|axis| axis.is_name(&name.text))
-        }) {
-            self.report(Err(self.unsolvable(name, name.span)));
-            return None;
-        }
         let mut all = Vec::new();
         for (param, scalar) in params.iter().zip(scalars) {
             match scalar.unwrap_or_else(|| self.tensor_param(param)) {
@@ -188,7 +179,31 @@ impl Checker<'_> {
                 }
             }
         }
-        (all.len() == params.len()).then_some(all)
+        (all.len() == params.len() && self.are_extents_supplied(params, &all)).then_some(all)
+    }
+
+    /// Whether the arguments give each extent a value. Any other is reported, and poisoned.
+    fn are_extents_supplied(&mut self, written: &[ast::Param], params: &[Param]) -> bool {
+        let supplied: Vec<Var> =
+            suppliers(params, &self.tables).iter().map(|supplier| supplier.var).collect();
+        let mut axes_in_error = Vec::new();
+        for name in &self.resolved.extents {
+            let Some(Value::Int(extent)) = self.bindings.find(name) else { continue };
+            if !extent.sym.mentions(&mut |var| !supplied.contains(&var)) {
+                continue;
+            }
+            let mut axes =
+                written.iter().flat_map(|param| &param.ty).flat_map(|ty| ty.shape.iter().flatten());
+            let axis = axes
+                .find(|axis| axis.any(&mut |part| part.is_name(&name.text)))
+                .map_or(name.span, |axis| axis.span);
+            if !axes_in_error.contains(&axis) {
+                self.report(Err(self.unsolvable(name, axis)));
+            }
+            axes_in_error.push(axis);
+            self.bindings.poison(def_of(name));
+        }
+        axes_in_error.is_empty()
     }
 
     fn constant(&self, name: &str) -> Option<Sym> {

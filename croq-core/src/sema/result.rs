@@ -4,42 +4,59 @@ use super::Checker;
 use super::declare::NewBuffer;
 use super::errors::{Error, Result};
 use super::value::Value;
+use crate::base::diagnostic::counted;
 use crate::base::operators::Relation;
 use crate::base::types::Type;
-use crate::ir::{Buffer, Id, StmtKind, View};
+use crate::ir::{Buffer, Id, Returned, StmtKind, View};
 use crate::syntax::ast;
 use crate::syntax::ast::{ExprKind, ResultType, TypeSpec};
 
-#[derive(Clone, Copy)]
-pub(super) struct Returned {
-    pub buffer: Id<Buffer>,
-    /// The result is the buffer's one element.
-    pub is_scalar: bool,
-}
-
 impl Checker<'_> {
-    pub(super) fn result(
+    /// Checks the value of the `return` that `function` ends in, if it has one.
+    pub(super) fn results(
         &mut self,
         function: &ast::Function,
         returned: Option<&ast::Expr>,
-    ) -> Result<Option<Returned>> {
+    ) -> Result<Vec<Returned>> {
         let name = &function.name.text;
-        let (declared, returned) = match (&function.result, returned) {
-            (ResultType::Given(ty), None) => {
-                return Err(Error::new(
-                    ty.span,
-                    format!("`{name}` is declared to return this, but does not end in a `return`"),
-                )
-                .help("add one, or declare it `void`"));
+        let values = match returned {
+            Some(ast::Expr { kind: ExprKind::Results(values), .. }) => &values[..],
+            _ => returned.map_or(&[][..], std::slice::from_ref),
+        };
+        let declared = match (&function.result, returned) {
+            (ResultType::Given(types), None) => {
+                let message = format!("`{name}` is declared to return this, but does not end in a `return`");
+                return Err(Error::new(types[0].span, message).help("add one, or declare it `void`"));
             }
             (ResultType::Void, Some(value)) => {
                 return Err(Error::new(value.span, format!("`{name}` is declared `void`, but returns this"))
                     .help("declare it `auto`"));
             }
-            (_, None) => return Ok(None),
-            (ResultType::Given(ty), Some(value)) => (Some(ty), value),
-            (ResultType::Auto, Some(value)) => (None, value),
+            (ResultType::Given(types), Some(value)) if types.len() != values.len() => {
+                let declared = counted(types.len(), "result", "results");
+                let message =
+                    format!("`{name}` is declared with {declared}, but this returns {}", values.len());
+                return Err(Error::new(value.span, message)
+                    .help("declare it `auto`, or give each result a type, as in `(f32 [N], int)`"));
+            }
+            (ResultType::Given(types), _) => &types[..],
+            _ => &[],
         };
+        let mut results = Vec::new();
+        for (at, value) in values.iter().enumerate() {
+            results.push(self.result(value, declared.get(at), &results, name)?);
+        }
+        Ok(results)
+    }
+
+    /// Checks one result of the function `name`, which follows the `earlier` ones.
+    fn result(
+        &mut self,
+        returned: &ast::Expr,
+        declared: Option<&TypeSpec>,
+        earlier: &[Returned],
+        name: &str,
+    ) -> Result<Returned> {
         let value = self.value(returned)?;
         let is_number = matches!(value, Value::Int(_) | Value::Scalar(_) | Value::Mutable(_));
         if declared.map_or(is_number, |ty| ty.shape.is_none()) {
@@ -48,11 +65,11 @@ impl Checker<'_> {
             let fits = [least, greatest].iter().all(|&end| i32::try_from(end).is_ok());
             let ty = declared.map_or(if fits { value.ty } else { Type::S64 }, |ty| ty.element);
             let buffer = self.new_cell("result", value.to(ty).narrowed(), returned.span);
-            return Ok(Some(Returned { buffer, is_scalar: true }));
+            return Ok(Returned { buffer, is_scalar: true });
         }
         let view = self.view_of(value, returned.span)?;
         declared.iter().try_for_each(|ty| self.check_result_type(&view, ty, name))?;
-        self.owned(view).map(|buffer| Some(Returned { buffer, is_scalar: false }))
+        self.owned(view, earlier).map(|buffer| Returned { buffer, is_scalar: false })
     }
 
     /// A stand-in for a result that has an error.
@@ -92,12 +109,17 @@ impl Checker<'_> {
             .map_err(|error| error.help("change one of the two, or declare the result `auto`"))
     }
 
-    /// A buffer of the function's own that holds just `source`, which is copied unless it is one.
-    fn owned(&mut self, source: View) -> Result<Id<Buffer>> {
+    /// A buffer of the function's own that holds just `source`, which is copied unless it is one that none of the
+    /// `earlier` results has.
+    fn owned(&mut self, source: View, earlier: &[Returned]) -> Result<Id<Buffer>> {
         let buffer = &self.tables.buffers[source.buffer];
         let span = source.span;
         let is_whole = buffer.slots == 1 && source.syms().eq(self.whole(source.buffer, span).syms());
-        if is_whole && !buffer.is_table() && !self.function.params.contains(&source.buffer) {
+        if is_whole
+            && earlier.iter().all(|result| result.buffer != source.buffer)
+            && !buffer.is_table()
+            && !self.function.params.contains(&source.buffer)
+        {
             return Ok(source.buffer);
         }
         let destination =

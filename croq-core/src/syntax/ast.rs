@@ -29,7 +29,7 @@ pub(crate) struct DefId(pub usize);
 
 #[derive(Debug, Default)]
 pub(crate) struct Program {
-    /// Each function, once for each type that it is instantiated with.
+    /// Each function, once for each combination of types that it is instantiated with.
     pub functions: Vec<Vec<Function>>,
     /// The name and visibility of each function whose signature has a syntax error.
     pub unparsed: Vec<(Name, String)>,
@@ -51,7 +51,8 @@ pub(crate) struct Program {
 #[derive(Clone, Debug)]
 pub(crate) struct Function {
     pub tuning: Option<Tuning>,
-    pub instance: Option<Type>,
+    /// The parameters of its `#[instantiate]`, each with its type in this copy.
+    pub instance: Vec<(String, Type)>,
     pub doc: Vec<String>,
     /// As Rust spells it; empty if none was written.
     pub visibility: String,
@@ -81,7 +82,8 @@ pub(crate) struct Tuning {
 pub(crate) enum ResultType {
     Void,
     Auto,
-    Given(TypeSpec),
+    /// One type for each result.
+    Given(Vec<TypeSpec>),
 }
 
 /// `f32`, or `f32 [M, 8]`.
@@ -577,7 +579,7 @@ impl Expr {
             Compose(a, b) | Binary(_, a, b) => vec![a, b],
             Select(a, b, c) => vec![a, b, c],
             Call(a, rest) | Subscript(a, rest) => rest.iter().chain([&**a]).collect(),
-            Tuple(items) => items.iter().collect(),
+            Tuple(items) | Results(items) => items.iter().collect(),
             Strided(extents, strides) => extents.iter().chain(strides).collect(),
             _ => Vec::new(),
         }
@@ -621,6 +623,8 @@ pub(crate) enum ExprKind {
     Count(Box<Expr>),
     /// `[a, b]` or `{a, b}`
     Tuple(Vec<Expr>),
+    /// The `a, b` of `return a, b`.
+    Results(Vec<Expr>),
     Unary(UnaryOp, Box<Expr>),
     Binary(BinaryOp, Box<Expr>, Box<Expr>),
     Select(Box<Expr>, Box<Expr>, Box<Expr>),

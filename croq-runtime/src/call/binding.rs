@@ -29,7 +29,7 @@ impl<'a> Call<'a> {
             signature,
             args,
             device: device_of(args, |index| signature.param_name(index))?,
-            values: Values::read(&signature.values, 0, args),
+            values: Values::read(&signature.values, 0, signature, args)?,
             overlaps: aliasing::overlaps(operands(args)),
         };
         for (storage, tensor) in call.tensors().zip(&signature.tensors) {
@@ -73,8 +73,8 @@ impl<'a> Call<'a> {
 
     /// Whether the caller has neither a tensor nor a stream, and so no device to wait on for the call's faults.
     pub fn leaves_nothing_to_wait_on(&self) -> bool {
-        let Signature { result, params, .. } = self.signature;
-        result.is_none() && params.iter().all(|param| matches!(param, Param::Scalar(..)))
+        let Signature { results, params, .. } = self.signature;
+        results.is_empty() && params.iter().all(|param| matches!(param, Param::Scalar(..)))
     }
 
     /// The bytes of a scalar argument.
@@ -101,7 +101,7 @@ pub(super) struct Binding<'a> {
 
 impl<'a> Binding<'a> {
     pub fn new(call: &'a Call<'a>, executable: &'static Executable) -> Result<Binding<'a>> {
-        let values = Values::read(&executable.values, executable.counters, call.args);
+        let values = Values::read(&executable.values, executable.counters, call.signature, call.args)?;
         values.check(&executable.requirements)?;
         Ok(Binding { call, executable, values, scratch: Vec::new(), copies: Vec::new() })
     }
@@ -175,7 +175,8 @@ impl<'a> Binding<'a> {
         Ok(())
     }
 
-    pub fn into_result(mut self) -> Option<Storage> {
-        Some(self.scratch.swap_remove(self.executable.result?))
+    pub fn into_results(self) -> Vec<Storage> {
+        let mut scratch: Vec<Option<Storage>> = self.scratch.into_iter().map(Some).collect();
+        self.executable.results.iter().filter_map(|&index| scratch[index].take()).collect()
     }
 }

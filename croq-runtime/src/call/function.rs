@@ -4,15 +4,13 @@ use croq_core::plan::Plan;
 
 use super::arguments::Argument;
 use super::binding::Call;
+use super::results::Results;
 use super::{run, tuning};
-use crate::base::element::Element;
-use crate::base::error::{Error, Result};
-use crate::base::shape::Shape;
+use crate::base::error::Result;
 use crate::device::Device;
 use crate::jit::embedded::{Decoded, Embedded, Implementation};
 use crate::jit::kernel::Kernel;
 use crate::tensor::storage::Storage;
-use crate::tensor::types::Tensor;
 
 /// What a macro expands each function to. It is built for a device on its first call there.
 pub struct Function(pub(super) Embedded);
@@ -52,21 +50,12 @@ impl Function {
         self.run(args).map(drop)
     }
 
-    /// Calls a function that returns a tensor.
-    pub fn call_returning<T: Element, S: Shape>(&self, args: &[Argument<'_>]) -> Result<Tensor<T, S>> {
-        let result = self.run(args)?.filter(|result| result.element == T::TYPE);
-        result
-            .map(Tensor::from_storage)
-            .ok_or_else(|| Error::argument("the function does not return such a tensor"))
+    /// Calls a function that has one or more results.
+    pub fn call_for_results(&self, args: &[Argument<'_>]) -> Result<Results> {
+        self.run(args).map(|results| Results(results.into_iter()))
     }
 
-    /// Calls a function that returns a number, and waits for it.
-    pub fn call_for_scalar<T: Element>(&self, args: &[Argument<'_>]) -> Result<T> {
-        let values = self.call_returning::<T, (usize,)>(args)?.to_vec()?;
-        values.first().copied().ok_or_else(|| Error::argument("the function does not return a number"))
-    }
-
-    pub(super) fn run(&self, args: &[Argument<'_>]) -> Result<Option<Storage>> {
+    pub(super) fn run(&self, args: &[Argument<'_>]) -> Result<Vec<Storage>> {
         let Decoded { plan, implementation } = self.0.decoded()?;
         let outcome = Call::new(&plan.signature, args).and_then(|call| match implementation {
             Implementation::Single(variant) => run::run(variant, &call),

@@ -10,6 +10,7 @@ pub(crate) mod function;
 mod host_program;
 mod prepare;
 mod raw_kernels;
+pub(crate) mod results;
 mod run;
 mod submit;
 mod tuning;

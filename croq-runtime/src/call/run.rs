@@ -25,8 +25,8 @@ fn bind<'a>(variant: &'a Variant, call: &'a Call<'a>) -> Result<(&'a Runnable, B
     Ok((runnable, binding))
 }
 
-/// Makes the call, and returns its result if it has one.
-pub(super) fn run(variant: &Variant, call: &Call<'_>) -> Result<Option<Storage>> {
+/// Makes the call, and returns its results.
+pub(super) fn run(variant: &Variant, call: &Call<'_>) -> Result<Vec<Storage>> {
     let (runnable, mut binding) = bind(variant, call)?;
     let mut faults = CallFaults::default();
     let outcome = host_program::run(&mut binding, runnable, &mut faults);
@@ -36,7 +36,7 @@ pub(super) fn run(variant: &Variant, call: &Call<'_>) -> Result<Option<Storage>>
     if call.leaves_nothing_to_wait_on() {
         call.device.sync()?;
     }
-    Ok(binding.into_result())
+    Ok(binding.into_results())
 }
 
 /// Makes the call for the tuner. Its faults stay in `faults`, and taint nothing.

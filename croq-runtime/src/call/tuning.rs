@@ -17,7 +17,7 @@ use crate::tensor::storage::Storage;
 const MAX_BURST: u32 = 64;
 
 /// Runs the winner. It may not suit every call with its key, and then gives way to a candidate that does.
-pub(super) fn run(tuner: &Tuner, call: &Call<'_>) -> Result<Option<Storage>> {
+pub(super) fn run(tuner: &Tuner, call: &Call<'_>) -> Result<Vec<Storage>> {
     if let Some(winner) = tuner.winner(&call.device, &call.values.numbers, || contest(tuner, call))? {
         let outcome = run::run(winner, call);
         if outcome.is_ok() || !is_unsuitable(winner, call) {

@@ -85,8 +85,8 @@ pub fn scalar_argument(ty: Type, bytes: [u8; 8]) -> Argument<'static> {
 }
 
 /// Calls a function, whatever it returns.
-pub fn call_untyped(function: &Function, args: &[Argument<'_>]) -> Result<Option<Buffer>> {
-    Ok(function.run(args)?.map(Buffer))
+pub fn call_untyped(function: &Function, args: &[Argument<'_>]) -> Result<Vec<Buffer>> {
+    Ok(function.run(args)?.into_iter().map(Buffer).collect())
 }
 
 /// The moment at which a device comes to a point in its work.

@@ -1,6 +1,6 @@
 //! The integers of one call that formulas read.
 
-use croq_core::plan::{Formula, Relation, Requirement, Type, Value, fill_in};
+use croq_core::plan::{Formula, Param, Relation, Requirement, Signature, Tensor, Type, Value, fill_in};
 
 use super::arguments::{Argument, Kind};
 use crate::base::error::{Error, Result};
@@ -15,16 +15,48 @@ pub(super) struct Values {
 
 impl Values {
     /// Takes each of `named` from the argument that supplies it, and adds `counters` zeros.
-    pub fn read(named: &'static [Value], counters: usize, args: &[Argument<'_>]) -> Values {
+    pub fn read(
+        named: &'static [Value],
+        counters: usize,
+        signature: &Signature,
+        args: &[Argument<'_>],
+    ) -> Result<Values> {
         let mut numbers = Integers::from_elem(0, named.len() + counters);
-        for (number, value) in numbers.iter_mut().zip(named) {
-            *number = match args[value.param].0 {
-                Kind::Tensor { storage, .. } => storage.dims[value.axis.unwrap_or(0)] as i64,
+        for (at, value) in named.iter().enumerate() {
+            numbers[at] = match args[value.param].0 {
+                Kind::Tensor { storage, .. } => {
+                    let extent = storage.dims[value.axis.unwrap_or(0)] as i64;
+                    let solved = value
+                        .solution
+                        .as_ref()
+                        .map_or(Some(extent), |solution| solution.for_extent(extent, &numbers));
+                    let earlier = || -> Values { Values { named: &named[..at], numbers: numbers.clone() } };
+                    solved.ok_or_else(|| earlier().unsolved(value, &storage.dims, signature))?
+                }
                 Kind::Scalar(ty, bytes) => integer(ty, bytes),
                 Kind::Stream(_) => 0,
             };
         }
-        Values { named, numbers }
+        Ok(Values { named, numbers })
+    }
+
+    /// The error for an argument of shape `dims`, which gives no `value` that follows these.
+    #[cold]
+    fn unsolved(&self, value: &Value, dims: &[usize], signature: &Signature) -> Error {
+        let Param::Tensor(tensor) = signature.params[value.param] else {
+            unreachable!("only a tensor has extents")
+        };
+        let Tensor { name, shape_text, .. } = &signature.tensors[tensor];
+        let has_no_factor =
+            value.solution.iter().any(|solution| solution.factor.evaluate(&self.numbers) == Some(0));
+        let reason = match has_no_factor {
+            true => format!("`{}` does not follow from that, since it is multiplied by 0", value.name),
+            false => format!("no whole `{}` of 0 or more gives that", value.name),
+        };
+        Error::argument(format!(
+            "`{name}` has shape {dims:?}, but is declared {shape_text}, and {reason}{}",
+            self.listed()
+        ))
     }
 
     pub fn evaluate(&self, formula: &Formula) -> Result<i64> {

@@ -3,6 +3,7 @@
 
 mod control;
 mod front_ends;
+mod random_returns;
 mod refusals;
 mod tiles;
 mod views;

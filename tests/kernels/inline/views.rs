@@ -111,3 +111,32 @@ fn the_futures_of_a_function_are_not_its_callers_of_the_same_name() -> Result<()
     assert_eq!(y.to_vec()?, values[32..]);
     Ok(())
 }
+
+#[test]
+fn a_body_holds_collectives_and_names_a_table_of_the_file() -> Result<()> {
+    croq! {
+        const s32 [4] weights = {1, 10, 100, 1000};
+
+        __co__ inline s32 weighted(s32 v, int t) { return v * weights.at(t % 4); }
+        __co__ inline s32 total(s32 v, int mode) {
+            if (mode == 0) return reduce_sum<group>(v);
+            return reduce_sum<block>(v);
+        }
+        __co__ void run(s32 [64] x, s32 [64, 2] y, int mode) {
+            parallel t by 64 : thread {
+                y.at(t, 0) = total(weighted(x.at(t), t), mode);
+                y.at(t, 1) = mode < 2 ? total(weighted(x.at(t), t + 1), 1 - mode) : 0;
+            }
+        }
+    }
+    let device = strict_device()?;
+    let (x, values) = integers(&device, shape![64], 1)?;
+    let mut y = filled(&device, shape![64, 2], POISON)?;
+    run(&x, &mut y, 0)?;
+    let sum = |threads: std::ops::Range<usize>, shift: usize| -> i32 {
+        threads.map(|t| values[t] * [1, 10, 100, 1000][(t + shift) % 4]).sum()
+    };
+    let expected = (0..64).flat_map(|t| [sum(t / 32 * 32..t / 32 * 32 + 32, 0), sum(0..64, 1)]);
+    assert_eq!(y.to_vec()?, expected.collect::<Vec<i32>>());
+    Ok(())
+}

@@ -5,14 +5,15 @@ mod launch;
 
 pub(super) use launch::launches;
 
-use super::numbering::{Numbering, Supplier};
+use super::numbering::Numbering;
 use super::plan::{self, Action, Executable, Formula, Returned, Signature, Test};
 use crate::base::diagnostic::with_help;
 use crate::base::source::Sources;
 use crate::base::sym::Sym;
 use crate::base::types::Type;
 use crate::ir::{
-    Buffer, Function, HostStmt, HostTest, Id, Jump, Launch, Param, Requirement, Space, StmtKind, flatten,
+    self, Buffer, Function, HostStmt, HostTest, Id, Jump, Launch, Param, Requirement, Space, StmtKind,
+    Supplier, flatten,
 };
 use crate::options::Options;
 
@@ -26,15 +27,15 @@ pub(super) struct Planner<'a> {
 impl Planner<'_> {
     pub fn signature(&self, options: &Options) -> Signature {
         let function = self.function;
-        let returned = |id: Id<Buffer>| -> Returned {
-            Returned { tensor: self.tensor(id), is_scalar: function.returns_scalar }
+        let returned = |result: &ir::Returned| -> Returned {
+            Returned { tensor: self.tensor(result.buffer), is_scalar: result.is_scalar }
         };
         Signature {
             name: function.name.clone(),
             params: function.params.iter().map(|param| self.param(param)).collect(),
             tensors: self.numbering.arguments.iter().map(|id| self.tensor(*id)).collect(),
             values: self.values(),
-            result: function.result.map(returned),
+            results: function.results.iter().map(returned).collect(),
             is_unsafe: function.is_unsafe || options.omits_guards,
             ..Signature::default()
         }
@@ -49,7 +50,11 @@ impl Planner<'_> {
             values: self.values(),
             counters: function.tables.counters.len(),
             scratch: scratch.map(|id| self.tensor(*id)).collect(),
-            result: function.result.map(|id| self.numbering.tensor(id) - arguments.len()),
+            results: function
+                .results
+                .iter()
+                .map(|result| self.numbering.tensor(result.buffer) - arguments.len())
+                .collect(),
             requirements: self.requirements(&function.requirements),
             launches,
             program: self.actions(&function.program),
@@ -64,8 +69,16 @@ impl Planner<'_> {
     }
 
     fn values(&self) -> Vec<plan::Value> {
-        let value = |&Supplier { var, param, axis }: &Supplier| -> plan::Value {
-            plan::Value { name: self.function.tables.ranges.name(var).to_string(), param, axis }
+        let value = |supplier: &Supplier| -> plan::Value {
+            plan::Value {
+                name: self.function.tables.ranges.name(supplier.var).to_string(),
+                param: supplier.param,
+                axis: supplier.axis,
+                solution: supplier.solution.as_ref().map(|solution| plan::Solution {
+                    factor: self.formula(&solution.factor),
+                    offset: self.formula(&solution.offset),
+                }),
+            }
         };
         self.numbering.suppliers.iter().map(value).collect()
     }

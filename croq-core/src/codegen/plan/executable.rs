@@ -21,8 +21,8 @@ pub struct Executable {
     pub counters: usize,
     /// The tensors that each call allocates and zeroes.
     pub scratch: Vec<Tensor>,
-    /// The index into `scratch` of the tensor that is returned.
-    pub result: Option<usize>,
+    /// The indices into `scratch` of the tensors that are returned. No two are the same.
+    pub results: Vec<usize>,
     /// Conditions that a call checks before anything runs.
     pub requirements: Vec<Requirement>,
     /// The kernels that the program launches. A raw source has one for each function, with only its name.

@@ -13,7 +13,7 @@ pub use executable::{Action, Executable, Test};
 pub use formula::{Formula, Requirement, Step};
 pub use function::{Body, Candidate, Plan, Tuning};
 pub use launch::{Arg, InPlace, Launch, Shared, TensorMap};
-pub use signature::{Param, Returned, Signature, Tensor, Value};
+pub use signature::{Param, Returned, Signature, Solution, Tensor, Value};
 pub(crate) use source::Recorded;
 pub use source::SpecializationSource;
 

@@ -19,8 +19,8 @@ pub struct Signature {
     pub params: Vec<Param>,
     /// The tensors among the parameters, in source order.
     pub tensors: Vec<Tensor>,
-    /// What the function returns.
-    pub result: Option<Returned>,
+    /// What the function returns, in source order.
+    pub results: Vec<Returned>,
     /// The function reaches hand-written C++, which nothing keeps in bounds.
     pub is_unsafe: bool,
 }
@@ -59,6 +59,25 @@ pub struct Value {
     pub param: usize,
     /// Its axis, if that argument is a tensor.
     pub axis: Option<usize>,
+    /// How the extent of that axis gives it, unless it is all of that extent.
+    pub solution: Option<Solution>,
+}
+
+/// The extent of an axis is `factor * value + offset`. Both read only the values before this one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Solution {
+    pub factor: Formula,
+    pub offset: Formula,
+}
+
+impl Solution {
+    /// The value with which an axis has this `extent`, if there is exactly one, and it is not negative.
+    pub fn for_extent(&self, extent: i64, values: &[i64]) -> Option<i64> {
+        let factor = self.factor.evaluate(values)?;
+        let product = extent.checked_sub(self.offset.evaluate(values)?)?;
+        product.checked_div(factor).filter(|&value| value >= 0 && value * factor == product)
+    }
 }
 
 /// One parameter of the function.
@@ -72,7 +91,7 @@ pub enum Param {
     Stream(String),
 }
 
-/// The result of a function.
+/// One result of a function.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Returned {
     /// The tensor that each call allocates for it.

@@ -20,7 +20,7 @@ pub struct SpecializationSource {
     pub(crate) main: Source,
     pub(crate) headers: Recorded,
     pub(crate) options: Options,
-    pub(crate) instance: Option<Type>,
+    pub(crate) instance: Vec<(String, Type)>,
     pub(crate) settings: Vec<(String, i64)>,
 }
 

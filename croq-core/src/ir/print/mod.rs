@@ -38,13 +38,10 @@ impl Printer<'_> {
 
     fn function(&mut self, function: &Function) {
         let params: Vec<String> = function.params.iter().map(|param| self.param(param)).collect();
-        let result = function.result.map(|id| format!(" -> {}", self.tables.buffers[id].name));
-        self.line(format!(
-            "function {}({}){} {{",
-            function.name,
-            params.join(", "),
-            result.unwrap_or_default()
-        ));
+        let results: Vec<&str> =
+            function.results.iter().map(|result| &*self.tables.buffers[result.buffer].name).collect();
+        let result = if results.is_empty() { String::new() } else { format!(" -> {}", results.join(", ")) };
+        self.line(format!("function {}({}){result} {{", function.name, params.join(", ")));
         self.indented(|this| {
             let tensors = function.params.iter().filter(|param| matches!(param, Param::Tensor(_))).count();
             let globals = this.tables.buffers.iter().filter(|(_, buffer)| buffer.space == Space::Global);

@@ -10,9 +10,16 @@ use crate::syntax::lex::Kind;
 /// The most tokens in an attribute or a visibility.
 const MAX_LENGTH: usize = 512;
 
+/// The most combinations of types in `#[instantiate]`.
+const MAX_INSTANCES: usize = 64;
+
+/// Each type parameter with its type.
+type Instance = Vec<(String, Type)>;
+
 #[derive(Default)]
 pub(super) struct Attributes {
-    pub instantiation: Option<(Name, Vec<Type>)>,
+    /// Each combination of the types of `#[instantiate]`, with the last parameter varying fastest.
+    pub instances: Option<Vec<Instance>>,
     pub tuning: Option<Tuning>,
 }
 
@@ -44,7 +51,7 @@ impl Parser {
         while self.eat("#") {
             let name = self.expect("[").and_then(|()| self.name())?;
             let is_repeated = match name.text.as_str() {
-                "instantiate" => all.instantiation.replace(self.instantiation()?).is_some(),
+                "instantiate" => all.instances.replace(self.combinations()?).is_some(),
                 "tune" => all.tuning.replace(self.tuning()?).is_some(),
                 other => {
                     return Err(Diagnostic::new(name.span, format!("a function has no attribute `{other}`"))
@@ -60,8 +67,34 @@ impl Parser {
         Ok(all)
     }
 
-    fn instantiation(&mut self) -> Result<(Name, Vec<Type>)> {
-        let parameter = self.expect("(").and_then(|()| self.name())?;
+    fn combinations(&mut self) -> Result<Vec<Instance>> {
+        let start = self.peek().span;
+        self.expect("(")?;
+        let mut all = vec![Instance::new()];
+        loop {
+            let (parameter, types) = self.type_parameter()?;
+            if all[0].iter().any(|(earlier, _)| *earlier == parameter.text) {
+                let message = format!("`{}` is given twice", parameter.text);
+                return Err(Diagnostic::new(parameter.span, message).help("merge the two"));
+            }
+            if all.len() * types.len() > MAX_INSTANCES {
+                let message = format!("this has over {MAX_INSTANCES} combinations of types");
+                return Err(Diagnostic::new(self.since(start), message)
+                    .help("list only the types that you call it with"));
+            }
+            let extended = |earlier: &Instance| -> Vec<Instance> {
+                types.iter().map(|ty| [&earlier[..], &[(parameter.text.clone(), *ty)]].concat()).collect()
+            };
+            all = all.iter().flat_map(extended).collect();
+            if !self.eat(",") || self.peek().is(")") {
+                return self.expect(")").map(|()| all);
+            }
+        }
+    }
+
+    /// `T = [f16, f32]`
+    fn type_parameter(&mut self) -> Result<(Name, Vec<Type>)> {
+        let parameter = self.name()?;
         ["=", "["].iter().try_for_each(|word| self.expect(word))?;
         let types = self.separated(Parser::element_type)?;
         self.expect("]")?;
@@ -70,7 +103,7 @@ impl Parser {
                 Diagnostic::new(self.since(parameter.span), "a type is listed twice").help("remove one")
             );
         }
-        self.expect(")").map(|()| (parameter, types))
+        Ok((parameter, types))
     }
 
     fn tuning(&mut self) -> Result<Tuning> {

@@ -10,7 +10,7 @@
 use std::collections::HashSet;
 
 use super::Parser;
-use crate::base::diagnostic::Result;
+use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::machine::Jump;
 use crate::base::operators::{BinaryOp, UnaryOp};
 use crate::base::source::Span;
@@ -18,7 +18,7 @@ use crate::base::types::Type;
 use crate::syntax::ast::{
     Declaration, Declarator, Domain, Expr, ExprKind, Foreach, Indices, Name, Stmt, StmtKind, TypeSpec,
 };
-use crate::syntax::lex::{Kind, Token};
+use crate::syntax::lex::{Kind, Token, lex};
 
 /// The three parts between the parentheses.
 struct Header {
@@ -54,6 +54,40 @@ impl Parser {
             Some(counted) => counted_loop(counted, body, header.span),
             None => general_loop(header, body),
         })
+    }
+
+    /// The text after the `#pragma unroll` that stands here, if one does.
+    pub(super) fn unroll_pragma(&self) -> Option<&str> {
+        self.peek().text.strip_prefix("#pragma unroll").filter(|_| self.peek().kind == Kind::Directive)
+    }
+
+    /// A loop after its `#pragma unroll`, which is the hint `: unroll`.
+    pub(super) fn unrolled_loop(&mut self) -> Result<Stmt> {
+        let span = self.peek().span;
+        let tokens = lex(self.unroll_pragma().unwrap_or_default(), span.file);
+        let mut parser = Parser::new(tokens.into_iter().map(|token| Token { span, ..token }).collect(), span);
+        let factor = (parser.peek().kind != Kind::End).then(|| parser.expr()).transpose()?;
+        if parser.peek().kind != Kind::End {
+            return Err(parser.expected("the end of the line"));
+        }
+        self.errors.append(&mut parser.errors);
+        self.bump();
+        let is_for = self.peek().is("for");
+        let mut stmt = self.stmt()?;
+        let kind = match &mut stmt.kind {
+            StmtKind::With { body, .. } if is_for => &mut body[0].kind,
+            other => other,
+        };
+        match kind {
+            StmtKind::Foreach(Foreach { unroll: unset @ None, .. }) => *unset = Some(factor),
+            _ => {
+                let message =
+                    "`#pragma unroll` stands once before a `foreach`, or a `for` that counts upwards";
+                let help = "remove it; the CUDA compiler unrolls other short loops by itself";
+                self.errors.push(Diagnostic::new(span, message).help(help));
+            }
+        }
+        Ok(stmt)
     }
 
     fn for_header(&mut self, start: Span) -> Result<Header> {

@@ -125,7 +125,7 @@ impl Parser {
         self.ahead(self.head_length(self.at)).is("__co__")
     }
 
-    /// A function, once for each type of its `#[instantiate(T = [..])]`.
+    /// A function, once for each combination of the types of its `#[instantiate]`.
     fn instances(&mut self) -> Result<Vec<Function>> {
         let head = self.at..=self.at + self.head_length(self.at);
         let from = self.docs.partition_point(|(before, _)| before < head.start());
@@ -134,17 +134,15 @@ impl Parser {
             .take_while(|(before, _)| head.contains(before))
             .map(|(_, text)| text.clone())
             .collect();
-        let Attributes { instantiation, tuning } = self.attributes()?;
-        let Some((parameter, types)) = instantiation else {
-            return Ok(vec![Function { tuning, ..self.function(doc)? }]);
-        };
+        let Attributes { instances: all_types, tuning } = self.attributes()?;
         let start = self.at;
         let mut instances = Vec::new();
-        for ty in types {
-            (self.at, self.type_parameter) = (start, Some((parameter.text.clone(), ty)));
+        for types in all_types.unwrap_or_else(|| vec![Vec::new()]) {
+            self.at = start;
+            self.type_parameters = types;
             let function = self.function(doc.clone());
-            self.type_parameter = None;
-            instances.push(Function { instance: Some(ty), tuning: tuning.clone(), ..function? });
+            let instance = std::mem::take(&mut self.type_parameters);
+            instances.push(Function { instance, tuning: tuning.clone(), ..function? });
         }
         Ok(instances)
     }
@@ -157,9 +155,12 @@ impl Parser {
             ResultType::Void
         } else if self.eat("auto") {
             ResultType::Auto
+        } else if self.eat("(") {
+            let types = self.separated(Parser::result_type)?;
+            self.expect(")")?;
+            ResultType::Given(types)
         } else {
-            self.eat("global");
-            ResultType::Given(self.type_spec()?)
+            ResultType::Given(vec![self.result_type()?])
         };
         let name = self.name()?;
         self.expect("(")?;
@@ -173,7 +174,7 @@ impl Parser {
         let numbers = self.tokens[first_param..self.at].iter().filter_map(super::expr::integer);
         Ok(Function {
             span: name.span,
-            instance: None,
+            instance: Vec::new(),
             tuning: None,
             doc,
             visibility: words.join(" "),
@@ -184,6 +185,11 @@ impl Parser {
             mentions_raw_code: added.mentions_raw_code || mentions_raw_code(&self.tokens[start..self.at]),
             numbers: numbers.chain(added.numbers).collect(),
         })
+    }
+
+    fn result_type(&mut self) -> Result<TypeSpec> {
+        self.eat("global");
+        self.type_spec()
     }
 
     fn param(&mut self) -> Result<Param> {
@@ -204,8 +210,7 @@ impl Parser {
     }
 
     pub(super) fn peek_type(&self) -> Option<Type> {
-        let parameter =
-            self.type_parameter.as_ref().filter(|(name, _)| self.peek().is(name)).map(|(_, ty)| *ty);
+        let parameter = self.type_parameters.iter().find(|(name, _)| self.peek().is(name)).map(|(_, ty)| *ty);
         parameter.or(Type::from_name(&self.peek().text)).filter(|_| self.peek().kind == Kind::Name)
     }
 

@@ -46,8 +46,8 @@ struct Parser {
     at: usize,
     nesting: usize,
     has_c_precedence: bool,
-    /// The `T` of `#[instantiate]`, and the type that it stands for this time.
-    type_parameter: Option<(String, crate::base::types::Type)>,
+    /// The parameters of `#[instantiate]`, each with the type that it stands for this time.
+    type_parameters: Vec<(String, crate::base::types::Type)>,
     /// A token that ends the expression instead of being an operator: the `>` of `<..>`, say.
     closer: Option<&'static str>,
     /// What the names start with that `#pragma croq intrinsic` lets be called without `call`.
@@ -79,7 +79,7 @@ impl Parser {
             at: 0,
             nesting: 0,
             has_c_precedence: false,
-            type_parameter: None,
+            type_parameters: Vec::new(),
             closer: None,
             intrinsics: Vec::new(),
             bitwise: None,

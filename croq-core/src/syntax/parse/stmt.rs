@@ -73,6 +73,8 @@ impl Parser {
                 parser.foreach(start)
             } else if parser.ahead(1).is("(") && parser.eat("for") {
                 parser.for_loop(start)
+            } else if parser.unroll_pragma().is_some() {
+                parser.unrolled_loop()
             } else if parser.eat("if") {
                 let test = parser.test()?;
                 let span = parser.since(start);
@@ -368,7 +370,7 @@ impl Parser {
             return Ok(operation);
         }
         if self.eat("return") {
-            let value = if self.peek().is(";") { None } else { Some(self.expr()?) };
+            let value = if self.peek().is(";") { None } else { Some(self.returned()?) };
             self.inlining.returns += usize::from(self.inlining.reference_params.is_some());
             return Ok(StmtKind::Return(value));
         }
@@ -386,6 +388,20 @@ impl Parser {
             return Ok(StmtKind::Declare(Declaration { space, is_mutable, table: None, ty, items }));
         }
         self.assignment()
+    }
+
+    /// The value of a `return`, or its several values.
+    fn returned(&mut self) -> Result<Expr> {
+        let mut values = self.separated(Parser::expr)?;
+        let span = self.since(values[0].span);
+        match values.len() {
+            1 => Ok(values.remove(0)),
+            _ if self.inlining.reference_params.is_some() => {
+                Err(Diagnostic::new(span, "an inline function has one result")
+                    .help("give it a parameter with a `&` for each of the others"))
+            }
+            _ => Ok(Expr { kind: ExprKind::Results(values), span }),
+        }
     }
 
     pub(super) fn space(&mut self) -> Option<Space> {

@@ -11,7 +11,7 @@ impl Parser {
     pub(super) fn starts_table(&self) -> bool {
         let is_type = |token: &Token| -> bool {
             Type::from_name(&token.text).is_some()
-                || self.type_parameter.iter().any(|(name, _)| token.is(name))
+                || self.type_parameters.iter().any(|(name, _)| token.is(name))
         };
         self.peek().is("const") && is_type(self.ahead(1)) && self.ahead(2).is("[")
     }
