@@ -130,7 +130,7 @@ fn host_code_gets_a_tuple_of_results_from_a_function_that_solves_its_shapes() {
     let desk = Desk::with(&[("k.co", include_str!("programs/results.co"))]);
     desk.croqtile(&["k.co"]).is(0, &[]);
     desk.run("a.out", &["4"], &[]).is(0, &["sums 3 7, products 2 12, 2 pairs"]);
-    desk.run("a.out", &["3"], &[]).is(1, &["`pairs` has shape [3], but is declared [2 * P]"]);
+    desk.run("a.out", &["3"], &[]).is(1, &["`pairs` has shape [3], but is declared [P * 2]"]);
 }
 
 #[test]

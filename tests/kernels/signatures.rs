@@ -43,6 +43,19 @@ fn extents_are_solved_for_in_static_and_run_time_shapes() -> Result<()> {
 }
 
 #[test]
+fn the_shape_of_a_parameter_may_call_an_inline_function() -> Result<()> {
+    croq! {
+        __co__ inline int same(int n) { return n; }
+        __co__ auto length(s32 [N] x, s32 [same(N + 1)] y) { return y.span(0); }
+    }
+    let device = Device::auto()?;
+    let of_length = |length: usize| -> Result<Tensor<i32, (usize,)>> { filled(&device, (length,), 0) };
+    assert_eq!(length(&of_length(3)?, &of_length(4)?)?, 4);
+    assert_fails(length(&of_length(3)?, &of_length(9)?), ErrorKind::Argument, &["must have shape [N + 1]"]);
+    Ok(())
+}
+
+#[test]
 fn a_solved_extent_and_a_bool_can_decide_the_size_of_a_buffer() -> Result<()> {
     croq! {
         __co__ void last_of_line(s32 [G * W + 1] x, s32 [1] y, int W, bool is_short, u8 more) {

@@ -148,7 +148,7 @@ impl Resolver<'_> {
                 .note(*defined, "it is defined, in a block that has ended")
                 .help("define it outside that block");
         }
-        if self.scopes.of_callers.last().is_some_and(|visible| visible.contains_key(text)) {
+        if self.scopes.of_callers.iter().any(|visible| visible.contains_key(text)) {
             return error.help("an inline function sees none of its caller's names, so make it a parameter");
         }
         if ["threadIdx", "blockIdx", "blockDim", "gridDim"].contains(&text.as_str()) {

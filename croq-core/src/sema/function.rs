@@ -129,6 +129,7 @@ impl Checker<'_> {
         let is_return_lost =
             returned.is_none() && body.last().is_some_and(|last| last.any(&mut may_be_return));
         let outcome = self.stmts(body).and_then(|()| {
+            self.note_calls(function.body.last());
             if is_return_lost { Err(Error::Reported) } else { self.results(function, returned) }
         });
         let results = outcome.as_ref().ok().cloned();
@@ -249,6 +250,8 @@ impl Checker<'_> {
                 _ => shape.extend(self.syms(std::slice::from_ref(extent))?),
             }
         }
+        // An inline function may have given names to parts of it, and the host knows only its own values.
+        let shape: Vec<Sym> = shape.iter().map(|extent| self.tables.ranges.expand(extent)).collect();
         if shape.len() > super::views::MAX_RANK {
             return Err(Error::new(ty.span, format!("a shape has at most {} axes", super::views::MAX_RANK)));
         }

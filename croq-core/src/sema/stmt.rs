@@ -18,6 +18,7 @@ impl Checker<'_> {
         for (at, stmt) in body.iter().enumerate() {
             let blocks_checked = self.function.blocks_checked;
             self.bindings.mentions.clear();
+            self.note_calls(Some(stmt));
             if let Some(launch) = &mut self.launch {
                 launch.pending_copies.begin_statement();
             }

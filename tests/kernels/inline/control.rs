@@ -123,7 +123,7 @@ fn a_call_is_made_only_where_its_operand_is_evaluated() -> Result<()> {
         __co__ inline s32 pair(s32 high, s32 low) { return high * 100 + low; }
         __co__ inline s32 after_change(s32 v, s32& same) { same = 0; return v; }
         __co__ inline s32 current(s32& v) { return v; }
-        __co__ void run(s32 [N] x, s32 [N, 10] y) {
+        __co__ void run(s32 [N] x, s32 [N, 11] y) {
             parallel i by N : block {
                 mutable count = 0;
                 y.at(i, 0) = (x.at(i) > 0 && next(count) > 0) + (x.at(i) > 500 || next(count) > 1) * 10;
@@ -142,13 +142,17 @@ fn a_call_is_made_only_where_its_operand_is_evaluated() -> Result<()> {
                 y.at(i, 8) = x.at(i);
                 swap(y.at(i, 8), turns);
                 y.at(i, 9) = turns;
+                // The call after the choice changes its test, which must not undo what the choice has read ahead.
+                count = 0;
+                mutable place = i;
+                y.at(i, 10) = (count > 0 ? x.at(place) : 7) + next(count);
             }
         }
     }
     let device = Device::auto()?;
     let count = 23;
     let (x, values) = integers(&device, (count,), 2)?;
-    let mut y = filled(&device, (count, Const::<10>), POISON)?;
+    let mut y = filled(&device, (count, Const::<11>), POISON)?;
     run(&x, &mut y)?;
     let expected = table(count, |i| {
         let v = values[i];
@@ -165,6 +169,7 @@ fn a_call_is_made_only_where_its_operand_is_evaluated() -> Result<()> {
             2,
             turns,
             v,
+            8,
         ]
     });
     assert_eq!(y.to_vec()?, expected);

@@ -18,6 +18,7 @@ fn a_wrong_definition_is_refused_whether_or_not_it_is_called() {
         ("FN void f(int a) { return a; }", "declared `void`"),
         ("FN int f(int a) { if (a > 0) return; return 1; }", "this returns none"),
         ("FN auto f() { return 1, 2; }", "has one result"),
+        ("FN int f() { return 1; } const s32 [1] t = {f()};", "cannot use the name `f`"),
         ("FN void f() { break; }", "outside any loop of `f`"),
         ("FN void f() { parallel t by 32 return; }", "cannot leave the `parallel`"),
         ("FN void f() {} FN void f() {}", "already a function `f`"),

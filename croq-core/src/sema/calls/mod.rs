@@ -33,6 +33,8 @@ pub(super) struct Calls {
     frames: Vec<Frame>,
     /// The calls in the current statement on whole tiles that have been made ahead of it, with their results.
     made_ahead: Vec<(Span, Value)>,
+    /// A call in the current statement may change what its other operands read.
+    pub may_have_effects: bool,
     /// Only the shapes of expressions are wanted, so no function's statements are checked.
     pub is_previewing: bool,
 }
@@ -53,6 +55,12 @@ struct Callee {
 }
 
 impl Checker<'_> {
+    /// Notes the calls of `stmt`, which is about to be checked.
+    pub(super) fn note_calls(&mut self, stmt: Option<&ast::Stmt>) {
+        self.calls.may_have_effects = !self.context.sources.calls.is_empty()
+            && stmt.is_some_and(|stmt| stmt.calls().iter().any(|call| !call.is_formula()));
+    }
+
     /// Checks a call whose value is used.
     pub(super) fn inlined_value(&mut self, call: &InlinedCall, span: Span) -> Result<Value> {
         if let Some(at) = self.calls.made_ahead.iter().position(|(made, _)| *made == span) {
@@ -168,7 +176,9 @@ impl Checker<'_> {
         let mentions = std::mem::take(&mut self.bindings.mentions);
         let subscripted_tuple = self.bindings.subscripted_tuple.take();
         let blocks_checked = self.function.blocks_checked;
+        let may_have_effects = self.calls.may_have_effects;
         let outcome = self.function_body(function, &callee, span);
+        self.calls.may_have_effects = may_have_effects;
         self.function.blocks_checked = blocks_checked;
         self.bindings.subscripted_tuple = subscripted_tuple;
         // An error in the returned value is about the names that it has mentioned.
@@ -198,6 +208,7 @@ impl Checker<'_> {
         };
         self.stmts(body)?;
         self.bindings.mentions.clear();
+        self.note_calls(function.body.last());
         match (returned, function.number_type()) {
             (Some(value), _) => self.returned_value(value, callee).map(Some),
             // It ends in a `yield`, or in a loop that has no end.

@@ -85,10 +85,11 @@ impl Checker<'_> {
         self.path.is_dead |= test.integer() == Some((!truth).into());
     }
 
-    /// A test that keeps its value whatever the `operands` that it guards assign.
+    /// A test that keeps its value whatever the `operands` that it guards, or the calls of its statement, assign.
     fn stable_condition(&mut self, test: &ast::Expr, operands: &[&ast::Expr]) -> Result<Expr> {
         let value = self.condition(test)?;
-        if value.integer().is_some() || !operands.iter().any(|operand| operand.has_effect()) {
+        let may_change = self.calls.may_have_effects || operands.iter().any(|operand| operand.has_effect());
+        if value.integer().is_some() || !may_change {
             return Ok(value);
         }
         Ok(self.pinned_condition(value, test.span))

@@ -78,6 +78,7 @@ impl Parser {
                 break;
             }
         }
+        names.retain(|name| !self.is_inline_function(&name.text));
         names
     }
 

@@ -60,7 +60,8 @@ impl Parser {
         let shape = declaration.ty.iter().flat_map(|ty| ty.shape.iter().flatten());
         for expr in shape.chain(&declaration.items[0].value) {
             expr.any(&mut |part| {
-                if let Some(name) = part.as_name().filter(|name| name.text != "inf" && error.is_none()) {
+                let name = part.as_name().or(part.as_inlined().map(|call| &call.name));
+                if let Some(name) = name.filter(|name| name.text != "inf" && error.is_none()) {
                     let message = format!("a table outside a function cannot use the name `{}`", name.text);
                     let help = "use literals and macros, or move the table into the function";
                     error = Some(Diagnostic::new(name.span, message).help(help));
