@@ -44,6 +44,13 @@ fn a_wrong_call_is_refused() {
         ("FN void f() {}", "v = f();", "returns nothing"),
         ("FN int f() { return n; }", "v = f();", "sees none of its caller's names"),
         ("FN f32 f(f32 [K] v) { return v.at(0); }", "f(x) = 1;", "an element or a mutable scalar"),
+        ("FN void f(f32 [K] K) {}", "f(x);", "`K` is already defined"),
+        (
+            "FN auto f(int a) { if (a > 0) return __iota(4); return __iota(8); }",
+            "v = f(n);",
+            "unlike another `return`",
+        ),
+        ("FN auto f(int a) { if (a > 0) return __iota(4); return 1; }", "v = f(n);", "expected a tile"),
         ("FN void f(int a) { a += 1; }", "f(1);", "passed by value"),
         ("FN void f(int& a) { a += 1; }", "f(n);", "an element or a mutable scalar"),
         ("FN void f(int& a) { a += 1; }", "f(x.at(0));", "a `s32&` is needed"),
@@ -62,12 +69,12 @@ fn a_wrong_call_is_refused() {
         (
             "FN auto f(auto v, int a) { if (a > 0) return v; return v; }",
             "v = f(y, n);",
-            "only a number can be returned",
+            "only a number or a tile can be returned",
         ),
         (
             "FN auto f(auto v) { v.at(0) = 1; return v; }",
             "v = n > 0 && f(x).at(0) > 0;",
-            "can only return a number",
+            "can only return a number or a tile",
         ),
         (
             "FN f32 f(f32 v, auto x) { x.at(0) = 1; return v; }",

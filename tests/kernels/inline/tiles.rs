@@ -64,3 +64,71 @@ fn functions_multiply_into_copy_and_map_tiles() -> Result<()> {
     assert_eq!(calls.to_vec()?, [1]);
     Ok(())
 }
+
+#[test]
+fn functions_take_and_return_tile_values_under_any_condition() -> Result<()> {
+    croq! {
+        __co__ inline auto normalised(auto v) {
+            e = __exp(v - v.max(1));
+            return e / e.sum(1);
+        }
+        __co__ inline f32 clipped(f32 v, f32 most) {
+            if (v > most) return most;
+            f32 result = v;
+            if (v < -most) result = -most;
+            return result;
+        }
+        __co__ inline auto halved_until(frag f32 [M, N] t, f32 most, int limit) {
+            if (limit == 0) return t;
+            frag f32 [M, N] rest;
+            rest = t;
+            foreach round in limit {
+                if (rest.max() < most) return rest;
+                rest /= 2;
+            }
+            return rest + 100;
+        }
+        __co__ inline auto added(frag f32 [M, N]& sum, auto [M, N] term) {
+            sum += term;
+            sum += term;
+            return sum;
+        }
+        __co__ void run(f32 [3, 50] x, f32 [6, 3, 50] y, int limit) {
+            parallel by 1 : block {
+                t = x.load();
+                frag f32 [3, 50] sum{1};
+                foreach k in 6 {
+                    out = y.subspan(1, 3, 50).at(k, 0, 0).sqz();
+                    if (k == 0) out.store(normalised(t));
+                    if (k == 1) out.store(clipped(t, 0.5f));
+                    if (k == 2) out.store(halved_until(t, 0.2f, limit));
+                    if (k == 3) out.store(limit > 2 ? added(sum, t) : -t);
+                    if (k == 4) out.store(added(sum, sum) - added(sum, t));
+                    if (k == 5) out.store(sum);
+                }
+            }
+        }
+    }
+    let device = Device::auto()?;
+    let (x, values) = floats::<f32, _>(&device, shape![3, 50], 1)?;
+    let softmax = values.chunks(50).flat_map(|row| {
+        let total: f64 = row.iter().map(|v| v.exp()).sum();
+        row.iter().map(move |v| v.exp() / total)
+    });
+    let softmax: Vec<f64> = softmax.collect();
+    for (limit, factor, offset) in [(0, 1.0, 0.0), (2, 0.25, 100.0), (9, 0.125, 0.0)] {
+        let mut y = filled(&device, shape![6, 3, 50], f32::NAN)?;
+        run(&x, &mut y, limit)?;
+        let sum = |v: f64| -> f64 { if limit > 2 { 1.0 + 2.0 * v } else { 1.0 } };
+        let stages: [&dyn Fn(f64) -> f64; 5] = [
+            &|v| v.clamp(-0.5, 0.5),
+            &|v| v * factor + offset,
+            &|v| if limit > 2 { sum(v) } else { -v },
+            &|v| -2.0 * v,
+            &|v| 3.0 * sum(v) + 2.0 * v,
+        ];
+        let rest = stages.iter().flat_map(|stage| values.iter().map(|&v| stage(v)));
+        assert_close(&widened(&y)?, &softmax.iter().copied().chain(rest).collect::<Vec<f64>>(), 1e-4);
+    }
+    Ok(())
+}

@@ -104,7 +104,7 @@ impl Checker<'_> {
     }
 
     /// The statements that `check` emits. Unlike with [`Checker::scoped`], its names stay.
-    pub(super) fn captured(&mut self, check: impl FnOnce(&mut Self) -> Result<()>) -> Vec<Stmt> {
+    pub(in crate::sema) fn captured(&mut self, check: impl FnOnce(&mut Self) -> Result<()>) -> Vec<Stmt> {
         let outer = std::mem::take(&mut self.launch_mut().body);
         let result = check(self);
         self.report(result);

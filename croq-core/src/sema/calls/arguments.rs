@@ -5,6 +5,7 @@ use crate::base::source::Span;
 use crate::base::sym::{Origin, Sym};
 use crate::base::types::Type;
 use crate::ir::{Expr, ExprKind, Requirement, solve};
+use crate::resolve::NameError;
 use crate::sema::Checker;
 use crate::sema::errors::{Error, Result};
 use crate::sema::names::def_of;
@@ -25,6 +26,12 @@ impl Checker<'_> {
         let declared = |error: Error, param: &InlineParam| -> Error {
             error.note(param.name.span, format!("`{}` takes it as `{}`", call.name.text, param.name.text))
         };
+        for param in &function.params {
+            // The name that it hides has no value yet, so `bind` would take this for a follow-on error.
+            if let Some(NameError::Redefined(error)) = &self.definition(&param.name).error {
+                return Err(error.clone().into());
+            }
+        }
         for extent in &function.extents {
             self.bindings.replace(def_of(extent), None);
         }

@@ -14,7 +14,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::results::is_number;
+use super::results::{is_assignable, is_number};
 use super::{Callee, Frame, never_returns};
 use crate::base::source::Span;
 use crate::base::types::Type;
@@ -105,11 +105,9 @@ impl Checker<'_> {
         let mut result = None;
         if is_unconditional && !is_block {
             result = values.pop().map(|(value, _)| value);
-        } else if let Some((_, other)) = values.iter().find(|(value, _)| !is_number(value)) {
-            let message = format!(
-                "only a number can be returned from inside a branch or a loop, or beside C++, and {} is none",
-                self.quote(*other)
-            );
+        } else if let Some((_, other)) = values.iter().find(|(value, _)| !is_assignable(value)) {
+            let message =
+                "only a number or a tile can be returned from a branch or a loop, or after `__cpp__`";
             return Err(Error::new(*other, message)
                 .help("return it once, at the end; `select` chooses between views"));
         } else if !values.is_empty() {
@@ -122,26 +120,22 @@ impl Checker<'_> {
         if structurer.is_flag_read {
             self.emit(StmtKind::Declare(flag, false.into()), span);
         }
-        let mut assignments: BTreeMap<Id<Scalar>, StmtKind> = BTreeMap::new();
-        if let Some(variable) = &variable {
-            let each = variable.values.iter().map(|value| StmtKind::Assign(variable.scalar, value.clone()));
-            assignments.extend(markers.into_iter().zip(each));
-        }
+        let assignments = variable.as_mut().map(|variable| std::mem::take(&mut variable.assignments));
+        let mut assignments: BTreeMap<Id<Scalar>, Vec<Stmt>> =
+            markers.into_iter().zip(assignments.unwrap_or_default()).collect();
         rewrite(&mut body, &mut |stmt| {
             let Some(marker) = structurer.marker(&stmt) else { return vec![stmt] };
-            let sets_flag = structurer.is_flag_read.then(|| StmtKind::Assign(flag, true.into()));
-            assignments
-                .remove(&marker)
-                .into_iter()
-                .chain(sets_flag)
-                .map(|kind| Stmt::new(kind, stmt.span))
-                .collect()
+            let mut stmts = assignments.remove(&marker).unwrap_or_default();
+            if structurer.is_flag_read {
+                stmts.push(Stmt::new(StmtKind::Assign(flag, true.into()), stmt.span));
+            }
+            stmts
         });
         if is_block {
             body = vec![Stmt::new(StmtKind::Block(body), span)];
         }
         self.launch_mut().body.extend(body);
-        Ok(result.or_else(|| Some(self.read_result(variable?, span))))
+        Ok(result.or_else(|| Some(self.read_result(name, variable?, span))))
     }
 }
 

@@ -21,7 +21,7 @@ use super::errors::{Error, Result};
 use super::value::Value;
 use crate::base::source::Span;
 use crate::base::sym::{Origin, Sym};
-use crate::ir::{BinaryOp, Branch, Expr, ExprKind, Id, Scalar, Stmt, StmtKind};
+use crate::ir::{BinaryOp, Branch, Expr, ExprKind, Id, Scalar, StmtKind};
 use crate::syntax::ast;
 use crate::syntax::ast::StmtKind as Form;
 use crate::syntax::inlined::{InlineFunction, InlinedCall, Pattern};
@@ -153,17 +153,18 @@ impl Checker<'_> {
         if then.is_empty() {
             return Ok(Some(value));
         }
-        if !results::is_number(&value) {
-            let message =
-                format!("`{name}` has statements, so under `&&`, `||` or `?:` it can only return a number");
+        if !results::is_assignable(&value) {
+            let message = format!(
+                "`{name}` has statements, so under `&&`, `||` or `?:` it can only return a number or a tile"
+            );
             return Err(
                 Error::new(span, message).help("call it under an `if`, or give its result a name first")
             );
         }
         let mut variable = self.result_variable(name, vec![(value, span)], first_var, span)?;
-        then.push(Stmt::new(StmtKind::Assign(variable.scalar, variable.values.remove(0)), span));
+        then.append(&mut variable.assignments[0]);
         self.emit(StmtKind::If { test, kind: Branch::If, then, otherwise: Vec::new() }, span);
-        Ok(Some(self.read_result(variable, span)))
+        Ok(Some(self.read_result(name, variable, span)))
     }
 
     /// Binds the arguments and checks the body, whose statements go where the call stands.

@@ -3,7 +3,7 @@
 use super::Callee;
 use crate::base::source::Span;
 use crate::base::sym::{Sym, Var};
-use crate::ir::{Expr, ExprKind, Id, Scalar, StmtKind};
+use crate::ir::{Expr, ExprKind, Scalar, Stmt, StmtKind};
 use crate::sema::Checker;
 use crate::sema::errors::Result;
 use crate::sema::operators::unified;
@@ -12,13 +12,18 @@ use crate::syntax::ast;
 use crate::syntax::ast::Name;
 use crate::syntax::inlined::{InlinedCall, PatternKind};
 
-/// A scalar that carries a result out of the branch that works it out.
+/// A scalar or a tile that carries a result out of the branch that works it out.
 pub(super) struct ResultVariable {
-    pub scalar: Id<Scalar>,
-    /// What each branch is to assign to it.
-    pub values: Vec<Expr>,
-    /// The least and the greatest of those, if they are all indices that mean something outside.
+    value: Value,
+    /// For each branch, the statements that assign to it.
+    pub assignments: Vec<Vec<Stmt>>,
+    /// The least and the greatest of its values, if they are all indices that mean something outside.
     bounds: Option<[Sym; 2]>,
+}
+
+/// Whether a [`ResultVariable`] can carry `value`.
+pub(super) fn is_assignable(value: &Value) -> bool {
+    is_number(value) || matches!(value, Value::Tile(_) | Value::Accumulator(_))
 }
 
 pub(super) fn is_number(value: &Value) -> bool {
@@ -72,6 +77,7 @@ impl Checker<'_> {
             {
                 Value::Accumulator(self.copy_of_tile(&Name::new(name, span), id, span)?)
             }
+            Value::Tile(_) if call.references().next().is_some() => self.named(name, value, span),
             Value::Scalar(ref expr) if !self.reads_state(expr) => value,
             // Its registers are those of the arguments, which the caller may as well read later.
             Value::Scalar(ref expr)
@@ -86,8 +92,8 @@ impl Checker<'_> {
         })
     }
 
-    /// Declares a scalar for a result that is one of the numbers in `values`. The variables from `first_var` on are not
-    /// in scope where it is read.
+    /// Declares a variable for a result that is one of the numbers or the tiles in `values`. The indices from
+    /// `first_var` on are not in scope where it is read.
     pub(super) fn result_variable(
         &mut self,
         name: &str,
@@ -95,6 +101,10 @@ impl Checker<'_> {
         first_var: Var,
         span: Span,
     ) -> Result<ResultVariable> {
+        if !self.is_tilewise() && !values.iter().all(|(value, _)| is_number(value)) {
+            let (value, assignments) = self.result_tile(name, values, span)?;
+            return Ok(ResultVariable { value, assignments, bounds: None });
+        }
         let mut indices = Vec::new();
         let mut numbers = Vec::new();
         for (value, span) in values {
@@ -112,11 +122,10 @@ impl Checker<'_> {
         self.emit(StmtKind::Declare(scalar, Expr::from(Sym::default()).cast(ty)), span);
         let bounds =
             indices.into_iter().collect::<Option<Vec<Sym>>>().and_then(|indices| self.extremes(&indices));
-        Ok(ResultVariable {
-            scalar,
-            values: numbers.into_iter().map(|number| number.to(ty)).collect(),
-            bounds,
-        })
+        let assignment =
+            |number: Expr| -> Vec<Stmt> { vec![Stmt::new(StmtKind::Assign(scalar, number.to(ty)), span)] };
+        let assignments = numbers.into_iter().map(assignment).collect();
+        Ok(ResultVariable { value: Value::Scalar(self.read(scalar)), assignments, bounds })
     }
 
     /// The least and the greatest of `indices`, unless those are too long to work with.
@@ -135,12 +144,10 @@ impl Checker<'_> {
     }
 
     /// The result, once the statements that assign to `variable` have been emitted.
-    pub(super) fn read_result(&mut self, variable: ResultVariable, span: Span) -> Value {
-        let value = self.read(variable.scalar);
-        let name = self.tables.scalars[variable.scalar].name.clone();
-        match variable.bounds {
-            Some(bounds) => Value::Int(self.opaque(&name, value, bounds, span).into()),
-            None => Value::Scalar(value),
+    pub(super) fn read_result(&mut self, name: &str, variable: ResultVariable, span: Span) -> Value {
+        match (variable.value, variable.bounds) {
+            (Value::Scalar(index), Some(bounds)) => Value::Int(self.opaque(name, index, bounds, span).into()),
+            (value, _) => value,
         }
     }
 }
