@@ -11,9 +11,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::counters::Counters;
+use super::cpp::DeviceCode;
 use super::disjointness::{AccessPair, Region};
 use super::index_sources::IndexSources;
 use super::polling::polled_buffers;
+use super::signalling::{sharing_level, threads_that_order_themselves};
 use crate::base::source::Span;
 use crate::base::sym::{Sym, Var};
 use crate::ir::{
@@ -57,7 +59,7 @@ enum Update {
 /// The branch of a warp-specialised kernel that an access is in.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Partition {
-    /// An `inthreads.async` with these threads. Only mbarriers order it with other threads.
+    /// An `inthreads.async` with these threads. Only the program's signals order it with other roles.
     Async(Threads),
     /// A branch that waits for a later statement, and so cannot be followed by a barrier until that has run.
     Awaiting {
@@ -93,8 +95,12 @@ pub(crate) struct Access {
     pub partition: Option<Partition>,
     /// It comes between a branch that waits for other threads, and the signal that the branch waits for.
     is_awaited: bool,
-    /// A run-time condition picks some of the active threads.
-    is_guarded: bool,
+    /// It is the later access of a pair, and is in a role that does not hold the earlier one.
+    pub is_in_role: bool,
+    /// The widest level whose active threads all come to it, whatever run-time conditions say.
+    uniform: Level,
+    /// The threads of one instance of this level divide the statement's work between them.
+    sharing: Level,
     pub span: Span,
     /// The synchronisations between it and the start or the end of the statements that have been summarised.
     pub passed: Vec<PassedSync>,
@@ -182,15 +188,21 @@ impl Access {
         (self.buffer, self.kind, self.proxy) == (other.buffer, other.kind, other.proxy)
             && (&self.executing, &self.active, &self.partition)
                 == (&other.executing, &other.active, &other.partition)
-            && (self.is_awaited, self.is_guarded) == (other.is_awaited, other.is_guarded)
+            && (self.is_awaited, self.is_in_role) == (other.is_awaited, other.is_in_role)
+            && (self.uniform, self.sharing) == (other.uniform, other.sharing)
     }
 
-    /// Whether the program's own signals, and no barrier, order this access with a `later` one.
-    fn is_in_another_partition(&self, later: &Access) -> bool {
+    /// Whether the program's own signals, and no barrier, order this access with a `later` one. The `self_ordered`
+    /// threads wait for signals even outside the roles.
+    fn is_in_another_partition(&self, later: &Access, self_ordered: Threads) -> bool {
         match self.partition {
-            Some(Partition::Async(threads)) => !threads.meets(later.active),
+            Some(Partition::Async(threads)) => {
+                !threads.meets(later.active)
+                    && (later.is_in_role || later.is_awaited || later.active.meets(self_ordered))
+            }
             Some(Partition::Awaiting { threads, is_guarded }) => {
-                later.is_awaited && (!threads.meets(later.active) || (is_guarded && later.is_guarded))
+                let may_be_others = is_guarded && later.uniform < Level::Block;
+                later.is_awaited && (!threads.meets(later.active) || may_be_others)
             }
             None => false,
         }
@@ -203,6 +215,26 @@ impl Access {
             if let (Sync::Barrier(level), true) = (sync, joins_them) { Some(*level) } else { None }
         };
         self.passed.iter().chain(&release.passed).filter_map(level).max()
+    }
+
+    /// The barrier after which the threads that make `release` know that the threads which share this access with them
+    /// have done their parts. A program cannot tell which thread does which, so its signal stands for all of them.
+    fn barrier_to_complete(&self, release: &Access) -> Level {
+        if self.sharing == Level::Thread || !self.active.meets(release.active) {
+            return Level::Thread;
+        }
+        if release.uniform < self.sharing {
+            return self.sharing;
+        }
+        let instances = self.active.groups(self.sharing).filter(|instance| instance.meets(release.active));
+        let sharers = instances.fold(Threads::default(), |all, instance| all | instance);
+        let involved = sharers & (self.executing | release.active);
+        let is_wide_enough =
+            |level: &Level| -> bool { involved.groups(*level).all(|group| group.meets(release.active)) };
+        match involved.is_within(release.active) {
+            true => Level::Thread,
+            false => [Level::Warp, Level::Warpgroup].into_iter().find(is_wide_enough).unwrap_or(self.sharing),
+        }
     }
 
     /// Notes that `syncs` come after it.
@@ -252,6 +284,8 @@ struct Usage {
     is_written: bool,
     /// An access to it may need a fence or a wait before an arrival: it is a thread's own, or a TMA store.
     needs_release: bool,
+    /// The threads that all the statements have in common which divide an access to it between their threads.
+    sharers: Option<Threads>,
     /// TMA or WGMMA touches it.
     is_async: bool,
     /// TMA writes it.
@@ -261,11 +295,26 @@ struct Usage {
     threads: Threads,
 }
 
+impl Usage {
+    /// Whether a signal from `threads` can let any other thread at the buffer.
+    fn is_open_beyond(&self, threads: Threads) -> bool {
+        self.is_multicast || !self.threads.is_within(threads)
+    }
+
+    /// Whether an arrival may need a fence, a wait or a barrier before it, for the sake of this buffer.
+    fn is_released(&self) -> bool {
+        (self.is_async && self.needs_release)
+            || self.sharers.is_some_and(|threads| self.is_open_beyond(threads))
+    }
+}
+
 pub(crate) struct Hazards<'a> {
     pub tables: &'a Tables,
     usage: BTreeMap<Id<Buffer>, Usage>,
     everyone: Threads,
-    /// The buffers that TMA or WGMMA uses, and that may need a fence or a wait before an arrival.
+    /// The threads that the program's own signals order with the roles, even where they are in none.
+    self_ordered: Threads,
+    /// The buffers that may need a fence, a wait or a barrier before an arrival.
     released: Vec<Id<Buffer>>,
     /// What the loads that complete on each mbarrier read.
     sources: BTreeMap<Id<MBarrier>, Vec<View>>,
@@ -288,7 +337,13 @@ fn proxy(stmt: &Stmt) -> Proxy {
 }
 
 impl<'a> Hazards<'a> {
-    pub fn new(body: &[Stmt], everyone: Threads, counters: Counters, tables: &'a Tables) -> Hazards<'a> {
+    pub fn new(
+        body: &[Stmt],
+        everyone: Threads,
+        counters: Counters,
+        cpp: &DeviceCode<'_>,
+        tables: &'a Tables,
+    ) -> Hazards<'a> {
         let mut usage: BTreeMap<Id<Buffer>, Usage> = BTreeMap::new();
         let mut sources: BTreeMap<Id<MBarrier>, Vec<View>> = BTreeMap::new();
         for stmt in flatten(body) {
@@ -308,19 +363,19 @@ impl<'a> Hazards<'a> {
                 usage.is_multicast |= matches!(stmt.kind, StmtKind::TmaLoad { is_multicast: true, .. })
                     && stmt.written_buffer() == Some(buffer);
                 usage.threads = usage.threads | stmt.exec.executing;
+                if sharing_level(stmt, tables) > Level::Thread {
+                    usage.sharers = Some(usage.sharers.unwrap_or(everyone) & stmt.exec.active);
+                }
             }
         }
         usage.retain(|buffer, usage| usage.is_written && tables.buffers[*buffer].space != Space::Local);
         let used = flatten(body).into_iter().flat_map(|stmt| stmt.inputs(tables)).collect();
-        let released = usage
-            .iter()
-            .filter(|(_, usage)| usage.is_async && usage.needs_release)
-            .map(|(id, _)| *id)
-            .collect();
+        let released = usage.iter().filter(|(_, usage)| usage.is_released()).map(|(id, _)| *id).collect();
         Hazards {
             tables,
             usage,
             everyone,
+            self_ordered: threads_that_order_themselves(body, everyone, cpp, tables),
             released,
             sources,
             polled: polled_buffers(body),
@@ -346,7 +401,9 @@ impl<'a> Hazards<'a> {
             active: stmt.exec.active,
             partition: None,
             is_awaited: stmt.exec.is_awaited,
-            is_guarded: stmt.exec.uniform < Level::Block,
+            is_in_role: false,
+            uniform: stmt.exec.uniform,
+            sharing: sharing_level(stmt, self.tables),
             span: view.map_or(stmt.span, |view| view.span),
             passed: Vec::new(),
         })
@@ -472,7 +529,10 @@ impl<'a> Hazards<'a> {
     ) -> Need {
         let commutes = earlier.kind == later.kind
             && !matches!(earlier.kind, Kind::Write | Kind::Atomic(Update::Ordered));
-        if earlier.buffer != later.buffer || commutes || earlier.is_in_another_partition(later) {
+        if earlier.buffer != later.buffer
+            || commutes
+            || earlier.is_in_another_partition(later, self.self_ordered)
+        {
             return Need::default();
         }
         let buffer = &self.tables.buffers[earlier.buffer];
@@ -480,14 +540,21 @@ impl<'a> Hazards<'a> {
         let threads = earlier.executing | later.executing;
         let is_release = later.kind == Kind::Release;
         let relay = if is_release { earlier.barrier_before(later) } else { None };
-        let is_private = usage.threads.is_within(later.active) && !usage.is_multicast;
-        if is_release && (is_private || !(earlier.executing.meets(later.active) || relay.is_some())) {
+        let whole = match is_release && usage.is_open_beyond(earlier.active) {
+            true => earlier.barrier_to_complete(later),
+            false => Level::Thread,
+        };
+        let is_passed_on = earlier.executing.meets(later.active) || relay.is_some() || whole > Level::Thread;
+        if is_release && !(is_passed_on && usage.is_open_beyond(later.active)) {
             return Need::default();
         }
         let scope = match (&earlier.region, &later.region) {
             // Only the thread that issued a store can wait for it, and the one that releases must know that it has.
-            _ if is_release && earlier.proxy == Proxy::InFlight => relay.unwrap_or(Level::Thread),
-            _ if is_release || threads.count() == 1 => Level::Thread,
+            _ if is_release && earlier.proxy == Proxy::InFlight => {
+                relay.map_or(whole, |relay| relay.max(whole))
+            }
+            _ if is_release => whole,
+            _ if threads.count() == 1 => Level::Thread,
             (Some(first), Some(second)) => {
                 let pair = AccessPair { regions: [first, second], ranges: &self.tables.ranges, loops };
                 // Where there are facts to try, this test is much cheaper than the next.
@@ -515,7 +582,7 @@ impl<'a> Hazards<'a> {
         // fence keeps their own writes from overtaking a thread's reads.
         let crosses_proxies = earlier.proxy == Proxy::Generic
             && match later.kind {
-                Kind::Release => earlier.kind != Kind::Read || usage.is_written_async,
+                Kind::Release => (usage.is_async && earlier.kind != Kind::Read) || usage.is_written_async,
                 _ => later.proxy != Proxy::Generic,
             };
         let steps = [

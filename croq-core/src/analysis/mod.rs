@@ -14,4 +14,5 @@ pub(crate) mod liveness;
 pub(crate) mod polling;
 pub(crate) mod rings;
 pub(crate) mod row_factors;
+pub(crate) mod signalling;
 pub(crate) mod uniformity;

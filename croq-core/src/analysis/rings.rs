@@ -12,6 +12,9 @@
 //! with a wait on its mbarrier, so it is enough to look at those waits. Each must be a producer's, and on another slot
 //! until that producer has signalled stage `k + 1`. Above, the producer waits for slot `(k + 1) % 3` in between.
 //!
+//! Slots are enough to tell that, although they repeat. Each wait of the consumer comes before the releases of its
+//! iteration, so a producer that needed release `k` to signal stage `k` would wait for ever in the source too.
+//!
 //! The proof has to know which iteration of the producer serves which of the consumer. Either the two nests of loops have
 //! the same bounds and slots, or the producer goes round the ring in order through all of its loops.
 
@@ -55,6 +58,8 @@ pub(crate) struct Rings<'a> {
     nests: BTreeMap<Var, Vec<&'a Stmt>>,
     /// For each index that comes from data, the loops around its definition.
     defined_in: BTreeMap<Var, Vec<&'a Stmt>>,
+    /// The releases that are to come late already.
+    late: BTreeSet<*const Stmt>,
     has_cluster: bool,
 }
 
@@ -84,6 +89,7 @@ impl<'a> Rings<'a> {
             arrivals: BTreeMap::new(),
             nests: BTreeMap::new(),
             defined_in: BTreeMap::new(),
+            late: BTreeSet::new(),
             has_cluster: launch.cluster.is_some(),
         };
         rings.index(&launch.body, &mut Vec::new());
@@ -120,8 +126,33 @@ impl<'a> Rings<'a> {
         }
     }
 
-    /// Checks that the `releases` in the loop `consumer` can each come after the waits of its next iteration.
-    pub fn check_late_releases(&self, consumer: &Stmt, releases: &[&Stmt]) -> Result<(), Blocker> {
+    /// Checks that the `releases` in the loop `consumer` can each come after the waits of its next iteration. If they
+    /// can, the checks of other loops take it that they do.
+    pub fn delay_releases(&mut self, consumer: &Stmt, releases: &[&Stmt]) -> Result<(), Blocker> {
+        self.check_waits_come_first(consumer, releases)?;
+        self.check_late_releases(consumer, releases)?;
+        self.late.extend(releases.iter().map(|release| std::ptr::from_ref(*release)));
+        Ok(())
+    }
+
+    /// A wait after a release may be for a stage that needs that very release, any number of turns of the ring ahead.
+    fn check_waits_come_first(&self, consumer: &Stmt, releases: &[&Stmt]) -> Result<(), Blocker> {
+        let stmts = flatten(loop_parts(consumer).2);
+        let mut after_release = stmts.into_iter().skip_while(|stmt| !std::ptr::eq(*stmt, releases[0]));
+        let waits_for_others = |stmt: &&Stmt| -> bool {
+            matches!(stmt.kind, StmtKind::Wait(..)) && !self.is_private(stmt, consumer.exec.active)
+        };
+        match after_release.find(waits_for_others) {
+            Some(wait) => Err(Blocker::new(
+                wait,
+                "this comes after the release of a stage, and may depend on it",
+                "wait for each stage at the start of the iteration that uses it",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn check_late_releases(&self, consumer: &Stmt, releases: &[&Stmt]) -> Result<(), Blocker> {
         let producers = self.producers(consumer)?;
         let released: BTreeSet<Id<MBarrier>> = releases.iter().map(|stmt| mbarrier_of(stmt).id).collect();
         let mut pairings = Vec::new();
@@ -226,6 +257,11 @@ impl<'a> Rings<'a> {
                         ONE_PRODUCER_LOOP,
                     ));
                 };
+                if self.late.contains(&std::ptr::from_ref(site.stmt)) {
+                    let reason =
+                        "they wait for this signal, which another role's overlap has made late already";
+                    return Err(Blocker::new(site.stmt, reason, "wait only for a role that loads"));
+                }
                 let (index, _, _) = loop_parts(a_loop);
                 if seen_loops.insert(index) && seen_threads.meets(a_loop.exec.active) {
                     let reason = "the threads that fill a stage here also use the ring in another loop";
@@ -248,6 +284,7 @@ impl<'a> Rings<'a> {
             positions.push((filled, self.position(wait, consumer)?, self.length(wait)));
         }
         if let Some(indices) = self.matching_indices(producer, consumer)
+            && producer.handovers.iter().all(|[_, wait]| self.starts_at_first_arrival(wait, consumer))
             && positions.iter().all(|(filled, awaited, length)| {
                 residue(&(renamed(filled, &indices) - awaited), *length) == Some(0)
             })
@@ -267,6 +304,20 @@ impl<'a> Rings<'a> {
             "this is not known to fill the stages in the order that they are used",
             "give the producer and the consumer the same loops and the same slots",
         ))
+    }
+
+    /// Whether the first run of `wait` needs the first arrival at its slot. Otherwise the consumer is whole turns of the
+    /// ring away from the producer, which their slots do not show.
+    fn starts_at_first_arrival(&self, wait: &Stmt, consumer: &Stmt) -> bool {
+        let tables = self.dependence.tables;
+        let MBarrierRef { id, slot, phase, .. } = mbarrier_of(wait);
+        let nest = &self.nests[&loop_parts(consumer).0];
+        let starts_at_zero = |value: &Sym| -> bool {
+            let zero = |first: Sym, a_loop: &&Stmt| -> Sym { first.with(loop_parts(a_loop).0, &0.into()) };
+            nest.iter().fold(tables.ranges.expand(value), zero).is(0)
+        };
+        !tables.mbarriers[*id].is_ready
+            && phase.as_ref().is_none_or(|phase| starts_at_zero(phase) && starts_at_zero(slot))
     }
 
     /// The consumer's index for each of the producer's, if their loops have the same bounds, and the consumer takes stages

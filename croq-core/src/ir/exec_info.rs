@@ -26,6 +26,8 @@ pub(crate) struct ExecInfo {
     pub awaits_others: bool,
     /// The statement comes between such a branch and the end of the statement that gives the signal.
     pub is_awaited: bool,
+    /// Such a branch comes before the statement, so its threads could not come to a barrier just before it.
+    pub is_inside_handshake: bool,
 }
 
 /// Why the threads that have parted ways around a statement cannot meet there.
@@ -53,6 +55,7 @@ impl ExecInfo {
             obstacle: None,
             awaits_others: false,
             is_awaited: false,
+            is_inside_handshake: false,
         }
     }
 }

@@ -18,7 +18,7 @@ use crate::syntax::ast::{Copy, CopyForm, DefId, Destination, Expr, Name};
 /// Dynamic futures that `swap` and `rotate` connect.
 #[derive(Default)]
 pub(crate) struct RotationGroup {
-    /// The names of its futures, sorted. Futures of one name, from different blocks, are one member.
+    /// The names of its futures, sorted. Futures of one name, from separate blocks, are one member.
     pub members: Vec<String>,
     /// The destinations that its copies name, in source order, each with a number that tells its launch from others.
     pub destinations: Vec<(usize, Expr)>,
@@ -34,9 +34,16 @@ pub(super) struct Futures {
     destinations: Vec<(DefId, usize, Expr)>,
 }
 
-/// The name of a future among the members of its group. Each call of an inline function has names of its own.
-pub(crate) fn member_name(Definition { name, span, .. }: &Definition) -> String {
-    span.call.map_or(name.clone(), |call| format!("{name}_call_{}", call.index()))
+/// The name of `future` among the members of its group. Each call of an inline function has names of its own, and so
+/// has a future that is in scope together with another of its name.
+fn member_name(future: DefId, definitions: &Definitions) -> String {
+    let Definition { name, span, hides, .. } = &definitions[future];
+    let name = span.call.map_or(name.clone(), |call| format!("{name}_call_{}", call.index()));
+    let hidden = std::iter::successors(*hides, |def| definitions[*def].hides);
+    match hidden.filter(|def| matches!(definitions[*def].kind, Kind::Future { .. })).count() {
+        0 => name,
+        count => format!("{name}_inner_{count}"),
+    }
 }
 
 /// The future that `name` refers to, through any alias.
@@ -97,18 +104,19 @@ impl Futures {
         }
         let mut groups = Vec::new();
         for futures in futures_of.into_values() {
-            let names: BTreeSet<String> =
-                futures.iter().map(|&future| member_name(&definitions[future])).collect();
+            let names: Vec<String> = futures.iter().map(|&future| member_name(future, definitions)).collect();
+            let members = Vec::from_iter(BTreeSet::from_iter(names.iter().cloned()));
             // A placeholder that is only swapped has the shape of the copies of the others.
             let any_copy = futures.iter().find_map(|&future| definitions[future].initializer.clone());
-            for future in futures {
+            for (future, name) in futures.into_iter().zip(names) {
                 let definition = &mut definitions[future];
+                definition.uses.member = members.partition_point(|member| *member < name);
                 definition.uses.rotation_group = Some(groups.len());
                 if definition.initializer.is_none() {
                     definition.initializer.clone_from(&any_copy);
                 }
             }
-            groups.push(RotationGroup { members: names.into_iter().collect(), destinations: Vec::new() });
+            groups.push(RotationGroup { members, destinations: Vec::new() });
         }
         for (future, launch, destination) in self.destinations {
             if let Some(group) = definitions[future].uses.rotation_group {
@@ -120,9 +128,13 @@ impl Futures {
 }
 
 impl Resolver<'_> {
-    /// Resolves `name = dma.any`.
+    /// Resolves `name = dma.any`. Like a copy, that binds the future of an outer scope again.
     pub(super) fn placeholder(&mut self, name: &mut Name) {
-        let future = self.define(name, Kind::Future { root: self.next_def() });
+        name.def = self.scopes.find(&name.text);
+        let outer = future_of(name, &self.definitions).filter(|&future| {
+            name.def == Some(future) && self.definitions[future].depth < self.scopes.depth()
+        });
+        let future = outer.unwrap_or_else(|| self.define(name, Kind::Future { root: self.next_def() }));
         self.futures.dynamic.insert(future);
     }
 

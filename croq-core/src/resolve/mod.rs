@@ -33,7 +33,7 @@ use crate::base::source::{Sources, Span};
 use crate::base::types::Type;
 use crate::syntax::ast::{self, DefId, Expr, ExprKind, Name, ResultType};
 
-pub(crate) use futures::{RotationGroup, member_name};
+pub(crate) use futures::RotationGroup;
 pub(crate) use storage::StorageClass;
 pub(crate) use tiles::{FirstMultiply, Holder};
 
@@ -107,6 +107,8 @@ pub(crate) struct Uses {
     pub is_used_explicitly: bool,
     /// For a dynamic future: its entry in [`Resolved::rotation_groups`].
     pub rotation_group: Option<usize>,
+    /// For a dynamic future: its position among the members of that group.
+    pub member: usize,
     /// For a buffer, a view or a future: the class of buffers that the program chooses between at run time.
     pub storage_class: Option<StorageClass>,
 }

@@ -269,7 +269,7 @@ impl Checker<'_> {
                 let view = self.view(expr)?;
                 let view = self.guard_picks(view);
                 if let Some(future) = dynamic.filter(|_| !is_scattered) {
-                    self.note_named_destination(future, &view);
+                    self.note_named_destination(future, &view, expr);
                 }
                 return Ok(view);
             }

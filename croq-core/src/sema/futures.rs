@@ -13,8 +13,7 @@ use crate::base::source::Span;
 use crate::base::sym::{Origin, Ranges, Sym, Var};
 use crate::base::types::Type;
 use crate::ir::{Buffer, FutureGroup, FutureOp, GroupDestination, Id, MBarrierRef, Space, StmtKind, View};
-use crate::resolve::member_name;
-use crate::syntax::ast::Name;
+use crate::syntax::ast::{self, Name};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct DynamicFuture {
@@ -37,6 +36,8 @@ struct GroupInScope {
     /// Variables and `local` buffers from these on are not in scope wherever the group is.
     first_var: Var,
     first_buffer: Id<Buffer>,
+    /// The facts from this one on do not hold wherever the group is in scope.
+    first_fact: usize,
     /// Its destinations differ so much that no one view can stand for them all.
     is_scattered: bool,
     /// Where a statement has first asked for its data or its shape.
@@ -50,13 +51,20 @@ impl Futures {
 }
 
 impl Checker<'_> {
+    /// Checks `name = dma.any`. If that is a future already, the copy that it stands for is waited for.
+    pub(super) fn placeholder(&mut self, name: &Name) -> Result<()> {
+        match self.bindings.find(name) {
+            Some(&Value::DynamicFuture(future)) => self.wait_for_dynamic(future, name.span),
+            Some(_) => return Err(Error::Reported),
+            None => _ = self.declare_dynamic_future(name)?,
+        }
+        Ok(())
+    }
+
     /// Declares `name`, which is in a rotation group, as a future with no copy yet.
     pub(super) fn declare_dynamic_future(&mut self, name: &Name) -> Result<DynamicFuture> {
         let group = self.definition(name).uses.rotation_group.expect("the future is dynamic");
-        let own_name = member_name(self.definition(name));
-        let member =
-            self.resolved.rotation_groups[group].members.partition_point(|member| *member < own_name);
-        let future = DynamicFuture { group, member };
+        let future = DynamicFuture { group, member: self.definition(name).uses.member };
         if self.is_on_host() {
             self.host.placeholders.push(group);
         } else if self.group_in_scope(future).is_some() {
@@ -83,6 +91,7 @@ impl Checker<'_> {
             depth: self.path.depth,
             first_var: self.tables.ranges.next_var(),
             first_buffer: Id::from_raw((self.tables.buffers.len() as u32).into()),
+            first_fact: self.tables.ranges.mark(),
             is_scattered: false,
             first_use: None,
         };
@@ -265,16 +274,18 @@ impl Checker<'_> {
         Ok(())
     }
 
-    /// Notes that the program names `view` as a destination of `future`.
-    pub(super) fn note_named_destination(&mut self, future: DynamicFuture, view: &View) {
-        let moving = match self.group_destination(future) {
+    /// Notes that the program names `view`, by `expr`, as a destination of `future`.
+    pub(super) fn note_named_destination(&mut self, future: DynamicFuture, view: &View, expr: &ast::Expr) {
+        let moving = match self.group_destination(future).cloned() {
             None => self.first_named_destination(future, view),
             Some(GroupDestination::Allocated(_)) => None,
             Some(GroupDestination::Named { first, moving }) => {
+                let stays = |view: &View| -> bool { differing_coordinates(view, &first).is_subset(&moving) };
+                // The conditions around the copy may only have simplified a coordinate that stays.
                 let is_alike = view.buffer == first.buffer
-                    && view.has_frame_of(first)
-                    && differing_coordinates(view, first).is_subset(moving);
-                is_alike.then(|| moving.clone())
+                    && view.has_frame_of(&first)
+                    && (stays(view) || self.preview_destination(future, expr).is_ok_and(|view| stays(&view)));
+                is_alike.then_some(moving)
             }
         };
         let Some(moving) = moving else { return self.scatter(future) };
@@ -335,12 +346,21 @@ impl Checker<'_> {
         let this_launch = from_here.next().map(|(launch, _)| *launch);
         let mut moving = BTreeSet::new();
         for (_, expr) in from_here.take_while(|(launch, _)| Some(*launch) == this_launch) {
-            match self.preview_view(expr) {
+            match self.preview_destination(future, expr) {
                 Ok(later) => moving.append(&mut differing_coordinates(&later, first)),
                 Err(_) => moving.extend(0..first.coordinates().count()),
             }
         }
         moving
+    }
+
+    /// The view that `expr` gives, by only those facts that hold wherever the group of `future` is in scope.
+    fn preview_destination(&mut self, future: DynamicFuture, expr: &ast::Expr) -> Result<View> {
+        let first_fact = self.group_mut(future).first_fact;
+        let local_facts = self.tables.ranges.set_aside(first_fact);
+        let view = self.preview_view(expr);
+        self.tables.ranges.restore(local_facts);
+        view
     }
 
     /// Checks that a copy of this type and shape suits the buffer of the group of `future`, whose first slot is

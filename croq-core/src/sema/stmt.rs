@@ -80,7 +80,7 @@ impl Checker<'_> {
                 }
                 Ok(())
             }
-            Form::Placeholder(name) => self.declare_dynamic_future(name).map(drop),
+            Form::Placeholder(name) => self.placeholder(name),
             // Launches run in order, so each has waited for those before it.
             Form::SyncGlobal if is_on_host => Ok(()),
             Form::SyncGlobal => {

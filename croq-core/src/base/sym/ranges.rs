@@ -123,6 +123,19 @@ impl Ranges {
         &self.facts.all()[mark..]
     }
 
+    /// Drops the facts since `mark` for a time. Pass the result to [`Ranges::restore`].
+    pub fn set_aside(&mut self, mark: usize) -> Vec<Sym> {
+        let facts = self.facts_since(mark).to_vec();
+        self.forget(mark);
+        facts
+    }
+
+    pub fn restore(&mut self, facts: Vec<Sym>) {
+        for fact in facts {
+            self.facts.push(fact);
+        }
+    }
+
     /// Runs `work` on what holds everywhere.
     pub fn without_facts<T>(&mut self, work: impl FnOnce(&Ranges) -> T) -> T {
         let facts = std::mem::take(&mut self.facts);

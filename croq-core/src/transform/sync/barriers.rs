@@ -14,7 +14,7 @@
 //! barrier in a branch that only some threads take, the pass `predication` brings the others there too.
 
 use std::collections::BTreeSet;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use super::predication::keep_test;
 use crate::analysis::counters::Counters;
@@ -86,7 +86,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
     let everyone = Threads::range(0..launch.threads);
     split_stores(&mut launch.body, &[], tables);
     let counters = Counters::new(&launch.body, &mut tables.ranges);
-    let hazards = Hazards::new(&launch.body, everyone, counters, tables);
+    let hazards = Hazards::new(&launch.body, everyone, counters, context.cpp, tables);
     let mut placer = Placer { hazards, loops: Vec::new(), unordered: None };
     placer.body(&mut launch.body, None);
     if let Some((span, obstacle)) = placer.unordered {
@@ -269,6 +269,9 @@ impl Placer<'_> {
             for access in &mut summary.tail {
                 access.partition = access.partition.or(partition);
             }
+            for access in &mut summary.head {
+                access.is_in_role |= matches!(partition, Some(Partition::Async(_)));
+            }
             summary.has_partition |= partition.is_some();
             // Not all threads run the synchronisations of an arm.
             summary.syncs.clear();
@@ -417,10 +420,10 @@ impl Placer<'_> {
                 summary = self.summarise(&mut stmt);
                 (missing, earliest) = self.missing(&pending, &summary.head, reach, &exec);
             }
-            // The place is as late as possible, but not between two partitions, since the first may wait for the second.
-            let before_partition = (earliest..partitions_end)
-                .take_while(|_| !missing.is_empty())
-                .find(|&index| summaries[index].has_partition);
+            let before_partition = match missing.is_empty() {
+                true => None,
+                false => earlier_place(body, summaries, earliest..partitions_end, (&exec, &summary)),
+            };
             let place = before_partition.unwrap_or(body.len());
             for (offset, sync) in merged(&missing).into_iter().enumerate() {
                 let passed = (sync, exec.active);
@@ -465,6 +468,28 @@ impl Placer<'_> {
             ..whole
         }
     }
+}
+
+/// Where to put what the `next` statement needs, if not at the end of `body`. Any partitions that it may go before are
+/// at `positions`.
+///
+/// A partition may wait for a later one, so the best place is before all of them. Where the access to be ordered is in
+/// the first of them itself, it is after all of them.
+fn earlier_place(
+    body: &[Stmt],
+    summaries: &[Summary],
+    positions: Range<usize>,
+    next: (&ExecInfo, &Summary),
+) -> Option<usize> {
+    let (exec, summary) = next;
+    let mut partitions = positions.filter(|&index| summaries[index].has_partition).peekable();
+    let first = *partitions.peek()?;
+    let follows_partition = first > 0 && summaries[first - 1].has_partition;
+    if follows_partition && !summary.has_partition && !exec.is_inside_handshake {
+        return None;
+    }
+    let is_free = |index: &usize| -> bool { !body[*index].exec.is_inside_handshake };
+    partitions.find(is_free).or(exec.is_inside_handshake.then_some(first))
 }
 
 /// How many levels of statements are inside `stmt`.

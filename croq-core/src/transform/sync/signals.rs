@@ -18,7 +18,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use crate::analysis::polling::{is_poll, polling_atomics};
+use crate::analysis::polling::polling_atomics;
+use crate::analysis::signalling::waits_for_signal;
 use crate::base::diagnostic::Result;
 use crate::ir::{
     AtomicOp, Branch, Buffer, Id, Launch, Level, MBarrier, Obstacle, Space, Stmt, StmtKind, Tables, Threads,
@@ -126,6 +127,7 @@ fn mark_handshakes(body: &mut [Stmt], tables: &Tables) {
     let mut at = 0;
     walk_mut(body, &mut |stmt| {
         stmt.exec.awaits_others = awaiting.contains(&at);
+        stmt.exec.is_inside_handshake = at < awaited_end;
         awaited_end = awaited_end.max(awaited_until[at]);
         stmt.exec.is_awaited = at < awaited_end;
         at += 1;
@@ -287,9 +289,5 @@ fn limit_barriers(
 
 /// Whether threads may wait inside `stmt` for a signal, which those that have left it could be the ones to give.
 fn waits_for_signals(stmt: &Stmt, tables: &Tables) -> bool {
-    flatten(std::slice::from_ref(stmt)).into_iter().any(|inner| match &inner.kind {
-        StmtKind::Wait(mbarrier, _) => tables.mbarriers[mbarrier.id].owner.is_none(),
-        StmtKind::NamedBarrier { waits, .. } => *waits,
-        _ => is_poll(inner),
-    })
+    flatten(std::slice::from_ref(stmt)).into_iter().any(|inner| waits_for_signal(inner, tables))
 }

@@ -47,11 +47,11 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
         return Ok(());
     }
     let dependence = Dependence::new(&launch.body, context.tables, context.cpp);
-    let rings = Rings::new(launch, &dependence);
+    let mut rings = Rings::new(launch, &dependence);
     let mut plans = BTreeMap::new();
     for stmt in stmts {
         let StmtKind::Loop { var, .. } = stmt.kind else { continue };
-        match plan(stmt, &dependence, &rings) {
+        match plan(stmt, &dependence, &mut rings) {
             Ok(Some(plan)) => _ = plans.insert(var, plan),
             Ok(None) => {}
             Err(blocker) => context.remarks.push(blocker.remark(LOSS)),
@@ -74,7 +74,7 @@ fn is_group(stmt: &Stmt) -> bool {
 fn plan(
     a_loop: &Stmt,
     dependence: &Dependence<'_>,
-    rings: &Rings<'_>,
+    rings: &mut Rings<'_>,
 ) -> std::result::Result<Option<Plan>, Blocker> {
     let tables = dependence.tables;
     let StmtKind::Loop { bound, body, .. } = &a_loop.kind else { return Ok(None) };
@@ -103,7 +103,7 @@ fn plan(
     if bound.is_none() {
         return Err(Blocker::new(a_loop, "this loop has no count of iterations", "use `foreach`"));
     }
-    rings.check_late_releases(a_loop, &releases)?;
+    rings.delay_releases(a_loop, &releases)?;
 
     let still_used = dependence.footprint(&body[first_group]).tiles;
     let freed = dependence.shallow_footprint(wgmmas).tiles.difference(&still_used).copied().collect();
