@@ -14,9 +14,11 @@
 //! has one error at most, and code that never runs is spared the rule in [`shadowing`].
 
 mod calls;
+mod conditions;
 mod cpp;
 mod disjoint_sets;
 mod expr;
+mod fills;
 mod futures;
 mod scopes;
 mod shadowing;
@@ -33,6 +35,7 @@ use crate::base::source::{Sources, Span};
 use crate::base::types::Type;
 use crate::syntax::ast::{self, DefId, Expr, ExprKind, Name, ResultType};
 
+pub(crate) use conditions::Condition;
 pub(crate) use futures::RotationGroup;
 pub(crate) use storage::StorageClass;
 pub(crate) use tiles::{FirstMultiply, Holder};
@@ -180,6 +183,8 @@ struct Resolver<'a> {
     function_start: Option<DefId>,
     /// The numbers and tiles that inline functions take by value, and their aliases, each with its parameter.
     read_only: HashMap<DefId, DefId>,
+    /// What is known to hold at the current statement, outermost first.
+    conditions: Vec<Condition>,
     shadowing: shadowing::Shadowing,
     futures: futures::Futures,
     storage: storage::Storage,
@@ -200,6 +205,7 @@ pub(crate) fn resolve(function: &ast::Function, sources: &Sources, macros: &Hash
         is_in_condition: false,
         function_start: None,
         read_only: HashMap::new(),
+        conditions: Vec::new(),
         shadowing: shadowing::Shadowing::default(),
         futures: futures::Futures::default(),
         storage: storage::Storage::default(),

@@ -57,7 +57,9 @@ impl Resolver<'_> {
     pub(super) fn scoped(&mut self, resolve: impl FnOnce(&mut Self)) {
         self.scopes.open.push(Vec::new());
         let first = DefId(self.definitions.count());
+        let outer_conditions = self.conditions.len();
         resolve(self);
+        self.conditions.truncate(outer_conditions);
         for def in self.scopes.open.pop().unwrap_or_default() {
             let Definition { name, span, .. } = &self.definitions[def];
             if let Some(stack) = self.scopes.visible.get_mut(name) {

@@ -1,5 +1,6 @@
 //! Resolves statements: which of them open a scope, and which names they define.
 
+use super::conditions::ends_in_jump;
 use super::{Holder, IndexAxes, Initializer, Kind, Place, Resolver};
 use crate::base::machine::Level;
 use crate::syntax::ast::{
@@ -30,7 +31,9 @@ impl Resolver<'_> {
     pub(super) fn stmts(&mut self, body: &mut Vec<Stmt>) {
         // Neighbouring `__cpp__` statements are one text to C++.
         let mut cpp_scopes = CppScopes::default();
-        for stmt in body.iter_mut() {
+        let mut unresolved = body.as_mut_slice();
+        while let Some((stmt, rest)) = unresolved.split_first_mut() {
+            unresolved = rest;
             if let StmtKind::Cpp(cpp) = &mut stmt.kind {
                 let was_explicit = std::mem::replace(&mut self.tiles.is_in_explicit_statement, true);
                 self.inline_cpp(cpp, &mut cpp_scopes, stmt.span);
@@ -45,10 +48,11 @@ impl Resolver<'_> {
             }
             let was_explicit = self.tiles.is_in_explicit_statement;
             self.tiles.is_in_explicit_statement |= is_explicit(stmt);
-            self.stmt(stmt);
+            self.stmt(stmt, unresolved);
             self.tiles.is_in_explicit_statement = was_explicit;
             self.place = place;
         }
+        self.make_fills_of_unread_numbers(body);
         self.mark_scaled_multiplies(body);
     }
 
@@ -56,7 +60,16 @@ impl Resolver<'_> {
         self.scoped(|resolver| resolver.stmts(body));
     }
 
-    fn stmt(&mut self, stmt: &mut Stmt) {
+    /// Resolves a block that runs where `test` is `truth`.
+    fn arm(&mut self, body: &mut Vec<Stmt>, test: &Expr, truth: bool) {
+        self.scoped(|resolver| {
+            resolver.assume(test, truth);
+            resolver.stmts(body);
+        });
+    }
+
+    /// Resolves `stmt`, which the statements of `rest` follow in its block.
+    fn stmt(&mut self, stmt: &mut Stmt, rest: &[Stmt]) {
         match &mut stmt.kind {
             // A statement with a syntax error may have defined any new name in it.
             StmtKind::Broken(names) => {
@@ -85,7 +98,7 @@ impl Resolver<'_> {
             StmtKind::Assign { target, op, value } => {
                 self.expr(value);
                 match target.as_name() {
-                    Some(name) if op.is_none() && !self.assigns(name, value) => {
+                    Some(name) if op.is_none() && !self.assigns(name, value, rest) => {
                         let mut name = name.clone();
                         self.name_value(&mut name, value);
                         stmt.kind = StmtKind::Define { name, value: value.clone() };
@@ -123,17 +136,21 @@ impl Resolver<'_> {
             StmtKind::If { test, then, otherwise } => {
                 self.condition(test);
                 let mark = self.shadowing.mark();
-                self.block(then);
+                self.arm(then, test, true);
                 let shadows = self.shadowing.set_aside(mark, self.scopes.depth());
-                self.block(otherwise);
+                self.arm(otherwise, test, false);
                 self.shadowing.restore(shadows);
+                if ends_in_jump(then) || ends_in_jump(otherwise) {
+                    self.assume(test, !ends_in_jump(then));
+                }
             }
             StmtKind::InThreads { test, body, .. } => {
                 self.condition(test);
-                self.block(body);
+                self.arm(body, test, true);
             }
             StmtKind::While { test, body } => self.loop_body(None, |resolver| {
                 resolver.condition(test);
+                resolver.assume(test, true);
                 resolver.stmts(body);
             }),
             StmtKind::Foreach(foreach) => self.foreach(foreach),
@@ -167,12 +184,14 @@ impl Resolver<'_> {
     }
 
     /// Whether `name = value` assigns to what `name` refers to. Otherwise it defines a new name.
-    fn assigns(&self, name: &Name, value: &Expr) -> bool {
+    fn assigns(&self, name: &Name, value: &Expr, rest: &[Stmt]) -> bool {
         match self.scopes.find(&name.text).map(|def| self.definitions[def].kind) {
             Some(Kind::Mutable) => true,
             Some(Kind::Tile { array_rank: 0, .. }) => {
                 !self.is_in_apply
-                    && (self.definitions.sets_elements(value) || self.definitions.may_be_tile(value))
+                    && (self.definitions.sets_elements(value)
+                        || self.definitions.may_be_tile(value)
+                        || self.fills(name, value, rest))
             }
             _ => false,
         }
@@ -182,7 +201,8 @@ impl Resolver<'_> {
     fn name_value(&mut self, name: &mut Name, value: &Expr) {
         let kind = match self.definitions.kind_of_value(value) {
             // The bare name of a tile gives a copy of it.
-            Kind::Tile { array_rank: 0, .. } if value.as_name().is_some() => {
+            Kind::Tile { root, array_rank: 0 } if value.as_name().is_some() => {
+                self.tiles.note_copy(self.next_def(), root);
                 Kind::Tile { root: self.next_def(), array_rank: 0 }
             }
             kind => kind,
@@ -262,6 +282,7 @@ impl Resolver<'_> {
                         resolver.define_as(alias, kind, Initializer::Value(value));
                     }
                     resolver.exprs(range.iter_mut().flatten());
+                    resolver.assume_range(index, range);
                     if let Kind::Index(axes) = kind { Some(axes) } else { None }
                 }
             };

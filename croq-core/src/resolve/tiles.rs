@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use super::{Definitions, Initializer, Kind, Resolver};
+use super::{Condition, Definitions, Initializer, Kind, Resolver};
 use crate::base::machine::Level;
 use crate::base::source::Span;
 use crate::syntax::ast::{Declarator, DefId, Expr, ExprKind, Mma, Multiply, Stmt, StmtKind, TypeSpec};
@@ -15,6 +15,8 @@ pub(crate) struct FirstMultiply {
     /// Whether its products are scaled before they are added.
     pub is_scaled: bool,
     pub holder: Option<Holder>,
+    /// The conditions on the way to it, outermost first.
+    pub conditions: Vec<Condition>,
     span: Span,
 }
 
@@ -29,6 +31,9 @@ pub(crate) enum Holder {
 pub(super) struct Tiles {
     /// The names that some multiply of the function adds to. Only these make an `mma.load` a tile that `=` assigns to.
     accumulator_names: HashSet<String>,
+    pub has_multiply: bool,
+    /// For each copy of a tile that has had no multiply yet, the tile that it is a copy of.
+    originals: HashMap<DefId, DefId>,
     /// The `frag`s in scope after which no `group` or `group-4` level has begun.
     without_group: BTreeSet<DefId>,
     /// The level that holds the tiles of the current statement.
@@ -41,9 +46,11 @@ pub(super) struct Tiles {
 impl Tiles {
     pub fn new(body: &[Stmt]) -> Tiles {
         let mut accumulator_names = HashSet::new();
+        let mut has_multiply = false;
         for stmt in body {
             stmt.any_inlined(&mut |inner| {
                 own_multiplies(inner, &mut |accumulator, _| {
+                    has_multiply = true;
                     accumulator_names.extend(accumulator.as_name().map(|name| name.text.clone()));
                 });
                 false
@@ -51,6 +58,8 @@ impl Tiles {
         }
         Tiles {
             accumulator_names,
+            has_multiply,
+            originals: HashMap::new(),
             without_group: BTreeSet::new(),
             holder: None,
             is_in_explicit_statement: false,
@@ -70,6 +79,10 @@ impl Tiles {
             uses.is_used_in_level |= self.holder.is_some();
             uses.is_used_explicitly |= self.is_in_explicit_statement;
         }
+    }
+
+    pub fn note_copy(&mut self, copy: DefId, original: DefId) {
+        self.originals.insert(copy, original);
     }
 
     pub fn note_group_level(&mut self, level: Level, definitions: &mut Definitions) {
@@ -192,24 +205,34 @@ impl Resolver<'_> {
             self.definitions[def].uses.is_sparse_metadata = true;
         }
         let Kind::Tile { root, .. } = self.definitions.kind_of_value(&multiply.accumulator) else { return };
-        let accumulator = &mut self.definitions[root];
-        let first = || -> Option<Box<FirstMultiply>> {
-            Some(Box::new(FirstMultiply {
-                operands: multiply.operands.clone(),
-                transposed: multiply.transposed,
-                is_scaled: multiply.scale.is_some(),
-                holder: self.tiles.holder.clone(),
-                span,
-            }))
-        };
-        match &mut accumulator.initializer {
-            Some(Initializer::Product { multiply: unset @ None, .. }) => *unset = first(),
-            Some(loaded @ Initializer::Value(_)) => {
-                *loaded = Initializer::Product { element: None, array_rank: 0, multiply: first() };
-                accumulator.uses.is_accumulator = true;
-            }
-            _ => {}
+        // A copy has the shape of its original, so its multiply gives them both their shape.
+        let mut next = Some(root);
+        while let Some(tile) = next {
+            self.note_multiply(tile, multiply, span);
+            next = self.tiles.originals.remove(&tile);
         }
+    }
+
+    /// Lets `multiply` decide the shape of `tile`, unless that is decided already.
+    fn note_multiply(&mut self, tile: DefId, multiply: &Multiply, span: Span) {
+        let (element, array_rank) = match self.definitions[tile].initializer {
+            Some(Initializer::Product { element, array_rank, multiply: None }) => (element, array_rank),
+            Some(Initializer::Value(_)) => {
+                self.definitions[tile].uses.is_accumulator = true;
+                (None, 0)
+            }
+            _ => return,
+        };
+        let first = FirstMultiply {
+            operands: multiply.operands.clone(),
+            transposed: multiply.transposed,
+            is_scaled: multiply.scale.is_some(),
+            holder: self.tiles.holder.clone(),
+            conditions: self.nearest_conditions(),
+            span,
+        };
+        self.definitions[tile].initializer =
+            Some(Initializer::Product { element, array_rank, multiply: Some(first.into()) });
     }
 
     /// Puts a [`Mma::BeginScale`] before the first of the statements whose products each `mma.scale` of `body` scales.

@@ -221,6 +221,10 @@ impl Checker<'_> {
         wanted: StepValue,
         span: Span,
     ) -> Result<Expr> {
+        // Seen from further up, the target may have any value, both before and after the step.
+        if self.calls.is_previewing {
+            return self.scalar(target);
+        }
         let is_cell =
             matches!(target.as_name().and_then(|name| self.bindings.find(name)), Some(Value::Cell(_)));
         let now = match self.value(target)? {

@@ -24,6 +24,8 @@ pub(super) struct LaunchContext {
     pub requirements: Vec<Requirement>,
     /// A `break`, `continue` or `yield` may have skipped the current statement.
     pub has_jumped: bool,
+    /// The facts from this one on come from inside the launch.
+    pub first_fact: usize,
     pub events: EventUses,
     pub futures: Futures,
     pub pending_copies: PendingCopies,
@@ -98,7 +100,8 @@ impl Checker<'_> {
         span: Span,
         check: impl FnOnce(&mut Self) -> Result<Vec<(Var, Sym)>>,
     ) -> &mut Launch {
-        self.launch = Some(LaunchContext { nest, ..LaunchContext::default() });
+        self.launch =
+            Some(LaunchContext { nest, first_fact: self.tables.ranges.mark(), ..LaunchContext::default() });
         let mut grid = Vec::new();
         let mut stmts = self.scoped(|checker| {
             checker.declare_host_placeholders(span);

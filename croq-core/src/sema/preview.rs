@@ -23,7 +23,7 @@ use crate::base::source::Span;
 use crate::base::sym::{Origin, Sym};
 use crate::base::types::Type;
 use crate::ir::{Buffer, MmaTile, Space, View};
-use crate::resolve::{Definition, FirstMultiply, Holder, Initializer};
+use crate::resolve::{Condition, Definition, FirstMultiply, Holder, Initializer};
 use crate::syntax::ast::{self, CopyForm, DefId, Destination, ExprKind as Syntax};
 use crate::target::mma::check_registers;
 
@@ -31,6 +31,14 @@ use crate::target::mma::check_registers;
 enum Visit {
     Enter(DefId),
     Evaluate(DefId),
+}
+
+/// The definitions that one preview has come to.
+#[derive(Default)]
+struct StandIns {
+    entered: HashSet<DefId>,
+    /// The values that they had before.
+    replaced: Vec<(DefId, Option<Value>)>,
 }
 
 fn add_names(exprs: &[&ast::Expr], stack: &mut Vec<Visit>) {
@@ -76,21 +84,42 @@ fn exprs_of(initializer: &Initializer) -> Vec<&ast::Expr> {
 impl Checker<'_> {
     /// The type that `multiply` sums in unless its accumulator names one, and the tile that it gives.
     pub(super) fn preview_product(&mut self, multiply: &FirstMultiply) -> Result<(Type, MmaTile)> {
-        self.preview(&exprs_of_multiply(multiply), |checker| checker.product(multiply))
+        self.preview_multiply(multiply, Self::product)
     }
 
     /// The same for a multiply of tile values, whose tile has only a shape.
     pub(super) fn preview_product_shape(&mut self, multiply: &FirstMultiply) -> Result<(Type, [u32; 2])> {
-        self.preview(&exprs_of_multiply(multiply), |checker| checker.product_shape(multiply))
+        self.preview_multiply(multiply, Self::product_shape)
     }
 
     pub(super) fn preview_view(&mut self, expr: &ast::Expr) -> Result<View> {
-        self.preview(&[expr], |checker| checker.view(expr))
+        self.preview(&[], &[expr], |checker| checker.view(expr))
     }
 
-    /// Runs `evaluate` with stand-ins for the definitions that `exprs` depend on, and then takes those back.
+    /// Evaluates `multiply` by the facts that hold here. If those do not decide its shape, the conditions on the way
+    /// to it take their place.
+    fn preview_multiply<T>(
+        &mut self,
+        multiply: &FirstMultiply,
+        evaluate: fn(&mut Self, &FirstMultiply) -> Result<T>,
+    ) -> Result<T> {
+        let exprs = exprs_of_multiply(multiply);
+        let from_here = self.preview(&[], &exprs, |checker| evaluate(checker, multiply));
+        if !matches!(from_here, Err(Error::Invalid(..) | Error::Reported)) {
+            return from_here;
+        }
+        let first_fact = self.launch().first_fact;
+        let local_facts = self.tables.ranges.set_aside(first_fact);
+        let result = self.preview(&multiply.conditions, &exprs, |checker| evaluate(checker, multiply));
+        self.tables.ranges.restore(local_facts);
+        result
+    }
+
+    /// Runs `evaluate` under `conditions`, with stand-ins for the definitions that `exprs` depend on, and then takes
+    /// those back.
     fn preview<T>(
         &mut self,
+        conditions: &[Condition],
         exprs: &[&ast::Expr],
         evaluate: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
@@ -104,8 +133,30 @@ impl Checker<'_> {
         self.path.short_circuit = None;
         let was_previewing = std::mem::replace(&mut self.calls.is_previewing, true);
 
-        let mut replaced: Vec<(DefId, Option<Value>)> = Vec::new();
-        let mut entered = HashSet::new();
+        let mut stand_ins = StandIns::default();
+        for Condition { test, truth } in conditions {
+            self.add_stand_ins(&[test], &mut stand_ins);
+            if let Ok(test) = self.condition(test) {
+                test.assume(*truth, &mut self.tables.ranges);
+            }
+        }
+        self.add_stand_ins(exprs, &mut stand_ins);
+        let result = evaluate(self);
+
+        for (def, value) in stand_ins.replaced {
+            self.bindings.replace(def, value);
+        }
+        let launch = self.launch_mut();
+        launch.body = body;
+        launch.tiles.position = position;
+        self.tables.ranges.forget(mark);
+        self.path = path;
+        self.calls.is_previewing = was_previewing;
+        result
+    }
+
+    /// Binds the definitions that `exprs` depend on to their stand-ins.
+    fn add_stand_ins(&mut self, exprs: &[&ast::Expr], StandIns { entered, replaced }: &mut StandIns) {
         let mut stack = Vec::new();
         add_names(exprs, &mut stack);
         while let Some(visit) = stack.pop() {
@@ -126,18 +177,6 @@ impl Checker<'_> {
             };
             replaced.push((def, self.bindings.replace(def, stand_in)));
         }
-        let result = evaluate(self);
-
-        for (def, value) in replaced {
-            self.bindings.replace(def, value);
-        }
-        let launch = self.launch_mut();
-        launch.body = body;
-        launch.tiles.position = position;
-        self.tables.ranges.forget(mark);
-        self.path = path;
-        self.calls.is_previewing = was_previewing;
-        result
     }
 
     fn lacks_shape(&self, def: DefId) -> bool {
@@ -178,13 +217,23 @@ impl Checker<'_> {
         Value::from_axes(axes)
     }
 
+    fn any_integer(&mut self, name: &str) -> Sym {
+        let [least, greatest] = [i32::MIN, i32::MAX].map(Sym::from);
+        self.tables.ranges.declare(name, Origin::Opaque, &least, &greatest).into()
+    }
+
+    /// A view like `view` that may be anywhere. It stands for a choice between stand-ins, which share no buffer.
+    pub(super) fn placed_anywhere(&mut self, view: &View) -> View {
+        let mut view = view.clone();
+        for coordinate in view.coordinates_mut() {
+            *coordinate = self.any_integer("at");
+        }
+        view
+    }
+
     fn stand_in(&mut self, definition: &Definition) -> Result<Value> {
         let Definition { name, span, initializer, .. } = definition;
-        let Some(initializer) = initializer else {
-            let [least, greatest] = [i32::MIN, i32::MAX].map(Sym::from);
-            let var = self.tables.ranges.declare(name, Origin::Opaque, &least, &greatest);
-            return Ok(Value::Int(Sym::from(var).into()));
-        };
+        let Some(initializer) = initializer else { return Ok(Value::Int(self.any_integer(name).into())) };
         let (element, shape, array_rank) = match initializer {
             Initializer::Value(expr) => return self.value(expr).map(|value| self.named(name, value, *span)),
             Initializer::Index { bounds, axis } => {

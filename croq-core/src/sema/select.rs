@@ -62,6 +62,9 @@ impl Checker<'_> {
                 return Err(Error::new(other.span, message).about(first.span).about(other.span));
             }
             if known.is_none() && !(first.has_frame_of(other) && first.buffer == other.buffer) {
+                if self.calls.is_previewing {
+                    return Ok(self.placed_anywhere(first));
+                }
                 let message = format!(
                     "`select` cannot choose between {} and {} at run time",
                     self.quote(first.span),

@@ -2,8 +2,10 @@
 
 mod exchanges;
 mod left_to_the_program;
+mod placeholders;
 mod random_exchanges;
 mod refusals;
+mod roles;
 mod signals;
 
 use croqtile::__private::Argument;

@@ -3,3 +3,4 @@
 mod accumulators;
 mod refusals;
 mod rows;
+mod shapes_ahead;

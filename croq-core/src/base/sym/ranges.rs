@@ -125,7 +125,7 @@ impl Ranges {
 
     /// Drops the facts since `mark` for a time. Pass the result to [`Ranges::restore`].
     pub fn set_aside(&mut self, mark: usize) -> Vec<Sym> {
-        let facts = self.facts_since(mark).to_vec();
+        let facts = self.facts_since(mark.min(self.mark())).to_vec();
         self.forget(mark);
         facts
     }
