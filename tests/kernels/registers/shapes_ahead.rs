@@ -97,7 +97,7 @@ fn any_number_fills_an_accumulator() -> Result<()> {
         // The inner `o` is read as a number, so it is one.
         (
             "o = mma.fill 9; mma.row.row o, a.view(16, 16), b; mma.store o, out;
-             parallel t by 16 : thread foreach j in 8 { o = out.at(t, j); out.at(t, j) = 2 * o; }",
+             parallel t by 32 : thread foreach j in 4 { o = out.at(t / 2, t % 2 * 4 + j); out.at(t / 2, t % 2 * 4 + j) = 2 * o; }",
             |p| 2.0 * (9.0 + p[0]),
         ),
     ])
