@@ -124,7 +124,9 @@ fn diagnosed<'a>(job: &Job, compilation: &'a Compilation) -> Result<&'a Program>
         job.format.diagnostic(Severity::Note, remark, &compilation.sources);
     }
     for plan in compilation.functions.iter().map(|function| &function.plan) {
-        job.step(&format!("compiled `{}`, which needs {}", plan.signature.name, plan.body.features()));
+        let needs = plan.body.features();
+        let otherwise = if plan.body.is_portable() { ", or else is compiled again for the GPU" } else { "" };
+        job.step(&format!("compiled `{}`, which needs {needs}{otherwise}", plan.signature.name));
     }
     compilation.program.as_ref().filter(|_| compilation.errors.is_empty()).ok_or(Failure::Reported)
 }

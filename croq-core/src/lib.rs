@@ -27,7 +27,7 @@ pub use driver::compile;
 pub use driver::passes::pass_names;
 pub use driver::program::{HOST_FLOATS, Program};
 pub use driver::raw::{RawFunction, RawKind, RawUnit};
-pub use driver::specialise::specialise;
+pub use driver::specialise::{compiles, recompile, specialise};
 pub use options::{Headers, IrDump, Options, Stage};
 pub use syntax::is_directive;
 pub use target::{Feature, Features, Target};

@@ -10,6 +10,8 @@ use crate::target::Target;
 pub struct Options {
     /// The architecture to generate code for.
     pub target: Target,
+    /// Use TMA only where the source asks for it. The runtime sets this for tensors that TMA cannot reach.
+    pub avoids_tma: bool,
     /// Macros given from outside, as by `-D`. They win over a `#define` of the same name.
     pub defines: Vec<(String, String)>,
     /// What the source is written in.
@@ -36,6 +38,7 @@ impl Default for Options {
     fn default() -> Options {
         Options {
             target: Target::default(),
+            avoids_tma: false,
             defines: Vec::new(),
             dialect: Dialect::default(),
             skips_host_code: false,

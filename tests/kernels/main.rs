@@ -42,6 +42,7 @@ mod sizes;
 mod sources;
 mod spellings;
 mod support;
+mod targets;
 mod tensors;
 mod threads;
 mod tma;

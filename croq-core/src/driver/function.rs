@@ -11,7 +11,7 @@ use super::tuning::{self, Settings};
 use crate::analysis::cpp::DeviceCode;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Span;
-use crate::codegen::plan::{Body, Plan, Recorded, SpecializationSource};
+use crate::codegen::plan::{Body, FunctionSource, Plan, Recorded, SpecializationSource};
 use crate::codegen::{self, Generated};
 use crate::ir;
 use crate::options::Options;
@@ -42,7 +42,7 @@ pub(super) struct Builder<'a> {
     pub headers: &'a Recorded,
     /// The names that the preprocessor has asked about.
     pub tested: &'a HashMap<String, Span>,
-    /// The one function to compile, if this is a specialisation.
+    /// The one function to compile, if it is compiled again at run time.
     pub request: Option<&'a Request<'a>>,
 }
 
@@ -76,7 +76,7 @@ impl Builder<'_> {
             let settings: Settings =
                 parameters.map(|(name, values)| (name.text.clone(), values[0])).collect();
             let checked = sema::outline(&self.resolve(function), self.source_context, &settings)?;
-            self.generate(function, checked, &mut Report::default()).ok()
+            self.generate(function, &settings, checked, &mut Report::default()).ok()
         };
         FailedFunction {
             name: name.text.clone(),
@@ -118,26 +118,29 @@ impl Builder<'_> {
         let constants = Constants { values, settings, is_probe: false };
         let (checked, needed) = sema::check(resolved, self.source_context, constants, &mut report.printed)?;
         if needed.is_empty() {
-            return self.generate(function, checked, report);
+            return self.generate(function, settings, checked, report);
         }
         // Sema has left only a signature, since the body needs the values of a call as constants.
-        let general = self.generate(function, checked, &mut Report::default())?;
+        let general = self.generate(function, settings, checked, &mut Report::default())?;
         let (stand_ins, example) = self.with_stand_ins(resolved, settings, needed, report)?;
-        Ok(self.specialisable(general, example, &stand_ins, settings))
+        Ok(Self::specialisable(general, example, &stand_ins, self.source_of(function, settings)))
     }
 
     /// Runs the stages after sema.
     fn generate(
         self,
         function: &ast::Function,
+        settings: &[(String, i64)],
         mut checked: ir::Function,
         report: &mut Report,
     ) -> Outcome<Function> {
         let sources = self.source_context.sources;
         let earlier_remarks = report.remarks.len();
+        let is_portable = leaves_choices_to_target(&checked);
         passes::run(&mut checked, self.options, sources, &DeviceCode::new(self.items), report)?;
         let Generated { signature, mut executable, cuda, needs } =
             codegen::generate(&mut checked, self.items, sources, self.options)?;
+        executable.portable_source = is_portable.then(|| Box::new(self.source_of(function, settings)));
         for remark in &report.remarks[earlier_remarks..] {
             executable.remarks.push(format!("{}: {}", sources.place(remark.span), remark.summary(sources)));
         }
@@ -152,14 +155,25 @@ impl Builder<'_> {
         })
     }
 
-    /// Completes the signature `general` from an `example` that was compiled with `stand_ins`, and adds what the
-    /// runtime needs to compile it for the values of each call.
+    /// What the runtime needs to compile `function` again as it is being compiled now.
+    fn source_of(self, function: &ast::Function, settings: &[(String, i64)]) -> FunctionSource {
+        FunctionSource {
+            main: self.source_context.sources.get(0).clone(),
+            headers: self.headers.clone(),
+            options: self.options.clone(),
+            instance: function.instance.clone(),
+            settings: settings.to_vec(),
+            constants: self.request.map_or(Vec::new(), |request| request.constants.to_vec()),
+        }
+    }
+
+    /// Completes the signature `general` from an `example` that was compiled with `stand_ins`, and adds the `source`
+    /// from which the runtime compiles it for the values of each call.
     fn specialisable(
-        self,
         mut general: Function,
         example: Function,
         stand_ins: &Settings,
-        settings: &[(String, i64)],
+        source: FunctionSource,
     ) -> Function {
         let Plan { signature, body } = &mut general.plan;
         // The general form has lost its launches, so only the example knows what the function does.
@@ -174,11 +188,8 @@ impl Builder<'_> {
             values: (0..signature.values.len()).filter(is_constant).collect(),
             requirements: body.first_executable().map_or(Vec::new(), |general| general.requirements.clone()),
             features: example.plan.body.features(),
-            main: self.source_context.sources.get(0).clone(),
-            headers: self.headers.clone(),
-            options: self.options.clone(),
-            instance: general.instance.clone(),
-            settings: settings.to_vec(),
+            is_portable: example.plan.body.is_portable(),
+            function: source,
         });
         let cuda = format!(
             "// This is compiled anew for each value. Here it is with {}.\n{}",
@@ -215,7 +226,7 @@ impl Builder<'_> {
                     search.add_names(more);
                     continue;
                 }
-                Ok((checked, _)) => self.generate(function, checked, &mut own),
+                Ok((checked, _)) => self.generate(function, settings, checked, &mut own),
                 Err(errors) => Err(errors),
             };
             let errors = match outcome {
@@ -240,6 +251,13 @@ impl Builder<'_> {
         }
         Err(first_failure(failures))
     }
+}
+
+/// Whether the passes go by the target to choose any of the instructions or the stages of a function that sema has built.
+/// Any other function gets the same code for every target on which it compiles.
+fn leaves_choices_to_target(function: &ir::Function) -> bool {
+    let mut stmts = function.launches.iter().flat_map(|launch| ir::flatten(&launch.body));
+    stmts.any(|stmt| matches!(stmt.tile_op(), Some(ir::TileOp::Multiply(_))))
 }
 
 /// `values`, with each that stands in for a narrow argument of `function` cut down to the most that its type holds.

@@ -1,11 +1,15 @@
-//! Functions that are compiled again for the values that they are called with.
+//! Functions that are compiled again at run time.
 //!
 //! Buffers, thread counts and template arguments need constants. Where a run-time extent or an `int`
 //! argument decides one, the function's plan holds a [`SpecializationSource`] instead of an executable.
+//!
+//! Where the target decides which instructions a function uses, its executable holds a [`FunctionSource`], from which the
+//! runtime gets an executable for another target, or one for tensors that TMA cannot reach.
 
+use super::compilation::Function;
 use crate::base::source::Source;
 use crate::base::types::Type;
-use crate::codegen::plan::{Body, Executable, Recorded, Signature, SpecializationSource};
+use crate::codegen::plan::{Body, Executable, FunctionSource, Recorded, Signature, SpecializationSource};
 use crate::options::Headers;
 
 /// Reads headers, and keeps a copy of each.
@@ -35,27 +39,45 @@ pub fn specialise(
     values: &[i64],
 ) -> Result<(String, Executable), String> {
     let names = source.values.iter().map(|&index| signature.values[index].name.clone());
-    let constants: Vec<(String, i64)> = names.zip(values.iter().copied()).collect();
-    let request = Request {
-        name: &signature.name,
-        instance: &source.instance,
-        constants: &constants,
-        settings: &source.settings,
-    };
-    let mut headers = source.headers.clone();
-    let mut compilation =
-        crate::driver::on_own_stack(&source.main, &source.options, &mut headers, Some(&request));
-    let Some(function) = compilation.functions.pop() else {
-        let errors: Vec<String> =
-            compilation.errors.iter().map(|error| error.render(&compilation.sources)).collect();
-        return Err(format!("with {}, {}", listed(&constants), errors.join("\n")));
-    };
+    let constants = names.zip(values.iter().copied()).collect();
+    recompile(signature, &FunctionSource { constants, ..source.function.clone() })
+}
+
+/// Compiles `source`, which has all the constants that it needs. The result is a text and an executable for `signature`,
+/// or the compile errors.
+pub fn recompile(signature: &Signature, source: &FunctionSource) -> Result<(String, Executable), String> {
+    let function = compile_one(signature, source)?;
     match function.plan.body {
         Body::Executable(executable) if signature.covers(&function.plan.signature) => {
             Ok((function.cuda, executable))
         }
         _ => Err("these values change what kind of function it is; make them constants".to_string()),
     }
+}
+
+/// Whether `source` has no errors. Stand-in values take the place of any constants that it lacks.
+pub fn compiles(signature: &Signature, source: &FunctionSource) -> bool {
+    compile_one(signature, source).is_ok()
+}
+
+fn compile_one(signature: &Signature, source: &FunctionSource) -> Result<Function, String> {
+    let request = Request {
+        name: &signature.name,
+        instance: &source.instance,
+        constants: &source.constants,
+        settings: &source.settings,
+    };
+    let mut headers = source.headers.clone();
+    let mut compilation =
+        crate::driver::on_own_stack(&source.main, &source.options, &mut headers, Some(&request));
+    compilation.functions.pop().ok_or_else(|| {
+        let errors: Vec<String> =
+            compilation.errors.iter().map(|error| error.render(&compilation.sources)).collect();
+        match &source.constants[..] {
+            [] => errors.join("\n"),
+            constants => format!("with {}, {}", listed(constants), errors.join("\n")),
+        }
+    })
 }
 
 /// `K = 3, N = 4`.

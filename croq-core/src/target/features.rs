@@ -58,8 +58,8 @@ impl Feature {
     }
 }
 
-/// A set of features.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// A set of features. The order of sets only lets them be keys.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Features(u32);
 
 impl Features {
@@ -76,6 +76,11 @@ impl Features {
         self.with(feature) == self
     }
 
+    /// Whether each feature of `other` is in the set.
+    pub fn includes(self, other: Features) -> bool {
+        other.0 & !self.0 == 0
+    }
+
     /// Its features, in the order of their declaration.
     pub fn iter(self) -> impl Iterator<Item = Feature> {
         Feature::ALL.into_iter().filter(move |feature| self.contains(*feature))
@@ -83,7 +88,7 @@ impl Features {
 
     /// Whether a GPU of this compute capability has all these features.
     pub fn run_on(self, capability: u32) -> bool {
-        Target::of(capability).is_some_and(|target| self.iter().all(|feature| target.has(feature)))
+        Target::of(capability).is_some_and(|target| target.features.includes(self))
     }
 
     /// The oldest architecture that has all these features.

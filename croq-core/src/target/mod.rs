@@ -18,7 +18,7 @@ use Feature::*;
 pub const MAX_SHARED_BYTES: u32 = 227 * 1024;
 
 /// One GPU architecture.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Target {
     /// The compute capability, as 90 for 9.0.
     pub capability: u32,

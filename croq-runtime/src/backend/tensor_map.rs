@@ -3,6 +3,12 @@
 use bytemuck::NoUninit;
 
 pub(crate) const MAX_RANK: usize = 5;
+/// TMA's coordinates are 32-bit, and the prelude parks those that overflow just past this.
+pub(crate) const MAX_EXTENT: i64 = 0x7fff_ff00;
+/// TMA's strides, in bytes, are below this.
+pub(crate) const STRIDE_LIMIT: u64 = 1 << 40;
+/// The address of a tensor and the strides of its rows are multiples of this many bytes.
+pub(crate) const ALIGNMENT: u64 = 16;
 
 /// A tensor as TMA sees it, innermost axis first. This is also the CPU model's `TensorMap`.
 #[derive(Clone, Copy, NoUninit)]

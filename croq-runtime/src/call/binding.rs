@@ -7,9 +7,11 @@ use croq_core::plan::{Executable, Formula, Launch, Param, Signature, Step, Tenso
 use super::aliasing::{self, Overlap};
 use super::arguments::{Argument, Kind, check_types, device_of, operands};
 use super::values::Values;
+use crate::backend::tensor_map;
 use crate::base::error::{Error, Result};
 use crate::device::Device;
 use crate::device::memory::{ALIGNMENT, Access};
+use crate::jit::optional_maps::OptionalMap;
 use crate::tensor::storage::{Operands, Storage};
 
 /// A call whose arguments have the types and the shapes of the signature. Any executable of the function can take it.
@@ -104,6 +106,14 @@ impl<'a> Binding<'a> {
         let values = Values::read(&executable.values, executable.counters, call.signature, call.args)?;
         values.check(&executable.requirements)?;
         Ok(Binding { call, executable, values, scratch: Vec::new(), copies: Vec::new() })
+    }
+
+    /// Whether TMA is sure to take `map` in every launch. A scratch tensor is not allocated yet, but will be aligned.
+    pub fn suits(&self, map: &OptionalMap) -> bool {
+        let values = &self.values.numbers[..self.executable.values.len()];
+        let Some(storage) = self.call.tensors().nth(map.tensor) else { return map.suits(values, 0) };
+        let elements = if storage.memory.bytes() == 0 { 0 } else { storage.dims.iter().product() };
+        storage.memory.address().is_multiple_of(tensor_map::ALIGNMENT) && map.suits(values, elements)
     }
 
     /// Allocates the scratch tensors, each on the stream of the first launch that writes it, and any copies.

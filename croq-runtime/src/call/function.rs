@@ -40,7 +40,8 @@ impl Function {
         Kernel::new(&self.0)
     }
 
-    /// Whether `device` has the instructions and the shared memory that it needs.
+    /// Whether `device` has the instructions and the shared memory that it needs. To tell, this may compile it for
+    /// that device's target.
     pub fn runs_on(&self, device: &Device) -> bool {
         self.0.decoded().is_ok_and(|decoded| decoded.variants().iter().any(|variant| variant.runs_on(device)))
     }

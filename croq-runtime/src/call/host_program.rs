@@ -11,7 +11,7 @@ use crate::backend::launch::PreparedLaunch;
 use crate::base::error::Result;
 use crate::device::Backend;
 use crate::jit::launch_cache::Entry;
-use crate::jit::variant::Runnable;
+use crate::jit::runnable::Runnable;
 
 /// A program with fewer launches than this keeps them from its dry run, and need not prepare them again.
 const MAX_KEPT_LAUNCHES: usize = 64;

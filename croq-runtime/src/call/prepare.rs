@@ -5,13 +5,8 @@ use croq_core::plan::{Arg, TensorMap};
 use super::binding::Binding;
 use crate::backend::cuda::driver;
 use crate::backend::launch::{MAX_BLOCKS, MAX_BLOCKS_ACROSS, Parameter, PreparedLaunch};
-use crate::backend::tensor_map::{MAX_RANK, TensorMapDesc};
+use crate::backend::tensor_map::{ALIGNMENT, MAX_EXTENT, MAX_RANK, STRIDE_LIMIT, TensorMapDesc};
 use crate::base::error::{Error, Result};
-
-/// TMA's coordinates are 32-bit, and the prelude parks those that overflow just past this.
-const MAX_TMA_EXTENT: i64 = 0x7fff_ff00;
-/// TMA's strides, in bytes, are below this.
-const TMA_STRIDE_LIMIT: u64 = 1 << 40;
 
 /// This is `None` if the launch has no blocks. One that has nothing to write still runs, for its checks and its prints.
 pub(super) fn prepare(index: usize, binding: &Binding<'_>) -> Result<Option<PreparedLaunch>> {
@@ -105,7 +100,8 @@ pub(super) fn rebind(prepared: &mut PreparedLaunch, binding: &Binding<'_>) -> Re
     Ok(())
 }
 
-/// Evaluates a tensor map, and checks it against TMA's rules.
+/// Evaluates a tensor map, and checks it against TMA's rules. [`crate::jit::optional_maps`] applies the same rules
+/// earlier to the maps that a function can do without.
 fn describe(map: &TensorMap, binding: &Binding<'_>) -> Result<TensorMapDesc> {
     let storage = binding.tensor(map.tensor);
     let rank = map.tile.len();
@@ -122,13 +118,13 @@ fn describe(map: &TensorMap, binding: &Binding<'_>) -> Result<TensorMapDesc> {
         let extent = binding.values.evaluate(&map.extents[axis])?;
         let stride =
             (binding.values.evaluate(&map.strides[axis])? as u64).saturating_mul(element_bytes.into());
-        if extent > MAX_TMA_EXTENT {
-            return Err(broken(&format!("extents of at most {MAX_TMA_EXTENT}; use `dma.copy`")));
+        if extent > MAX_EXTENT {
+            return Err(broken(&format!("extents of at most {MAX_EXTENT}; use `dma.copy`")));
         }
-        if has_elements && stride >= TMA_STRIDE_LIMIT {
+        if has_elements && stride >= STRIDE_LIMIT {
             return Err(broken("strides that are not negative, and below 2^40 bytes; use `dma.copy`"));
         }
-        if has_elements && tma_axis > 0 && !stride.is_multiple_of(16) {
+        if has_elements && tma_axis > 0 && !stride.is_multiple_of(ALIGNMENT) {
             let fix = format!("pad its last extent to a multiple of {}", 16 / element_bytes);
             return Err(broken(&format!("rows of a multiple of 16 bytes, not {stride}; {fix}")));
         }
@@ -151,7 +147,7 @@ fn describe(map: &TensorMap, binding: &Binding<'_>) -> Result<TensorMapDesc> {
 /// The address of the map's tensor, if TMA can use it.
 fn aligned_address(map: &TensorMap, binding: &Binding<'_>) -> Result<u64> {
     let address = binding.tensor(map.tensor).memory.address();
-    let past = address % 16;
+    let past = address % ALIGNMENT;
     if past == 0 {
         return Ok(address);
     }

@@ -1,11 +1,12 @@
-//! The steps of a call of one variant: specialise, bind, allocate, run the host's program, and pass on the faults.
+//! The steps of a call of one variant: select an executable, bind, allocate, run the host's program, and pass on the faults.
 
 use super::binding::{Binding, Call};
 use super::faults::CallFaults;
 use super::host_program;
 use crate::base::error::Result;
 use crate::jit::launch_cache::Integers;
-use crate::jit::variant::{Runnable, Variant};
+use crate::jit::runnable::Runnable;
+use crate::jit::variant::Variant;
 use crate::tensor::storage::Storage;
 
 /// Selects the executable of `variant` for this call, makes its checks, and allocates its tensors.
@@ -19,7 +20,12 @@ fn bind<'a>(variant: &'a Variant, call: &'a Call<'a>) -> Result<(&'a Runnable, B
             specialiser.for_constants(&constants)?
         }
     };
+    let mut runnable = runnable.for_device(&call.device)?;
     let mut binding = Binding::new(call, runnable.source().executable)?;
+    if !runnable.optional_maps.iter().all(|map| binding.suits(map)) {
+        runnable = runnable.without_optional_maps()?;
+        binding = Binding::new(call, runnable.source().executable)?;
+    }
     runnable.check_device(&call.device)?;
     binding.allocate()?;
     Ok((runnable, binding))

@@ -8,7 +8,7 @@ pub(crate) mod memory;
 use std::fmt;
 use std::sync::{Arc, Weak};
 
-use croq_core::Features;
+use croq_core::{Features, Target};
 use cudarc::driver::CudaStream;
 use parking_lot::Mutex;
 
@@ -36,6 +36,7 @@ struct State {
     backend: Backend,
     /// `CROQ_ARCH`. A bad value is reported by the first call that can fail.
     arch: Result<Option<u32>>,
+    target: Option<Target>,
     ledger: Ledger,
     /// Nobody may be left to wait for it, so each call reports its own fault.
     is_temporary: bool,
@@ -84,8 +85,22 @@ impl Adopted {
 impl State {
     fn new(backend: Backend) -> State {
         let ledger = Ledger::new(if let Backend::Cuda(stream) = &backend { Some(stream) } else { None });
-        State { backend, arch: settings::arch(), ledger, is_temporary: false }
+        let arch = settings::arch();
+        let target = arch.as_ref().ok().and_then(|wanted| target_of(&backend, *wanted));
+        State { backend, arch, target, ledger, is_temporary: false }
     }
+}
+
+/// What code can use on `backend` when it acts as the `wanted` compute capability.
+fn target_of(backend: &Backend, wanted: Option<u32>) -> Option<Target> {
+    let Backend::Cuda(Stream { gpu, .. }) = backend else { return Target::of(wanted?) };
+    let own = Target::of(gpu.capability)?;
+    let acted = wanted.map_or(Some(own), Target::of)?;
+    Some(Target {
+        capability: acted.capability,
+        features: acted.features.iter().filter(|feature| own.has(*feature)).collect(),
+        shared_bytes: acted.shared_bytes.min(gpu.max_shared_bytes),
+    })
 }
 
 impl Device {
@@ -235,6 +250,12 @@ impl Device {
             }
             (wanted, gpu) => Ok(wanted.or(gpu.map(|gpu| gpu.capability))),
         }
+    }
+
+    /// The features and the shared memory that code can use here. The CPU has no limits unless `CROQ_ARCH` gives it
+    /// some, and a GPU that is too old for any kernel has no target.
+    pub(crate) fn target(&self) -> Option<Target> {
+        self.0.target
     }
 
     pub(crate) fn check_features(&self, features: Features) -> Result<()> {

@@ -3,10 +3,12 @@
 use std::fmt;
 use std::path::Path;
 
+use croq_core::Target;
 use croq_core::plan::{Dialect, Signature};
 
 use super::embedded::{Decoded, Embedded, Implementation};
-use super::variant::{Runnable, Variant};
+use super::runnable::Runnable;
+use super::variant::Variant;
 use crate::backend::cuda::nvrtc::{self, Arch};
 use crate::backend::source::ModuleSource;
 use crate::base::error::{Error, ErrorKind, Result};
@@ -68,7 +70,7 @@ impl Kernel {
     }
 
     /// Gives an extent or an `int` argument its value. A kernel needs those that size its buffers or its threads,
-    /// since it is compiled for each.
+    /// since it is compiled for each. A length of row that TMA cannot take selects the code that such a call runs.
     pub fn with(mut self, name: &str, value: i64) -> Kernel {
         self.values.retain(|(known, _)| known != name);
         self.values.push((name.to_string(), value));
@@ -78,6 +80,7 @@ impl Kernel {
     /// Compiles and loads it for `device`, and launches nothing. Of a tuned kernel, it does so for each candidate.
     pub fn warm_up(&self, device: &Device) -> Result<()> {
         self.for_each_executable(|runnable, _| {
+            let runnable = self.for_given_strides(runnable.for_device(device)?)?;
             runnable.check_device(device)?;
             runnable.modules.load(device, false)
         })?;
@@ -88,14 +91,26 @@ impl Kernel {
     /// `CROQ_PRECOMPILED` set to a copy of the folder then needs only the driver.
     pub fn precompile(&self, arch: &str, folder: impl AsRef<Path>) -> Result<()> {
         let folder = folder.as_ref();
-        self.for_each_executable(|runnable, _| runnable.modules.precompile(suited(runnable, arch)?, folder))?;
+        self.for_each_executable(|runnable, _| {
+            let (runnable, arch) = suited(runnable, arch)?;
+            runnable.modules.precompile(arch, folder)?;
+            // Whatever its sizes, a call may pass a view that TMA cannot reach.
+            if !runnable.optional_maps.is_empty()
+                && let Ok(fallback) = runnable.without_optional_maps()
+            {
+                fallback.modules.precompile(arch, folder)?;
+            }
+            Ok(())
+        })?;
         Ok(())
     }
 
     /// What each of its launches takes on an architecture such as `sm_90a`. That needs no GPU.
     pub fn resources(&self, arch: &str) -> Result<Vec<Resources>> {
         let each = self.for_each_executable(|runnable, settings| -> Result<Vec<Resources>> {
-            let log = runnable.modules.compile(suited(runnable, arch)?)?.log;
+            let (runnable, arch) = suited(runnable, arch)?;
+            let runnable = self.for_given_strides(runnable)?;
+            let log = runnable.modules.compile(arch)?.log;
             let launches = 0..runnable.source().executable.launches.len();
             Ok(launches
                 .filter_map(|index| Resources::read(&log, runnable.source(), index, settings))
@@ -143,13 +158,25 @@ impl Kernel {
         let mut constants = Vec::new();
         for &index in &specialiser.source.values {
             let name = &signature.values[index].name;
-            let Some((_, value)) = self.values.iter().find(|(given, _)| given == name) else {
+            let Some(value) = self.given(name) else {
                 let fix = format!("give one, as in `.with(\"{name}\", 128)`");
                 return Err(Error::argument(format!("it is compiled for each value of `{name}`; {fix}")));
             };
-            constants.push(*value);
+            constants.push(value);
         }
         specialiser.for_constants(&constants)
+    }
+
+    /// `runnable`, or the executable that takes its place if the values that have been given rule out its use of TMA.
+    fn for_given_strides<'a>(&self, runnable: &'a Runnable) -> Result<&'a Runnable> {
+        let named = &runnable.source().executable.values;
+        let values: Vec<Option<i64>> = named.iter().map(|value| self.given(&value.name)).collect();
+        let is_ruled_out = runnable.optional_maps.iter().any(|map| map.is_ruled_out(&values));
+        if is_ruled_out { runnable.without_optional_maps() } else { Ok(runnable) }
+    }
+
+    fn given(&self, name: &str) -> Option<i64> {
+        self.values.iter().find(|(given, _)| given == name).map(|(_, value)| *value)
     }
 }
 
@@ -170,9 +197,10 @@ fn successes<T>(outcomes: Vec<Result<T>>) -> Result<Vec<T>> {
     }
 }
 
-/// The architecture named `arch`, if the executable can run there.
-fn suited(runnable: &Runnable, arch: &str) -> Result<Arch> {
+/// The executable that runs in place of `runnable` on the architecture named `arch`, with that architecture.
+fn suited<'a>(runnable: &'a Runnable, arch: &str) -> Result<(&'a Runnable, Arch)> {
     let capability = settings::capability("the architecture", arch)?;
+    let runnable = Target::of(capability).map_or(Ok(runnable), |target| runnable.for_target(target))?;
     let ModuleSource { signature, executable, .. } = runnable.source();
     if signature.dialect == Dialect::RawCpp {
         return Err(Error::new(
@@ -183,7 +211,7 @@ fn suited(runnable: &Runnable, arch: &str) -> Result<Arch> {
     if !executable.features.run_on(capability) {
         return Err(unsupported(executable.features, &format!("{arch} is asked for")));
     }
-    Ok(Arch { capability, is_virtual: false })
+    Ok((runnable, Arch { capability, is_virtual: false }))
 }
 
 impl fmt::Debug for Kernel {

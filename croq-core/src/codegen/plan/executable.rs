@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::formula::{Formula, Requirement};
 use super::launch::Launch;
 use super::signature::{Tensor, Value};
+use super::source::FunctionSource;
 use crate::base::source::line_marker;
 use crate::target::Features;
 
@@ -15,6 +16,9 @@ use crate::target::Features;
 pub struct Executable {
     /// What a GPU must have to run it.
     pub features: Features,
+    /// What it was compiled from, if the target decided its instructions or its stages. A GPU that cannot run this
+    /// executable may then run one that is compiled for its own target.
+    pub portable_source: Option<Box<FunctionSource>>,
     /// The integers that its formulas read. Those that it was specialised for are constants, and are not here.
     pub values: Vec<Value>,
     /// How many indices of the program's loops follow the values in formulas.
@@ -46,6 +50,11 @@ pub struct Executable {
 }
 
 impl Executable {
+    /// The most shared memory that a block of any of its launches needs.
+    pub fn shared_bytes(&self) -> u32 {
+        self.launches.iter().map(|launch| launch.shared_bytes).max().unwrap_or(0)
+    }
+
     /// Adds to its `text` the `#line` directives that tell a profiler the lines of the source.
     pub fn with_lines(&self, text: &str) -> String {
         let mut starts = self.line_sites.iter().map(|(start, _)| *start).chain([text.len()]);

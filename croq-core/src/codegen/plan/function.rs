@@ -57,6 +57,15 @@ impl Body {
             Body::Candidates(tuning) => tuning.candidates[0].body.features(),
         }
     }
+
+    /// Whether the function is compiled again for a GPU that cannot run its text.
+    pub fn is_portable(&self) -> bool {
+        match self {
+            Body::Executable(executable) => executable.portable_source.is_some(),
+            Body::Source(source) => source.is_portable,
+            Body::Candidates(tuning) => tuning.candidates[0].body.is_portable(),
+        }
+    }
 }
 
 /// The candidates of a function with `#[tune]`.

@@ -112,4 +112,7 @@ pub struct TensorMap {
     pub swizzle: u32,
     /// It is stored through, rather than loaded from.
     pub is_store: bool,
+    /// The compiler chose TMA, and the source did not ask for it. For a tensor that TMA cannot reach, the function is
+    /// compiled again without it.
+    pub is_optional: bool,
 }

@@ -15,7 +15,7 @@ pub use function::{Body, Candidate, Plan, Tuning};
 pub use launch::{Arg, InPlace, Launch, Shared, TensorMap};
 pub use signature::{Param, Returned, Signature, Solution, Tensor, Value};
 pub(crate) use source::Recorded;
-pub use source::SpecializationSource;
+pub use source::{FunctionSource, SpecializationSource};
 
 pub use crate::base::diagnostic::fill_in;
 pub use crate::base::operators::Relation;

@@ -1,4 +1,4 @@
-//! The source of a function that is compiled for the values of each call.
+//! The source of a function that is compiled at run time: for the values of a call, or for the target of a device.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,9 +6,9 @@ use super::formula::Requirement;
 use crate::base::source::Source;
 use crate::base::types::Type;
 use crate::options::{Headers, Options};
-use crate::target::Features;
+use crate::target::{Features, Target};
 
-/// Everything needed to compile one function again.
+/// A function that is compiled for the values of each call.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SpecializationSource {
     /// The entries of [`super::Signature::values`] that become constants.
@@ -17,11 +17,39 @@ pub struct SpecializationSource {
     pub requirements: Vec<Requirement>,
     /// The features that the function used when it was compiled with stand-in values.
     pub features: Features,
+    /// With those values, its executable had a [`super::Executable::portable_source`].
+    pub is_portable: bool,
+    /// The function, with no constants yet.
+    pub function: FunctionSource,
+}
+
+/// Everything needed to compile one function again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FunctionSource {
     pub(crate) main: Source,
     pub(crate) headers: Recorded,
     pub(crate) options: Options,
     pub(crate) instance: Vec<(String, Type)>,
+    /// The values of the parameters of its `#[tune]`.
     pub(crate) settings: Vec<(String, i64)>,
+    /// The extents and `int` arguments that it is specialised for.
+    pub(crate) constants: Vec<(String, i64)>,
+}
+
+impl FunctionSource {
+    /// The same function, to be compiled for `target`.
+    pub fn for_target(&self, target: Target) -> FunctionSource {
+        let mut source = self.clone();
+        source.options.target = target;
+        source
+    }
+
+    /// The same function, to be compiled with TMA only where it asks for that.
+    pub fn avoiding_tma(&self) -> FunctionSource {
+        let mut source = self.clone();
+        source.options.avoids_tma = true;
+        source
+    }
 }
 
 /// Headers, each with the two arguments that it was read by.

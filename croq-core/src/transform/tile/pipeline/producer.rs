@@ -39,9 +39,8 @@ pub(super) fn check(launch: &Launch, context: &Context<'_>) -> Result<Slice, Rea
     let is_wgmma = |stmt: &&Stmt| -> bool {
         matches!(&stmt.kind, StmtKind::Mma(mma) if tables.accumulators[mma.accumulator].tile.is_some_and(|tile| tile.warps == 4))
     };
-    let Some(multiply) =
-        stmts.iter().copied().find(is_wgmma).filter(|_| context.options.target.has(Feature::Tma))
-    else {
+    let may_use_tma = context.options.target.has(Feature::Tma) && !context.options.avoids_tma;
+    let Some(multiply) = stmts.iter().copied().find(is_wgmma).filter(|_| may_use_tma) else {
         return Err(None);
     };
     let limits = launch.limits;

@@ -81,7 +81,7 @@ impl Lowerer<'_> {
         self.require(Section::MBarriers);
         self.require(Section::Tma);
         let tiling = self.tiling(shared);
-        let map = self.tensor_map(global, &tiling.box_shape, self.swizzle(shared), &direction);
+        let map = self.tensor_map(TmaViews { global, shared }, &tiling.box_shape, &direction);
         self.repeat("piece", tiling.box_count(), |this, number| {
             let corner = tiling.corner(number, &this.tables.ranges);
             let mut args = vec![map, this.tile_pointer(&shared.element(&corner, &this.tables.ranges))];
@@ -100,7 +100,8 @@ impl Lowerer<'_> {
     }
 
     /// The kernel parameter that holds the map, which the host encodes.
-    fn tensor_map(&mut self, global: &View, box_shape: &[u32], swizzle: u32, direction: &Direction) -> CExpr {
+    fn tensor_map(&mut self, views: TmaViews<'_>, box_shape: &[u32], direction: &Direction) -> CExpr {
+        let TmaViews { global, shared } = views;
         let is_store = matches!(direction, Direction::Store);
         let ranges = &self.tables.ranges;
         let numbering = self.inputs.numbering;
@@ -115,8 +116,9 @@ impl Lowerer<'_> {
             extents: extents.iter().map(formula).collect(),
             strides: axes.iter().map(|axis| formula(&axis.stride)).collect(),
             tile: global.squeezed.iter().map(|_| 1).chain(box_shape.iter().copied()).collect(),
-            swizzle,
+            swizzle: self.swizzle(shared),
             is_store,
+            is_optional: self.tables.buffers[shared.buffer].is_staging,
         });
         if let Some((_, param)) = self.params.iter().find(|(arg, _)| *arg == map) {
             return CExpr::Name(param.name.clone());

@@ -1,0 +1,117 @@
+//! One executable, and those that take its place where it cannot run.
+//!
+//! Where the compiler has chosen the instructions, an executable has its source. That is compiled again for a device
+//! that lacks what was chosen, and for tensors that TMA cannot reach. Each result is kept, even if it is an error.
+
+use std::convert::Infallible;
+
+use croq_core::Target;
+use croq_core::plan::{Dialect, Executable, FunctionSource, Signature};
+use once_cell::sync::OnceCell;
+
+use super::launch_cache::LaunchCache;
+use super::module_cache::ModuleCache;
+use super::optional_maps::OptionalMap;
+use crate::backend::source::ModuleSource;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::once_map::OnceMap;
+use crate::device::Device;
+
+/// One executable, with what has been built and prepared for it.
+pub(crate) struct Runnable {
+    pub modules: ModuleCache,
+    pub launches: LaunchCache,
+    /// The tensor maps that [`Runnable::without_optional_maps`] does without.
+    pub optional_maps: Vec<OptionalMap>,
+    without_optional_maps: OnceCell<Result<&'static Runnable>>,
+    for_targets: OnceMap<Target, Result<&'static Runnable>>,
+}
+
+impl Runnable {
+    pub fn new(source: ModuleSource) -> Runnable {
+        Runnable {
+            modules: ModuleCache::new(source),
+            launches: LaunchCache::default(),
+            optional_maps: OptionalMap::all_of(source),
+            without_optional_maps: OnceCell::new(),
+            for_targets: OnceMap::new(),
+        }
+    }
+
+    /// Keeps what the compiler has produced for the life of the program, as loaded code is kept.
+    pub fn leak(
+        signature: &'static Signature,
+        (text, executable): (String, Executable),
+    ) -> &'static Runnable {
+        let executable = Box::leak(Box::new(executable));
+        Box::leak(Box::new(Runnable::new(ModuleSource { text: text.leak(), signature, executable })))
+    }
+
+    pub fn source(&self) -> ModuleSource {
+        self.modules.source
+    }
+
+    /// The executable to run on `device`, which [`Runnable::check_device`] may still refuse.
+    pub fn for_device(&self, device: &Device) -> Result<&Runnable> {
+        let Some(target) = device.target() else { return Ok(self) };
+        self.for_target(target).map_err(|error| {
+            if device.gpu().is_some_and(|gpu| gpu.capability == target.capability) {
+                error.and(&format!("\nnote: the device is {device}"))
+            } else {
+                error.and(&format!("\nnote: CROQ_ARCH asks for {target}"))
+            }
+        })
+    }
+
+    /// This executable, unless `target` cannot run it and the compiler can choose otherwise for that.
+    pub fn for_target(&self, target: Target) -> Result<&Runnable> {
+        let executable = self.source().executable;
+        let Some(source) = &executable.portable_source else { return Ok(self) };
+        if target.features.includes(executable.features) && executable.shared_bytes() <= target.shared_bytes {
+            return Ok(self);
+        }
+        let compile = || -> Result<Result<&'static Runnable>, Infallible> {
+            Ok(self.recompile(&source.for_target(target), &format!("for {target}")))
+        };
+        let Ok(outcome) = self.for_targets.get_or_try_init(&target, compile);
+        outcome
+    }
+
+    /// The executable for calls whose tensors do not suit one of [`Runnable::optional_maps`].
+    pub fn without_optional_maps(&self) -> Result<&Runnable> {
+        let Some(source) = &self.source().executable.portable_source else { return Ok(self) };
+        let compile = || -> Result<&'static Runnable> {
+            self.recompile(&source.avoiding_tma(), "for tensors that TMA cannot reach")
+        };
+        self.without_optional_maps.get_or_init(compile).clone()
+    }
+
+    fn recompile(&self, source: &FunctionSource, purpose: &str) -> Result<&'static Runnable> {
+        let signature = self.source().signature;
+        tracing::info!("compiling `{}` again {purpose}", signature.name);
+        match croq_core::recompile(signature, source) {
+            Ok(compiled) => Ok(Runnable::leak(signature, compiled)),
+            Err(errors) => {
+                Err(Error::new(ErrorKind::Unsupported, format!("it does not compile {purpose}: {errors}")))
+            }
+        }
+    }
+
+    /// Fails unless `device` has the instructions and the shared memory that the executable needs.
+    pub fn check_device(&self, device: &Device) -> Result<()> {
+        let ModuleSource { signature, executable, .. } = self.source();
+        device.check_features(executable.features)?;
+        let Some(gpu) = device.gpu() else { return Ok(()) };
+        let needed = executable.shared_bytes();
+        let message = if signature.dialect == Dialect::RawCpp {
+            format!("plain C++ runs only on the CPU, not on {device}; put its tensors on `Device::cpu()`")
+        } else if needed > gpu.max_shared_bytes {
+            const FIX: &str = "use smaller tiles or fewer stages";
+            let available = gpu.max_shared_bytes;
+            format!("a block needs {needed} bytes of shared memory, but {device} has {available}; {FIX}")
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::Unsupported, message))
+    }
+}
