@@ -13,10 +13,15 @@ pub const WITH_NVRTC: &[Test] = tests![
     resources_are_known_without_a_gpu,
     spills_are_counted_and_logged,
     a_cubin_has_the_source_s_lines,
-    what_cannot_be_precompiled_says_why
+    what_cannot_be_precompiled_says_why,
+    a_multiply_of_tiles_compiles_for_each_architecture
 ];
-pub const TESTS: &[Test] =
-    tests![a_second_process_compiles_nothing, precompiled_kernels_need_no_nvrtc, a_crash_names_its_suspects];
+pub const TESTS: &[Test] = tests![
+    a_second_process_compiles_nothing,
+    precompiled_kernels_need_no_nvrtc,
+    precompiled_kernels_take_tensors_that_tma_cannot_reach,
+    a_crash_names_its_suspects
+];
 
 /// Set in a new process, to what it is to do.
 pub const SCENARIO: &str = "GPU_TEST_SCENARIO";
@@ -26,6 +31,14 @@ croq! {
     #[tune(STEP = [1, 2])]
     __co__ void reverse(s32 [K] x) {
         parallel t by K { shared s32 [K] staged; staged.at(t) = x.at(t) * STEP; x.at(t) = staged.at(K - 1 - t) / STEP; }
+    }
+
+    __co__ void gram(bf16 [M, K] a, f32 [M, M]& c) {
+        parallel {i, j} by [cdiv(M, 128), cdiv(M, 128)] : block {
+            sum = mma.fill.f32 0;
+            foreach k in cdiv(K, 64) mma.row.row sum, a.subspan(128, 64).at(i, k), a.subspan(128, 64).at(j, k);
+            mma.store sum, c.subspan(128, 128).at(i, j);
+        }
     }
 }
 raw_cuda! {
@@ -49,6 +62,14 @@ pub fn act(scenario: &str) -> Result {
         return Ok(crowded::kernel().resources("sm_80").map(drop)?);
     }
     let device = Device::cuda(0)?;
+    if scenario == "gram" {
+        for k in [128, 100] {
+            let mut c = Tensor::zeros(&device, shape![70, 70])?;
+            gram(&Tensor::full(&device, shape![70, k], bf16::ONE)?, &mut c)?;
+            assert_eq!(c.to_vec()?, vec![k as f32; 70 * 70]);
+        }
+        return Ok(());
+    }
     let mut x = Tensor::from_slice(&device, shape![3], &[1, 2, 3])?;
     if scenario == "crash" {
         reverse(&mut x).and_then(|()| device.sync())?;
@@ -147,6 +168,20 @@ fn what_cannot_be_precompiled_says_why() -> Result {
     Ok(())
 }
 
+fn a_multiply_of_tiles_compiles_for_each_architecture() -> Result {
+    // A stage takes 32 KiB. Hopper has a text with TMA and one without, and each text has two index widths.
+    for (arch, stages, files) in [("sm_90a", 4, 4), ("sm_80", 4, 2), ("sm_120", 3, 2)] {
+        let [used] = &gram::kernel().resources(arch)?[..] else {
+            return Err("one launch is expected".into());
+        };
+        assert_eq!((used.shared_bytes / (32 * 1024), used.spill_bytes), (stages, 0), "{arch}");
+        let folder = TempDir::new()?;
+        gram::kernel().precompile(arch, &folder)?;
+        assert_eq!(std::fs::read_dir(&folder)?.count(), files, "{arch}");
+    }
+    Ok(())
+}
+
 fn a_second_process_compiles_nothing() -> Result {
     let cache = TempDir::new()?;
     let run = || -> Result<String> { printed("run", &[("CROQ_CACHE_DIR", cache.path().as_os_str())]) };
@@ -172,6 +207,19 @@ fn precompiled_kernels_need_no_nvrtc() -> Result {
         kernel.precompile("sm_90a", &folder)?;
     }
     assert_has(&printed("run", &variables)?, &["NVRTC is loaded: false", "exit status: 0"]);
+    Ok(())
+}
+
+fn precompiled_kernels_take_tensors_that_tma_cannot_reach() -> Result {
+    let folder = TempDir::new()?;
+    let cache = TempDir::new()?;
+    gram::kernel().precompile("sm_90a", &folder)?;
+    let variables = [
+        ("CROQ_PRECOMPILED", folder.path().as_os_str()),
+        ("CROQ_CACHE_DIR", cache.path().as_os_str()),
+        ("CROQ_NVRTC", "/hidden".as_ref()),
+    ];
+    assert_has(&printed("gram", &variables)?, &["again for tensors that TMA cannot reach", "exit status: 0"]);
     Ok(())
 }
 

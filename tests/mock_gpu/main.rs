@@ -1,8 +1,9 @@
-//! The host's side of calls on a GPU, against a mock driver: what threads wait for, and what is logged.
+//! The host's side of calls on a GPU, against a mock driver: what threads wait for, what is compiled, and what is logged.
 //!
 //! Nothing here is timed. One thread is held inside a call of the driver or of NVRTC, and another must finish meanwhile.
 
 mod mock;
+mod targets;
 
 use std::fs::File;
 
@@ -130,7 +131,7 @@ fn main() -> Result {
         unsafe { mock::install(folder.path())? };
     }
     macro_rules! trials {
-        ($($name:ident),*) => {
+        ($($name:path),*) => {
             vec![$(Trial::test(stringify!($name), || Ok($name()?)).with_ignored_flag(!CAN_RUN)),*]
         };
     }
@@ -141,7 +142,13 @@ fn main() -> Result {
         tuning_for_another_key_holds_up_no_warm_call,
         reading_fault_records_holds_up_no_guarded_call,
         only_a_loop_on_data_that_may_be_spoiled_takes_another_launch,
-        remarks_are_logged_by_the_first_build_only
+        remarks_are_logged_by_the_first_build_only,
+        targets::the_code_without_tma_is_compiled_once_and_only_when_it_is_needed,
+        targets::a_warm_up_takes_the_code_that_its_sizes_need,
+        targets::a_loop_on_the_host_keeps_tma,
+        targets::an_axis_too_long_for_tma_is_copied_by_the_threads,
+        targets::each_gpu_gets_code_that_it_has_the_instructions_and_the_room_for,
+        targets::the_candidates_that_do_not_fit_a_gpu_are_dropped
     ];
     // The mock holds one thread at a time.
     let conclusion =

@@ -1,5 +1,6 @@
 // A CUDA driver and an NVRTC in one library. They run and compile nothing, and a test can hold a thread inside any of
 // the calls that can be slow.
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
@@ -8,11 +9,13 @@
 
 #define INIT_RESULT 0
 #define MAJOR 8
+#define cuDeviceGetAttribute usual_attribute
 #define cuLaunchKernel replaced_launch
 #define cuModuleLoadData replaced_load
 #define cuStreamSynchronize replaced_synchronize
 #define cuMemcpyDtoHAsync_v2 replaced_download
 #include "../host/mock_driver.cpp"
+#undef cuDeviceGetAttribute
 #undef cuLaunchKernel
 #undef cuModuleLoadData
 #undef cuStreamSynchronize
@@ -29,6 +32,10 @@ bool is_holding = false;
 thread_local unsigned last_threads;
 thread_local uint64_t last_address;
 thread_local unsigned launches;
+thread_local unsigned last_shared_bytes;
+std::atomic<unsigned> compiles;
+// What this thread is told of the GPU, unless they are 0.
+thread_local int posed_capability, posed_shared_bytes;
 
 int enter(const char* call) {
   std::unique_lock<std::mutex> lock(mutex);
@@ -69,11 +76,27 @@ bool mock_release() {
 unsigned mock_launches() { return launches; }
 unsigned mock_last_threads() { return last_threads; }
 uint64_t mock_last_address() { return last_address; }
+unsigned mock_last_shared_bytes() { return last_shared_bytes; }
+unsigned mock_compiles() { return compiles; }
 
-int cuLaunchKernel(void*, unsigned, unsigned, unsigned, unsigned threads, unsigned, unsigned, unsigned, void*, void** parameters) {
+void mock_pose_as(int capability, int shared_bytes) { posed_capability = capability, posed_shared_bytes = shared_bytes; }
+
+int cuDeviceGetAttribute(int* value, int attribute, int device) {
+  enum { CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, MAX_SHARED_BYTES = 97 };
+  if (posed_capability != 0) {
+    if (attribute == CAPABILITY_MAJOR) return *value = posed_capability / 10, 0;
+    if (attribute == CAPABILITY_MINOR) return *value = posed_capability % 10, 0;
+    if (attribute == MAX_SHARED_BYTES) return *value = posed_shared_bytes, 0;
+  }
+  return usual_attribute(value, attribute, device);
+}
+
+int cuLaunchKernel(void*, unsigned, unsigned, unsigned, unsigned threads, unsigned, unsigned, unsigned shared_bytes, void*,
+                   void** parameters) {
   int status = enter("cuLaunchKernel");
   ++launches;
   last_threads = threads;
+  last_shared_bytes = shared_bytes;
   last_address = *static_cast<uint64_t*>(parameters[0]);
   return status;
 }
@@ -82,10 +105,10 @@ int cuStreamSynchronize() { return enter("cuStreamSynchronize"); }
 int cuMemcpyDtoHAsync_v2() { return enter("cuMemcpyDtoHAsync"); }
 // Blocks of 64 threads are the fastest here.
 int cuEventElapsedTime(float* milliseconds) { return *milliseconds = last_threads == 64 ? 10 : 20, 0; }
-DOES_NOTHING(cuStreamDestroy_v2)
+DOES_NOTHING(cuStreamDestroy_v2) DOES_NOTHING(cuTensorMapEncodeTiled) DOES_NOTHING(cuTensorMapReplaceAddress)
 
 int nvrtcVersion(int* major, int* minor) { return *major = 13, *minor = 0, 0; }
-int nvrtcCompileProgram() { return enter("nvrtcCompileProgram"); }
+int nvrtcCompileProgram() { return ++compiles, enter("nvrtcCompileProgram"); }
 DOES_NOTHING(nvrtcCreateProgram) DOES_NOTHING(nvrtcDestroyProgram) DOES_NOTHING(nvrtcAddNameExpression)
 DOES_NOTHING(nvrtcGetLoweredName) DOES_NOTHING(nvrtcGetErrorString) DOES_NOTHING(nvrtcGetProgramLogSize)
 DOES_NOTHING(nvrtcGetProgramLog) DOES_NOTHING(nvrtcGetCUBINSize) DOES_NOTHING(nvrtcGetCUBIN)

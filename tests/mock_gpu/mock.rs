@@ -5,6 +5,8 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::OnceLock;
 
+use croqtile::Device;
+use cudarc::driver::CudaContext;
 use libloading::Library;
 
 use crate::Result;
@@ -72,6 +74,29 @@ pub fn launches() -> u32 {
 pub fn last_threads() -> u32 {
     // SAFETY: this is its type.
     unsafe { function::<extern "C" fn() -> u32>("mock_last_threads")() }
+}
+
+/// The shared memory of a block of this thread's latest launch.
+pub fn last_shared_bytes() -> u32 {
+    // SAFETY: this is its type.
+    unsafe { function::<extern "C" fn() -> u32>("mock_last_shared_bytes")() }
+}
+
+/// How many texts NVRTC has been given.
+pub fn compiles() -> u32 {
+    // SAFETY: this is its type.
+    unsafe { function::<extern "C" fn() -> u32>("mock_compiles")() }
+}
+
+/// A GPU of this compute capability, on which a block can have this much shared memory.
+pub fn gpu_of(capability: i32, shared_kibibytes: i32) -> Result<Device> {
+    // SAFETY: this is its type.
+    let pose_as = unsafe { function::<extern "C" fn(i32, i32)>("mock_pose_as") };
+    pose_as(capability, shared_kibibytes * 1024);
+    // The mock gives a new context each time, and the runtime asks once about the GPU of each.
+    let gpu = Device::from_stream(&CudaContext::new(0)?.new_stream()?);
+    pose_as(0, 0);
+    Ok(gpu?)
 }
 
 /// The first parameter of this thread's latest launch.
