@@ -45,5 +45,6 @@ mod support;
 mod targets;
 mod tensors;
 mod threads;
+mod tiles;
 mod tma;
 mod tuning;

@@ -17,8 +17,8 @@ use std::collections::BTreeSet;
 use crate::base::source::Span;
 use crate::base::types::Type;
 use crate::ir::{
-    Effect, Expr, ExprKind, Id, Jump, Map, Space, Stmt, StmtKind, Substitution, Tile, TileOp, Variable, View,
-    flatten, walk_mut,
+    BinaryOp, Effect, Expr, ExprKind, Id, Jump, Map, Scalar, Space, Stmt, StmtKind, Substitution, Tile,
+    TileOp, Variable, View, flatten, walk_mut,
 };
 use crate::sema::Checker;
 use crate::sema::errors::{Error, Result};
@@ -34,8 +34,12 @@ pub(super) struct Region {
     /// How many statements the current block had at its start.
     start: usize,
     pub operands: Vec<Operand>,
-    /// The conditions around it, which are the same for all elements.
-    outer_short_circuit: Option<Expr>,
+    /// If its root is an atomic, the result of that.
+    atomic_result: Option<Id<Scalar>>,
+}
+
+fn is_atomic(expr: &ast::Expr) -> bool {
+    matches!(&expr.kind, Syntax::Call(callee, _) if callee.as_name().is_some_and(|name| name.text.starts_with("__atomic_")))
 }
 
 /// Whether `expr` works on each element of any tiles among its operands.
@@ -70,38 +74,79 @@ impl Checker<'_> {
         if launch.values.applying.is_some() || launch.tiles.position.is_some() {
             return self.form_value(expr);
         }
-        match (launch.values.region.is_some(), is_elementwise(expr)) {
-            (false, false) => self.form_value(expr),
-            (false, true) => {
-                let (value, region) = self.in_region(|checker| checker.value(expr));
-                let value = value?;
-                if region.operands.is_empty() {
-                    return Ok(value);
-                }
-                let element = self.scalar_of(value, expr.span)?;
-                self.close_region(region, element, expr.span).map(Value::Tile)
-            }
-            (true, true) => match self.form_value(expr)? {
+        let Some(region) = &launch.values.region else {
+            return if is_elementwise(expr) { self.root_value(expr) } else { self.form_value(expr) };
+        };
+        // An atomic runs once for each element of its own operands, whatever its result then stretches to.
+        if is_elementwise(expr) && !is_atomic(expr) {
+            return match self.form_value(expr)? {
                 Value::Scalar(element) => self.simplified(element, expr.span).map(Value::Scalar),
                 other => Ok(other),
-            },
-            (true, false) => match self.outside_region(|checker| checker.form_value(expr))? {
-                tile @ (Value::Tile(_) | Value::Accumulator(_)) => {
-                    let id = self.tile_from(tile, expr.span)?;
-                    Ok(Value::Scalar(self.element_of((id, expr.span))))
-                }
-                other => Ok(other),
-            },
+            };
         }
+        let has_effect = || -> bool {
+            expr.has_effect() || expr.any(&mut |part| is_atomic(part) || matches!(part.kind, Syntax::Raw(_)))
+        };
+        if self.shared_conditions(region) != self.path.short_circuit && has_effect() {
+            return Err(Error::new(
+                expr.span,
+                "this has an effect, so the elements of a tile cannot choose whether it runs",
+            )
+            .help("give its result a name first, or write an `if` in an `apply`"));
+        }
+        match self.outside_region(|checker| checker.value(expr))? {
+            tile @ (Value::Tile(_) | Value::Accumulator(_)) => {
+                let id = self.tile_from(tile, expr.span)?;
+                Ok(Value::Scalar(self.element_of((id, expr.span))))
+            }
+            other => Ok(other),
+        }
+    }
+
+    /// Evaluates an elementwise expression as the root of a region.
+    fn root_value(&mut self, expr: &ast::Expr) -> Result<Value> {
+        let (value, mut region) = self.in_region(|checker| match checker.form_value(expr)? {
+            Value::Scalar(element) => checker.simplified(element, expr.span).map(Value::Scalar),
+            other => Ok(other),
+        });
+        let value = value?;
+        if region.operands.is_empty() {
+            return Ok(value);
+        }
+        let element = self.scalar_of(value, expr.span)?;
+        if let (ExprKind::Scalar(old), true) = (&element.kind, is_atomic(expr)) {
+            region.atomic_result = Some(*old);
+        }
+        self.close_region(region, element, expr.span).map(Value::Tile)
+    }
+
+    /// Of the conditions of `&&`, `||` and `?:` around the current operand, those that are the same for all elements.
+    fn shared_conditions(&self, region: &Region) -> Option<Expr> {
+        let conditions = self.path.short_circuit.as_ref()?;
+        if region.operands.is_empty() {
+            return Some(conditions.clone());
+        }
+        let stmts = self.launch().body.get(region.start..).unwrap_or_default();
+        let (_, by_element) = self.dependence_on_elements(stmts, None);
+        let is_shared = |condition: &&Expr| -> bool {
+            let mut reads_tile = false;
+            condition.walk(&mut |part| reads_tile |= matches!(part.kind, ExprKind::Element(_)));
+            !reads_tile && !condition.variables(&self.tables).iter().any(|input| by_element.contains(input))
+        };
+        if is_shared(&conditions) {
+            return Some(conditions.clone());
+        }
+        conditions
+            .conjuncts()
+            .into_iter()
+            .filter(is_shared)
+            .cloned()
+            .reduce(|all, next| Expr::test(all, BinaryOp::And, next))
     }
 
     /// Runs `check` in a new region, which it returns.
     pub(super) fn in_region<T>(&mut self, check: impl FnOnce(&mut Self) -> T) -> (T, Region) {
-        let region = Region {
-            start: self.launch().body.len(),
-            operands: Vec::new(),
-            outer_short_circuit: self.path.short_circuit.clone(),
-        };
+        let region = Region { start: self.launch().body.len(), operands: Vec::new(), atomic_result: None };
         let outer = self.tile_values_mut().region.replace(region);
         let result = check(self);
         let region = std::mem::replace(&mut self.tile_values_mut().region, outer);
@@ -113,10 +158,8 @@ impl Checker<'_> {
         let Some(region) = self.launch.as_mut().and_then(|launch| launch.values.region.take()) else {
             return check(self);
         };
-        let short_circuit = self.path.short_circuit.clone();
-        if !region.operands.is_empty() {
-            self.path.short_circuit.clone_from(&region.outer_short_circuit);
-        }
+        let shared = self.shared_conditions(&region);
+        let short_circuit = std::mem::replace(&mut self.path.short_circuit, shared);
         let result = check(self);
         self.path.short_circuit = short_circuit;
         self.tile_values_mut().region = Some(region);
@@ -250,16 +293,16 @@ impl Checker<'_> {
         span: Span,
     ) -> Result<()> {
         let stmts = self.launch_mut().body.split_off(region.start);
-        let (is_by_element, by_element) = self.dependence_on_elements(&stmts);
+        let (is_by_element, by_element) = self.dependence_on_elements(&stmts, region.atomic_result);
         let mut body = Vec::new();
         for (stmt, is_by_element) in stmts.into_iter().zip(is_by_element) {
             if is_by_element { body.push(stmt) } else { self.launch_mut().body.push(stmt) }
         }
-        let is_local = |view: &View| -> bool { self.tables.buffers[view.buffer].space == Space::Local };
-        if let Some(store) = flatten(&body)
-            .into_iter()
-            .find(|stmt| matches!(&stmt.kind, StmtKind::Store(view, _) if !is_local(view)))
-        {
+        let writes = |stmt: &&Stmt| -> bool {
+            stmt.write().is_some()
+                && !matches!(stmt.kind, StmtKind::Atomic { old, .. } if Some(old) == region.atomic_result)
+        };
+        if let Some(store) = flatten(&body).into_iter().find(writes) {
             return Err(Error::new(
                 span,
                 "this calls a function for each element of a tile, and that function stores to memory",
@@ -278,9 +321,14 @@ impl Checker<'_> {
     }
 
     /// Which of the statements of a region have to run for each element, and the variables that those set.
-    fn dependence_on_elements(&self, stmts: &[Stmt]) -> (Vec<bool>, BTreeSet<Variable>) {
+    fn dependence_on_elements(
+        &self,
+        stmts: &[Stmt],
+        atomic_result: Option<Id<Scalar>>,
+    ) -> (Vec<bool>, BTreeSet<Variable>) {
         let mut by_element: BTreeSet<Variable> =
             self.tile_values().coordinates.values().map(|var| Variable::Index(*var)).collect();
+        by_element.extend(atomic_result.map(Variable::Scalar));
         let mut verdicts = vec![false; stmts.len()];
         // A statement that assigns to a variable takes its declaration along, and so each earlier use.
         let mut has_grown = true;
