@@ -14,7 +14,7 @@ use libtest_mimic::{Arguments, Failed, Trial};
 const CAPABILITIES: [u32; 7] = [75, 80, 86, 89, 90, 100, 120];
 
 /// Each file under `examples`, with its `-D` values.
-const EXAMPLES: [(&str, &[(&str, &str)]); 11] = [
+const EXAMPLES: [(&str, &[(&str, &str)]); 17] = [
     ("matmul/hopper.co", &[]),
     ("matmul/ampere.co", &[]),
     ("bench/kernels/gemm.co", &[]),
@@ -22,7 +22,13 @@ const EXAMPLES: [(&str, &[(&str, &str)]); 11] = [
     ("bench/kernels/gemm.co", &[("FUSED", "1"), ("CLUSTER", "2")]),
     ("bench/kernels/attention.co", &[]),
     ("bench/kernels/attention.co", &[("CAUSAL", "1")]),
+    ("bench/kernels/tile_gemm.co", &[]),
+    ("bench/kernels/tile_attention.co", &[]),
     ("bench/kernels/add.co", &[]),
+    ("bench/kernels/column_sums.co", &[]),
+    ("bench/kernels/gemv.co", &[]),
+    ("bench/kernels/layer_norm.co", &[]),
+    ("bench/kernels/swiglu.co", &[]),
     ("bench/kernels/rms_norm.co", &[]),
     ("bench/kernels/softmax.co", &[]),
     ("bench/kernels/transpose.co", &[]),

@@ -14,18 +14,33 @@ mod causal {
     croqtile::include_croq!("examples/bench/kernels/attention.co", CAUSAL = 1);
 }
 
+mod tiled {
+    croqtile::include_croq!("examples/bench/kernels/tile_attention.co");
+}
+
 const DIM: usize = 128;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kernel {
+    Causal,
+    Full,
+    /// The causal one in the tile style.
+    Tiled,
+}
 
 pub fn run(bench: &mut Bench) -> Result<()> {
     let sizes = if bench.is_small { &[[1, 2, 300], [1, 1, 1]][..] } else { &[[4, 32, 8192]] };
-    sizes
-        .iter()
-        .try_for_each(|size| [true, false].into_iter().try_for_each(|is_causal| one(bench, *size, is_causal)))
+    sizes.iter().try_for_each(|size| {
+        [Kernel::Causal, Kernel::Full, Kernel::Tiled]
+            .into_iter()
+            .try_for_each(|kernel| one(bench, *size, kernel))
+    })
 }
 
-fn one(bench: &mut Bench, [batch, heads, length]: [usize; 3], is_causal: bool) -> Result<()> {
-    let work =
-        format!("{} attention {batch}×{heads}×{length}×{DIM}", if is_causal { "Causal" } else { "Full" });
+fn one(bench: &mut Bench, [batch, heads, length]: [usize; 3], kernel: Kernel) -> Result<()> {
+    let is_causal = kernel != Kernel::Full;
+    let name = ["Causal", "Full", "Tile-style causal"][kernel as usize];
+    let work = format!("{name} attention {batch}×{heads}×{length}×{DIM}");
     if !bench.wants(&work) {
         return Ok(());
     }
@@ -37,7 +52,11 @@ fn one(bench: &mut Bench, [batch, heads, length]: [usize; 3], is_causal: bool) -
     let (v, values) = bench.input(shape, 3)?;
     let mut out = bench.poisoned(shape)?;
     let attend = |out: &mut Tensor<bf16, _>| -> Result<()> {
-        Ok(if is_causal { causal::attention(&q, &k, &v, out) } else { full::attention(&q, &k, &v, out) }?)
+        Ok(match kernel {
+            Kernel::Causal => causal::attention(&q, &k, &v, out),
+            Kernel::Full => full::attention(&q, &k, &v, out),
+            Kernel::Tiled => tiled::attention(&q, &k, &v, out),
+        }?)
     };
     attend(&mut out)?;
 

@@ -5,10 +5,13 @@ use croqtile::prelude::*;
 
 use crate::cublas::Cublas;
 use crate::report::{Figure, Rate};
-use crate::{Bench, Result, check, timing};
+use crate::{Bench, Matrix, Result, check, timing};
 
 mod plain {
     croqtile::include_croq!("examples/bench/kernels/gemm.co");
+}
+mod tiled {
+    croqtile::include_croq!("examples/bench/kernels/tile_gemm.co");
 }
 mod narrow {
     croqtile::include_croq!("examples/bench/kernels/gemm.co", OPERAND = f8_e4m3, TILE_K = 128, CLUSTER = 2);
@@ -38,7 +41,13 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     let sizes = if bench.is_small { &[SMALL, [1, 8, 8], [70, 16, 0]][..] } else { &SIZES };
     let narrow = or_small([8192; 3]);
     let fused = or_small(SIZES[2]);
-    sizes.iter().try_for_each(|size| in_bf16(bench, *size))?;
+    let blocks = bench.device.multiprocessors() as i32;
+    for size in sizes {
+        in_bf16(bench, "bf16 GEMM", *size, &|a, b, c| plain::gemm(a, b, c, blocks))?;
+    }
+    for size in &sizes[..2] {
+        in_bf16(bench, "Tile-style GEMM", *size, &|a, b, c| tiled::gemm(a, b, c))?;
+    }
     in_e4m3(bench, narrow)?;
     with_bias_and_gelu(bench, fused)
 }
@@ -48,20 +57,24 @@ fn product<T: Element + Into<f64>>([a, b]: [&[T]; 2], [_, n, k]: [usize; 3], ind
     a[index / n * k..][..k].iter().zip(&b[index % n * k..][..k]).map(|(&a, &b)| a.into() * b.into()).sum()
 }
 
-fn in_bf16(bench: &mut Bench, size @ [m, n, k]: [usize; 3]) -> Result<()> {
-    let work = format!("bf16 GEMM {m}×{n}×{k}");
+fn in_bf16(
+    bench: &mut Bench,
+    name: &str,
+    size @ [m, n, k]: [usize; 3],
+    gemm: &dyn Fn(&Matrix, &Matrix, &mut Matrix) -> croqtile::Result<()>,
+) -> Result<()> {
+    let work = format!("{name} {m}×{n}×{k}");
     if !bench.wants(&work) {
         return Ok(());
     }
     let (a, left) = bench.input(shape![m, k], 1)?;
     let (b, right) = bench.input(shape![n, k], 2)?;
     let mut c = bench.poisoned(shape![m, n])?;
-    let blocks = bench.device.multiprocessors() as i32;
-    plain::gemm(&a, &b, &mut c, blocks)?;
+    gemm(&a, &b, &mut c)?;
     check(&c, k as f64 * 2e-6, |index| product([&left, &right], size, index))?;
 
     let Some(stream) = bench.device.cuda_stream().filter(|_| !bench.is_small) else { return Ok(()) };
-    let mut ours = || -> Result<()> { Ok(plain::gemm(&a, &b, &mut c, blocks)?) };
+    let mut ours = || -> Result<()> { Ok(gemm(&a, &b, &mut c)?) };
     let calls = timing::calls_per_round(stream, &mut ours)?;
     let mut theirs = bench.poisoned(shape![m, n])?;
     let mut peer = Cublas::find(stream)?.map(|cublas| {

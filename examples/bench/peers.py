@@ -55,10 +55,6 @@ PEERS: dict[str, Callable[..., Call]] = {
     "fused_gemm": fused_gemm,
     "attention": attention,
     "add": add,
-    "compiled_add": lambda m, n: compiled(lambda a, b: a + b, uniform(m, n), uniform(m, n)),
-    "rms_norm": lambda m, n: compiled(lambda x, w: F.rms_norm(x, w.shape, w, 1e-5), uniform(m, n), uniform(n)),
-    "softmax": lambda m, n: compiled(lambda x: x.softmax(-1), uniform(m, n)),
-    "transpose": lambda m, n: compiled(lambda x: x.T.contiguous(), uniform(m, n)),
 }
 
 

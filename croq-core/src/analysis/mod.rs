@@ -15,4 +15,5 @@ pub(crate) mod polling;
 pub(crate) mod rings;
 pub(crate) mod row_factors;
 pub(crate) mod signalling;
+pub(crate) mod tile_sources;
 pub(crate) mod uniformity;

@@ -251,5 +251,6 @@ fn no_result_depends_on_which_thread_holds_an_element() {
     refused("y.at(at.load().span_as(8, 1), 0) = t;", &["some would overwrite others"]);
     refused("y.at(at.load(), 0) += 1;", &["would be lost"]);
     refused("foreach i in 2 t = t * 2; y.store(t);", &["`t`"]);
+    refused("y.store(y.load() + 1);", &["update the same element"]);
     refused("y.store(t + b);", &["store different values"]);
 }

@@ -14,6 +14,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use crate::analysis::disjointness::{AccessPair, Region};
 use crate::analysis::polling::is_poll;
+use crate::analysis::tile_sources::{Sources, TileSources};
 use crate::analysis::uniformity::{Blocks, WriteVariation, value_in};
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::sym::{Origin, Sym, Var};
@@ -53,6 +54,8 @@ struct Search<'a> {
     is_update: bool,
     sample: Option<i128>,
     operands: &'a Operands<'a>,
+    /// What goes into the tile value that it stores, if it stores one.
+    of_tile: Sources<'a>,
 }
 
 pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
@@ -67,6 +70,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
     let has_cpp = stmts.iter().any(|stmt| stmt.has_effect(|effect| matches!(effect, Effect::RunsCpp)));
     let sample = SAMPLES.into_iter().find(|sample| suits(launch, tables, *sample));
     let operands = operands(&stmts);
+    let tile_sources = TileSources::new(&stmts, tables);
     let mut writes = writes.iter();
     Path::walk(launch, &tables.ranges, &mut |path, stmt| {
         let Some(target) = stmt.write() else { return Ok(()) };
@@ -77,8 +81,15 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
         if is_private || is_multicast || stmt.atomic().is_some() || stmt.exec.election.is_some() {
             return Ok(());
         }
-        let is_update = is_update(stmt, target, path);
-        let search = Search { launch, path, stmt, target, write, is_update, sample, operands: &operands };
+        let of_tile = match &stmt.kind {
+            StmtKind::StoreTile(access) => tile_sources.of(access.registers),
+            _ => Sources::default(),
+        };
+        let is_target =
+            |read: &&View| -> bool { read.buffer == target.buffer && read.syms().eq(target.syms()) };
+        let is_update = is_update(stmt, target, path) || of_tile.views.iter().any(is_target);
+        let search =
+            Search { launch, path, stmt, target, write, is_update, sample, operands: &operands, of_tile };
         let region = Region::of(target, &buffer.shape, &tables.ranges, &[]);
         let pair = AccessPair { regions: [&region, &region], ranges: &tables.ranges, loops: &search.loops() };
         if pair.scope(stmt.exec.executing) > Level::Thread
@@ -275,6 +286,13 @@ impl Search<'_> {
             matches!(instances.map(|instance| self.value(sym, instance)), [Some(first), Some(second)] if first != second)
         };
         let mut is_found = self.sources().iter().any(|view| view.coordinates().any(differs));
+        is_found |= self
+            .of_tile
+            .views
+            .iter()
+            .flat_map(|view| view.coordinates())
+            .chain(self.of_tile.indices.iter().copied())
+            .any(differs);
         walk_value(self.stmt, self.path, &mut |part| match &part.kind {
             ExprKind::Index(sym) => is_found |= differs(sym),
             ExprKind::Load(view) => is_found |= view.coordinates().any(differs),

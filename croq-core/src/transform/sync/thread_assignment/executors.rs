@@ -104,6 +104,8 @@ impl Analysis<'_> {
                     position.control.join(self.uniformity.variation_of_sym(id, &self.tables.ranges));
                 self.collective(stmt, Level::Warp, active, Position { control, ..position })?
             }
+            // The pass `tile_check` makes sure that they all come here.
+            StmtKind::StoreTile(access) => (active, self.tables.accumulators[access.registers].holders().0),
             StmtKind::Reduce { .. } => self.collective(stmt, Level::Warp, active, position)?,
             StmtKind::Wgmma { .. } => self.collective(stmt, Level::Warpgroup, active, position)?,
             StmtKind::MmaStore(accumulator, ..) => {
