@@ -107,7 +107,9 @@ impl Checker<'_> {
                 if let Some((waits, args)) = super::barriers::named_barrier_of(call) {
                     return self.named_barrier(waits, args, span);
                 }
-                if let Some((op, args)) = super::builtins::atomic_of(call) {
+                if let Some((op, args)) =
+                    super::builtins::atomic_of(call).filter(|_| self.position().is_some())
+                {
                     return self.atomic(op, args, call.span).map(drop);
                 }
                 let before = self.launch().body.len();

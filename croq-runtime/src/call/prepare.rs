@@ -39,9 +39,11 @@ pub(super) fn prepare(index: usize, binding: &Binding<'_>) -> Result<Option<Prep
             &bounds[..launch.grid.len()]
         )));
     }
-    let is_wide = binding.call.is_misaligned()
-        || binding.values.evaluate(&launch.index_bound)? > i32::MAX.into()
-        || is_flat;
+    let mut is_misaligned = binding.call.is_misaligned();
+    for remainder in &launch.remainders {
+        is_misaligned |= binding.values.evaluate(remainder)? != 0;
+    }
+    let is_wide = is_misaligned || binding.values.evaluate(&launch.index_bound)? > i32::MAX.into() || is_flat;
     let mut parameters = Vec::with_capacity(launch.args.len());
     let mut tensor_maps = Vec::new();
     for arg in &launch.args {

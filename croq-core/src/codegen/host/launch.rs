@@ -66,6 +66,7 @@ impl Planner<'_> {
             shared: self.shared_memory(launch),
             local_bytes: launch.layout.local_bytes,
             index_bound: self.formula(&lowered.index_bound),
+            remainders: lowered.remainders.iter().map(|remainder| self.formula(remainder)).collect(),
             inputs: accesses.inputs(),
             outputs: accesses.outputs(),
             in_place: accesses.in_place(&self.function.tables.ranges),

@@ -27,6 +27,8 @@ pub struct Launch {
     pub local_bytes: u32,
     /// Bounds all of its index arithmetic. Past 32 bits, the text needs `CROQ_WIDE` defined.
     pub index_bound: Formula,
+    /// If one of these is not 0, some rows of its tiles are misaligned, and the text needs `CROQ_WIDE` too.
+    pub remainders: Vec<Formula>,
     /// The tensors that it reads.
     pub inputs: Vec<usize>,
     /// The tensors that it writes.

@@ -39,7 +39,7 @@ pub(super) struct Region {
 }
 
 fn is_atomic(expr: &ast::Expr) -> bool {
-    matches!(&expr.kind, Syntax::Call(callee, _) if callee.as_name().is_some_and(|name| name.text.starts_with("__atomic_")))
+    crate::sema::builtins::atomic_of(expr).is_some()
 }
 
 /// Whether `expr` works on each element of any tiles among its operands.

@@ -78,6 +78,21 @@ impl Lowerer<'_> {
         Multiples { values: ends.chain([last.extent.clone()]).collect(), of: length }
     }
 
+    /// The tests of the host's values under which each vector of `length` elements in `view` is aligned, and exists wholly
+    /// or not at all. It is `None` if no such tests can make that so.
+    pub(super) fn tests_for_whole_vectors(&mut self, view: &View, length: u32) -> Option<Vec<Expr>> {
+        let wanted = [self.alignment_of(view, length), self.edges_of(view, length)];
+        let ranges = &mut self.tables.ranges;
+        let mark = ranges.mark();
+        let mut tests = Vec::new();
+        for multiples in &wanted {
+            multiples.assume(ranges, &mut tests);
+        }
+        let suffice = wanted.iter().all(|multiples| multiples.are_proved(ranges));
+        ranges.forget(mark);
+        suffice.then_some(tests)
+    }
+
     /// What a loop with this `body` is worth writing twice for.
     pub(super) fn multiples_for_loop(&self, body: &[Stmt]) -> Vec<Multiples> {
         let stmts = flatten(body);

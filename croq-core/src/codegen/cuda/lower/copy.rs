@@ -301,8 +301,11 @@ impl Lowerer<'_> {
                 Sym::product(&self.tables.buffers[id].shape.iter().map(clamp).collect::<Vec<Sym>>())
             }
         };
+        let buffer = &self.tables.buffers[id];
+        let first_slot =
+            buffer.owner.map(|level| self.instance(level)).unwrap_or_default() * buffer.slots + slots.start;
         self.distribute(&[&pitch * (slots.end - slots.start)], exec, |this, point| {
-            let offset = this.index(&(&pitch * slots.start + &point[0]));
+            let offset = this.index(&(&pitch * first_slot + &point[0]));
             let line = CStmt::Assign(this.element_at(id, offset, Access::Write), this.expr(value));
             this.lines.push(line);
         });

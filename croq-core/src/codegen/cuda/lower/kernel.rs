@@ -40,6 +40,7 @@ impl<'a> Lowerer<'a> {
             params: Vec::new(),
             lines: Vec::new(),
             index_bound: IndexBound::default(),
+            remainders: Vec::new(),
             is_general_version: false,
             overlaps_loads: false,
             // `define_thread` gives these their variables.
@@ -79,6 +80,7 @@ impl<'a> Lowerer<'a> {
             args,
             shared_bytes: self.cancellation.shared_bytes(self.layout).end,
             index_bound: self.index_bound.formula(),
+            remainders: self.remainders,
         });
         // Unless it is told that one block is enough, the assembler saves registers by starting loads later.
         let mut limits = launch.limits;

@@ -64,6 +64,8 @@ pub(crate) struct LoweredLaunch {
     pub shared_bytes: u32,
     /// No index that the kernel computes is larger than this.
     pub index_bound: Sym,
+    /// Unless all of these are 0, some runs of its tiles are misaligned.
+    pub remainders: Vec<Sym>,
 }
 
 /// What is the same for all the launches of a function.
@@ -113,6 +115,8 @@ struct Lowerer<'a> {
     /// The block being written.
     lines: Vec<CStmt>,
     index_bound: IndexBound,
+    /// The values that only the wide build does not take for 0.
+    remainders: Vec<Sym>,
     /// The lines being written are for sizes that have failed a test of alignment, so they make no more such tests.
     is_general_version: bool,
     /// A loop has been unrolled so that the loads of several iterations are in flight together.

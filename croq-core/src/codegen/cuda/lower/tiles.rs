@@ -1,13 +1,13 @@
 //! The registers of tile values: their loads and stores, and what the lanes of a warp do with them.
 //!
-//! A thread moves its elements in *runs* of neighbours, with one access of up to 16 bytes for each. One test, which is the
-//! same for all threads, decides whether the runs are aligned. Nothing else stands between the loads of a tile.
+//! A thread moves its elements in *runs* of neighbours, with one access of up to 16 bytes for each. The host tests whether
+//! the runs are aligned, and only the wide build has code for those that are not. Nothing stands between the loads of a tile.
 
 use super::copy::VECTOR_BYTES;
 use super::{Entity, Lowerer};
 use crate::base::sym::Sym;
 use crate::codegen::cuda::tree::{CExpr, CStmt, Section};
-use crate::ir::{Accumulator, BinaryOp, Expr, Id, LaneOp, Registers, Space, ThreadIndices, TileAccess, View};
+use crate::ir::{Accumulator, BinaryOp, Id, LaneOp, Registers, Space, ThreadIndices, TileAccess, View};
 
 /// The narrowest access that moves a run.
 const WORD_BYTES: u32 = 4;
@@ -63,64 +63,32 @@ impl Lowerer<'_> {
         let can_realign = |length: u32| -> bool { is_global && length * bytes == VECTOR_BYTES };
         let suits = |length: &u32| -> bool {
             self.has_vectors(view, *length)
-                && (can_realign(*length) || self.conditions_for_runs(view, *length).is_some())
+                && (can_realign(*length) || self.tests_for_whole_vectors(view, *length).is_some())
         };
         let Some(length) = lengths.find(suits) else { return self.access_elements(access, direction) };
         let otherwise = |this: &mut Self| match can_realign(length) {
             true => this.access_unaligned_runs(access, direction, length),
             false => this.access_elements(access, direction),
         };
-        let Some(conditions) = self.conditions_for_runs(view, length) else { return otherwise(self) };
+        let Some(conditions) = self.tests_for_whole_vectors(view, length) else { return otherwise(self) };
         let mut tests = Vec::new();
         // Only an argument can start anywhere. The runtime aligns the buffers that it allocates.
         if self.inputs.numbering.arguments.contains(&view.buffer) {
             tests.push(CExpr::prelude("starts_aligned", [self.name(Entity::Buffer(view.buffer))]));
         }
-        tests.extend(conditions.iter().map(|condition| self.expr(condition)));
+        for condition in conditions {
+            tests.push(CExpr::prelude("holds", [self.expr(&condition)]));
+            let remainder = condition.operands()[0].as_index().expect("it compares a remainder with 0");
+            if !self.remainders.contains(remainder) {
+                self.remainders.push(remainder.clone());
+            }
+        }
         let Some(test) = CExpr::chain(BinaryOp::And, tests) else {
             return self.access_runs(access, direction, length);
         };
         let aligned = self.scoped(|this| this.access_runs(access, direction, length));
         let unaligned = self.scoped(otherwise);
         self.lines.push(CStmt::If(test, aligned, unaligned));
-    }
-
-    /// What is left to test for each run of `view` to be aligned, and to exist wholly or not at all. It is `None` if they
-    /// are known not to be.
-    fn conditions_for_runs(&self, view: &View, length: u32) -> Option<Vec<Expr>> {
-        let ranges = &self.tables.ranges;
-        let (last, rows) = view.axes.split_last().expect("a view has an axis");
-        let is_multiple = |value: &Sym| -> Expr {
-            let low_bits = ranges.bitwise(crate::base::sym::Op::And, value, &(length - 1).into());
-            Expr::test(low_bits, BinaryOp::Equal, Sym::default())
-        };
-        let mut steps: Vec<Sym> =
-            rows.iter().filter(|axis| !axis.extent.is(1)).map(|axis| axis.stride.clone()).collect();
-        steps.extend([self.unswizzled_offset(view), last.extent.clone()]);
-        let mut tests: Vec<Expr> = Vec::new();
-        for step in steps {
-            // Whatever is a multiple already makes no difference, so most tests are the same in each iteration of a loop.
-            let rest = ranges.expand(&step).split(&length.into()).1;
-            if rest.constant().is_some_and(|rest| rest != 0) {
-                return None;
-            }
-            let test = is_multiple(&step.split(&length.into()).1);
-            if !ranges.proves_multiple(&step, length) && !tests.contains(&test) {
-                tests.push(test);
-            }
-        }
-        for risk in last.may_exceed(ranges) {
-            let room = &risk.bound[1] - &last.start;
-            let test = is_multiple(&room.split(&length.into()).1);
-            if !ranges.proves_multiple(&room, length) && !tests.contains(&test) {
-                tests.push(Expr::test(
-                    test,
-                    BinaryOp::Or,
-                    Expr::test(last.extent.clone(), BinaryOp::LessEqual, room),
-                ));
-            }
-        }
-        Some(tests)
     }
 
     /// The test that this thread is the first of those that hold its elements, if others hold them too.

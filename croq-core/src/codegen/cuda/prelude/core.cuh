@@ -12,7 +12,7 @@ typedef unsigned long long u64;
 typedef float f32;
 typedef double f64;
 
-// The runtime defines CROQ_WIDE for a launch whose indices or grid outgrow 32-bit code, or whose tensors are misaligned.
+// The runtime defines CROQ_WIDE for a launch whose indices or grid outgrow 32-bit code, or whose rows are misaligned.
 #ifdef CROQ_WIDE
 typedef s64 index_t;
 #else

@@ -121,6 +121,9 @@ template <class A> CROQ_INLINE void widen_runs(A& tile) {
   }
 }
 
+// A call in which such a test of its sizes fails gets the wide build.
+CROQ_INLINE bool holds(bool test) { return sizeof(index_t) == 4 || test; }
+
 // The N elements of a tile from `first` on, as the words that one access moves.
 template <int N, class A> using Run = Vector<u32, N * sizeof(typename A::Element) / 4>;
 template <int N, class A> CROQ_INLINE Run<N, A> get_run(const A& tile, index_t first) {

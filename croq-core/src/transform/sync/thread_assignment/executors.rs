@@ -77,7 +77,9 @@ impl Analysis<'_> {
             }
             _ if is_by_one => (active.leaders(position.instance), Level::Thread),
             StmtKind::Copy { .. } | StmtKind::Fill(..) => {
-                let agreed = self.agreement(stmt, position);
+                // Where each instance of a level has a buffer of its own, each fills that.
+                let owner = stmt.written_buffer().and_then(|id| self.tables.buffers[id].owner);
+                let agreed = self.agreement(stmt, position).min(owner.unwrap_or(Level::Block));
                 let regular =
                     Level::ALL.into_iter().rfind(|&level| level <= agreed && is_regular(active, level));
                 (active, regular.unwrap_or(Level::Thread))

@@ -8,6 +8,9 @@ const WARPGROUP: u32 = 128;
 /// The elements of the largest tile that a thread holds, where there are enough threads. That many keep enough loads in
 /// flight, and leave registers for several blocks on a multiprocessor.
 const USUAL_ELEMENTS: u64 = 32;
+/// A block gets more threads than this only for a tile of which each would hold twice the usual. Whatever registers they
+/// then take, two blocks still fit a multiprocessor, and one can load while the other computes.
+const USUAL_MOST_THREADS: u32 = 256;
 /// A small tile is spread until a thread has only this many, or until it has a warpgroup.
 const FEWEST_ELEMENTS: u64 = 8;
 /// The most sums of one accumulator that a thread holds, where there are enough threads.
@@ -60,7 +63,8 @@ pub(super) fn choose(
 fn for_elements(elements: u64) -> u32 {
     let spread =
         |each: u64| -> u32 { (elements.div_ceil(each).min(MAX_THREADS.into()) as u32).next_power_of_two() };
-    spread(USUAL_ELEMENTS).max(spread(FEWEST_ELEMENTS).clamp(WARP, WARPGROUP))
+    let usual = spread(USUAL_ELEMENTS).min(USUAL_MOST_THREADS).max(spread(2 * USUAL_ELEMENTS));
+    usual.max(spread(FEWEST_ELEMENTS).clamp(WARP, WARPGROUP))
 }
 
 fn for_multiply(accumulator: &Tile, target: &Target) -> u32 {
