@@ -38,6 +38,7 @@ impl<'a> TileSources<'a> {
             let place = match &stmt.kind {
                 StmtKind::LoadTile(access) => Place::Tile(access.registers),
                 StmtKind::SetRegister(id, ..)
+                | StmtKind::LoadRun(id, ..)
                 | StmtKind::MmaFill(id, _)
                 | StmtKind::ConvertTile([id, _])
                 | StmtKind::MmaSync { accumulator: id, .. }

@@ -167,6 +167,7 @@ impl Stmt {
             StmtKind::StoreTile(access) => {
                 all(&[UsesTile(access.registers), Writes(&access.view), SharesWork, JoinsWarp])
             }
+            StmtKind::LoadRun(id, first, run) => all(&[UsesTile(*id), UsesIndex(first), Reads(run)]),
             StmtKind::Lanes(id, _) => all(&[UsesTile(*id), JoinsWarp]),
             StmtKind::TakeNumber(scalar, id) => all(&[UsesTile(*id), Defines(Variable::Scalar(*scalar))]),
 

@@ -121,6 +121,8 @@ pub(crate) enum StmtKind {
     LoadTile(Box<TileAccess>),
     /// Writes the elements that exist, each from the first of its replicas.
     StoreTile(Box<TileAccess>),
+    /// Reads a run of neighbours into this thread's registers from the given one on. Each element is guarded.
+    LoadRun(Id<Accumulator>, Sym, View),
     Lanes(Id<Accumulator>, LaneOp),
     /// Declares a scalar as the one register of a tile, which all the threads that hold it agree on.
     TakeNumber(Id<Scalar>, Id<Accumulator>),

@@ -133,6 +133,9 @@ impl Shadowing {
 fn lost_assignment(Shadow { outer, inner }: Shadow, definitions: &Definitions) -> Diagnostic {
     let name = &definitions[outer].name;
     let help = match definitions[outer].kind {
+        _ if definitions[outer].may_be_tile => format!(
+            "declare a tile as `frag f32 [..] {name}` and a number as `mutable`, or else choose another name"
+        ),
         Kind::Number | Kind::Index(_) => format!(
             "declare it `mutable`, or copy an argument or an index, as in `mutable own = {name};`; \
              for a new value, choose another name"

@@ -32,6 +32,12 @@ impl Checker<'_> {
         item: &Declarator,
         span: Span,
     ) -> Result<Value> {
+        if let Some(start) =
+            item.value.as_ref().filter(|start| item.slots.is_empty() && self.mentions_tile_values(start))
+        {
+            let frag = self.declare_frag(ty, &Declarator { value: None, ..item.clone() }, span)?;
+            return self.assign_tile_value((frag.clone(), item.name.span), None, start, span).map(|()| frag);
+        }
         if let Some(value) = self.declare_tile_value(ty, item, span)? {
             return Ok(value);
         }

@@ -78,7 +78,16 @@ impl Checker<'_> {
                 }
                 self.reshape(&parent, &shape, span)?
             }
-            "sqz" => self.check_argument_count(args, 0, span).and_then(|()| self.view(receiver))?.squeeze(),
+            "sqz" => {
+                self.check_argument_count(args, 0, span)?;
+                match self.value(receiver)? {
+                    tile @ Value::Tile(_) => {
+                        let id = self.tile_from(tile, receiver.span)?;
+                        return self.squeezed(id, span).map(Value::Tile);
+                    }
+                    other => self.view_of(other, receiver.span)?.squeeze(),
+                }
+            }
             "at" => {
                 let (tiling, steps) = receiver
                     .as_method_call("step")

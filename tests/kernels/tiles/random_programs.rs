@@ -243,6 +243,26 @@ impl Program {
         (format!("words.at(1, {a} & 63, {b} & 31)"), each(|me| rows[me].zip(&columns[me], element)))
     }
 
+    /// A gather of parts of rows, at any alignment.
+    fn gather_of_rows(&mut self) -> (String, Values) {
+        let (name, indices) = self.earlier();
+        let count = indices[0].values.len().min(12);
+        let input = self.below(3);
+        let source = self.inputs[input].clone();
+        let first = pick(&mut self.random, &[0, 0, 3, 4]);
+        let length = pick(&mut self.random, &[6, 16, 32, 33]);
+        let rows =
+            format!("{name}.span_as({}).view({count}).span_as({count}, 1) & 63", indices[0].values.len());
+        let text = format!(
+            "__to<s32>({}.at(2, {rows}, {first} + __iota({length}).span_as(1, {length})))",
+            INPUTS[input]
+        );
+        let element = |me: usize, at: &[usize]| {
+            source.at(&[2, (indices[me].values[at[0]] & 63) as usize, first + at[1]])
+        };
+        (text, each(|me| Tile::from_fn(&[count, length], |at| element(me, at))))
+    }
+
     /// A `frag` that a loop and an `apply` update.
     fn accumulation(&mut self) -> (String, Values) {
         let (a, start) = self.earlier();
@@ -348,7 +368,7 @@ impl Program {
     }
 
     fn step(&mut self) {
-        let defined = match self.below(11) {
+        let defined = match self.below(12) {
             choice if choice == 0 || self.tiles.is_empty() => {
                 let rank = 1 + self.below(3);
                 let shape = self.shape(rank);
@@ -360,6 +380,7 @@ impl Program {
             6 | 7 => self.rearrangement(),
             8 => self.gather(),
             9 => self.accumulation(),
+            10 => self.gather_of_rows(),
             _ => self.multiply(),
         };
         self.define(defined);

@@ -73,6 +73,10 @@ croq! {
         }
     }
 
+    __co__ void parts_of_rows(f16 [V, 40] table, s32 [8] ids, int first, f16 [8, 32]& out) {
+        parallel by 1 : block out.store(table.at(ids.load().span_as(8, 1), __iota(32).span_as(1, 32) + __min(__max(first, 0), 64)));
+    }
+
     __co__ void tickets(s32 [1]& next, s32 [5]& drawn, s32 [40]& reversed) {
         [[threads(128)]] parallel by 1 : block {
             drawn.store(__atomic_add(next.at(0 * __iota(5)), 1));
@@ -200,6 +204,26 @@ fn a_gather_is_guarded_where_it_is_chosen() -> Result<()> {
     );
     let unskipped = embed(&table, &on_device, false, &mut out).and_then(|()| out.to_vec());
     assert_fails(unskipped, ErrorKind::Fault, &["index 5 is out of bounds for extent 5"]);
+    Ok(())
+}
+
+#[test]
+fn a_gather_of_rows_loads_runs_and_still_guards_each_element() -> Result<()> {
+    assert!(kernels(parts_of_rows::cuda_source()).contains("load_run<8>(gathered"));
+    let device = Device::auto()?;
+    let (table, host) = floats::<f16, _>(&device, shape![5, 40], 3)?;
+    let ids = [4, 0, 3, 2, 2, 1, 3, 0];
+    let on_device = Tensor::from_slice(&device, shape![8], &ids)?;
+    let mut out = filled(&device, shape![8, 32], f16::NAN)?;
+    for first in [8, 3] {
+        parts_of_rows(&table, &on_device, first as i32, &mut out)?;
+        assert_eq!(
+            widened(&out)?,
+            matrix(8, 32, |row, column| host[ids[row] as usize * 40 + first + column])
+        );
+    }
+    let past_the_row = parts_of_rows(&table, &on_device, 9, &mut out).and_then(|()| out.to_vec());
+    assert_fails(past_the_row, ErrorKind::Fault, &["index 40 is out of bounds for extent 40"]);
     Ok(())
 }
 

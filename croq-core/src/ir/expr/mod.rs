@@ -178,6 +178,16 @@ impl Expr {
         }
     }
 
+    /// The operands that are evaluated whenever it is.
+    pub fn unconditional_operands_mut(&mut self) -> &mut [Expr] {
+        let is_choice = match &self.kind {
+            ExprKind::Binary(op, _) => op.is_logical(),
+            kind => matches!(kind, ExprKind::Select(_)),
+        };
+        let operands = self.operands_mut();
+        if is_choice { &mut operands[..1] } else { operands }
+    }
+
     /// Visits it and everything inside it.
     pub fn walk<'a>(&'a self, visit: &mut dyn FnMut(&'a Expr)) {
         visit(self);

@@ -169,6 +169,9 @@ impl Printer<'_> {
             StmtKind::StoreTile(access) => {
                 format!("store {} => {}", self.accessed_registers(access), self.view(&access.view))
             }
+            StmtKind::LoadRun(id, first, run) => {
+                format!("load {} => {}.register({})", self.view(run), self.tile(*id), self.sym(first))
+            }
             StmtKind::Lanes(id, op) => format!("{} = {}", self.tile(*id), super::tile::lane_op(*op)),
             StmtKind::TakeNumber(scalar, id) => {
                 format!("let {} = {}", tables.scalars[*scalar].name, self.tile(*id))

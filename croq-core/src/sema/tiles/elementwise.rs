@@ -371,18 +371,11 @@ impl Checker<'_> {
 
     /// Moves each read of memory that all the elements are sure to share out of `value`, and before the map.
     fn read_once(&mut self, value: &mut Expr, by_element: &BTreeSet<Variable>, span: Span) {
-        let unconditional = match &value.kind {
-            ExprKind::Load(_)
-                if !value.variables(&self.tables).iter().any(|input| by_element.contains(input)) =>
-            {
-                *value = self.snapshot("value", value.clone(), span);
-                return;
-            }
-            ExprKind::Select(_) => 1,
-            ExprKind::Binary(op, _) if op.is_logical() => 1,
-            _ => usize::MAX,
-        };
-        for operand in value.operands_mut().iter_mut().take(unconditional) {
+        let is_load = matches!(value.kind, ExprKind::Load(_));
+        if is_load && !value.variables(&self.tables).iter().any(|input| by_element.contains(input)) {
+            *value = self.snapshot("value", self.if_evaluated(value.clone()), span);
+        }
+        for operand in value.unconditional_operands_mut() {
             self.read_once(operand, by_element, span);
         }
     }

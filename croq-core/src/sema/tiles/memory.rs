@@ -119,15 +119,10 @@ impl Checker<'_> {
         if shape.len() == view.axes.len() {
             return Ok((view, tile));
         }
-        let mut squeezed: Vec<u32> = shape.iter().copied().filter(|&extent| extent > 1).collect();
-        if squeezed.is_empty() {
-            squeezed.push(1);
-        }
         let narrow = view.clone().squeeze();
-        if narrow.axes.len() != squeezed.len() {
-            return Ok((view, tile));
-        }
-        Ok((narrow, self.reshaped(tile, squeezed, span)?))
+        let squeezed = self.squeezed(tile, span)?;
+        let ranks_agree = narrow.axes.len() == self.tables.tiles[squeezed].shape.len();
+        Ok(if ranks_agree { (narrow, squeezed) } else { (view, tile) })
     }
 
     /// Stores a tile to a view that is no larger.

@@ -189,6 +189,13 @@ impl Checker<'_> {
         self.reshaped(source, shape, span).map(Value::Tile)
     }
 
+    /// The tile without its axes of extent 1, though one axis always stays.
+    pub(in crate::sema) fn squeezed(&mut self, source: Id<Tile>, span: Span) -> Result<Id<Tile>> {
+        let mut shape = self.tables.tiles[source].shape.clone();
+        shape.retain(|&extent| extent > 1);
+        self.reshaped(source, if shape.is_empty() { vec![1] } else { shape }, span)
+    }
+
     pub(super) fn reshaped(&mut self, source: Id<Tile>, shape: Vec<u32>, span: Span) -> Result<Id<Tile>> {
         let old = self.tables.tiles[source].shape.clone();
         let same_place = |checker: &Self, position: Vec<Sym>| -> Vec<Sym> {

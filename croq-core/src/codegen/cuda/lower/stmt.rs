@@ -143,6 +143,7 @@ impl Lowerer<'_> {
 
             StmtKind::LoadTile(access) => self.access_tile(access, Direction::Load),
             StmtKind::StoreTile(access) => self.access_tile(access, Direction::Store),
+            StmtKind::LoadRun(id, first, run) => self.gather_run(*id, first, run),
             StmtKind::Lanes(id, op) => self.lanes(*id, *op),
             StmtKind::TakeNumber(scalar, id) => {
                 let ty = self.tables.scalars[*scalar].ty;

@@ -7,7 +7,9 @@ use super::copy::VECTOR_BYTES;
 use super::{Entity, Lowerer};
 use crate::base::sym::Sym;
 use crate::codegen::cuda::tree::{CExpr, CStmt, Section};
-use crate::ir::{Accumulator, BinaryOp, Id, LaneOp, Registers, Space, ThreadIndices, TileAccess, View};
+use crate::ir::{
+    Accumulator, BinaryOp, Expr, ExprKind, Id, LaneOp, Registers, Space, ThreadIndices, TileAccess, View,
+};
 
 /// The narrowest access that moves a run.
 const WORD_BYTES: u32 = 4;
@@ -89,6 +91,38 @@ impl Lowerer<'_> {
         let aligned = self.scoped(|this| this.access_runs(access, direction, length));
         let unaligned = self.scoped(otherwise);
         self.lines.push(CStmt::If(test, aligned, unaligned));
+    }
+
+    /// Loads a run in one access if all of it exists and is aligned, and otherwise each element under its guard.
+    pub(super) fn gather_run(&mut self, id: Id<Accumulator>, first: &Sym, run: &View) {
+        let last = run.axes.len() - 1;
+        let length = run.axes[last].extent.constant().expect("a run has a constant length") as u32;
+        let ty = self.tables.buffers[run.buffer].element;
+        let element_at = |offset: Sym| -> View {
+            let mut element = run.clone();
+            element.axes[last].start = &run.axes[last].start + offset;
+            element.axes[last].extent = 1.into();
+            element
+        };
+        let [head, tail] = [0, length - 1].map(|offset| element_at(offset.into()));
+        let exists = self.exists(head.all_axes().chain([&tail.axes[last]]));
+        let is_aligned =
+            CExpr::prelude(format_args!("is_aligned<croq::Vector<{ty}, {length}>>"), [self.pointer(&head)]);
+        let test =
+            CExpr::chain(BinaryOp::And, exists.into_iter().chain([is_aligned])).expect("there is a test");
+        let tile = self.tile(id);
+        let whole = self.scoped(|this| {
+            let args = [tile.clone(), this.index(first), this.pointer(&head)];
+            this.call(format_args!("load_run<{length}>"), args);
+        });
+        let each = self.scoped(|this| {
+            this.repeat("i", length, |this, offset| {
+                let value = this.expr(&Expr { kind: ExprKind::Load(element_at(offset.clone()).into()), ty });
+                let register = this.index(&(first + offset));
+                this.lines.push(CStmt::Do(tile.method("set", vec![register, value])));
+            });
+        });
+        self.lines.push(CStmt::If(test, whole, each));
     }
 
     /// The test that this thread is the first of those that hold its elements, if others hold them too.

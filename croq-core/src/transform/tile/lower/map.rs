@@ -43,6 +43,7 @@ impl Lowering<'_> {
             self.held.insert(map.over, held);
         }
         let over = self.held[&map.over].clone();
+        self.gather_runs(&mut map, &over);
         let Some(StmtKind::SetElement(target, value)) = map.body.last().map(|last| &last.kind) else {
             return self.run_map(&map, &over, None);
         };
@@ -76,15 +77,22 @@ impl Lowering<'_> {
         self.emit(StmtKind::ConvertTile([over.registers, unrounded.registers]));
     }
 
-    /// Runs the body for each register of `over`. What it assigns goes to `diverted` instead, if there is such a tile.
-    fn run_map(&mut self, map: &Map, over: &Held, diverted: Option<&Held>) {
-        let stmts = flatten(&map.body);
-        let mut operands: BTreeMap<Id<Tile>, Held> = BTreeMap::new();
-        for id in stmts.iter().flat_map(|stmt| stmt.tile_values()).collect::<BTreeSet<Id<Tile>>>() {
+    /// The tiles that a map uses, each in the layout that goes with that of `over`.
+    pub(super) fn operands_of(&mut self, map: &Map, over: &Held) -> BTreeMap<Id<Tile>, Held> {
+        let used: BTreeSet<Id<Tile>> = flatten(&map.body).into_iter().flat_map(Stmt::tile_values).collect();
+        let mut operands = BTreeMap::new();
+        for id in used {
             let held = self.held[&id].clone();
             let wanted = over.layout.without(&stretched_axes(&held.shape, &over.shape));
             operands.insert(id, self.in_layout(&held, &wanted));
         }
+        operands
+    }
+
+    /// Runs the body for each register of `over`. What it assigns goes to `diverted` instead, if there is such a tile.
+    fn run_map(&mut self, map: &Map, over: &Held, diverted: Option<&Held>) {
+        let stmts = flatten(&map.body);
+        let operands = self.operands_of(map, over);
         let is_observable = stmts.iter().any(|stmt| is_observable(stmt));
         let replicas = over.layout.first_replica(self.threads(), &self.thread, &self.tables.ranges);
         let is_first_replica = all_of(replicas.into_iter().map(|[a, b]| Expr::test(a, BinaryOp::Equal, b)))
@@ -124,7 +132,7 @@ impl Lowering<'_> {
     }
 
     /// The body of a map for one register.
-    fn body_at(
+    pub(super) fn body_at(
         &mut self,
         map: &Map,
         over: &Held,

@@ -10,6 +10,7 @@
 //! Elements that must pass between warps go through a new shared buffer. The pass `barriers` then orders those accesses
 //! like any others.
 
+mod gather;
 mod map;
 mod multiply;
 mod rearrange;
