@@ -284,6 +284,21 @@ fn a_kernel_must_suit_the_architecture_that_is_named() {
 }
 
 #[test]
+fn a_program_compiles_a_multiply_again_without_its_files() {
+    let desk =
+        Desk::with(&[("k.co", include_str!("programs/multiply.co")), ("depth.h", "#define DEPTH 64\n")]);
+    desk.croqtile(&["k.co", "-DROWS=64", "-v"])
+        .is(0, &["needs sm_90a for WGMMA, or else is compiled again for the GPU"]);
+    for name in ["k.co", "depth.h"] {
+        fs::remove_file(desk.0.path().join(name)).unwrap();
+    }
+    for variables in [&[][..], &[("CROQ_ARCH", "sm_80")]] {
+        let printed = desk.run("a.out", &[], variables).is(0, &[]).out;
+        assert_eq!(printed, "0 wrong at a depth of 128\n0 wrong at a depth of 100\n");
+    }
+}
+
+#[test]
 fn the_doctor_and_the_cache_say_what_there_is() {
     let desk = Desk::with(&[("k.co", GATHER), ("cache/notes.txt", "mine")]);
     let own = [("CROQ_CACHE_DIR", "cache"), ("CROQ_DEVICE", "cpu"), ("CROQ_NVRTC", "/nowhere")];
