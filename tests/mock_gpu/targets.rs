@@ -30,6 +30,10 @@ croq! {
         foreach half in 2 parallel by 1 : block multiply(a.chunkat(half, _), b, c);
     }
 
+    __co__ void doubled(f32 [M, N] x) {
+        parallel i by cdiv(M, 8) : block x.subspan(8, 128).at(i, 0).store(2 * x.subspan(8, 128).at(i, 0).load());
+    }
+
     #[tune(STAGES = [4, 3, 2])]
     __co__ void staged(bf16 [M, K] a, bf16 [128, K] b, f32 [64, 128]& c) {
         parallel i by 1 : block {
@@ -94,6 +98,14 @@ pub fn a_warm_up_takes_the_code_that_its_sizes_need() -> Result {
         kernel.warm_up(&hopper)?;
         assert_eq!(compiles(), before + 1);
         assert_eq!(threads(|a, b, c| warmed(a, b, c), &hopper, [64, k], 0)?, expected);
+        assert_eq!(compiles(), before + 1);
+    }
+    // Tiles whose rows are not aligned need the wide build.
+    for n in [101, 100] {
+        let before = compiles();
+        doubled::kernel().with("N", n as i64).warm_up(&hopper)?;
+        assert_eq!(compiles(), before + 1);
+        doubled(&mut Tensor::zeros(&hopper, shape![8, n])?)?;
         assert_eq!(compiles(), before + 1);
     }
     Ok(())

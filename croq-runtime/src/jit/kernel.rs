@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use croq_core::Target;
-use croq_core::plan::{Dialect, Signature};
+use croq_core::plan::{Dialect, Formula, Signature, Step};
 
 use super::embedded::{Decoded, Embedded, Implementation};
 use super::runnable::Runnable;
@@ -70,7 +70,8 @@ impl Kernel {
     }
 
     /// Gives an extent or an `int` argument its value. A kernel needs those that size its buffers or its threads,
-    /// since it is compiled for each. A length of row that TMA cannot take selects the code that such a call runs.
+    /// since it is compiled for each. A length of row that is no multiple of 16 bytes selects the code that such a
+    /// call runs.
     pub fn with(mut self, name: &str, value: i64) -> Kernel {
         self.values.retain(|(known, _)| known != name);
         self.values.push((name.to_string(), value));
@@ -82,7 +83,13 @@ impl Kernel {
         self.for_each_executable(|runnable, _| {
             let runnable = self.for_given_strides(runnable.for_device(device)?)?;
             runnable.check_device(device)?;
-            runnable.modules.load(device, false)
+            let is_misaligned = |remainder: &Formula| -> bool {
+                self.evaluate(remainder, runnable).is_some_and(|remainder| remainder != 0)
+            };
+            for launch in &runnable.source().executable.launches {
+                runnable.modules.load(device, launch.remainders.iter().any(is_misaligned))?;
+            }
+            Ok(())
         })?;
         Ok(())
     }
@@ -169,10 +176,19 @@ impl Kernel {
 
     /// `runnable`, or the executable that takes its place if the values that have been given rule out its use of TMA.
     fn for_given_strides<'a>(&self, runnable: &'a Runnable) -> Result<&'a Runnable> {
-        let named = &runnable.source().executable.values;
-        let values: Vec<Option<i64>> = named.iter().map(|value| self.given(&value.name)).collect();
-        let is_ruled_out = runnable.optional_maps.iter().any(|map| map.is_ruled_out(&values));
+        let evaluate = |formula: &Formula| -> Option<i64> { self.evaluate(formula, runnable) };
+        let is_ruled_out = runnable.optional_maps.iter().any(|map| map.is_ruled_out(evaluate));
         if is_ruled_out { runnable.without_optional_maps() } else { Ok(runnable) }
+    }
+
+    /// The value of a formula of `runnable`, if all the values that it reads have been given.
+    fn evaluate(&self, formula: &Formula, runnable: &Runnable) -> Option<i64> {
+        let named = &runnable.source().executable.values;
+        let with_given = |step: &Step| -> Option<Step> {
+            let Step::Value(index) = *step else { return Some(*step) };
+            self.given(&named.get(index)?.name).map(Step::Constant)
+        };
+        Formula(formula.0.iter().map(with_given).collect::<Option<Vec<Step>>>()?).evaluate(&[])
     }
 
     fn given(&self, name: &str) -> Option<i64> {

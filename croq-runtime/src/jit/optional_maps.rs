@@ -3,7 +3,7 @@
 //! That is decided before anything is allocated or launched, and for all the launches of a function at once, since a loop
 //! on the host may come to a launch only after others have run.
 
-use croq_core::plan::{Arg, Formula, Step, TensorMap};
+use croq_core::plan::{Arg, Formula, TensorMap};
 
 use crate::backend::source::ModuleSource;
 use crate::backend::tensor_map::{ALIGNMENT, MAX_EXTENT, STRIDE_LIMIT};
@@ -46,21 +46,18 @@ impl OptionalMap {
         // No view of a tensor that has elements is longer than the number of those.
         let has_short_axes =
             (1..=MAX_EXTENT as usize).contains(&elements) || self.extents.iter().all(is_short);
-        has_short_axes && self.row_strides.iter().all(|stride| self.takes_stride(stride, values))
-    }
-
-    /// Whether the values that are known give it a stride that TMA cannot take.
-    pub fn is_ruled_out(&self, values: &[Option<i64>]) -> bool {
-        let is_unknown = |step: &Step| -> bool {
-            matches!(*step, Step::Value(index) if values.get(index).is_none_or(Option::is_none))
+        let is_taken = |stride: &Formula| -> bool {
+            stride.evaluate(values).is_some_and(|stride| self.takes_stride(stride))
         };
-        let numbers: Vec<i64> = values.iter().map(|value| value.unwrap_or(0)).collect();
-        let mut known = self.row_strides.iter().filter(|stride| !stride.0.iter().any(is_unknown));
-        known.any(|stride| !self.takes_stride(stride, &numbers))
+        has_short_axes && self.row_strides.iter().all(is_taken)
     }
 
-    fn takes_stride(&self, stride: &Formula, values: &[i64]) -> bool {
-        let Some(stride) = stride.evaluate(values) else { return false };
+    /// Whether it has a stride that TMA cannot take, among those that `evaluate` knows.
+    pub fn is_ruled_out(&self, evaluate: impl Fn(&Formula) -> Option<i64>) -> bool {
+        self.row_strides.iter().filter_map(evaluate).any(|stride| !self.takes_stride(stride))
+    }
+
+    fn takes_stride(&self, stride: i64) -> bool {
         let bytes = (stride as u64).saturating_mul(self.element_bytes);
         bytes < STRIDE_LIMIT && bytes.is_multiple_of(ALIGNMENT)
     }
