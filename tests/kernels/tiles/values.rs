@@ -209,7 +209,7 @@ fn a_gather_is_guarded_where_it_is_chosen() -> Result<()> {
 
 #[test]
 fn a_gather_of_rows_loads_runs_and_still_guards_each_element() -> Result<()> {
-    assert!(kernels(parts_of_rows::cuda_source()).contains("load_run<8>(gathered"));
+    assert!(kernels(parts_of_rows::cuda_source()).contains("croq::load_run<8>("));
     let device = Device::auto()?;
     let (table, host) = floats::<f16, _>(&device, shape![5, 40], 3)?;
     let ids = [4, 0, 3, 2, 2, 1, 3, 0];
