@@ -19,25 +19,51 @@ matmul_ampere_kernel(
   sum.fill(0.0f);
   for (index_t k = 0; k < (K + 63) / 64; ++k) {
     __syncthreads();
-    #pragma unroll
-    for (index_t step = 0; step < 4; ++step) {
-      const index_t i1 = thread % 8;
-      const index_t i0 = step * 32 + thread / 8;
-      croq::cp_async<8>(
-          a_tile + croq::swizzle<128, bf16>(i0 * 64 + i1 * 8),
-          8,
-          a + ((row * 128 + i0) * K + k * 64 + i1 * 8),
-          row * 128 + i0 < M ? K - k * 64 - i1 * 8 : 0);
+    if (K % 8 == 0) {
+      #pragma unroll
+      for (index_t step = 0; step < 4; ++step) {
+        const index_t i1 = thread % 8;
+        const index_t i0 = step * 32 + thread / 8;
+        croq::cp_async_aligned<8>(
+            a_tile + croq::swizzle<128, bf16>(i0 * 64 + i1 * 8),
+            8,
+            a + ((row * 128 + i0) * K + k * 64 + i1 * 8),
+            row * 128 + i0 < M && k * 64 + i1 * 8 < K ? 8 : 0);
+      }
+    } else {
+      #pragma unroll
+      for (index_t step = 0; step < 4; ++step) {
+        const index_t i1 = thread % 8;
+        const index_t i0 = step * 32 + thread / 8;
+        croq::cp_async<8>(
+            a_tile + croq::swizzle<128, bf16>(i0 * 64 + i1 * 8),
+            8,
+            a + ((row * 128 + i0) * K + k * 64 + i1 * 8),
+            row * 128 + i0 < M ? K - k * 64 - i1 * 8 : 0);
+      }
     }
-    #pragma unroll
-    for (index_t step = 0; step < 4; ++step) {
-      const index_t i1 = thread % 8;
-      const index_t i0 = step * 32 + thread / 8;
-      croq::cp_async<8>(
-          b_tile + croq::swizzle<128, bf16>(i0 * 64 + i1 * 8),
-          8,
-          b + ((col * 128 + i0) * K + k * 64 + i1 * 8),
-          col * 128 + i0 < N ? K - k * 64 - i1 * 8 : 0);
+    if (K % 8 == 0) {
+      #pragma unroll
+      for (index_t step = 0; step < 4; ++step) {
+        const index_t i1 = thread % 8;
+        const index_t i0 = step * 32 + thread / 8;
+        croq::cp_async_aligned<8>(
+            b_tile + croq::swizzle<128, bf16>(i0 * 64 + i1 * 8),
+            8,
+            b + ((col * 128 + i0) * K + k * 64 + i1 * 8),
+            col * 128 + i0 < N && k * 64 + i1 * 8 < K ? 8 : 0);
+      }
+    } else {
+      #pragma unroll
+      for (index_t step = 0; step < 4; ++step) {
+        const index_t i1 = thread % 8;
+        const index_t i0 = step * 32 + thread / 8;
+        croq::cp_async<8>(
+            b_tile + croq::swizzle<128, bf16>(i0 * 64 + i1 * 8),
+            8,
+            b + ((col * 128 + i0) * K + k * 64 + i1 * 8),
+            col * 128 + i0 < N ? K - k * 64 - i1 * 8 : 0);
+      }
     }
     croq::cp_async_wait();
     __syncthreads();
