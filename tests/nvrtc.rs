@@ -2,16 +2,20 @@
 //!
 //! It takes the examples' kernels, and all those in the `CROQ_DUMPED` folder. So after the other tests
 //! have filled that through `CROQ_DUMP`, it covers every kernel that they ran. Without NVRTC, all are ignored.
+//!
+//! It skips the architectures that NVRTC does not know. With `CROQ_ARCH`, it compiles for that one alone,
+//! and only with 32-bit indices.
 
 use std::path::Path;
 
 use croq_core::plan::{Body, Candidate, Executable, Plan, Signature};
-use croq_core::{Headers, Options, Source};
+use croq_core::{Headers, Options, Source, Target};
 use croq_files::Loader;
+use croq_runtime::__command::capability;
 use croq_runtime::__testing::{Arch, Nvrtc};
 use libtest_mimic::{Arguments, Failed, Trial};
 
-const CAPABILITIES: [u32; 7] = [75, 80, 86, 89, 90, 100, 120];
+const CAPABILITIES: [u32; 8] = [75, 80, 86, 89, 90, 100, 120, 121];
 
 /// Each file under `examples`, with its `-D` values.
 const EXAMPLES: [(&str, &[(&str, &str)]); 17] = [
@@ -33,6 +37,10 @@ const EXAMPLES: [(&str, &[(&str, &str)]); 17] = [
     ("bench/kernels/softmax.co", &[]),
     ("bench/kernels/transpose.co", &[]),
 ];
+
+/// The examples that use WGMMA on Hopper, and get other instructions on each of [`WITHOUT_WGMMA`].
+const RETARGETED: [&str; 2] = ["bench/kernels/tile_gemm.co", "bench/kernels/tile_attention.co"];
+const WITHOUT_WGMMA: [u32; 6] = [80, 86, 89, 100, 120, 121];
 
 /// The row length of the benchmark, for kernels that are compiled for each.
 const SPECIALISED_FOR: i64 = 8192;
@@ -74,30 +82,23 @@ fn forms(name: String, cuda: String, signature: &Signature, body: Body) -> Vec<K
     vec![Kernel { name, cuda, executable, must_be_fast: true }]
 }
 
-fn examples() -> Vec<Kernel> {
-    let compile = |(file, defines): (&str, &[(&str, &str)])| -> Vec<Kernel> {
-        let options = Options {
-            defines: defines.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
-            ..Options::default()
-        };
-        let mut examples = Examples::default();
-        let source = examples.read(file, "").expect("the example exists");
-        let compilation = croq_core::compile(source, &options, &mut examples);
-        assert_eq!(compilation.errors, []);
-        compilation
-            .functions
-            .into_iter()
-            .flat_map(|function| {
-                forms(
-                    format!("{file} {defines:?}"),
-                    function.cuda,
-                    &function.plan.signature,
-                    function.plan.body,
-                )
-            })
-            .collect()
+fn example(file: &str, defines: &[(&str, &str)], target: Target) -> Vec<Kernel> {
+    let options = Options {
+        defines: defines.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
+        target,
+        ..Options::default()
     };
-    EXAMPLES.into_iter().flat_map(compile).collect()
+    let mut examples = Examples::default();
+    let source = examples.read(file, "").expect("the example exists");
+    let compilation = croq_core::compile(source, &options, &mut examples);
+    assert_eq!(compilation.errors, []);
+    compilation
+        .functions
+        .into_iter()
+        .flat_map(|function| {
+            forms(format!("{file} {defines:?}"), function.cuda, &function.plan.signature, function.plan.body)
+        })
+        .collect()
 }
 
 fn dumped(folder: &Path) -> Result<Vec<Kernel>, Box<dyn std::error::Error>> {
@@ -119,45 +120,76 @@ fn dumped(folder: &Path) -> Result<Vec<Kernel>, Box<dyn std::error::Error>> {
     Ok(kernels)
 }
 
-fn compile(kernel: &Kernel) -> Result<(), Failed> {
-    let mut supported: Vec<u32> = CAPABILITIES
-        .into_iter()
-        .filter(|&capability| kernel.executable.features.run_on(capability))
-        .collect();
-    // The tests have hundreds of kernels, so each gets only the oldest and the newest architecture that can run it.
-    if !kernel.must_be_fast && supported.len() > 2 {
-        supported.drain(1..supported.len() - 1);
-    }
-    // 64-bit indices change no instruction's availability, so one architecture is enough for them.
-    for (capability, is_wide) in
-        supported.iter().map(|&capability| (capability, false)).chain([(supported[0], true)])
-    {
+impl Kernel {
+    fn compile(&self, capability: u32, is_wide: bool) -> Result<(), Failed> {
         let arch = Arch { capability, is_virtual: false };
-        let compiled = Nvrtc::find()?.compile(&kernel.executable.with_lines(&kernel.cuda), arch, is_wide)?;
+        let compiled = Nvrtc::find()?.compile(&self.executable.with_lines(&self.cuda), arch, is_wide)?;
         let log = &compiled.log;
         let is_slow = log.contains("serialized") || !log.contains(" 0 bytes spill stores");
         // ptxas advises against multicast on GPUs newer than Hopper, which run it all the same.
         let is_advice = |line: &str| line.contains("Advisory");
         // The tests of numbers have constants that only the 64-bit variant holds, which is then the only one that runs.
-        let is_intended = |line: &str| !kernel.must_be_fast && line.contains("#69-D");
+        let is_intended = |line: &str| !self.must_be_fast && line.contains("#69-D");
         let warns = log.lines().any(|line| {
             line.contains("warning") && !line.starts_with("Remark") && !is_advice(line) && !is_intended(line)
         });
-        if !compiled.code.starts_with(b"\x7fELF") || warns || (kernel.must_be_fast && !is_wide && is_slow) {
+        if !compiled.code.starts_with(b"\x7fELF") || warns || (self.must_be_fast && !is_wide && is_slow) {
             return Err(format!("for {arch}:\n{log}").into());
         }
+        Ok(())
     }
-    Ok(())
+}
+
+/// Compiles `kernel` for those of the `capabilities` that can run it.
+fn compile(kernel: &Kernel, capabilities: &[u32], has_wide_build: bool) -> Result<(), Failed> {
+    let mut supported = capabilities.to_vec();
+    supported.retain(|&capability| kernel.executable.features.run_on(capability));
+    // The tests have hundreds of kernels, so each gets only the oldest and the newest architecture that can run it.
+    if !kernel.must_be_fast && supported.len() > 2 {
+        supported.drain(1..supported.len() - 1);
+    }
+    for &capability in &supported {
+        kernel.compile(capability, false)?;
+    }
+    // 64-bit indices change no instruction's availability, so one architecture is enough for them.
+    if has_wide_build { kernel.compile(supported[0], true) } else { Ok(()) }
+}
+
+/// Compiles the first candidate of an example that fits the architecture.
+fn compile_retargeted(file: &str, capability: u32) -> Result<(), Failed> {
+    let target = Target::of(capability).ok_or("the architecture is too old")?;
+    example(file, &[], target).first().ok_or("it has no kernel")?.compile(capability, false)
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let mut kernels = examples();
+    let mut kernels: Vec<Kernel> =
+        EXAMPLES.into_iter().flat_map(|(file, defines)| example(file, defines, Target::default())).collect();
     if let Some(folder) = std::env::var_os("CROQ_DUMPED") {
         kernels.extend(dumped(Path::new(&folder))?);
     }
-    let is_missing = Nvrtc::find().inspect_err(|error| eprintln!("{error}")).is_err();
-    let trial = |kernel: Kernel| -> Trial {
-        Trial::test(kernel.name.clone(), move || compile(&kernel)).with_ignored_flag(is_missing)
+    let only = std::env::var("CROQ_ARCH").ok().filter(|arch| !arch.is_empty());
+    let only = only.map(|arch| capability("CROQ_ARCH", &arch)).transpose()?;
+    let nvrtc = Nvrtc::find().inspect_err(|error| eprintln!("{error}")).ok();
+    let is_wanted = |capability: &u32| match only {
+        Some(only) => only == *capability,
+        None => nvrtc.is_none_or(|nvrtc| nvrtc.capabilities.contains(capability)),
     };
-    libtest_mimic::run(&Arguments::from_args(), kernels.into_iter().map(trial).collect()).exit()
+    let capabilities: Vec<u32> = CAPABILITIES.into_iter().filter(is_wanted).collect();
+    if capabilities.is_empty() {
+        return Err(format!("CROQ_ARCH must name one of {CAPABILITIES:?}").into());
+    }
+    let mut trials = Vec::new();
+    for kernel in kernels {
+        let capabilities = capabilities.clone();
+        trials
+            .push(Trial::test(kernel.name.clone(), move || compile(&kernel, &capabilities, only.is_none())));
+    }
+    for file in RETARGETED {
+        for capability in WITHOUT_WGMMA.into_iter().filter(is_wanted) {
+            let name = format!("{file} for sm_{capability}");
+            trials.push(Trial::test(name, move || compile_retargeted(file, capability)));
+        }
+    }
+    let trials = trials.into_iter().map(|trial| trial.with_ignored_flag(nvrtc.is_none())).collect();
+    libtest_mimic::run(&Arguments::from_args(), trials).exit()
 }

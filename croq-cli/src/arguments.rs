@@ -9,6 +9,9 @@ use croq_core::{IrDump, pass_names};
 
 use crate::report::{Failure, Format, Result};
 
+/// Windows runs a program only by the ending of its name.
+const DEFAULT_PROGRAM: &str = if cfg!(windows) { "a.exe" } else { "a.out" };
+
 pub enum Request {
     Build(Job),
     Doctor,
@@ -178,7 +181,8 @@ fn job(matches: &ArgMatches, format: Format) -> Result<Job> {
         .map(|(_, product)| product);
     let ir_dump = matches.get_one::<IrDump>("ir[:PASS]").cloned();
     let product = product.or(ir_dump.as_ref().map(|_| Product::Ir));
-    let output = matches.get_one::<PathBuf>("OUTPUT").cloned().or(product.is_none().then(|| "a.out".into()));
+    let output =
+        matches.get_one::<PathBuf>("OUTPUT").cloned().or(product.is_none().then(|| DEFAULT_PROGRAM.into()));
     Ok(Job {
         input: input.clone(),
         output: output.filter(|path| path.as_os_str() != "-"),

@@ -1,7 +1,10 @@
 //! What this machine has.
 
+use std::path::Path;
+
 use croq_runtime::__command::{
-    Compiler, Nvrtc, Usage, cache_usage, clear_cache as clear, device_count, has_gpu,
+    Compiler, Nvrtc, Trial, Usage, cache_usage, clear_cache as clear, device_count, driver_version, has_gpu,
+    try_compiling,
 };
 use croq_runtime::Device;
 
@@ -10,6 +13,10 @@ use crate::report::{Failure, Result};
 
 /// What was found, or what is wrong and what to do.
 type Finding = std::result::Result<String, String>;
+
+fn text(error: croq_runtime::Error) -> String {
+    error.to_string()
+}
 
 fn described(Usage { folder, entries, bytes, limit }: &Usage) -> String {
     format!(
@@ -38,7 +45,8 @@ fn driver() -> Finding {
     let release = banner
         .split_whitespace()
         .find(|word| word.contains('.') && word.starts_with(|c: char| c.is_ascii_digit()));
-    Ok(release.map_or("installed".to_string(), |release| format!("release {release}")))
+    let release = release.map(|release: &str| format!("release {release}, ")).unwrap_or_default();
+    Ok(format!("{release}for CUDA {}", driver_version().map_err(text)?))
 }
 
 fn gpus() -> Finding {
@@ -53,21 +61,50 @@ fn gpus() -> Finding {
     }
 }
 
+/// A finding about NVRTC, with the library that it is about.
+struct Compilation {
+    finding: Finding,
+    nvrtc: Option<&'static Nvrtc>,
+}
+
+/// Compiles and loads a kernel on `device`. For the CPU, it only looks for NVRTC.
+fn compilation(device: croq_runtime::Result<Device>) -> Compilation {
+    let name = |nvrtc: &Nvrtc| -> String { format!("{}, {}", nvrtc.version, nvrtc.path.display()) };
+    match device.and_then(|device: Device| try_compiling(&device)) {
+        Ok(Some(Trial { nvrtc, arch, drawback })) => {
+            let drawback = drawback.map(|drawback: String| format!(". {drawback}")).unwrap_or_default();
+            let finding = format!("{}: a kernel for {arch} compiles and loads{drawback}", name(nvrtc));
+            Compilation { finding: Ok(finding), nvrtc: Some(nvrtc) }
+        }
+        Ok(None) => {
+            let found = Nvrtc::find();
+            Compilation { finding: found.clone().map(name).map_err(text), nvrtc: found.ok() }
+        }
+        Err(error) => Compilation { finding: Err(text(error)), nvrtc: Nvrtc::find().ok() },
+    }
+}
+
 /// Reports on this machine. It fails only if programs cannot be built or run here.
 pub fn examine() -> Result<()> {
     const HEADERS_FIX: &str = "only device code that includes the toolkit's headers needs them; install the CUDA toolkit and NVRTC, and set CUDA_HOME";
-    let text = |error: croq_runtime::Error| -> String { error.to_string() };
-    let nvrtc = Nvrtc::find().map_err(text);
+    let compilations: Vec<Compilation> = match device_count().unwrap_or(0) {
+        0 => vec![compilation(Ok(Device::cpu()))],
+        count => (0..count).map(Device::cuda).map(compilation).collect(),
+    };
+    let headers = compilations[0].nvrtc.and_then(Nvrtc::headers);
     let compiler = Compiler::find().map_err(text);
     let device = Device::auto().map_err(text);
-    let needs_nvrtc = device.as_ref().is_ok_and(|device| device.arch().is_some())
-        && std::env::var_os("CROQ_PRECOMPILED").is_none();
-    let is_usable = compiler.is_ok() && device.is_ok() && (nvrtc.is_ok() || !needs_nvrtc);
-    let findings: [(&str, Finding); 7] = [
-        ("driver", driver()),
-        ("GPUs", gpus()),
-        ("NVRTC", nvrtc.clone().map(|nvrtc| format!("{}, {}", nvrtc.version, nvrtc.path.display()))),
-        ("headers", nvrtc.ok().and_then(Nvrtc::headers).map(String::from).ok_or(HEADERS_FIX.to_string())),
+    let gets_kernels = |device: &Device| -> bool {
+        std::env::var_os("CROQ_PRECOMPILED").is_some() || try_compiling(device).is_ok()
+    };
+    let is_usable = compiler.is_ok() && device.as_ref().is_ok_and(gets_kernels);
+
+    let mut findings: Vec<(&str, Finding)> = vec![("driver", driver()), ("GPUs", gpus())];
+    findings.extend(compilations.into_iter().map(|compilation: Compilation| ("NVRTC", compilation.finding)));
+    // GPUs of one kind give the same finding.
+    findings.dedup();
+    findings.extend([
+        ("headers", headers.map(|folder: &Path| folder.display().to_string()).ok_or(HEADERS_FIX.to_string())),
         (
             "C++ compiler",
             compiler
@@ -75,7 +112,7 @@ pub fn examine() -> Result<()> {
         ),
         ("cache", cache_usage().map(|usage| described(&usage)).map_err(text)),
         ("kernels run on", device.map(|device| device.to_string())),
-    ];
+    ]);
     let line = |(what, finding): &(&str, Finding)| -> String {
         match finding {
             Ok(found) => format!("ok       {what:<15} {found}\n"),

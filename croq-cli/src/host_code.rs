@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use croq_files::reason;
-use croq_runtime::__command::Compiler;
+use croq_runtime::__command::{Compiler, Platform};
 
 use crate::arguments::Job;
 use crate::report::{Failure, Result};
@@ -51,6 +51,19 @@ fn with_api(host: &str) -> String {
         .collect()
 }
 
+/// The flags that make a library act as a program does: it has threads and shows its `main`, its own definitions come
+/// before the system's, and what is missing is an error at once. Each platform does some of that unasked.
+fn program_flags(platform: Platform) -> &'static [&'static str] {
+    match platform {
+        Platform::Elf => {
+            &["-pthread", "-fno-semantic-interposition", "-Wl,--no-undefined,-Bsymbolic-functions"]
+        }
+        Platform::Apple => &[],
+        Platform::MinGw => &["-pthread", "-Wl,--export-all-symbols"],
+        Platform::Msvc => &["-Wl,-export:main"],
+    }
+}
+
 pub fn build(job: &Job, host: &str) -> Result<Vec<u8>> {
     let no_scratch = |error: std::io::Error| -> Failure {
         Failure::Other(format!(
@@ -61,23 +74,15 @@ pub fn build(job: &Job, host: &str) -> Result<Vec<u8>> {
     let compiler = Compiler::find()?;
     let folder = tempfile::tempdir().map_err(no_scratch)?;
     let source = folder.path().join("host.cpp");
-    let library = folder.path().join("host.so");
+    let library = folder.path().join("host").with_extension(std::env::consts::DLL_EXTENSION);
     std::fs::write(&source, with_api(host)).map_err(no_scratch)?;
     let mut command = compiler.command();
-    command.args([
-        "-std=c++17",
-        "-shared",
-        "-fPIC",
-        "-pthread",
-        "-fno-strict-aliasing",
-        "-fno-semantic-interposition",
-    ]);
+    command.args(["-std=c++17", "-fno-strict-aliasing"]);
     command.args(if job.has_debug_info { &["-O0", "-g"][..] } else { &["-O2"] });
-    // As in a program, the user's own definitions come before the system's, and what is missing is an error now.
-    command.args(cfg!(target_os = "linux").then_some("-Wl,--no-undefined,-Bsymbolic-functions"));
     command.arg("-iquote").arg(folder_of(&job.input));
     command.args(job.includes.iter().flat_map(|folder| [Path::new("-I"), folder]));
     command.arg(&source).arg("-o").arg(&library);
+    command.args(compiler.platform.library_flags()).args(program_flags(compiler.platform));
     job.step(&format!("running {command:?}"));
     let outcome = command
         .output()

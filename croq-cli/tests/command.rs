@@ -325,6 +325,31 @@ fn the_doctor_and_the_cache_say_what_there_is() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn the_doctor_compiles_for_the_card_and_names_the_package() {
+    let desk = Desk::with(&[]);
+    let mock = |source: &str, library: &str, flags: &str| {
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/host").join(source);
+        let mut arguments = vec!["-shared", "-fPIC", source.to_str().unwrap(), "-o", library];
+        arguments.extend(flags.split(' '));
+        desk.start(Path::new("c++"), &arguments, &[]).is(0, &[]);
+    };
+    mock("mock_driver.cpp", "libcuda.so", "-DINIT_RESULT=0 -DMAJOR=12 -DMINOR=0 -DCUDA_VERSION=12080");
+    mock("mock_nvrtc.cpp", "12.4.so", "-DMAJOR=12 -DMINOR=4 -DARCHS=80,90");
+    mock("mock_nvrtc.cpp", "12.8.so", "-DMAJOR=12 -DMINOR=8 -DARCHS=80,90,120");
+    mock("mock_nvrtc.cpp", "13.0.so", "-DMAJOR=13 -DMINOR=0 -DARCHS=80,90,120");
+    let doctor = |nvrtc: &str| -> Outcome {
+        let folder = desk.0.path().to_str().unwrap();
+        let machine = [("LD_LIBRARY_PATH", folder), ("CROQ_NVRTC", nvrtc), ("CROQ_CACHE_DIR", "cache")];
+        desk.croqtile_with(&["doctor"], &[&machine[..], &[("CROQ_DEVICE", ""), ("CROQ_ARCH", "")]].concat())
+    };
+    const PACKAGE: &str = "pip install nvidia-cuda-nvrtc-cu12";
+    doctor("./12.8.so").is(0, &["for CUDA 12.8", "NVRTC 12.8 builds sm_120a", "sm_120a compiles and loads"]);
+    doctor("./12.4.so").is(0, &["compute_90 compiles and loads", "needs NVRTC 12.8", PACKAGE]);
+    doctor("./13.0.so").is(1, &["missing  NVRTC", "needs a driver for CUDA 13", PACKAGE]);
+}
+
+#[test]
 fn a_fault_is_reported_however_the_program_ends() {
     let source = "__co__ void k(global s32 [1] x) { parallel.async by 1 x.at(x.at(0) + 3) = 1; }
 int main() { int* x; cudaMalloc(&x, 4); cudaMemset(x, 0, 4); k(croq::make_spanview<int, 1>(x, {1})); puts(\"ends\"); exit(0); }";

@@ -30,4 +30,4 @@ pub use driver::raw::{RawFunction, RawKind, RawUnit};
 pub use driver::specialise::{compiles, recompile, specialise};
 pub use options::{Headers, IrDump, Options, Stage};
 pub use syntax::is_directive;
-pub use target::{Feature, Features, Target};
+pub use target::{CudaVersion, Feature, Features, Target, ToolkitFeature};

@@ -40,15 +40,17 @@ pub mod __macros {
 /// The back end of the `croqtile` command. It may change in any release.
 #[doc(hidden)]
 pub mod __command {
-    pub use crate::backend::cpu::compiler::{Compiler, load as load_library};
+    pub use crate::backend::cpu::compiler::{Compiler, Platform, load as load_library};
     pub use crate::backend::cpu::model::cpu_source;
-    pub use crate::backend::cuda::driver::{device_count, is_present as has_gpu};
+    pub use crate::backend::cuda::driver::{device_count, is_present as has_gpu, version as driver_version};
     pub use crate::backend::cuda::nvrtc::{Arch, Nvrtc};
+    pub use crate::backend::cuda::trial::Trial;
     pub use crate::base::cache::{Usage, clear as clear_cache, usage as cache_usage};
     pub use crate::base::settings::capability;
     pub use crate::call::arguments::Argument;
     pub use crate::call::function::Function;
     pub use crate::call::untyped::{Buffer, TimingEvent, call_untyped, scalar_argument};
+    pub use crate::device::try_compiling;
 }
 
 /// Hooks for this project's own tests and benchmarks. They may change in any release.

@@ -14,6 +14,8 @@ mod process;
 mod setup;
 mod snapshots;
 mod support;
+#[cfg(target_os = "linux")]
+mod toolkits;
 
 #[test]
 fn mistakes_fail_cargo_check() {

@@ -1,14 +1,21 @@
-// A CUDA driver with one GPU of compute capability MAJOR.5. It keeps memory on the host, and runs
+// A CUDA driver with one GPU of compute capability MAJOR.MINOR, for CUDA_VERSION. It keeps memory on the host, and runs
 // nothing. `cuInit` returns INIT_RESULT, and a wait SYNC_RESULT.
 #include <cstdlib>
 #include <cstring>
 
+#ifndef MINOR
+#define MINOR 5
+#endif
+#ifndef CUDA_VERSION
+#define CUDA_VERSION 13000
+#endif
 #ifndef SYNC_RESULT
 #define SYNC_RESULT 0
 #endif
 
 extern "C" {
 int cuInit(unsigned) { return INIT_RESULT; }
+int cuDriverGetVersion(int* version) { return *version = CUDA_VERSION, 0; }
 int cuGetErrorName(int, const char** name) { return *name = "MOCK_ERROR", 0; }
 int cuGetErrorString(int, const char** text) { return *text = "mock failure", 0; }
 int cuDeviceGetCount(int* count) { return *count = 1, 0; }
@@ -16,7 +23,7 @@ int cuDeviceGet(int* device, int) { return *device = 0, 0; }
 int cuDeviceGetName(char* name, int, int) { return strcpy(name, "Mock GPU"), 0; }
 int cuDeviceGetAttribute(int* value, int attribute, int) {
   enum { CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, MAX_SHARED_BYTES = 97 };
-  return *value = attribute == CAPABILITY_MAJOR ? MAJOR : attribute == CAPABILITY_MINOR ? 5 : attribute == MAX_SHARED_BYTES ? 65536 : 0, 0;
+  return *value = attribute == CAPABILITY_MAJOR ? MAJOR : attribute == CAPABILITY_MINOR ? MINOR : attribute == MAX_SHARED_BYTES ? 65536 : 0, 0;
 }
 int cuDevicePrimaryCtxRetain(void** context, int) { return *context = malloc(1), 0; }
 int cuCtxGetCurrent(void** context) { return *context = nullptr, 0; }

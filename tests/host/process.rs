@@ -21,6 +21,7 @@ croq! {
     }
     __co__ void recurse(s32 [4] x, int depth) { parallel i by 4 x.at(i) = call descend(depth); }
 
+    __co__ void limited(s32 [4] x) { [[maxnreg(64)]] parallel by 1 : block, i by 4 : thread x.at(i) = 1; }
     __co__ void stray(s32 [4] x) { parallel by 1 x.at(x.at(0) + 9) = 1; }
     __co__ void roomy(s32 [4] x) { parallel i by 4 { shared s32 [20000] s{0}; x.at(i) = s.at(i); } }
 }
@@ -39,6 +40,7 @@ fn scenario(name: &str) -> croqtile::Result<String> {
             matmul_hopper(&matrix()?, &Tensor::zeros(&Device::cpu(), shape![8, 8])?, &mut matrix()?, 1)?
         }
         "roomy" => roomy(&mut x)?,
+        "limited" => limited(&mut x)?,
         "nothing" => {}
         "stray" => stray(&mut x).map(|()| println!("after the call"))?,
         "warm" => bump::kernel().warm_up(&device)?,

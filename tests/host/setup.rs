@@ -10,20 +10,20 @@ use tempfile::TempDir;
 
 use crate::process::{SCENARIO, check, path, run};
 
-/// A folder for `LD_LIBRARY_PATH`, with a mock driver built with these flags.
-fn driver(flags: &str) -> TempDir {
-    let folder = TempDir::new().unwrap();
+/// Builds a mock in this folder's `source` into `library`, unless this is the process of a scenario.
+pub fn build_mock(source: &str, flags: &str, library: &Path) {
     if std::env::var_os(SCENARIO).is_none() {
-        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/host/mock_driver.cpp");
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/host").join(source);
         let mut command = Command::new("c++");
-        command
-            .args(["-shared", "-fPIC"])
-            .args(flags.split(' '))
-            .arg(source)
-            .arg("-o")
-            .arg(folder.path().join("libcuda.so"));
+        command.args(["-shared", "-fPIC"]).args(flags.split(' ')).arg(source).arg("-o").arg(library);
         assert!(command.status().unwrap().success());
     }
+}
+
+/// A folder for `LD_LIBRARY_PATH`, with a mock driver built with these flags.
+pub fn driver(flags: &str) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    build_mock("mock_driver.cpp", flags, &folder.path().join("libcuda.so"));
     folder
 }
 

@@ -188,6 +188,31 @@ fn words<T: Element>(bytes: &[u8], [m, k]: [usize; 2]) -> Vec<u32> {
     })
 }
 
+croq! {
+    __co__ void one_sparse_step(f16 [16, 16] a, u8 [16, 4] e, f16 [8, 32] b, f32 [16, 8]& c) {
+        parallel by 1 : block, by 1 : group {
+            sum = mma.fill.f32 0;
+            mma.row.row.sp sum, a, b, e;
+            mma.store sum, c;
+        }
+    }
+}
+
+#[test]
+fn the_checked_device_reports_sparse_positions_that_descend() -> Result<()> {
+    let device = Device::cpu_checked();
+    let a = Tensor::full(&device, shape![16, 16], f16::ONE)?;
+    let b = Tensor::full(&device, shape![8, 32], f16::ONE)?;
+    let sums = |positions: u8| -> Result<Vec<f32>> {
+        let mut c = filled(&device, shape![16, 8], f32::NAN)?;
+        one_sparse_step(&a, &Tensor::full(&device, shape![16, 4], positions)?, &b, &mut c)?;
+        c.to_vec()
+    };
+    assert_eq!(sums(0b10_00_11_01)?, [16.0; 128]);
+    assert!(sums(0b10_00_01_11).unwrap_err().to_string().contains("the lower position of each pair first"));
+    Ok(())
+}
+
 macro_rules! sparse_kernel {
     ($name:ident, $ty:ident, $sum:ident, $word:ident, $per_word:literal, [$($load:tt)*], $($level:tt)+) => {
         croq! {

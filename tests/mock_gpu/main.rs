@@ -28,6 +28,13 @@ croq! {
         parallel b by cdiv(N, THREADS) : block, t by THREADS : thread if (b # t < N) x.at(b # t) = 1;
     }
 
+    __co__ void first_rows(f32 [M, 64] x, f32 [8, 64]& y) {
+        parallel by 1 : block {
+            tile = tma.copy x.subspan(8, 64).at(0, 0) => shared;
+            dma.copy tile.data => y;
+        }
+    }
+
     __co__ void chatty(bf16 [64, 64] a, f32 [64, 64] c) {
         parallel by 1 : block {
             shared bf16 [64, 64] tile;
@@ -123,6 +130,18 @@ fn remarks_are_logged_by_the_first_build_only() -> Result {
     Ok(())
 }
 
+fn blackwell_s_maps_of_small_tensors_have_bit_85_clear() -> Result {
+    for (capability, rows, expected) in [(120, 511, &[85][..]), (120, 512, &[]), (90, 511, &[])] {
+        let gpu = mock::gpu_of(capability, 99)?;
+        let mut y = Tensor::zeros(&gpu, shape![8, 64])?;
+        // The second call only replaces the address in the first one's map.
+        for x in [Tensor::zeros(&gpu, shape![rows, 64])?, Tensor::zeros(&gpu, shape![rows, 64])?].iter() {
+            assert_eq!(mock::clear_bits_of_map(|| first_rows(x, &mut y))?, expected);
+        }
+    }
+    Ok(())
+}
+
 fn main() -> Result {
     const CAN_RUN: bool = cfg!(target_os = "linux");
     let folder = tempfile::tempdir()?;
@@ -143,6 +162,7 @@ fn main() -> Result {
         reading_fault_records_holds_up_no_guarded_call,
         only_a_loop_on_data_that_may_be_spoiled_takes_another_launch,
         remarks_are_logged_by_the_first_build_only,
+        blackwell_s_maps_of_small_tensors_have_bit_85_clear,
         targets::the_code_without_tma_is_compiled_once_and_only_when_it_is_needed,
         targets::a_warm_up_takes_the_code_that_its_sizes_need,
         targets::a_loop_on_the_host_keeps_tma,

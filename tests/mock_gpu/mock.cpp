@@ -32,6 +32,8 @@ bool is_holding = false;
 thread_local unsigned last_threads;
 thread_local uint64_t last_address;
 thread_local unsigned launches;
+thread_local bool expects_map;
+thread_local uint64_t last_second_word;
 thread_local unsigned last_shared_bytes;
 std::atomic<unsigned> compiles;
 // What this thread is told of the GPU, unless they are 0.
@@ -79,6 +81,10 @@ uint64_t mock_last_address() { return last_address; }
 unsigned mock_last_shared_bytes() { return last_shared_bytes; }
 unsigned mock_compiles() { return compiles; }
 
+// Has this thread's next launch record bits 64 to 127 of its first parameter, which is a tensor map.
+void mock_expect_map() { expects_map = true; }
+uint64_t mock_last_second_word() { return last_second_word; }
+
 void mock_pose_as(int capability, int shared_bytes) { posed_capability = capability, posed_shared_bytes = shared_bytes; }
 
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
@@ -98,6 +104,8 @@ int cuLaunchKernel(void*, unsigned, unsigned, unsigned, unsigned threads, unsign
   last_threads = threads;
   last_shared_bytes = shared_bytes;
   last_address = *static_cast<uint64_t*>(parameters[0]);
+  if (expects_map) last_second_word = static_cast<uint64_t*>(parameters[0])[1];
+  expects_map = false;
   return status;
 }
 int cuModuleLoadData() { return enter("cuModuleLoadData"); }
@@ -105,9 +113,15 @@ int cuStreamSynchronize() { return enter("cuStreamSynchronize"); }
 int cuMemcpyDtoHAsync_v2() { return enter("cuMemcpyDtoHAsync"); }
 // Blocks of 64 threads are the fastest here.
 int cuEventElapsedTime(float* milliseconds) { return *milliseconds = last_threads == 64 ? 10 : 20, 0; }
-DOES_NOTHING(cuStreamDestroy_v2) DOES_NOTHING(cuTensorMapEncodeTiled) DOES_NOTHING(cuTensorMapReplaceAddress)
+// A tensor map has all its bits set.
+int cuTensorMapEncodeTiled(void* map) { return memset(map, 0xff, 128), 0; }
+int cuTensorMapReplaceAddress(void* map) { return memset(map, 0xff, 128), 0; }
+DOES_NOTHING(cuStreamDestroy_v2)
 
 int nvrtcVersion(int* major, int* minor) { return *major = 13, *minor = 0, 0; }
+static const int KNOWN[] = {75, 80, 85, 86, 89, 90, 100, 120};
+int nvrtcGetNumSupportedArchs(int* count) { return *count = sizeof KNOWN / sizeof *KNOWN, 0; }
+int nvrtcGetSupportedArchs(int* archs) { return memcpy(archs, KNOWN, sizeof KNOWN), 0; }
 int nvrtcCompileProgram() { return ++compiles, enter("nvrtcCompileProgram"); }
 DOES_NOTHING(nvrtcCreateProgram) DOES_NOTHING(nvrtcDestroyProgram) DOES_NOTHING(nvrtcAddNameExpression)
 DOES_NOTHING(nvrtcGetLoweredName) DOES_NOTHING(nvrtcGetErrorString) DOES_NOTHING(nvrtcGetProgramLogSize)

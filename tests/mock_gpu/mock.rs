@@ -104,3 +104,13 @@ pub fn last_address() -> u64 {
     // SAFETY: this is its type.
     unsafe { function::<extern "C" fn() -> u64>("mock_last_address")() }
 }
+
+/// The bits from 64 to 127 that are clear in the tensor map that is the first parameter of the launch of `call`.
+pub fn clear_bits_of_map(call: impl FnOnce() -> croqtile::Result<()>) -> Result<Vec<u32>> {
+    // SAFETY: this is its type.
+    unsafe { function::<extern "C" fn()>("mock_expect_map")() };
+    call()?;
+    // SAFETY: this is its type.
+    let word = unsafe { function::<extern "C" fn() -> u64>("mock_last_second_word")() };
+    Ok((64..128).filter(|bit| word >> (bit - 64) & 1 == 0).collect())
+}

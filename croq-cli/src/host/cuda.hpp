@@ -39,7 +39,17 @@ struct Services {
   const char* (*last_message)();
 };
 
-static const Services& services = *(const Services*)std::strtoull(std::getenv("CROQ_HOST_SERVICES"), nullptr, 16);
+#ifdef _WIN32
+// `getenv` reads a copy of the environment, which may be older than the variable.
+extern "C" __declspec(dllimport) unsigned long __stdcall GetEnvironmentVariableA(const char*, char*, unsigned long);
+inline const char* services_address() {
+  static char text[32];
+  return GetEnvironmentVariableA("CROQ_HOST_SERVICES", text, sizeof text), text;
+}
+#else
+inline const char* services_address() { return std::getenv("CROQ_HOST_SERVICES"); }
+#endif
+static const Services& services = *(const Services*)std::strtoull(services_address(), nullptr, 16);
 inline thread_local cudaError_t last_error = cudaSuccess;
 
 inline cudaError_t noted(int status) { return status ? last_error = cudaError_t(status) : cudaSuccess; }

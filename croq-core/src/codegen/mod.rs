@@ -43,6 +43,7 @@ pub(crate) fn generate(
     let planner = host::Planner { function, numbering: &numbering, sources };
     let executable = Executable {
         features: lowered.features,
+        toolkit_feature: lowered.unit.toolkit_feature(),
         guards: lowered.guards,
         sites: lowered.sites,
         checked_kernels: text.checked_kernels,

@@ -6,9 +6,11 @@
 mod features;
 pub(crate) mod mma;
 pub(crate) mod tma;
+mod toolkit;
 
 pub use features::{Feature, Features};
 use serde::{Deserialize, Serialize};
+pub use toolkit::{CudaVersion, ToolkitFeature};
 
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Span;
@@ -31,8 +33,8 @@ pub struct Target {
 const TURING: Features = Features::NONE;
 const AMPERE: Features = TURING.with(MBarriers).with(MmaSync);
 const ADA: Features = AMPERE.with(Fp8Mma);
-const BLACKWELL: Features = ADA.with(Tma).with(Clusters);
-const HOPPER: Features = BLACKWELL.with(Wgmma).with(SetMaxNReg);
+const BLACKWELL: Features = ADA.with(Tma).with(Clusters).with(SetMaxNReg);
+const HOPPER: Features = BLACKWELL.with(Wgmma);
 
 /// The known architectures, oldest first. The first is the oldest that current releases of NVRTC compile for.
 const TARGETS: [Target; 11] = [

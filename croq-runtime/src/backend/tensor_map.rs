@@ -29,4 +29,12 @@ impl TensorMapDesc {
     pub fn is_empty(&self) -> bool {
         self.extents.contains(&0)
     }
+
+    /// The bytes from the start of its first element to the end of its last.
+    pub fn span_bytes(&self) -> u64 {
+        let reach =
+            |axis: usize| -> u64 { self.extents[axis].saturating_sub(1).saturating_mul(self.strides[axis]) };
+        let row = self.extents[0] * u64::from(self.element_bytes);
+        (1..self.rank as usize).map(reach).fold(row, u64::saturating_add)
+    }
 }

@@ -108,9 +108,12 @@ enum Flow {
 pub(super) fn run(binding: &mut Binding<'_>, runnable: &Runnable, faults: &mut CallFaults) -> Result<()> {
     let mut launcher = Launcher { runnable, faults };
     // Launches that were checked for other addresses say nothing of tensors that overlap.
-    let is_cached = binding.call.device.gpu().is_some() && binding.call.overlaps.is_empty();
+    let cached_for = binding.call.device.gpu().filter(|_| binding.call.overlaps.is_empty());
     let is_misaligned = binding.call.is_misaligned();
-    if is_cached && let Some(mut entry) = runnable.launches.take(&binding.values.numbers, is_misaligned) {
+    if let Some(gpu) = cached_for
+        && let Some(mut entry) =
+            runnable.launches.take(&binding.values.numbers, is_misaligned, gpu.capability)
+    {
         let rebound = entry.launches.iter_mut().try_for_each(|prepared| rebind(prepared, binding));
         let outcome = rebound.and_then(|()| launcher.run_all(&mut entry.launches, binding));
         runnable.launches.put(entry);
@@ -132,8 +135,8 @@ pub(super) fn run(binding: &mut Binding<'_>, runnable: &Runnable, faults: &mut C
         return execute(program, binding, &mut launcher).map(drop);
     }
     launcher.run_all(&mut launches, binding)?;
-    if is_cached {
-        runnable.launches.put(Entry { values, is_misaligned, launches });
+    if let Some(gpu) = cached_for {
+        runnable.launches.put(Entry { values, is_misaligned, capability: gpu.capability, launches });
     }
     Ok(())
 }

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use crate::backend::cuda::gpu::Gpu;
 use crate::backend::cuda::nvrtc::Arch;
 use crate::backend::cuda::stream::Stream;
+use crate::backend::cuda::trial::Trial;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::settings;
 use crate::base::settings::Choice;
@@ -273,6 +274,13 @@ impl Device {
         };
         Err(unsupported(features, &format!("{cause}; {fix}")))
     }
+}
+
+/// Compiles and loads a small kernel as a first call on `device` would, unless that is the CPU.
+pub fn try_compiling(device: &Device) -> Result<Option<Trial>> {
+    let Some(gpu) = device.gpu() else { return Ok(None) };
+    device.check_features(Features::NONE)?;
+    Trial::run(gpu, gpu.arch_as(device.capability()?)).map(Some)
 }
 
 pub(crate) fn unsupported(features: Features, obstacle: &str) -> Error {

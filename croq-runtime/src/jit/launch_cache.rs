@@ -1,7 +1,7 @@
 //! The prepared launches of an executable's latest calls on a GPU.
 //!
-//! Launches depend only on the values that formulas read and on alignment. A call with the same key therefore only
-//! puts in its own addresses and scalars.
+//! Launches depend only on the values that formulas read, on alignment and on the kind of GPU. A call with the same key
+//! therefore only puts in its own addresses and scalars.
 //!
 //! A call takes its entry out, and puts it back when it is done, so nothing is locked while it launches. A thread that
 //! finds an entry gone prepares another, and the cache then holds both.
@@ -20,6 +20,8 @@ pub(crate) type Integers = SmallVec<[i64; 8]>;
 pub(crate) struct Entry {
     pub values: Integers,
     pub is_misaligned: bool,
+    /// That of the GPU, since each architecture encodes tensor maps in its own way.
+    pub capability: u32,
     pub launches: Vec<PreparedLaunch>,
 }
 
@@ -28,10 +30,11 @@ pub(crate) struct Entry {
 pub(crate) struct LaunchCache(Mutex<Vec<Entry>>);
 
 impl LaunchCache {
-    pub fn take(&self, values: &[i64], is_misaligned: bool) -> Option<Entry> {
+    pub fn take(&self, values: &[i64], is_misaligned: bool, capability: u32) -> Option<Entry> {
         let mut entries = self.0.lock();
-        let matches =
-            |entry: &Entry| -> bool { *entry.values == *values && entry.is_misaligned == is_misaligned };
+        let matches = |entry: &Entry| -> bool {
+            *entry.values == *values && entry.is_misaligned == is_misaligned && entry.capability == capability
+        };
         let position = entries.iter().rposition(matches)?;
         Some(entries.remove(position))
     }

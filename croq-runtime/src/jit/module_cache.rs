@@ -77,8 +77,7 @@ impl ModuleCache {
         device: &Device,
         is_wide: bool,
     ) -> Result<&'static cuda::module::Module> {
-        let capability = device.capability()?.unwrap_or(gpu.capability);
-        let arch = Arch { capability, is_virtual: capability != gpu.capability };
+        let arch = gpu.arch_as(device.capability()?);
         let key = GpuKey { context: std::ptr::from_ref(gpu).addr(), arch, is_wide };
         self.on_gpus.get_or_try_init(&key, || {
             let build = Build { source: self.source, arch, is_wide };
@@ -90,7 +89,9 @@ impl ModuleCache {
 
     /// Compiles the text for `arch` with 32-bit indices, and loads nothing.
     pub fn compile(&self, arch: Arch) -> Result<Compiled> {
-        self.compiling(&arch.to_string(), || Build { source: self.source, arch, is_wide: false }.compiled())
+        self.compiling(&arch.to_string(), || {
+            Build { source: self.source, arch, is_wide: false }.compiled(None)
+        })
     }
 
     /// Writes into `folder` the code for each index width that a call can need.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::base::types::Type;
 use crate::ir::{BinaryOp, Limits, UnaryOp, Unroll};
+use crate::target::ToolkitFeature;
 use crate::target::mma::{MmaFamily, instruction_k};
 
 /// The generated text of one `__co__` function.
@@ -13,6 +14,15 @@ pub(crate) struct Unit {
     /// The user's own C++.
     pub device_code: String,
     pub kernels: Vec<Kernel>,
+}
+
+impl Unit {
+    /// Of all that only newer releases of CUDA compile, the part of its kernels that came last.
+    pub fn toolkit_feature(&self) -> Option<ToolkitFeature> {
+        let limits_registers = self.kernels.iter().any(|kernel: &Kernel| kernel.limits.registers.is_some());
+        let of_instructions = self.needs.instructions.iter().filter_map(Instruction::toolkit_feature);
+        of_instructions.chain(limits_registers.then_some(ToolkitFeature::MaxNReg)).max()
+    }
 }
 
 /// What must stand before a function's kernels.
@@ -64,6 +74,14 @@ pub(crate) struct Instruction {
 impl Instruction {
     pub fn k(&self) -> u32 {
         instruction_k(self.operand, self.is_sparse)
+    }
+
+    fn toolkit_feature(&self) -> Option<ToolkitFeature> {
+        match (self.family, self.operand) {
+            (MmaFamily::Sync, Type::F8E4M3 | Type::F8E5M2) => Some(ToolkitFeature::Fp8MmaSync),
+            (MmaFamily::Wgmma, _) if self.is_sparse => Some(ToolkitFeature::SparseWgmma),
+            _ => None,
+        }
     }
 
     /// The name of its function, such as `wgmma_m64n128k16_f32_bf16_row_col`.

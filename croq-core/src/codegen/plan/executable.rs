@@ -7,7 +7,7 @@ use super::launch::Launch;
 use super::signature::{Tensor, Value};
 use super::source::FunctionSource;
 use crate::base::source::line_marker;
-use crate::target::Features;
+use crate::target::{Features, ToolkitFeature};
 
 /// What the host does to run a function's CUDA text.
 ///
@@ -16,6 +16,8 @@ use crate::target::Features;
 pub struct Executable {
     /// What a GPU must have to run it.
     pub features: Features,
+    /// What sets the oldest NVRTC that can compile it, unless any can.
+    pub toolkit_feature: Option<ToolkitFeature>,
     /// What it was compiled from, if the target decided its instructions or its stages. A GPU that cannot run this
     /// executable may then run one that is compiled for its own target.
     pub portable_source: Option<Box<FunctionSource>>,

@@ -77,8 +77,8 @@ struct Functions {
 fn functions() -> Result<&'static Functions> {
     static BUILT: OnceCell<Functions> = OnceCell::new();
     BUILT.get_or_try_init(|| {
-        const SOURCE: [&str; 4] = [
-            include_str!("notes.hpp"),
+        const SOURCE: [&str; 5] = [
+            include_str!("export.hpp"), include_str!("notes.hpp"),
             include_str!("clocks.hpp"),
             include_str!("handovers.hpp"),
             include_str!("checker.cpp"),

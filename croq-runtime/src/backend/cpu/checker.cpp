@@ -396,17 +396,15 @@ struct Checker {
 
 }  // namespace
 
-#define EXPORT extern "C" __attribute__((visibility("default")))
+CROQ_EXPORT Checker* checker_new() { return new Checker; }
+CROQ_EXPORT void checker_free(Checker* checker) { delete checker; }
 
-EXPORT Checker* checker_new() { return new Checker; }
-EXPORT void checker_free(Checker* checker) { delete checker; }
-
-EXPORT void checker_watch(Checker* checker, u64 start, u64 bytes, u32 granule, bool is_shared,
+CROQ_EXPORT void checker_watch(Checker* checker, u64 start, u64 bytes, u32 granule, bool is_shared,
                           bool starts_unwritten) {
   checker->regions.push_back({start, start + bytes, granule, is_shared, starts_unwritten, {}});
 }
 
-EXPORT void checker_start_group(Checker* checker, u32 group, u32 threads) {
+CROQ_EXPORT void checker_start_group(Checker* checker, u32 group, u32 threads) {
   checker->group = group;
   checker->threads.assign(threads, Thread());
   for (u32 thread = 0; thread < threads; ++thread) checker->threads[thread].thread = thread;
@@ -418,12 +416,12 @@ EXPORT void checker_start_group(Checker* checker, u32 group, u32 threads) {
 }
 
 // Takes one note from a thread, and returns whether the checker has found a problem.
-EXPORT bool checker_note(Checker* checker, u32 thread, u32 site, u32 kind, u64 first, u64 second) {
+CROQ_EXPORT bool checker_note(Checker* checker, u32 thread, u32 site, u32 kind, u64 first, u64 second) {
   checker->note(thread, site, kind, first, second);
   return checker->finding.problem != NONE;
 }
 
-EXPORT const Finding* checker_finding(Checker* checker, bool has_group_ended) {
+CROQ_EXPORT const Finding* checker_finding(Checker* checker, bool has_group_ended) {
   for (const auto& [address, mbarrier] : checker->mbarriers)
     if (has_group_ended && mbarrier.last_load.count > mbarrier.awaited)
       checker->finding = {IN_FLIGHT, {}, mbarrier.last_load, address};

@@ -10,7 +10,50 @@ use crate::base::cache::Compiled;
 use crate::base::error::{Error, ErrorKind, Result, load_failure};
 use crate::base::{cache, settings};
 
-const FLAGS: &str = "-std=c++17 -O2 -w -shared -fPIC -fvisibility=hidden -fno-strict-aliasing -fwrapv -fstack-clash-protection -ffp-contract=off";
+const FLAGS: &str = "-std=c++17 -O2 -w -fvisibility=hidden -fno-strict-aliasing -fwrapv -ffp-contract=off";
+
+/// The system that a compiler builds for, with the family of its tools.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Platform {
+    /// Linux, and other systems with ELF libraries.
+    Elf,
+    /// macOS.
+    Apple,
+    /// Windows, with GNU's libraries.
+    MinGw,
+    /// Windows, with clang and Microsoft's libraries.
+    Msvc,
+}
+
+impl Platform {
+    /// The platform of the compiler on this machine that prints this for `--version`.
+    fn of(version: &str) -> Platform {
+        if cfg!(target_vendor = "apple") {
+            Platform::Apple
+        } else if !cfg!(windows) {
+            Platform::Elf
+        } else if version.contains("-windows-msvc") {
+            Platform::Msvc
+        } else {
+            Platform::MinGw
+        }
+    }
+
+    /// The flags that make a library which loads with nothing beside it. They go after the source.
+    pub fn library_flags(self) -> &'static [&'static str] {
+        match self {
+            Platform::Elf | Platform::Apple => &["-shared", "-fPIC"],
+            Platform::MinGw => &["-shared", "-static"],
+            // The model calls `printf` without its header, which is where Microsoft defines it.
+            Platform::Msvc => &["-shared", "-llegacy_stdio_definitions"],
+        }
+    }
+
+    /// The flag that keeps a large frame from stepping over the guard page of a fiber. The others do that unasked.
+    fn stack_flag(self) -> Option<&'static str> {
+        (self == Platform::Elf).then_some("-fstack-clash-protection")
+    }
+}
 
 /// The C++ compiler that `CXX` names, or that is on `PATH`.
 pub struct Compiler {
@@ -18,6 +61,8 @@ pub struct Compiler {
     pub words: Vec<String>,
     /// What `--version` prints.
     pub version: String,
+    /// What it builds for.
+    pub platform: Platform,
 }
 
 impl Compiler {
@@ -32,7 +77,13 @@ impl Compiler {
                     Some(named) => format!("CXX, `{named}`, does not run"),
                     None => "none of c++, g++ and clang++ is on PATH".to_string(),
                 };
-                const FIX: &str = "install g++ or clang++, or set CXX to one";
+                const FIX: &str = if cfg!(windows) {
+                    "install g++ from MinGW-w64 or clang++ from LLVM, or set CXX to one; cl.exe does not serve"
+                } else if cfg!(target_vendor = "apple") {
+                    "run `xcode-select --install`, or set CXX to g++ or clang++"
+                } else {
+                    "install g++ or clang++, or set CXX to one"
+                };
                 Error::setup(format!("building for the CPU needs a C++ compiler, but {cause}; {FIX}"))
             })
         })
@@ -45,10 +96,11 @@ impl Compiler {
         } else {
             name.split_whitespace().map(String::from).collect()
         };
-        let mut compiler = Compiler { words, version: String::new() };
+        let mut compiler = Compiler { words, version: String::new(), platform: Platform::Elf };
         let output =
             compiler.command().arg("--version").output().ok().filter(|output| output.status.success())?;
         compiler.version = String::from_utf8_lossy(&output.stdout).into_owned();
+        compiler.platform = Platform::of(&compiler.version);
         Some(compiler)
     }
 
@@ -59,12 +111,13 @@ impl Compiler {
         command
     }
 
-    fn compile(&self, source: &str, flags: &str) -> Result<Compiled> {
+    fn compile(&self, source: &str, flags: &[&str]) -> Result<Compiled> {
         let folder = cache::scratch().map_err(no_scratch)?;
         let input = folder.path().join("kernel.cpp");
-        let library = folder.path().join("built");
+        // MinGW adds `.exe` to a name that has no ending.
+        let library = folder.path().join(libloading::library_filename("built"));
         std::fs::write(&input, source).map_err(no_scratch)?;
-        let output = self.command().args(flags.split(' ')).arg(&input).arg("-o").arg(&library).output();
+        let output = self.command().arg(&input).args(flags).arg("-o").arg(&library).output();
         let output = output.map_err(|error| {
             Error::setup(format!("cannot run the C++ compiler `{}`: {error}", self.words[0]))
         })?;
@@ -102,18 +155,22 @@ pub(super) enum Exceptions {
 /// Compiles `source`, or finds it in the cache, and loads it.
 pub(super) fn build(source: &str, exceptions: Exceptions) -> Result<Library> {
     let compiler = Compiler::find()?;
-    let flags = match exceptions {
-        Exceptions::On => format!("{FLAGS} -fexceptions"),
-        Exceptions::Off => format!("{FLAGS} -fno-exceptions"),
-    };
+    let mut flags: Vec<&str> = FLAGS.split(' ').collect();
+    flags.extend(compiler.platform.library_flags());
+    flags.extend(compiler.platform.stack_flag());
+    flags.push(match exceptions {
+        Exceptions::On => "-fexceptions",
+        Exceptions::Off => "-fno-exceptions",
+    });
     // Its first word is the name that it was called by, and later lines may hold its folder.
     let version =
         compiler.version.lines().next().and_then(|first| first.split_once(' ')).map_or("", |(_, rest)| rest);
     let key = cache::Key::new(&[
         std::env::consts::ARCH,
+        std::env::consts::OS,
         &compiler.words[1..].join(" "),
         version,
-        &flags,
+        &flags.join(" "),
         &cache::without_paths(source),
     ]);
     let compiled = cache::cached(key, || compiler.compile(source, &flags))?;

@@ -97,8 +97,13 @@ template <class T> Metadata gather_metadata(u32 shown) {
 // One half of the dense row that `packed` stands for.
 template <class T> Line<T> unpacked(const Line<T>& packed, u64 metadata, u32 half) {
   Line<T> line = {};
-  for (int i = 0, from = half * Line<T>::K / 2; i < Line<T>::K / 2; ++i, ++from)
-    line.k[i / 2 * 4 + (metadata >> 2 * from & 3)] = packed.k[from];
+  for (int i = 0, from = half * Line<T>::K / 2; i < Line<T>::K / 2; ++i, ++from) {
+    const u32 position = metadata >> 2 * from & 3;
+    if (IS_CHECKED && i % 2 == 1)
+      require(position >= (metadata >> 2 * (from - 1) & 3),
+              "the metadata of a sparse multiply must give the lower position of each pair first");
+    line.k[i / 2 * 4 + position] = packed.k[from];
+  }
   return line;
 }
 

@@ -283,10 +283,9 @@ template <class Kernel> void run_thread(Kernel kernel, const Place& place, void*
 }
 }  // namespace croq::model
 
-#define CROQ_ENTRY(name, kernel)                                                               \
-  extern "C" __attribute__((visibility("default"))) void name(const croq::model::Place& place, \
-                                                              void* const* parameters) {       \
-    croq::model::run_thread(kernel, place, parameters);                                        \
+#define CROQ_ENTRY(name, kernel)                                                    \
+  CROQ_EXPORT void name(const croq::model::Place& place, void* const* parameters) { \
+    croq::model::run_thread(kernel, place, parameters);                             \
   }
 
 namespace croq {

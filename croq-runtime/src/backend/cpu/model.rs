@@ -33,6 +33,7 @@ impl Parts {
             (self.has_block_groups, "#define CROQ_BLOCK_GROUPS\n"),
             (self.is_checked, "#define CROQ_CHECKED\n"),
             (self.checks_locals, "#define CROQ_CHECK_LOCALS\n"),
+            (true, include_str!("export.hpp")),
             (true, include_str!("notes.hpp")),
             (true, include_str!("model.hpp")),
             (true, include_str!("copies.hpp")),

@@ -37,7 +37,8 @@ impl Module {
         let is_native = source.signature.dialect == Dialect::RawCpp;
         let count = source.executable.launches.len();
         let mut text = if is_native {
-            [include_str!("native.hpp"), source.text, "\n#line 1 \"generated\"\n"].concat()
+            [include_str!("export.hpp"), include_str!("native.hpp"), source.text, "\n#line 1 \"generated\"\n"]
+                .concat()
         } else {
             model::module_text(source, options)?
         };

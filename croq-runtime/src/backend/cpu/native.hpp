@@ -57,4 +57,4 @@ template <class... P> const char* call_native(void (*function)(P...), void* cons
 inline void croq_absent() { throw std::logic_error("a condition in its source leaves it out"); }
 
 #define CROQ_ENTRY(name, function) \
-  extern "C" __attribute__((visibility("default"))) const char* name(void* const* parameters) { return croq::call_native(function, parameters); }
+  CROQ_EXPORT const char* name(void* const* parameters) { return croq::call_native(function, parameters); }

@@ -1,9 +1,12 @@
 //! Gets the machine code for one architecture and index width, which needs no GPU.
 
 use std::path::Path;
+use std::sync::Once;
 
+use croq_core::CudaVersion;
 use croq_core::plan::Dialect;
 
+use super::choice::Request;
 use super::nvrtc::{self, Arch};
 use crate::backend::source::ModuleSource;
 use crate::base::cache::{self, Compiled};
@@ -32,15 +35,16 @@ impl Build {
     }
 
     /// Takes the code from `CROQ_PRECOMPILED`, the cache or NVRTC, and logs the compiler's warnings.
-    pub fn compiled(self) -> Result<Compiled> {
-        let compiled = self.precompiled().map_or_else(|| self.compile(), Ok)?;
+    /// With the version of a `driver`, NVRTC's code is such that this driver can load it.
+    pub fn compiled(self, driver: Option<CudaVersion>) -> Result<Compiled> {
+        let compiled = self.precompiled().map_or_else(|| self.compile(driver), Ok)?;
         for line in nvrtc::warnings(&compiled.log) {
             tracing::warn!("{line}");
         }
         Ok(compiled)
     }
 
-    fn compile(self) -> Result<Compiled> {
+    fn compile(self, driver: Option<CudaVersion>) -> Result<Compiled> {
         let ModuleSource { text, signature, executable } = self.source;
         let mangled: Vec<String> = match signature.dialect {
             Dialect::RawCuda => {
@@ -48,7 +52,12 @@ impl Build {
             }
             Dialect::Croqtile | Dialect::RawCpp => Vec::new(),
         };
-        nvrtc::compile(&executable.with_lines(text), &mangled, self.arch, self.is_wide)
+        let choice = Request { arch: self.arch, driver, feature: executable.toolkit_feature }.choose()?;
+        if let Some(drawback) = choice.drawback() {
+            static WARNING: Once = Once::new();
+            WARNING.call_once(|| tracing::warn!("{drawback}"));
+        }
+        choice.compile(&executable.with_lines(text), &mangled, self.is_wide)
     }
 
     /// Writes the code into a folder that `CROQ_PRECOMPILED` can name.
@@ -57,7 +66,7 @@ impl Build {
             folder,
             &self.source.signature.name,
             self.precompiled_key(),
-            &self.compile()?,
+            &self.compile(None)?,
         )
     }
 }

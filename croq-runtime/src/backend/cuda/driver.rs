@@ -3,8 +3,10 @@
 //! cudarc panics on a missing library or symbol, so nothing calls it until the probe here passes.
 
 use std::ffi::c_void;
+use std::ops::Range;
 use std::path::Path;
 
+use croq_core::CudaVersion;
 use cudarc::driver::sys::{self, CUevent, CUresult};
 use cudarc::driver::{CudaContext, CudaEvent, DriverError};
 use libloading::Library;
@@ -25,7 +27,7 @@ const SYMBOLS: &str = "cuInit cuGetErrorName cuGetErrorString cuDeviceGetCount c
     cuFuncSetAttribute cuLaunchKernel cuLaunchCooperativeKernel cuMemcpyDtoDAsync_v2 cuStreamIsCapturing \
     cuEventCreate cuEventRecord cuEventDestroy_v2 cuStreamWaitEvent cuThreadExchangeStreamCaptureMode cuFuncGetAttribute \
     cuEventQuery cuDeviceGetMemPool cuMemPoolGetAttribute cuMemPoolSetAttribute cuMemPoolTrimTo cuUserObjectCreate \
-    cuGraphRetainUserObject";
+    cuGraphRetainUserObject cuDriverGetVersion";
 
 /// The errors after which CUDA refuses all work: those of a kernel's addresses, instructions, assertions and
 /// time, of failing hardware, and of an MPS server that has ended its client. 911 is an external device's, and has a
@@ -102,6 +104,15 @@ pub(super) fn beside_any_capture<T>(work: impl FnOnce() -> Result<T>) -> Result<
     swap().and(outcome)
 }
 
+/// The newest release of CUDA that the driver supports.
+pub fn version() -> Result<CudaVersion> {
+    probe()?;
+    let mut number = 0;
+    // SAFETY: it only writes the number, which is 12040 for 12.4.
+    unsafe { sys::cuDriverGetVersion(&mut number) }.result().checked("cuDriverGetVersion")?;
+    Ok(CudaVersion::new(number as u32 / 1000, number as u32 % 1000 / 10))
+}
+
 /// The GPUs that the driver shows.
 pub fn device_count() -> Result<usize> {
     probe()?;
@@ -149,8 +160,15 @@ fn has_hardware(root: &Path) -> bool {
     entries("dev").iter().any(is_node) || entries("sys/bus/pci/devices").iter().any(is_unclaimed_card)
 }
 
+/// Bit 85 of a tensor map, as a byte and a mask. On Blackwell it must be clear for a tensor of under 128 KiB, or accesses
+/// fault now and then. Some drivers set it all the same: see "Known Issues" in the notes of release 595.71.05.
+const LARGE_TENSOR_BIT: (usize, u8) = (85 / 8, 1 << (85 % 8));
+const LARGE_TENSOR_BYTES: u64 = 128 * 1024;
+/// The compute capabilities whose tensor maps have that bit.
+const BLACKWELL: Range<u32> = 100..130;
+
 /// cudarc has this only when it is built for CUDA 12 or later, so it is looked up here.
-pub(super) fn encode_tiled(desc: &TensorMapDesc) -> Result<Parameter> {
+pub(super) fn encode_tiled(desc: &TensorMapDesc, capability: u32) -> Result<Parameter> {
     type Encode = unsafe extern "C" fn(
         *mut Parameter,
         u32,
@@ -200,7 +218,12 @@ pub(super) fn encode_tiled(desc: &TensorMapDesc) -> Result<Parameter> {
             FILL_WITH_ZERO,
         )
     };
-    status.result().checked(NAME).map(|()| map)
+    status.result().checked(NAME)?;
+    if BLACKWELL.contains(&capability) && desc.span_bytes() < LARGE_TENSOR_BYTES {
+        let (byte, mask) = LARGE_TENSOR_BIT;
+        map.0[byte] &= !mask;
+    }
+    Ok(map)
 }
 
 /// The milliseconds between two events that are complete. cudarc may ask for a form that only new drivers have.
@@ -220,8 +243,13 @@ pub(crate) fn replace_address(map: &mut Parameter, address: u64) -> Result<()> {
     // SAFETY: this is its signature in `cuda.h`, and the library is never unloaded.
     static REPLACE: Lazy<Option<Replace>> =
         Lazy::new(|| unsafe { LIBRARY.as_ref().ok()?.get::<Replace>(NAME) }.ok().map(|symbol| *symbol));
+    let (byte, mask) = LARGE_TENSOR_BIT;
+    let before = map.0[byte];
     // SAFETY: `map` has the size and alignment of a `CUtensorMap`, and the address is only recorded.
-    unsafe { REPLACE.ok_or_else(|| too_old(NAME))?(map, address) }.result().checked(NAME)
+    unsafe { REPLACE.ok_or_else(|| too_old(NAME))?(map, address) }.result().checked(NAME)?;
+    // The shape is the same, so a bit that was clear for it stays clear.
+    map.0[byte] &= before | !mask;
+    Ok(())
 }
 
 #[cfg(all(test, unix))]

@@ -9,6 +9,7 @@ use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 
 use super::driver::{self, Checked, beside_any_capture};
+use super::nvrtc::Arch;
 use crate::backend::launch::Parameter;
 use crate::backend::tensor_map::TensorMapDesc;
 use crate::base::error::Result;
@@ -62,6 +63,12 @@ impl Gpu {
         let gpu = Box::leak(Box::new(gpu));
         known.push(gpu);
         Ok(gpu)
+    }
+
+    /// What to compile for, so that it acts as a GPU of this compute capability. By default that is its own.
+    pub fn arch_as(&self, capability: Option<u32>) -> Arch {
+        let capability = capability.unwrap_or(self.capability);
+        Arch { capability, is_virtual: capability != self.capability }
     }
 
     /// Makes its context current on this thread.
@@ -118,7 +125,7 @@ impl Gpu {
             };
         }
         self.enter()?;
-        driver::encode_tiled(&desc)
+        driver::encode_tiled(&desc, self.capability)
     }
 }
 

@@ -3,12 +3,15 @@
 pub(crate) mod allocation;
 pub(crate) mod build;
 mod capture;
+pub(crate) mod choice;
 pub(crate) mod driver;
 pub(crate) mod event;
 pub(crate) mod gpu;
+mod installed;
 pub(crate) mod module;
 pub(crate) mod nvrtc;
 mod own_kernels;
 mod pending_launches;
 mod search;
 pub(crate) mod stream;
+pub(crate) mod trial;

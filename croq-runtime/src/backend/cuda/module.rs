@@ -5,7 +5,7 @@ use std::ffi::CString;
 use cudarc::driver::{result, sys};
 
 use super::build::Build;
-use super::driver::{Checked, beside_any_capture};
+use super::driver::{self, Checked, beside_any_capture};
 use super::gpu::Gpu;
 use super::stream::Stream;
 use super::{nvrtc, pending_launches};
@@ -25,13 +25,15 @@ unsafe impl Sync for Module {}
 
 impl Module {
     pub fn build(gpu: &Gpu, build: Build, dump_stem: &str) -> Result<Module> {
-        let compiled = build.compiled().map_err(|error| match settings::path("CROQ_PRECOMPILED") {
-            Some(folder) => error.and(&format!(
-                "\nnote: CROQ_PRECOMPILED, `{}`, has no intact build of this kernel for {}",
-                folder.display(),
-                build.arch
-            )),
-            None => error,
+        let compiled = build.compiled(Some(driver::version()?)).map_err(|error| {
+            match settings::path("CROQ_PRECOMPILED") {
+                Some(folder) => error.and(&format!(
+                    "\nnote: CROQ_PRECOMPILED, `{}`, has no intact build of this kernel for {}",
+                    folder.display(),
+                    build.arch
+                )),
+                None => error,
+            }
         })?;
         settings::dump(&format!("{dump_stem}.{}.log", build.arch), &compiled.log)?;
         gpu.enter()?;

@@ -4,14 +4,13 @@ use std::ffi::{CStr, CString, c_char, c_int};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use croq_core::{CudaVersion, Target};
 use cudarc::nvrtc::sys::nvrtcProgram as Program;
 use libloading::Library;
-use once_cell::sync::{Lazy, OnceCell};
 
 use super::search;
-use crate::base::cache::{Compiled, Key};
+use crate::base::cache::{self, Compiled, Key};
 use crate::base::error::{Error, ErrorKind, Result, load_failure};
-use crate::base::{cache, settings};
 
 /// What to compile for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,11 +24,13 @@ pub struct Arch {
 
 impl fmt::Display for Arch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.is_virtual, self.capability) {
-            (true, capability) => write!(f, "compute_{capability}"),
-            (false, 90) => f.write_str("sm_90a"),
-            (false, capability) => write!(f, "sm_{capability}"),
+        let capability = self.capability;
+        if self.is_virtual {
+            return write!(f, "compute_{capability}");
         }
+        let is_specific =
+            Target::of(capability).is_some_and(|target: Target| target.has_specific_instructions());
+        write!(f, "sm_{capability}{}", if is_specific { "a" } else { "" })
     }
 }
 
@@ -56,16 +57,23 @@ fn options(arch: Arch, is_wide: bool) -> Vec<String> {
         .collect()
 }
 
-fn key(release: &str, text: &str, arch: Arch, is_wide: bool) -> Key {
-    Key::new(&["nvrtc", release, &options(arch, is_wide).join(" "), &cache::without_paths(text)])
+/// All that tells one installation of NVRTC from another. It is known without loading the library.
+#[derive(Clone)]
+pub(super) struct Identity {
+    /// Tells the library from any other build.
+    pub release: String,
+    /// The folders of the toolkit's headers.
+    pub headers: Vec<PathBuf>,
 }
 
-/// As [`Nvrtc::compile`], but a hit does not load the library, which takes longer than all the rest.
-pub(crate) fn compile(text: &str, names: &[String], arch: Arch, is_wide: bool) -> Result<Compiled> {
-    static RELEASE: Lazy<Option<String>> =
-        Lazy::new(|| search::candidates().find_map(|path| search::release(&path)));
-    let hit = RELEASE.as_ref().and_then(|release| cache::lookup(key(release, text, arch, is_wide)));
-    hit.map_or_else(|| Nvrtc::find()?.compile_naming(text, names, arch, is_wide), Ok)
+impl Identity {
+    /// The key of `text` in the cache.
+    pub fn key(&self, text: &str, arch: Arch, is_wide: bool) -> Key {
+        let headers =
+            if text.contains("include") { search::headers_release(&self.headers) } else { String::new() };
+        let options = options(arch, is_wide).join(" ");
+        Key::new(&["nvrtc", &self.release, &headers, &options, &cache::without_paths(text)])
+    }
 }
 
 const SYMBOL_LINE: &str = "symbol of ";
@@ -95,14 +103,13 @@ pub(crate) fn warnings(log: &str) -> impl Iterator<Item = &str> {
 
 /// The loaded library.
 pub struct Nvrtc {
-    /// As `13.0`.
-    pub version: String,
+    /// Its release of CUDA.
+    pub version: CudaVersion,
+    /// The compute capabilities that it compiles for.
+    pub capabilities: Vec<u32>,
     /// Its file, or its name for the loader.
     pub path: PathBuf,
-    /// Tells it from any other build.
-    release: String,
-    /// Its own cache would give an entry an empty log.
-    has_cache: bool,
+    pub(super) identity: Identity,
     create: unsafe extern "C" fn(
         *mut Program,
         *const c_char,
@@ -119,33 +126,12 @@ pub struct Nvrtc {
     log: Output,
     cubin: Output,
     ptx: Output,
-    /// The options that give it the toolkit's headers.
-    includes: Vec<String>,
     _libraries: Vec<Library>,
 }
 
 impl Nvrtc {
-    /// Loads it on first use.
-    pub fn find() -> Result<&'static Nvrtc> {
-        static FOUND: OnceCell<Nvrtc> = OnceCell::new();
-        const FIX: &str = "install the CUDA toolkit or `pip install nvidia-cuda-nvrtc`, and if need be set CROQ_NVRTC to libnvrtc or its folder";
-        FOUND.get_or_try_init(|| match settings::path("CROQ_NVRTC") {
-            None => search::candidates().find_map(|path| Nvrtc::load(&path).ok()).ok_or_else(|| {
-                Error::setup(format!("NVRTC, which compiles kernels for a GPU, was not found; {FIX}"))
-            }),
-            Some(named) => {
-                let loaded = search::candidates().next().map(|path| Nvrtc::load(&path));
-                loaded.unwrap_or(Err("it is not in that folder".to_string())).map_err(|reason| {
-                    Error::setup(format!(
-                        "cannot load NVRTC from CROQ_NVRTC, `{}`: {reason}; {FIX}",
-                        named.display()
-                    ))
-                })
-            }
-        })
-    }
-
-    fn load(path: &Path) -> std::result::Result<Nvrtc, String> {
+    /// Loads the library, or says why that fails.
+    pub(super) fn load(path: &Path) -> std::result::Result<Nvrtc, String> {
         // SAFETY: NVRTC's initialisers have no preconditions, each symbol has the type that `nvrtc.h`
         // gives it, and the libraries stay loaded as long as the pointers live.
         unsafe {
@@ -157,17 +143,32 @@ impl Nvrtc {
                     *library.get($name).map_err(load_failure)?
                 };
             }
-            let mut major = 0;
-            let mut minor = 0;
-            let version: unsafe extern "C" fn(*mut c_int, *mut c_int) -> Status = symbol!("nvrtcVersion");
-            if version(&mut major, &mut minor) != SUCCESS || major < 12 {
-                return Err(format!("it is version {major}.{minor}, and 12.0 is the oldest that works"));
+            type Query = unsafe extern "C" fn(*mut u32) -> Status;
+            let mut version = CudaVersion::new(0, 0);
+            let get_version: unsafe extern "C" fn(*mut u32, *mut u32) -> Status = symbol!("nvrtcVersion");
+            if get_version(&mut version.major, &mut version.minor) != SUCCESS || version < CudaVersion::OLDEST
+            {
+                return Err(format!(
+                    "it is version {version}, and {} is the oldest that works",
+                    CudaVersion::OLDEST
+                ));
+            }
+            let count_capabilities: Query = symbol!("nvrtcGetNumSupportedArchs");
+            let list_capabilities: Query = symbol!("nvrtcGetSupportedArchs");
+            let mut count = 0;
+            let counted = count_capabilities(&mut count);
+            let mut capabilities = vec![0; count as usize];
+            if counted != SUCCESS || list_capabilities(capabilities.as_mut_ptr()) != SUCCESS {
+                return Err("it does not list its architectures".to_string());
             }
             Ok(Nvrtc {
-                version: format!("{major}.{minor}"),
+                version,
+                capabilities,
                 path: path.to_path_buf(),
-                release: search::release(path).unwrap_or(format!("{major}.{minor}")),
-                has_cache: (major, minor) >= (12, 9),
+                identity: Identity {
+                    release: search::release(path).unwrap_or(version.to_string()),
+                    headers: search::headers(path),
+                },
                 create: symbol!("nvrtcCreateProgram"),
                 compile: symbol!("nvrtcCompileProgram"),
                 destroy: symbol!("nvrtcDestroyProgram"),
@@ -177,10 +178,6 @@ impl Nvrtc {
                 log: (symbol!("nvrtcGetProgramLogSize"), symbol!("nvrtcGetProgramLog")),
                 cubin: (symbol!("nvrtcGetCUBINSize"), symbol!("nvrtcGetCUBIN")),
                 ptx: (symbol!("nvrtcGetPTXSize"), symbol!("nvrtcGetPTX")),
-                includes: search::headers(path)
-                    .iter()
-                    .map(|folder| format!("-I{}", folder.display()))
-                    .collect(),
                 _libraries: {
                     libraries.push(library);
                     libraries
@@ -196,18 +193,30 @@ impl Nvrtc {
     }
 
     /// The log then also says what these kernels, which follow from the text, are called in the code.
-    fn compile_naming(&self, text: &str, names: &[String], arch: Arch, is_wide: bool) -> Result<Compiled> {
-        let mut options = options(arch, is_wide);
-        options.extend(self.includes.iter().cloned().chain(self.has_cache.then(|| "--no-cache".to_string())));
-        cache::cached(key(&self.release, text, arch, is_wide), || self.run(text, names, &options, arch))
+    pub(super) fn compile_naming(
+        &self,
+        text: &str,
+        names: &[String],
+        arch: Arch,
+        is_wide: bool,
+    ) -> Result<Compiled> {
+        cache::cached(self.identity.key(text, arch, is_wide), || self.run(text, names, arch, is_wide))
     }
 
     /// The folder of the toolkit's headers, if there is one.
-    pub fn headers(&self) -> Option<&str> {
-        self.includes.last().and_then(|option| option.strip_prefix("-I"))
+    pub fn headers(&self) -> Option<&Path> {
+        self.identity.headers.last().map(PathBuf::as_path)
     }
 
-    fn run(&self, text: &str, names: &[String], options: &[String], arch: Arch) -> Result<Compiled> {
+    /// Compiles `text`, whatever the cache holds.
+    pub(super) fn run(&self, text: &str, names: &[String], arch: Arch, is_wide: bool) -> Result<Compiled> {
+        let mut options = options(arch, is_wide);
+        options
+            .extend(self.identity.headers.iter().map(|folder: &PathBuf| format!("-I{}", folder.display())));
+        // Its own cache would give an entry an empty log.
+        if self.version >= CudaVersion::new(12, 9) {
+            options.push("--no-cache".to_string());
+        }
         let c_string = |text: &str| -> CString { CString::new(text.replace('\0', " ")).unwrap_or_default() };
         let text = c_string(text);
         let options: Vec<CString> = options.iter().map(|option| c_string(option)).collect();
@@ -235,7 +244,7 @@ impl Nvrtc {
             (status, log?, code, symbols)
         };
         let log = String::from_utf8_lossy(&log).trim_end_matches('\0').to_string();
-        let version = &self.version;
+        let version = self.version;
         match status {
             SUCCESS => Ok(Compiled { code: code?, log: log + &symbols }),
             INVALID_OPTION => Err(Error::setup(format!(

@@ -7,8 +7,29 @@ use std::path::{Path, PathBuf};
 use crate::base::settings;
 
 /// Names for the system's loader to look up.
-const BARE_NAMES: [&str; 5] =
-    ["libnvrtc.so", "libnvrtc.so.13", "libnvrtc.so.12", "nvrtc64_130_0.dll", "nvrtc64_120_0.dll"];
+const BARE_NAMES: &[&str] = if cfg!(windows) {
+    &["nvrtc64_130_0.dll", "nvrtc64_120_0.dll"]
+} else {
+    &["libnvrtc.so", "libnvrtc.so.13", "libnvrtc.so.12"]
+};
+
+/// How the name of the library starts, on Linux and on Windows.
+const LIBRARY: [&str; 2] = ["libnvrtc.so", "nvrtc64_"];
+
+/// The folders that can hold it under a toolkit, a conda environment or a folder of Python packages.
+const FOLDERS: [&str; 11] = [
+    "",
+    "lib64",
+    "lib",
+    "bin",
+    "bin/x64",
+    "Library/bin",
+    "Library/bin/x64",
+    "nvidia/cu13/lib",
+    "nvidia/cu13/bin/x86_64",
+    "nvidia/cuda_nvrtc/lib",
+    "nvidia/cuda_nvrtc/bin",
+];
 
 const USUAL_ROOTS: [&str; 2] = ["/usr/local/cuda", "/opt/cuda"];
 
@@ -24,24 +45,46 @@ fn entries(folder: &Path, starts: &[&str]) -> Vec<PathBuf> {
 
 /// In a folder of libraries, or under a toolkit, a conda environment or a `pip --target` folder.
 fn under(root: &Path) -> Vec<PathBuf> {
-    let folders = ["", "lib64", "lib", "bin", "bin/x64", "nvidia/cu13/lib", "nvidia/cuda_nvrtc/lib"];
-    folders.iter().flat_map(|folder| entries(&root.join(folder), &["libnvrtc.so", "nvrtc64_"])).collect()
+    FOLDERS.iter().flat_map(|folder| entries(&root.join(folder), &LIBRARY)).collect()
 }
 
-/// In NVIDIA's wheel, among the packages of the Python installed at `prefix`.
-fn in_wheel(prefix: &Path) -> Vec<PathBuf> {
-    let versions = entries(&prefix.join("lib"), &["python3"]);
-    versions
+/// In NVIDIA's wheels, among the packages of the Python installed at `prefix`.
+fn in_wheels(prefix: &Path) -> Vec<PathBuf> {
+    let mut libraries = ["lib", "lib64"].map(|lib: &str| entries(&prefix.join(lib), &["python3"])).concat();
+    // Windows has no folder for each version.
+    libraries.extend([prefix.join("Lib"), prefix.to_path_buf()]);
+    libraries
         .iter()
-        .flat_map(|version| entries(version, &["site-packages", "dist-packages"]))
-        .flat_map(|packages| under(&packages))
+        .flat_map(|library: &PathBuf| ["site-packages", "dist-packages"].map(|name: &str| library.join(name)))
+        .flat_map(|packages: PathBuf| under(&packages))
         .collect()
+}
+
+/// The absolute folders that a variable such as `PATH` lists.
+fn listed_in(variable: &str) -> Vec<PathBuf> {
+    let folders = std::env::var_os(variable).unwrap_or_default();
+    std::env::split_paths(&folders).filter(|folder: &PathBuf| folder.is_absolute()).collect()
+}
+
+/// The prefixes of the active virtual environment, of each Python on `PATH`, and of the user's own packages.
+fn pythons() -> Vec<PathBuf> {
+    let mut prefixes = Vec::from_iter(settings::path("VIRTUAL_ENV"));
+    for programs in listed_in("PATH") {
+        prefixes.extend(programs.parent().map(Path::to_path_buf));
+        // On Windows, the program lies in the prefix itself.
+        prefixes.extend(cfg!(windows).then_some(programs));
+    }
+    prefixes.extend(std::env::home_dir().map(|home: PathBuf| home.join(".local")));
+    if let Some(roaming) = settings::path("APPDATA") {
+        prefixes.extend(entries(&roaming.join("Python"), &["Python3"]));
+    }
+    prefixes
 }
 
 /// The files that the loader would find by name, so that they can be told apart without loading them.
 fn known_to_the_loader() -> Vec<PathBuf> {
-    let folders = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-    let named = std::env::split_paths(&folders).flat_map(|folder| entries(&folder, &["libnvrtc.so"]));
+    let folders = listed_in(if cfg!(windows) { "PATH" } else { "LD_LIBRARY_PATH" });
+    let named = folders.iter().flat_map(|folder: &PathBuf| entries(folder, &LIBRARY));
     let listed = std::fs::read("/etc/ld.so.cache").unwrap_or_default();
     let listed = String::from_utf8_lossy(&listed);
     let whole = |(at, _): (usize, &str)| -> Option<PathBuf> {
@@ -50,27 +93,26 @@ fn known_to_the_loader() -> Vec<PathBuf> {
     named.chain(listed.match_indices("/libnvrtc.so").filter_map(whole)).collect()
 }
 
-/// Everything to try, in order. `CROQ_NVRTC` names the library itself, or a folder that has it.
-pub(super) fn candidates() -> Box<dyn Iterator<Item = PathBuf>> {
+/// The files to try, in order. `CROQ_NVRTC` names the library itself, or the only folder to search.
+pub(super) fn files() -> Vec<PathBuf> {
     if let Some(named) = settings::path("CROQ_NVRTC") {
-        return Box::new(if named.is_dir() { under(&named) } else { vec![named] }.into_iter().take(1));
+        return if named.is_dir() { under(&named) } else { vec![named] };
     }
-    let programs = std::env::var_os("PATH").unwrap_or_default();
-    let on_path: Vec<PathBuf> = std::env::split_paths(&programs)
-        .filter(|bin| bin.is_absolute())
-        .filter_map(|bin| Some(bin.parent()?.into()))
-        .collect();
-    let pythons = settings::path("VIRTUAL_ENV")
-        .into_iter()
-        .chain(on_path)
-        .chain(std::env::home_dir().map(|home| home.join(".local")));
-    let all = toolkits()
+    toolkits()
         .flat_map(|root| under(&root))
-        .chain(std::iter::once_with(known_to_the_loader).flatten())
-        .chain(BARE_NAMES.map(PathBuf::from))
+        .chain(known_to_the_loader())
         .chain(USUAL_ROOTS.into_iter().flat_map(|root| under(Path::new(root))))
-        .chain(pythons.flat_map(|prefix| in_wheel(&prefix)));
-    Box::new(all)
+        .chain(pythons().iter().flat_map(|prefix| in_wheels(prefix)))
+        .collect()
+}
+
+/// The names to try if none of [`files`] serves.
+pub(super) fn bare_names() -> Vec<PathBuf> {
+    if settings::path("CROQ_NVRTC").is_some() {
+        Vec::new()
+    } else {
+        BARE_NAMES.iter().map(PathBuf::from).collect()
+    }
 }
 
 /// Tells one build of a library from another by its size and its first page, which has its build id.
@@ -96,6 +138,37 @@ pub(super) fn headers(library: &Path) -> Vec<PathBuf> {
     found.into_iter().flat_map(|folder| [folder.join("cccl"), folder]).collect()
 }
 
+/// Tells one set of [`headers`] from another by its folders, and by the header that has the toolkit's version.
+pub(super) fn headers_release(folders: &[PathBuf]) -> String {
+    let versioned =
+        folders.last().and_then(|folder: &PathBuf| std::fs::read(folder.join("cuda_runtime_api.h")).ok());
+    format!("{folders:?} {:x}", xxhash_rust::xxh3::xxh3_64(&versioned.unwrap_or_default()))
+}
+
 fn toolkits() -> impl Iterator<Item = PathBuf> {
     ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CONDA_PREFIX"].into_iter().filter_map(settings::path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_wheels_of_linux_and_of_windows_are_found() -> std::io::Result<()> {
+        for file in [
+            "lib/python3.12/site-packages/nvidia/cu13/lib/libnvrtc.so.13",
+            "lib64/python3.9/site-packages/nvidia/cuda_nvrtc/lib/libnvrtc.so.12",
+            "lib/python3/dist-packages/nvidia/cuda_nvrtc/lib/libnvrtc.so.12",
+            "Lib/site-packages/nvidia/cu13/bin/x86_64/nvrtc64_130_0.dll",
+            "Lib/site-packages/nvidia/cuda_nvrtc/bin/nvrtc64_120_0.dll",
+            "site-packages/nvidia/cuda_nvrtc/bin/nvrtc64_120_0.dll",
+        ] {
+            let prefix = tempfile::tempdir()?;
+            let library = prefix.path().join(file);
+            std::fs::create_dir_all(library.parent().unwrap())?;
+            std::fs::write(&library, "")?;
+            assert_eq!(in_wheels(prefix.path()), [library]);
+        }
+        Ok(())
+    }
 }

@@ -90,9 +90,9 @@ template <class T> CROQ_INLINE T shift_right_by(T a, u64 bits) { return bits < 8
 // sign. So the sign is taken out before an unsigned shift, and put back after it.
 template <> CROQ_INLINE s64 shift_right_by<s64>(s64 a, u64 bits) {
   s64 shifted;
-  asm("{ .reg .b32 low, high; .reg .b64 sign; mov.b64 {low, high}, %1; shr.s32 high, high, 31; mov.b64 sign, {high, high};"
-      "xor.b64 %0, %1, sign; shr.u64 %0, %0, %2; xor.b64 %0, %0, sign; }"
-      : "=&l"(shifted) : "l"(a), "r"(u32(bits < 64 ? bits : 64)));
+  asm("{ .reg .b32 low, high; .reg .b64 sign, rest; mov.b64 {low, high}, %1; shr.s32 high, high, 31; mov.b64 sign, {high, high};"
+      "xor.b64 rest, %1, sign; shr.u64 rest, rest, %2; xor.b64 %0, rest, sign; }"
+      : "=l"(shifted) : "l"(a), "r"(u32(bits < 64 ? bits : 64)));
   return shifted;
 }
 #endif

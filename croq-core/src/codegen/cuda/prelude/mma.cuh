@@ -19,6 +19,13 @@ template <bool IS_TRANSPOSED> CROQ_INLINE void load_matrices(const void* row, u3
 }
 
 CROQ_INLINE u32 from_lane(u32 value, u32 flipped_bits) { return __shfl_xor_sync(~0u, value, flipped_bits); }
+
+// From Blackwell on, the form that takes positions in any order is emulated. NVRTC 12.4 has only that form.
+#if __CUDA_ARCH__ >= 1000
+#define CROQ_MMA_SP "mma.sp::ordered_metadata"
+#else
+#define CROQ_MMA_SP "mma.sp"
+#endif
 #endif
 
 // Neighbouring elements as one register, the first in the low bits.
@@ -31,10 +38,17 @@ template <class T, class... Rest> CROQ_INLINE u32 join(T first, T second, Rest..
   return join(first) | join(second, rest...) << 8 * sizeof(T);
 }
 
+// Before CUDA 12.9, ptxas serialises the WGMMAs on registers that start undefined, even if the first overwrites them.
+#if __CUDA_ARCH__ == 900 && __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 9
+#define CROQ_INITIAL_SUMS = {}
+#else
+#define CROQ_INITIAL_SUMS
+#endif
+
 // One thread's N elements of a tile.
 template <class T, int N> struct Accumulator {
   static constexpr int LENGTH = N;
-  T registers[N];
+  T registers[N] CROQ_INITIAL_SUMS;
   CROQ_INLINE T* from(index_t first) { return registers + first; }
   CROQ_INLINE T* elements() { return registers; }
   CROQ_INLINE T operator[](index_t index) const { return registers[index]; }
@@ -49,7 +63,7 @@ template <class T, int N> struct Accumulator {
 template <int E, int M, int N> struct Accumulator<Narrow<u16, E, M>, N> {
   typedef Narrow<u16, E, M> T;
   static constexpr int LENGTH = N;
-  u32 registers[N / 2];
+  u32 registers[N / 2] CROQ_INITIAL_SUMS;
   CROQ_INLINE u32* from(index_t first) { return registers + first / 2; }
   CROQ_INLINE T* elements() { return (T*)registers; }
   CROQ_INLINE f32 operator[](index_t index) const {

@@ -3,7 +3,7 @@ namespace croq {
 template <class T, int N, bool IS_PACKED = (sizeof(T) < 4)> struct Registers {
   typedef T Element;
   static constexpr int LENGTH = N;
-  T registers[N];
+  T registers[N] CROQ_INITIAL_SUMS;
   CROQ_INLINE T* from(index_t first) { return registers + first; }
   CROQ_INLINE T operator[](index_t index) const { return registers[index]; }
   CROQ_INLINE void set(index_t index, T value) { registers[index] = value; }

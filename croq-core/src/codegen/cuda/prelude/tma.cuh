@@ -7,9 +7,16 @@ CROQ_INLINE void expect_bytes(MBarrier* mbarrier, u32 bytes) {
                : "memory");
 }
 
+// On sm_120, a load to `.shared::cluster` is a system call. NVRTC 12.4 has only that form, and Hopper does not mind it.
+#if __CUDA_ARCH__ >= 1000
+#define CROQ_OWN_SHARED "shared::cta"
+#else
+#define CROQ_OWN_SHARED "shared::cluster"
+#endif
+
 #define CROQ_TMA(RANK, COORDINATES, ...)                                                                     \
   CROQ_INLINE void load_box(const TensorMap& map, void* to, MBarrier* mbarrier, const s32 (&at)[RANK], u64 policy) { \
-    asm volatile("cp.async.bulk.tensor." #RANK "d.shared::cluster.global.mbarrier::complete_tx::bytes"       \
+    asm volatile("cp.async.bulk.tensor." #RANK "d." CROQ_OWN_SHARED ".global.mbarrier::complete_tx::bytes"   \
                  ".L2::cache_hint [%1], [%0, {" COORDINATES "}], [%2], %3;"                                  \
                  ::"l"(&map), "r"(shared_address(to)), "r"(shared_address(mbarrier)), "l"(policy), __VA_ARGS__  \
                  : "memory");                                                                                \

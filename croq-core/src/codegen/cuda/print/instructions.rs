@@ -88,7 +88,6 @@ pub(super) fn wrapper(instruction: &Instruction) -> String {
     let model_args = wrapper.model_args.join(", ");
     let d = rows((0..count).map(|index| format!("%{index}")), 16, &format!(", {PTX_BREAK}"));
     let shape = format!("m{}n{n}k{}", family.m(), instruction.k());
-    let sparse = if is_sparse { ".sp" } else { "" };
     let ptx_operand = if operand == Type::F32 { "tf32" } else { operand.name().trim_start_matches("f8_") };
     let types = format!("{accumulator}.{ptx_operand}.{ptx_operand}");
 
@@ -97,8 +96,10 @@ pub(super) fn wrapper(instruction: &Instruction) -> String {
     match family {
         MmaFamily::Sync => {
             model = format!("model::mma<{accumulator}, {operand}>(d, {model_args});");
+            // The macro stands between two strings.
+            let opcode = if is_sparse { "\" CROQ_MMA_SP \"" } else { "mma" };
             ptx = format!(
-                "mma{sparse}.sync.aligned.{shape}.row.col.{types}.{accumulator} {PTX_BREAK}\
+                "{opcode}.sync.aligned.{shape}.row.col.{types}.{accumulator} {PTX_BREAK}\
                  {{{d}}}, {a_and_b}, {{{d}}}{metadata};"
             );
         }
@@ -112,6 +113,7 @@ pub(super) fn wrapper(instruction: &Instruction) -> String {
             wrapper.params.push("bool adds = true");
             let adds = wrapper.input('r', "u32(adds)");
             let flags = wgmma_flags(instruction);
+            let sparse = if is_sparse { ".sp" } else { "" };
             ptx = format!(
                 "{{ .reg .pred adds; setp.ne.u32 adds, {adds}, 0; {PTX_BREAK}\
                  wgmma.mma_async{sparse}.sync.aligned.{shape}.{types} {PTX_BREAK}\
