@@ -1,9 +1,6 @@
 croqtile::croq! {
     #pragma croq faster
-    __co__ void kernel() {
-        #pragma unroll
-        foreach i in 4 {}
-    }
+    __co__ void kernel() {}
 }
 
 fn main() {}

@@ -24,6 +24,16 @@ croqtile::croq! {
             foreach turn in 2 apply {i, j} in t.span if (i > j) break;
         }
     }
+
+    __co__ inline auto doubled(auto& t) { t *= 2; return t; }
+    __co__ inline f32 difference(f32 a, f32 b) { return a - b; }
+
+    __co__ void changed_meanwhile(f32 [8] x) {
+        parallel by 1 : block {
+            frag f32 [8] t = x.load();
+            x.store(difference(t, doubled(t)));
+        }
+    }
 }
 
 fn main() {}

@@ -35,13 +35,14 @@ impl Substitution<'_> {
         }
     }
 
-    /// Replaces the operands of a statement of which [`Stmt::is_scalar`] holds, but not of those inside it.
+    /// Replaces the operands of a fill, or of a statement of which [`Stmt::is_scalar`] holds, but not of those inside it.
     pub fn stmt(&self, stmt: &mut Stmt) {
         let values: &mut [Expr] = match &mut stmt.kind {
             StmtKind::Let(_, value)
             | StmtKind::Declare(_, value)
             | StmtKind::Assign(_, value)
             | StmtKind::SetElement(_, value)
+            | StmtKind::Fill(_, _, value)
             | StmtKind::If { test: value, .. } => std::slice::from_mut(value),
             StmtKind::Check { test, values, .. } => {
                 *values = values.each_ref().map(|value| self.sym(value));

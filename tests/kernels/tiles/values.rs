@@ -18,6 +18,21 @@ croq! {
         return v * gate;
     }
 
+    __co__ inline f32 cubic(f32 v) {
+        f32 factor = 1;
+        f32 sum = v * factor;
+        factor *= 2;
+        local f32 [2] parts{3};
+        sum += v * v * factor + parts.at(v > 0);
+        parts.at(1) = 5;
+        parts.at(0) = v;
+        return sum + v * v * v * parts.at(v > 0);
+    }
+
+    __co__ void cubics(f32 [37] x, f32 [37]& y) {
+        parallel by 1 : block y.store(cubic(x.load()));
+    }
+
     __co__ inline void add_to(frag f32 [R, C]& sums, frag f32 [R, C] more) { sums += more; }
 
     __co__ void softmax(bf16 [M, N] x, bf16 [M, N]& y) {
@@ -123,6 +138,17 @@ fn a_function_of_numbers_runs_for_each_element() -> Result<()> {
         let column = |j: usize| host[j..].iter().step_by(columns).map(|v| 3.0 * v / (1.0 + (-v).exp())).sum();
         assert_close(&widened(&y)?, &(0..columns).map(column).collect::<Vec<f64>>(), 1e-4);
     }
+    Ok(())
+}
+
+#[test]
+fn each_element_has_the_variables_of_a_function_to_itself() -> Result<()> {
+    let device = Device::auto()?;
+    let (x, host) = floats::<f32, _>(&device, shape![37], 2)?;
+    let mut y = filled(&device, shape![37], f32::NAN)?;
+    cubics(&x, &mut y)?;
+    let cubic = |&v: &f64| v + 2.0 * v * v + 3.0 + v * v * v * if v > 0.0 { 5.0 } else { v };
+    assert_close(&widened(&y)?, &host.iter().map(cubic).collect::<Vec<f64>>(), 1e-5);
     Ok(())
 }
 

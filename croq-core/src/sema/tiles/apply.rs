@@ -70,6 +70,9 @@ impl Checker<'_> {
             .collect();
         for stmt in body {
             let StmtKind::Store(element, _) = &stmt.kind else { continue };
+            if self.is_local(element.buffer) {
+                continue;
+            }
             let place = ranges.expand(&element.offset());
             let is_from_data = place.mentions(&mut |var| from_data.contains(&Variable::Index(var)));
             let is_ignored =

@@ -17,8 +17,8 @@ use std::collections::BTreeSet;
 use crate::base::source::Span;
 use crate::base::types::Type;
 use crate::ir::{
-    BinaryOp, Effect, Expr, ExprKind, Id, Jump, Map, Scalar, Space, Stmt, StmtKind, Substitution, Tile,
-    TileOp, Variable, View, flatten, walk_mut,
+    BinaryOp, Expr, ExprKind, Id, Map, Scalar, Stmt, StmtKind, Substitution, Tile, TileOp, Variable, flatten,
+    walk_mut,
 };
 use crate::sema::Checker;
 use crate::sema::errors::{Error, Result};
@@ -294,12 +294,13 @@ impl Checker<'_> {
     ) -> Result<()> {
         let stmts = self.launch_mut().body.split_off(region.start);
         let (is_by_element, by_element) = self.dependence_on_elements(&stmts, region.atomic_result);
+        self.check_moves_ahead(&stmts, &is_by_element)?;
         let mut body = Vec::new();
         for (stmt, is_by_element) in stmts.into_iter().zip(is_by_element) {
             if is_by_element { body.push(stmt) } else { self.launch_mut().body.push(stmt) }
         }
         let writes = |stmt: &&Stmt| -> bool {
-            stmt.write().is_some()
+            stmt.write().is_some_and(|view| !self.is_local(view.buffer))
                 && !matches!(stmt.kind, StmtKind::Atomic { old, .. } if Some(old) == region.atomic_result)
         };
         if let Some(store) = flatten(&body).into_iter().find(writes) {
@@ -318,39 +319,6 @@ impl Checker<'_> {
             self.stand_vectors_upright(&region.operands, &mut body)?;
         }
         self.emit_map_of(over, is_new, body, span)
-    }
-
-    /// Which of the statements of a region have to run for each element, and the variables that those set.
-    fn dependence_on_elements(
-        &self,
-        stmts: &[Stmt],
-        atomic_result: Option<Id<Scalar>>,
-    ) -> (Vec<bool>, BTreeSet<Variable>) {
-        let mut by_element: BTreeSet<Variable> =
-            self.tile_values().coordinates.values().map(|var| Variable::Index(*var)).collect();
-        by_element.extend(atomic_result.map(Variable::Scalar));
-        let mut verdicts = vec![false; stmts.len()];
-        // A statement that assigns to a variable takes its declaration along, and so each earlier use.
-        let mut has_grown = true;
-        while std::mem::take(&mut has_grown) {
-            for (stmt, verdict) in stmts.iter().zip(&mut verdicts).filter(|(_, verdict)| !**verdict) {
-                let parts = flatten(std::slice::from_ref(stmt));
-                let sets = |part: &&Stmt| -> Vec<Variable> {
-                    let assigned = part.target().filter(|target| matches!(target, Variable::Scalar(_)));
-                    part.definitions().into_iter().chain(assigned).collect()
-                };
-                let varies = |part: &&Stmt| -> bool {
-                    let mut variables = part.inputs(&self.tables).into_iter().chain(sets(part));
-                    !part.tile_values().is_empty() || variables.any(|variable| by_element.contains(&variable))
-                };
-                *verdict = parts.iter().all(|part| part.tile_op().is_none()) && parts.iter().any(varies);
-                if *verdict {
-                    by_element.extend(parts.iter().flat_map(sets));
-                    has_grown = true;
-                }
-            }
-        }
-        (verdicts, by_element)
     }
 
     pub(super) fn emit_map_of(
@@ -393,49 +361,6 @@ impl Checker<'_> {
                     .then_some(Expr { kind: ExprKind::Element(column), ty: part.ty })
             };
             walk_mut(body, &mut |stmt| Substitution { index: &|_| None, part: &part }.stmt(stmt));
-        }
-        Ok(())
-    }
-
-    /// The elements of a map run in no order, so none of them may see what another does.
-    fn check_order_is_free(&self, body: &[Stmt]) -> Result<()> {
-        let stmts = flatten(body);
-        let own: BTreeSet<Variable> = stmts.iter().flat_map(|stmt| stmt.definitions()).collect();
-        let writes: Vec<(&Stmt, &View)> =
-            stmts.iter().filter_map(|stmt| Some((*stmt, stmt.write()?))).collect();
-        for stmt in &stmts {
-            let writes_local =
-                stmt.write().is_some_and(|view| self.tables.buffers[view.buffer].space == Space::Local);
-            if !stmt.is_scalar() || writes_local || matches!(stmt.kind, StmtKind::Jump(Jump::Exit)) {
-                return Err(Error::new(stmt.span, "this cannot run once for each element of a tile").help(
-                    "only numbers and single elements can be worked on there; move it before or after",
-                ));
-            }
-            let assigned =
-                stmt.find_effect(|effect| if let Effect::Assigns(id) = effect { Some(id) } else { None });
-            if let Some(id) = assigned.filter(|id| !own.contains(&Variable::Scalar(*id))) {
-                let name = &self.tables.scalars[id].name;
-                return Err(Error::new(
-                    stmt.span,
-                    format!("each element of the tile would assign to `{name}`"),
-                )
-                .help("combine the elements with a reduction, such as `.sum()`"));
-            }
-            for view in stmt.reads().into_iter().chain(stmt.write()) {
-                let meets = |(writer, written): &&(&Stmt, &View)| -> bool {
-                    let commute = writer.atomic().zip(stmt.atomic()).is_some_and(|(a, b)| a.0 == b.0)
-                        && stmt.write().is_some_and(|own| std::ptr::eq(own, view));
-                    let is_same_store = writer.atomic().is_none() && written.syms().eq(view.syms());
-                    written.buffer == view.buffer && !commute && !is_same_store
-                };
-                if let Some((_, written)) = writes.iter().find(meets) {
-                    let name = &self.tables.buffers[view.buffer].name;
-                    let message = format!("one element may use `{name}` here while another writes it");
-                    return Err(Error::new(view.span, message)
-                        .note(written.span, "it is written")
-                        .help("give this value a name in a statement of its own"));
-                }
-            }
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ mod memory;
 mod methods;
 mod multiply;
 mod mutable;
+mod order;
 mod results;
 
 use std::collections::{BTreeMap, BTreeSet};

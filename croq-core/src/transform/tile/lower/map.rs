@@ -6,14 +6,15 @@ use super::{Held, Lowering, all_of};
 use crate::base::sym::Sym;
 use crate::base::types::Type;
 use crate::ir::{
-    BinaryOp, Branch, Effect, Expr, ExprKind, Id, Level, Map, Stmt, StmtKind, Substitution, Tile, Variable,
-    flatten, walk_mut,
+    BinaryOp, Branch, Effect, Expr, ExprKind, Id, Level, Map, Space, Stmt, StmtKind, Substitution, Tables,
+    Tile, Variable, flatten, walk_mut,
 };
 use crate::transform::tile::layouts::stretched_axes;
 
 /// Whether other threads can tell how often `stmt` runs.
-fn is_observable(stmt: &Stmt) -> bool {
-    stmt.write().is_some() || matches!(stmt.kind, StmtKind::Print(..))
+fn is_observable(stmt: &Stmt, tables: &Tables) -> bool {
+    stmt.write().is_some_and(|view| tables.buffers[view.buffer].space != Space::Local)
+        || matches!(stmt.kind, StmtKind::Print(..))
 }
 
 /// Whether `stmt` must not run on padding, whose values are arbitrary.
@@ -93,7 +94,7 @@ impl Lowering<'_> {
     fn run_map(&mut self, map: &Map, over: &Held, diverted: Option<&Held>) {
         let stmts = flatten(&map.body);
         let operands = self.operands_of(map, over);
-        let is_observable = stmts.iter().any(|stmt| is_observable(stmt));
+        let is_observable = stmts.iter().any(|stmt| is_observable(stmt, self.tables));
         let replicas = over.layout.first_replica(self.threads(), &self.thread, &self.tables.ranges);
         let is_first_replica = all_of(replicas.into_iter().map(|[a, b]| Expr::test(a, BinaryOp::Equal, b)))
             .filter(|_| is_observable);

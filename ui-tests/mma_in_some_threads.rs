@@ -1,12 +1,5 @@
 croqtile::croq! {
-    __co__ void first(f32 [8, 12] x) {
-        parallel b by 2 : block {
-            c = mma.fill 0;
-            mma.row.row c, x, x;
-        }
-    }
-
-    __co__ void second() {
+    __co__ void kernel() {
         parallel b by 2 : block {
             shared f16 [64, 64] s;
             parallel by 1 : group {
