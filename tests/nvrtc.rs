@@ -17,10 +17,11 @@ use libtest_mimic::{Arguments, Failed, Trial};
 
 const CAPABILITIES: [u32; 8] = [75, 80, 86, 89, 90, 100, 120, 121];
 
-/// Each file under `examples`, with its `-D` values.
-const EXAMPLES: [(&str, &[(&str, &str)]); 17] = [
+/// A file under `examples`, with its `-D` values.
+type Example = (&'static str, &'static [(&'static str, &'static str)]);
+
+const EXAMPLES: [Example; 16] = [
     ("matmul/hopper.co", &[]),
-    ("matmul/ampere.co", &[]),
     ("bench/kernels/gemm.co", &[]),
     ("bench/kernels/gemm.co", &[("OPERAND", "f8_e4m3"), ("TILE_K", "128"), ("CLUSTER", "2")]),
     ("bench/kernels/gemm.co", &[("FUSED", "1"), ("CLUSTER", "2")]),
@@ -39,7 +40,14 @@ const EXAMPLES: [(&str, &[(&str, &str)]); 17] = [
 ];
 
 /// The examples that use WGMMA on Hopper, and get other instructions on each of [`WITHOUT_WGMMA`].
-const RETARGETED: [&str; 2] = ["bench/kernels/tile_gemm.co", "bench/kernels/tile_attention.co"];
+const RETARGETED: [Example; 6] = [
+    ("matmul/hopper.co", &[]),
+    ("bench/kernels/gemm.co", &[("TILE_M", "128"), ("CLUSTER", "2")]),
+    ("bench/kernels/attention.co", &[]),
+    ("bench/kernels/attention.co", &[("CAUSAL", "1")]),
+    ("bench/kernels/tile_gemm.co", &[]),
+    ("bench/kernels/tile_attention.co", &[]),
+];
 const WITHOUT_WGMMA: [u32; 6] = [80, 86, 89, 100, 120, 121];
 
 /// The row length of the benchmark, for kernels that are compiled for each.
@@ -156,9 +164,9 @@ fn compile(kernel: &Kernel, capabilities: &[u32], has_wide_build: bool) -> Resul
 }
 
 /// Compiles the first candidate of an example that fits the architecture.
-fn compile_retargeted(file: &str, capability: u32) -> Result<(), Failed> {
+fn compile_retargeted((file, defines): Example, capability: u32) -> Result<(), Failed> {
     let target = Target::of(capability).ok_or("the architecture is too old")?;
-    example(file, &[], target).first().ok_or("it has no kernel")?.compile(capability, false)
+    example(file, defines, target).first().ok_or("it has no kernel")?.compile(capability, false)
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -184,10 +192,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         trials
             .push(Trial::test(kernel.name.clone(), move || compile(&kernel, &capabilities, only.is_none())));
     }
-    for file in RETARGETED {
+    for example @ (file, defines) in RETARGETED {
         for capability in WITHOUT_WGMMA.into_iter().filter(is_wanted) {
-            let name = format!("{file} for sm_{capability}");
-            trials.push(Trial::test(name, move || compile_retargeted(file, capability)));
+            let name = format!("{file} {defines:?} for sm_{capability}");
+            trials.push(Trial::test(name, move || compile_retargeted(example, capability)));
         }
     }
     let trials = trials.into_iter().map(|trial| trial.with_ignored_flag(nvrtc.is_none())).collect();

@@ -278,8 +278,9 @@ fn nvcc_accepts_the_emitted_source() {
 #[test]
 fn a_kernel_must_suit_the_architecture_that_is_named() {
     let desk = Desk::with(&[("k.co", include_str!("programs/sparse.co"))]);
-    desk.croqtile(&["-es", "-arch=sm_86", "k.co"])
-        .is(1, &["needs sm_90a for WGMMA, but the target is sm_86", "k.co:8:23"]);
+    desk.croqtile(&["-es", "-arch=sm_75", "k.co"]).is(1, &["needs sm_80 or newer", "is sm_75", "k.co:7:7"]);
+    let ampere = desk.croqtile(&["-es", "-arch=sm_86", "k.co"]).is(0, &["mma.sp"]).out;
+    assert!(!ampere.contains("wgmma.mma_async"), "{ampere}");
     desk.croqtile(&["-es", "-arch", "sm_90a", "k.co"]).is(0, &["code=sm_90a"]);
 }
 

@@ -99,7 +99,8 @@ fn in_bf16(
 
 fn in_e4m3(bench: &mut Bench, size @ [m, n, k]: [usize; 3]) -> Result<()> {
     let work = format!("e4m3 GEMM {m}×{n}×{k}");
-    if !bench.wants(&work) {
+    // Ampere does not multiply 8-bit floats.
+    if !bench.wants(&work) || !narrow::gemm::runs_on(&bench.device) {
         return Ok(());
     }
     let (a, left) = bench.input::<F8E4M3, _>(shape![m, k], 1)?;

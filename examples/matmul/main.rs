@@ -12,7 +12,6 @@ use croqtile::prelude::*;
 use cublas::Cublas;
 
 include_croq!("examples/matmul/hopper.co");
-include_croq!("examples/matmul/ampere.co");
 
 type Matrix = Tensor<bf16, (usize, usize)>;
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -41,22 +40,15 @@ fn sizes(is_gpu: bool) -> Result<[usize; 3]> {
 fn run() -> Result<()> {
     let device = Device::auto()?;
     let [m, n, k] = sizes(device.cuda_stream().is_some())?;
-    let is_hopper = matmul_hopper::runs_on(&device);
     println!("device: {device}");
-    println!("kernel: {}", if is_hopper { "TMA and WGMMA" } else { "mma.sync" });
     println!("size:   M = {m}, N = {n}, K = {k}");
 
     let a: Matrix = Tensor::random(&device, shape![m, k], -1.0..1.0, 1)?;
     let b: Matrix = Tensor::random(&device, shape![n, k], -1.0..1.0, 2)?;
     // No sum comes near these, so an element that the kernel misses cannot pass.
     let mut c: Matrix = Tensor::random(&device, shape![m, n], 1e30..1e31, 3)?;
-    let multiply = |c: &mut Matrix| -> Result<()> {
-        Ok(if is_hopper {
-            matmul_hopper(&a, &b, c, device.multiprocessors() as i32)
-        } else {
-            matmul_ampere(&a, &b, c)
-        }?)
-    };
+    let multiply =
+        |c: &mut Matrix| -> Result<()> { Ok(matmul_hopper(&a, &b, c, device.multiprocessors() as i32)?) };
 
     multiply(&mut c)?;
     let product = c.to_vec()?;

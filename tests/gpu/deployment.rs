@@ -149,7 +149,7 @@ fn a_cubin_has_the_source_s_lines() -> Result {
 fn what_cannot_be_precompiled_says_why() -> Result {
     let folder = TempDir::new()?;
     let cases = [
-        (matmul_hopper::kernel().precompile("sm_80", &folder), ErrorKind::Unsupported, "it needs sm_90a"),
+        (matmul_hopper::kernel().precompile("sm_75", &folder), ErrorKind::Unsupported, "sm_80 or newer"),
         (add_to::kernel().precompile("hopper", &folder), ErrorKind::Setup, "such as `sm_80`"),
         (add_to::kernel().precompile("sm_80", "/dev/null/x"), ErrorKind::Setup, "name a writable folder"),
         (reverse::kernel().precompile("sm_80", &folder), ErrorKind::Argument, "`.with(\"K\", 128)`"),

@@ -81,17 +81,13 @@ fn no_nvrtc() {
 fn a_gpu_too_old_for_the_kernel() {
     let driver = driver("-DMAJOR=7 -DINIT_RESULT=0");
     let turing = ("LD_LIBRARY_PATH", path(&driver));
-    check(
-        "hopper",
-        &[turing],
-        &["Err((Unsupported", "needs sm_90a for WGMMA", "Mock GPU, sm_75", "CROQ_DEVICE=cpu"],
-    );
+    check("hopper", &[turing], &["Err((Unsupported", "it does not compile for sm_75", "Mock GPU, sm_75"]);
     check("roomy", &[turing], &["Err((Unsupported", "80000 bytes of shared memory", "has 65536"]);
     check("bump", &[turing, ("CROQ_ARCH", "sm_80")], &["Err((Setup", "CROQ_ARCH asks for sm_80"]);
     check(
         "hopper",
-        &[("CROQ_DEVICE", "cpu"), ("CROQ_ARCH", "sm_80")],
-        &["Err((Unsupported", "CROQ_ARCH asks for sm_80"],
+        &[("CROQ_DEVICE", "cpu"), ("CROQ_ARCH", "sm_75")],
+        &["Err((Unsupported", "CROQ_ARCH asks for sm_75"],
     );
     check("mixed", &[turing], &["Err((Argument", "`b` is on cpu, but `c` is on cuda:0"]);
 }

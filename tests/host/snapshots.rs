@@ -1,10 +1,11 @@
 //! The CUDA generated for the examples, without its prelude. `UPDATE_EXPECT=1` rewrites the files.
 
-use croq_core::KERNELS_MARKER;
+use croq_core::{KERNELS_MARKER, Options, Target};
 use expect_test::{ExpectFile, expect_file};
 
+use crate::support::compile_with;
+
 croqtile::include_croq!("examples/matmul/hopper.co");
-croqtile::include_croq!("examples/matmul/ampere.co");
 croqtile::croq! {
     __co__ auto transpose(f32 [M, N] x) {
         f32 [N, M] y;
@@ -33,8 +34,10 @@ fn hopper_matmul() {
 }
 
 #[test]
-fn ampere_matmul() {
-    check(matmul_ampere::cuda_source(), expect_file!["snapshots/matmul_ampere.cu"]);
+fn hopper_matmul_on_ampere() {
+    let options = Options { target: Target::of(80).expect("Ampere is known"), ..Options::default() };
+    let compilation = compile_with(include_str!("../../examples/matmul/hopper.co"), &options);
+    check(&compilation.functions[0].cuda, expect_file!["snapshots/matmul_ampere.cu"]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The kernels of the matmul example.
+//! The kernel of the matmul example.
 
 use croqtile::Result;
 use croqtile::prelude::*;
@@ -6,7 +6,6 @@ use croqtile::prelude::*;
 use crate::support::{assert_close, device_for, filled, floats, product, widened};
 
 include_croq!("examples/matmul/hopper.co");
-include_croq!("examples/matmul/ampere.co");
 
 type Matrix = Tensor<bf16, (usize, usize)>;
 
@@ -47,16 +46,7 @@ fn hopper_with_an_empty_extent() -> Result<()> {
 }
 
 #[test]
-fn ampere_takes_any_size() -> Result<()> {
-    let device = device_for(matmul_ampere::runs_on)?;
-    [[130, 264, 136], [1, 1, 1], [67, 131, 77], [5, 3, 0]]
-        .into_iter()
-        .try_for_each(|size| check(&device, size, matmul_ampere))
-}
-
-#[test]
-fn neither_has_a_guard() {
-    for text in [matmul_hopper::cuda_source(), matmul_ampere::cuda_source()] {
-        assert!(!text.contains("Faults"), "{text}");
-    }
+fn it_has_no_guard() {
+    let text = matmul_hopper::cuda_source();
+    assert!(!text.contains("Faults"), "{text}");
 }

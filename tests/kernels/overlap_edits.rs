@@ -242,7 +242,6 @@ fn the_examples_get_no_remark() {
     let gemm = include_str!("../../examples/bench/kernels/gemm.co");
     for text in [
         include_str!("../../examples/matmul/hopper.co"),
-        include_str!("../../examples/matmul/ampere.co"),
         include_str!("../../examples/bench/kernels/attention.co"),
         gemm,
         &format!("#define FUSED\n{gemm}"),

@@ -169,7 +169,7 @@ impl Cancellation {
             StmtKind::GridBarrier(cell) => Some(cell),
             _ => None,
         });
-        let may_meet_cluster = launch.cluster.is_some_and(|(_, size)| size > 1)
+        let may_meet_cluster = launch.hardware_cluster().is_some_and(|size| size > 1)
             && body.iter().any(|stmt| matches!(stmt.kind, StmtKind::ClusterBarrier | StmtKind::Raw(_)));
         let scope = match grid_cell {
             Some(cell) => PollScope::Grid { cell },

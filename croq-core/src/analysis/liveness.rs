@@ -96,6 +96,14 @@ fn runs_ahead_of_block(stmt: &Stmt, tables: &Tables) -> bool {
     stmt.exec.awaits_others || (is_handshake(stmt) && !is_self_contained)
 }
 
+/// Whether `stmt` is a TMA load, or the copy that stands for one.
+fn is_tma_load(stmt: &Stmt, tables: &Tables) -> bool {
+    match &stmt.kind {
+        StmtKind::Copy { mbarrier: Some(mbarrier), .. } => !tables.mbarriers[mbarrier.id].tracks_dma,
+        _ => stmt.async_unit() == Some(AsyncUnit::TmaLoad),
+    }
+}
+
 fn extended(range: Option<RangeInclusive<usize>>, step: usize) -> RangeInclusive<usize> {
     range.map_or(step, |range| *range.start())..=step
 }
@@ -119,7 +127,7 @@ impl Liveness {
                 );
             let mbarrier = stmt.mbarrier().map(|mbarrier| mbarrier.id);
             for buffer in stmt.buffers().chain(completed) {
-                let completes = mbarrier.filter(|_| stmt.async_unit() == Some(AsyncUnit::TmaLoad));
+                let completes = mbarrier.filter(|_| is_tma_load(stmt, tables));
                 uses.entry(buffer).or_default().push(Use { point, completes });
             }
             if let StmtKind::Wait(mbarrier, _) = &stmt.kind {

@@ -42,6 +42,7 @@ impl<'a> TileSources<'a> {
                 | StmtKind::MmaFill(id, _)
                 | StmtKind::ConvertTile([id, _])
                 | StmtKind::MmaSync { accumulator: id, .. }
+                | StmtKind::MmaInSteps { accumulator: id, .. }
                 | StmtKind::Wgmma { accumulator: id, .. } => Place::Tile(*id),
                 StmtKind::MmaLoad(id, _) | StmtKind::MmaTake(id, _) => Place::Fragment(*id),
                 StmtKind::Declare(id, _) | StmtKind::TakeNumber(id, _) => Place::Scalar(*id),
@@ -65,7 +66,9 @@ impl<'a> TileSources<'a> {
             }
             for stmt in self.writers.get(&place).into_iter().flatten() {
                 unexplored.extend(stmt.accumulators().into_iter().map(Place::Tile));
-                if let StmtKind::MmaSync { operands, .. } = stmt.kind {
+                if let StmtKind::MmaSync { operands, .. } | StmtKind::MmaInSteps { fragments: operands, .. } =
+                    stmt.kind
+                {
                     unexplored.extend(operands.map(Place::Fragment));
                 }
                 for view in stmt.reads() {

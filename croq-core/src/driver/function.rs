@@ -42,6 +42,8 @@ pub(super) struct Builder<'a> {
     pub headers: &'a Recorded,
     /// The names that the preprocessor has asked about.
     pub tested: &'a HashMap<String, Span>,
+    /// The source uses a macro that describes the target.
+    pub reads_target: bool,
     /// The one function to compile, if it is compiled again at run time.
     pub request: Option<&'a Request<'a>>,
 }
@@ -136,11 +138,15 @@ impl Builder<'_> {
     ) -> Outcome<Function> {
         let sources = self.source_context.sources;
         let earlier_remarks = report.remarks.len();
-        let is_portable = leaves_choices_to_target(&checked);
+        let is_portable = self.reads_target || leaves_choices_to_target(&checked);
         passes::run(&mut checked, self.options, sources, &DeviceCode::new(self.items), report)?;
         let Generated { signature, mut executable, cuda, needs } =
             codegen::generate(&mut checked, self.items, sources, self.options)?;
-        executable.portable_source = is_portable.then(|| Box::new(self.source_of(function, settings)));
+        if is_portable {
+            let interface = self.reads_target.then(|| signature.interface());
+            let source = FunctionSource { interface, ..self.source_of(function, settings) };
+            executable.portable_source = Some(Box::new(source));
+        }
         for remark in &report.remarks[earlier_remarks..] {
             executable.remarks.push(format!("{}: {}", sources.place(remark.span), remark.summary(sources)));
         }
@@ -164,6 +170,7 @@ impl Builder<'_> {
             instance: function.instance.clone(),
             settings: settings.to_vec(),
             constants: self.request.map_or(Vec::new(), |request| request.constants.to_vec()),
+            interface: None,
         }
     }
 
@@ -256,8 +263,21 @@ impl Builder<'_> {
 /// Whether the passes go by the target to choose any of the instructions or the stages of a function that sema has built.
 /// Any other function gets the same code for every target on which it compiles.
 fn leaves_choices_to_target(function: &ir::Function) -> bool {
-    let mut stmts = function.launches.iter().flat_map(|launch| ir::flatten(&launch.body));
-    stmts.any(|stmt| matches!(stmt.tile_op(), Some(ir::TileOp::Multiply(_))))
+    let has_several_forms = |stmt: &ir::Stmt| -> bool {
+        match &stmt.kind {
+            ir::StmtKind::Mma(mma) => {
+                let tile = function.tables.accumulators[function.tables.root(mma.accumulator)].tile;
+                tile.is_some_and(|tile| tile.holder() == ir::Level::Warpgroup)
+            }
+            ir::StmtKind::AsyncCopy(copy) => copy.tma.is_some(),
+            ir::StmtKind::SetRegisterCount(..) => true,
+            _ => matches!(stmt.tile_op(), Some(ir::TileOp::Multiply(_))),
+        }
+    };
+    let mut launches = function.launches.iter();
+    launches.any(|launch| {
+        launch.cluster.is_some() || ir::flatten(&launch.body).into_iter().any(has_several_forms)
+    })
 }
 
 /// `values`, with each that stands in for a narrow argument of `function` cut down to the most that its type holds.

@@ -61,7 +61,7 @@ fn run(
     sources.add(main.clone());
     let mut recorder = Recorder(headers, Default::default());
     let mut directive_errors = Vec::new();
-    let Preprocessed { tokens, macros, tested, edits, numbers } =
+    let Preprocessed { tokens, macros, tested, edits, numbers, reads_target } =
         preprocess(&mut sources, options, &mut recorder, &mut directive_errors);
     if options.dialect != Dialect::Croqtile {
         return raw::compile(tokens, edits, sources, options, directive_errors);
@@ -84,6 +84,7 @@ fn run(
         options,
         headers: &recorder.1,
         tested: &tested,
+        reads_target,
         request,
     };
     let mut report = Report::default();
@@ -91,9 +92,10 @@ fn run(
     if functions.iter().any(|function| function.plan.signature.is_unsafe) {
         errors.extend(callees.refusals(&program.items));
     }
-    let whole = options
-        .is_program
-        .then(|| program::assemble(&program, &functions, edits, &numbers, &sources, options, &mut errors));
+    let whole = options.is_program.then(|| {
+        let defines = program::host_defines(options, reads_target);
+        program::assemble(&program, &functions, edits, &numbers, &sources, &defines, &mut errors)
+    });
 
     // With a header or a macro missing, the other errors would be guesses.
     let errors = tidied(if directive_errors.is_empty() { errors } else { directive_errors }, &sources);

@@ -39,13 +39,21 @@ pub struct Program {
     pub preprocessed: Option<String>,
 }
 
+/// The macros that the host's C++ starts with: those from outside, and those of the target if the source uses any.
+pub(crate) fn host_defines(options: &Options, reads_target: bool) -> Vec<(String, String)> {
+    let is_given = |name: &str| -> bool { options.defines.iter().any(|(given, _)| given == name) };
+    let constants = options.target.constants().filter(|(name, _)| reads_target && !is_given(name));
+    let spelled = constants.map(|(name, value)| (name.to_string(), value.to_string()));
+    spelled.chain(options.defines.iter().cloned()).collect()
+}
+
 pub(crate) fn assemble(
     program: &ast::Program,
     functions: &[Function],
     mut edits: Vec<(Span, Edit)>,
     numbers: &[(Token, String)],
     sources: &Sources,
-    options: &Options,
+    defines: &[(String, String)],
     errors: &mut Vec<Diagnostic>,
 ) -> Program {
     // One use of a macro may give several.
@@ -83,7 +91,7 @@ pub(crate) fn assemble(
         drop_device_code(item, 0, &mut edits, errors);
     }
     Program {
-        host: verbatim::text(sources, &edits, &options.defines),
+        host: verbatim::text(sources, &edits, defines),
         has_main: program.host_functions.iter().any(|name| name.text == "main"),
         kernels: kernels(functions, &program.items, sources),
         preprocessed: None,

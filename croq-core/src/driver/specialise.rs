@@ -47,6 +47,13 @@ pub fn specialise(
 /// or the compile errors.
 pub fn recompile(signature: &Signature, source: &FunctionSource) -> Result<(String, Executable), String> {
     let function = compile_one(signature, source)?;
+    if let Some(interface) = &source.interface
+        && (*interface != function.plan.signature.interface() || !signature.covers(&function.plan.signature))
+    {
+        let rule =
+            "its parameters, its results, the tensors that it writes and its use of C++ must be the same";
+        return Err(format!("the target changes what callers see of it; {rule} for each target"));
+    }
     match function.plan.body {
         Body::Executable(executable) if signature.covers(&function.plan.signature) => {
             Ok((function.cuda, executable))
@@ -70,14 +77,14 @@ fn compile_one(signature: &Signature, source: &FunctionSource) -> Result<Functio
     let mut headers = source.headers.clone();
     let mut compilation =
         crate::driver::on_own_stack(&source.main, &source.options, &mut headers, Some(&request));
-    compilation.functions.pop().ok_or_else(|| {
-        let errors: Vec<String> =
-            compilation.errors.iter().map(|error| error.render(&compilation.sources)).collect();
-        match &source.constants[..] {
-            [] => errors.join("\n"),
-            constants => format!("with {}, {}", listed(constants), errors.join("\n")),
-        }
-    })
+    let errors: Vec<String> =
+        compilation.errors.iter().map(|error| error.render(&compilation.sources)).collect();
+    match (compilation.functions.pop(), &source.constants[..]) {
+        (Some(function), _) if errors.is_empty() => Ok(function),
+        (None, _) if errors.is_empty() => Err("an `#if` leaves the function out for this target".to_string()),
+        (_, []) => Err(errors.join("\n")),
+        (_, constants) => Err(format!("with {}, {}", listed(constants), errors.join("\n"))),
+    }
 }
 
 /// `K = 3, N = 4`.

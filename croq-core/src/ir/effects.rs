@@ -206,6 +206,14 @@ impl Stmt {
                 all(&[UsesTile(*accumulator), UsesFragment(*a), UsesFragment(*b), JoinsWarp]);
                 all(sparse_metadata.map(UsesFragment).as_slice());
             }
+            StmtKind::MmaInSteps { accumulator, fragments: [a, _], operands, sparse_metadata } => {
+                all(&[UsesTile(*accumulator), JoinsWarp]);
+                all((operands.len() == 1).then_some(UsesFragment(*a)).as_slice());
+                all(sparse_metadata.map(UsesFragment).as_slice());
+                for operand in operands {
+                    all(&[Reads(operand)]);
+                }
+            }
             StmtKind::Wgmma {
                 accumulator,
                 register_operand,

@@ -16,7 +16,7 @@ impl Stmt {
             StmtKind::Wgmma { operands, .. } => {
                 multiply(MmaFamily::Wgmma, tables.buffers[operands[0].buffer].element)
             }
-            StmtKind::MmaSync { operands: [a, _], .. } => {
+            StmtKind::MmaSync { operands: [a, _], .. } | StmtKind::MmaInSteps { fragments: [a, _], .. } => {
                 multiply(MmaFamily::Sync, tables.fragments[*a].element)
             }
             StmtKind::DeclareAccumulator(id) if tables.accumulators[*id].registers.is_some() => {
@@ -36,7 +36,7 @@ impl Stmt {
 impl Launch {
     /// All the features that a GPU must have to run it.
     pub fn features(&self, tables: &Tables) -> Features {
-        let mut features: Features = self.cluster.map(|_| Feature::Clusters).into_iter().collect();
+        let mut features: Features = self.hardware_cluster().map(|_| Feature::Clusters).into_iter().collect();
         for stmt in flatten(&self.body) {
             features |= stmt.features(tables);
         }

@@ -3,6 +3,7 @@
 //! Sema builds it, and the passes fill in who runs each statement and add the synchronisation. [`print`] shows it,
 //! [`validate`] checks its rules, and `effects` says what each statement does.
 
+mod copy_threads;
 mod data_flow;
 mod effects;
 mod exec_info;
@@ -29,6 +30,7 @@ use std::rc::Rc;
 
 pub(crate) use crate::base::machine::{Eviction, Jump, Level, Space, SyncScope};
 pub(crate) use crate::base::operators::{BinaryOp, UnaryOp};
+pub(crate) use copy_threads::threads_for_copies;
 pub(crate) use data_flow::DataFlow;
 pub(crate) use effects::{AsyncUnit, Effect, Variable};
 pub(crate) use exec_info::{ExecInfo, Obstacle};
@@ -146,6 +148,8 @@ pub(crate) struct Launch {
     /// The variable for a block's rank in its cluster, and the number of blocks in a cluster. The first axis of the
     /// grid then counts clusters.
     pub cluster: Option<(Var, u32)>,
+    /// The target has no clusters, so the blocks of this one only have ranks, and never hear from each other.
+    pub has_separate_blocks: bool,
     pub is_cooperative: bool,
     pub threads: u32,
     pub hints: TileHints,
@@ -166,6 +170,11 @@ pub(crate) struct Launch {
 }
 
 impl Launch {
+    /// The number of blocks that the GPU runs together as a cluster, if it does.
+    pub fn hardware_cluster(&self) -> Option<u32> {
+        self.cluster.filter(|_| !self.has_separate_blocks).map(|(_, size)| size)
+    }
+
     /// Tells `ranges` what holds wherever the host makes this launch. Returns the mark to forget that from.
     pub fn assume_facts(&self, ranges: &mut Ranges) -> usize {
         let mark = ranges.mark();
@@ -295,6 +304,8 @@ pub(crate) struct MBarrier {
     pub owner: Option<Level>,
     /// The mbarrier tracks copies that threads make, rather than TMA.
     pub is_by_threads: bool,
+    /// It tracks a `dma` copy. Unlike a `tma` one, that may still be in flight when its block ends.
+    pub tracks_dma: bool,
     /// The arrivals that complete a phase, for each slot of each owner.
     pub arrivals: Vec<u32>,
     /// How many arrivals a trigger of this block counts for. It is the size of the cluster if other triggers come
@@ -311,6 +322,7 @@ impl MBarrier {
             is_ready: false,
             owner: None,
             is_by_threads: false,
+            tracks_dma: false,
             arrivals: Vec::new(),
             weight: 1,
             span,
@@ -326,7 +338,8 @@ pub(crate) struct MBarrierRef {
     /// The number of the phase, if the program names it with `.at(n)`. Otherwise each waiter counts the phases
     /// itself.
     pub phase: Option<Sym>,
-    /// An arrival goes to this mbarrier in every block of the cluster.
+    /// An arrival goes to this mbarrier in every block of the cluster. Where the blocks are separate, this marks an
+    /// arrival or a load that each block makes for itself, in the place of those that the others would send.
     pub is_cluster_wide: bool,
 }
 

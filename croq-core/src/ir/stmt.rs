@@ -148,6 +148,15 @@ pub(crate) enum StmtKind {
         operands: [Id<Fragment>; 2],
         sparse_metadata: Option<Id<Fragment>>,
     },
+    /// A warpgroup's multiply by `mma.sync`, in which each warp computes its own rows. The operands in shared memory
+    /// pass through their fragments one piece at a time, so that they take few registers.
+    MmaInSteps {
+        accumulator: Id<Accumulator>,
+        fragments: [Id<Fragment>; 2],
+        /// A and B, or B alone if all of A is in its fragment already.
+        operands: Vec<View>,
+        sparse_metadata: Option<Id<Fragment>>,
+    },
     /// With a `register_operand`, A is in registers, and `operands` is B alone.
     Wgmma {
         accumulator: Id<Accumulator>,
@@ -336,6 +345,11 @@ impl Stmt {
 
     pub fn is_wgmma(&self) -> bool {
         matches!(self.kind, StmtKind::Wgmma { .. })
+    }
+
+    /// Whether it is the multiply of a warpgroup, with whichever instructions the target has.
+    pub fn is_warpgroup_multiply(&self) -> bool {
+        matches!(self.kind, StmtKind::Wgmma { .. } | StmtKind::MmaInSteps { .. })
     }
 
     /// Whether it is an `inthreads.async`, whose threads run apart from the others.

@@ -336,6 +336,7 @@ impl Validator<'_> {
             }
             StmtKind::MmaTake(..)
             | StmtKind::MmaSync { .. }
+            | StmtKind::MmaInSteps { .. }
             | StmtKind::Wgmma { .. }
             | StmtKind::TmaLoad { .. }
             | StmtKind::TmaStore { .. }

@@ -120,6 +120,7 @@ impl Checker<'_> {
         let launch = Launch {
             grid,
             cluster: nest.cluster,
+            has_separate_blocks: false,
             is_cooperative: nest.is_cooperative,
             threads: nest.threads,
             hints: TileHints { threads_of_levels: nest.threads, ..hints },

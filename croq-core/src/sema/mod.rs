@@ -16,7 +16,6 @@ mod callees;
 mod calls;
 mod constant_tables;
 mod copy;
-mod copy_threads;
 mod cpp_calls;
 mod declare;
 mod errors;

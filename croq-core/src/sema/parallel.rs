@@ -1,13 +1,12 @@
 //! `parallel`: which level each one is, and how its indices map to blocks and threads.
 
 use super::Checker;
-use super::copy_threads::threads_for_copies;
 use super::errors::{Error, Result};
 use super::launch::Nest;
 use super::value::Int;
 use crate::base::source::Span;
 use crate::base::sym::{Origin, Sym, Var};
-use crate::ir::{Level, Limits, MAX_THREADS, Space, StmtKind, SyncScope, flatten};
+use crate::ir::{Level, Limits, MAX_THREADS, Space, StmtKind, SyncScope, flatten, threads_for_copies};
 
 use crate::syntax::ast::Parallel;
 

@@ -15,6 +15,7 @@ struct Macro {
     /// `None` for an object-like macro. `...` is the last parameter, named `__VA_ARGS__`.
     params: Option<Vec<Rc<str>>>,
     body: Vec<Token>,
+    describes_target: bool,
 }
 
 #[derive(Default)]
@@ -30,6 +31,8 @@ pub(super) struct Macros {
     braces: Option<i32>,
     /// Each use of a macro that expands to numbers alone, with the text of those numbers.
     pub numbers: Vec<(Token, String)>,
+    /// A macro that describes the target has been expanded.
+    pub reads_target: bool,
     /// Uses that were wrong, and stand for nothing.
     pub errors: Vec<Diagnostic>,
 }
@@ -52,7 +55,12 @@ impl Macros {
     }
 
     pub fn define_object(&mut self, name: &str, body: Vec<Token>) {
-        self.table.insert(name.into(), Rc::new(Macro { params: None, body }));
+        self.table.insert(name.into(), Rc::new(Macro { params: None, body, describes_target: false }));
+    }
+
+    pub fn define_target_constant(&mut self, name: &str, value: u32) {
+        let body = lex(&value.to_string(), 0);
+        self.table.insert(name.into(), Rc::new(Macro { params: None, body, describes_target: true }));
     }
 
     /// Takes what follows `#define name`.
@@ -70,7 +78,8 @@ impl Macros {
             }
         };
         let params = Some(lists.iter().map(param).collect::<Result<Vec<Rc<str>>>>()?);
-        self.table.insert(name.text.clone(), Rc::new(Macro { params, body: rest[length..].to_vec() }));
+        let body = rest[length..].to_vec();
+        self.table.insert(name.text.clone(), Rc::new(Macro { params, body, describes_target: false }));
         Ok(())
     }
 
@@ -87,6 +96,7 @@ impl Macros {
                 out.push(token.clone());
                 continue;
             };
+            self.reads_target |= found.describes_target;
             let mut lists = Vec::new();
             let mut span = token.span;
             if found.params.is_some() {

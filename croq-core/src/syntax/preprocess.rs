@@ -95,6 +95,8 @@ pub(crate) struct Preprocessed {
     pub edits: Vec<(Span, Edit)>,
     /// Each use of a macro that expands to numbers alone, with the text of those numbers.
     pub numbers: Vec<(Token, String)>,
+    /// The source uses a macro that describes the target.
+    pub reads_target: bool,
 }
 
 /// A directive with an error is reported and skipped, and text past a limit is reported and dropped.
@@ -107,6 +109,11 @@ pub(crate) fn preprocess(
     let mut macros = Macros::default();
     macros.makes_strings = options.dialect != Dialect::Croqtile
         || (options.is_program && options.last_stage == Stage::Preprocessing);
+    if options.dialect == Dialect::Croqtile {
+        for (name, value) in options.target.constants() {
+            macros.define_target_constant(name, value);
+        }
+    }
     let has_cpp_of_its_own = options.is_program || options.dialect != Dialect::Croqtile;
     let predefined = PREDEFINED
         .iter()
@@ -141,6 +148,7 @@ pub(crate) fn preprocess(
         macros: state.macros.names(),
         tested: state.tested,
         edits: state.edits,
+        reads_target: state.macros.reads_target,
         numbers: state.macros.numbers,
     }
 }

@@ -3,6 +3,7 @@
 //! An architecture is a set of features, not a place on a line: `sm_120` has TMA and no WGMMA. Everything that the
 //! compiler knows about one architecture stands in its row of [`TARGETS`].
 
+mod constants;
 mod features;
 pub(crate) mod mma;
 pub(crate) mod tma;
@@ -81,6 +82,15 @@ impl Target {
     pub(crate) fn lacks(&self, feature: Feature, span: Span) -> Diagnostic {
         Diagnostic::new(span, format!("this needs {}, but the target is {self}", Features::from(feature)))
             .help("compile for such an architecture, or write this part without that feature")
+    }
+
+    /// The error for a `construct` that cannot do without a cluster, which this architecture does not have.
+    pub(crate) fn lacks_clusters(&self, construct: &str, span: Span) -> Diagnostic {
+        let needed = Features::from(Clusters);
+        Diagnostic::new(span, format!("{construct} needs {needed}, but the target is {self}")).help(
+            "only Hopper and Blackwell cards have clusters; for others, give the cluster one block, as in \
+             `TARGET_HAS_CLUSTERS ? 2 : 1`",
+        )
     }
 }
 

@@ -4,6 +4,7 @@
 //! that lacks what was chosen, and for tensors that TMA cannot reach. Each result is kept, even if it is an error.
 
 use std::convert::Infallible;
+use std::fmt::Display;
 
 use croq_core::Target;
 use croq_core::plan::{Dialect, Executable, FunctionSource, Signature};
@@ -63,11 +64,13 @@ impl Runnable {
         })
     }
 
-    /// This executable, unless `target` cannot run it and the compiler can choose otherwise for that.
+    /// This executable, unless it does not suit `target` and the compiler can make one that does.
     pub fn for_target(&self, target: Target) -> Result<&Runnable> {
         let executable = self.source().executable;
         let Some(source) = &executable.portable_source else { return Ok(self) };
-        if target.features.includes(executable.features) && executable.shared_bytes() <= target.shared_bytes {
+        let fits =
+            target.features.includes(executable.features) && executable.shared_bytes() <= target.shared_bytes;
+        if fits && !source.assumes_other_target(target) {
             return Ok(self);
         }
         let compile = || -> Result<Result<&'static Runnable>, Infallible> {
@@ -101,16 +104,18 @@ impl Runnable {
     pub fn check_device(&self, device: &Device) -> Result<()> {
         let ModuleSource { signature, executable, .. } = self.source();
         device.check_features(executable.features)?;
-        let Some(gpu) = device.gpu() else { return Ok(()) };
         let needed = executable.shared_bytes();
-        let message = if signature.dialect == Dialect::RawCpp {
-            format!("plain C++ runs only on the CPU, not on {device}; put its tensors on `Device::cpu()`")
-        } else if needed > gpu.max_shared_bytes {
+        let too_large = |holder: &dyn Display, available: u32| -> String {
             const FIX: &str = "use smaller tiles or fewer stages";
-            let available = gpu.max_shared_bytes;
-            format!("a block needs {needed} bytes of shared memory, but {device} has {available}; {FIX}")
-        } else {
-            return Ok(());
+            format!("a block needs {needed} bytes of shared memory, but {holder} has {available}; {FIX}")
+        };
+        let message = match (device.gpu(), device.target()) {
+            (Some(_), _) if signature.dialect == Dialect::RawCpp => {
+                format!("plain C++ runs only on the CPU, not on {device}; put its tensors on `Device::cpu()`")
+            }
+            (Some(gpu), _) if needed > gpu.max_shared_bytes => too_large(device, gpu.max_shared_bytes),
+            (_, Some(target)) if needed > target.shared_bytes => too_large(&target, target.shared_bytes),
+            _ => return Ok(()),
         };
         Err(Error::new(ErrorKind::Unsupported, message))
     }

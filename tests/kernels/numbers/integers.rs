@@ -64,7 +64,6 @@ fn the_benchmarks_keep_to_32_bit_indices() -> Result<()> {
         (gemm, &[("TILE_M", "128"), ("TILE_N", "112"), ("CLUSTER", "1")][..], &product[..]),
         (gemm, &[("TILE_M", "128"), ("TILE_N", "256"), ("CLUSTER", "2")], &product),
         (include_str!("../../../examples/matmul/hopper.co"), &[], &product),
-        (include_str!("../../../examples/matmul/ampere.co"), &[], &product),
         (include_str!("../../../examples/bench/kernels/attention.co"), &[], &[("H", 128), ("S", 8192)]),
         (include_str!("../../../examples/bench/kernels/add.co"), &[], &rows),
         (include_str!("../../../examples/bench/kernels/transpose.co"), &[], &rows),

@@ -3,6 +3,7 @@
 use super::Planner;
 use super::in_place::Accesses;
 use crate::base::source::Sources;
+use crate::base::sym::Sym;
 use crate::codegen::cuda::lower::Lowered;
 use crate::codegen::cuda::tree::Unit;
 use crate::codegen::numbering::Numbering;
@@ -55,9 +56,13 @@ impl Planner<'_> {
         let lowered = &lowered.launches[index];
         let accesses = Accesses::of(&launch.body, &self.numbering.tensors);
         let has_cpp = flatten(&launch.body).iter().any(|stmt| matches!(stmt.kind, StmtKind::Raw(_)));
+        let mut grid: Vec<Sym> = launch.grid.iter().map(|(_, bound)| bound.clone()).collect();
+        if let Some((_, size)) = launch.cluster.filter(|_| launch.has_separate_blocks) {
+            grid[0] = &grid[0] * size;
+        }
         plan::Launch {
             entry: kernel.name.clone(),
-            grid: launch.grid.iter().map(|(_, bound)| self.formula(bound)).collect(),
+            grid: grid.iter().map(|bound| self.formula(bound)).collect(),
             cluster: kernel.cluster.unwrap_or(1),
             is_cooperative: launch.is_cooperative,
             stream: launch.stream,

@@ -42,6 +42,16 @@ impl Signature {
         }
     }
 
+    /// The parameters and the results with their types and shapes, in a form that can only be compared.
+    pub(crate) fn interface(&self) -> Vec<u8> {
+        let results = self.results.iter().map(|result| &result.tensor);
+        let tensors: Vec<(Type, &[Formula])> =
+            self.tensors.iter().chain(results).map(|tensor| (tensor.element, &tensor.shape[..])).collect();
+        let scalars: Vec<bool> = self.results.iter().map(|result| result.is_scalar).collect();
+        postcard::to_allocvec(&(&self.values, &self.params, tensors, scalars))
+            .expect("a signature is plain data")
+    }
+
     /// Whether a caller of this signature has granted all that `other` asks for.
     pub(crate) fn covers(&self, other: &Signature) -> bool {
         let mut pairs = self.tensors.iter().zip(&other.tensors);

@@ -34,9 +34,17 @@ pub struct FunctionSource {
     pub(crate) settings: Vec<(String, i64)>,
     /// The extents and `int` arguments that it is specialised for.
     pub(crate) constants: Vec<(String, i64)>,
+    /// If the source uses a macro that describes the target, the [`super::Signature::interface`] that it has had. No
+    /// other target may change that.
+    pub(crate) interface: Option<Vec<u8>>,
 }
 
 impl FunctionSource {
+    /// Whether its macros have told it of another target than `target`, so that its code means something else there.
+    pub fn assumes_other_target(&self, target: Target) -> bool {
+        self.interface.is_some() && self.options.target != target
+    }
+
     /// The same function, to be compiled for `target`.
     pub fn for_target(&self, target: Target) -> FunctionSource {
         let mut source = self.clone();

@@ -130,6 +130,9 @@ impl Printer<'_> {
         if let Some((rank, size)) = launch.cluster {
             header += &format!(" cluster({} < {size})", self.tables.ranges.name(rank));
         }
+        if launch.has_separate_blocks {
+            header += " separate";
+        }
         if launch.is_cooperative {
             header += " cooperative";
         }

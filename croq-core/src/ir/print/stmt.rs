@@ -205,6 +205,13 @@ impl Printer<'_> {
                     metadata(sparse_metadata)
                 )
             }
+            StmtKind::MmaInSteps { accumulator, fragments: [a, _], operands, sparse_metadata } => {
+                let in_registers = (operands.len() == 1).then(|| fragment(a).to_string());
+                let operands: Vec<String> =
+                    in_registers.into_iter().chain(operands.iter().map(|view| self.view(view))).collect();
+                let product = operands.join(" * ") + &metadata(sparse_metadata);
+                format!("mma.sync in steps {} += {product}", self.tile(*accumulator))
+            }
             StmtKind::Wgmma {
                 accumulator,
                 register_operand,

@@ -14,6 +14,9 @@
 //! ```
 //!
 //! ptxas can fail the build if the producer needs more registers than it keeps, so only small code may be on its side.
+//!
+//! A target without `setmaxnreg` gets only the two copies. Otherwise the addresses that the producer works out ahead of the
+//! loop would stay in the registers of the others too.
 
 use std::ops::Range;
 
@@ -24,6 +27,7 @@ use crate::ir::{
     AsyncUnit, Barrier, BinaryOp, Branch, Effect, Expr, Jump, Launch, Level, REGISTER_STEP, RegisterChange,
     Stmt, StmtKind, Tables, Threads, flatten, rewrite,
 };
+use crate::target::{Feature, Target};
 use crate::transform::Context;
 
 /// The registers that a thread needs besides its accumulators, and all that a producer needs.
@@ -38,14 +42,18 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
         return Ok(());
     }
     // The barrier before a cluster's blocks exit stays common.
-    let copied = start..launch.body.len() - usize::from(launch.cluster.is_some());
+    let copied = start..launch.body.len() - usize::from(launch.hardware_cluster().is_some());
     let dependence = Dependence::new(&launch.body, context.tables, context.cpp);
-    match find_producer(launch, &copied, &dependence) {
-        Ok(Some(producer)) => reallocate(launch, copied, producer, context.tables),
-        Ok(None) => {}
-        Err(blocker) => {
+    let moves_registers = context.options.target.has(Feature::SetMaxNReg);
+    match find_producer(launch, &copied, &dependence, &context.options.target) {
+        Ok(Some(producer)) => {
+            let counts = moves_registers.then(|| register_counts(launch));
+            separate(launch, copied, producer, counts, context.tables)
+        }
+        Err(blocker) if moves_registers => {
             context.remarks.push(blocker.remark("the producer's registers do not go to the other warpgroups"))
         }
+        Ok(None) | Err(_) => {}
     }
     Ok(())
 }
@@ -66,7 +74,7 @@ fn tile_registers(stmt: &Stmt, tables: &Tables) -> u32 {
     elements * element.bytes() / 4 * accumulator.slots.max(1)
 }
 
-/// Whether the launch has WGMMAs that are short of registers, and leaves their number to the compiler.
+/// Whether the launch has warpgroups that multiply and are short of registers, and leaves their number to the compiler.
 fn would_gain(launch: &Launch, tables: &Tables) -> bool {
     let stmts = flatten(&launch.body);
     let limits = launch.limits;
@@ -76,11 +84,13 @@ fn would_gain(launch: &Launch, tables: &Tables) -> bool {
         || stmts.iter().any(|stmt| matches!(stmt.kind, StmtKind::SetRegisterCount(..)));
     let needed =
         stmts.iter().map(|stmt| tile_registers(stmt, tables)).fold(WORKING_REGISTERS, u32::saturating_add);
+    // `mma.sync` also needs registers for its operands and their addresses, and runs faster the more it can load ahead.
+    let loads_operands = stmts.iter().any(|stmt| matches!(stmt.kind, StmtKind::MmaInSteps { .. }));
     !is_manual
         && launch.threads >= 3 * WARPGROUP
         && launch.threads.is_multiple_of(WARPGROUP)
-        && needed >= limits.most_registers(launch.threads)
-        && stmts.iter().any(|stmt| stmt.is_wgmma())
+        && (loads_operands || needed >= limits.most_registers(launch.threads))
+        && stmts.iter().any(|stmt| stmt.is_warpgroup_multiply())
 }
 
 fn declares_large_buffer(stmt: &Stmt, tables: &Tables) -> bool {
@@ -99,17 +109,29 @@ fn find_producer(
     launch: &Launch,
     copied: &Range<usize>,
     dependence: &Dependence<'_>,
+    target: &Target,
 ) -> std::result::Result<Option<Threads>, Blocker> {
+    let moves_registers = target.has(Feature::SetMaxNReg);
     let stmts = flatten(&launch.body[copied.clone()]);
     let mut producers = Vec::new();
     let mut first_blocker = None;
     for warpgroup in Threads::range(0..launch.threads).groups(Level::Warpgroup) {
         let executed: Vec<&Stmt> =
             stmts.iter().copied().filter(|stmt| stmt.exec.executing.meets(warpgroup)).collect();
-        if executed.iter().any(|stmt| stmt.is_wgmma()) {
+        if executed.iter().any(|stmt| stmt.is_warpgroup_multiply()) {
             continue;
         }
-        match executed.iter().try_for_each(|stmt| check_producer_statement(stmt, warpgroup, dependence)) {
+        let check = |stmt: &&Stmt| -> std::result::Result<(), Blocker> {
+            // A producer that keeps its registers has enough of them for a copy.
+            let is_own_copy =
+                matches!(stmt.kind, StmtKind::Copy { .. }) && stmt.exec.active.is_within(warpgroup);
+            if is_own_copy && !moves_registers {
+                Ok(())
+            } else {
+                check_producer_statement(stmt, warpgroup, dependence)
+            }
+        };
+        match executed.iter().try_for_each(check) {
             Ok(()) => producers.push(warpgroup),
             Err(blocker) => _ = first_blocker.get_or_insert(blocker),
         }
@@ -191,25 +213,39 @@ fn check_rest(
     Ok(())
 }
 
-fn reallocate(launch: &mut Launch, copied: Range<usize>, producer: Threads, tables: &mut Tables) {
+/// The registers of each thread once the producer has given up what it can spare.
+#[derive(Clone, Copy)]
+struct RegisterCounts {
+    producer: u32,
+    others: u32,
+}
+
+fn register_counts(launch: &Launch) -> RegisterCounts {
     let threads = launch.threads;
     let warpgroups = threads / WARPGROUP;
     let on_entry = launch.limits.most_registers(threads);
     let pool = on_entry * warpgroups;
     let raised =
         (pool - (WORKING_REGISTERS - REGISTER_STEP)) / (warpgroups - 1) / REGISTER_STEP * REGISTER_STEP;
-    let lowered = (pool - raised * (warpgroups - 1)).min(on_entry);
+    RegisterCounts { producer: (pool - raised * (warpgroups - 1)).min(on_entry), others: raised }
+}
 
+/// Gives the `producer` and the other warpgroups each their own copy of the statements in `copied`.
+fn separate(
+    launch: &mut Launch,
+    copied: Range<usize>,
+    producer: Threads,
+    counts: Option<RegisterCounts>,
+    tables: &mut Tables,
+) {
+    let threads = launch.threads;
+    let warpgroups = threads / WARPGROUP;
     let start = copied.start;
     let common: Vec<Stmt> = launch.body.drain(copied).collect();
-    let then =
-        copy_for(producer, StmtKind::SetRegisterCount(RegisterChange::Decrease, lowered), &common, threads);
-    let otherwise = copy_for(
-        Threads::range(0..threads) - producer,
-        StmtKind::SetRegisterCount(RegisterChange::Increase, raised),
-        &common,
-        threads,
-    );
+    let lower = counts.map(|counts| StmtKind::SetRegisterCount(RegisterChange::Decrease, counts.producer));
+    let raise = counts.map(|counts| StmtKind::SetRegisterCount(RegisterChange::Increase, counts.others));
+    let then = copy_for(producer, lower, &common, threads);
+    let otherwise = copy_for(Threads::range(0..threads) - producer, raise, &common, threads);
     let origin = Origin::Thread { stride: WARPGROUP, count: warpgroups };
     let index = tables.ranges.counter("warpgroup", origin, &warpgroups.into());
     let test = Expr::test(Sym::from(index), BinaryOp::Equal, Sym::from(producer.first() / WARPGROUP));
@@ -219,8 +255,8 @@ fn reallocate(launch: &mut Launch, copied: Range<usize>, producer: Threads, tabl
 }
 
 /// `first`, and then what the threads of `side` do of `common`.
-fn copy_for(side: Threads, first: StmtKind, common: &[Stmt], block_threads: u32) -> Vec<Stmt> {
-    let mut copy = [&[common[0].sibling(first)], common].concat();
+fn copy_for(side: Threads, first: Option<StmtKind>, common: &[Stmt], block_threads: u32) -> Vec<Stmt> {
+    let mut copy = [first.map(|kind| common[0].sibling(kind)).as_slice(), common].concat();
     rewrite(&mut copy, &mut |mut stmt| {
         stmt.exec.active = stmt.exec.active & side;
         stmt.exec.executing = stmt.exec.executing & side;

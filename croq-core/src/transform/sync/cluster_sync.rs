@@ -27,7 +27,7 @@ fn is_barrier_of_blocks(stmt: &Stmt) -> bool {
 
 pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
     let tables = &mut *context.tables;
-    if launch.cluster.is_none() && !launch.is_cooperative {
+    if launch.hardware_cluster().is_none() && !launch.is_cooperative {
         return Ok(());
     }
     let stmts = flatten(&launch.body);
@@ -82,7 +82,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
         };
         [around(before), vec![stmt.clone()], around(after)].concat()
     });
-    if launch.cluster.is_some() {
+    if launch.hardware_cluster().is_some() {
         insert_exit_barriers(&mut launch.body, everyone);
     }
     Ok(())

@@ -115,7 +115,7 @@ fn operands<'a>(stmts: &[&'a Stmt]) -> Operands<'a> {
                 .entry(*accumulator)
                 .or_default()
                 .extend(fragments.iter().filter_map(|id| loaded.get(id))),
-            StmtKind::Wgmma { accumulator, .. } => {
+            StmtKind::Wgmma { accumulator, .. } | StmtKind::MmaInSteps { accumulator, .. } => {
                 operands.entry(*accumulator).or_default().extend(stmt.reads())
             }
             _ => {}

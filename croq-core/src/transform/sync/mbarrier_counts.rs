@@ -11,10 +11,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::shared_loads;
 use crate::analysis::uniformity::value_in;
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::sym::{Origin, Ranges, Var};
-use crate::ir::{Id, Launch, Level, MBarrier, Stmt, StmtKind, Sync, Threads, flatten, rewrite};
+use crate::ir::{Id, Launch, Level, MBarrier, Stmt, StmtKind, Sync, Tables, Threads, flatten, rewrite};
 use crate::transform::Context;
 
 /// Which threads arrive at one mbarrier.
@@ -68,7 +69,8 @@ impl Scheme {
 
 pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
     let tables = &mut *context.tables;
-    check_loads(&launch.body)?;
+    check_loads(&launch.body, tables)?;
+    shared_loads::insert_barriers(&mut launch.body, tables);
     let mut triggers: BTreeMap<Id<MBarrier>, Vec<&Stmt>> = BTreeMap::new();
     for stmt in flatten(&launch.body) {
         if let Some(mbarrier) = stmt.mbarrier() {
@@ -86,7 +88,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
         }
         let is_cluster_wide =
             triggers.iter().any(|stmt| stmt.mbarrier().is_some_and(|mbarrier| mbarrier.is_cluster_wide));
-        let weight = launch.cluster.filter(|_| is_cluster_wide).map_or(1, |(_, size)| size);
+        let weight = launch.hardware_cluster().filter(|_| is_cluster_wide).unwrap_or(1);
         let mut scheme = Scheme::new(&triggers)?;
         scheme.unit = scheme.unit.min(mbarrier.owner.unwrap_or(Level::Block));
         let owners = mbarrier.owner.map_or(1, |owner| launch.threads.div_ceil(owner.threads()));
@@ -108,6 +110,10 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
             }
             None => return vec![stmt],
         };
+        // Only a count that the program gives includes the arrivals of separate blocks.
+        if let StmtKind::Trigger(mbarrier) = &mut stmt.kind {
+            mbarrier.is_cluster_wide &= !(launch.has_separate_blocks && schemes.contains_key(&mbarrier.id));
+        }
         stmt.exec.executing = arrivers;
         vec![stmt.sibling(StmtKind::Sync(Sync::Barrier(level))), stmt]
     });
@@ -176,7 +182,7 @@ fn note_arrivals(
 
 /// Checks that the thread which starts a TMA load also arrives at its mbarrier. Otherwise the phase could complete before
 /// the mbarrier expects the load's bytes.
-fn check_loads(body: &[Stmt]) -> Result<()> {
+fn check_loads(body: &[Stmt], tables: &Tables) -> Result<()> {
     let stmts = flatten(body);
     let mut arrivers: BTreeMap<Id<MBarrier>, Threads> = BTreeMap::new();
     for stmt in &stmts {
@@ -186,8 +192,13 @@ fn check_loads(body: &[Stmt]) -> Result<()> {
         }
     }
     for load in &stmts {
-        let StmtKind::TmaLoad { mbarrier, .. } = &load.kind else { continue };
-        if !load.exec.executing.is_within(arrivers.get(&mbarrier.id).copied().unwrap_or_default()) {
+        let event = match &load.kind {
+            StmtKind::TmaLoad { mbarrier, .. } => Some(mbarrier.id),
+            _ => shared_loads::event_of(load, tables),
+        };
+        let Some(event) = event else { continue };
+        let starters = load.exec.executing.leaders(load.exec.scope);
+        if !starters.is_within(arrivers.get(&event).copied().unwrap_or_default()) {
             return Err(Diagnostic::new(
                 load.span,
                 "the threads that start this load must also trigger its event",

@@ -21,6 +21,7 @@ use crate::transform::Context;
 /// Drops the renewals of unused mbarriers, and marks those of mbarriers that other blocks arrive at.
 pub(crate) fn classify(launch: &mut Launch, _: &mut Context<'_>) -> Result<()> {
     let stmts = flatten(&launch.body);
+    let has_cluster = launch.hardware_cluster().is_some();
     let reaches_other_blocks = |stmt: &&&Stmt| -> bool {
         matches!(stmt.kind, StmtKind::TmaLoad { is_multicast: true, .. })
             || stmt.mbarrier().is_some_and(|mbarrier| mbarrier.is_cluster_wide)
@@ -34,7 +35,7 @@ pub(crate) fn classify(launch: &mut Launch, _: &mut Context<'_>) -> Result<()> {
             stmt.kind = StmtKind::Block(Vec::new())
         }
         StmtKind::RenewMBarrier { mbarrier, is_cluster_wide } => {
-            *is_cluster_wide = cluster_wide.contains(mbarrier)
+            *is_cluster_wide = has_cluster && cluster_wide.contains(mbarrier)
         }
         _ => {}
     });

@@ -10,6 +10,7 @@ pub(crate) mod flag_fences;
 pub(crate) mod mbarrier_counts;
 pub(crate) mod mbarrier_renewal;
 pub(crate) mod predication;
+mod shared_loads;
 pub(crate) mod signals;
 pub(crate) mod thread_assignment;
 pub(crate) mod tile_check;

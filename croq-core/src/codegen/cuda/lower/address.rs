@@ -54,7 +54,8 @@ impl Lowerer<'_> {
         let (repeats, within) = offset.split(&period);
         let function = format!("swizzle<{swizzle}, {}>", self.tables.buffers[view.buffer].element);
         let within = self.nonzero_index(&within).map(|within| CExpr::prelude(function, [within]));
-        within.into_iter().chain(self.nonzero_index(&(repeats * period))).collect()
+        let repeats = self.with_constants_last(repeats * period).map(|part| self.nonzero_index(&part));
+        within.into_iter().chain(repeats.into_iter().flatten()).collect()
     }
 
     fn nonzero_index(&mut self, sym: &Sym) -> Option<CExpr> {

@@ -74,6 +74,10 @@ impl Lowerer<'_> {
     ) {
         let limit = bound.map(|bound| self.index(bound));
         let mut name = String::new();
+        let outer_loops = self.unrolled.len();
+        if unroll == Unroll::Fully {
+            self.unrolled.push(var);
+        }
         let body = self.scoped(|this| {
             name = this.names.bind(Entity::Var(var), this.tables.ranges.name(var));
             if let Some(bound) = bound {
@@ -81,6 +85,7 @@ impl Lowerer<'_> {
             }
             lower(this);
         });
+        self.unrolled.truncate(outer_loops);
         self.lines.push(CStmt::For { counter: limit.map(|limit| (name, limit)), unroll, body });
     }
 

@@ -59,10 +59,15 @@ impl Lowerer<'_> {
             size = size * named;
         }
         let is_by_thread = exec.scope == Level::Thread;
+        let most_unrolled = match is_by_thread {
+            true => MAX_UNROLLED_LOCAL_STEPS,
+            false if self.has_scarce_registers && self.is_general_version => 1,
+            false => MAX_UNROLLED_STEPS,
+        };
         Distribution {
             steps: self.tables.ranges.cdiv(&total, &size),
             position: (!is_by_thread && !size.is(1)).then_some(position),
-            most_unrolled: if is_by_thread { MAX_UNROLLED_LOCAL_STEPS } else { MAX_UNROLLED_STEPS },
+            most_unrolled,
             extents,
             total,
             size,
@@ -100,7 +105,14 @@ impl Lowerer<'_> {
         if self.tables.ranges.proves_nonnegative(position) && self.tables.ranges.proves_less(position, size) {
             return position.clone();
         }
-        self.define_counter("rank", position, size)
+        if !self.has_scarce_registers {
+            return self.define_counter("rank", position, size);
+        }
+        // The coordinates are formulas of the rank, so even a plain variable needs these narrower bounds.
+        let rank = self.tables.ranges.counter("rank", Origin::Loop, size);
+        let value = self.index(position);
+        self.define_var(rank, value);
+        rank.into()
     }
 
     /// Defines the coordinates of point number `item` of a row-major grid.
@@ -109,7 +121,11 @@ impl Lowerer<'_> {
         for (axis, extent) in extents.iter().enumerate().rev() {
             let (outer, coordinate) =
                 if axis == 0 { (Sym::default(), item) } else { self.tables.ranges.divide(&item, extent) };
-            point[axis] = self.define_counter(&format!("i{axis}"), &coordinate, extent);
+            point[axis] =
+                match self.has_scarce_registers && self.tables.ranges.proves_less(&coordinate, extent) {
+                    true => coordinate,
+                    false => self.define_counter(&format!("i{axis}"), &coordinate, extent),
+                };
             item = outer;
         }
         point

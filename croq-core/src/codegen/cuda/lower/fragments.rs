@@ -10,6 +10,7 @@ use crate::codegen::cuda::tree::{CExpr, CStmt};
 use crate::ir::{
     Accumulator, BinaryOp, Fragment, Id, OperandRole, RegisterOperand, Side, Stmt, StmtKind, View, flatten,
 };
+use crate::target::Feature;
 use crate::target::mma::MMA_ROW_BYTES;
 
 /// Turns `[M or N, K]` into a view's coordinates, or the reverse.
@@ -18,7 +19,7 @@ pub(super) fn oriented<T>([outer, k]: [T; 2], is_transposed: bool) -> [T; 2] {
 }
 
 impl Lowerer<'_> {
-    fn role(&self, id: Id<Fragment>) -> OperandRole {
+    pub(super) fn role(&self, id: Id<Fragment>) -> OperandRole {
         self.tables.fragments[id].role.expect("its multiply gives it a role")
     }
 
@@ -46,7 +47,7 @@ impl Lowerer<'_> {
 
     fn register_index(&mut self, id: Id<Fragment>, row: &Sym, k: &Sym) -> CExpr {
         let [_, pitch] = self.blocks(id);
-        if self.tables.fragments[id].warps == 1 {
+        if self.tables.fragments[id].warps == 1 || !self.inputs.options.target.has(Feature::Wgmma) {
             return self.index(&(row * pitch + k));
         }
         let (band, lower) = self.tables.ranges.divide(row, &2.into());
@@ -146,6 +147,14 @@ impl Lowerer<'_> {
         } else {
             self.load_matrices(id, view);
         }
+    }
+
+    /// Cuts `view` into pieces of the fragment's shape, and loads the one at this position along M or N and along K.
+    pub(super) fn load_piece(&mut self, id: Id<Fragment>, view: &View, position: [Sym; 2]) {
+        let [rows, columns] = self.tables.fragments[id].shape;
+        let [down, across] = oriented(position, self.role(id).is_transposed);
+        let corner = [down * rows, across * columns];
+        self.mma_load(id, &view.window(&corner, &[rows.into(), columns.into()], &self.tables.ranges));
     }
 
     /// Has each lane load its own elements, with zeros for those that do not exist.

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use super::names::Names;
 use super::prune::prune;
+use super::scarce_registers::has_scarce_registers;
 use super::sync::initial_phases;
 use super::{Entity, Inputs, Lowered, LoweredLaunch, Lowerer, loops};
 use crate::analysis::cancellation::Cancellation;
@@ -43,6 +44,8 @@ impl<'a> Lowerer<'a> {
             remainders: Vec::new(),
             is_general_version: false,
             overlaps_loads: false,
+            has_scarce_registers: has_scarce_registers(launch),
+            unrolled: Vec::new(),
             // `define_thread` gives these their variables.
             thread: Sym::default(),
             warp: Sym::default(),
@@ -91,7 +94,7 @@ impl<'a> Lowerer<'a> {
             name,
             threads: launch.threads,
             limits,
-            cluster: launch.cluster.map(|(_, size)| size).filter(|&size| size > 1),
+            cluster: launch.hardware_cluster().filter(|&size| size > 1),
             params,
             body,
         });
@@ -201,10 +204,12 @@ impl<'a> Lowerer<'a> {
             let count = self.tables.ranges.expand(bound) * factor;
             blocks.push(self.index(&count));
         }
-        if let Some((rank, _)) = cluster {
+        if self.launch.hardware_cluster().is_some() {
             self.require(Section::Cluster);
             self.require(Section::MBarriers);
             self.require(Section::Tma);
+        }
+        if let Some((rank, _)) = cluster {
             let value =
                 CExpr::literal("blockIdx.x").binary(BinaryOp::Remainder, CExpr::literal(cluster_size));
             self.define_var(*rank, value);
@@ -256,7 +261,7 @@ impl<'a> Lowerer<'a> {
         if setup.is_empty() {
             return;
         }
-        let has_cluster = self.launch.cluster.is_some();
+        let has_cluster = self.launch.hardware_cluster().is_some();
         if has_cluster {
             setup.push(CStmt::Do(CExpr::prelude("publish_mbarriers", [])));
         }

@@ -131,22 +131,31 @@ impl Lowerer<'_> {
         extent.constant().expect("a tile has a constant shape") as u32
     }
 
+    fn sync_instruction(
+        &self,
+        id: Id<Accumulator>,
+        a: Id<Fragment>,
+        metadata: Option<Id<Fragment>>,
+    ) -> Instruction {
+        Instruction {
+            family: MmaFamily::Sync,
+            n: 8,
+            accumulator: self.accumulator(id).0,
+            operand: self.tables.fragments[a].element,
+            transposed: [false; 2],
+            has_a_in_registers: true,
+            is_sparse: metadata.is_some(),
+        }
+    }
+
     pub(super) fn mma_sync(
         &mut self,
         id: Id<Accumulator>,
         [a, b]: [Id<Fragment>; 2],
         metadata: Option<Id<Fragment>>,
     ) {
-        let (sum, tile) = self.accumulator(id);
-        let instruction = Instruction {
-            family: MmaFamily::Sync,
-            n: 8,
-            accumulator: sum,
-            operand: self.tables.fragments[a].element,
-            transposed: [false; 2],
-            has_a_in_registers: true,
-            is_sparse: metadata.is_some(),
-        };
+        let (_, tile) = self.accumulator(id);
+        let instruction = self.sync_instruction(id, a, metadata);
         let [_, a_blocks_along_k] = self.blocks(a);
         let b_blocks: u32 = if instruction.is_sparse { 4 } else { 2 };
         let pieces = tile.columns / 8;
@@ -163,6 +172,47 @@ impl Lowerer<'_> {
                         args.push(this.sparse_metadata_at(metadata, &m, &k));
                     }
                     this.instruction(instruction, args);
+                });
+            });
+        });
+    }
+
+    /// For each step along K, loads that much of A. It then loads each piece of B, and multiplies it at once.
+    pub(super) fn mma_in_steps(
+        &mut self,
+        id: Id<Accumulator>,
+        [a, b]: [Id<Fragment>; 2],
+        operands: &[View],
+        metadata: Option<Id<Fragment>>,
+    ) {
+        let (_, tile) = self.accumulator(id);
+        let instruction = self.sync_instruction(id, a, metadata);
+        let (b_view, a_view) = operands.split_last().expect("B is in shared memory");
+        let steps =
+            self.fixed_extent(b_view, if self.role(b).is_transposed { 0 } else { 1 }) / instruction.k();
+        let [blocks_in_piece, _] = self.blocks(b);
+        self.repeat("k", steps, |this, k| {
+            let mut a_block = &k * 2;
+            if let [a_view] = a_view {
+                this.load_piece(a, a_view, [0.into(), k.clone()]);
+                a_block = 0.into();
+            }
+            this.repeat("piece", tile.columns / 8 / blocks_in_piece, |this, piece| {
+                this.load_piece(b, b_view, [piece.clone(), k.clone()]);
+                this.repeat("m", tile.bands(), |this, m| {
+                    this.repeat("n", blocks_in_piece, |this, n| {
+                        let first = &m * (tile.columns / 2) + (&piece * blocks_in_piece + &n) * 4;
+                        let mut args = vec![
+                            this.registers(id, &first),
+                            this.fragment_from(a, &(&m * 2), &a_block),
+                            this.fragment_from(a, &(&m * 2 + 1), &a_block),
+                            this.fragment_from(b, &n, &0.into()),
+                        ];
+                        if let Some(metadata) = metadata {
+                            args.push(this.sparse_metadata_at(metadata, &m, &k));
+                        }
+                        this.instruction(instruction, args);
+                    });
                 });
             });
         });
@@ -259,6 +309,9 @@ impl Lowerer<'_> {
         let (row, pair) = self.tables.ranges.divide(&self.lane, &4.into());
         let row = self.warp_row(tile.warps) + row;
         let has_pairs = self.has_vectors(view, 2);
+        // A test of each address would keep them all in registers at once.
+        let spares_tests = self.has_scarce_registers && self.has_matrices(view);
+        let function = if spares_tests { "store_pair<true>" } else { "store_pair" };
         let element = self.tables.buffers[view.buffer].element;
         self.repeat("m", tile.bands(), |this, m| {
             this.repeat("n", store.columns / 8, |this, n| {
@@ -271,7 +324,7 @@ impl Lowerer<'_> {
                         let vector = this.vector(view, &[row, column], 2);
                         let [left, right] = values;
                         let args = [this.pointer(&vector), this.vector_room(&vector), left, right];
-                        return this.call("store_pair", args);
+                        return this.call(function, args);
                     }
                     for (offset, value) in (0_u32..).zip(values) {
                         let target = view.element(&[row.clone(), &column + offset], &this.tables.ranges);

@@ -19,6 +19,7 @@ mod loops;
 mod mma;
 mod names;
 mod prune;
+mod scarce_registers;
 mod stmt;
 mod sync;
 mod tiles;
@@ -121,6 +122,10 @@ struct Lowerer<'a> {
     is_general_version: bool,
     /// A loop has been unrolled so that the loads of several iterations are in flight together.
     overlaps_loads: bool,
+    /// Its warpgroups multiply with `mma.sync`, which leaves few registers for addresses.
+    has_scarce_registers: bool,
+    /// The indices of the fully unrolled loops around the line being written.
+    unrolled: Vec<Var>,
     /// The index of this thread in its block.
     thread: Sym,
     /// The index of its warp in the block.

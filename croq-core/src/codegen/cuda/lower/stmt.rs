@@ -100,7 +100,9 @@ impl Lowerer<'_> {
             StmtKind::Renew(bytes) => self.renew(bytes),
             StmtKind::Fill(id, slots, value) => self.fill(*id, slots, value, &stmt.exec),
             StmtKind::Copy { source, destination, padding, mbarrier } => {
-                self.copy(source, destination, padding.as_ref(), &stmt.exec);
+                self.with_addresses_in_place(|this| {
+                    this.copy(source, destination, padding.as_ref(), &stmt.exec)
+                });
                 if let Some(mbarrier) = mbarrier {
                     let pointer = self.mbarrier_pointer(mbarrier);
                     self.call("cp_async_arrive", [pointer]);
@@ -172,10 +174,16 @@ impl Lowerer<'_> {
             }
             StmtKind::MmaTake(fragment, from) => self.mma_take(*fragment, *from),
             StmtKind::MmaLoad(id, view) => self.mma_load(*id, view),
-            StmtKind::MmaStore(id, view, first_column) => self.mma_store(*id, view, first_column),
+            StmtKind::MmaStore(id, view, first_column) => {
+                self.with_addresses_in_place(|this| this.mma_store(*id, view, first_column))
+            }
             StmtKind::MmaSync { accumulator, operands, sparse_metadata } => {
                 self.mma_sync(*accumulator, *operands, *sparse_metadata)
             }
+            StmtKind::MmaInSteps { accumulator, fragments, operands, sparse_metadata } => self
+                .with_addresses_in_place(|this| {
+                    this.mma_in_steps(*accumulator, *fragments, operands, *sparse_metadata)
+                }),
             StmtKind::Wgmma {
                 accumulator,
                 register_operand,

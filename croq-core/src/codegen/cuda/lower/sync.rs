@@ -22,6 +22,9 @@ impl Lowerer<'_> {
         let pointer = self.mbarrier_pointer(mbarrier);
         let weight = self.tables.mbarriers[mbarrier.id].weight;
         match self.launch.cluster {
+            Some((_, size)) if mbarrier.is_cluster_wide && self.launch.has_separate_blocks => {
+                self.repeat("block", size, |this, _| this.call("arrive", [pointer]))
+            }
             Some((_, size)) if mbarrier.is_cluster_wide && size > 1 => {
                 self.call(format_args!("arrive_everywhere<{size}>"), [pointer])
             }

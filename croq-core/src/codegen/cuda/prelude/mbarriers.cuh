@@ -40,7 +40,9 @@ CROQ_INLINE void wait(MBarrier* mbarrier, u32 parity) {
   asm volatile("{ .reg .pred done; AGAIN: mbarrier.try_wait.parity.shared.b64 done, [%0], %1; @!done bra AGAIN; }"
                ::"r"(shared_address(mbarrier)), "r"(parity) : "memory");
 #else
-  asm volatile("{ .reg .pred done; AGAIN: mbarrier.test_wait.parity.shared.b64 done, [%0], %1; @!done bra AGAIN; }"
+  // `test_wait` returns at once, so without a pause this would take issue slots and shared memory from the other warps.
+  asm volatile("{ .reg .pred done; AGAIN: mbarrier.test_wait.parity.shared.b64 done, [%0], %1;"
+               " @!done nanosleep.u32 20; @!done bra AGAIN; }"
                ::"r"(shared_address(mbarrier)), "r"(parity) : "memory");
 #endif
 }

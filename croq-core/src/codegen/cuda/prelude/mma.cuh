@@ -28,6 +28,15 @@ CROQ_INLINE u32 from_lane(u32 value, u32 flipped_bits) { return __shfl_xor_sync(
 #endif
 #endif
 
+// The thread's index, in a form that the compiler cannot move or tell from any other reading of it.
+CROQ_INLINE index_t fresh_thread_index() {
+  u32 index = threadIdx.x;
+#ifndef CROQ_CPU
+  asm volatile("" : "+r"(index));
+#endif
+  return index & 1023;
+}
+
 // Neighbouring elements as one register, the first in the low bits.
 template <class T> CROQ_INLINE u32 join(T only) { return only.bits; }
 CROQ_INLINE u32 join(f32 only) { return __float_as_uint(only); }
@@ -175,10 +184,10 @@ CROQ_INLINE void reduce_rows(Accumulator<T, N>& vector, const A& source) {
   }
 }
 
-// Stores two neighbours, of which `room` exist.
-template <class T> CROQ_INLINE void store_pair(T* to, index_t room, T first, T second) {
+// Stores two neighbours, of which `room` exist. Their address is tested unless it `IS_ALIGNED` for sure.
+template <bool IS_ALIGNED = false, class T> CROQ_INLINE void store_pair(T* to, index_t room, T first, T second) {
   CROQ_NOTE(WRITE, to, min<index_t>(room, 2));
-  if (room >= 2 && is_aligned<Vector<T, 2>>(to)) {
+  if (room >= 2 && (IS_ALIGNED || is_aligned<Vector<T, 2>>(to))) {
     *(Vector<T, 2>*)to = {{first, second}};
   } else {
     if (room >= 1) to[0] = first;

@@ -40,7 +40,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
     let mut layout = SharedLayout { local_bytes: local_bytes(launch, tables)?, ..SharedLayout::default() };
     let liveness = Liveness::new(launch, tables);
     // Other blocks of a cluster may load into a buffer at any time, and C++ may keep a pointer for as long as it likes.
-    let pins_all = launch.cluster.is_some() || Liveness::exit(launch).is_some();
+    let pins_all = launch.hardware_cluster().is_some() || Liveness::exit(launch).is_some();
     let is_pinned = |id: Id<Buffer>| -> bool { pins_all || tables.buffers[id].is_exposed };
     let mut memory = Memory::new(&liveness, &is_pinned);
     let mut missed_pair = None;
@@ -128,7 +128,7 @@ fn missed_reuse(pair: [Id<Buffer>; 2], launch: &Launch, tables: &Tables) -> Diag
     let is_exposing = |stmt: &&&Stmt| -> bool {
         matches!(stmt.kind, StmtKind::Raw(_)) && stmt.buffers().any(|id| pair.contains(&id))
     };
-    let (span, reason, help) = if launch.cluster.is_some() {
+    let (span, reason, help) = if launch.hardware_cluster().is_some() {
         (launch.span, "other blocks of this cluster may still use it", "use one buffer for both")
     } else if let Some(exit) = Liveness::exit(launch) {
         (

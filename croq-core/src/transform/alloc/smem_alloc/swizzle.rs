@@ -6,7 +6,7 @@ use crate::ir::{Buffer, Id, Stmt, StmtKind, Tables, View};
 /// The widest swizzle, in bytes, that suits every use of a buffer that an MMA reads or writes. Other buffers get 0.
 pub(super) fn choose(id: Id<Buffer>, users: &[&Stmt], tables: &Tables) -> u32 {
     let is_mma = |stmt: &&Stmt| -> bool {
-        matches!(stmt.kind, StmtKind::Wgmma { .. } | StmtKind::MmaLoad(..) | StmtKind::MmaStore(..))
+        stmt.is_warpgroup_multiply() || matches!(stmt.kind, StmtKind::MmaLoad(..) | StmtKind::MmaStore(..))
     };
     let buffer = &tables.buffers[id];
     if buffer.is_exposed || !users.iter().any(is_mma) {

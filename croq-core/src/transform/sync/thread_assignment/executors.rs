@@ -6,7 +6,8 @@
 use super::{Analysis, Position};
 use crate::analysis::uniformity::Blocks;
 use crate::base::diagnostic::{Diagnostic, Result};
-use crate::ir::{Collective, ExprKind, Level, Space, Stmt, StmtKind, Sync, Threads};
+use crate::base::sym::Sym;
+use crate::ir::{Collective, ExprKind, Level, Space, Stmt, StmtKind, Sync, Threads, View};
 
 /// Whether each instance of `level` has the same run of threads, so one formula ranks them all.
 fn is_regular(active: Threads, level: Level) -> bool {
@@ -36,7 +37,8 @@ impl Analysis<'_> {
         self.choose_executors(stmt, position)?;
         self.check_results(stmt)?;
         self.check_one_value(stmt, position)?;
-        self.check_all_blocks_come(stmt, position)
+        self.check_all_blocks_come(stmt, position)?;
+        self.check_blocks_are_alike(stmt, position)
     }
 
     /// The widest level whose active threads run `stmt` together and with the same operands.
@@ -109,7 +111,9 @@ impl Analysis<'_> {
             // The pass `tile_check` makes sure that they all come here.
             StmtKind::StoreTile(access) => (active, self.tables.accumulators[access.registers].holders().0),
             StmtKind::Reduce { .. } => self.collective(stmt, Level::Warp, active, position)?,
-            StmtKind::Wgmma { .. } => self.collective(stmt, Level::Warpgroup, active, position)?,
+            StmtKind::Wgmma { .. } | StmtKind::MmaInSteps { .. } => {
+                self.collective(stmt, Level::Warpgroup, active, position)?
+            }
             StmtKind::MmaStore(accumulator, ..) => {
                 let holder = self.tables.accumulators[*accumulator]
                     .tile
@@ -258,5 +262,25 @@ impl Analysis<'_> {
         let message = format!("some blocks may not reach this {what}, and the others would wait for ever");
         Err(Diagnostic::new(stmt.span, message)
             .help("move it out of the condition or loop that differs between blocks"))
+    }
+
+    /// Checks that the separate blocks of a cluster would all send the same load or signal, so that each can make its own.
+    fn check_blocks_are_alike(&self, stmt: &Stmt, position: Position) -> Result<()> {
+        let (Some(target), Some(mbarrier)) = (self.target_without_clusters, stmt.mbarrier()) else {
+            return Ok(());
+        };
+        let views = stmt.reads().into_iter().chain(stmt.write());
+        let mut places = views.flat_map(View::syms).chain([&mbarrier.slot]);
+        let differs = |sym: &Sym| -> bool {
+            self.uniformity.variation_of_sym(sym, &self.tables.ranges).blocks == Blocks::None
+        };
+        if !mbarrier.is_cluster_wide || (position.control.blocks < Blocks::None && !places.any(differs)) {
+            return Ok(());
+        }
+        let construct = match stmt.kind {
+            StmtKind::Trigger(_) => "a `trigger.cluster` that may differ between the blocks",
+            _ => "a `.multicast` that may differ between the blocks",
+        };
+        Err(target.lacks_clusters(construct, stmt.span))
     }
 }

@@ -24,6 +24,7 @@ use crate::ir::{
     Branch, Buffer, Collective, ExecInfo, Expr, Id, Jump, Launch, Level, Scalar, Space, Stmt, StmtKind,
     Tables, Threads, Variable,
 };
+use crate::target::Target;
 use crate::transform::Context;
 
 /// Each walk follows a value through one more iteration of a loop. After this many, all the values that a loop carries are
@@ -84,6 +85,8 @@ struct OpenLoop {
 struct Analysis<'a> {
     pub tables: &'a mut Tables,
     pub threads: u32,
+    /// The target, if it runs the several blocks of this launch's cluster separately.
+    pub target_without_clusters: Option<Target>,
     pub uniformity: Uniformity,
     /// Where threads may have diverged at an `exit` so far.
     pub exited: Variation,
@@ -105,9 +108,11 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
         instance: Level::Block,
         occupied: Threads::range(0..launch.threads),
     };
+    let is_separated = launch.has_separate_blocks && launch.cluster.is_some_and(|(_, size)| size > 1);
     let mut analysis = Analysis {
         tables,
         threads: launch.threads,
+        target_without_clusters: is_separated.then_some(context.options.target),
         uniformity: Uniformity::new(launch),
         exited: Variation::default(),
         replicated: BTreeSet::new(),

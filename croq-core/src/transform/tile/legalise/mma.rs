@@ -1,4 +1,6 @@
 //! Selects `mma.sync` or WGMMA for a multiply, and checks it against the rules of that family.
+//!
+//! A warpgroup is held to the rules of WGMMA on every target, so that a source which compiles for one suits the others.
 
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::Span;
@@ -9,6 +11,7 @@ use crate::ir::{
     Space, StmtKind, View,
 };
 use crate::target::mma::{MmaFamily, MmaShape, MmaTypes, check_registers, instruction_k, wgmma_transposes};
+use crate::target::{Feature, Features};
 use crate::transform::Context;
 
 /// Returns the loads of the operands that must be in registers, and then the multiply.
@@ -21,12 +24,12 @@ pub(super) fn select(mma: Mma, span: Span, context: &mut Context<'_>) -> Result<
     selector.check_shape(family)?;
     match family {
         MmaFamily::Sync => selector.mma_sync()?,
-        MmaFamily::Wgmma => selector.wgmma()?,
+        MmaFamily::Wgmma => selector.by_warpgroup(sum)?,
     }
     Ok(selector.selected)
 }
 
-/// A warp multiplies with `mma.sync`, and a warpgroup with WGMMA.
+/// A warp follows the rules of `mma.sync`, and a warpgroup those of WGMMA.
 fn family_for(tile: MmaTile) -> MmaFamily {
     if tile.holder() == Level::Warpgroup { MmaFamily::Wgmma } else { MmaFamily::Sync }
 }
@@ -113,7 +116,7 @@ impl Selector<'_, '_> {
         Ok(())
     }
 
-    fn wgmma(&mut self) -> Result<()> {
+    fn by_warpgroup(&mut self, sum: Type) -> Result<()> {
         let mma = self.mma;
         let Some(b) = self.in_shared_memory(&mma.b) else {
             return Err(Diagnostic::new(mma.b.span, "WGMMA reads its second operand from shared memory")
@@ -140,6 +143,24 @@ impl Selector<'_, '_> {
             Some(schedule) => self.split_along_k(&operands, transposed, schedule)?,
         };
         let accumulator = mma.accumulator;
+        if !self.context.options.target.has(Feature::Wgmma) {
+            self.check_sum_without_wgmma(sum)?;
+            let a = match register_operand {
+                Some(RegisterOperand::Fragment(id)) => id,
+                Some(RegisterOperand::Tile(_)) => self.in_fragment(&mma.a, Side::A)?,
+                None => self.piece_of(&mma.a, Side::A)?,
+            };
+            let fragments = [a, self.piece_of(&mma.b, Side::B)?];
+            for operands in parts {
+                self.selected.push(StmtKind::MmaInSteps {
+                    accumulator,
+                    fragments,
+                    operands,
+                    sparse_metadata,
+                });
+            }
+            return Ok(());
+        }
         for operands in parts {
             self.selected.push(StmtKind::Wgmma {
                 accumulator,
@@ -151,6 +172,38 @@ impl Selector<'_, '_> {
             });
         }
         Ok(())
+    }
+
+    fn check_sum_without_wgmma(&self, sum: Type) -> Result<()> {
+        let element = self.mma.element;
+        if MmaTypes::of(element).is_some_and(|types| types.accumulators(MmaFamily::Sync).contains(&sum)) {
+            return Ok(());
+        }
+        let needed = Features::from(Feature::Wgmma);
+        let target = self.context.options.target;
+        let message =
+            format!("summing products of `{element}` in `{sum}` needs {needed}, but the target is {target}");
+        Err(Diagnostic::new(self.span, message).help("only Hopper cards have that; use `mma.fill.f32`"))
+    }
+
+    /// A fragment for the piece of an operand that one step of a warpgroup's `mma.sync` loads. That is the K of one
+    /// instruction, of all the rows of A, or of the columns of B that one `ldmatrix` takes.
+    fn piece_of(&mut self, operand: &MmaOperand, side: Side) -> Result<Id<Fragment>> {
+        let element = self.mma.element;
+        let MmaTile { rows, columns, warps } = self.tile;
+        let (name, mut shape, warps) = if side == Side::A {
+            ("a_fragment", [rows, instruction_k(element, false)], warps)
+        } else {
+            let width = if columns.is_multiple_of(16) { 16 } else { 8 };
+            ("b_fragment", [width, instruction_k(element, self.is_sparse())], 1)
+        };
+        if operand.is_transposed {
+            shape.reverse();
+        }
+        let role = OperandRole { side, is_transposed: operand.is_transposed };
+        let id = self.new_fragment(name.to_string(), element, shape, role)?;
+        self.context.tables.fragments[id].warps = warps;
+        Ok(id)
     }
 
     fn in_shared_memory(&self, operand: &MmaOperand) -> Option<View> {

@@ -9,21 +9,39 @@
 //!                                                mma.sync c += a_fragment * b_fragment
 //! ```
 //!
+//! What the program asks for and the target lacks gets its nearest equivalent:
+//!
+//! | The program has | A target without that gets |
+//! |---|---|
+//! | A multiply in a `group-4` | `mma.sync`, with a quarter of the rows for each warp |
+//! | A TMA load or store | A copy that the threads share, which signals the same mbarrier |
+//! | A cluster | Separate blocks, each of which loads a multicast tile itself |
+//! | `setreg` | Nothing |
+//!
 //! It runs before threads are assigned, because the instruction decides who executes it: one thread issues a TMA
 //! load, where all of them share a `cp.async` copy.
 
+mod cluster;
 mod copy;
 mod mma;
 
 use crate::base::diagnostic::Result;
-use crate::ir::{Launch, Stmt, StmtKind, flatten, rewrite};
+use crate::ir::{Launch, Stmt, StmtKind, flatten, rewrite, threads_for_copies};
+use crate::target::Feature;
 use crate::transform::Context;
 
 pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
+    let target = context.options.target;
+    cluster::separate_blocks(launch, context)?;
+    let mut replaces_tma = false;
     rewrite(&mut launch.body, &mut |stmt: Stmt| -> Vec<Stmt> {
         let selected = match stmt.kind {
             StmtKind::Mma(multiply) => mma::select(*multiply, stmt.span, context),
-            StmtKind::AsyncCopy(request) => Ok(vec![copy::select(*request, context)]),
+            StmtKind::AsyncCopy(request) => {
+                replaces_tma |= request.tma.is_some() && !target.has(Feature::Tma);
+                Ok(vec![copy::select(*request, context)])
+            }
+            StmtKind::SetRegisterCount(..) if !target.has(Feature::SetMaxNReg) => Ok(Vec::new()),
             _ => return vec![stmt],
         };
         match selected {
@@ -34,6 +52,12 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
             }
         }
     });
+    // One thread was enough to issue the TMA copies.
+    if replaces_tma && launch.threads == 1 {
+        launch.threads =
+            threads_for_copies(launch, context.tables).min(launch.limits.most_threads.unwrap_or(u32::MAX));
+        launch.limits = launch.limits.for_block_of(launch.threads);
+    }
     check_features(launch, context)
 }
 

@@ -5,8 +5,8 @@
 
 use std::collections::BTreeSet;
 
+use super::{Effect, Id, Launch, Scalar, Stmt, StmtKind, Tables, Variable, flatten};
 use crate::base::sym::Sym;
-use crate::ir::{Effect, Id, Launch, Scalar, Stmt, StmtKind, Tables, Variable, flatten};
 
 /// The bytes that a thread moves at once.
 const VECTOR_BYTES: i128 = 16;
@@ -17,7 +17,7 @@ const MAX_THREADS: i128 = 256;
 const THREADS_FOR_ANY_SIZE: i128 = 128;
 
 /// Enough threads for the largest copy or fill of `launch`, unless more than one would change what it does.
-pub(super) fn threads_for_copies(launch: &Launch, tables: &Tables) -> u32 {
+pub(crate) fn threads_for_copies(launch: &Launch, tables: &Tables) -> u32 {
     let stmts = flatten(&launch.body);
     let wanted = stmts.iter().map(|stmt| threads_for(stmt, tables)).max().unwrap_or(1);
     // All the blocks of a cooperative launch must fit the GPU at once.
