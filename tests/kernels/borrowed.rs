@@ -1,8 +1,10 @@
 //! Tensors over memory that something else owns.
 
+use croq_core::Feature;
 use croqtile::prelude::*;
 use croqtile::{ErrorKind, Result, TensorMut, TensorRef};
 
+use crate::architectures::has_passed_as_hopper;
 use crate::support::{POISON, assert_fails, device_for, integers};
 
 croq! {
@@ -72,6 +74,9 @@ fn the_cpu_works_on_slices_in_place() -> Result<()> {
 
 #[test]
 fn an_address_that_does_not_suit_is_refused() -> Result<()> {
+    if has_passed_as_hopper(Feature::Tma)? {
+        return Ok(());
+    }
     let device = device_for(by_tma::runs_on)?;
     let (x, mut y) = (Tensor::<i32, _>::zeros(&device, shape![12])?, Tensor::zeros(&device, shape![8])?);
     let at = |address: u64| -> Result<TensorRef<'_, i32, (Const<8>,)>> {

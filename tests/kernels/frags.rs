@@ -1,8 +1,10 @@
 //! Register tiles, the other operand types of `mma`, block scaling and the forms of `mma.store`.
 
+use croq_core::Feature;
 use croqtile::prelude::*;
 use croqtile::{Element, Result};
 
+use crate::architectures::needing;
 use crate::support::{
     POISON, assert_close, device_for, filled, floats, matrix, product, transposed, widened,
 };
@@ -92,8 +94,8 @@ macro_rules! both_families {
                     check_product(&device_for(typed::runs_on::<T>)?, range, widen, tolerance, typed)
                 }
                 check::<f32>(-1.0..1.0, f64::from, 1e-2)?;
-                check::<F8E4M3>(-1.0..1.0, |value| value.to_f64(), 1e-2)?;
-                check::<F8E5M2>(-1.0..1.0, |value| value.to_f64(), 1e-2)?;
+                needing(Feature::Fp8Mma, check::<F8E4M3>(-1.0..1.0, |value| value.to_f64(), 1e-2))?;
+                needing(Feature::Fp8Mma, check::<F8E5M2>(-1.0..1.0, |value| value.to_f64(), 1e-2))?;
                 check::<i8>(-128.0..128.0, f64::from, 0.0)?;
                 check::<u8>(0.0..256.0, f64::from, 0.0)
             }

@@ -1,8 +1,10 @@
 //! Clusters, cooperative launches and named barriers.
 
+use croq_core::Feature;
 use croqtile::prelude::*;
 use croqtile::{ErrorKind, Result};
 
+use crate::architectures::needing;
 use crate::support::{POISON, assert_fails, device_for, filled, integers, kernels, matrix};
 
 croq! {
@@ -142,12 +144,11 @@ fn a_cluster_meets_at_a_barrier() -> Result<()> {
     let device = device_for(from_the_next_block::runs_on)?;
     let ((x, values), mut y) =
         (integers(&device, shape![9, 40], 5)?, filled(&device, shape![9, 40], POISON)?);
-    from_the_next_block(&x, &mut y)?;
     let expected = |b: usize, t: usize| -> i32 {
         if t == 39 { POISON } else { 2 * values[(b / 3 * 3 + (b + 1) % 3) * 40 + 39 - t] }
     };
-    assert_eq!(y.to_vec()?, matrix(9, 40, expected));
-    Ok(())
+    let results = from_the_next_block(&x, &mut y).and_then(|()| y.to_vec());
+    needing(Feature::Clusters, results.map(|results| assert_eq!(results, matrix(9, 40, expected))))
 }
 
 #[test]

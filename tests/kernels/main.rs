@@ -1,5 +1,6 @@
 //! Runs kernels and checks their values against plain Rust. `CROQ_DEVICE` picks where they run.
 
+mod architectures;
 mod arguments;
 mod assignments;
 mod barriers;
@@ -22,6 +23,7 @@ mod hardware;
 mod host_code;
 mod inline;
 mod interop;
+mod legalised;
 mod matmul;
 mod mma;
 mod mutants;

@@ -1,9 +1,10 @@
 //! Breaks the pipelines of the examples, one mistake at a time, and expects each to be found at its line.
 
-use croq_core::Options;
+use croq_core::{Feature, Options};
 use croqtile::__private::{Argument, Function};
 use croqtile::prelude::*;
 
+use crate::architectures::target_has;
 use crate::sources;
 
 const MATMUL: &str = include_str!("../../examples/matmul/hopper.co");
@@ -69,7 +70,9 @@ fn assert_caught(source: &str, run: fn(&'static Function, usize) -> Outcome<()>,
         (!report.contains(word) || !report.contains(&format!("test.co:{line}")))
             .then(|| format!("`{old}` as `{new}`: wanted {word} at line {line}, not: {report}"))
     };
-    let missed: Vec<String> = mutants.iter().filter_map(missed).collect();
+    // Only a TMA load must be waited for before its block ends.
+    let is_mistake = |mutant: &&Mutant| mutant[2] != "in flight" || target_has(Feature::Tma);
+    let missed: Vec<String> = mutants.iter().filter(is_mistake).filter_map(missed).collect();
     assert!(missed.is_empty(), "{}", missed.join("\n"));
 }
 
@@ -187,6 +190,8 @@ fn the_examples_pass_with_any_number_of_trips() -> Outcome<()> {
 fn the_barriers_that_the_compiler_inserts_are_needed() -> Outcome<()> {
     let options = Options { omits_barriers: true, ..Options::default() };
     let report = matmul(compile(MATMUL, &options)?, 1).err().unwrap_or_default();
-    assert!(report.contains("race") && report.contains("c_tiles"), "{report}");
+    // Threads that make the store themselves read `c_tiles` before the others have written it.
+    let finding = if target_has(Feature::Tma) { "race" } else { "uninitialised" };
+    assert!(report.contains(finding) && report.contains("c_tiles"), "{report}");
     Ok(())
 }

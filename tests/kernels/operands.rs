@@ -1,8 +1,10 @@
 //! The less usual multiplies: small shapes, operands in registers, arrays of accumulators, and sparsity.
 
+use croq_core::Feature;
 use croqtile::prelude::*;
 use croqtile::{Element, Result};
 
+use crate::architectures::needing;
 use crate::support::{assert_close, device_for, filled, floats, matrix, product, transposed, widened};
 
 macro_rules! small {
@@ -128,7 +130,7 @@ fn wgmma_takes_its_first_operand_from_registers() -> Result<()> {
         assert_close(&widened(&c)?, &product(&left, &right, SIZE), tolerance);
         Ok(())
     }
-    check::<bf16>(1e-4).and(check::<f32>(2e-2)).and(check::<F8E4M3>(2e-2))
+    check::<bf16>(1e-4).and(check::<f32>(2e-2)).and(needing(Feature::Fp8Mma, check::<F8E4M3>(2e-2)))
 }
 
 #[test]
@@ -244,6 +246,10 @@ macro_rules! sparse_test {
 
             #[test]
             fn two_of_four() -> Result<()> {
+                needing(if stringify!($ty) == "f8_e4m3" { Feature::Fp8Mma } else { Feature::MmaSync }, check())
+            }
+
+            fn check() -> Result<()> {
                 let (device, [m, n, k]) = (device_for(by_bytes::runs_on)?, [80, 44, 160]);
                 let a = Tensor::<$rust, _>::random(&device, shape![m, k / 2], -4..4, 1)?;
                 let b = Tensor::<$rust, _>::random(&device, shape![n, k], -4..4, 2)?;

@@ -1,8 +1,10 @@
 //! What the compiler overlaps in time or in memory, which must not change a result.
 
+use croq_core::Feature;
 use croqtile::Result;
 use croqtile::prelude::*;
 
+use crate::architectures::has_passed_as_hopper;
 use crate::sources::remarks;
 use crate::support::{POISON, assert_close, device_for, filled, floats, integers, kernels, product, widened};
 
@@ -19,6 +21,10 @@ macro_rules! pinned {
             include_croq!("examples/bench/kernels/gemm.co", TILE_M = $rows, TILE_N = $columns, CLUSTER = $cluster);
             let cuda = kernels(gemm::cuda_source());
             assert!(cuda.contains("wgmma_wait<1>") && cuda.contains("tma_store_wait_read<1>"));
+            // Only Hopper has the registers and the shared memory for all these tiles.
+            if !gemm::runs_on(&Device::auto()?) && has_passed_as_hopper(Feature::Wgmma)? {
+                return Ok(());
+            }
             let device = device_for(gemm::runs_on)?;
             for [m, n, k] in [[270, 296, 520], [1, 8, 8]] {
                 let ((a, left), (b, right)) = (floats(&device, shape![m, k], 1)?, floats(&device, shape![n, k], 2)?);

@@ -1,8 +1,10 @@
 //! What the checked device makes of each way to order threads, used rightly and wrongly.
 
+use croq_core::Feature;
 use croqtile::prelude::*;
 use croqtile::{ErrorKind, Result};
 
+use crate::architectures::{has_passed_as_hopper, needing};
 use crate::support::{assert_fails, filled};
 
 croq! {
@@ -265,8 +267,11 @@ fn what_an_earlier_trip_or_buffer_left_is_uninitialised() -> Result<()> {
 
 #[test]
 fn a_barrier_orders_only_those_who_meet_at_it() -> Result<()> {
-    assert_eq!(first(|x, y| across_a_cluster(x, y, 1))?, 5);
-    assert_fails(first(|x, y| across_a_cluster(x, y, 2)), ErrorKind::Fault, &["race", "between blocks"]);
+    let in_a_cluster = first(|x, y| across_a_cluster(x, y, 1)).map(|value| {
+        assert_eq!(value, 5);
+        assert_fails(first(|x, y| across_a_cluster(x, y, 2)), ErrorKind::Fault, &["race", "between blocks"]);
+    });
+    needing(Feature::Clusters, in_a_cluster)?;
     assert_eq!(first(|x, y| across_a_grid(x, y, 1))?, 5);
     assert_fails(first(|x, y| across_a_grid(x, y, 0)), ErrorKind::Fault, &["race on element [1] of `x`"]);
     assert_eq!(first(|x, y| named_barrier(&*x, y, 2))?, 5);
@@ -284,6 +289,9 @@ fn a_copy_holds_its_buffer_until_its_wait() -> Result<()> {
         &["race", "starts a copy into it"],
     );
     assert_eq!(first(|x, y| load_and_leave(&*x, y, 1))?, 5);
+    if has_passed_as_hopper(Feature::Tma)? {
+        return Ok(());
+    }
     assert_fails(
         first(|x, y| load_and_leave(&*x, y, 0)),
         ErrorKind::Fault,

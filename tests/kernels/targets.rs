@@ -1,10 +1,10 @@
 //! Functions whose instructions the compiler chooses, on tensors that TMA cannot reach and on other architectures.
 
-use std::process::Command;
-
+use croq_core::Feature;
 use croqtile::prelude::*;
 use croqtile::{Element, ErrorKind, Result, TensorRef};
 
+use crate::architectures::{has_passed_as_hopper, under_each};
 use crate::support::{assert_close, assert_fails, filled, floats, gpu_or_checker, product, widened};
 
 croq! {
@@ -94,6 +94,9 @@ fn so_are_those_of_a_tuned_function_that_is_compiled_for_each_size() -> Result<(
 
 #[test]
 fn a_copy_that_asks_for_tma_keeps_it_and_its_error() -> Result<()> {
+    if has_passed_as_hopper(Feature::Tma)? {
+        return Ok(());
+    }
     assert_eq!(late::cuda_source().matches("__grid_constant__ croq::TensorMap").count(), 3);
     let device = gpu_or_checker(late::function())?;
     let k = 100;
@@ -114,38 +117,6 @@ fn a_copy_that_asks_for_tma_keeps_it_and_its_error() -> Result<()> {
     );
     assert_eq!(calls.to_vec()?, [1]);
     Ok(())
-}
-
-/// Set in a process that runs one test again under `CROQ_ARCH`.
-const ACTING: &str = "KERNELS_TEST_IS_ACTING";
-
-/// Runs the calling test again for each architecture, and gives the CUDA that each process has built. The result is
-/// `None` in those processes.
-fn under_each<const N: usize>(architectures: [&str; N], device: &Device) -> Option<[String; N]> {
-    if std::env::var_os(ACTING).is_some() {
-        return None;
-    }
-    let run = |arch: &str| -> String {
-        let dump = tempfile::tempdir().unwrap();
-        // A Hopper card can act only as an older one.
-        let is_for_gpu = device.arch().is_some_and(|own| own == "sm_90a") && arch.len() == "sm_80".len();
-        let output = Command::new(std::env::current_exe().unwrap())
-            .args(["--exact", std::thread::current().name().unwrap()])
-            .envs([
-                (ACTING, "1"),
-                ("CROQ_ARCH", arch),
-                ("CROQ_DEVICE", if is_for_gpu { "cuda" } else { "check" }),
-            ])
-            .env("CROQ_DUMP", dump.path())
-            .output()
-            .unwrap();
-        let printed = String::from_utf8_lossy(&output.stdout);
-        assert!(output.status.success() && printed.contains("1 passed"), "under {arch}: {printed}");
-        let files = std::fs::read_dir(dump.path()).unwrap().map(|entry| entry.unwrap().path());
-        let texts = files.filter(|path| path.extension().is_some_and(|ending| ending == "cu"));
-        texts.map(|path| std::fs::read_to_string(path).unwrap()).collect()
-    };
-    Some(architectures.map(run))
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! `tma.copy`. Elements are read and written by threads in between, so that a layout which TMA
 //! has differently from the compiler cannot cancel out.
 
+use croq_core::Feature;
 use croqtile::prelude::*;
 use croqtile::{ErrorKind, Result};
 
+use crate::architectures::has_passed_as_hopper;
 use crate::support::{POISON, assert_fails, device_for, filled, integers, matrix};
 
 macro_rules! swizzle_test {
@@ -40,6 +42,9 @@ swizzle_test!(tiles_with_a_128_byte_swizzle_fill_and_clip, swizzle_128, 128);
 
 #[test]
 fn rows_that_tma_cannot_address_are_an_error_that_names_the_argument() -> Result<()> {
+    if has_passed_as_hopper(Feature::Tma)? {
+        return Ok(());
+    }
     let device = device_for(plain::runs_on)?;
     let result = plain(&filled(&device, shape![4, 6], 1)?, &mut filled(&device, shape![4, 6], POISON)?);
     assert_fails(result, ErrorKind::Argument, &["`x` has shape [4, 6]", "multiple of 16 bytes, not 24"]);

@@ -3,11 +3,13 @@
 //! Each function here follows a list, `next`, and leaves its length in all of `y`. In the bad list one link points
 //! outside. The failed guard reads 0 there, which leads back to the start.
 
+use croq_core::Feature;
 use croqtile::__private::{Argument, Function};
 use croqtile::prelude::*;
 use croqtile::{ErrorKind, Result};
 
 use super::gpu_or_checker;
+use crate::architectures::has_passed_as_hopper;
 use crate::sources::compiled;
 use crate::support::{POISON, assert_close, filled, floats, kernels, product, widened};
 
@@ -185,8 +187,11 @@ fn the_threads_of_a_role_leave_a_loop_with_their_own_barrier_together() -> Resul
 #[test]
 fn a_cluster_or_a_grid_leaves_a_loop_with_its_barrier_together() -> Result<()> {
     for (levels, barrier) in
-        [("by 2 : cluster, b by 2 : block", "cluster"), ("b by 2 : block<cooperative>", "block")]
+        [("b by 2 : block<cooperative>", "block"), ("by 2 : cluster, b by 2 : block", "cluster")]
     {
+        if barrier == "cluster" && has_passed_as_hopper(Feature::Clusters)? {
+            break;
+        }
         assert_ends(&format!(
             "s32 [1] at;
             parallel {levels}, t by 64 : thread {{
@@ -320,6 +325,9 @@ fn a_wait_ends_whose_trigger_a_fault_has_skipped() -> Result<()> {
 
 #[test]
 fn a_cluster_with_multicast_loads_ends_when_one_block_has_the_wrong_count() -> Result<()> {
+    if has_passed_as_hopper(Feature::Clusters)? {
+        return Ok(());
+    }
     for count in [HUGE, NONE] {
         let count = count.replace("count =", "own =");
         assert_ends(&format!(

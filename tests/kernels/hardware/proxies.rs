@@ -1,11 +1,12 @@
 //! The proxy fences between what threads do and what TMA and WGMMA do.
 
-use croq_core::Options;
+use croq_core::{Feature, Options};
 use croqtile::__private::{Argument, Function};
 use croqtile::prelude::*;
 use croqtile::{ErrorKind, Result};
 
 use super::gpu_or_checker;
+use crate::architectures::{has_passed_as_hopper, needing, target_has};
 use crate::sources::{assert_refused, compile, compiled};
 use crate::support::{POISON, assert_fails, filled, integers, kernels, matrix};
 
@@ -57,10 +58,14 @@ fn without_fences(text: &str) -> &'static Function {
 }
 
 #[test]
-fn the_checked_device_reports_a_load_that_may_overtake_a_read() {
+fn the_checked_device_reports_a_load_that_may_overtake_a_read() -> Result<()> {
+    if has_passed_as_hopper(Feature::Tma)? {
+        return Ok(());
+    }
     let report =
         ["of `stage`", "no proxy fence", "test.co:16", "reads it", "test.co:8", "starts a TMA load into it"];
     assert_fails(run_ring(without_fences(RING), &Device::cpu_checked()), ErrorKind::Fault, &report);
+    Ok(())
 }
 
 /// One thread does it all, so these need nothing from the compiler but proxy fences.
@@ -101,6 +106,9 @@ fn every_access_by_a_thread_needs_a_fence_before_tma_conflicts_with_it() -> Resu
     for (which, wanted) in (0..).zip(wanted) {
         let [y, z] = cross(fenced, &device, which)?;
         assert_eq!((y[1], z[0]), wanted, "case {which}");
+        if !target_has(Feature::Tma) {
+            continue;
+        }
         let line = format!("test.co:{}", 5 + which);
         assert_fails(
             cross(unfenced, &Device::cpu_checked(), which),
@@ -154,7 +162,10 @@ fn a_flag_between_blocks_orders_tma_too() -> Result<()> {
 
 #[test]
 fn a_barrier_of_a_cluster_orders_tma_too() -> Result<()> {
-    between_blocks("by 2 : cluster, b by 2 : block", "sync.barrier : cluster;", "")
+    needing(
+        Feature::Clusters,
+        between_blocks("by 2 : cluster, b by 2 : block", "sync.barrier : cluster;", ""),
+    )
 }
 
 #[test]
@@ -168,15 +179,18 @@ fn a_store_does_not_overtake_the_reads_of_another_role_or_block() -> Result<()> 
                 inthreads.async (w == 0) { f = dma.copy.async y.view(1, 32) => row; wait f; trigger read; }
                 inthreads.async (w == 1) { wait read; tma.copy zeros => y.view(1, 32); tma.copy row => z.view(1, 32); }
             }
-        }
-        dma.copy x => y;
+        }",
+    )?;
+    let between_blocks = assert_handed_over(
+        "dma.copy x => y;
         parallel by 2 : cluster, b by 2 : block {
             shared s32 [1, 32] zeros{0};
             if (b == 0) dma.copy y.subspan(1, 32).at(b, 0) => z.view(1, 32);
             sync.barrier : cluster;
             if (b == 1) tma.copy zeros => y.subspan(1, 32).at(b - 1, 0);
         }",
-    )
+    );
+    needing(Feature::Clusters, between_blocks)
 }
 
 #[test]
@@ -248,14 +262,15 @@ fn one_warp_may_release_a_buffer_that_another_has_read() -> Result<()> {
 
 #[test]
 fn a_write_after_a_barrier_of_a_cluster_follows_the_store_of_another_block() -> Result<()> {
-    assert_handed_over(
+    let outcome = assert_handed_over(
         "parallel by 2 : cluster, b by 2 : block {
             shared s32 [1, 32] zeros{0};
             if (b == 0) tma.copy zeros => z.subspan(1, 32).at(b, 0);
             sync.barrier : cluster;
             if (b == 1) dma.copy x.view(1, 32) => z.subspan(1, 32).at(b - 1, 0);
         }",
-    )
+    );
+    needing(Feature::Clusters, outcome)
 }
 
 #[test]

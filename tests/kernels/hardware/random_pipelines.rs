@@ -3,11 +3,13 @@
 //! Each moves tiles of `x` through a ring of stages to `out`. They differ in who fills a stage, who drains it, and
 //! what orders the two, so each needs its own barriers, waits and proxy fences from the compiler.
 
+use croq_core::Feature;
 use croqtile::__private::Argument;
 use croqtile::Result;
 use croqtile::prelude::*;
 
 use super::{for_each_seed, gpu_or_checker, one_in, pick};
+use crate::architectures::target_has;
 use crate::random::{Random, seeds};
 use crate::sources::compiled;
 use crate::support::{filled, matrix};
@@ -69,6 +71,8 @@ impl Pipeline {
             &mut random,
             &[Generations, Generations, Slots, NamedBarriers, InTurn, Futures, OwnEvents, ClusterBarriers],
         );
+        let order =
+            if order == ClusterBarriers && !target_has(Feature::Clusters) { OwnEvents } else { order };
         let drain = pick(&mut random, &[Transpose, Copy, Store, IncrementAndStore, CopyAndStore, Multiply]);
         Pipeline {
             plane,

@@ -1,10 +1,12 @@
 //! `maxnreg`, `launch_bounds` and `setreg`, against the registers that a block really has.
 
+use croq_core::Feature;
 use croqtile::__private::Argument;
 use croqtile::prelude::*;
 use croqtile::{ErrorKind, Result};
 
 use super::gpu_or_checker;
+use crate::architectures::has_passed_as_hopper;
 use crate::sources::{assert_refused, compiled};
 use crate::support::{POISON, assert_fails, device_for, filled, integers, kernels, matrix};
 
@@ -174,6 +176,9 @@ fn the_other_rules_of_setreg_are_errors() {
 
 #[test]
 fn the_cpu_shows_an_increase_that_the_compiler_cannot_see_waiting_for_ever() -> Result<()> {
+    if has_passed_as_hopper(Feature::SetMaxNReg)? {
+        return Ok(());
+    }
     let body = r#"if (g == 0) setreg.dec 40; __cpp__("if (g > 0) croq::cuda::setreg_inc<240>();");"#;
     let function = compiled(&function(&launch("", 3, body)));
     let mut y = filled(&Device::cpu(), shape![8, 128], 0)?;

@@ -1,11 +1,12 @@
 //! TMA stores that are clipped where the hardware cannot clip them.
 
-use croq_core::Options;
+use croq_core::{Feature, Options};
 use croqtile::__private::{Argument, Function};
 use croqtile::prelude::*;
 use croqtile::{ErrorKind, Result};
 
 use super::gpu_or_checker;
+use crate::architectures::has_passed_as_hopper;
 use crate::sources::{compile, compiled};
 use crate::support::{
     POISON, assert_close, assert_fails, device_for, filled, floats, integers, kernels, matrix, product,
@@ -47,6 +48,9 @@ fn a_store_ends_at_the_edge_of_its_window() -> Result<()> {
 
 #[test]
 fn tma_alone_writes_whole_chunks_and_the_checked_device_reports_that() -> Result<()> {
+    if has_passed_as_hopper(Feature::Tma)? {
+        return Ok(());
+    }
     let options = Options { omits_store_tails: true, ..Options::default() };
     let function = compile(WINDOW, &options).expect("it compiles");
     let report = ["a TMA store writes past the end of a row", "test.co:4"];
@@ -168,6 +172,9 @@ fn rows_that_are_sure_to_be_whole_chunks_get_no_code_for_a_tail() {
 
 #[test]
 fn strides_may_be_zero_but_not_past_what_a_tensor_map_holds() -> Result<()> {
+    if has_passed_as_hopper(Feature::Tma)? {
+        return Ok(());
+    }
     croq! {
         __co__ void strided(s32 [M, 8] x, s32 [4, 8] y, int rows, int stride) {
             parallel by 1 : block {

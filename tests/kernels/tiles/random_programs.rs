@@ -2,12 +2,13 @@
 //!
 //! Each step makes a tile from earlier ones and stores it. All values are integers, so the results must be exact.
 
-use croq_core::{Options, Target};
+use croq_core::{Feature, Options, Target};
 use croqtile::__private::Argument;
 use croqtile::Result;
 use croqtile::prelude::*;
 
 use super::model::{self, Tile};
+use crate::architectures::target_has;
 use crate::random::{Random, for_each_seed, one_in, pick, seeds};
 use crate::sources::compile;
 use crate::support::*;
@@ -319,7 +320,8 @@ impl Program {
                 break [rows, k, columns];
             }
         };
-        let ty = pick(&mut self.random, &["f16", "f16", "bf16", "s8", "f32", "f8_e4m3"]);
+        let narrowest = if target_has(Feature::Fp8Mma) { "f8_e4m3" } else { "s8" };
+        let ty = pick(&mut self.random, &["f16", "f16", "bf16", "s8", "f32", narrowest]);
         let (a, a_order, left) = self.operand(rows, k, ty);
         let (b, b_order, right) = self.operand(columns, k, ty);
         let name = format!("m{}", self.tiles.len());
