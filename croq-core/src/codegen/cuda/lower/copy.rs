@@ -105,7 +105,7 @@ impl Lowerer<'_> {
         if self.tables.ranges.proves_nonnegative(position) && self.tables.ranges.proves_less(position, size) {
             return position.clone();
         }
-        if !self.has_scarce_registers {
+        if !self.adds_constants_last {
             return self.define_counter("rank", position, size);
         }
         // The coordinates are formulas of the rank, so even a plain variable needs these narrower bounds.
@@ -122,7 +122,7 @@ impl Lowerer<'_> {
             let (outer, coordinate) =
                 if axis == 0 { (Sym::default(), item) } else { self.tables.ranges.divide(&item, extent) };
             point[axis] =
-                match self.has_scarce_registers && self.tables.ranges.proves_less(&coordinate, extent) {
+                match self.adds_constants_last && self.tables.ranges.proves_less(&coordinate, extent) {
                     true => coordinate,
                     false => self.define_counter(&format!("i{axis}"), &coordinate, extent),
                 };

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use super::names::Names;
 use super::prune::prune;
-use super::scarce_registers::has_scarce_registers;
+use super::scarce_registers::{adds_constants_last, has_scarce_registers};
 use super::sync::initial_phases;
 use super::{Entity, Inputs, Lowered, LoweredLaunch, Lowerer, loops};
 use crate::analysis::cancellation::Cancellation;
@@ -44,6 +44,7 @@ impl<'a> Lowerer<'a> {
             remainders: Vec::new(),
             is_general_version: false,
             overlaps_loads: false,
+            adds_constants_last: adds_constants_last(launch),
             has_scarce_registers: has_scarce_registers(launch),
             unrolled: Vec::new(),
             // `define_thread` gives these their variables.

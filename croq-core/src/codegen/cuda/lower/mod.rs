@@ -122,6 +122,8 @@ struct Lowerer<'a> {
     is_general_version: bool,
     /// A loop has been unrolled so that the loads of several iterations are in flight together.
     overlaps_loads: bool,
+    /// It multiplies with `mma.sync`, so the steps of an unrolled loop should share the registers of their addresses.
+    adds_constants_last: bool,
     /// Its warpgroups multiply with `mma.sync`, which leaves few registers for addresses.
     has_scarce_registers: bool,
     /// The indices of the fully unrolled loops around the line being written.

@@ -1,17 +1,26 @@
-//! Keeps addresses out of the registers of a launch whose warpgroups multiply with `mma.sync`.
+//! Keeps addresses out of the registers of a launch that multiplies with `mma.sync`.
 //!
-//! Such a launch has its tiles sized for WGMMA, which needs no registers for operands, and for TMA, which needs none for
-//! addresses. Left to itself, the C++ compiler works out every address of an unrolled multiply or copy before the outermost
-//! loop, and spills them. Three things prevent that:
+//! Left to itself, the C++ compiler works out every address of an unrolled multiply or copy before the outermost loop, and
+//! spills them. So the part of an offset that unrolling makes constant is added last, where it becomes the instruction's own.
+//! A copy's coordinates stay formulas of its step, so that this part can be told from the rest.
 //!
-//! - Each such statement reads the thread's index anew, so nothing that depends on it can move out of a loop.
-//! - The part of an offset that unrolling makes constant is added last, so it becomes the instruction's own.
-//! - A copy's coordinates stay formulas of its step, so that this part can be told from the rest.
+//! ```text
+//! tile + (row * 1024 + lane / 16 * 512)      =>      tile + lane / 16 * 512 + row * 1024
+//! ```
+//!
+//! Registers are scarcer still where `mma.sync` stands for WGMMA, since the tiles were sized for instructions that need none
+//! for operands or addresses. There each multiply or copy also reads the thread's index anew, so that nothing which depends on
+//! it can move out of a loop.
 
 use super::Lowerer;
 use crate::base::sym::{Origin, Sym, Term};
 use crate::codegen::cuda::tree::{CExpr, CStmt, Section};
 use crate::ir::{BinaryOp, Launch, StmtKind, flatten};
+
+pub(super) fn adds_constants_last(launch: &Launch) -> bool {
+    let stmts = flatten(&launch.body);
+    stmts.iter().any(|stmt| matches!(stmt.kind, StmtKind::MmaSync { .. } | StmtKind::MmaInSteps { .. }))
+}
 
 pub(super) fn has_scarce_registers(launch: &Launch) -> bool {
     flatten(&launch.body).iter().any(|stmt| matches!(stmt.kind, StmtKind::MmaInSteps { .. }))
@@ -43,9 +52,9 @@ impl Lowerer<'_> {
         self.lines.push(CStmt::Block(body));
     }
 
-    /// The parts in which to add `offset` to a pointer. If registers are scarce, the second is what unrolling makes constant.
+    /// The parts in which to add `offset` to a pointer. If constants come last, the second is what unrolling makes constant.
     pub(super) fn with_constants_last(&self, offset: Sym) -> [Sym; 2] {
-        if !self.has_scarce_registers {
+        if !self.adds_constants_last {
             return [offset, Sym::default()];
         }
         let varies = |term: &Term| -> bool {
