@@ -46,6 +46,9 @@ fn an_op_in_place_touches_only_its_part_of_a_tensor() -> candle::Result<()> {
     let x = counting()?;
     x.narrow(0, 1, 1)?.inplace_op1(&Negate)?;
     assert_eq!(x.to_vec2::<f32>()?, [[1.0, 2.0, 3.0], [-4.0, -5.0, -6.0], [7.0, 8.0, 9.0]]);
+    let wide = candle::Tensor::arange(0.0_f32, 10.0, x.device())?.reshape((2, 5))?;
+    wide.narrow(1, 1, 3)?.inplace_op1(&Negate)?;
+    assert_eq!(wide.to_vec2::<f32>()?, [[0.0, -1.0, -2.0, -3.0, 4.0], [5.0, -6.0, -7.0, -8.0, 9.0]]);
     Ok(())
 }
 
@@ -53,7 +56,7 @@ fn an_op_in_place_touches_only_its_part_of_a_tensor() -> candle::Result<()> {
 fn a_candle_tensor_that_does_not_suit_is_refused_by_name() -> candle::Result<()> {
     let x = counting()?;
     let cases = [
-        (x.t()?, "strides [1, 3] is strided"),
+        (x.t()?, "strides [1, 3] is strided along its last axis"),
         (x.to_dtype(DType::F64)?, "holds `f64`, but the kernel takes `f32`"),
         (x.reshape((1, 9))?, "has shape [1, 9], but its type is to say [_, 3]"),
     ];
@@ -61,11 +64,14 @@ fn a_candle_tensor_that_does_not_suit_is_refused_by_name() -> candle::Result<()>
         let error = tensor.inplace_op1(&Negate).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
+    let overlapping = Layout::new((2, 3).into(), vec![2, 1], 0);
+    let error = CpuStorage::F32(vec![0.0; 5]).tensor_mut::<f32, Rows>(&overlapping).unwrap_err().to_string();
+    assert!(error.contains("two elements in one place"), "{error}");
     Ok(())
 }
 
 #[test]
-fn arrays_are_used_in_place_unless_they_are_strided() -> croqtile::Result<()> {
+fn arrays_are_used_in_place_if_their_last_axis_is_contiguous() -> croqtile::Result<()> {
     let mut x = Array2::from_shape_fn((5, 3), |(row, column)| (3 * row + column) as f32);
     let expected = -&x.slice(s![1..4, ..]).t();
     negate(&mut TensorMut::<f32, Rows>::from_ndarray(&mut x.slice_mut(s![1..4, ..]))?)?;
@@ -73,8 +79,19 @@ fn arrays_are_used_in_place_unless_they_are_strided() -> croqtile::Result<()> {
     let (address, result) = (result.address(), result.into_ndarray()?);
     assert_eq!((result.as_ptr() as u64, result), (address, expected.into_dyn()));
     assert_eq!(x[[4, 0]], 12.0);
-    let error = TensorRef::<f32, Rows>::from_ndarray(&x.slice(s![..;2, ..])).unwrap_err().to_string();
-    assert!(error.contains("strides [6, 1] is strided") && error.contains("as_standard_layout"), "{error}");
+
+    let mut expected = x.clone();
+    expected.slice_mut(s![..;2, ..]).mapv_inplace(|value| -value);
+    negate(&mut TensorMut::<f32, Rows>::from_ndarray(&mut x.slice_mut(s![..;2, ..]))?)?;
+    assert_eq!(x, expected);
+    let row = x.row(4);
+    let repeated = row.broadcast((2, 3)).unwrap();
+    assert_eq!(
+        transposed(&TensorRef::<f32, Rows>::from_ndarray(&repeated)?)?.into_ndarray()?,
+        repeated.t().into_dyn()
+    );
+    let error = TensorRef::<f32, Rows>::from_ndarray(&x.slice(s![..;-1, ..])).unwrap_err().to_string();
+    assert!(error.contains("runs backwards") && error.contains("as_standard_layout"), "{error}");
     Ok(())
 }
 

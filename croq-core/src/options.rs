@@ -12,6 +12,9 @@ pub struct Options {
     pub target: Target,
     /// Use TMA only where the source asks for it. The runtime sets this for tensors that TMA cannot reach.
     pub avoids_tma: bool,
+    /// The tensor parameters, by their numbers among the tensors, whose outer strides are run-time values. The runtime sets
+    /// this for views that are not dense.
+    pub strided_tensors: Vec<usize>,
     /// Macros given from outside, as by `-D`. They win over a `#define` of the same name.
     pub defines: Vec<(String, String)>,
     /// What the source is written in.
@@ -39,6 +42,7 @@ impl Default for Options {
         Options {
             target: Target::default(),
             avoids_tma: false,
+            strided_tensors: Vec::new(),
             defines: Vec::new(),
             dialect: Dialect::default(),
             skips_host_code: false,

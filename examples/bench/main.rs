@@ -3,6 +3,7 @@
 //! `cargo run --release --example bench -- --help` lists its options.
 
 mod attention;
+mod calls;
 #[path = "../matmul/cublas.rs"]
 mod cublas;
 mod gemm;
@@ -84,7 +85,9 @@ fn run() -> Result<()> {
 
 impl Bench {
     fn run(&mut self) -> Result<()> {
-        [gemm::run, attention::run, rows::run, overheads::run].into_iter().try_for_each(|part| part(self))
+        [gemm::run, attention::run, rows::run, calls::run, overheads::run]
+            .into_iter()
+            .try_for_each(|part| part(self))
     }
 
     fn wants(&self, work: &str) -> bool {

@@ -50,3 +50,4 @@ mod threads;
 mod tiles;
 mod tma;
 mod tuning;
+mod views;

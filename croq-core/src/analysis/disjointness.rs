@@ -11,7 +11,7 @@
 //! ```
 
 use crate::base::sym::{Origin, Ranges, Sym, Term, Var};
-use crate::ir::{Axis, BinaryOp, Expr, ExprKind, Level, Threads, View};
+use crate::ir::{Axis, BinaryOp, Buffer, Expr, ExprKind, Level, Threads, View};
 
 /// Only so many of the conditions around an access are used, the innermost ones.
 const MAX_FACTS: usize = 4;
@@ -50,7 +50,7 @@ impl Region {
         self.flat.iter().flatten()
     }
 
-    pub fn of(view: &View, shape: &[Sym], ranges: &Ranges, facts: &[Sym]) -> Region {
+    pub fn of(view: &View, buffer: &Buffer, ranges: &Ranges, facts: &[Sym]) -> Region {
         let span = |start: &Sym, extent: &Sym| -> [Sym; 2] { [ranges.expand(start), ranges.expand(extent)] };
         let slot = span(&view.slot, &1.into());
         let along = |buffer_axis: &Axis| -> Option<[Sym; 2]> {
@@ -59,8 +59,8 @@ impl Region {
                 .filter(|axis| axis.stride == buffer_axis.stride && axis.bounds[0] == buffer_axis.bounds[0]);
             alike.next().map(|axis| span(&axis.start, &axis.extent))
         };
-        let buffer_axes = View::whole(view.buffer, 0.into(), shape, view.span).axes;
-        let has_buffer_axes = view.base.is(0) && view.all_axes().count() == shape.len();
+        let buffer_axes = View::of_buffer(view.buffer, buffer, view.span).axes;
+        let has_buffer_axes = view.base.is(0) && view.all_axes().count() == buffer.shape.len();
         let by_axis =
             buffer_axes.iter().map(along).chain([Some(slot.clone())]).collect::<Option<Vec<[Sym; 2]>>>();
         Region {

@@ -389,7 +389,7 @@ impl<'a> Hazards<'a> {
     fn access(&self, stmt: &Stmt, buffer: Id<Buffer>, view: Option<&View>, kind: Kind) -> Option<Access> {
         let ranges = &self.tables.ranges;
         let region = |view: &View| -> Rc<Region> {
-            Rc::new(Region::of(view, &self.tables.buffers[buffer].shape, ranges, &self.facts))
+            Rc::new(Region::of(view, &self.tables.buffers[buffer], ranges, &self.facts))
         };
         self.usage.contains_key(&buffer).then(|| Access {
             buffer,

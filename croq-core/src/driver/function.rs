@@ -2,6 +2,7 @@
 
 use crate::resolve::{self, Resolved};
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use super::compilation::{FailedFunction, Function};
 use super::passes;
@@ -11,7 +12,7 @@ use super::tuning::{self, Settings};
 use crate::analysis::cpp::DeviceCode;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Span;
-use crate::codegen::plan::{Body, FunctionSource, Plan, Recorded, SpecializationSource};
+use crate::codegen::plan::{Body, FunctionSource, Plan, SourceFiles, SpecializationSource};
 use crate::codegen::{self, Generated};
 use crate::ir;
 use crate::options::Options;
@@ -38,8 +39,8 @@ pub(super) struct Builder<'a> {
     pub source_context: SourceContext<'a>,
     pub items: &'a [Item],
     pub options: &'a Options,
-    /// The headers that the source has included.
-    pub headers: &'a Recorded,
+    /// The source, and the headers that it has included.
+    pub files: &'a Arc<SourceFiles>,
     /// The names that the preprocessor has asked about.
     pub tested: &'a HashMap<String, Span>,
     /// The source uses a macro that describes the target.
@@ -142,10 +143,12 @@ impl Builder<'_> {
         passes::run(&mut checked, self.options, sources, &DeviceCode::new(self.items), report)?;
         let Generated { signature, mut executable, cuda, needs } =
             codegen::generate(&mut checked, self.items, sources, self.options)?;
-        if is_portable {
+        let takes_strides = signature.tensors.iter().any(|tensor| tensor.shape.len() > 1);
+        executable.is_portable = is_portable;
+        if is_portable || takes_strides {
             let interface = self.reads_target.then(|| signature.interface());
             let source = FunctionSource { interface, ..self.source_of(function, settings) };
-            executable.portable_source = Some(Box::new(source));
+            executable.source = Some(Box::new(source));
         }
         for remark in &report.remarks[earlier_remarks..] {
             executable.remarks.push(format!("{}: {}", sources.place(remark.span), remark.summary(sources)));
@@ -164,8 +167,7 @@ impl Builder<'_> {
     /// What the runtime needs to compile `function` again as it is being compiled now.
     fn source_of(self, function: &ast::Function, settings: &[(String, i64)]) -> FunctionSource {
         FunctionSource {
-            main: self.source_context.sources.get(0).clone(),
-            headers: self.headers.clone(),
+            files: self.files.clone(),
             options: self.options.clone(),
             instance: function.instance.clone(),
             settings: settings.to_vec(),

@@ -15,6 +15,7 @@ mod stand_ins;
 mod tuning;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use compilation::{Compilation, FailedFunction, Function};
 use function::{Builder, Report};
@@ -23,6 +24,7 @@ use specialise::{Recorder, Request};
 
 use crate::base::diagnostic::{Diagnostic, tidied};
 use crate::base::source::{Source, Sources, Span};
+use crate::codegen::plan::SourceFiles;
 use crate::options::{Dialect, Headers, Options, Stage};
 use crate::sema::{Callees, SourceContext};
 use crate::syntax::preprocess::{Preprocessed, preprocess};
@@ -78,11 +80,18 @@ fn run(
     sources.calls = std::mem::take(&mut program.calls);
 
     let callees = Callees::new(&program);
+    let files = Arc::new(SourceFiles { main: sources.get(0).clone(), headers: recorder.1 });
+    let strided_tensors = &options.strided_tensors;
     let builder = Builder {
-        source_context: SourceContext { sources: &sources, callees: &callees, macros: &macros },
+        source_context: SourceContext {
+            sources: &sources,
+            callees: &callees,
+            macros: &macros,
+            strided_tensors,
+        },
         items: &program.items,
         options,
-        headers: &recorder.1,
+        files: &files,
         tested: &tested,
         reads_target,
         request,

@@ -4,7 +4,8 @@
 //! argument decides one, the function's plan holds a [`SpecializationSource`] instead of an executable.
 //!
 //! Where the target decides which instructions a function uses, its executable holds a [`FunctionSource`], from which the
-//! runtime gets an executable for another target, or one for tensors that TMA cannot reach.
+//! runtime gets an executable for another target, or one for tensors that TMA cannot reach. So does the executable of a
+//! function that can be given a strided view, which is compiled again with the strides as run-time values.
 
 use super::compilation::Function;
 use crate::base::source::Source;
@@ -74,9 +75,9 @@ fn compile_one(signature: &Signature, source: &FunctionSource) -> Result<Functio
         constants: &source.constants,
         settings: &source.settings,
     };
-    let mut headers = source.headers.clone();
+    let mut headers = source.files.headers.clone();
     let mut compilation =
-        crate::driver::on_own_stack(&source.main, &source.options, &mut headers, Some(&request));
+        crate::driver::on_own_stack(&source.files.main, &source.options, &mut headers, Some(&request));
     let errors: Vec<String> =
         compilation.errors.iter().map(|error| error.render(&compilation.sources)).collect();
     match (compilation.functions.pop(), &source.constants[..]) {

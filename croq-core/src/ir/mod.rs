@@ -239,6 +239,11 @@ pub(crate) struct Buffer {
     pub name: String,
     pub element: Type,
     pub shape: Vec<Sym>,
+    /// The strides of all the axes but the last, if it is an argument that is not dense. The caller sees to it that no two
+    /// elements of one that is written share a place.
+    pub outer_strides: Vec<Var>,
+    /// The first statement that counts on its elements being dense and row-major, in a way that no requirement checks.
+    pub dense_use: Option<DenseUse>,
     pub space: Space,
     /// The length of an array of buffers, and 1 for a plain one.
     pub slots: u32,
@@ -260,7 +265,26 @@ pub(crate) struct Buffer {
     pub span: Span,
 }
 
+/// A use of a buffer that reaches its elements by their offsets, and not by their coordinates.
+#[derive(Clone, Copy)]
+pub(crate) enum DenseUse {
+    PointerInCpp(Span),
+    OwnStrides(Span),
+}
+
 impl Buffer {
+    pub fn is_strided(&self) -> bool {
+        !self.outer_strides.is_empty()
+    }
+
+    /// What an `offset` into it would be if it were dense. Two elements have the same one just if they had before.
+    pub fn as_if_dense(&self, mut offset: Sym) -> Sym {
+        for (axis, &stride) in self.outer_strides.iter().enumerate() {
+            offset = offset.with(stride, &Sym::product(&self.shape[axis + 1..]));
+        }
+        offset
+    }
+
     pub fn is_table(&self) -> bool {
         self.contents.is_some()
     }
@@ -280,6 +304,8 @@ impl Buffer {
             name: name.to_string(),
             element,
             shape,
+            outer_strides: Vec::new(),
+            dense_use: None,
             space,
             slots: 1,
             is_written: false,

@@ -67,6 +67,15 @@ impl View {
         }
     }
 
+    /// A view of all of the first slot of `buffer`, whose handle is `id`, with the strides that it has.
+    pub fn of_buffer(id: Id<Buffer>, buffer: &Buffer, span: Span) -> View {
+        let mut view = View::whole(id, 0.into(), &buffer.shape, span);
+        for (axis, &stride) in view.axes.iter_mut().zip(&buffer.outer_strides) {
+            axis.stride = stride.into();
+        }
+        view
+    }
+
     pub fn all_axes(&self) -> impl Iterator<Item = &Axis> {
         self.axes.iter().chain(&self.squeezed)
     }
@@ -174,15 +183,15 @@ impl View {
             .chain([&self.base])
     }
 
-    /// Whether all that its outermost bounds let exist is proved to lie in a buffer of `shape`.
-    pub fn has_frame_within(&self, shape: &[Sym], ranges: &Ranges) -> bool {
+    /// Whether all that its outermost bounds let exist is proved to lie in `buffer`.
+    pub fn has_frame_within(&self, buffer: &Buffer, ranges: &Ranges) -> bool {
         let last = self
             .all_axes()
             .fold(self.base.clone(), |last, axis| last + (&axis.bounds[0][1] - 1) * &axis.stride);
         !self.frame().any(Sym::may_divide_by_zero)
             && ranges.proves_nonnegative(&self.base)
             && self.all_axes().all(|axis| ranges.proves_nonnegative(&axis.stride))
-            && ranges.proves_less(&last, &Sym::product(shape))
+            && ranges.proves_less(&last, &View::of_buffer(self.buffer, buffer, self.span).reach())
     }
 
     /// Whether only their buffers and their coordinates may differ.

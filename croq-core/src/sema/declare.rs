@@ -248,7 +248,7 @@ impl Checker<'_> {
     }
 
     pub(super) fn whole(&self, id: Id<Buffer>, span: Span) -> View {
-        View::whole(id, 0.into(), &self.tables.buffers[id].shape, span)
+        View::of_buffer(id, &self.tables.buffers[id], span)
     }
 
     /// Adds a buffer, and returns a view of its first slot. `span` is where the shape comes from.

@@ -259,8 +259,21 @@ impl Checker<'_> {
             .new_buffer(NewBuffer::global(&param.name.text, param.name.span, ty.element, shape), ty.span)?
             .buffer;
         self.tables.buffers[id].is_written = param.is_reference;
+        if self.context.strided_tensors.contains(&self.function.params.len()) {
+            self.declare_strides(id);
+        }
         self.function.params.push(id);
         self.bind(&param.name, Value::View(self.whole(id, param.name.span))).map(|()| Param::Tensor(id))
+    }
+
+    /// Gives each axis of a tensor parameter but the last a stride that the call supplies.
+    fn declare_strides(&mut self, id: Id<Buffer>) {
+        let buffer = &mut self.tables.buffers[id];
+        let greatest = Sym::from(i128::from(i64::MAX));
+        for axis in 0..buffer.shape.len() - 1 {
+            let name = format!("{}_stride{axis}", buffer.name);
+            buffer.outer_strides.push(self.tables.ranges.declare(&name, Origin::Host, &0.into(), &greatest));
+        }
     }
 
     /// Requires equal ranks, and `relation` axis by axis.

@@ -311,11 +311,11 @@ impl Checker<'_> {
             |sym: &Sym| -> bool { is_in_group_scope || !sym.mentions(&mut |var| var >= group.first_var) };
         // What is proved under a condition does not hold wherever the future may be used.
         let is_local_proof = self.path.is_conditional && !is_in_group_scope;
-        let Buffer { shape, space, .. } = &self.tables.buffers[view.buffer];
+        let buffer = &self.tables.buffers[view.buffer];
         if !view.frame().all(is_in_scope)
-            || (*space == Space::Local && !is_in_group_scope && view.buffer >= group.first_buffer)
+            || (buffer.space == Space::Local && !is_in_group_scope && view.buffer >= group.first_buffer)
             || (is_local_proof
-                && !self.tables.ranges.without_facts(|ranges| view.has_frame_within(shape, ranges)))
+                && !self.tables.ranges.without_facts(|ranges| view.has_frame_within(buffer, ranges)))
         {
             return None;
         }

@@ -69,6 +69,8 @@ pub(crate) struct SourceContext<'a> {
     pub sources: &'a Sources,
     pub callees: &'a Callees<'a>,
     pub macros: &'a HashSet<String>,
+    /// The numbers of the tensor parameters whose outer strides are run-time values.
+    pub strided_tensors: &'a [usize],
 }
 
 /// Extents and `int` arguments, by name, that this compilation takes as constants.

@@ -9,9 +9,10 @@ use super::errors::{Error, Result};
 use crate::base::operators::Relation;
 use crate::base::source::Span;
 use crate::base::sym::{Ranges, Sym};
-use crate::ir::{Axis, CheckKind, Requirement, View};
+use crate::ir::{Axis, CheckKind, DenseUse, Requirement, View};
 
 const COPY_FIRST: &str = "copy it to a buffer first";
+const PASS_DENSE: &str = "copy the argument to a tensor of its own, or reshape it before the call";
 
 /// Elements at equal distances.
 struct Run {
@@ -57,16 +58,19 @@ impl Checker<'_> {
         );
         let mut rules =
             vec![Requirement::new(Sym::product(&parent.shape()), Relation::Equal, count, message, span)];
+        let buffer = &self.tables.buffers[parent.buffer];
+        let (cause, help) = match buffer.is_strided() {
+            true => (format!("the argument `{}` is a strided view, and ", buffer.name), PASS_DENSE),
+            false => (String::new(), COPY_FIRST),
+        };
         let mut dense = Sym::from(1);
         for axis in parent.axes.iter().rev() {
             let message = format!(
-                "{} is not contiguous, so it cannot be reshaped: it has a stride of {{0}}, not {{1}}",
+                "{cause}{} is not contiguous, so it cannot be reshaped: it has a stride of {{0}}, not {{1}}",
                 self.quote(parent.span)
             );
             if !axis.extent.is(1) {
-                rules.push(
-                    Requirement::new(&axis.stride, Relation::Equal, &dense, message, span).help(COPY_FIRST),
-                );
+                rules.push(Requirement::new(&axis.stride, Relation::Equal, &dense, message, span).help(help));
             }
             dense = dense * &axis.extent;
         }
@@ -86,6 +90,7 @@ impl Checker<'_> {
     ) -> Result<View> {
         let mut view = View::whole(parent.buffer, parent.slot.clone(), extents, span);
         view.has_own_strides = true;
+        self.tables.buffers[parent.buffer].dense_use.get_or_insert(DenseUse::OwnStrides(span));
         view.base = parent.element(offsets, &self.tables.ranges).offset();
         for (axis, stride) in view.axes.iter_mut().zip(strides) {
             axis.stride = stride.clone();

@@ -81,7 +81,20 @@ impl Agrees<usize> for usize {}
     message = "`{Self}` is not a shape",
     note = "write one to eight extents as `shape![rows, columns]`"
 )]
-pub trait Shape: sealed::SealedShape + Copy + Send + Sync + fmt::Debug + 'static {}
+pub trait Shape: sealed::SealedShape + Copy + Send + Sync + fmt::Debug + 'static {
+    /// The shape with as many axes, all of whose extents are known only at run time.
+    type Dynamic: Shape;
+}
+
+/// A shape with two or more axes, so that an index on the first leaves a tensor.
+#[diagnostic::on_unimplemented(
+    message = "a tensor of shape `{Self}` has no axis left after an index",
+    note = "take one element of a vector with `narrow(0, index, 1)`"
+)]
+pub trait Indexable: Shape {
+    /// The shape without its first axis.
+    type Inner: Shape;
+}
 
 /// The shape of type `S` that has these extents.
 pub(crate) fn checked<S: Shape>(extents: &[usize]) -> Result<S> {
@@ -106,9 +119,10 @@ pub(crate) fn coordinates(mut offset: usize, extents: &[usize]) -> Vec<usize> {
 }
 
 macro_rules! shapes {
-    () => {};
     ($($dim:ident)+) => {
-        impl<$($dim: Dim),+> Shape for ($($dim,)+) {}
+        impl<$($dim: Dim),+> Shape for ($($dim,)+) {
+            type Dynamic = ($(shapes!(@dynamic $dim),)+);
+        }
         impl<$($dim: Dim),+> sealed::SealedShape for ($($dim,)+) {
             #[allow(non_snake_case)]
             fn extents(self) -> Vec<usize> {
@@ -126,7 +140,14 @@ macro_rules! shapes {
         }
         shapes!(@shorter $($dim)+);
     };
-    (@shorter $first:ident $($rest:ident)*) => { shapes!($($rest)*); };
+    (@dynamic $dim:ident) => { usize };
+    (@shorter $only:ident) => {};
+    (@shorter $first:ident $($rest:ident)+) => {
+        impl<$first: Dim, $($rest: Dim),+> Indexable for ($first, $($rest,)+) {
+            type Inner = ($($rest,)+);
+        }
+        shapes!($($rest)+);
+    };
 }
 shapes!(A B C D E F G H);
 

@@ -7,15 +7,15 @@ use croq_core::plan::{Param, Signature, Type};
 use crate::base::element::Element;
 use crate::base::error::{Error, Result};
 use crate::device::Device;
-use crate::device::memory::{Access, Memory};
-use crate::tensor::storage::{Operands, Storage};
+use crate::device::memory::Access;
+use crate::tensor::part::{Operands, Part};
 use crate::tensor::types::{AsView, AsViewMut};
 
 /// One argument of a call.
 pub struct Argument<'a>(pub(crate) Kind<'a>);
 
 pub(crate) enum Kind<'a> {
-    Tensor { storage: &'a Storage, is_mutable: bool },
+    Tensor { part: Part<'a>, is_mutable: bool },
     Scalar(Type, [u8; 8]),
     Stream(&'a Device),
 }
@@ -23,12 +23,12 @@ pub(crate) enum Kind<'a> {
 impl<'a> Argument<'a> {
     /// A tensor to read.
     pub fn tensor<T: 'a, S: 'a>(tensor: &'a impl AsView<T, S>) -> Argument<'a> {
-        Argument(Kind::Tensor { storage: tensor.as_view().storage(), is_mutable: false })
+        Argument(Kind::Tensor { part: tensor.part(), is_mutable: false })
     }
 
     /// A tensor to write.
     pub fn tensor_mut<T: 'a, S: 'a>(tensor: &'a mut impl AsViewMut<T, S>) -> Argument<'a> {
-        Argument(Kind::Tensor { storage: tensor.as_view_mut().storage(), is_mutable: true })
+        Argument(Kind::Tensor { part: (*tensor).part(), is_mutable: true })
     }
 
     /// A number.
@@ -43,27 +43,27 @@ impl<'a> Argument<'a> {
         Argument(Kind::Stream(device))
     }
 
-    /// Its memory, if the call may write that.
-    pub(crate) fn written(&self) -> Option<&'a Memory> {
-        if let Kind::Tensor { storage, is_mutable: true } = self.0 { Some(&storage.memory) } else { None }
+    /// Its elements, if the call may write those.
+    pub(crate) fn written(&self) -> Option<Part<'a>> {
+        if let Kind::Tensor { part, is_mutable: true } = self.0 { Some(part) } else { None }
     }
 
     pub(crate) fn as_stream(&self) -> Option<&'a Device> {
         if let Kind::Stream(device) = self.0 { Some(device) } else { None }
     }
 
-    pub(crate) fn storage(&self) -> Option<&'a Storage> {
-        if let Kind::Tensor { storage, .. } = self.0 { Some(storage) } else { None }
+    pub(crate) fn part(&self) -> Option<Part<'a>> {
+        if let Kind::Tensor { part, .. } = self.0 { Some(part) } else { None }
     }
 
     fn suits(&self, param: &Param, signature: &Signature) -> bool {
         match (&self.0, param) {
             (Kind::Scalar(ty, _), Param::Scalar(_, wanted)) => ty == wanted,
             (Kind::Stream(_), Param::Stream(_)) => true,
-            (Kind::Tensor { storage, is_mutable }, Param::Tensor(index)) => {
+            (Kind::Tensor { part, is_mutable }, Param::Tensor(index)) => {
                 let wanted = &signature.tensors[*index];
-                storage.element == wanted.element
-                    && storage.dims.len() == wanted.shape.len()
+                part.storage.element == wanted.element
+                    && part.dims().len() == wanted.shape.len()
                     && (*is_mutable || !wanted.is_mutable)
             }
             _ => false,
@@ -83,8 +83,8 @@ pub(super) fn check_types(args: &[Argument<'_>], signature: &Signature) -> Resul
 /// The tensors among `args`, each with what the call may do to it.
 pub(crate) fn operands<'a>(args: &'a [Argument<'a>]) -> impl Operands<'a> {
     args.iter().filter_map(|arg| match arg.0 {
-        Kind::Tensor { storage, is_mutable: true } => Some((storage, Access::Write)),
-        Kind::Tensor { storage, is_mutable: false } => Some((storage, Access::Read)),
+        Kind::Tensor { part, is_mutable: true } => Some((part, Access::Write)),
+        Kind::Tensor { part, is_mutable: false } => Some((part, Access::Read)),
         Kind::Scalar(..) | Kind::Stream(_) => None,
     })
 }
@@ -95,7 +95,7 @@ pub(super) fn device_of<'a, 'n>(
     name: impl Fn(usize) -> &'n str,
 ) -> Result<Cow<'a, Device>> {
     let placed = args.iter().enumerate().filter_map(|(index, arg)| match arg.0 {
-        Kind::Tensor { storage, is_mutable } => Some((u8::from(!is_mutable), index, &storage.device)),
+        Kind::Tensor { part, is_mutable } => Some((u8::from(!is_mutable), index, &part.storage.device)),
         Kind::Stream(device) => Some((2, index, device)),
         Kind::Scalar(..) => None,
     });

@@ -12,7 +12,8 @@ use crate::base::error::{Error, Result};
 use crate::device::Device;
 use crate::device::memory::{ALIGNMENT, Access};
 use crate::jit::optional_maps::OptionalMap;
-use crate::tensor::storage::{Operands, Storage};
+use crate::tensor::part::{Operands, Part};
+use crate::tensor::storage::Storage;
 
 /// A call whose arguments have the types and the shapes of the signature. Any executable of the function can take it.
 pub(super) struct Call<'a> {
@@ -22,31 +23,37 @@ pub(super) struct Call<'a> {
     /// The values that the signature names.
     pub values: Values,
     pub overlaps: Vec<Overlap>,
+    /// The numbers of the tensors that are not dense.
+    pub strided: Vec<usize>,
 }
 
 impl<'a> Call<'a> {
     pub fn new(signature: &'static Signature, args: &'a [Argument<'a>]) -> Result<Call<'a>> {
         check_types(args, signature)?;
-        let call = Call {
+        let mut call = Call {
             signature,
             args,
             device: device_of(args, |index| signature.param_name(index))?,
             values: Values::read(&signature.values, 0, signature, args)?,
             overlaps: aliasing::overlaps(operands(args)),
+            strided: Vec::new(),
         };
-        for (storage, tensor) in call.tensors().zip(&signature.tensors) {
+        for (number, ((part, _), tensor)) in operands(args).zip(&signature.tensors).enumerate() {
+            if !part.is_dense() {
+                call.strided.push(number);
+            }
             for (axis, formula) in tensor.shape.iter().enumerate() {
                 let wanted = call.values.evaluate(formula)?;
-                if wanted != storage.dims[axis] as i64 {
-                    return Err(call.wrong_extent(tensor, &storage.dims, axis));
+                if wanted != part.dims()[axis] as i64 {
+                    return Err(call.wrong_extent(tensor, part.dims(), axis));
                 }
             }
         }
         Ok(call)
     }
 
-    fn tensors(&self) -> impl Iterator<Item = &Storage> {
-        self.args.iter().filter_map(|arg| arg.storage())
+    fn tensors(&self) -> impl Iterator<Item = Part<'_>> {
+        self.args.iter().filter_map(|arg| arg.part())
     }
 
     fn wrong_extent(&self, tensor: &Tensor, dims: &[usize], axis: usize) -> Error {
@@ -58,9 +65,9 @@ impl<'a> Call<'a> {
             ));
         };
         let value = &self.signature.values[index];
-        let supplier = match self.args[value.param].storage() {
+        let supplier = match self.args[value.param].part() {
             Some(other) => {
-                format!("in `{}`, of shape {:?}", self.signature.param_name(value.param), other.dims)
+                format!("in `{}`, of shape {:?}", self.signature.param_name(value.param), other.dims())
             }
             None => "as an argument".to_string(),
         };
@@ -70,7 +77,7 @@ impl<'a> Call<'a> {
 
     /// Whether a view with an offset keeps kernels from assuming that tensors start on 16 bytes.
     pub fn is_misaligned(&self) -> bool {
-        self.tensors().any(|storage| !storage.memory.address().is_multiple_of(ALIGNMENT as u64))
+        self.tensors().any(|part| !part.address().is_multiple_of(ALIGNMENT as u64))
     }
 
     /// Whether the caller has neither a tensor nor a stream, and so no device to wait on for the call's faults.
@@ -111,9 +118,8 @@ impl<'a> Binding<'a> {
     /// Whether TMA is sure to take `map` in every launch. A scratch tensor is not allocated yet, but will be aligned.
     pub fn suits(&self, map: &OptionalMap) -> bool {
         let values = &self.values.numbers[..self.executable.values.len()];
-        let Some(storage) = self.call.tensors().nth(map.tensor) else { return map.suits(values, 0) };
-        let elements = if storage.memory.bytes() == 0 { 0 } else { storage.dims.iter().product() };
-        storage.memory.address().is_multiple_of(tensor_map::ALIGNMENT) && map.suits(values, elements)
+        let Some(part) = self.call.tensors().nth(map.tensor) else { return map.suits(values, 0) };
+        part.address().is_multiple_of(tensor_map::ALIGNMENT) && map.suits(values, part.len())
     }
 
     /// Allocates the scratch tensors, each on the stream of the first launch that writes it, and any copies.
@@ -133,8 +139,8 @@ impl<'a> Binding<'a> {
         for &Overlap { other, .. } in call.overlaps.iter().filter(|overlap| overlap.needs_a_copy(executable))
         {
             if self.copies.iter().all(|(known, _)| *known != other) {
-                let Storage { element, dims, .. } = self.original(other);
-                let copy = Storage::zeroed(&call.device, *element, dims.clone())?;
+                let original = self.original(other);
+                let copy = Storage::zeroed(&call.device, original.storage.element, original.dims().to_vec())?;
                 self.copies.push((other, copy));
             }
         }
@@ -145,24 +151,28 @@ impl<'a> Binding<'a> {
     pub fn refresh_copies(&self, launch: &Launch) -> Result<()> {
         for (number, copy) in self.copies.iter().filter(|(number, _)| launch.inputs.contains(number)) {
             if let Some(stream) = copy.device.stream() {
-                self.call.tensors().try_for_each(|storage| storage.memory.acquire(stream, Access::Read))?;
+                self.call.tensors().try_for_each(|part| part.acquire(stream, Access::Read))?;
             }
             // SAFETY: only this call has the copy, which is as large as the argument, and its stream has acquired that.
-            unsafe { copy.memory.overwrite(&self.original(*number).memory)? };
+            unsafe { copy.whole().overwrite(self.original(*number))? };
         }
         Ok(())
     }
 
     /// What launches use for the tensor with this number.
-    pub fn tensor(&self, number: usize) -> &Storage {
+    pub fn tensor(&self, number: usize) -> Part<'_> {
         match self.copies.iter().find(|(copied, _)| *copied == number) {
-            Some((_, copy)) => copy,
+            Some((_, copy)) => copy.whole(),
             None => self.original(number),
         }
     }
 
-    fn original(&self, number: usize) -> &Storage {
-        self.call.tensors().chain(&self.scratch).nth(number).expect("every tensor is bound or allocated")
+    fn original(&self, number: usize) -> Part<'_> {
+        self.originals().nth(number).expect("every tensor is bound or allocated")
+    }
+
+    fn originals(&self) -> impl Iterator<Item = Part<'_>> {
+        self.call.tensors().chain(self.scratch.iter().map(Storage::whole))
     }
 
     /// The name in the source of the tensor with this number.
@@ -173,14 +183,14 @@ impl<'a> Binding<'a> {
 
     /// Every tensor that the launches may use.
     pub fn operands(&self) -> impl Operands<'_> {
-        let scratch = self.scratch.iter().map(|storage| (storage, Access::Write));
-        let copies = self.copies.iter().map(|(_, copy)| (copy, Access::Read));
+        let scratch = self.scratch.iter().map(|storage| (storage.whole(), Access::Write));
+        let copies = self.copies.iter().map(|(_, copy)| (copy.whole(), Access::Read));
         operands(self.call.args).chain(scratch).chain(copies)
     }
 
     pub fn check_canaries(&self) -> Result<()> {
-        for (number, storage) in self.call.tensors().chain(&self.scratch).enumerate() {
-            storage.check_canaries(&self.call.signature.name, self.tensor_name(number))?;
+        for (number, part) in self.originals().enumerate() {
+            part.storage.check_canaries(&self.call.signature.name, self.tensor_name(number))?;
         }
         Ok(())
     }

@@ -10,7 +10,8 @@ use crate::device::faults::record::Record;
 use crate::device::faults::replay::Replayed;
 use crate::device::faults::taint::{Spoilage, Taint};
 use crate::device::memory::Access;
-use crate::tensor::storage::{Operands, Ownership};
+use crate::tensor::part::Operands;
+use crate::tensor::storage::Ownership;
 
 /// A call with very many launches waits after this many, so that a fault ends it.
 const LAUNCHES_BETWEEN_WAITS: u64 = 4096;
@@ -132,7 +133,12 @@ impl CallFaults {
         stream: Option<&Stream>,
     ) -> Result<()> {
         let mut report = self.wait()?;
-        report.merge(&inherited(operands).resolve(stream)?);
+        let taint = inherited(operands.clone());
+        if let Some(stream) = stream.filter(|_| operands.clone().any(|(tensor, _)| tensor.is_split())) {
+            follow_other_halves(operands, stream)?;
+            stream.sync()?;
+        }
+        report.merge(&taint.resolve(stream)?);
         report.peek().inspect_err(|_| self.stop = Some(Stop::WithError(report.clone())))
     }
 
@@ -144,7 +150,8 @@ impl CallFaults {
         outcome: Result<()>,
     ) -> Result<()> {
         let outcome = if matches!(self.stop, Some(Stop::Quietly)) { Ok(()) } else { outcome };
-        let is_clean = self.parts.is_empty() && operands.clone().all(|(storage, _)| storage.taint.is_empty());
+        let is_clean =
+            self.parts.is_empty() && operands.clone().all(|(tensor, _)| tensor.storage.taint.is_empty());
         if (is_clean && !self.is_captured) || (self.launches == 0 && outcome.is_err()) {
             return outcome;
         }
@@ -152,25 +159,33 @@ impl CallFaults {
         if self.launches == 0 {
             return outcome;
         }
+        let followed = self.keep_outputs_behind_other_halves(operands.clone());
         let pinned = self.pin_replays(&mut taint, device);
         self.publish(&mut taint, operands.clone());
         if let Some(Stop::WithError(report)) = &self.stop {
             return report.deliver(Recipient::Reader);
         }
-        outcome.and(pinned)?;
+        outcome.and(followed).and(pinned)?;
 
         // Nothing here sees the reads of memory that another library has lent, so the call itself must report.
         let is_lent = operands
             .clone()
-            .any(|(storage, access)| access == Access::Write && storage.ownership == Ownership::Lent);
+            .any(|(tensor, access)| access == Access::Write && tensor.storage.ownership == Ownership::Lent);
         if taint.is_empty() || self.is_captured || !(is_lent || device.waits_for_each_launch()?) {
             return Ok(());
         }
         self.wait()?;
-        for (storage, _) in operands {
-            storage.device.stream().map_or(Ok(()), Stream::sync)?;
+        for (tensor, _) in operands {
+            tensor.storage.device.stream().map_or(Ok(()), Stream::sync)?;
         }
         taint.resolve(device.stream())?.deliver(Recipient::Reader)
+    }
+
+    /// Applies [`follow_other_halves`] to the stream of each tensor that the call has written.
+    fn keep_outputs_behind_other_halves<'a>(&self, operands: impl Operands<'a>) -> Result<()> {
+        let written = operands.clone().filter(|(_, access)| *access == Access::Write && !self.is_captured);
+        let mut streams = written.filter_map(|(tensor, _)| tensor.storage.device.stream());
+        streams.try_for_each(|stream| follow_other_halves(operands.clone(), stream))
     }
 
     /// A call outside a graph depends on the replay before it, and not on later ones. So in place of the graph's records
@@ -194,8 +209,7 @@ impl CallFaults {
 
     /// Adds the call's own faults to `taint`, which has those of its arguments, and passes all on.
     fn publish<'a>(&self, taint: &mut Taint, operands: impl Operands<'a>) {
-        let has_output =
-            operands.clone().any(|(storage, access)| access == Access::Write && storage.len() > 0);
+        let has_output = operands.clone().any(|(tensor, access)| access == Access::Write && tensor.len() > 0);
         for part in &self.parts {
             taint.merge(&part.taint);
             part.device.ledger().add(&part.taint);
@@ -203,7 +217,8 @@ impl CallFaults {
                 part.device.ledger().add_untracked(&part.taint);
             }
         }
-        for (storage, access) in operands {
+        for (tensor, access) in operands {
+            let storage = tensor.storage;
             if access == Access::Read {
                 if self.is_captured {
                     storage.taint.note_feeds_a_graph();
@@ -235,14 +250,24 @@ fn take_record(device: &Device, stream: &Stream, is_captured: bool) -> Result<(T
     }
 }
 
-/// The taint that a call takes from its tensors. Those that it writes first lose the faults that have been dealt with.
+/// The taint that a call takes from its tensors. Those that it writes first lose the faults that have been dealt with,
+/// unless it has only a part of one.
 pub(super) fn inherited<'a>(operands: impl Operands<'a>) -> Taint {
     let mut taint = Taint::default();
-    for (storage, access) in operands {
+    for (tensor, access) in operands {
         match access {
-            Access::Read => storage.taint.merge_into(&mut taint),
-            Access::Write => storage.taint.merge_unreported_into(&mut taint),
+            Access::Write if tensor.is_whole() => tensor.storage.taint.merge_unreported_into(&mut taint),
+            Access::Read | Access::Write => tensor.storage.taint.merge_into(&mut taint),
         }
     }
     taint
+}
+
+/// Makes `stream` follow every call whose taint has just been [`inherited`]. Another thread can add to the taint of a split
+/// tensor at any time, through its other half.
+pub(super) fn follow_other_halves<'a>(operands: impl Operands<'a>, stream: &Stream) -> Result<()> {
+    let split = operands.filter(|(tensor, _)| tensor.is_split());
+    split
+        .filter_map(|(tensor, _)| tensor.storage.device.stream())
+        .try_for_each(|home| stream.wait_for_latest(home))
 }

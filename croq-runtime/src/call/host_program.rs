@@ -73,7 +73,7 @@ impl Executor for Launcher<'_> {
     fn fetch(&mut self, tensor: usize, binding: &Binding<'_>) -> Result<Option<bool>> {
         let cell = binding.tensor(tensor);
         let value = cell.download::<bool>()?;
-        self.faults.stop_if_spoiled(binding.operands(), cell.device.stream())?;
+        self.faults.stop_if_spoiled(binding.operands(), cell.storage.device.stream())?;
         Ok(Some(value == [true]))
     }
 }
@@ -81,13 +81,14 @@ impl Executor for Launcher<'_> {
 /// Describes a launch to the checked device.
 fn subject<'a>(launch: &Launch, binding: &'a Binding<'_>) -> Subject<'a> {
     let output = |&number: &usize| -> Output<'a> {
-        let storage = binding.tensor(number);
+        let part = binding.tensor(number);
         Output {
             name: binding.tensor_name(number),
-            address: storage.memory.address(),
-            bytes: storage.memory.bytes() as u64,
-            element_bytes: storage.element.bytes(),
-            dims: &storage.dims,
+            address: part.address(),
+            bytes: part.reach() as u64,
+            element_bytes: part.storage.element.bytes(),
+            dims: part.dims(),
+            strides: part.strides(),
         }
     };
     Subject { sites: &binding.executable.sites, outputs: launch.outputs.iter().map(output).collect() }

@@ -5,6 +5,7 @@
 mod aliasing;
 pub(crate) mod arguments;
 mod binding;
+mod copy;
 mod faults;
 pub(crate) mod function;
 mod host_program;

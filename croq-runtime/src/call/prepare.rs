@@ -48,7 +48,7 @@ pub(super) fn prepare(index: usize, binding: &Binding<'_>) -> Result<Option<Prep
     let mut tensor_maps = Vec::new();
     for arg in &launch.args {
         parameters.push(match arg {
-            Arg::Tensor(tensor) => Parameter::new(binding.tensor(*tensor).memory.address()),
+            Arg::Tensor(tensor) => Parameter::new(binding.tensor(*tensor).address()),
             Arg::Value(value) if is_wide => Parameter::new(binding.values.numbers[*value]),
             Arg::Value(value) => Parameter::new(binding.values.numbers[*value] as i32),
             Arg::Scalar(param) => Parameter::new(binding.call.scalar(*param)),
@@ -83,14 +83,14 @@ pub(super) fn rebind(prepared: &mut PreparedLaunch, binding: &Binding<'_>) -> Re
     let mut descs = prepared.tensor_maps.iter_mut();
     for (arg, parameter) in prepared.launch.args.iter().zip(&mut prepared.parameters) {
         match arg {
-            Arg::Tensor(tensor) => parameter.set(binding.tensor(*tensor).memory.address()),
+            Arg::Tensor(tensor) => parameter.set(binding.tensor(*tensor).address()),
             Arg::Scalar(param) => parameter.set(binding.call.scalar(*param)),
             Arg::TensorMap(map) => {
                 let desc = descs.next().expect("each tensor map has a description");
                 if desc.is_empty() {
                     // The stand-in for an empty tensor is not the same on every GPU.
                     *parameter = encode(*desc, map, binding)?;
-                } else if desc.address != binding.tensor(map.tensor).memory.address() {
+                } else if desc.address != binding.tensor(map.tensor).address() {
                     let address = aligned_address(map, binding)?;
                     driver::replace_address(parameter, address)?;
                     desc.address = address;
@@ -105,13 +105,15 @@ pub(super) fn rebind(prepared: &mut PreparedLaunch, binding: &Binding<'_>) -> Re
 /// Evaluates a tensor map, and checks it against TMA's rules. [`crate::jit::optional_maps`] applies the same rules
 /// earlier to the maps that a function can do without.
 fn describe(map: &TensorMap, binding: &Binding<'_>) -> Result<TensorMapDesc> {
-    let storage = binding.tensor(map.tensor);
+    let part = binding.tensor(map.tensor);
     let rank = map.tile.len();
-    let element_bytes = storage.element.bytes();
-    let has_elements = storage.memory.bytes() > 0;
+    let element_bytes = part.storage.element.bytes();
+    let has_elements = part.len() > 0;
     let broken = |rule: &str| -> Error {
         let name = binding.tensor_name(map.tensor);
-        Error::argument(format!("`{name}` has shape {:?}, but TMA needs {rule}", storage.dims))
+        let strides =
+            if part.is_dense() { String::new() } else { format!(" with strides {:?}", part.strides()) };
+        Error::argument(format!("`{name}` has shape {:?}{strides}, but TMA needs {rule}", part.dims()))
     };
     let mut extents = [1; MAX_RANK];
     let mut strides = [16; MAX_RANK];
@@ -127,7 +129,8 @@ fn describe(map: &TensorMap, binding: &Binding<'_>) -> Result<TensorMapDesc> {
             return Err(broken("strides that are not negative, and below 2^40 bytes; use `dma.copy`"));
         }
         if has_elements && tma_axis > 0 && !stride.is_multiple_of(ALIGNMENT) {
-            let fix = format!("pad its last extent to a multiple of {}", 16 / element_bytes);
+            let padded = if part.is_dense() { "its last extent" } else { "the last extent of its tensor" };
+            let fix = format!("pad {padded} to a multiple of {}", 16 / element_bytes);
             return Err(broken(&format!("rows of a multiple of 16 bytes, not {stride}; {fix}")));
         }
         extents[tma_axis] = extent.max(0) as u64;
@@ -148,7 +151,7 @@ fn describe(map: &TensorMap, binding: &Binding<'_>) -> Result<TensorMapDesc> {
 
 /// The address of the map's tensor, if TMA can use it.
 fn aligned_address(map: &TensorMap, binding: &Binding<'_>) -> Result<u64> {
-    let address = binding.tensor(map.tensor).memory.address();
+    let address = binding.tensor(map.tensor).address();
     let past = address % ALIGNMENT;
     if past == 0 {
         return Ok(address);

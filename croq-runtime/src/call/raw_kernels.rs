@@ -26,14 +26,14 @@ struct Descriptor {
 
 fn parameter(arg: &Argument<'_>) -> Option<Parameter> {
     match arg.0 {
-        Kind::Tensor { storage, .. } => {
-            let dims = std::array::from_fn(|axis| storage.dims.get(axis).map_or(1, |&extent| extent as i64));
+        Kind::Tensor { part, .. } => {
+            let dims = std::array::from_fn(|axis| part.dims().get(axis).map_or(1, |&extent| extent as i64));
             Some(Parameter::new(Descriptor {
-                address: storage.memory.address(),
+                address: part.address(),
                 dims,
-                rank: storage.dims.len() as u32,
-                element: storage.element as u32,
-                element_bytes: storage.element.bytes().into(),
+                rank: part.dims().len() as u32,
+                element: part.storage.element as u32,
+                element_bytes: part.storage.element.bytes().into(),
             }))
         }
         Kind::Scalar(_, bytes) => Some(Parameter::new(bytes)),
@@ -83,6 +83,11 @@ impl Function {
         let function_name = runnable.source().function_name(index);
         let run = || -> Result<()> {
             let device = &*device_of(args, |index| names[index])?;
+            for (arg, name) in args.iter().zip(names) {
+                if let Some(part) = arg.part().filter(|part| !part.is_dense()) {
+                    return Err(part.not_dense(&format!("`{name}`"), "a raw kernel gets only its address"));
+                }
+            }
             runnable.check_device(device)?;
             check(config, device.gpu().map_or(MAX_SHARED_BYTES, |gpu| gpu.max_shared_bytes))?;
             let mut prepared = PreparedLaunch {
@@ -106,8 +111,8 @@ impl Function {
             let outcome = unsafe { submission.launch(&mut prepared, &mut faults) };
             let outcome = faults.finish(device, operands(args), outcome);
             for (arg, name) in args.iter().zip(names) {
-                if let Some(storage) = arg.storage() {
-                    storage.check_canaries(function_name, name)?;
+                if let Some(part) = arg.part() {
+                    part.storage.check_canaries(function_name, name)?;
                 }
             }
             outcome?;

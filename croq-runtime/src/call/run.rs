@@ -20,7 +20,7 @@ fn bind<'a>(variant: &'a Variant, call: &'a Call<'a>) -> Result<(&'a Runnable, B
             specialiser.for_constants(&constants)?
         }
     };
-    let mut runnable = runnable.for_device(&call.device)?;
+    let mut runnable = runnable.for_device(&call.device)?.for_strided(&call.strided)?;
     let mut binding = Binding::new(call, runnable.source().executable)?;
     if !runnable.optional_maps.iter().all(|map| binding.suits(map)) {
         runnable = runnable.without_optional_maps()?;

@@ -2,7 +2,7 @@
 
 use croq_core::plan::{Arg, Launch, Type};
 
-use super::faults::{CallFaults, inherited};
+use super::faults::{CallFaults, follow_other_halves, inherited};
 use crate::backend::cpu::checked::Subject;
 use crate::backend::cpu::model::BuildOptions;
 use crate::backend::cuda::stream::Stream;
@@ -13,7 +13,7 @@ use crate::device::faults::record::Record;
 use crate::device::faults::taint::Taint;
 use crate::device::memory::Access;
 use crate::jit::module_cache::ModuleCache;
-use crate::tensor::storage::{Operands, Storage};
+use crate::tensor::part::{Operands, Part};
 
 /// Where a launch runs, and what it touches.
 pub(super) struct Submission<'a, O> {
@@ -56,10 +56,10 @@ impl<'a, O: Operands<'a>> Submission<'a, O> {
         let waits = self.device.waits_for_each_launch()?;
         let module = self.modules.for_gpu(stream.gpu, self.device, prepared.is_wide)?;
         let is_captured = stream.is_capturing()?;
-        for (storage, access) in self.operands.clone() {
-            storage.memory.acquire(stream, access)?;
+        for (part, access) in self.operands.clone() {
+            part.acquire(stream, access)?;
             if is_captured {
-                storage.memory.keep_for_graph(stream)?;
+                part.storage.memory.keep_for_graph(stream)?;
             }
         }
         if let Some(parameter) = prepared.parameter(&Arg::Faults) {
@@ -67,6 +67,7 @@ impl<'a, O: Operands<'a>> Submission<'a, O> {
         }
         if let Some(parameter) = prepared.parameter(&Arg::SkipFlag) {
             let taint = self.taint_of_inputs();
+            follow_other_halves(self.operands.clone(), stream)?;
             let function = self.modules.number();
             parameter.set(faults.skip_flag(self.runs_on, stream, is_captured, taint, function)?);
             // Dropping taint can free memory that has waited in another context.
@@ -79,12 +80,12 @@ impl<'a, O: Operands<'a>> Submission<'a, O> {
 
         // The kernel is queued now, so a failure with one tensor must not leave the others out of order.
         let mut outcome = Ok(());
-        for (storage, access) in self.operands.clone() {
-            if is_written_bool(storage, access) && self.may_spoil_bools(prepared.launch) {
+        for (part, access) in self.operands.clone() {
+            if is_written_bool(part, access) && self.may_spoil_bools(prepared.launch) {
                 // SAFETY: it is borrowed exclusively, and this stream has acquired it.
-                outcome = outcome.and(unsafe { storage.memory.normalise_bools(Some(stream)) });
+                outcome = outcome.and(unsafe { part.normalise_bools(Some(stream)) });
             }
-            outcome = outcome.and(storage.memory.release(stream, access));
+            outcome = outcome.and(part.release(stream, access));
         }
         outcome?;
         if waits && !is_captured {
@@ -115,9 +116,9 @@ impl<'a, O: Operands<'a>> Submission<'a, O> {
         // SAFETY: by the caller's promise, and the kernel is done with the record when it returns.
         let outcome = unsafe { module.run(prepared, self.subject) };
         faults.note_launch(false);
-        for (storage, _) in self.operands.filter(|&(storage, access)| is_written_bool(storage, access)) {
+        for (part, _) in self.operands.filter(|&(part, access)| is_written_bool(part, access)) {
             // SAFETY: it is borrowed exclusively, and is the host's.
-            unsafe { storage.memory.normalise_bools(None)? };
+            unsafe { part.normalise_bools(None)? };
         }
         let fault = match (record.error(), outcome) {
             (Some(fault), outcome) => after_failed_guard(fault, outcome),
@@ -147,8 +148,8 @@ impl<'a, O: Operands<'a>> Submission<'a, O> {
     }
 }
 
-fn is_written_bool(storage: &Storage, access: Access) -> bool {
-    access == Access::Write && storage.element == Type::Bool
+fn is_written_bool(part: Part<'_>, access: Access) -> bool {
+    access == Access::Write && part.storage.element == Type::Bool
 }
 
 /// The error of a launch on the CPU in which a guard has failed. Whatever else went wrong only follows from that, but

@@ -8,9 +8,9 @@ use crate::backend::cuda::stream::Stream;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::parallel;
 use crate::device::Device;
-use crate::device::memory::Memory;
 use crate::jit::tuner::Tuner;
 use crate::jit::variant::Variant;
+use crate::tensor::part::Part;
 use crate::tensor::storage::Storage;
 
 /// The most runs of a candidate that are timed back to back.
@@ -90,7 +90,7 @@ struct Trials<'a> {
     call: &'a Call<'a>,
     stream: &'a Stream,
     /// Each tensor that the call may write, with a copy of what it held at first.
-    saved: Vec<(&'a Memory, Memory)>,
+    saved: Vec<(Part<'a>, Storage)>,
     /// A run can read what an earlier run has written.
     reads_back: bool,
 }
@@ -106,8 +106,8 @@ impl<'a> Trials<'a> {
 
     fn restore(&self) -> Result<()> {
         for (output, copy) in &self.saved {
-            // SAFETY: the call borrows this tensor exclusively, and its copy has the same size and device.
-            unsafe { output.overwrite(copy)? };
+            // SAFETY: the call borrows this tensor exclusively, and its copy has the same shape and device.
+            unsafe { output.overwrite(copy.whole())? };
         }
         Ok(())
     }

@@ -75,7 +75,7 @@ impl Buffer {
 
     /// Converts the tensor to an argument of a call.
     pub fn argument(&mut self, is_mutable: bool) -> Argument<'_> {
-        Argument(Kind::Tensor { storage: &self.0, is_mutable })
+        Argument(Kind::Tensor { part: self.0.whole(), is_mutable })
     }
 }
 

@@ -6,7 +6,7 @@ use super::arguments::{Argument, Kind};
 use crate::base::error::{Error, Result};
 use crate::jit::launch_cache::Integers;
 
-/// The extents and `int` arguments that a signature or an executable names.
+/// The extents, strides and `int` arguments that a signature or an executable names.
 pub(super) struct Values {
     named: &'static [Value],
     /// The named values, followed by the indices of the host program's loops.
@@ -24,14 +24,15 @@ impl Values {
         let mut numbers = Integers::from_elem(0, named.len() + counters);
         for (at, value) in named.iter().enumerate() {
             numbers[at] = match args[value.param].0 {
-                Kind::Tensor { storage, .. } => {
-                    let extent = storage.dims[value.axis.unwrap_or(0)] as i64;
+                Kind::Tensor { part, .. } if value.is_stride => part.stride(value.axis.unwrap_or(0)) as i64,
+                Kind::Tensor { part, .. } => {
+                    let extent = part.dims()[value.axis.unwrap_or(0)] as i64;
                     let solved = value
                         .solution
                         .as_ref()
                         .map_or(Some(extent), |solution| solution.for_extent(extent, &numbers));
                     let earlier = || -> Values { Values { named: &named[..at], numbers: numbers.clone() } };
-                    solved.ok_or_else(|| earlier().unsolved(value, &storage.dims, signature))?
+                    solved.ok_or_else(|| earlier().unsolved(value, part.dims(), signature))?
                 }
                 Kind::Scalar(ty, bytes) => integer(ty, bytes),
                 Kind::Stream(_) => 0,

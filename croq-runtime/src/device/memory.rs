@@ -189,7 +189,8 @@ impl Memory {
         self.update_lender()
     }
 
-    fn update_lender(&self) -> Result<()> {
+    /// Puts its lender, if it has one, behind the work of the home stream.
+    pub fn update_lender(&self) -> Result<()> {
         match (&self.owner, self.stream()) {
             (Owner::Lender(lender), Some(home)) => lender.wait_stream(home),
             _ => Ok(()),
@@ -263,16 +264,22 @@ impl Memory {
         }
     }
 
-    /// Repeats `element` all through it, without waiting.
-    pub fn fill(&mut self, element: &[u8]) -> Result<()> {
-        assert!(self.bytes.is_multiple_of(element.len()));
+    /// Lets `queue` give the home stream some writes to it, in order with its other uses.
+    pub fn change(&self, queue: impl FnOnce(Option<&Stream>) -> Result<()>) -> Result<()> {
         self.join_readers()?;
         self.stream().map_or(Ok(()), |stream| self.keep_for_graph(stream))?;
-        let queued = self.queue_fill(element);
+        let queued = queue(self.stream());
         self.update_lender().and(queued)
     }
 
-    fn queue_fill(&mut self, element: &[u8]) -> Result<()> {
+    /// Repeats `element` all through it, without waiting.
+    pub fn fill(&mut self, element: &[u8]) -> Result<()> {
+        assert!(self.bytes.is_multiple_of(element.len()));
+        self.change(|_| self.queue_fill(element))
+    }
+
+    /// Its caller has borrowed it exclusively.
+    fn queue_fill(&self, element: &[u8]) -> Result<()> {
         let set = |offset: usize, byte: u8, bytes: usize| -> Result<()> {
             let address = self.address + offset as u64;
             // SAFETY: the range is in this allocation, which is borrowed exclusively.

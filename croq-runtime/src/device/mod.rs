@@ -4,6 +4,7 @@ pub(crate) mod canaries;
 pub(crate) mod faults;
 pub(crate) mod lender;
 pub(crate) mod memory;
+pub(crate) mod rows;
 
 use std::fmt;
 use std::sync::{Arc, Weak};

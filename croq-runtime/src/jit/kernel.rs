@@ -20,6 +20,8 @@ use crate::device::{Device, unsupported};
 pub struct Kernel {
     function: &'static Embedded,
     values: Vec<(String, i64)>,
+    /// The names of the arguments that are to be strided views.
+    strided: Vec<String>,
 }
 
 /// What ptxas has made of one launch.
@@ -66,7 +68,7 @@ impl Resources {
 
 impl Kernel {
     pub(crate) fn new(function: &'static Embedded) -> Kernel {
-        Kernel { function, values: Vec::new() }
+        Kernel { function, values: Vec::new(), strided: Vec::new() }
     }
 
     /// Gives an extent or an `int` argument its value. A kernel needs those that size its buffers or its threads,
@@ -78,10 +80,16 @@ impl Kernel {
         self
     }
 
+    /// Selects the code for calls in which the tensor argument `name` is a strided view.
+    pub fn with_strided(mut self, name: &str) -> Kernel {
+        self.strided.push(name.to_string());
+        self
+    }
+
     /// Compiles and loads it for `device`, and launches nothing. Of a tuned kernel, it does so for each candidate.
     pub fn warm_up(&self, device: &Device) -> Result<()> {
         self.for_each_executable(|runnable, _| {
-            let runnable = self.for_given_strides(runnable.for_device(device)?)?;
+            let runnable = self.for_given_strides(self.for_given_views(runnable.for_device(device)?)?)?;
             runnable.check_device(device)?;
             let is_misaligned = |remainder: &Formula| -> bool {
                 self.evaluate(remainder, runnable).is_some_and(|remainder| remainder != 0)
@@ -100,6 +108,7 @@ impl Kernel {
         let folder = folder.as_ref();
         self.for_each_executable(|runnable, _| {
             let (runnable, arch) = suited(runnable, arch)?;
+            let runnable = self.for_given_views(runnable)?;
             runnable.modules.precompile(arch, folder)?;
             // Whatever its sizes, a call may pass a view that TMA cannot reach.
             if !runnable.optional_maps.is_empty()
@@ -116,6 +125,7 @@ impl Kernel {
     pub fn resources(&self, arch: &str) -> Result<Vec<Resources>> {
         let each = self.for_each_executable(|runnable, settings| -> Result<Vec<Resources>> {
             let (runnable, arch) = suited(runnable, arch)?;
+            let runnable = self.for_given_views(runnable)?;
             let runnable = self.for_given_strides(runnable)?;
             let log = runnable.modules.compile(arch)?.log;
             let launches = 0..runnable.source().executable.launches.len();
@@ -133,7 +143,8 @@ impl Kernel {
     ) -> Result<Vec<T>> {
         let Decoded { plan, implementation } = self.function.decoded()?;
         let run = |variant: &Variant, settings: &str| -> Result<T> {
-            task(self.runnable(&plan.signature, variant)?, settings)
+            let runnable = self.runnable(&plan.signature, variant)?;
+            task(runnable, settings)
         };
         let outcomes = self.check_names(&plan.signature).map(|()| match implementation {
             Implementation::Single(variant) => vec![run(variant, "")],
@@ -153,7 +164,21 @@ impl Kernel {
                 )));
             }
         }
+        for name in &self.strided {
+            if !signature.tensors.iter().any(|tensor| tensor.name == *name && tensor.shape.len() > 1) {
+                return Err(Error::argument(format!(
+                    "`{name}` is not one of its tensors with two or more axes"
+                )));
+            }
+        }
         Ok(())
+    }
+
+    /// `runnable`, or the executable that takes its place for the strided views that have been named.
+    fn for_given_views<'a>(&self, runnable: &'a Runnable) -> Result<&'a Runnable> {
+        let tensors = &runnable.source().signature.tensors;
+        let strided = (0..tensors.len()).filter(|&number| self.strided.contains(&tensors[number].name));
+        runnable.for_strided(&strided.collect::<Vec<usize>>())
     }
 
     /// The executable of `variant` for the values that have been given.

@@ -1,7 +1,8 @@
 //! One executable, and those that take its place where it cannot run.
 //!
 //! Where the compiler has chosen the instructions, an executable has its source. That is compiled again for a device
-//! that lacks what was chosen, and for tensors that TMA cannot reach. Each result is kept, even if it is an error.
+//! that lacks what was chosen, and for tensors that TMA cannot reach. It also has its source if it can be given a
+//! strided view, and that is compiled again with the strides as parameters. Each result is kept, even if it is an error.
 
 use std::convert::Infallible;
 use std::fmt::Display;
@@ -26,6 +27,7 @@ pub(crate) struct Runnable {
     pub optional_maps: Vec<OptionalMap>,
     without_optional_maps: OnceCell<Result<&'static Runnable>>,
     for_targets: OnceMap<Target, Result<&'static Runnable>>,
+    for_strided: OnceMap<Vec<usize>, Result<&'static Runnable>>,
 }
 
 impl Runnable {
@@ -36,6 +38,7 @@ impl Runnable {
             optional_maps: OptionalMap::all_of(source),
             without_optional_maps: OnceCell::new(),
             for_targets: OnceMap::new(),
+            for_strided: OnceMap::new(),
         }
     }
 
@@ -67,7 +70,9 @@ impl Runnable {
     /// This executable, unless it does not suit `target` and the compiler can make one that does.
     pub fn for_target(&self, target: Target) -> Result<&Runnable> {
         let executable = self.source().executable;
-        let Some(source) = &executable.portable_source else { return Ok(self) };
+        let Some(source) = executable.source.as_ref().filter(|_| executable.is_portable) else {
+            return Ok(self);
+        };
         let fits =
             target.features.includes(executable.features) && executable.shared_bytes() <= target.shared_bytes;
         if fits && !source.assumes_other_target(target) {
@@ -80,9 +85,35 @@ impl Runnable {
         outcome
     }
 
+    /// The executable for calls in which just the tensor arguments with these numbers, in ascending order, are strided.
+    pub fn for_strided(&self, tensors: &[usize]) -> Result<&Runnable> {
+        if tensors.is_empty() {
+            return Ok(self);
+        }
+        let ModuleSource { signature, executable, .. } = self.source();
+        if let Some(dense) = executable.dense_tensors.iter().find(|dense| tensors.contains(&dense.tensor)) {
+            return Err(Error::argument(format!(
+                "`{}` is a strided view, but must be dense, since {}; copy it to a tensor of its own with `copy_from`",
+                signature.tensors[dense.tensor].name, dense.reason
+            )));
+        }
+        let source =
+            executable.source.as_ref().expect("a function that can be given a strided view has its source");
+        let compile = || -> Result<Result<&'static Runnable>, Infallible> {
+            let names: Vec<String> =
+                tensors.iter().map(|&tensor| format!("`{}`", signature.tensors[tensor].name)).collect();
+            Ok(self.recompile(
+                &source.with_strided(tensors),
+                &format!("for strided views as {}", names.join(", ")),
+            ))
+        };
+        let Ok(outcome) = self.for_strided.get_or_try_init(tensors, compile);
+        outcome
+    }
+
     /// The executable for calls whose tensors do not suit one of [`Runnable::optional_maps`].
     pub fn without_optional_maps(&self) -> Result<&Runnable> {
-        let Some(source) = &self.source().executable.portable_source else { return Ok(self) };
+        let Some(source) = &self.source().executable.source else { return Ok(self) };
         let compile = || -> Result<&'static Runnable> {
             self.recompile(&source.avoiding_tma(), "for tensors that TMA cannot reach")
         };

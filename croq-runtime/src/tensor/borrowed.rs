@@ -29,8 +29,8 @@ impl<'a, T: Element, S: Shape> TensorRef<'a, T, S> {
 
     /// # Safety
     ///
-    /// `data` is borrowed for `'a`.
-    unsafe fn on_host(device: &Device, shape: S, data: *const [T]) -> Result<TensorRef<'a, T, S>> {
+    /// The elements of `data` that the tensor will cover are borrowed for `'a`.
+    pub(super) unsafe fn on_host(device: &Device, shape: S, data: *const [T]) -> Result<TensorRef<'a, T, S>> {
         if device.gpu().is_some() {
             return Err(Error::argument(format!(
                 "{device} cannot use the host's memory in place; copy it with `Tensor::from_slice`"
@@ -68,13 +68,6 @@ impl<'a, T: Element, S: Shape> TensorMut<'a, T, S> {
         // SAFETY: by the caller's promise.
         unsafe { Ok(TensorRef::from_raw(device, shape, address)?.into_mut()) }
     }
-}
-
-#[cfg(any(feature = "candle", feature = "ndarray"))]
-pub(super) fn strided(dims: &[usize], strides: &dyn std::fmt::Debug, cure: &str) -> Error {
-    Error::argument(format!(
-        "a tensor of shape {dims:?} with strides {strides:?} is strided, and kernels take only dense row-major ones; call `{cure}` first"
-    ))
 }
 
 #[cfg(feature = "candle")]

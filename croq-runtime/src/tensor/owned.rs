@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
+use croq_core::plan::Type;
+
 use super::random;
-use super::storage::{Storage, checked_size, zeroed_vec};
+use super::storage::{Storage, byte_size, checked_size, zeroed_vec};
 use super::types::Tensor;
 use crate::base::element::Element;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::shape::{self, Shape};
 use crate::device::Device;
 
@@ -20,7 +22,32 @@ impl<T: Element, S: Shape> Tensor<T, S> {
     pub fn from_slice(device: &Device, shape: S, data: &[T]) -> Result<Tensor<T, S>> {
         checked_size(T::TYPE, &shape.extents(), data.len())?;
         let mut tensor = Tensor::zeros(device, shape)?;
-        tensor.storage.write(data).map(|()| tensor)
+        tensor.copy_from_slice(data).map(|()| tensor)
+    }
+
+    /// A copy of `bytes`, which hold every element in row-major and little-endian order, as a file of weights does. They
+    /// may have any alignment. A `bool` must be 0 or 1.
+    pub fn from_bytes(device: &Device, shape: S, bytes: &[u8]) -> Result<Tensor<T, S>> {
+        let dims = shape.extents();
+        let size = byte_size(T::TYPE, &dims)?;
+        if size != bytes.len() {
+            return Err(Error::argument(format!(
+                "a tensor of `{}` of shape {dims:?} has {size} bytes, but the data has {}",
+                T::TYPE,
+                bytes.len()
+            )));
+        }
+        if T::TYPE == Type::Bool
+            && let Some(at) = bytes.iter().position(|&byte| byte > 1)
+        {
+            return Err(Error::argument(format!(
+                "byte {at} of the data is {}, but a `bool` is 0 or 1",
+                bytes[at]
+            )));
+        }
+        let mut storage = Storage::zeroed(device, T::TYPE, dims)?;
+        storage.memory.write(bytes)?;
+        Ok(Tensor::from_storage(storage))
     }
 
     /// A tensor with `value` in every element.
@@ -33,9 +60,9 @@ impl<T: Element, S: Shape> Tensor<T, S> {
     /// every device.
     pub fn random(device: &Device, shape: S, range: Range<impl Element>, seed: u64) -> Result<Tensor<T, S>> {
         let mut tensor = Tensor::zeros(device, shape)?;
-        let mut values = zeroed_vec::<T>(tensor.storage.len())?;
+        let mut values = zeroed_vec::<T>(tensor.storage.whole().len())?;
         random::fill(&mut values, range.start.widened()..range.end.widened(), seed)?;
-        tensor.storage.write(&values).map(|()| tensor)
+        tensor.copy_from_slice(&values).map(|()| tensor)
     }
 
     /// The same tensor with another type for its shape, such as `(usize, Const<8>)`, if its extents suit that.

@@ -1,16 +1,16 @@
 //! A tensor without its types.
 
-use std::fmt;
-
 use bytemuck::Zeroable;
 use croq_core::plan::Type;
 
+use super::part::Part;
+use super::window::Window;
 use crate::base::element::Element;
 use crate::base::error::{Error, Result, out_of_memory};
 use crate::device::canaries::Canaries;
 use crate::device::faults::fault::{Recipient, Report};
 use crate::device::faults::taint::TensorTaint;
-use crate::device::memory::{Access, Memory};
+use crate::device::memory::Memory;
 use crate::device::{Device, canaries};
 
 /// Whose memory a tensor is over, which decides how the fault of a call that writes it is reported.
@@ -24,16 +24,13 @@ pub(crate) enum Ownership {
     Raw,
 }
 
-/// The tensors of a call, each with what the call may do to it.
-pub(crate) trait Operands<'a>: Iterator<Item = (&'a Storage, Access)> + Clone {}
-
-impl<'a, I: Iterator<Item = (&'a Storage, Access)> + Clone> Operands<'a> for I {}
-
-/// The memory, the type and the shape of a dense row-major tensor.
+/// The memory, the type and the shape of a tensor.
 pub(crate) struct Storage {
     pub(crate) device: Device,
     pub(crate) element: Type,
     pub(crate) dims: Vec<usize>,
+    /// Where its elements lie in its memory, if another library has laid them out with gaps or in another order.
+    window: Option<Box<Window>>,
     pub(crate) memory: Memory,
     /// They own the allocation, so they must be dropped after the memory.
     pub(crate) canaries: Option<Canaries>,
@@ -68,6 +65,7 @@ impl Storage {
             device: device.clone(),
             element,
             dims,
+            window: None,
             memory,
             canaries: None,
             ownership: Ownership::Owned,
@@ -95,24 +93,17 @@ impl Storage {
         Ok(Storage { ownership: Ownership::Raw, ..Storage::new(device, element, dims, memory) })
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.memory.bytes() / self.element.bytes() as usize
+    /// Gives it the shape and the strides of `window`, which reaches from the first byte of its memory through the last.
+    #[cfg(any(feature = "candle", feature = "ndarray"))]
+    pub(super) fn set_window(&mut self, window: Window) {
+        assert_eq!(window.reach() * self.element.bytes() as usize, self.memory.bytes());
+        self.dims = window.dims().to_vec();
+        self.window = (!window.is_dense).then(|| Box::new(window));
     }
 
-    pub(crate) fn write<T: Element>(&mut self, data: &[T]) -> Result<()> {
-        checked_size(self.element, &self.dims, data.len())?;
-        self.memory.write(bytemuck::cast_slice(data))?;
-        self.taint.clear();
-        Ok(())
-    }
-
-    pub(crate) fn fill<T: Element>(&mut self, value: T) -> Result<()> {
-        self.memory.fill(bytemuck::bytes_of(&value))?;
-        // A fill that is captured has not replaced anything yet.
-        if !self.taint.is_empty() && !self.device.is_capturing()? {
-            self.taint.clear();
-        }
-        Ok(())
+    /// All its elements.
+    pub(crate) fn whole(&self) -> Part<'_> {
+        Part { storage: self, window: self.window.as_deref() }
     }
 
     /// Waits, and gives the faults that a read is to report. Nobody counts as told of them yet.
@@ -134,13 +125,6 @@ impl Storage {
         report.deliver(Recipient::Reader)
     }
 
-    /// Waits, and from then on takes its elements as they are.
-    pub(crate) fn clear_fault(&mut self) -> Result<()> {
-        self.faults()?;
-        self.taint.clear();
-        Ok(())
-    }
-
     /// Prepares for another library to read it, where taint cannot follow. This waits only if it may be spoiled.
     pub(crate) fn export(&self) -> Result<()> {
         if self.device.is_capturing()? {
@@ -155,9 +139,9 @@ impl Storage {
     /// On the CPU this is usually the same memory.
     pub(crate) fn into_vec<T: Element>(self) -> Result<Vec<T>> {
         if T::TYPE == Type::Bool || !self.memory.suits_a_vec_of::<T>() {
-            return self.to_vec();
+            return self.whole().to_vec();
         }
-        let length = self.len();
+        let length = self.whole().len();
         self.check()?;
         // SAFETY: the global allocator gave it with the layout of this many, and any pattern is a value of `T`.
         Ok(unsafe { Vec::from_raw_parts(self.memory.into_raw()? as *mut T, length, length) })
@@ -174,18 +158,6 @@ impl Storage {
         Ok(Storage::new(device, element, dims, memory))
     }
 
-    pub(crate) fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        self.check()?;
-        self.download()
-    }
-
-    /// Its elements after the work so far, whether or not a fault has spoiled them.
-    pub(crate) fn download<T: Element>(&self) -> Result<Vec<T>> {
-        let mut values = zeroed_vec::<T::Plain>(self.len())?;
-        self.memory.read(bytemuck::cast_slice_mut(&mut values))?;
-        Ok(T::from_plain(values))
-    }
-
     /// Its memory as one whole allocation, which the caller is to free after the work of its device.
     pub(crate) fn into_raw(self) -> Result<u64> {
         if self.canaries.is_some() { self.memory.duplicate()?.into_raw() } else { self.memory.into_raw() }
@@ -194,10 +166,6 @@ impl Storage {
     /// If it has canaries, this waits and checks them.
     pub(crate) fn check_canaries(&self, function: &str, name: &str) -> Result<()> {
         self.canaries.as_ref().map_or(Ok(()), |canaries| canaries.check(function, name))
-    }
-
-    pub(crate) fn describe(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{name}({} {:?} on {})", self.element, self.dims, self.device)
     }
 }
 

@@ -1,4 +1,7 @@
 //! The tensor types, and the traits by which a kernel takes any of them.
+//!
+//! The two view types have no destructor, so that a borrow of a tensor ends with the view's last use. The two types over
+//! another library's memory need one, to hand that memory back in order.
 
 use std::marker::PhantomData;
 use std::rc::Rc;
@@ -6,12 +9,17 @@ use std::sync::Arc;
 
 use cudarc::driver::SyncOnDrop;
 
+use super::part::Part;
 use super::storage::Storage;
+use super::window::Window;
 use crate::backend::cuda::stream::Stream;
 
-pub(super) mod sealed {
+pub(crate) mod sealed {
     /// Implemented for the tensor types, and for pointers to them.
-    pub trait Sealed {}
+    pub trait Sealed {
+        /// The elements that it covers.
+        fn part(&self) -> super::Part<'_>;
+    }
 }
 
 /// A dense row-major array of `T` on a [`Device`](crate::Device), with its shape `S` in its type.
@@ -20,16 +28,19 @@ pub struct Tensor<T, S> {
     pub(super) types: PhantomData<(T, S)>,
 }
 
-/// A shared borrow of a tensor's elements.
+/// A shared borrow of some or all of a tensor's elements. Its last axis is contiguous, and the others may have gaps.
 #[derive(Clone, Copy)]
 pub struct TensorView<'a, T, S> {
     pub(super) storage: &'a Storage,
+    pub(super) window: Window,
     pub(super) types: PhantomData<(T, S)>,
 }
 
-/// An exclusive borrow of a tensor's elements.
+/// An exclusive borrow of some or all of a tensor's elements. Its last axis is contiguous, and the others may have gaps.
 pub struct TensorViewMut<'a, T, S> {
-    pub(super) storage: &'a mut Storage,
+    /// Other views may share this, but none that can still be used has an element of this window.
+    pub(super) storage: &'a Storage,
+    pub(super) window: Window,
     pub(super) types: PhantomData<(T, S)>,
 }
 
@@ -82,23 +93,28 @@ impl<T, S> Tensor<T, S> {
     }
 }
 
-impl<'a, T, S> TensorView<'a, T, S> {
-    pub(crate) fn storage(self) -> &'a Storage {
-        self.storage
-    }
+macro_rules! sealed {
+    ($([$($generic:tt)*] $ty:ty, |$this:ident| $part:expr;)*) => {$(
+        impl<$($generic)*> sealed::Sealed for $ty {
+            fn part(&self) -> Part<'_> {
+                let $this = self;
+                $part
+            }
+        }
+    )*};
 }
-
-impl<'a, T, S> TensorViewMut<'a, T, S> {
-    pub(crate) fn storage(self) -> &'a Storage {
-        self.storage
-    }
+sealed! {
+    [T, S] Tensor<T, S>, |tensor| tensor.storage.whole();
+    [T, S] TensorRef<'_, T, S>, |tensor| tensor.storage.whole();
+    [T, S] TensorMut<'_, T, S>, |tensor| tensor.storage.whole();
+    [T, S] TensorView<'_, T, S>, |view| Part { storage: view.storage, window: Some(&view.window) };
+    [T, S] TensorViewMut<'_, T, S>, |view| Part { storage: view.storage, window: Some(&view.window) };
+    [V: sealed::Sealed] &V, |pointer| V::part(pointer);
+    [V: sealed::Sealed] &mut V, |pointer| V::part(pointer);
+    [V: sealed::Sealed] Box<V>, |pointer| V::part(pointer);
+    [V: sealed::Sealed] Rc<V>, |pointer| V::part(pointer);
+    [V: sealed::Sealed] Arc<V>, |pointer| V::part(pointer);
 }
-
-impl<V: sealed::Sealed> sealed::Sealed for &V {}
-impl<V: sealed::Sealed> sealed::Sealed for &mut V {}
-impl<V: sealed::Sealed> sealed::Sealed for Box<V> {}
-impl<V: sealed::Sealed> sealed::Sealed for Rc<V> {}
-impl<V: sealed::Sealed> sealed::Sealed for Arc<V> {}
 
 /// A generic parameter gets no deref coercion, so `&Arc<Tensor>` and the like need these.
 macro_rules! pointers {

@@ -12,8 +12,8 @@ use crate::base::source::Sources;
 use crate::base::sym::Sym;
 use crate::base::types::Type;
 use crate::ir::{
-    self, Buffer, Function, HostStmt, HostTest, Id, Jump, Launch, Param, Requirement, Space, StmtKind,
-    Supplier, flatten,
+    self, Buffer, DenseUse, Function, HostStmt, HostTest, Id, Jump, Launch, Param, Requirement, Space,
+    StmtKind, Supplier, flatten,
 };
 use crate::options::Options;
 
@@ -60,6 +60,7 @@ impl Planner<'_> {
             program: self.actions(&function.program),
             reads_back: function.launches.iter().any(|launch| self.reads_back(launch)),
             hints: function.hints.clone(),
+            dense_tensors: arguments.iter().filter_map(|id| self.dense_tensor(*id)).collect(),
             ..Executable::default()
         }
     }
@@ -74,6 +75,7 @@ impl Planner<'_> {
                 name: self.function.tables.ranges.name(supplier.var).to_string(),
                 param: supplier.param,
                 axis: supplier.axis,
+                is_stride: supplier.is_stride,
                 solution: supplier.solution.as_ref().map(|solution| plan::Solution {
                     factor: self.formula(&solution.factor),
                     offset: self.formula(&solution.offset),
@@ -95,6 +97,15 @@ impl Planner<'_> {
             shape_text: tables.ranges.show_shape(&buffer.shape),
             is_mutable: buffer.is_written,
         }
+    }
+
+    fn dense_tensor(&self, id: Id<Buffer>) -> Option<plan::DenseTensor> {
+        let (span, action) = match self.function.tables.buffers[id].dense_use? {
+            DenseUse::PointerInCpp(span) => (span, "gives C++ a pointer into it"),
+            DenseUse::OwnStrides(span) => (span, "takes a view of it with strides of its own"),
+        };
+        let reason = format!("{} {action}", self.sources.place(span));
+        Some(plan::DenseTensor { tensor: self.numbering.tensor(id), reason })
     }
 
     fn param(&self, param: &Param) -> plan::Param {

@@ -18,9 +18,13 @@ pub struct Executable {
     pub features: Features,
     /// What sets the oldest NVRTC that can compile it, unless any can.
     pub toolkit_feature: Option<ToolkitFeature>,
-    /// What it was compiled from, if the target decided its instructions or its stages. A GPU that cannot run this
-    /// executable may then run one that is compiled for its own target.
-    pub portable_source: Option<Box<FunctionSource>>,
+    /// What it was compiled from, if it is portable or can be given a strided view.
+    pub source: Option<Box<FunctionSource>>,
+    /// The target decided its instructions or its stages. A GPU that cannot run this executable may then run one that is
+    /// compiled for its own target.
+    pub is_portable: bool,
+    /// The arguments that it cannot take as strided views.
+    pub dense_tensors: Vec<DenseTensor>,
     /// The integers that its formulas read. Those that it was specialised for are constants, and are not here.
     pub values: Vec<Value>,
     /// How many indices of the program's loops follow the values in formulas.
@@ -70,6 +74,15 @@ impl Executable {
         }
         marked
     }
+}
+
+/// An argument that must be dense.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DenseTensor {
+    /// The number of the tensor.
+    pub tensor: usize,
+    /// A place in the source and what it does, as `k.co:3 gives C++ a pointer into it`.
+    pub reason: String,
 }
 
 /// One step of the host's program.

@@ -61,7 +61,7 @@ impl Body {
     /// Whether the function is compiled again for a GPU that cannot run its text.
     pub fn is_portable(&self) -> bool {
         match self {
-            Body::Executable(executable) => executable.portable_source.is_some(),
+            Body::Executable(executable) => executable.is_portable,
             Body::Source(source) => source.is_portable,
             Body::Candidates(tuning) => tuning.candidates[0].body.is_portable(),
         }

@@ -9,13 +9,13 @@ mod launch;
 mod signature;
 mod source;
 
-pub use executable::{Action, Executable, Test};
+pub use executable::{Action, DenseTensor, Executable, Test};
 pub use formula::{Formula, Requirement, Step};
 pub use function::{Body, Candidate, Plan, Tuning};
 pub use launch::{Arg, InPlace, Launch, Shared, TensorMap};
 pub use signature::{Param, Returned, Signature, Solution, Tensor, Value};
-pub(crate) use source::Recorded;
 pub use source::{FunctionSource, SpecializationSource};
+pub(crate) use source::{Recorded, SourceFiles};
 
 pub use crate::base::diagnostic::fill_in;
 pub use crate::base::operators::Relation;

@@ -48,8 +48,8 @@ impl Signature {
         let tensors: Vec<(Type, &[Formula])> =
             self.tensors.iter().chain(results).map(|tensor| (tensor.element, &tensor.shape[..])).collect();
         let scalars: Vec<bool> = self.results.iter().map(|result| result.is_scalar).collect();
-        postcard::to_allocvec(&(&self.values, &self.params, tensors, scalars))
-            .expect("a signature is plain data")
+        let values: Vec<&Value> = self.values.iter().filter(|value| !value.is_stride).collect();
+        postcard::to_allocvec(&(values, &self.params, tensors, scalars)).expect("a signature is plain data")
     }
 
     /// Whether a caller of this signature has granted all that `other` asks for.
@@ -69,6 +69,8 @@ pub struct Value {
     pub param: usize,
     /// Its axis, if that argument is a tensor.
     pub axis: Option<usize>,
+    /// It is the stride of that axis, and not its extent. Only an executable for strided views has such values.
+    pub is_stride: bool,
     /// How the extent of that axis gives it, unless it is all of that extent.
     pub solution: Option<Solution>,
 }

@@ -1,4 +1,6 @@
-//! The source of a function that is compiled at run time: for the values of a call, or for the target of a device.
+//! The source of a function that is compiled at run time: for the values or the views of a call, or for the target of a device.
+
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +19,7 @@ pub struct SpecializationSource {
     pub requirements: Vec<Requirement>,
     /// The features that the function used when it was compiled with stand-in values.
     pub features: Features,
-    /// With those values, its executable had a [`super::Executable::portable_source`].
+    /// With those values, its executable [was portable](super::Executable::is_portable).
     pub is_portable: bool,
     /// The function, with no constants yet.
     pub function: FunctionSource,
@@ -26,8 +28,8 @@ pub struct SpecializationSource {
 /// Everything needed to compile one function again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FunctionSource {
-    pub(crate) main: Source,
-    pub(crate) headers: Recorded,
+    #[serde(with = "shared")]
+    pub(crate) files: Arc<SourceFiles>,
     pub(crate) options: Options,
     pub(crate) instance: Vec<(String, Type)>,
     /// The values of the parameters of its `#[tune]`.
@@ -57,6 +59,35 @@ impl FunctionSource {
         let mut source = self.clone();
         source.options.avoids_tma = true;
         source
+    }
+
+    /// The same function, to be compiled for strided views as the tensor arguments with these numbers.
+    pub fn with_strided(&self, tensors: &[usize]) -> FunctionSource {
+        let mut source = self.clone();
+        source.options.strided_tensors = tensors.to_vec();
+        source
+    }
+}
+
+/// The texts that all the functions of one source have in common.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct SourceFiles {
+    pub main: Source,
+    pub headers: Recorded,
+}
+
+/// Encodes an `Arc` as its contents.
+mod shared {
+    use serde::{Deserializer, Serializer};
+
+    use super::{Arc, Deserialize, Serialize, SourceFiles};
+
+    pub fn serialize<S: Serializer>(files: &Arc<SourceFiles>, serializer: S) -> Result<S::Ok, S::Error> {
+        SourceFiles::serialize(files, serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<SourceFiles>, D::Error> {
+        SourceFiles::deserialize(deserializer).map(Arc::new)
     }
 }
 

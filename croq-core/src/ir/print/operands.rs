@@ -69,7 +69,7 @@ impl Printer<'_> {
             text += &format!("[{}]", self.sym(&view.slot));
         }
         let mut axes: Vec<&Axis> = view.squeezed.iter().rev().chain(&view.axes).collect();
-        let own_axes = View::whole(view.buffer, Sym::default(), &buffer.shape, view.span).axes;
+        let own_axes = View::of_buffer(view.buffer, buffer, view.span).axes;
         let position =
             |axis: &&Axis| -> Option<usize> { own_axes.iter().position(|own| own.stride == axis.stride) };
         if !view.squeezed.is_empty() && view.axes.iter().map(|axis| position(&axis)).is_sorted() {

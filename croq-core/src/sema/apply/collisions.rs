@@ -37,7 +37,7 @@ struct Access<'a> {
     part: usize,
     is_by_element: bool,
     buffer: Id<Buffer>,
-    /// The slot of the buffer, and the offset in that slot.
+    /// The slot of the buffer, and the offset in that slot if it is dense.
     place: [Sym; 2],
     /// How the value varies, if this is a write.
     written: Option<Varies>,
@@ -100,7 +100,8 @@ pub(super) fn check(layout: Layout, parts: &[Part], dependence: &Dependence<'_>)
 
 impl<'a> Collisions<'a> {
     fn collect(&mut self, body: &'a [Stmt], part: usize, is_by_element: bool, context: &Context<'a>) {
-        let ranges = &self.dependence.tables.ranges;
+        let tables = self.dependence.tables;
+        let ranges = &tables.ranges;
         // C++ is trusted to keep its own accesses apart.
         for stmt in body.iter().filter(|stmt| !matches!(stmt.kind, StmtKind::Raw(_))) {
             let mut views: Vec<(&View, Option<Varies>)> =
@@ -111,11 +112,12 @@ impl<'a> Collisions<'a> {
                 _ => {}
             }
             for (view, written) in views.into_iter().filter(|(view, _)| self.written.contains(&view.buffer)) {
+                let offset = tables.buffers[view.buffer].as_if_dense(ranges.expand(&view.offset()));
                 self.accesses.push(Access {
                     part,
                     is_by_element,
                     buffer: view.buffer,
-                    place: [ranges.expand(&view.slot), ranges.expand(&view.offset())],
+                    place: [ranges.expand(&view.slot), offset],
                     written,
                     is_atomic: written.is_some() && stmt.atomic().is_some(),
                     context: context.clone(),

@@ -7,7 +7,7 @@ use super::errors::{Error, Result};
 use super::value::Value;
 use crate::base::source::Span;
 use crate::base::types::Type;
-use crate::ir::{Expr, ExprKind, Raw, RawPart, RegisterChange, Scalar, StmtKind, View};
+use crate::ir::{DenseUse, Expr, ExprKind, Raw, RawPart, RegisterChange, Scalar, StmtKind, View};
 use crate::syntax::ast;
 use crate::syntax::ast::{RawCall, TemplateArg};
 
@@ -23,7 +23,9 @@ pub(super) fn passed(value: Expr, may_be_assigned: bool) -> RawPart {
 
 impl Checker<'_> {
     pub(super) fn pointer_to(&mut self, view: View, is_written: bool) -> RawPart {
-        self.tables.buffers[view.buffer].is_exposed = true;
+        let buffer = &mut self.tables.buffers[view.buffer];
+        buffer.is_exposed = true;
+        buffer.dense_use.get_or_insert(DenseUse::PointerInCpp(view.span));
         if is_written {
             self.will_write(&view);
         }

@@ -165,7 +165,7 @@ fn overwrites_own_reads(store: &Stmt, loops: &[Var], tables: &Tables) -> bool {
         return false;
     }
     let is_plain_store = matches!(store.kind, StmtKind::Store(..));
-    let region = |view: &View| -> Region { Region::of(view, &buffer.shape, &tables.ranges, &[]) };
+    let region = |view: &View| -> Region { Region::of(view, buffer, &tables.ranges, &[]) };
     store.reads().into_iter().filter(|read| read.buffer == target.buffer).any(|read| {
         // Threads that update one element at once race whatever is done here.
         if is_plain_store && read.syms().eq(target.syms()) {

@@ -81,6 +81,10 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
         if is_private || is_multicast || stmt.atomic().is_some() || stmt.exec.election.is_some() {
             return Ok(());
         }
+        // A sample is no stride that a view can have, and the function has passed this check for dense arguments.
+        if buffer.is_strided() {
+            return Ok(());
+        }
         let of_tile = match &stmt.kind {
             StmtKind::StoreTile(access) => tile_sources.of(access.registers),
             _ => Sources::default(),
@@ -90,7 +94,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
         let is_update = is_update(stmt, target, path) || of_tile.views.iter().any(is_target);
         let search =
             Search { launch, path, stmt, target, write, is_update, sample, operands: &operands, of_tile };
-        let region = Region::of(target, &buffer.shape, &tables.ranges, &[]);
+        let region = Region::of(target, buffer, &tables.ranges, &[]);
         let pair = AccessPair { regions: [&region, &region], ranges: &tables.ranges, loops: &search.loops() };
         if pair.scope(stmt.exec.executing) > Level::Thread
             && let Some([first, second]) = search.two_threads()

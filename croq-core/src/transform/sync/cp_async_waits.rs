@@ -139,7 +139,7 @@ impl Placer<'_> {
         let tables = self.dependence.tables;
         let mut written = Written::new();
         if let Some(view) = stmt.write().filter(|_| is_cp_async(stmt, tables)) {
-            let region = Region::of(view, &tables.buffers[view.buffer].shape, &tables.ranges, &[]);
+            let region = Region::of(view, &tables.buffers[view.buffer], &tables.ranges, &[]);
             written.insert(view.buffer, vec![region]);
         }
         let outer = self.loops.len();

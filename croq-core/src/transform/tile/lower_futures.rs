@@ -131,7 +131,7 @@ impl Lowering<'_> {
             GroupDestination::Named { first, .. } => {
                 let buffer = &self.tables.buffers[first.buffer];
                 let any_slot = self.tables.ranges.counter("slot", Origin::Opaque, &buffer.slots.into());
-                View::whole(first.buffer, any_slot.into(), &buffer.shape, first.span)
+                View { slot: any_slot.into(), ..View::of_buffer(first.buffer, buffer, first.span) }
             }
         }
     }

@@ -36,9 +36,25 @@ pub(crate) struct Subject<'a> {
 pub(crate) struct Output<'a> {
     pub name: &'a str,
     pub address: u64,
+    /// The bytes from its first element through its last, with any gaps.
     pub bytes: u64,
     pub element_bytes: u32,
     pub dims: &'a [usize],
+    pub strides: Vec<usize>,
+}
+
+impl Output<'_> {
+    /// The index along each axis of the element at `offset`, unless that lies in a gap.
+    fn coordinates(&self, mut offset: usize) -> Option<Vec<usize>> {
+        let mut axes: Vec<usize> = (0..self.dims.len()).filter(|&axis| self.dims[axis] > 1).collect();
+        axes.sort_by_key(|&axis| self.strides[axis]);
+        let mut index = vec![0; self.dims.len()];
+        for axis in axes.into_iter().rev() {
+            index[axis] = Some(offset / self.strides[axis]).filter(|&at| at < self.dims[axis])?;
+            offset %= self.strides[axis];
+        }
+        (offset == 0).then_some(index)
+    }
 }
 
 pub(super) type Note = unsafe extern "C" fn(*mut c_void, u32, u32, u32, u64, u64) -> bool;
@@ -232,7 +248,7 @@ impl<'a> Checker<'a> {
         }
         let in_output = |output: &Output<'_>| -> Option<String> {
             let index = offset_from(output.address, output.bytes)? / u64::from(output.element_bytes);
-            Some(format!("element {:?} of `{}`", coordinates(index as usize, output.dims), output.name))
+            Some(format!("element {:?} of `{}`", output.coordinates(index as usize)?, output.name))
         };
         self.subject.outputs.iter().find_map(in_output).unwrap_or_default()
     }

@@ -28,6 +28,7 @@ pub(crate) struct Gpu {
     /// For short work that must wait for no other stream.
     side_stream: OnceCell<usize>,
     pub(super) bool_kernel: OnceCell<usize>,
+    pub(super) copy_kernel: OnceCell<usize>,
     pub(super) fault_kernel: OnceCell<usize>,
     /// Stands in for an empty tensor, which no tensor map can describe: zeros to load, then room to store.
     blank: OnceCell<u64>,
@@ -56,6 +57,7 @@ impl Gpu {
             context: context.clone(),
             side_stream: OnceCell::new(),
             bool_kernel: OnceCell::new(),
+            copy_kernel: OnceCell::new(),
             fault_kernel: OnceCell::new(),
             blank: OnceCell::new(),
         };

@@ -10,7 +10,7 @@ pub(crate) mod gpu;
 mod installed;
 pub(crate) mod module;
 pub(crate) mod nvrtc;
-mod own_kernels;
+pub(crate) mod own_kernels;
 mod pending_launches;
 mod search;
 pub(crate) mod stream;

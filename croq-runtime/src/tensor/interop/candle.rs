@@ -6,13 +6,16 @@ use std::ops::Range;
 use candle_core::backend::BackendStorage;
 use candle_core::{CpuStorage, CudaStorage, Layout};
 
+use super::strides::{exclusive_window_of, window_of};
 use crate::base::element::Element;
 use crate::base::error::{Error, Result};
-use crate::base::shape;
 use crate::base::shape::Shape;
 use crate::device::Device;
-use crate::tensor::borrowed::{out_of_range, strided};
+use crate::tensor::borrowed::out_of_range;
 use crate::tensor::types::{Tensor, TensorMut, TensorRef};
+use crate::tensor::window::Window;
+
+const CURE: &str = ".contiguous()";
 
 mod sealed {
     pub trait Sealed {}
@@ -24,7 +27,7 @@ mod sealed {
 ///
 /// A `CudaStorage` needs the feature `candle-cuda`. Its tensors are on candle's own stream.
 pub trait CandleStorage: sealed::Sealed + Sized {
-    /// Borrows the tensor that `layout` describes, which must be contiguous, hold `T` and suit `S`.
+    /// Borrows the tensor that `layout` describes, which must hold `T`, suit `S` and have a contiguous last axis.
     fn tensor<T: Element, S: Shape>(&self, layout: &Layout) -> Result<TensorRef<'_, T, S>>;
 
     /// As [`CandleStorage::tensor`], for an op that works in place.
@@ -62,16 +65,12 @@ macro_rules! holding {
     };
 }
 
-/// The shape of a tensor, and its elements in its storage.
-fn place<S: Shape>(layout: &Layout) -> Result<(S, Range<usize>)> {
-    let shape = shape::checked(layout.dims())?;
-    if layout.dims().contains(&0) {
-        return Ok((shape, 0..0));
+/// The elements of its storage from the first of a tensor through its last.
+fn reached(layout: &Layout, window: &Window) -> Range<usize> {
+    match window.reach() {
+        0 => 0..0,
+        reach => layout.start_offset()..layout.start_offset().saturating_add(reach),
     }
-    let (start, end) = layout
-        .contiguous_offsets()
-        .ok_or_else(|| strided(layout.dims(), &layout.stride(), ".contiguous()"))?;
-    Ok((shape, start..end))
 }
 
 fn wrong_type<T: Element>(dtype: candle_core::DType) -> Error {
@@ -88,20 +87,22 @@ fn unknown_type<T: Element>() -> Error {
 
 impl CandleStorage for CpuStorage {
     fn tensor<T: Element, S: Shape>(&self, layout: &Layout) -> Result<TensorRef<'_, T, S>> {
-        let (shape, part) = place(layout)?;
+        let window = window_of::<T, S>(layout.dims(), layout.stride(), CURE)?;
         let any = with_variants!(contents!(CpuStorage, self, &dyn Any));
         let values: &Vec<T> =
             any.and_then(<dyn Any>::downcast_ref).ok_or_else(|| wrong_type::<T>(self.dtype()))?;
-        TensorRef::from_host(&Device::host()?, shape, values.get(part).ok_or_else(out_of_range)?)
+        let values = values.get(reached(layout, &window)).ok_or_else(out_of_range)?;
+        Ok(TensorRef::from_host(&Device::host()?, (values.len(),), values)?.through(window))
     }
 
     fn tensor_mut<T: Element, S: Shape>(&mut self, layout: &Layout) -> Result<TensorMut<'_, T, S>> {
-        let (shape, part) = place(layout)?;
+        let window = exclusive_window_of::<T, S>(layout.dims(), layout.stride(), CURE)?;
         let dtype = self.dtype();
         let any = with_variants!(contents!(CpuStorage, self, &mut dyn Any));
         let values: &mut Vec<T> =
             any.and_then(<dyn Any>::downcast_mut).ok_or_else(|| wrong_type::<T>(dtype))?;
-        TensorMut::from_host(&Device::host()?, shape, values.get_mut(part).ok_or_else(out_of_range)?)
+        let values = values.get_mut(reached(layout, &window)).ok_or_else(out_of_range)?;
+        Ok(TensorMut::from_host(&Device::host()?, (values.len(),), values)?.through(window))
     }
 
     fn wrap<T: Element, S: Shape>(&self, result: Tensor<T, S>) -> Result<(CpuStorage, candle_core::Shape)> {
@@ -114,25 +115,19 @@ impl CandleStorage for CpuStorage {
 impl CandleStorage for CudaStorage {
     fn tensor<T: Element, S: Shape>(&self, layout: &Layout) -> Result<TensorRef<'_, T, S>> {
         use candle_core::cuda::CudaStorageSlice as Slice;
-        let (shape, part) = place(layout)?;
+        let window = window_of::<T, S>(layout.dims(), layout.stride(), CURE)?;
         let any = with_variants!(contents!(Slice, &self.slice, &dyn Any));
-        TensorRef::from_part(
-            shape,
-            any.and_then(<dyn Any>::downcast_ref).ok_or_else(|| wrong_type::<T>(self.dtype()))?,
-            part,
-        )
+        let slice = any.and_then(<dyn Any>::downcast_ref).ok_or_else(|| wrong_type::<T>(self.dtype()))?;
+        Ok(TensorRef::<T, _>::from_part((window.reach(),), slice, reached(layout, &window))?.through(window))
     }
 
     fn tensor_mut<T: Element, S: Shape>(&mut self, layout: &Layout) -> Result<TensorMut<'_, T, S>> {
         use candle_core::cuda::CudaStorageSlice as Slice;
-        let (shape, part) = place(layout)?;
+        let window = exclusive_window_of::<T, S>(layout.dims(), layout.stride(), CURE)?;
         let dtype = self.dtype();
         let any = with_variants!(contents!(Slice, &mut self.slice, &mut dyn Any));
-        TensorMut::from_part(
-            shape,
-            any.and_then(<dyn Any>::downcast_mut).ok_or_else(|| wrong_type::<T>(dtype))?,
-            part,
-        )
+        let slice = any.and_then(<dyn Any>::downcast_mut).ok_or_else(|| wrong_type::<T>(dtype))?;
+        Ok(TensorMut::<T, _>::from_part((window.reach(),), slice, reached(layout, &window))?.through(window))
     }
 
     fn wrap<T: Element, S: Shape>(&self, result: Tensor<T, S>) -> Result<(CudaStorage, candle_core::Shape)> {

@@ -15,6 +15,7 @@ use crate::device::lender::Lender;
 use crate::device::memory::Memory;
 #[cfg(feature = "candle-cuda")]
 use crate::tensor::borrowed::out_of_range;
+use crate::tensor::part::Part;
 use crate::tensor::storage::{Ownership, Storage, checked_size};
 use crate::tensor::types::{Loan, Tensor, TensorMut, TensorRef};
 
@@ -136,7 +137,7 @@ impl<T: Element, S: Shape> Tensor<T, S> {
     /// waits and fails as `to_vec` does.
     pub fn into_cuda_slice(self) -> Result<CudaSlice<T>> {
         let stream = stream_of(&self.storage.device)?.inner.clone();
-        let length = self.storage.len();
+        let length = self.storage.whole().len();
         self.storage.export()?;
         if length == 0 {
             return stream.null().checked("cuMemAlloc");
@@ -155,7 +156,7 @@ impl<T: Element, S: Shape> Tensor<T, S> {
 
 /// A tensor, as cudarc's libraries read one. On any stream but its device's, each use makes the host wait.
 pub struct CudaRef<'a, T> {
-    storage: &'a Storage,
+    part: Part<'a>,
     stream: &'a Stream,
     element: PhantomData<T>,
 }
@@ -164,23 +165,29 @@ pub struct CudaRef<'a, T> {
 pub struct CudaMut<'a, T>(CudaRef<'a, T>);
 
 impl<'a, T> CudaRef<'a, T> {
-    pub(crate) fn new(storage: &'a Storage) -> Result<CudaRef<'a, T>> {
-        let stream = stream_of(&storage.device)?;
-        storage.export()?;
-        Ok(CudaRef { storage, stream, element: PhantomData })
+    pub(crate) fn new(part: Part<'a>) -> Result<CudaRef<'a, T>> {
+        let stream = stream_of(&part.storage.device)?;
+        if !part.is_dense() {
+            return Err(part.not_dense("the tensor", "cudarc's slices are dense"));
+        }
+        part.storage.export()?;
+        Ok(CudaRef { part, stream, element: PhantomData })
     }
 }
 
 impl<'a, T> CudaMut<'a, T> {
-    pub(crate) fn new(storage: &'a mut Storage) -> Result<CudaMut<'a, T>> {
-        storage.taint.forget_reported();
-        storage.memory.join_readers().and_then(|()| CudaRef::new(storage)).map(CudaMut)
+    /// The elements must be borrowed exclusively.
+    pub(crate) fn new(part: Part<'a>) -> Result<CudaMut<'a, T>> {
+        if part.is_whole() && part.is_dense() {
+            part.storage.taint.forget_reported();
+        }
+        part.storage.memory.join_readers().and_then(|()| CudaRef::new(part)).map(CudaMut)
     }
 }
 
 impl<T> DeviceSlice<T> for CudaRef<'_, T> {
     fn len(&self) -> usize {
-        self.storage.len()
+        self.part.len()
     }
 
     fn stream(&self) -> &Arc<CudaStream> {
@@ -195,9 +202,9 @@ impl<T> DevicePtr<T> for CudaRef<'_, T> {
             other.context().record_err(other.join(&self.stream.inner));
         }
         // Nothing here sees this use, so it cannot be passed on to a slice that the tensor has borrowed.
-        let must_wait =
-            other.is_some() || (self.storage.memory.has_lender() && self.stream.is_capturing() != Ok(true));
-        (self.storage.memory.address(), SyncOnDrop::Sync(must_wait.then_some(stream)))
+        let must_wait = other.is_some()
+            || (self.part.storage.memory.has_lender() && self.stream.is_capturing() != Ok(true));
+        (self.part.address(), SyncOnDrop::Sync(must_wait.then_some(stream)))
     }
 }
 

@@ -5,3 +5,5 @@ pub(crate) mod candle;
 pub(crate) mod cudarc;
 #[cfg(feature = "ndarray")]
 mod ndarray;
+#[cfg(any(feature = "candle", feature = "ndarray"))]
+mod strides;

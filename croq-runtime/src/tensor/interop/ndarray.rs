@@ -2,40 +2,35 @@
 
 use ndarray::{ArrayD, ArrayRef, Dimension};
 
+use super::strides::{exclusive_window_of, window_of};
 use crate::base::element::Element;
 use crate::base::error::{Error, Result};
-use crate::base::shape;
 use crate::base::shape::Shape;
 use crate::device::Device;
-use crate::tensor::borrowed::strided;
 use crate::tensor::types::{Tensor, TensorMut, TensorRef};
 
-fn refusal<T, D: Dimension>(array: &ArrayRef<T, D>) -> Error {
-    strided(array.shape(), &array.strides(), ".as_standard_layout()")
-}
+const CURE: &str = ".as_standard_layout()";
 
 impl<'a, T: Element, S: Shape> TensorRef<'a, T, S> {
-    /// Over an array in standard layout, whose extents must suit `S`. It is on the CPU.
+    /// Over an array whose extents suit `S`, whose last axis is contiguous, and whose strides are not negative. It is on
+    /// the CPU.
     pub fn from_ndarray<D: Dimension>(array: &'a ArrayRef<T, D>) -> Result<TensorRef<'a, T, S>> {
-        TensorRef::from_host(
-            &Device::host()?,
-            shape::checked(array.shape())?,
-            array.as_slice().ok_or_else(|| refusal(array))?,
-        )
+        let window = window_of::<T, S>(array.shape(), array.strides(), CURE)?;
+        let reached = std::ptr::slice_from_raw_parts(array.as_ptr(), window.reach());
+        // SAFETY: the window covers just the array's elements, which are borrowed for as long.
+        let flat = unsafe { TensorRef::on_host(&Device::host()?, (window.reach(),), reached)? };
+        Ok(flat.through(window))
     }
 }
 
 impl<'a, T: Element, S: Shape> TensorMut<'a, T, S> {
     /// As [`TensorRef::from_ndarray`].
     pub fn from_ndarray<D: Dimension>(array: &'a mut ArrayRef<T, D>) -> Result<TensorMut<'a, T, S>> {
-        if !array.is_standard_layout() {
-            return Err(refusal(array));
-        }
-        TensorMut::from_host(
-            &Device::host()?,
-            shape::checked(array.shape())?,
-            array.as_slice_mut().unwrap_or_default(),
-        )
+        let window = exclusive_window_of::<T, S>(array.shape(), array.strides(), CURE)?;
+        let reached = std::ptr::slice_from_raw_parts_mut(array.as_mut_ptr(), window.reach());
+        // SAFETY: the window covers just the array's elements, which are borrowed exclusively for as long.
+        let flat = unsafe { TensorRef::on_host(&Device::host()?, (window.reach(),), reached)?.into_mut() };
+        Ok(flat.through(window))
     }
 }
 

@@ -193,7 +193,7 @@ impl Lowerer<'_> {
         }
         let id = access.view.buffer;
         let buffer = &self.tables.buffers[id];
-        let count = Sym::product(&buffer.shape) * buffer.slots;
+        let count = View::of_buffer(id, buffer, access.view.span).reach() * buffer.slots;
         for function in ["load_unaligned_run", "load_edge_run"] {
             self.each_run(access, length, |this, first, run| {
                 let args = [

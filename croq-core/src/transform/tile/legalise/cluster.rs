@@ -92,7 +92,7 @@ fn read_across_blocks<'a>(stmts: &[&'a Stmt], cluster: (Var, u32), tables: &Tabl
 /// Whether two views of one tensor are proved to share no element where their blocks have different ranks.
 fn meet_only_within_a_block(views: [&View; 2], (rank, size): (Var, u32), tables: &Tables) -> bool {
     let ranges = &tables.ranges;
-    let [first, second] = views.map(|view| Region::of(view, &tables.buffers[view.buffer].shape, ranges, &[]));
+    let [first, second] = views.map(|view| Region::of(view, &tables.buffers[view.buffer], ranges, &[]));
     // The proof takes each quotient or remainder of a block's indices to be the same on both sides.
     let hides_rank =
         |atom: &Atom| -> bool { !matches!(atom, Atom::Var(_)) && atom.mentions(&mut |var| var == rank) };
