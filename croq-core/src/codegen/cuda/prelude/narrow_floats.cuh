@@ -51,9 +51,10 @@ template <class Bits, int E, int M> struct Narrow {
 #endif
 #if __CUDA_ARCH__ >= 900
     if constexpr (sizeof(Bits) == 1) {
+      // The upper byte must be zero: where such bytes are packed into a word, ptxas 13.0 can drop the mask that clears it.
       u16 pair;
-      if constexpr (E == 4) asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
-      else asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+      if constexpr (E == 4) asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.0f), "f"(value));
+      else asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.0f), "f"(value));
       return Bits(pair);
     }
 #endif
