@@ -114,7 +114,7 @@ croq! {
 #[test]
 fn softmax_is_right_at_any_row_length() -> Result<()> {
     let device = Device::auto()?;
-    for (rows, length) in [(70, 64), (7, 1001), (2, 5000)] {
+    for (rows, length) in [(70, 64), (50, 96), (11, 500), (7, 1001), (2, 5000)] {
         let (x, host) = floats::<bf16, _>(&device, shape![rows, length], 1)?;
         let mut y = filled(&device, shape![rows, length], bf16::NAN)?;
         softmax(&x, &mut y)?;

@@ -34,7 +34,6 @@ struct Node<'a> {
 
 struct Assigner<'a> {
     tables: &'a mut Tables,
-    block_threads: u32,
     nodes: &'a [Node<'a>],
     /// The positions in `nodes` of the operations on each tile.
     neighbours: BTreeMap<Id<Tile>, Vec<usize>>,
@@ -53,14 +52,14 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
     let ops: Vec<&TileOp> = nodes.iter().map(|node| node.op).collect();
     let tiles: Vec<Id<Tile>> = neighbours.keys().copied().collect();
     let target = &context.options.target;
-    let block_threads = threads::choose(launch, &ops, &tiles, context.tables, target)?;
+    let mut assigner = Assigner { tables: context.tables, nodes: &nodes, neighbours, fresh: VecDeque::new() };
+    let block_threads = threads::choose(launch, &ops, assigner.largest_of_block(), assigner.tables, target)?;
     for &id in &tiles {
-        let tile = &context.tables.tiles[id];
+        let tile = &assigner.tables.tiles[id];
         threads::check_fits(tile, holding_threads(tile.level, block_threads))?;
     }
-    split::choose_all(&ops, block_threads, context.tables, target);
-    Assigner { tables: context.tables, block_threads, nodes: &nodes, neighbours, fresh: VecDeque::new() }
-        .assign(tiles);
+    split::choose_all(&ops, block_threads, assigner.tables, target);
+    assigner.assign(tiles, block_threads);
     launch.threads = block_threads;
     launch.limits = launch.limits.for_block_of(block_threads);
     Ok(())
@@ -87,7 +86,15 @@ fn nodes(body: &[Stmt]) -> Vec<Node<'_>> {
 }
 
 impl Assigner<'_> {
-    fn assign(&mut self, mut tiles: Vec<Id<Tile>>) {
+    /// The first of the block's tiles with the most elements, and what is asked of its layout.
+    fn largest_of_block(&self) -> Option<(&Tile, Blocking)> {
+        let tiles = &self.tables.tiles;
+        let of_block = self.neighbours.keys().filter(|&&id| tiles[id].level == Level::Block);
+        let &id = of_block.rev().max_by_key(|&&id| tiles[id].elements())?;
+        Some((&tiles[id], self.blocking(id)))
+    }
+
+    fn assign(&mut self, mut tiles: Vec<Id<Tile>>, block_threads: u32) {
         for node in self.nodes {
             match node.op {
                 TileOp::Multiply(multiply) => {
@@ -113,7 +120,7 @@ impl Assigner<'_> {
             if self.layout(id).is_none() {
                 let tile = &self.tables.tiles[id];
                 let layout =
-                    self.blocking(id).layout(&tile.shape, holding_threads(tile.level, self.block_threads));
+                    self.blocking(id).layout(&tile.shape, holding_threads(tile.level, block_threads));
                 self.offer(id, Some(layout));
                 self.spread();
             }
@@ -217,8 +224,20 @@ impl Assigner<'_> {
                 match node.op {
                     TileOp::Load { view, .. } | TileOp::Store { view, .. } => {
                         let buffer = &self.tables.buffers[view.buffer];
-                        if view.axes[view.axes.len() - 1].stride.is(1) {
-                            blocking.note_access(buffer.element, buffer.space == Space::Global);
+                        let (last, rows) = view.axes.split_last().expect("a view has an axis");
+                        if !last.stride.is(1) {
+                            continue;
+                        }
+                        blocking.note_access(buffer.element, buffer.space == Space::Global);
+                        for axis in
+                            rows.iter().chain(&view.squeezed).filter(|_| buffer.space == Space::Global)
+                        {
+                            let varies = !(axis.extent.is(1) && axis.start.is(0));
+                            if let Some(stride) =
+                                self.tables.ranges.expand(&axis.stride).constant().filter(|_| varies)
+                            {
+                                blocking.note_stride(stride);
+                            }
                         }
                     }
                     TileOp::Reduce { source, axes, .. } if *source == id => {

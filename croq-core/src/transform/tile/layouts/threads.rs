@@ -1,7 +1,8 @@
 //! How many threads a block has that holds tiles, and whether a tile fits their registers.
 
+use super::Blocking;
 use crate::base::diagnostic::{Diagnostic, Result};
-use crate::ir::{Id, Launch, Level, Limits, MAX_THREADS, REGISTER_STEP, Tables, Tile, TileOp, WARP};
+use crate::ir::{Launch, Level, Limits, MAX_THREADS, REGISTER_STEP, Tables, Tile, TileOp, WARP};
 use crate::target::{Feature, Target};
 
 const WARPGROUP: u32 = 128;
@@ -16,11 +17,11 @@ const FEWEST_ELEMENTS: u64 = 8;
 /// The most sums of one accumulator that a thread holds, where there are enough threads.
 const MOST_SUMS: u64 = 128;
 
-/// The threads of the block. `tiles` are all those of `ops`.
+/// The threads of the block, whose `largest` tile is given with what its layout is to suit.
 pub(super) fn choose(
     launch: &Launch,
     ops: &[&TileOp],
-    tiles: &[Id<Tile>],
+    largest: Option<(&Tile, Blocking)>,
     tables: &Tables,
     target: &Target,
 ) -> Result<u32> {
@@ -36,8 +37,7 @@ pub(super) fn choose(
         }
         return Ok(asked);
     }
-    let of_block = tiles.iter().map(|&id| &tables.tiles[id]).filter(|tile| tile.level == Level::Block);
-    let Some(largest) = of_block.map(Tile::elements).max() else { return Ok(launch.threads) };
+    let Some((largest, blocking)) = largest else { return Ok(launch.threads) };
     let accumulators = ops
         .iter()
         .filter_map(|op| if let TileOp::Multiply(multiply) = op { Some(multiply.accumulator) } else { None });
@@ -47,7 +47,7 @@ pub(super) fn choose(
         .map(|tile| for_multiply(tile, target));
     let (wanted, step) = match for_sums.max() {
         Some(threads) => (threads, WARPGROUP),
-        None => (for_elements(largest), WARP),
+        None => (least_wasteful(largest, &blocking), WARP),
     };
     let threads = wanted.min(most / step * step).max(launch.hints.threads_of_levels).next_multiple_of(step);
     if threads > most {
@@ -58,6 +58,20 @@ pub(super) fn choose(
         );
     }
     Ok(threads)
+}
+
+/// The usual threads for a tile of this size, or fewer if those have less padding and fewer exchanges to work on.
+fn least_wasteful(tile: &Tile, blocking: &Blocking) -> u32 {
+    let usual = for_elements(tile.elements());
+    // A tile that is too large for any layout is refused afterwards.
+    if check_fits(tile, usual).is_err() {
+        return usual;
+    }
+    let registers = |threads: u32| -> u32 { blocking.layout(&tile.shape, threads).registers() };
+    let most_registers = registers(usual).max(USUAL_ELEMENTS as u32 * 5 / 4);
+    let cost = |&threads: &u32| -> u32 { blocking.work(&tile.shape, threads) * threads };
+    let candidates = (usual / WARP / 2 + 1..=usual / WARP).rev().map(|warps| warps * WARP);
+    candidates.filter(|&threads| registers(threads) <= most_registers).min_by_key(cost).unwrap_or(usual)
 }
 
 fn for_elements(elements: u64) -> u32 {

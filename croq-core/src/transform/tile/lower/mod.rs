@@ -258,7 +258,12 @@ impl Lowering<'_> {
 
     /// The test that a register is no padding along `axes`, unless none is.
     fn is_inside(&self, held: &Held, axes: &[usize], register: &Sym) -> Option<Expr> {
-        let coordinates = held.layout.coordinates(register, &self.thread, &self.tables.ranges);
+        let ranges = &self.tables.ranges;
+        // Neighbours that the edge cannot part share one test.
+        let row = held.shape[held.shape.len() - 1];
+        let together = Sym::from(1u32 << held.layout.run().trailing_zeros().min(row.trailing_zeros()));
+        let first = ranges.div(register, &together) * together;
+        let coordinates = held.layout.coordinates(&first, &self.thread, ranges);
         let padded = axes.iter().filter(|&&axis| held.layout.extent(axis) > held.shape[axis]);
         all_of(
             padded.map(|&axis| {

@@ -81,11 +81,12 @@ impl Lowering<'_> {
         let partial = self.declare_identity(name, source, source.layout.keeping(stays), op);
         self.each_register(source, |this, register| {
             let target = source.layout.register_in(&partial.layout, stays, &register, &this.tables.ranges);
-            let mut value = this.get(source, register.clone());
+            let earlier = this.get(&partial, target.clone());
+            let mut value = combined(op, earlier.clone(), this.get(source, register.clone()));
             if let Some(is_inside) = this.is_inside(source, masked, &register) {
-                value = Expr::select(is_inside, value.clone(), identity(op, value.ty));
+                value = Expr::select(is_inside, value, earlier);
             }
-            this.accumulate(&partial, target, op, value);
+            this.set(&partial, target, value);
         });
         partial
     }
