@@ -451,6 +451,14 @@ impl<'a> Hazards<'a> {
         match &stmt.kind {
             // Its mbarrier orders it with whatever comes later.
             StmtKind::TmaLoad { .. } | StmtKind::Copy { mbarrier: Some(_), .. } => [accesses, Vec::new()],
+            StmtKind::Copy { destination, .. } if self.tables.buffers[destination.buffer].is_prefetched => {
+                [accesses, Vec::new()]
+            }
+            StmtKind::CopyGroupWait(_, arrived) => {
+                let writes =
+                    arrived.iter().filter_map(|view| self.access(stmt, view.buffer, Some(view), Kind::Write));
+                [Vec::new(), writes.collect()]
+            }
             StmtKind::Wait(mbarrier, Some(destination)) => {
                 let sources = self.sources.get(&mbarrier.id).map_or(&[][..], Vec::as_slice);
                 let mbarrier = &self.tables.mbarriers[mbarrier.id];

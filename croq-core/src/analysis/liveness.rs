@@ -122,7 +122,7 @@ impl Liveness {
         let mut waiters: BTreeMap<Id<MBarrier>, BTreeSet<Option<usize>>> = BTreeMap::new();
         let mut note = |stmt: &Stmt, point: Point| {
             let completed =
-                stmt.find_effect(
+                stmt.effects(
                     |effect| if let Effect::Completes(view) = effect { Some(view.buffer) } else { None },
                 );
             let mbarrier = stmt.mbarrier().map(|mbarrier| mbarrier.id);

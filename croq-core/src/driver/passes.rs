@@ -53,6 +53,7 @@ const PASSES: &[Pass] = &[
     pass("check_descriptors", tile::check_descriptors::run, Form::Allocated),
     pass("cp_async_waits", sync::cp_async_waits::run, Form::Allocated),
     pass("tma_store_pipelining", sync::tma_store_pipelining::run, Form::Allocated),
+    pass("mma_pipelining", tile::mma_pipelining::run, Form::Allocated),
     pass("accumulator_init", tile::accumulator_init::run, Form::Allocated),
     pass("wgmma_waits", sync::wgmma_waits::run, Form::WgmmasGrouped),
     pass("wgmma_pipelining", sync::wgmma_pipelining::run, Form::WgmmasGrouped),

@@ -176,6 +176,7 @@ impl Stmt {
             StmtKind::MmaLoad(fragment, source) => {
                 all(&[Reads(source), DefinesFragment(*fragment), JoinsWarp])
             }
+            StmtKind::MoveFragment([to, from]) => all(&[UsesFragment(*to), UsesFragment(*from)]),
             StmtKind::MmaTake(fragment, id) => all(&[UsesTile(*id), DefinesFragment(*fragment), JoinsWarp]),
             StmtKind::SetRegister(id, register, value) => {
                 all(&[UsesTile(*id), UsesIndex(register), Computes(value)])
@@ -280,7 +281,14 @@ impl Stmt {
             }
             StmtKind::Sync(Sync::ProxyFence(_) | Sync::StoreWait(_))
             | StmtKind::EarlierStoresWait(_)
-            | StmtKind::CopyWait => all(&[AwaitsHardware]),
+            | StmtKind::CopyWait
+            | StmtKind::CopyCommit => all(&[AwaitsHardware]),
+            StmtKind::CopyGroupWait(_, arrived) => {
+                all(&[AwaitsHardware]);
+                for view in arrived {
+                    all(&[Completes(view)]);
+                }
+            }
         }
     }
 

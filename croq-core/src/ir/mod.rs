@@ -260,6 +260,8 @@ pub(crate) struct Buffer {
     pub owner: Option<Level>,
     /// The compiler has made it for an operand of a multiply. One copy fills it, and only multiplies read it.
     pub is_staging: bool,
+    /// Copies into it stay in flight until a [`StmtKind::CopyGroupWait`].
+    pub is_prefetched: bool,
     /// The elements of a `const` table, each a constant. Its space is global, but it is no tensor of the host's.
     pub contents: Option<Rc<[Expr]>>,
     pub span: Span,
@@ -315,6 +317,7 @@ impl Buffer {
             declared_in: None,
             owner: None,
             is_staging: false,
+            is_prefetched: false,
             contents: None,
             span,
         }

@@ -129,6 +129,8 @@ pub(crate) enum StmtKind {
     DeclareAccumulator(Id<Accumulator>),
     MmaFill(Id<Accumulator>, Expr),
     MmaLoad(Id<Fragment>, View),
+    /// Sets the first fragment to the second, which has the same shape and role.
+    MoveFragment([Id<Fragment>; 2]),
     /// Takes an operand from a `frag`.
     MmaTake(Id<Fragment>, Id<Accumulator>),
     SetRegister(Id<Accumulator>, Sym, Expr),
@@ -200,6 +202,10 @@ pub(crate) enum StmtKind {
     Fence(FenceScope),
     /// Waits for this thread's part of the copies from global to shared memory before it.
     CopyWait,
+    /// Ends a group of this thread's copies into buffers that are prefetched.
+    CopyCommit,
+    /// Waits for all but this many of the thread's groups, which completes its part of these views.
+    CopyGroupWait(u32, Vec<View>),
 }
 
 /// What each of the four lanes of a row has after a [`StmtKind::ShareRow`].

@@ -66,10 +66,31 @@ fn the_plain_gemm_has_a_producer_and_overlapped_wgmmas() -> Result<()> {
 fn without_wgmma_the_threads_copy_ahead_for_mma_sync() -> Result<()> {
     let text = gemm([128, 128, 32], "", "");
     let cuda = kernel_text(&text, 80);
-    for part in ["cp_async", "load_matrices", "mma_m16n8k16"] {
+    for part in ["cp_async_wait_group<2>", "load_matrices", "mma_m16n8k16", "move_fragment"] {
         assert!(cuda.contains(part), "`{part}` is not in: {cuda}");
     }
     check_gemm(&text, 80, &[[130, 136, 200], [5, 3, 7], [70, 37, 33]])
+}
+
+#[test]
+fn copies_and_fragments_run_ahead_of_short_loops_that_start_again() -> Result<()> {
+    for (steps, a_loop) in [(2, ""), (2, "[[stages(4)]]"), (3, "[[stages(2)]]")] {
+        let text = format!(
+            "__co__ void gemm(bf16 [M, K] a, bf16 [N, K] b, bf16 [M, N]& c) {{
+               parallel i by cdiv(M, 32) : block foreach j in cdiv(N, 32) {{
+                 sum = mma.fill.f32 0;
+                 foreach part in cdiv(K, 48 * {steps}) {{
+                   {a_loop} foreach k in {steps}
+                     mma.row.row sum, a.subspan(32, 48).at(i, part # k), b.subspan(32, 48).at(j, part # k);
+                 }}
+                 mma.store sum, c.subspan(32, 32).at(i, j);
+               }}
+             }}"
+        );
+        assert!(kernel_text(&text, 80).contains("move_fragment"));
+        check_gemm(&text, 80, &[[40, 70, 296]])?;
+    }
+    Ok(())
 }
 
 #[test]

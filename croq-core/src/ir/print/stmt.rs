@@ -179,6 +179,7 @@ impl Printer<'_> {
             StmtKind::DeclareAccumulator(id) => self.tile_declaration(*id),
             StmtKind::MmaFill(id, value) => format!("fill {} with {}", self.tile(*id), self.expr(value)),
             StmtKind::MmaLoad(id, view) => format!("fragment {} = {}", fragment(id), self.view(view)),
+            StmtKind::MoveFragment([to, from]) => format!("{} = {}", fragment(to), fragment(from)),
             StmtKind::MmaTake(id, tile) => format!("fragment {} = {}", fragment(id), self.tile(*tile)),
             StmtKind::SetRegister(id, register, value) => {
                 format!("{}.register({}) = {}", self.tile(*id), self.sym(register), self.expr(value))
@@ -290,6 +291,8 @@ impl Printer<'_> {
             StmtKind::Fence(FenceScope::Device) => "fence.device".to_string(),
             StmtKind::Fence(FenceScope::Block) => "fence.block".to_string(),
             StmtKind::CopyWait => "cp.async.wait_all".to_string(),
+            StmtKind::CopyCommit => "cp.async.commit_group".to_string(),
+            StmtKind::CopyGroupWait(pending, _) => format!("cp.async.wait_group {pending}"),
         }
     }
 

@@ -37,7 +37,9 @@ fn is_cp_async(stmt: &Stmt, tables: &Tables) -> bool {
         return false;
     };
     let [from, to] = [source, destination].map(|view| &tables.buffers[view.buffer]);
-    [from.space, to.space] == [Space::Global, Space::Shared] && from.element == to.element
+    [from.space, to.space] == [Space::Global, Space::Shared]
+        && from.element == to.element
+        && !to.is_prefetched
 }
 
 /// The parts of each buffer that some copies write.

@@ -7,5 +7,6 @@ pub(crate) mod layouts;
 pub(crate) mod legalise;
 pub(crate) mod lower;
 pub(crate) mod lower_futures;
+pub(crate) mod mma_pipelining;
 pub(crate) mod pipeline;
 pub(crate) mod row_sums;

@@ -371,7 +371,8 @@ struct Checker {
         break;
       case ROUTE: state.route = u32(first) ^ u32(first >> 32); break;
       case LOAD_TO: state.loading = first; break;
-      case CP_ASYNC_WAIT: state.known[CP_ASYNC] = ++state.issued[CP_ASYNC]; break;
+      case CP_ASYNC_COMMIT: ++state.issued[CP_ASYNC]; break;
+      case CP_ASYNC_WAIT: complete(CP_ASYNC, first); break;
       case STORE_COMMIT:
         ++state.issued[STORE_READS];
         ++state.issued[STORE_WRITES];

@@ -11,9 +11,17 @@ template <class V> void cp_async_vector(V* to, const V* from, u32 bytes) {
     *to = vector;
   });
 }
+inline void cp_async_commit() {
+  model::self->cp_asyncs.commit();
+  model::note(CP_ASYNC_COMMIT);
+}
+template <int PENDING> void cp_async_wait_group() {
+  model::self->cp_asyncs.finish(PENDING);
+  model::note(CP_ASYNC_WAIT, PENDING);
+}
 inline void cp_async_wait() {
-  model::self->cp_asyncs.finish();
-  model::note(CP_ASYNC_WAIT);
+  cp_async_commit();
+  cp_async_wait_group<0>();
 }
 
 // Mbarriers.

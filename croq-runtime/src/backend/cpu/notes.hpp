@@ -11,7 +11,7 @@ enum Note : unsigned {
   // An mbarrier, by its address, and a count. `LOAD_TO` names that of the TMA load whose accesses follow.
   SET_UP, ARRIVAL, BYTES, AWAITED, CP_ASYNC_ARRIVAL, LOAD_TO,
   // Asynchronous work. A wait has the number of groups that it leaves in flight.
-  CP_ASYNC_WAIT, STORE_COMMIT, STORE_READ_WAIT, STORE_WAIT, MULTIPLY_COMMIT, MULTIPLY_WAIT,
+  CP_ASYNC_COMMIT, CP_ASYNC_WAIT, STORE_COMMIT, STORE_READ_WAIT, STORE_WAIT, MULTIPLY_COMMIT, MULTIPLY_WAIT,
   // The first has the number of threads in a block, since it covers only its own block's.
   SHARED_PROXY_FENCE, GLOBAL_PROXY_FENCE, MEMORY_FENCE,
   // An address and a number of bytes, whose contents so far belong to another buffer or another iteration.

@@ -19,6 +19,14 @@ use crate::ir::{BinaryOp, Effect, Expr, Stmt, StmtKind, View, flatten};
 /// A loop with more statements than this is not written twice.
 const MAX_VERSIONED_STATEMENTS: usize = 64;
 
+/// Who tests the sizes that choose between two versions.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Tester {
+    Kernel,
+    /// The usual build then has only the first version, and no branch.
+    Host,
+}
+
 /// Values that should all be multiples of the number of elements in a vector.
 pub(super) struct Multiples {
     pub values: Vec<Sym>,
@@ -121,7 +129,7 @@ impl Lowerer<'_> {
 
     /// Runs `lower` once for the sizes that give all it can have of `wanted`, and once for the others. It runs only once
     /// if there is nothing to test.
-    pub(super) fn versioned(&mut self, wanted: &[Multiples], lower: &dyn Fn(&mut Self)) {
+    pub(super) fn versioned(&mut self, wanted: &[Multiples], tester: Tester, lower: &dyn Fn(&mut Self)) {
         if self.is_general_version || wanted.is_empty() {
             return lower(self);
         }
@@ -138,8 +146,20 @@ impl Lowerer<'_> {
         self.is_general_version = true;
         let general = self.scoped(lower);
         self.is_general_version = false;
-        let tests: Vec<CExpr> = tests.iter().map(|test| self.expr(test)).collect();
+        let lower_test = |test: &Expr| -> CExpr {
+            if tester == Tester::Host { self.tested_by_host(test) } else { self.expr(test) }
+        };
+        let tests: Vec<CExpr> = tests.iter().map(lower_test).collect();
         let test = CExpr::chain(BinaryOp::And, tests).expect("there is a test");
         self.lines.push(CStmt::If(test, aligned, general));
+    }
+
+    /// A test that a remainder is 0, which only the wide build makes. The host picks that build where it fails.
+    pub(super) fn tested_by_host(&mut self, test: &Expr) -> CExpr {
+        let remainder = test.operands()[0].as_index().expect("it compares a remainder with 0");
+        if !self.remainders.contains(remainder) {
+            self.remainders.push(remainder.clone());
+        }
+        CExpr::prelude("holds", [self.expr(test)])
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Lowerer;
 use super::address::Access;
-use super::alignment::Multiples;
+use super::alignment::{Multiples, Tester};
 use crate::base::sym::{Origin, Sym};
 use crate::base::types::Type;
 use crate::codegen::cuda::tree::{CExpr, CStmt, Section};
@@ -151,7 +151,10 @@ impl Lowerer<'_> {
             None => {
                 let length = self.vector_length(source, destination);
                 let wanted = self.multiples_for_copy(source, destination);
-                self.versioned(&wanted, &|this| {
+                // A branch would keep the C++ compiler from spreading the copy among the multiplies.
+                let is_prefetched = self.tables.buffers[destination.buffer].is_prefetched;
+                let tester = if is_prefetched { Tester::Host } else { Tester::Kernel };
+                self.versioned(&wanted, tester, &|this| {
                     this.copy_in_steps([source, destination], None, length, exec)
                 });
             }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::alignment::Tester;
 use super::{Entity, Lowerer};
 use crate::base::sym::{Sym, Var};
 use crate::codegen::cuda::tree::{CExpr, CStmt};
@@ -34,7 +35,7 @@ pub(super) fn tile_subscripts(body: &[Stmt], tables: &Tables) -> BTreeSet<Var> {
 impl Lowerer<'_> {
     pub(super) fn source_loop(&mut self, var: Var, bound: Option<&Sym>, hint: Unroll, body: &[Stmt]) {
         let wanted = self.multiples_for_loop(body);
-        self.versioned(&wanted, &|this| this.loop_version(var, bound, hint, body));
+        self.versioned(&wanted, Tester::Kernel, &|this| this.loop_version(var, bound, hint, body));
     }
 
     fn loop_version(&mut self, var: Var, bound: Option<&Sym>, hint: Unroll, body: &[Stmt]) {

@@ -109,6 +109,10 @@ impl Lowerer<'_> {
                 }
             }
             StmtKind::CopyWait => self.call("cp_async_wait", []),
+            StmtKind::CopyCommit => self.call("cp_async_commit", []),
+            StmtKind::CopyGroupWait(pending, _) => {
+                self.call(format_args!("cp_async_wait_group<{pending}>"), [])
+            }
             StmtKind::TmaLoad { source, destination, mbarrier, eviction, is_multicast } => self.tma_load(
                 TmaViews { global: source, shared: destination },
                 mbarrier,
@@ -174,6 +178,9 @@ impl Lowerer<'_> {
             }
             StmtKind::MmaTake(fragment, from) => self.mma_take(*fragment, *from),
             StmtKind::MmaLoad(id, view) => self.mma_load(*id, view),
+            StmtKind::MoveFragment(fragments) => {
+                self.call("move_fragment", fragments.map(|id| self.name(Entity::Fragment(id))))
+            }
             StmtKind::MmaStore(id, view, first_column) => {
                 self.with_addresses_in_place(|this| this.mma_store(*id, view, first_column))
             }

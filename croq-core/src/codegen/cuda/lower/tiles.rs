@@ -79,11 +79,7 @@ impl Lowerer<'_> {
             tests.push(CExpr::prelude("starts_aligned", [self.name(Entity::Buffer(view.buffer))]));
         }
         for condition in conditions {
-            tests.push(CExpr::prelude("holds", [self.expr(&condition)]));
-            let remainder = condition.operands()[0].as_index().expect("it compares a remainder with 0");
-            if !self.remainders.contains(remainder) {
-                self.remainders.push(remainder.clone());
-            }
+            tests.push(self.tested_by_host(&condition));
         }
         let Some(test) = CExpr::chain(BinaryOp::And, tests) else {
             return self.access_runs(access, direction, length);

@@ -27,6 +27,16 @@ CROQ_INLINE void cp_async_wait() {
   asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
 }
+CROQ_INLINE void cp_async_commit() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+template <int PENDING> CROQ_INLINE void cp_async_wait_group() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+#endif
+}
 #endif
 
 // Converts as an assignment does. Neither type is `bool`, unless both are.

@@ -43,6 +43,11 @@ template <class T, int N> CROQ_INLINE void convert_tile(Registers<T, N, true>& t
   for (int i = 0; i < N / 2; ++i) to.registers[i] = pack<T>(from[2 * i], from[2 * i + 1]);
 }
 
+template <int N> CROQ_INLINE void move_fragment(u32 (&to)[N], const u32 (&from)[N]) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) to[i] = from[i];
+}
+
 // Elements of four bits, each in the low bits of a byte. In the last places of 2^23, a small integer is its own float.
 template <class T> CROQ_INLINE s8 s4_value(T bits) { return s8((bits ^ 8) - 8); }
 template <class T> CROQ_INLINE f32 u4_to_f32(T bits) { return __uint_as_float(0x4b000000u | bits) - 8388608.0f; }

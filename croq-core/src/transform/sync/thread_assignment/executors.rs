@@ -90,6 +90,7 @@ impl Analysis<'_> {
                 let scope = self.agreement(stmt, position);
                 (active.leaders(scope), scope)
             }
+            StmtKind::CopyGroupWait(..) => (active, Level::Block),
             StmtKind::Trigger(mbarrier) | StmtKind::Wait(mbarrier, _) => {
                 (active, self.uniformity.of_sym(&mbarrier.slot, &self.tables.ranges).level(active))
             }

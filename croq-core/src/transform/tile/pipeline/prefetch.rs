@@ -1,38 +1,40 @@
 //! Pipelines a loop in which the threads that multiply also copy. With three stages:
 //!
 //! ```text
-//! for ahead < 2 { if ahead < n { copy.async a[ahead] => s[ahead] } }
+//! for ahead < 2 { copy a[ahead] => s[ahead]; cp.async.commit_group }
 //! for k < n {
-//!   wait s[k % 3]
-//!   if k + 2 < n { copy.async a[k + 2] => s[(k + 2) % 3] }
+//!   cp.async.wait_group 1
+//!   copy a[k + 2] => s[(k + 2) % 3]; cp.async.commit_group
 //!   mma sum += s[k % 3] * ..
 //! }
+//! cp.async.wait_group 0
 //! ```
+//!
+//! The copies for iterations past the last read nothing and write zeros. That keeps branches out of the loop.
 
 use super::{Stages, outside, read_slot, staging_copy};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Span;
 use crate::base::sym::{Origin, Sym, Var};
-use crate::ir::{
-    AsyncCopy, BinaryOp, Branch, Expr, Id, Level, MBarrier, MBarrierRef, Stmt, StmtKind, Tables, Unroll,
-    View, flatten, rewrite,
-};
-use crate::target::Feature;
+use crate::ir::{Axis, Stmt, StmtKind, Tables, Unroll, View, flatten, rewrite};
 use crate::transform::Context;
 
-/// A copy that runs ahead, with the mbarriers that say which of its stages have arrived.
+/// A copy that runs ahead.
 struct Stream {
     source: View,
     destination: View,
-    full: Id<MBarrier>,
     span: Span,
 }
 
-pub(super) fn add(body: &mut Vec<Stmt>, stages: &Stages, context: &mut Context<'_>) {
-    if !context.options.target.has(Feature::MBarriers) {
-        return;
+impl Stream {
+    fn stage(&self, slot: Sym) -> View {
+        View { slot, ..self.destination.clone() }
     }
+}
+
+pub(super) fn add(body: &mut Vec<Stmt>, stages: &Stages, context: &mut Context<'_>) {
     rewrite(body, &mut |mut stmt| {
+        let span = stmt.span;
         let StmtKind::Loop { var, bound: Some(bound), body, .. } = &mut stmt.kind else { return vec![stmt] };
         let Some(&stages) = stages.get(var).filter(|&&stages| stages > 1) else { return vec![stmt] };
         let streams = take_streams(body, stages, context);
@@ -41,29 +43,26 @@ pub(super) fn add(body: &mut Vec<Stmt>, stages: &Stages, context: &mut Context<'
         }
         let tables = &mut *context.tables;
         let ahead = tables.ranges.counter("ahead", Origin::Loop, &(stages - 1).into());
-        let start = |iteration: Sym, tables: &Tables| -> Stmt {
-            start(&streams, (*var, bound), iteration, stages, tables)
-        };
-        let first = vec![start(ahead.into(), tables)];
-        let slot = tables.ranges.rem(&(*var).into(), &stages.into());
-        let mut top = Vec::new();
-        for stream in &streams {
-            read_slot(body, stream.destination.buffer, &slot);
-            let arrived = View { slot: slot.clone(), ..stream.destination.clone() };
-            top.push(Stmt::new(
-                StmtKind::Wait(MBarrierRef::new(stream.full, slot.clone()), Some(arrived)),
-                stream.span,
-            ));
-        }
-        top.push(start(Sym::from(*var) + (stages - 1), tables));
-        body.splice(..0, top);
+        let start =
+            |iteration: Sym| -> Vec<Stmt> { start(&streams, (*var, bound), iteration, stages, tables) };
         let prologue = StmtKind::Loop {
             var: ahead,
             bound: Some((stages - 1).into()),
             unroll: Unroll::Auto,
-            body: first,
+            body: start(ahead.into()),
         };
-        vec![Stmt::new(prologue, stmt.span), stmt]
+
+        let slot = tables.ranges.rem(&(*var).into(), &stages.into());
+        for stream in &streams {
+            read_slot(body, stream.destination.buffer, &slot);
+        }
+        let arrived = streams.iter().map(|stream| stream.stage(slot.clone())).collect();
+        let wait = Stmt::new(StmtKind::CopyGroupWait(stages - 2, arrived), span);
+        body.splice(..0, [wait].into_iter().chain(start(Sym::from(*var) + (stages - 1))));
+
+        let all_stages = streams.iter().flat_map(|stream| (0..stages).map(|slot| stream.stage(slot.into())));
+        let last_wait = StmtKind::CopyGroupWait(0, all_stages.collect());
+        vec![Stmt::new(prologue, span), stmt, Stmt::new(last_wait, span)]
     });
 }
 
@@ -88,16 +87,8 @@ fn take_streams(body: &mut Vec<Stmt>, stages: u32, context: &mut Context<'_>) ->
         };
         let buffer = &mut tables.buffers[destination.buffer];
         buffer.slots = stages;
-        let full = MBarrier {
-            owner: Some(Level::Block),
-            ..MBarrier::new(&format!("{}_full", buffer.name), stages, stmt.span)
-        };
-        streams.push(Stream {
-            source,
-            destination: destination.clone(),
-            full: tables.mbarriers.alloc(full),
-            span: stmt.span,
-        });
+        buffer.is_prefetched = true;
+        streams.push(Stream { source, destination: destination.clone(), span: stmt.span });
         taken.push(position);
     }
     for position in taken.into_iter().rev() {
@@ -106,30 +97,27 @@ fn take_streams(body: &mut Vec<Stmt>, stages: u32, context: &mut Context<'_>) ->
     streams
 }
 
-/// Starts the copies of one iteration of a loop, if the loop has that.
+/// Starts the copies of one iteration of a loop, as one group.
 fn start(
     streams: &[Stream],
     (var, bound): (Var, &Sym),
     iteration: Sym,
     stages: u32,
     tables: &Tables,
-) -> Stmt {
+) -> Vec<Stmt> {
     let slot = tables.ranges.rem(&iteration, &stages.into());
-    let mut then = Vec::new();
-    for stream in streams {
-        let full = MBarrierRef::new(stream.full, slot.clone());
-        let copy = AsyncCopy {
-            source: stream.source.with_syms(&|sym| sym.with(var, &iteration)),
-            destination: View { slot: slot.clone(), ..stream.destination.clone() },
-            padding: None,
-            mbarrier: Some(full.clone()),
-            tma: None,
-        };
-        then.extend(
-            [StmtKind::AsyncCopy(copy.into()), StmtKind::Trigger(full)]
-                .map(|kind| Stmt::new(kind, stream.span)),
-        );
-    }
-    let test = Expr::test(iteration, BinaryOp::Less, bound.clone());
-    Stmt::new(StmtKind::If { test, kind: Branch::If, then, otherwise: Vec::new() }, streams[0].span)
+    let copy = |stream: &Stream| -> Stmt {
+        let mut source = stream.source.with_syms(&|sym| sym.with(var, &iteration));
+        // The source exists only as far as the loop goes.
+        source.squeezed.push(Axis {
+            number: source.all_axes().count(),
+            start: iteration.clone(),
+            extent: 1.into(),
+            stride: 0.into(),
+            bounds: vec![[0.into(), bound.clone()]],
+        });
+        let destination = stream.stage(slot.clone());
+        Stmt::new(StmtKind::Copy { source, destination, padding: None, mbarrier: None }, stream.span)
+    };
+    streams.iter().map(copy).chain([Stmt::new(StmtKind::CopyCommit, streams[0].span)]).collect()
 }
