@@ -86,11 +86,9 @@ fn one(bench: &mut Bench, [batch, heads, length]: [usize; 3], kernel: Kernel) ->
             / weights.iter().sum::<f64>()
     })?;
     let rate = Rate::Operations((4 * batch * heads * length * length * DIM) >> u32::from(is_causal));
-    bench.beside_python(
-        &work,
-        rate,
-        &[batch, heads, length, DIM, is_causal.into()],
-        &[("cuDNN", "attention")],
-        &mut || attend(&mut out),
-    )
+    let peer =
+        if bench.has_wgmma { ("cuDNN", "cudnn_attention") } else { ("FlashAttention-2", "flash_attention") };
+    bench.beside_python(&work, rate, &[batch, heads, length, DIM, is_causal.into()], &[peer], &mut || {
+        attend(&mut out)
+    })
 }

@@ -73,8 +73,12 @@ fn in_bf16(
     gemm(&a, &b, &mut c)?;
     check(&c, k as f64 * 2e-6, |index| product([&left, &right], size, index))?;
 
-    let Some(stream) = bench.device.cuda_stream().filter(|_| !bench.is_small) else { return Ok(()) };
+    let rate = Rate::Operations(2 * m * n * k);
     let mut ours = || -> Result<()> { Ok(gemm(&a, &b, &mut c)?) };
+    if !bench.has_wgmma && SIZES[..2].contains(&size) {
+        bench.beside_python(&work, rate, &size, &[("Triton on mma.sync", "triton_gemm")], &mut ours)?;
+    }
+    let Some(stream) = bench.device.cuda_stream().filter(|_| !bench.is_small) else { return Ok(()) };
     let calls = timing::calls_per_round(stream, &mut ours)?;
     let mut theirs = bench.poisoned(shape![m, n])?;
     let mut peer = Cublas::find(stream)?.map(|cublas| {
@@ -88,7 +92,6 @@ fn in_bf16(
         &mut || timing::on_device(stream, calls, &mut ours),
         peer.as_mut().map(|peer| peer as _),
     )?;
-    let rate = Rate::Operations(2 * m * n * k);
     bench.figures.push(Figure {
         work,
         ours: (rate, ours),

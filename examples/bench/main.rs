@@ -27,10 +27,17 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 /// At most this many elements of a result are compared with sums in f64.
 const SAMPLES: usize = 2000;
 
+croq! {
+    /// The answer follows `CROQ_ARCH`, as well as the card.
+    __co__ void ask_for_wgmma(s32 [1]& answer) { answer.at(0) = TARGET_HAS_WGMMA; }
+}
+
 struct Bench {
     device: Device,
     /// Small and ragged sizes, which are only checked.
     is_small: bool,
+    /// Without WGMMA, the kernels are timed beside peers that use `mma.sync`, as they then do.
+    has_wgmma: bool,
     words: Vec<String>,
     python: Python,
     figures: Vec<Figure>,
@@ -65,13 +72,8 @@ fn run() -> Result<()> {
     let show = if arguments.get_flag("json") { report::json } else { report::table };
     let device = Device::auto()?;
     eprintln!("device: {device}");
-    let mut bench = Bench {
-        is_small: device.cuda_stream().is_none(),
-        device,
-        words,
-        python: Python::default(),
-        figures: Vec::new(),
-    };
+    let is_small = device.cuda_stream().is_none();
+    let mut bench = Bench::new(device, is_small, words)?;
     bench.run()?;
     match bench.is_small {
         true => eprintln!("with no GPU, nothing is timed"),
@@ -84,6 +86,13 @@ fn run() -> Result<()> {
 }
 
 impl Bench {
+    fn new(device: Device, is_small: bool, words: Vec<String>) -> Result<Bench> {
+        let mut answer = Tensor::zeros(&device, shape![1])?;
+        ask_for_wgmma(&mut answer)?;
+        let has_wgmma = answer.to_vec()? == [1];
+        Ok(Bench { device, is_small, has_wgmma, words, python: Python::default(), figures: Vec::new() })
+    }
+
     fn run(&mut self) -> Result<()> {
         [gemm::run, attention::run, rows::run, calls::run, overheads::run]
             .into_iter()
@@ -170,5 +179,5 @@ fn check<S: Shape>(result: &Tensor<bf16, S>, tolerance: f64, exact: impl Fn(usiz
 fn every_kernel_is_right_on_ragged_sizes() -> Result<()> {
     let device = Device::auto()?;
     let device = if gemm::runs_on(&device) { device } else { Device::cpu() };
-    Bench { device, is_small: true, words: Vec::new(), python: Python::default(), figures: Vec::new() }.run()
+    Bench::new(device, true, Vec::new())?.run()
 }

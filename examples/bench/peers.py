@@ -1,11 +1,15 @@
 """The benchmark's PyTorch peers. Each line of input is `PEER SIZE..` or `time CALLS`, and gets a number or an error."""
 
+import os
 import sys
 from collections.abc import Callable
+from functools import partial
 
 try:
     import torch
     import torch.nn.functional as F
+    import triton
+    import triton.language as tl
     from torch.nn.attention import SDPBackend, sdpa_kernel
 except ImportError as error:
     for _ in sys.stdin:
@@ -35,11 +39,65 @@ def fused_gemm(m: int, n: int, k: int) -> Call:
     return compiled(lambda *args: F.gelu(F.linear(*args), approximate="tanh"), uniform(m, k), uniform(n, k), uniform(n))
 
 
-def attention(batch: int, heads: int, length: int, dim: int, is_causal: int) -> Call:
+# The rows, the columns and the depth of a tile, the warps and the stages.
+TRITON_CONFIGURATIONS = [
+    (128, 256, 64, 8, 3),
+    (128, 256, 64, 8, 4),
+    (256, 128, 64, 8, 3),
+    (256, 128, 64, 8, 4),
+    (128, 256, 32, 8, 4),
+    (128, 128, 64, 4, 3),
+    (128, 128, 64, 4, 4),
+    (128, 128, 64, 8, 3),
+    (128, 128, 32, 4, 4),
+    (64, 256, 32, 4, 4),
+]
+
+
+@triton.jit
+def tile_product(
+    a: tl.tensor, b: tl.tensor, c: tl.tensor, m: int, n: int, k: int, ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr
+) -> None:
+    """One tile of `a * bᵀ`, for sizes that are multiples of the tile's. The tiles go through bands of eight rows."""
+    down, across = tl.swizzle2d(tl.program_id(0) // (n // COLUMNS), tl.program_id(0) % (n // COLUMNS), m // ROWS, n // COLUMNS, 8)
+    rows = down * ROWS + tl.arange(0, ROWS)
+    columns = across * COLUMNS + tl.arange(0, COLUMNS)
+    left = a + rows[:, None] * k + tl.arange(0, DEPTH)[None, :]
+    right = b + columns[None, :] * k + tl.arange(0, DEPTH)[:, None]
+    sums = tl.zeros((ROWS, COLUMNS), tl.float32)
+    for _ in range(k // DEPTH):
+        sums = tl.dot(tl.load(left), tl.load(right), sums)
+        left += DEPTH
+        right += DEPTH
+    tl.store(c + rows[:, None] * n + columns[None, :], sums.to(tl.bfloat16))
+
+
+def triton_gemm(m: int, n: int, k: int) -> Call:
+    """The fastest of the configurations, on `mma.sync`."""
+    os.environ["DISABLE_MMA_V3"] = "1"
+    a, b, c = uniform(m, k), uniform(n, k), uniform(m, n)
+
+    def call(rows: int, columns: int, depth: int, warps: int, stages: int) -> torch.Tensor:
+        grid = (m // rows * (n // columns),)
+        tile_product[grid](a, b, c, m, n, k, rows, columns, depth, num_warps=warps, num_stages=stages)
+        return c
+
+    def time(candidate: Call) -> float:
+        try:
+            return triton.testing.do_bench(candidate, return_mode="median")
+        except triton.OutOfResources:
+            return float("inf")
+
+    best = min((partial(call, *configuration) for configuration in TRITON_CONFIGURATIONS), key=time)
+    torch.testing.assert_close(best(), a @ b.T, rtol=0.02, atol=0.5)
+    return best
+
+
+def attention(backend: SDPBackend, batch: int, heads: int, length: int, dim: int, is_causal: int) -> Call:
     q, k, v = (uniform(batch, heads, length, dim, size=size) for size in (8, 1, 1))
 
     def call() -> torch.Tensor:
-        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        with sdpa_kernel(backend):
             return F.scaled_dot_product_attention(q, k, v, is_causal=bool(is_causal))
 
     return call
@@ -53,7 +111,9 @@ def add(m: int, n: int) -> Call:
 PEERS: dict[str, Callable[..., Call]] = {
     "e4m3_gemm": e4m3_gemm,
     "fused_gemm": fused_gemm,
-    "attention": attention,
+    "triton_gemm": triton_gemm,
+    "cudnn_attention": partial(attention, SDPBackend.CUDNN_ATTENTION),
+    "flash_attention": partial(attention, SDPBackend.FLASH_ATTENTION),
     "add": add,
 }
 

@@ -3,11 +3,19 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 
+use tempfile::{NamedTempFile, TempPath};
+
 use crate::Result;
 
 /// It starts on first use, and ends when its input does.
 #[derive(Default)]
-pub struct Python(Option<Child>);
+pub struct Python(Option<Running>);
+
+struct Running {
+    child: Child,
+    /// Triton reads the text of its kernels from their file.
+    _script: TempPath,
+}
 
 impl Python {
     pub fn prepare(&mut self, peer: &str, sizes: &[usize]) -> Result<()> {
@@ -21,14 +29,17 @@ impl Python {
     }
 
     fn ask(&mut self, request: &str) -> Result<f64> {
-        let start = || -> Result<Child> {
+        let start = || -> Result<Running> {
+            let script = NamedTempFile::with_suffix(".py")?.into_temp_path();
+            std::fs::write(&script, include_str!("peers.py"))?;
             let mut command = Command::new("python3");
-            command.args(["-u", "-c", include_str!("peers.py")]).stdin(Stdio::piped()).stdout(Stdio::piped());
-            command.spawn().map_err(|error| format!("cannot run `python3`: {error}").into())
+            command.arg("-u").arg(&script).stdin(Stdio::piped()).stdout(Stdio::piped());
+            let child = command.spawn().map_err(|error| format!("cannot run `python3`: {error}"))?;
+            Ok(Running { child, _script: script })
         };
-        let child = self.0.take().map_or_else(start, Ok)?;
+        let running = self.0.take().map_or_else(start, Ok)?;
         let (Child { stdin: Some(input), stdout: Some(output), .. }, mut answer) =
-            (self.0.insert(child), String::new())
+            (&mut self.0.insert(running).child, String::new())
         else {
             return Err("Python has no pipes".into());
         };
@@ -43,8 +54,8 @@ impl Python {
 
 impl Drop for Python {
     fn drop(&mut self) {
-        if let Some(child) = &mut self.0 {
-            _ = child.wait();
+        if let Some(running) = &mut self.0 {
+            _ = running.child.wait();
         }
     }
 }
