@@ -19,10 +19,18 @@ pub fn acted_target() -> Option<Target> {
     target_named(&std::env::var("CROQ_ARCH").ok()?)
 }
 
-/// Whether the usual device runs code for a target that has `feature`.
+/// The target whose code the usual device runs.
+fn target() -> Target {
+    acted_target().or_else(|| target_named(&Device::auto().ok()?.arch()?)).unwrap_or_default()
+}
+
 pub fn target_has(feature: Feature) -> bool {
-    let target = acted_target().or_else(|| target_named(&Device::auto().ok()?.arch()?));
-    target.unwrap_or_default().has(feature)
+    target().has(feature)
+}
+
+/// Whether a block can have more than 128 KiB of shared memory.
+pub fn target_is_roomy() -> bool {
+    target().shared_bytes > 128 * 1024
 }
 
 /// Passes on the `outcome` of a check that uses what only `feature` can do. Under an architecture without that, the check

@@ -1,8 +1,10 @@
 //! Events between warp-specialised roles.
 
+use croq_core::Feature;
 use croqtile::prelude::*;
 use croqtile::{ErrorKind, Result};
 
+use crate::architectures::{has_passed_as_hopper, target_is_roomy};
 use crate::support::{POISON, assert_fails, device_for, filled, integers, matrix};
 
 #[test]
@@ -188,6 +190,9 @@ croq! {
 
 #[test]
 fn a_role_s_result_takes_the_place_of_its_stages() -> Result<()> {
+    if !target_is_roomy() && has_passed_as_hopper(Feature::Wgmma)? {
+        return Ok(());
+    }
     let (device, turns) = (device_for(sums_through_the_stages::runs_on)?, 5);
     let ((x, xs), mut y) =
         (integers(&device, shape![turns, 128, 128], 1)?, Tensor::full(&device, shape![128, 256], POISON)?);

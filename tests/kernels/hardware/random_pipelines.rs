@@ -9,7 +9,7 @@ use croqtile::Result;
 use croqtile::prelude::*;
 
 use super::{for_each_seed, gpu_or_checker, one_in, pick};
-use crate::architectures::target_has;
+use crate::architectures::{target_has, target_is_roomy};
 use crate::random::{Random, seeds};
 use crate::sources::compiled;
 use crate::support::{filled, matrix};
@@ -74,12 +74,13 @@ impl Pipeline {
         let order =
             if order == ClusterBarriers && !target_has(Feature::Clusters) { OwnEvents } else { order };
         let drain = pick(&mut random, &[Transpose, Copy, Store, IncrementAndStore, CopyAndStore, Multiply]);
+        let (most_stages, most_consumers) = if target_is_roomy() { (4, MAX_CONSUMERS) } else { (2, 2) };
         Pipeline {
             plane,
             order,
             drain,
-            stages: if order == Futures { 2 } else { random.within(1, 4) as usize },
-            consumers: random.within(1, MAX_CONSUMERS as i64) as usize,
+            stages: if order == Futures { 2 } else { random.within(1, most_stages) as usize },
+            consumers: random.within(1, most_consumers as i64) as usize,
             threads: pick(&mut random, &[32, 128]),
             is_multicast: match order {
                 NamedBarriers => false,
