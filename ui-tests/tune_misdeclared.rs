@@ -14,6 +14,9 @@ croqtile::croq! {
 
     #[tune(A = [1, 2, 3, 4, 5, 6, 7], B = [1, 2, 3, 4, 5, 6, 7], C = [1, 2, 3, 4, 5, 6, 7])]
     __co__ void fifth() {}
+
+    #[tune(TILE = [64, 128], key = [log2(N)])]
+    __co__ void sixth(f32 [N] x) {}
 }
 
 fn main() {}

@@ -42,7 +42,7 @@ DOES_NOTHING(cuThreadExchangeStreamCaptureMode) DOES_NOTHING(cuFuncGetAttribute)
 DOES_NOTHING(cuEventCreate) DOES_NOTHING(cuEventRecord) DOES_NOTHING(cuEventDestroy_v2)
 DOES_NOTHING(cuEventQuery) DOES_NOTHING(cuDeviceGetMemPool) DOES_NOTHING(cuMemPoolGetAttribute)
 DOES_NOTHING(cuMemPoolSetAttribute) DOES_NOTHING(cuMemPoolTrimTo) DOES_NOTHING(cuUserObjectCreate)
-DOES_NOTHING(cuGraphRetainUserObject)
+DOES_NOTHING(cuGraphRetainUserObject) DOES_NOTHING(cuModuleUnload)
 #ifndef ANCIENT
 DOES_NOTHING(cuMemAllocAsync) DOES_NOTHING(cuMemFreeAsync)
 #endif

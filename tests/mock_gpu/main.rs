@@ -4,6 +4,7 @@
 
 mod mock;
 mod targets;
+mod work;
 
 use std::fs::File;
 
@@ -164,6 +165,9 @@ fn main() -> Result {
         remarks_are_logged_by_the_first_build_only,
         blackwell_s_maps_of_small_tensors_have_bit_85_clear,
         targets::the_code_without_tma_is_compiled_once_and_only_when_it_is_needed,
+        work::an_argument_that_changes_is_passed_and_checked_and_encodes_no_map,
+        work::the_sizes_that_have_gone_unused_the_longest_are_unloaded,
+        work::the_sizes_of_one_bucket_are_tuned_once,
         targets::a_warm_up_takes_the_code_that_its_sizes_need,
         targets::a_loop_on_the_host_keeps_tma,
         targets::an_axis_too_long_for_tma_is_copied_by_the_threads,

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
+#include <map>
 #include <mutex>
 #include <string>
 
@@ -12,12 +13,16 @@
 #define cuDeviceGetAttribute usual_attribute
 #define cuLaunchKernel replaced_launch
 #define cuModuleLoadData replaced_load
+#define cuModuleUnload replaced_unload
+#define cuMemsetD8Async replaced_set
 #define cuStreamSynchronize replaced_synchronize
 #define cuMemcpyDtoHAsync_v2 replaced_download
 #include "../host/mock_driver.cpp"
 #undef cuDeviceGetAttribute
 #undef cuLaunchKernel
 #undef cuModuleLoadData
+#undef cuModuleUnload
+#undef cuMemsetD8Async
 #undef cuStreamSynchronize
 #undef cuMemcpyDtoHAsync_v2
 
@@ -27,12 +32,14 @@ constexpr std::chrono::seconds PATIENCE(30);
 
 std::mutex mutex;
 std::condition_variable changed;
+std::map<std::string, unsigned> counts;
 std::string call_to_hold;
 bool is_holding = false;
 thread_local unsigned last_threads;
 thread_local uint64_t last_address;
 thread_local unsigned launches;
-thread_local bool expects_map;
+thread_local bool expects_map, expects_integer;
+thread_local int last_integer, last_blocks;
 thread_local uint64_t last_second_word;
 thread_local unsigned last_shared_bytes;
 std::atomic<unsigned> compiles;
@@ -41,6 +48,7 @@ thread_local int posed_capability, posed_shared_bytes;
 
 int enter(const char* call) {
   std::unique_lock<std::mutex> lock(mutex);
+  ++counts[call];
   if (call_to_hold == call) {
     call_to_hold.clear();
     is_holding = true;
@@ -74,6 +82,12 @@ bool mock_release() {
   return was_holding;
 }
 
+// How often any thread has made this call.
+unsigned mock_count(const char* call) {
+  std::lock_guard<std::mutex> lock(mutex);
+  return counts[call];
+}
+
 // The block size and the first parameter of this thread's latest launch.
 unsigned mock_launches() { return launches; }
 unsigned mock_last_threads() { return last_threads; }
@@ -84,6 +98,11 @@ unsigned mock_compiles() { return compiles; }
 // Has this thread's next launch record bits 64 to 127 of its first parameter, which is a tensor map.
 void mock_expect_map() { expects_map = true; }
 uint64_t mock_last_second_word() { return last_second_word; }
+
+// Has this thread's next launch record its second parameter, which is a 32-bit integer, and its blocks.
+void mock_expect_integer() { expects_integer = true; }
+int mock_last_integer() { return last_integer; }
+int mock_last_blocks() { return last_blocks; }
 
 void mock_pose_as(int capability, int shared_bytes) { posed_capability = capability, posed_shared_bytes = shared_bytes; }
 
@@ -97,24 +116,28 @@ int cuDeviceGetAttribute(int* value, int attribute, int device) {
   return usual_attribute(value, attribute, device);
 }
 
-int cuLaunchKernel(void*, unsigned, unsigned, unsigned, unsigned threads, unsigned, unsigned, unsigned shared_bytes, void*,
+int cuLaunchKernel(void*, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned, unsigned shared_bytes, void*,
                    void** parameters) {
   int status = enter("cuLaunchKernel");
   ++launches;
   last_threads = threads;
   last_shared_bytes = shared_bytes;
   last_address = *static_cast<uint64_t*>(parameters[0]);
+  if (expects_integer) last_integer = *static_cast<int*>(parameters[1]), last_blocks = blocks;
+  expects_integer = false;
   if (expects_map) last_second_word = static_cast<uint64_t*>(parameters[0])[1];
   expects_map = false;
   return status;
 }
 int cuModuleLoadData() { return enter("cuModuleLoadData"); }
+int cuModuleUnload() { return enter("cuModuleUnload"); }
+int cuMemsetD8Async() { return enter("cuMemsetD8Async"); }
 int cuStreamSynchronize() { return enter("cuStreamSynchronize"); }
 int cuMemcpyDtoHAsync_v2() { return enter("cuMemcpyDtoHAsync"); }
 // Blocks of 64 threads are the fastest here.
 int cuEventElapsedTime(float* milliseconds) { return *milliseconds = last_threads == 64 ? 10 : 20, 0; }
 // A tensor map has all its bits set.
-int cuTensorMapEncodeTiled(void* map) { return memset(map, 0xff, 128), 0; }
+int cuTensorMapEncodeTiled(void* map) { return memset(map, 0xff, 128), enter("cuTensorMapEncodeTiled"); }
 int cuTensorMapReplaceAddress(void* map) { return memset(map, 0xff, 128), 0; }
 DOES_NOTHING(cuStreamDestroy_v2)
 

@@ -114,3 +114,22 @@ pub fn clear_bits_of_map(call: impl FnOnce() -> croqtile::Result<()>) -> Result<
     let word = unsafe { function::<extern "C" fn() -> u64>("mock_last_second_word")() };
     Ok((64..128).filter(|bit| word >> (bit - 64) & 1 == 0).collect())
 }
+
+/// How often the driver gets `call` while `work` runs.
+pub fn count(call: &CStr, work: impl FnOnce() -> Result) -> Result<u32> {
+    // SAFETY: this is its type, and the name is copied.
+    let so_far =
+        || unsafe { function::<unsafe extern "C" fn(*const c_char) -> u32>("mock_count")(call.as_ptr()) };
+    let before = so_far();
+    work().map(|()| so_far() - before)
+}
+
+/// The blocks and the second parameter, which is an integer, of the launch of `call`.
+pub fn blocks_and_integer(call: impl FnOnce() -> croqtile::Result<()>) -> Result<[i32; 2]> {
+    // SAFETY: this is its type.
+    unsafe { function::<extern "C" fn()>("mock_expect_integer")() };
+    call()?;
+    // SAFETY: this is the type of both.
+    Ok(["mock_last_blocks", "mock_last_integer"]
+        .map(|name| unsafe { function::<extern "C" fn() -> i32>(name)() }))
+}

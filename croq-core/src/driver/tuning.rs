@@ -9,7 +9,7 @@ use crate::base::source::{Sources, Span};
 use crate::codegen::plan;
 use crate::codegen::plan::{Body, Candidate, Signature};
 use crate::options::Options;
-use crate::syntax::ast::{Name, Tuning};
+use crate::syntax::ast::{KeyPart, Tuning};
 
 const MAX_CANDIDATES: usize = 256;
 
@@ -80,18 +80,20 @@ pub(crate) fn gather(tuning: &Tuning, mut candidates: Vec<(Settings, Function)>)
 }
 
 /// The values that the `#[tune]` names as its key, or else all the named extents.
-fn key(tuning: &Tuning, signature: &Signature) -> Result<Vec<usize>> {
+fn key(tuning: &Tuning, signature: &Signature) -> Result<Vec<plan::KeyPart>> {
     let values = &signature.values;
-    let Some(names) = &tuning.key else {
-        return Ok((0..values.len()).filter(|&index| values[index].axis.is_some()).collect());
+    let Some(parts) = &tuning.key else {
+        let extents = (0..values.len()).filter(|&index| values[index].axis.is_some());
+        return Ok(extents.map(|value| plan::KeyPart { value, is_bucketed: false }).collect());
     };
-    let position = |name: &Name| -> Result<usize> {
-        values.iter().position(|value| value.name == name.text).ok_or_else(|| {
+    let planned = |KeyPart { name, is_bucketed }: &KeyPart| -> Result<plan::KeyPart> {
+        let value = values.iter().position(|value| value.name == name.text).ok_or_else(|| {
             let message = format!("`{}` is not an extent or an `int` argument of this function", name.text);
             Diagnostic::new(name.span, message).suggest(&name.text, values.iter().map(|value| &value.name))
-        })
+        })?;
+        Ok(plan::KeyPart { value, is_bucketed: *is_bucketed })
     };
-    names.iter().map(position).collect()
+    parts.iter().map(planned).collect()
 }
 
 /// The element type and the shape of each tensor that callers see.

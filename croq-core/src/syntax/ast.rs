@@ -74,8 +74,15 @@ pub(crate) struct Tuning {
     pub parameters: Vec<(Name, Vec<i64>)>,
     /// Where a macro has replaced the name of a parameter.
     pub replaced: Vec<Span>,
-    pub key: Option<Vec<Name>>,
+    pub key: Option<Vec<KeyPart>>,
     pub span: Span,
+}
+
+/// `N` or `pow2(N)`, in the key of a `#[tune]`.
+#[derive(Clone, Debug)]
+pub(crate) struct KeyPart {
+    pub name: Name,
+    pub is_bucketed: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -1,11 +1,13 @@
 //! The description of one launch, which both back ends take.
 
 use std::ffi::c_void;
+use std::sync::Arc;
 
 use bytemuck::NoUninit;
 use croq_core::plan::{Arg, Launch};
 use smallvec::SmallVec;
 
+use super::source::Code;
 use super::tensor_map::TensorMapDesc;
 use crate::base::error::Error;
 
@@ -34,10 +36,11 @@ impl Parameter {
 }
 
 /// A launch with its sizes and parameters worked out, and its checks passed.
+#[derive(Clone)]
 pub(crate) struct PreparedLaunch {
+    pub code: Arc<Code>,
     /// Its position among the launches of its executable.
     pub index: usize,
-    pub launch: &'static Launch,
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub shared_bytes: u32,
@@ -49,6 +52,25 @@ pub(crate) struct PreparedLaunch {
 }
 
 impl PreparedLaunch {
+    /// The launch of `code` with this index, with no blocks and blank parameters.
+    pub fn blank(code: &Arc<Code>, index: usize) -> PreparedLaunch {
+        let launch = &code.executable.launches[index];
+        PreparedLaunch {
+            code: code.clone(),
+            index,
+            grid: [0; 3],
+            block: [launch.threads, 1, 1],
+            shared_bytes: launch.shared_bytes,
+            is_wide: false,
+            parameters: vec![Parameter::new(()); launch.args.len()],
+            tensor_maps: Vec::new(),
+        }
+    }
+
+    pub fn launch(&self) -> &Launch {
+        &self.code.executable.launches[self.index]
+    }
+
     pub fn threads(&self) -> u32 {
         self.block.iter().product()
     }
@@ -61,7 +83,7 @@ impl PreparedLaunch {
         Error::argument(format!(
             "a cooperative launch runs all its blocks at once, and {} of {} threads do not fit; use `Device::multiprocessors` blocks, and loop in each",
             self.blocks(),
-            self.launch.threads
+            self.launch().threads
         ))
     }
 
@@ -72,7 +94,7 @@ impl PreparedLaunch {
 
     /// The parameter for `arg`, if the kernel has it.
     pub fn parameter(&mut self, arg: &Arg) -> Option<&mut Parameter> {
-        let position = self.launch.args.iter().position(|own| own == arg)?;
+        let position = self.launch().args.iter().position(|own| own == arg)?;
         Some(&mut self.parameters[position])
     }
 }

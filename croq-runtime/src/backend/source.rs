@@ -1,16 +1,34 @@
 //! What a back end builds a module from.
 
+use std::borrow::Cow;
+
 use croq_core::plan::{Dialect, Executable, Signature};
 
-/// A text, with the signature and the executable that the compiler produced together with it.
-#[derive(Clone, Copy)]
-pub(crate) struct ModuleSource {
-    pub text: &'static str,
+/// A text, with the signature and the executable that the compiler produced together with it. It borrows what a macro has
+/// embedded, and owns what has been compiled at run time.
+pub(crate) struct Code {
+    pub text: Cow<'static, str>,
     pub signature: &'static Signature,
-    pub executable: &'static Executable,
+    pub executable: Cow<'static, Executable>,
+    /// It comes from a specialisation, which the cache may drop.
+    pub is_evictable: bool,
 }
 
-impl ModuleSource {
+impl Code {
+    pub fn source(&self) -> ModuleSource<'_> {
+        ModuleSource { text: &self.text, signature: self.signature, executable: &self.executable }
+    }
+}
+
+/// A borrow of some [`Code`].
+#[derive(Clone, Copy)]
+pub(crate) struct ModuleSource<'a> {
+    pub text: &'a str,
+    pub signature: &'static Signature,
+    pub executable: &'a Executable,
+}
+
+impl<'a> ModuleSource<'a> {
     /// Whether the text is plain CUDA or plain C++, rather than generated from Croqtile.
     pub fn is_raw(&self) -> bool {
         self.signature.dialect != Dialect::Croqtile
@@ -26,7 +44,7 @@ impl ModuleSource {
     }
 
     /// The name of the function that the user calls for this launch.
-    pub fn function_name(&self, launch: usize) -> &'static str {
+    pub fn function_name(&self, launch: usize) -> &'a str {
         if self.is_raw() { self.executable.launches[launch].name() } else { &self.signature.name }
     }
 }

@@ -11,7 +11,7 @@ pub(crate) const STRIDE_LIMIT: u64 = 1 << 40;
 pub(crate) const ALIGNMENT: u64 = 16;
 
 /// A tensor as TMA sees it, innermost axis first. This is also the CPU model's `TensorMap`.
-#[derive(Clone, Copy, NoUninit)]
+#[derive(Clone, Copy, PartialEq, Eq, NoUninit)]
 #[repr(C)]
 pub(crate) struct TensorMapDesc {
     pub address: u64,

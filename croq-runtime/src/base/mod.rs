@@ -3,6 +3,7 @@
 pub(crate) mod cache;
 pub(crate) mod element;
 pub(crate) mod error;
+pub(crate) mod once_list;
 pub(crate) mod once_map;
 pub(crate) mod parallel;
 pub(crate) mod settings;

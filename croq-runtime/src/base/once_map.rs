@@ -36,4 +36,18 @@ impl<K: Ord, V: Clone> OnceMap<K, V> {
         }
         outcome
     }
+
+    /// If it has more keys than `capacity`, this drops the value with the least `rank`.
+    pub fn shrink_to(&self, capacity: usize, rank: impl Fn(&V) -> u64)
+    where
+        K: Clone,
+    {
+        let mut cells = self.0.write();
+        let ranked = cells.iter().filter_map(|(key, cell)| Some((rank(cell.get()?), key)));
+        let least = ranked.min().filter(|_| cells.len() > capacity).map(|(_, key)| key.clone());
+        let removed = least.and_then(|key| cells.remove(&key));
+        // Dropping a value may be slow too.
+        drop(cells);
+        drop(removed);
+    }
 }

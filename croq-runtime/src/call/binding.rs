@@ -1,12 +1,14 @@
 //! Checks a call's arguments against the signature, and then binds them to one executable.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use croq_core::plan::{Executable, Formula, Launch, Param, Signature, Step, Tensor};
 
 use super::aliasing::{self, Overlap};
 use super::arguments::{Argument, Kind, check_types, device_of, operands};
 use super::values::Values;
+use crate::backend::source::Code;
 use crate::backend::tensor_map;
 use crate::base::error::{Error, Result};
 use crate::device::Device;
@@ -21,7 +23,7 @@ pub(super) struct Call<'a> {
     pub args: &'a [Argument<'a>],
     pub device: Cow<'a, Device>,
     /// The values that the signature names.
-    pub values: Values,
+    pub values: Values<'a>,
     pub overlaps: Vec<Overlap>,
     /// The numbers of the tensors that are not dense.
     pub strided: Vec<usize>,
@@ -100,19 +102,22 @@ impl<'a> Call<'a> {
 /// A call that has met the requirements of one executable.
 pub(super) struct Binding<'a> {
     pub call: &'a Call<'a>,
-    pub executable: &'static Executable,
+    pub code: &'a Arc<Code>,
+    /// That of the code.
+    pub executable: &'a Executable,
     /// The values that the executable's formulas read.
-    pub values: Values,
+    pub values: Values<'a>,
     scratch: Vec<Storage>,
     /// What launches read in place of the arguments with these numbers, which overlap one that is written.
     copies: Vec<(usize, Storage)>,
 }
 
 impl<'a> Binding<'a> {
-    pub fn new(call: &'a Call<'a>, executable: &'static Executable) -> Result<Binding<'a>> {
+    pub fn new(call: &'a Call<'a>, code: &'a Arc<Code>) -> Result<Binding<'a>> {
+        let executable = &*code.executable;
         let values = Values::read(&executable.values, executable.counters, call.signature, call.args)?;
         values.check(&executable.requirements)?;
-        Ok(Binding { call, executable, values, scratch: Vec::new(), copies: Vec::new() })
+        Ok(Binding { call, code, executable, values, scratch: Vec::new(), copies: Vec::new() })
     }
 
     /// Whether TMA is sure to take `map` in every launch. A scratch tensor is not allocated yet, but will be aligned.
@@ -176,7 +181,7 @@ impl<'a> Binding<'a> {
     }
 
     /// The name in the source of the tensor with this number.
-    pub fn tensor_name(&self, number: usize) -> &'static str {
+    pub fn tensor_name(&self, number: usize) -> &'a str {
         let params = &self.call.signature.tensors;
         &params.get(number).unwrap_or_else(|| &self.executable.scratch[number - params.len()]).name
     }

@@ -10,7 +10,7 @@ use crate::backend::cpu::checked::{Output, Subject};
 use crate::backend::launch::PreparedLaunch;
 use crate::base::error::Result;
 use crate::device::Backend;
-use crate::jit::launch_cache::Entry;
+use crate::jit::launch_cache::{Entry, Found, Key};
 use crate::jit::runnable::Runnable;
 
 /// A program with fewer launches than this keeps them from its dry run, and need not prepare them again.
@@ -18,22 +18,47 @@ const MAX_KEPT_LAUNCHES: usize = 64;
 
 /// Carries out the steps of a program that need a device.
 trait Executor {
-    fn launch(&mut self, prepared: PreparedLaunch, binding: &Binding<'_>) -> Result<()>;
+    /// Takes the launch with this index in the executable.
+    fn launch(&mut self, index: usize, binding: &Binding<'_>) -> Result<()>;
 
     /// Reads the one `bool` of a tensor, unless this is a dry run.
-    fn fetch(&mut self, tensor: usize, binding: &Binding<'_>) -> Result<Option<bool>>;
+    fn fetch(&mut self, _tensor: usize, _binding: &Binding<'_>) -> Result<Option<bool>> {
+        Ok(None)
+    }
+}
+
+/// The launch with this index, unless it has no blocks.
+fn prepared(index: usize, binding: &Binding<'_>) -> Result<Option<PreparedLaunch>> {
+    let mut prepared = PreparedLaunch::blank(binding.code, index);
+    Ok(prepare(&mut prepared, binding)?.then_some(prepared))
 }
 
 /// Shows each launch to a visitor, and runs nothing.
 struct DryRun<V>(V);
 
 impl<V: FnMut(PreparedLaunch) -> Result<()>> Executor for DryRun<V> {
-    fn launch(&mut self, prepared: PreparedLaunch, _: &Binding<'_>) -> Result<()> {
-        self.0(prepared)
+    fn launch(&mut self, index: usize, binding: &Binding<'_>) -> Result<()> {
+        prepared(index, binding)?.map_or(Ok(()), &mut self.0)
     }
+}
 
-    fn fetch(&mut self, _: usize, _: &Binding<'_>) -> Result<Option<bool>> {
-        Ok(None)
+/// A dry run that keeps its first launches. It prepares them in the place of an earlier call's, and so allocates nothing.
+struct Keeper {
+    launches: Vec<PreparedLaunch>,
+    /// How many of those are this call's.
+    count: usize,
+}
+
+impl Executor for Keeper {
+    fn launch(&mut self, index: usize, binding: &Binding<'_>) -> Result<()> {
+        if self.launches.get(self.count).is_none_or(|earlier| earlier.index != index) {
+            self.launches.truncate(self.count);
+            self.launches.push(PreparedLaunch::blank(binding.code, index));
+        }
+        if prepare(&mut self.launches[self.count], binding)? && self.count < MAX_KEPT_LAUNCHES {
+            self.count += 1;
+        }
+        Ok(())
     }
 }
 
@@ -45,15 +70,15 @@ struct Launcher<'a> {
 
 impl Launcher<'_> {
     fn run(&mut self, prepared: &mut PreparedLaunch, binding: &Binding<'_>) -> Result<()> {
-        binding.refresh_copies(prepared.launch)?;
-        let runs_on = binding.call.device_for(prepared.launch);
+        binding.refresh_copies(prepared.launch())?;
+        let runs_on = binding.call.device_for(prepared.launch());
         let is_checked = matches!(runs_on.backend(), Backend::Cpu { is_checked: true });
         let submission = Submission {
             modules: &self.runnable.modules,
             device: &binding.call.device,
             runs_on,
             operands: binding.operands(),
-            subject: is_checked.then(|| subject(prepared.launch, binding)),
+            subject: is_checked.then(|| subject(prepared.launch(), binding)),
         };
         // SAFETY: the launch was prepared from this binding, whose arguments are borrowed as the signature asks.
         unsafe { submission.launch(prepared, self.faults) }
@@ -65,8 +90,8 @@ impl Launcher<'_> {
 }
 
 impl Executor for Launcher<'_> {
-    fn launch(&mut self, mut prepared: PreparedLaunch, binding: &Binding<'_>) -> Result<()> {
-        self.run(&mut prepared, binding)
+    fn launch(&mut self, index: usize, binding: &Binding<'_>) -> Result<()> {
+        prepared(index, binding)?.map_or(Ok(()), |mut prepared| self.run(&mut prepared, binding))
     }
 
     /// A condition that comes from spoiled data might never end its loop, so a fault ends the call here.
@@ -110,34 +135,31 @@ pub(super) fn run(binding: &mut Binding<'_>, runnable: &Runnable, faults: &mut C
     let mut launcher = Launcher { runnable, faults };
     // Launches that were checked for other addresses say nothing of tensors that overlap.
     let cached_for = binding.call.device.gpu().filter(|_| binding.call.overlaps.is_empty());
-    let is_misaligned = binding.call.is_misaligned();
-    if let Some(gpu) = cached_for
-        && let Some(mut entry) =
-            runnable.launches.take(&binding.values.numbers, is_misaligned, gpu.capability)
-    {
-        let rebound = entry.launches.iter_mut().try_for_each(|prepared| rebind(prepared, binding));
-        let outcome = rebound.and_then(|()| launcher.run_all(&mut entry.launches, binding));
-        runnable.launches.put(entry);
-        return outcome;
+    // The program changes its loop counters, so the key has a copy of them.
+    let key =
+        cached_for.map(|gpu| Key::new(&binding.values.numbers, binding.call.is_misaligned(), gpu.capability));
+    let mut keeper = Keeper { launches: Vec::new(), count: 0 };
+    match key.as_ref().map(|key| runnable.launches.take(key)) {
+        Some(Found::Ready(mut entry)) => {
+            let rebound = entry.launches.iter_mut().try_for_each(|prepared| rebind(prepared, binding));
+            let outcome = rebound.and_then(|()| launcher.run_all(&mut entry.launches, binding));
+            runnable.launches.put(entry);
+            return outcome;
+        }
+        Some(Found::Spare(launches)) => keeper.launches = launches,
+        None => {}
     }
 
-    // The program changes its loop counters, which are part of the key.
-    let values = binding.values.numbers.clone();
     let program = &binding.executable.program;
-    let mut launches = Vec::new();
-    let keep = |prepared: PreparedLaunch| -> Result<()> {
-        if launches.len() < MAX_KEPT_LAUNCHES {
-            launches.push(prepared);
-        }
-        Ok(())
-    };
-    let flow = execute(program, binding, &mut DryRun(keep))?;
-    if flow == Flow::Unknown || launches.len() == MAX_KEPT_LAUNCHES {
+    let flow = execute(program, binding, &mut keeper)?;
+    let Keeper { mut launches, count } = keeper;
+    if flow == Flow::Unknown || count == MAX_KEPT_LAUNCHES {
         return execute(program, binding, &mut launcher).map(drop);
     }
+    launches.truncate(count);
     launcher.run_all(&mut launches, binding)?;
-    if let Some(gpu) = cached_for {
-        runnable.launches.put(Entry { values, is_misaligned, capability: gpu.capability, launches });
+    if let Some(key) = key {
+        runnable.launches.put(Entry { key, launches });
     }
     Ok(())
 }
@@ -154,9 +176,7 @@ fn execute(actions: &[Action], binding: &mut Binding<'_>, executor: &mut dyn Exe
     for action in actions {
         let flow = match action {
             Action::Launch(index) => {
-                if let Some(prepared) = prepare(*index, binding)? {
-                    executor.launch(prepared, binding)?;
-                }
+                executor.launch(*index, binding)?;
                 Flow::Next
             }
             Action::Require(requirement) => {

@@ -8,16 +8,17 @@ use crate::backend::launch::{MAX_BLOCKS, MAX_BLOCKS_ACROSS, Parameter, PreparedL
 use crate::backend::tensor_map::{ALIGNMENT, MAX_EXTENT, MAX_RANK, STRIDE_LIMIT, TensorMapDesc};
 use crate::base::error::{Error, Result};
 
-/// This is `None` if the launch has no blocks. One that has nothing to write still runs, for its checks and its prints.
-pub(super) fn prepare(index: usize, binding: &Binding<'_>) -> Result<Option<PreparedLaunch>> {
-    let launch = &binding.executable.launches[index];
+/// Sets up `prepared`, which is blank or was prepared for another call on the same kind of GPU, and returns whether it has
+/// any blocks. A launch that has nothing to write still runs, for its checks and its prints.
+pub(super) fn prepare(prepared: &mut PreparedLaunch, binding: &Binding<'_>) -> Result<bool> {
+    let launch = &binding.executable.launches[prepared.index];
     let mut bounds = [1; 3];
     for (bound, formula) in bounds.iter_mut().zip(&launch.grid) {
         *bound = binding.values.evaluate(formula)?;
     }
     bounds[0] = bounds[0].saturating_mul(launch.cluster.into());
     if bounds.iter().any(|&bound| bound <= 0) {
-        return Ok(None);
+        return Ok(false);
     }
     binding.values.check(&launch.requirements)?;
     for overlap in &binding.call.overlaps {
@@ -44,32 +45,30 @@ pub(super) fn prepare(index: usize, binding: &Binding<'_>) -> Result<Option<Prep
         is_misaligned |= binding.values.evaluate(remainder)? != 0;
     }
     let is_wide = is_misaligned || binding.values.evaluate(&launch.index_bound)? > i32::MAX.into() || is_flat;
-    let mut parameters = Vec::with_capacity(launch.args.len());
-    let mut tensor_maps = Vec::new();
-    for arg in &launch.args {
-        parameters.push(match arg {
-            Arg::Tensor(tensor) => Parameter::new(binding.tensor(*tensor).address()),
-            Arg::Value(value) if is_wide => Parameter::new(binding.values.numbers[*value]),
-            Arg::Value(value) => Parameter::new(binding.values.numbers[*value] as i32),
-            Arg::Scalar(param) => Parameter::new(binding.call.scalar(*param)),
+    prepared.grid = if is_flat { [blocks, 1, 1] } else { bounds }.map(|bound| bound as u32);
+    prepared.is_wide = is_wide;
+    let mut maps = 0;
+    for (arg, parameter) in launch.args.iter().zip(&mut prepared.parameters) {
+        match arg {
+            Arg::Tensor(tensor) => parameter.set(binding.tensor(*tensor).address()),
+            Arg::Value(value) if is_wide => parameter.set(binding.values.numbers[*value]),
+            Arg::Value(value) => parameter.set(binding.values.numbers[*value] as i32),
+            Arg::Scalar(param) => parameter.set(binding.call.scalar(*param)),
             Arg::TensorMap(map) => {
                 let desc = describe(map, binding)?;
-                tensor_maps.push(desc);
-                encode(desc, map, binding)?
+                if desc.is_empty() || prepared.tensor_maps.get(maps) != Some(&desc) {
+                    *parameter = encode(desc, map, binding)?;
+                }
+                match prepared.tensor_maps.get_mut(maps) {
+                    Some(earlier) => *earlier = desc,
+                    None => prepared.tensor_maps.push(desc),
+                }
+                maps += 1;
             }
-            Arg::Faults | Arg::SkipFlag => Parameter::new(()),
-        });
+            Arg::Faults | Arg::SkipFlag => {}
+        }
     }
-    Ok(Some(PreparedLaunch {
-        index,
-        launch,
-        grid: if is_flat { [blocks, 1, 1] } else { bounds }.map(|bound| bound as u32),
-        block: [launch.threads, 1, 1],
-        shared_bytes: launch.shared_bytes,
-        is_wide,
-        parameters,
-        tensor_maps,
-    }))
+    Ok(true)
 }
 
 /// Puts the tensors and the scalars of a call into a launch that was prepared on a GPU for the same values.
@@ -81,7 +80,9 @@ pub(super) fn rebind(prepared: &mut PreparedLaunch, binding: &Binding<'_>) -> Re
         gpu.enter()?;
     }
     let mut descs = prepared.tensor_maps.iter_mut();
-    for (arg, parameter) in prepared.launch.args.iter().zip(&mut prepared.parameters) {
+    for (arg, parameter) in
+        binding.executable.launches[prepared.index].args.iter().zip(&mut prepared.parameters)
+    {
         match arg {
             Arg::Tensor(tensor) => parameter.set(binding.tensor(*tensor).address()),
             Arg::Scalar(param) => parameter.set(binding.call.scalar(*param)),

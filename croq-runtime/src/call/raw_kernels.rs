@@ -91,14 +91,11 @@ impl Function {
             runnable.check_device(device)?;
             check(config, device.gpu().map_or(MAX_SHARED_BYTES, |gpu| gpu.max_shared_bytes))?;
             let mut prepared = PreparedLaunch {
-                index,
-                launch: &runnable.source().executable.launches[index],
                 grid: config.grid_dim.into(),
                 block: config.block_dim.into(),
                 shared_bytes: config.shared_mem_bytes,
-                is_wide: false,
                 parameters: args.iter().filter_map(parameter).collect(),
-                tensor_maps: Vec::new(),
+                ..PreparedLaunch::blank(&runnable.modules.code, index)
             };
             if prepared.blocks() == 0 {
                 return Ok(());

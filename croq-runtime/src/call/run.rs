@@ -6,25 +6,29 @@ use super::host_program;
 use crate::base::error::Result;
 use crate::jit::launch_cache::Integers;
 use crate::jit::runnable::Runnable;
-use crate::jit::variant::Variant;
+use crate::jit::variant::{Selected, Variant};
 use crate::tensor::storage::Storage;
 
-/// Selects the executable of `variant` for this call, makes its checks, and allocates its tensors.
-fn bind<'a>(variant: &'a Variant, call: &'a Call<'a>) -> Result<(&'a Runnable, Binding<'a>)> {
-    let runnable = match variant {
-        Variant::Fixed(runnable) => runnable,
+/// Specialises `variant` for this call, if it needs that.
+fn select<'a>(variant: &'a Variant, call: &Call<'_>) -> Result<Selected<'a>> {
+    match variant {
+        Variant::Fixed(runnable) => Ok(Selected::Fixed(runnable)),
         Variant::Specialised(specialiser) => {
             call.values.check(&specialiser.source.requirements)?;
             let indices = specialiser.source.values.iter();
             let constants: Integers = indices.map(|&index| call.values.numbers[index]).collect();
-            specialiser.for_constants(&constants)?
+            specialiser.for_constants(&constants)
         }
-    };
+    }
+}
+
+/// Finds the form of `runnable` that suits this call, makes its checks, and allocates its tensors.
+fn bind<'a>(runnable: &'a Runnable, call: &'a Call<'a>) -> Result<(&'a Runnable, Binding<'a>)> {
     let mut runnable = runnable.for_device(&call.device)?.for_strided(&call.strided)?;
-    let mut binding = Binding::new(call, runnable.source().executable)?;
+    let mut binding = Binding::new(call, &runnable.modules.code)?;
     if !runnable.optional_maps.iter().all(|map| binding.suits(map)) {
         runnable = runnable.without_optional_maps()?;
-        binding = Binding::new(call, runnable.source().executable)?;
+        binding = Binding::new(call, &runnable.modules.code)?;
     }
     runnable.check_device(&call.device)?;
     binding.allocate()?;
@@ -33,7 +37,8 @@ fn bind<'a>(variant: &'a Variant, call: &'a Call<'a>) -> Result<(&'a Runnable, B
 
 /// Makes the call, and returns its results.
 pub(super) fn run(variant: &Variant, call: &Call<'_>) -> Result<Vec<Storage>> {
-    let (runnable, mut binding) = bind(variant, call)?;
+    let selected = select(variant, call)?;
+    let (runnable, mut binding) = bind(&selected, call)?;
     let mut faults = CallFaults::default();
     let outcome = host_program::run(&mut binding, runnable, &mut faults);
     let outcome = faults.finish(&call.device, binding.operands(), outcome);
@@ -47,19 +52,22 @@ pub(super) fn run(variant: &Variant, call: &Call<'_>) -> Result<Vec<Storage>> {
 
 /// Makes the call for the tuner. Its faults stay in `faults`, and taint nothing.
 pub(super) fn run_on_trial(variant: &Variant, call: &Call<'_>, faults: &mut CallFaults) -> Result<()> {
-    let (runnable, mut binding) = bind(variant, call)?;
+    let selected = select(variant, call)?;
+    let (runnable, mut binding) = bind(&selected, call)?;
     host_program::run(&mut binding, runnable, faults)
 }
 
 /// Makes every check of the call that can be made without running it.
 pub(super) fn dry_run(variant: &Variant, call: &Call<'_>) -> Result<()> {
-    let (_, mut binding) = bind(variant, call)?;
+    let selected = select(variant, call)?;
+    let (_, mut binding) = bind(&selected, call)?;
     host_program::dry_run(&mut binding, |_| Ok(()))
 }
 
-/// As [`dry_run`], and also builds the modules that the call needs. It returns the executable that the call would run.
-pub(super) fn build<'a>(variant: &'a Variant, call: &'a Call<'a>) -> Result<&'a Runnable> {
-    let (runnable, mut binding) = bind(variant, call)?;
+/// As [`dry_run`], and also builds the modules that the call needs. It returns whether the call can read what it writes.
+pub(super) fn build(variant: &Variant, call: &Call<'_>) -> Result<bool> {
+    let selected = select(variant, call)?;
+    let (runnable, mut binding) = bind(&selected, call)?;
     host_program::dry_run(&mut binding, |prepared| runnable.modules.load(&call.device, prepared.is_wide))?;
-    Ok(runnable)
+    Ok(binding.executable.reads_back)
 }

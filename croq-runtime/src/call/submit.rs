@@ -56,6 +56,10 @@ impl<'a, O: Operands<'a>> Submission<'a, O> {
         let waits = self.device.waits_for_each_launch()?;
         let module = self.modules.for_gpu(stream.gpu, self.device, prepared.is_wide)?;
         let is_captured = stream.is_capturing()?;
+        if is_captured {
+            module.pin();
+        }
+        module.keep_for(stream);
         for (part, access) in self.operands.clone() {
             part.acquire(stream, access)?;
             if is_captured {
@@ -81,7 +85,7 @@ impl<'a, O: Operands<'a>> Submission<'a, O> {
         // The kernel is queued now, so a failure with one tensor must not leave the others out of order.
         let mut outcome = Ok(());
         for (part, access) in self.operands.clone() {
-            if is_written_bool(part, access) && self.may_spoil_bools(prepared.launch) {
+            if is_written_bool(part, access) && self.may_spoil_bools(prepared.launch()) {
                 // SAFETY: it is borrowed exclusively, and this stream has acquired it.
                 outcome = outcome.and(unsafe { part.normalise_bools(Some(stream)) });
             }
@@ -103,7 +107,8 @@ impl<'a, O: Operands<'a>> Submission<'a, O> {
         let module = self.modules.for_cpu(options)?;
         // A setting that makes no sense is reported before anything runs.
         self.device.waits_for_each_launch()?;
-        if prepared.launch.args.contains(&Arg::SkipFlag) && !self.taint_of_inputs().resolve(None)?.is_empty()
+        if prepared.launch().args.contains(&Arg::SkipFlag)
+            && !self.taint_of_inputs().resolve(None)?.is_empty()
         {
             let fault = Record::of_skipped_launch(self.modules.number()).error().expect("it holds a fault");
             faults.note_launch(false);
@@ -123,7 +128,7 @@ impl<'a, O: Operands<'a>> Submission<'a, O> {
         let fault = match (record.error(), outcome) {
             (Some(fault), outcome) => after_failed_guard(fault, outcome),
             (None, Err(error)) if error.kind() == ErrorKind::Fault => {
-                error.in_function(self.modules.source.function_name(prepared.index))
+                error.in_function(self.modules.source().function_name(prepared.index))
             }
             (None, outcome) => return outcome,
         };
@@ -132,7 +137,7 @@ impl<'a, O: Operands<'a>> Submission<'a, O> {
 
     /// The faults that have spoiled a tensor which the call can read, or may have.
     fn taint_of_inputs(&self) -> Taint {
-        let reads_back = self.modules.source.executable.reads_back;
+        let reads_back = self.modules.source().executable.reads_back;
         inherited(self.operands.clone().filter(move |(_, access)| reads_back || *access == Access::Read))
     }
 
@@ -143,7 +148,7 @@ impl<'a, O: Operands<'a>> Submission<'a, O> {
 
     /// Whether a launch can write a `bool` that is neither 0 nor 1: by C++, or from uninitialised shared memory.
     fn may_spoil_bools(&self, launch: &Launch) -> bool {
-        self.modules.source.signature.is_unsafe
+        self.modules.source().signature.is_unsafe
             || launch.shared.iter().any(|buffer| buffer.element_bytes == 1)
     }
 }

@@ -62,9 +62,9 @@ fn contest(tuner: &Tuner, call: &Call<'_>) -> Result<Option<usize>> {
     let mut entrants = Vec::new();
     let mut reads_back = !call.overlaps.is_empty();
     for (index, outcome) in built.into_iter().enumerate() {
-        if let Some(runnable) = tuner.unless_dropped(index, outcome) {
+        if let Some(own_reads_back) = tuner.unless_dropped(index, outcome) {
             entrants.push(index);
-            reads_back |= runnable.source().executable.reads_back;
+            reads_back |= own_reads_back;
         }
     }
 

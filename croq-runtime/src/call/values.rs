@@ -7,20 +7,20 @@ use crate::base::error::{Error, Result};
 use crate::jit::launch_cache::Integers;
 
 /// The extents, strides and `int` arguments that a signature or an executable names.
-pub(super) struct Values {
-    named: &'static [Value],
+pub(super) struct Values<'a> {
+    named: &'a [Value],
     /// The named values, followed by the indices of the host program's loops.
     pub numbers: Integers,
 }
 
-impl Values {
+impl<'a> Values<'a> {
     /// Takes each of `named` from the argument that supplies it, and adds `counters` zeros.
     pub fn read(
-        named: &'static [Value],
+        named: &'a [Value],
         counters: usize,
         signature: &Signature,
         args: &[Argument<'_>],
-    ) -> Result<Values> {
+    ) -> Result<Values<'a>> {
         let mut numbers = Integers::from_elem(0, named.len() + counters);
         for (at, value) in named.iter().enumerate() {
             numbers[at] = match args[value.param].0 {
@@ -31,7 +31,8 @@ impl Values {
                         .solution
                         .as_ref()
                         .map_or(Some(extent), |solution| solution.for_extent(extent, &numbers));
-                    let earlier = || -> Values { Values { named: &named[..at], numbers: numbers.clone() } };
+                    let earlier =
+                        || -> Values<'_> { Values { named: &named[..at], numbers: numbers.clone() } };
                     solved.ok_or_else(|| earlier().unsolved(value, part.dims(), signature))?
                 }
                 Kind::Scalar(ty, bytes) => integer(ty, bytes),

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 use crate::backend::cuda::gpu::Gpu;
 use crate::backend::cuda::nvrtc::Arch;
-use crate::backend::cuda::stream::Stream;
+use crate::backend::cuda::stream::{PER_THREAD, Stream};
 use crate::backend::cuda::trial::Trial;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::settings;
@@ -51,9 +51,6 @@ struct Adopted {
     device: Device,
     thread: Weak<()>,
 }
-
-/// The handles up to this one name the streams that every context has. This one is another stream in each thread.
-const PER_THREAD: usize = 2;
 
 /// Lasts as long as the thread.
 fn this_thread() -> Weak<()> {

@@ -8,7 +8,7 @@ use croq_core::plan::{Dialect, Formula, Signature, Step};
 
 use super::embedded::{Decoded, Embedded, Implementation};
 use super::runnable::Runnable;
-use super::variant::Variant;
+use super::variant::{Selected, Variant};
 use crate::backend::cuda::nvrtc::{self, Arch};
 use crate::backend::source::ModuleSource;
 use crate::base::error::{Error, ErrorKind, Result};
@@ -44,7 +44,7 @@ pub struct Resources {
 
 impl Resources {
     /// Reads the figures of one launch from ptxas's log.
-    fn read(log: &str, source: ModuleSource, index: usize, settings: &str) -> Option<Resources> {
+    fn read(log: &str, source: ModuleSource<'_>, index: usize, settings: &str) -> Option<Resources> {
         let launch = &source.executable.launches[index];
         let symbol = nvrtc::symbol(log, &source.entry(index))?;
         let section = log
@@ -144,7 +144,7 @@ impl Kernel {
         let Decoded { plan, implementation } = self.function.decoded()?;
         let run = |variant: &Variant, settings: &str| -> Result<T> {
             let runnable = self.runnable(&plan.signature, variant)?;
-            task(runnable, settings)
+            task(&runnable, settings)
         };
         let outcomes = self.check_names(&plan.signature).map(|()| match implementation {
             Implementation::Single(variant) => vec![run(variant, "")],
@@ -182,9 +182,9 @@ impl Kernel {
     }
 
     /// The executable of `variant` for the values that have been given.
-    fn runnable<'a>(&self, signature: &Signature, variant: &'a Variant) -> Result<&'a Runnable> {
+    fn runnable<'a>(&self, signature: &Signature, variant: &'a Variant) -> Result<Selected<'a>> {
         let specialiser = match variant {
-            Variant::Fixed(runnable) => return Ok(runnable),
+            Variant::Fixed(runnable) => return Ok(Selected::Fixed(runnable)),
             Variant::Specialised(specialiser) => specialiser,
         };
         let mut constants = Vec::new();

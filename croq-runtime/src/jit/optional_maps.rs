@@ -13,14 +13,14 @@ pub(crate) struct OptionalMap {
     /// The number of its tensor.
     pub tensor: usize,
     element_bytes: u64,
-    extents: &'static [Formula],
+    extents: Vec<Formula>,
     /// The strides of all the axes but the last, in elements.
-    row_strides: &'static [Formula],
+    row_strides: Vec<Formula>,
 }
 
 impl OptionalMap {
     /// Those of all the launches of an executable.
-    pub fn all_of(ModuleSource { signature, executable, .. }: ModuleSource) -> Vec<OptionalMap> {
+    pub fn all_of(ModuleSource { signature, executable, .. }: ModuleSource<'_>) -> Vec<OptionalMap> {
         let mut maps = Vec::new();
         for arg in executable.launches.iter().flat_map(|launch| &launch.args) {
             let Arg::TensorMap(TensorMap { tensor, extents, strides, is_optional: true, .. }) = arg else {
@@ -31,8 +31,8 @@ impl OptionalMap {
             maps.push(OptionalMap {
                 tensor: *tensor,
                 element_bytes: element.bytes().into(),
-                extents,
-                row_strides: &strides[..strides.len() - 1],
+                extents: extents.clone(),
+                row_strides: strides[..strides.len() - 1].to_vec(),
             });
         }
         maps

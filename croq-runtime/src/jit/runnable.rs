@@ -4,7 +4,7 @@
 //! that lacks what was chosen, and for tensors that TMA cannot reach. It also has its source if it can be given a
 //! strided view, and that is compiled again with the strides as parameters. Each result is kept, even if it is an error.
 
-use std::convert::Infallible;
+use std::borrow::Cow;
 use std::fmt::Display;
 
 use croq_core::Target;
@@ -14,10 +14,12 @@ use once_cell::sync::OnceCell;
 use super::launch_cache::LaunchCache;
 use super::module_cache::ModuleCache;
 use super::optional_maps::OptionalMap;
-use crate::backend::source::ModuleSource;
+use crate::backend::source::{Code, ModuleSource};
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::once_map::OnceMap;
+use crate::base::once_list::OnceList;
 use crate::device::Device;
+
+type Recompiled = Result<Box<Runnable>>;
 
 /// One executable, with what has been built and prepared for it.
 pub(crate) struct Runnable {
@@ -25,34 +27,34 @@ pub(crate) struct Runnable {
     pub launches: LaunchCache,
     /// The tensor maps that [`Runnable::without_optional_maps`] does without.
     pub optional_maps: Vec<OptionalMap>,
-    without_optional_maps: OnceCell<Result<&'static Runnable>>,
-    for_targets: OnceMap<Target, Result<&'static Runnable>>,
-    for_strided: OnceMap<Vec<usize>, Result<&'static Runnable>>,
+    without_optional_maps: OnceCell<Recompiled>,
+    for_targets: OnceList<Target, Recompiled>,
+    for_strided: OnceList<Vec<usize>, Recompiled>,
 }
 
 impl Runnable {
-    pub fn new(source: ModuleSource) -> Runnable {
+    pub fn new(code: Code) -> Runnable {
         Runnable {
-            modules: ModuleCache::new(source),
+            optional_maps: OptionalMap::all_of(code.source()),
+            modules: ModuleCache::new(code),
             launches: LaunchCache::default(),
-            optional_maps: OptionalMap::all_of(source),
             without_optional_maps: OnceCell::new(),
-            for_targets: OnceMap::new(),
-            for_strided: OnceMap::new(),
+            for_targets: OnceList::new(),
+            for_strided: OnceList::new(),
         }
     }
 
-    /// Keeps what the compiler has produced for the life of the program, as loaded code is kept.
-    pub fn leak(
+    /// Takes over what the compiler has produced at run time.
+    pub fn compiled(
         signature: &'static Signature,
         (text, executable): (String, Executable),
-    ) -> &'static Runnable {
-        let executable = Box::leak(Box::new(executable));
-        Box::leak(Box::new(Runnable::new(ModuleSource { text: text.leak(), signature, executable })))
+        is_evictable: bool,
+    ) -> Runnable {
+        Runnable::new(Code { text: text.into(), signature, executable: Cow::Owned(executable), is_evictable })
     }
 
-    pub fn source(&self) -> ModuleSource {
-        self.modules.source
+    pub fn source(&self) -> ModuleSource<'_> {
+        self.modules.source()
     }
 
     /// The executable to run on `device`, which [`Runnable::check_device`] may still refuse.
@@ -78,11 +80,9 @@ impl Runnable {
         if fits && !source.assumes_other_target(target) {
             return Ok(self);
         }
-        let compile = || -> Result<Result<&'static Runnable>, Infallible> {
-            Ok(self.recompile(&source.for_target(target), &format!("for {target}")))
-        };
-        let Ok(outcome) = self.for_targets.get_or_try_init(&target, compile);
-        outcome
+        let compile =
+            || -> Recompiled { self.recompile(&source.for_target(target), &format!("for {target}")) };
+        self.for_targets.cell(&target).get_or_init(compile).as_deref().map_err(Error::clone)
     }
 
     /// The executable for calls in which just the tensor arguments with these numbers, in ascending order, are strided.
@@ -99,32 +99,32 @@ impl Runnable {
         }
         let source =
             executable.source.as_ref().expect("a function that can be given a strided view has its source");
-        let compile = || -> Result<Result<&'static Runnable>, Infallible> {
+        let compile = || -> Recompiled {
             let names: Vec<String> =
                 tensors.iter().map(|&tensor| format!("`{}`", signature.tensors[tensor].name)).collect();
-            Ok(self.recompile(
+            self.recompile(
                 &source.with_strided(tensors),
                 &format!("for strided views as {}", names.join(", ")),
-            ))
+            )
         };
-        let Ok(outcome) = self.for_strided.get_or_try_init(tensors, compile);
-        outcome
+        self.for_strided.cell(tensors).get_or_init(compile).as_deref().map_err(Error::clone)
     }
 
     /// The executable for calls whose tensors do not suit one of [`Runnable::optional_maps`].
     pub fn without_optional_maps(&self) -> Result<&Runnable> {
         let Some(source) = &self.source().executable.source else { return Ok(self) };
-        let compile = || -> Result<&'static Runnable> {
-            self.recompile(&source.avoiding_tma(), "for tensors that TMA cannot reach")
-        };
-        self.without_optional_maps.get_or_init(compile).clone()
+        let compile =
+            || -> Recompiled { self.recompile(&source.avoiding_tma(), "for tensors that TMA cannot reach") };
+        self.without_optional_maps.get_or_init(compile).as_deref().map_err(Error::clone)
     }
 
-    fn recompile(&self, source: &FunctionSource, purpose: &str) -> Result<&'static Runnable> {
+    fn recompile(&self, source: &FunctionSource, purpose: &str) -> Recompiled {
         let signature = self.source().signature;
         tracing::info!("compiling `{}` again {purpose}", signature.name);
         match croq_core::recompile(signature, source) {
-            Ok(compiled) => Ok(Runnable::leak(signature, compiled)),
+            Ok(compiled) => {
+                Ok(Box::new(Runnable::compiled(signature, compiled, self.modules.code.is_evictable)))
+            }
             Err(errors) => {
                 Err(Error::new(ErrorKind::Unsupported, format!("it does not compile {purpose}: {errors}")))
             }

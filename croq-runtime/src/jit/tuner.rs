@@ -81,7 +81,7 @@ impl Tuner {
         contest: impl FnOnce() -> Result<Option<usize>>,
     ) -> Result<Option<&Variant>> {
         let Some(gpu) = device.gpu() else { return Ok(None) };
-        let key_values = self.tuning.key.iter().map(|&index| values[index]);
+        let key_values = self.tuning.key.iter().map(|part| part.evaluate(values));
         let key: Integers = std::iter::once(gpu.ordinal as i64).chain(key_values).collect();
         let decide = || -> Result<usize, NoWinner> {
             self.decide(device, gpu, &key[1..], contest).map_err(NoWinner::Failed)?.ok_or(NoWinner::Undecided)
@@ -114,7 +114,7 @@ impl Tuner {
             return Ok(Some(winner));
         }
 
-        let names = self.tuning.key.iter().map(|&index| &self.signature.values[index].name);
+        let names = self.tuning.key.iter().map(|part| &self.signature.values[part.value].name);
         let named: Vec<String> = names.zip(key).map(|(name, value)| format!("{name} = {value}")).collect();
         let _span =
             tracing::info_span!("tuning", function = self.signature.name, key = named.join(", ")).entered();

@@ -1,15 +1,22 @@
 //! A function with its tuning settled: an executable, or a source that is specialised into one for each call.
 
+use std::borrow::Cow;
 use std::convert::Infallible;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use croq_core::Target;
 use croq_core::plan::{Body, MAX_SHARED_BYTES, Signature, SpecializationSource};
 
 use super::runnable::Runnable;
-use crate::backend::source::ModuleSource;
+use crate::backend::source::Code;
 use crate::base::error::{Error, Result};
 use crate::base::once_map::OnceMap;
 use crate::device::Device;
+
+/// The most specialisations that one variant keeps. Those that have gone unused the longest are dropped.
+const MAX_SPECIALISATIONS: usize = 256;
 
 /// A function without `#[tune]`, or one candidate of a function with it.
 pub(crate) enum Variant {
@@ -22,12 +29,19 @@ impl Variant {
     pub fn new(text: &'static str, signature: &'static Signature, body: &'static Body) -> Option<Variant> {
         match body {
             Body::Executable(executable) => {
-                Some(Variant::Fixed(Box::new(Runnable::new(ModuleSource { text, signature, executable }))))
+                let code = Code {
+                    text: text.into(),
+                    signature,
+                    executable: Cow::Borrowed(executable),
+                    is_evictable: false,
+                };
+                Some(Variant::Fixed(Box::new(Runnable::new(code))))
             }
             Body::Source(source) => Some(Variant::Specialised(Specialiser {
                 signature,
                 source,
                 compiled: OnceMap::new(),
+                compilations: AtomicU64::new(0),
                 targets: OnceMap::new(),
             })),
             Body::Candidates(_) => None,
@@ -45,22 +59,58 @@ impl Variant {
     }
 }
 
+/// The executable of a variant for one call. It stays loaded while this lives, even if the cache drops it.
+pub(crate) enum Selected<'a> {
+    Fixed(&'a Runnable),
+    Specialised(Arc<Specialisation>),
+}
+
+impl Deref for Selected<'_> {
+    type Target = Runnable;
+
+    fn deref(&self) -> &Runnable {
+        match self {
+            Selected::Fixed(runnable) => runnable,
+            Selected::Specialised(specialisation) => &specialisation.runnable,
+        }
+    }
+}
+
+pub(crate) struct Specialisation {
+    runnable: Runnable,
+    /// What [`Specialiser::compilations`] was at its latest use.
+    last_use: AtomicU64,
+}
+
 /// Compiles a source once for each set of the values that it needs as constants.
 pub(crate) struct Specialiser {
     signature: &'static Signature,
     pub source: &'static SpecializationSource,
-    compiled: OnceMap<Vec<i64>, &'static Runnable>,
+    compiled: OnceMap<Vec<i64>, Arc<Specialisation>>,
+    /// The number of its compilations so far. It serves as a clock that warm calls only read.
+    compilations: AtomicU64,
     /// Whether it compiles with stand-in values, for each target that has been asked about.
     targets: OnceMap<Target, bool>,
 }
 
 impl Specialiser {
     /// The executable for these constants, which come in the order of [`SpecializationSource::values`].
-    pub fn for_constants(&self, constants: &[i64]) -> Result<&'static Runnable> {
-        self.compiled.get_or_try_init(constants, || {
-            let compiled = croq_core::specialise(self.signature, self.source, constants);
-            Ok(Runnable::leak(self.signature, compiled.map_err(Error::argument)?))
-        })
+    pub fn for_constants(&self, constants: &[i64]) -> Result<Selected<'_>> {
+        let mut is_new = false;
+        let specialisation =
+            self.compiled.get_or_try_init(constants, || -> Result<Arc<Specialisation>> {
+                let compiled = croq_core::specialise(self.signature, self.source, constants);
+                let runnable = Runnable::compiled(self.signature, compiled.map_err(Error::argument)?, true);
+                is_new = true;
+                let now = self.compilations.fetch_add(1, Ordering::Relaxed);
+                Ok(Arc::new(Specialisation { runnable, last_use: AtomicU64::new(now) }))
+            })?;
+        if is_new {
+            self.compiled.shrink_to(MAX_SPECIALISATIONS, |each| each.last_use.load(Ordering::Relaxed));
+        } else {
+            specialisation.last_use.store(self.compilations.load(Ordering::Relaxed), Ordering::Relaxed);
+        }
+        Ok(Selected::Specialised(specialisation))
     }
 
     /// Whether `device` has the instructions that it needs. Its shared memory depends on the values of a call.

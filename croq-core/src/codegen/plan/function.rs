@@ -71,10 +71,28 @@ impl Body {
 /// The candidates of a function with `#[tune]`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Tuning {
-    /// Indices into [`Signature::values`]. The fastest candidate is sought anew for each set of these values.
-    pub key: Vec<usize>,
+    /// The fastest candidate is sought anew for each set of these values.
+    pub key: Vec<KeyPart>,
     /// The candidates that compile, in the order that the source lists them. There are at least two.
     pub candidates: Vec<Candidate>,
+}
+
+/// One number of a tuning key.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct KeyPart {
+    /// An index into [`Signature::values`].
+    pub value: usize,
+    /// Its size is rounded up to a power of two.
+    pub is_bucketed: bool,
+}
+
+impl KeyPart {
+    /// The number for a call with these values of the signature.
+    pub fn evaluate(self, values: &[i64]) -> i64 {
+        let value = values[self.value];
+        let bucket = || -> i64 { value.unsigned_abs().min(1 << 62).next_power_of_two() as i64 };
+        if self.is_bucketed { value.signum() * bucket() } else { value }
+    }
 }
 
 /// A function, compiled with one value for each parameter of its `#[tune]`.

@@ -11,7 +11,7 @@ mod source;
 
 pub use executable::{Action, DenseTensor, Executable, Test};
 pub use formula::{Formula, Requirement, Step};
-pub use function::{Body, Candidate, Plan, Tuning};
+pub use function::{Body, Candidate, KeyPart, Plan, Tuning};
 pub use launch::{Arg, InPlace, Launch, Shared, TensorMap};
 pub use signature::{Param, Returned, Signature, Solution, Tensor, Value};
 pub use source::{FunctionSource, SpecializationSource};

@@ -4,7 +4,7 @@ use super::Parser;
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::operators::UnaryOp;
 use crate::base::types::Type;
-use crate::syntax::ast::{Expr, ExprKind, Name, Tuning};
+use crate::syntax::ast::{Expr, ExprKind, KeyPart, Name, Tuning};
 use crate::syntax::lex::Kind;
 
 /// The most tokens in an attribute or a visibility.
@@ -120,7 +120,7 @@ impl Parser {
             ["=", "["].iter().try_for_each(|word| self.expect(word))?;
             match name {
                 Some(name) if name.text == "key" && tuning.key.is_none() => {
-                    tuning.key = Some(self.list("]", Parser::name)?)
+                    tuning.key = Some(self.list("]", Parser::key_part)?)
                 }
                 name => {
                     let values = self.separated(Parser::candidate_value)?;
@@ -136,6 +136,21 @@ impl Parser {
             }
         }
         Ok(Tuning { span: self.since(tuning.span), ..tuning })
+    }
+
+    fn key_part(&mut self) -> Result<KeyPart> {
+        let first = self.name()?;
+        if !self.eat("(") {
+            return Ok(KeyPart { name: first, is_bucketed: false });
+        }
+        if first.text != "pow2" {
+            let message = format!("a tuning key has no function `{}`", first.text);
+            return Err(Diagnostic::new(first.span, message)
+                .help("write `pow2(N)` to round `N` up to a power of two"));
+        }
+        let name = self.name()?;
+        self.expect(")")?;
+        Ok(KeyPart { name, is_bucketed: true })
     }
 
     fn candidate_value(&mut self) -> Result<i64> {

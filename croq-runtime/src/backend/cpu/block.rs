@@ -133,8 +133,11 @@ pub(super) struct Groups {
 
 impl Groups {
     pub fn of(prepared: &PreparedLaunch) -> Result<Groups> {
-        let size =
-            if prepared.launch.is_cooperative { prepared.blocks() } else { prepared.launch.cluster.into() };
+        let size = if prepared.launch().is_cooperative {
+            prepared.blocks()
+        } else {
+            prepared.launch().cluster.into()
+        };
         if size * u64::from(prepared.threads()) > MAX_GROUP_THREADS {
             return Err(prepared.too_large_to_cooperate());
         }
@@ -220,7 +223,7 @@ impl<'a> Runner<'a> {
     /// From now on, the kernel's accesses go to a checker.
     pub fn check(&mut self, subject: Subject<'a>) -> Result<()> {
         let blocks = (0..self.group_size).map(|rank| self.prepare(0, rank).shared as u64).collect();
-        self.checker = Some(Checker::new(subject, self.prepared.launch, blocks)?);
+        self.checker = Some(Checker::new(subject, self.prepared.launch(), blocks)?);
         Ok(())
     }
 
@@ -228,14 +231,13 @@ impl<'a> Runner<'a> {
         if let Some(fiber) = self.idle.pop() {
             return Ok(fiber);
         }
-        let stack = DefaultStack::new(STACK_BYTES + 2 * self.prepared.launch.local_bytes as usize).map_err(
-            |error| {
+        let stack = DefaultStack::new(STACK_BYTES + 2 * self.prepared.launch().local_bytes as usize)
+            .map_err(|error| {
                 Error::new(
                     ErrorKind::OutOfMemory,
                     format!("out of memory for the stacks of a block's threads: {error}"),
                 )
-            },
-        )?;
+            })?;
         let entry = self.entry;
         let parameters = self.parameters.as_ptr();
         Ok(Fiber(Coroutine::with_stack(stack, move |channel: &Channel, mut next: Option<Place>| {
@@ -355,7 +357,7 @@ impl<'a> Runner<'a> {
         for (thread, cause) in block.machine.blocked() {
             let cause = match cause {
                 Cause::MBarrier(address) => {
-                    format!("for an event, {}", shared_element(self.prepared.launch, address - SHARED_BASE))
+                    format!("for an event, {}", shared_element(self.prepared.launch(), address - SHARED_BASE))
                 }
                 Cause::Barrier => "at a barrier that others do not reach".to_string(),
                 Cause::Warp => "for the rest of a warp".to_string(),

@@ -53,7 +53,7 @@ fn has_block_groups(executable: &Executable) -> bool {
 }
 
 /// The model and the kernels of one module.
-pub(super) fn module_text(source: ModuleSource, options: BuildOptions) -> Result<String> {
+pub(super) fn module_text(source: ModuleSource<'_>, options: BuildOptions) -> Result<String> {
     let ModuleSource { text, signature, executable } = source;
     let parts = Parts {
         is_wide: options.is_wide,

@@ -33,7 +33,7 @@ pub(crate) struct Module {
 }
 
 impl Module {
-    pub fn build(source: ModuleSource, options: BuildOptions, dump_stem: &str) -> Result<Module> {
+    pub fn build(source: ModuleSource<'_>, options: BuildOptions, dump_stem: &str) -> Result<Module> {
         let is_native = source.signature.dialect == Dialect::RawCpp;
         let count = source.executable.launches.len();
         let mut text = if is_native {

@@ -15,13 +15,13 @@ use crate::base::settings;
 
 /// One build of a text for a GPU.
 #[derive(Clone, Copy)]
-pub(crate) struct Build {
-    pub source: ModuleSource,
+pub(crate) struct Build<'a> {
+    pub source: ModuleSource<'a>,
     pub arch: Arch,
     pub is_wide: bool,
 }
 
-impl Build {
+impl Build<'_> {
     /// Neither the compiler nor the lines of the source count, so that a deployment need match only the code.
     fn precompiled_key(self) -> cache::Key {
         let lines = self.source.text.split_inclusive('\n');

@@ -1,13 +1,15 @@
 //! A function's kernels, compiled for a GPU and loaded in one context.
 
 use std::ffi::CString;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use cudarc::driver::{result, sys};
+use parking_lot::Mutex;
 
 use super::build::Build;
 use super::driver::{self, Checked, beside_any_capture};
 use super::gpu::Gpu;
-use super::stream::Stream;
+use super::stream::{PER_THREAD, Stream};
 use super::{nvrtc, pending_launches};
 use crate::backend::launch::PreparedLaunch;
 use crate::backend::source::ModuleSource;
@@ -15,8 +17,20 @@ use crate::base::cache::Compiled;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::settings;
 
-/// One kernel for each launch of the executable, with its name for errors. It stays loaded for the life of the program.
-pub(crate) struct Module(Vec<Option<(sys::CUfunction, &'static str)>>);
+/// A module that has run on more streams than this stays loaded, so that it need not keep them all.
+const MAX_STREAMS: usize = 16;
+
+/// Dropping it waits for its kernels, and unloads it.
+pub(crate) struct Module {
+    gpu: &'static Gpu,
+    handle: sys::CUmodule,
+    /// One for each launch of the executable, with its name for errors.
+    kernels: Vec<Option<(sys::CUfunction, &'static str)>>,
+    /// The streams that may be running its kernels, unless it is pinned.
+    streams: Mutex<Vec<Stream>>,
+    /// It stays loaded for the life of the program.
+    is_pinned: AtomicBool,
+}
 
 // SAFETY: the driver's handles may be used from any thread.
 unsafe impl Send for Module {}
@@ -24,7 +38,7 @@ unsafe impl Send for Module {}
 unsafe impl Sync for Module {}
 
 impl Module {
-    pub fn build(gpu: &Gpu, build: Build, dump_stem: &str) -> Result<Module> {
+    pub fn build(gpu: &'static Gpu, build: Build<'_>, dump_stem: &str) -> Result<Module> {
         let compiled = build.compiled(Some(driver::version()?)).map_err(|error| {
             match settings::path("CROQ_PRECOMPILED") {
                 Some(folder) => error.and(&format!(
@@ -40,7 +54,11 @@ impl Module {
         beside_any_capture(|| Module::load(gpu, build.source, &compiled))
     }
 
-    fn load(gpu: &Gpu, source: ModuleSource, Compiled { code, log }: &Compiled) -> Result<Module> {
+    fn load(
+        gpu: &'static Gpu,
+        source: ModuleSource<'_>,
+        Compiled { code, log }: &Compiled,
+    ) -> Result<Module> {
         use sys::CUfunction_attribute::{
             CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as LIMIT,
             CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES as STATIC,
@@ -70,10 +88,41 @@ impl Module {
                 };
                 result::function::set_function_attribute(kernel, LIMIT, limit)
                     .checked("cuFuncSetAttribute")?;
-                kernels.push(Some((kernel, source.function_name(index))));
+                // A raw source is loaded once in each context, for good.
+                let name =
+                    if source.is_raw() { &*launch.name().to_string().leak() } else { &source.signature.name };
+                kernels.push(Some((kernel, name)));
             }
         }
-        Ok(Module(kernels))
+        Ok(Module {
+            gpu,
+            handle: module,
+            kernels,
+            streams: Mutex::default(),
+            is_pinned: AtomicBool::new(false),
+        })
+    }
+
+    /// Keeps it loaded for the life of the program.
+    pub fn pin(&self) {
+        self.is_pinned.store(true, Ordering::Relaxed);
+    }
+
+    /// Keeps it loaded until `stream` has run all that it is given while this lives.
+    pub fn keep_for(&self, stream: &Stream) {
+        if self.is_pinned.load(Ordering::Relaxed) {
+            return;
+        }
+        let mut streams = self.streams.lock();
+        if streams.contains(stream) {
+            return;
+        }
+        // No other thread can wait for this thread's own stream.
+        if streams.len() == MAX_STREAMS || stream.inner.cu_stream().addr() == PER_THREAD {
+            streams.clear();
+            return self.pin();
+        }
+        streams.push(stream.clone());
     }
 
     /// # Safety
@@ -87,9 +136,9 @@ impl Module {
                 format!("a condition in its source leaves it out for sm_{}", stream.gpu.capability),
             )
         };
-        let (kernel, name) = self.0[prepared.index].ok_or_else(absent)?;
+        let (kernel, name) = self.kernels[prepared.index].ok_or_else(absent)?;
         let stream = stream.inner.cu_stream();
-        let launch = if prepared.launch.is_cooperative {
+        let launch = if prepared.launch().is_cooperative {
             result::launch_cooperative_kernel
         } else {
             result::launch_kernel
@@ -110,5 +159,20 @@ impl Module {
             }
             other => other.checked("cuLaunchKernel").map(|()| pending_launches::add(stream as usize, name)),
         }
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        if *self.is_pinned.get_mut() {
+            return;
+        }
+        let mut unload = || -> Result<()> {
+            self.streams.get_mut().iter().try_for_each(Stream::sync)?;
+            self.gpu.enter()?;
+            // SAFETY: its kernels have ended, and no graph that holds one is left.
+            beside_any_capture(|| unsafe { result::module::unload(self.handle) }.checked("cuModuleUnload"))
+        };
+        unload().unwrap_or_else(|error| tracing::warn!("a kernel was not unloaded: {error}"));
     }
 }

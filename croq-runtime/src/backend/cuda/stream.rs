@@ -10,6 +10,9 @@ use super::{driver, pending_launches};
 use crate::base::error::{Error, Result};
 use crate::base::once_map::OnceMap;
 
+/// The handles up to this one name the streams that every context has. This one is another stream in each thread.
+pub(crate) const PER_THREAD: usize = 2;
+
 #[derive(Clone)]
 pub(crate) struct Stream {
     pub gpu: &'static Gpu,

@@ -9,14 +9,25 @@ use parking_lot::Mutex;
 use crate::backend::source::ModuleSource;
 use crate::base::error::{Error, ErrorKind, Result};
 
-/// Every source with guards that has run. A record names one by its position, which a graph may hold on to.
-static SOURCES: Mutex<Vec<ModuleSource>> = Mutex::new(Vec::new());
+/// What the faults of a source say. It outlasts a specialisation, and those of one function mostly share it.
+struct Messages {
+    function: &'static str,
+    guards: Vec<String>,
+}
 
-/// Gives `source` the number by which its guards are to report.
-pub(crate) fn register(source: ModuleSource) -> u64 {
+/// Those of every source with guards that has run. A record names them by their position, which a graph may hold on to.
+static SOURCES: Mutex<Vec<Messages>> = Mutex::new(Vec::new());
+
+/// The number by which the guards of `source` are to report.
+pub(crate) fn register(source: ModuleSource<'_>) -> u64 {
+    let function = source.signature.name.as_str();
+    let guards = &source.executable.guards;
     let mut sources = SOURCES.lock();
-    sources.push(source);
-    sources.len() as u64 - 1
+    let known = sources.iter().position(|known| known.function == function && known.guards == *guards);
+    known.unwrap_or_else(|| {
+        sources.push(Messages { function, guards: guards.clone() });
+        sources.len() - 1
+    }) as u64
 }
 
 /// `Fault` in `guards.cuh`.
@@ -54,16 +65,15 @@ impl Record {
             true => format!("{value} or beyond"),
             false => value.to_string(),
         });
-        let source = SOURCES.lock().get(self.function as usize).copied();
+        let sources = SOURCES.lock();
+        let source = sources.get(self.function as usize);
         let guard = match self.guard {
             SKIPPED => {
                 Some("it has not run, since it could loop for ever on the data that a fault has spoiled")
             }
-            guard => {
-                source.and_then(|source| source.executable.guards.get(guard as usize)).map(String::as_str)
-            }
+            guard => source.and_then(|source| source.guards.get(guard as usize)).map(String::as_str),
         };
-        Some(match source.map(|source| &source.signature.name).zip(guard) {
+        Some(match source.map(|source| source.function).zip(guard) {
             Some((name, guard)) => {
                 Error::new(ErrorKind::Fault, fill_in(guard, [&first, &second])).in_function(name)
             }
