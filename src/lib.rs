@@ -35,7 +35,7 @@ pub use croq_runtime::cudarc;
 pub use croq_runtime::cudarc::driver::LaunchConfig;
 pub use croq_runtime::{
     AsView, AsViewMut, Const, CudaMut, CudaRef, Device, Dim, Element, Error, ErrorKind, F8E4M3, F8E5M2,
-    HostTensor, Indexable, Kernel, Resources, Result, Shape, Tensor, TensorMut, TensorRef, TensorView,
+    Graph, HostTensor, Indexable, Kernel, Resources, Result, Shape, Tensor, TensorMut, TensorRef, TensorView,
     TensorViewMut, assert_close, bf16, f16, shape,
 };
 /// The release of ndarray whose arrays this crate takes.

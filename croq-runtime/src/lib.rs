@@ -16,6 +16,7 @@ mod tensor;
 pub use base::element::Element;
 pub use base::error::{Error, ErrorKind, Result};
 pub use base::shape::{Const, Dim, Indexable, Shape};
+pub use call::graph::Graph;
 pub use cudarc;
 pub use device::Device;
 pub use float8::{F8E4M3, F8E5M2};

@@ -5,6 +5,7 @@
 mod deployment;
 mod faults;
 mod graphs;
+mod replays;
 mod streams;
 
 use std::sync::Arc;
@@ -69,6 +70,7 @@ fn main() -> Result {
         (deployment::TESTS, has_hopper),
         (faults::TESTS, has_hopper),
         (graphs::TESTS, has_hopper),
+        (replays::TESTS, has_hopper),
         (streams::TESTS, has_hopper),
     ];
     let trials = groups.into_iter().flat_map(|(tests, can_run)| {

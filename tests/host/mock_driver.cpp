@@ -43,6 +43,8 @@ DOES_NOTHING(cuEventCreate) DOES_NOTHING(cuEventRecord) DOES_NOTHING(cuEventDest
 DOES_NOTHING(cuEventQuery) DOES_NOTHING(cuDeviceGetMemPool) DOES_NOTHING(cuMemPoolGetAttribute)
 DOES_NOTHING(cuMemPoolSetAttribute) DOES_NOTHING(cuMemPoolTrimTo) DOES_NOTHING(cuUserObjectCreate)
 DOES_NOTHING(cuGraphRetainUserObject) DOES_NOTHING(cuModuleUnload)
+DOES_NOTHING(cuStreamDestroy_v2) DOES_NOTHING(cuStreamBeginCapture_v2) DOES_NOTHING(cuStreamEndCapture)
+DOES_NOTHING(cuGraphInstantiateWithFlags) DOES_NOTHING(cuGraphLaunch) DOES_NOTHING(cuGraphDestroy) DOES_NOTHING(cuGraphExecDestroy)
 #ifndef ANCIENT
 DOES_NOTHING(cuMemAllocAsync) DOES_NOTHING(cuMemFreeAsync)
 #endif

@@ -118,6 +118,32 @@ fn only_a_loop_on_data_that_may_be_spoiled_takes_another_launch() -> Result {
     Ok(())
 }
 
+fn a_graph_takes_the_winner_holds_up_no_call_and_keeps_its_memory() -> Result {
+    let gpu = Device::cuda(0)?;
+    let mut x = call(tuned, &gpu, 3000)?;
+    let mut graph = None;
+    let capture = || -> Result {
+        graph = Some(gpu.capture(|| tuned(&mut x))?);
+        assert_eq!((launches(), last_threads(), last_address()), (1, 64, x.address()));
+        Ok(())
+    };
+    while_held(c"cuStreamBeginCapture", capture, || Ok(call(bump, &gpu, 4)?.to_vec().map(drop)?))?;
+
+    let graph = graph.ok_or("there is no graph")?;
+    let frees_of = |value: Box<dyn Send>| -> Result<u32> {
+        mock::count(c"cuMemFree", || {
+            drop(value);
+            Ok(())
+        })
+    };
+    assert_eq!(frees_of(Box::new(x))?, 0);
+    let before = launches();
+    assert_eq!(mock::count(c"cuGraphLaunch", || Ok(graph.launch()?))?, 1);
+    assert_eq!(launches(), before);
+    assert_eq!(frees_of(Box::new(graph))?, 1);
+    Ok(())
+}
+
 fn remarks_are_logged_by_the_first_build_only() -> Result {
     let log = tempfile::NamedTempFile::new()?;
     let subscriber = tracing_subscriber::fmt().with_writer(File::create(log.path())?).finish();
@@ -162,6 +188,7 @@ fn main() -> Result {
         tuning_for_another_key_holds_up_no_warm_call,
         reading_fault_records_holds_up_no_guarded_call,
         only_a_loop_on_data_that_may_be_spoiled_takes_another_launch,
+        a_graph_takes_the_winner_holds_up_no_call_and_keeps_its_memory,
         remarks_are_logged_by_the_first_build_only,
         blackwell_s_maps_of_small_tensors_have_bit_85_clear,
         targets::the_code_without_tma_is_compiled_once_and_only_when_it_is_needed,

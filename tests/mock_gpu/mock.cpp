@@ -15,6 +15,9 @@
 #define cuModuleLoadData replaced_load
 #define cuModuleUnload replaced_unload
 #define cuMemsetD8Async replaced_set
+#define cuGraphLaunch replaced_replay
+#define cuStreamBeginCapture_v2 replaced_capture
+#define cuMemFree_v2 replaced_free
 #define cuStreamSynchronize replaced_synchronize
 #define cuMemcpyDtoHAsync_v2 replaced_download
 #include "../host/mock_driver.cpp"
@@ -23,6 +26,9 @@
 #undef cuModuleLoadData
 #undef cuModuleUnload
 #undef cuMemsetD8Async
+#undef cuGraphLaunch
+#undef cuStreamBeginCapture_v2
+#undef cuMemFree_v2
 #undef cuStreamSynchronize
 #undef cuMemcpyDtoHAsync_v2
 
@@ -132,6 +138,9 @@ int cuLaunchKernel(void*, unsigned blocks, unsigned, unsigned, unsigned threads,
 int cuModuleLoadData() { return enter("cuModuleLoadData"); }
 int cuModuleUnload() { return enter("cuModuleUnload"); }
 int cuMemsetD8Async() { return enter("cuMemsetD8Async"); }
+int cuGraphLaunch() { return enter("cuGraphLaunch"); }
+int cuStreamBeginCapture_v2() { return enter("cuStreamBeginCapture"); }
+int cuMemFree_v2() { return enter("cuMemFree"); }
 int cuStreamSynchronize() { return enter("cuStreamSynchronize"); }
 int cuMemcpyDtoHAsync_v2() { return enter("cuMemcpyDtoHAsync"); }
 // Blocks of 64 threads are the fastest here.
@@ -139,7 +148,6 @@ int cuEventElapsedTime(float* milliseconds) { return *milliseconds = last_thread
 // A tensor map has all its bits set.
 int cuTensorMapEncodeTiled(void* map) { return memset(map, 0xff, 128), enter("cuTensorMapEncodeTiled"); }
 int cuTensorMapReplaceAddress(void* map) { return memset(map, 0xff, 128), 0; }
-DOES_NOTHING(cuStreamDestroy_v2)
 
 int nvrtcVersion(int* major, int* minor) { return *major = 13, *minor = 0, 0; }
 static const int KNOWN[] = {75, 80, 85, 86, 89, 90, 100, 120};

@@ -15,7 +15,7 @@ use crate::device::Device;
 use crate::device::memory::{ALIGNMENT, Access};
 use crate::jit::optional_maps::OptionalMap;
 use crate::tensor::part::{Operands, Part};
-use crate::tensor::storage::Storage;
+use crate::tensor::storage::{Contents, Dims, Storage};
 
 /// A call whose arguments have the types and the shapes of the signature. Any executable of the function can take it.
 pub(super) struct Call<'a> {
@@ -107,9 +107,9 @@ pub(super) struct Binding<'a> {
     pub executable: &'a Executable,
     /// The values that the executable's formulas read.
     pub values: Values<'a>,
-    scratch: Vec<Storage>,
+    scratch: Vec<Arc<Storage>>,
     /// What launches read in place of the arguments with these numbers, which overlap one that is written.
-    copies: Vec<(usize, Storage)>,
+    copies: Vec<(usize, Arc<Storage>)>,
 }
 
 impl<'a> Binding<'a> {
@@ -138,14 +138,19 @@ impl<'a> Binding<'a> {
             // A negative extent is in a branch that is not taken, or that fails its own check.
             let extent =
                 |formula: &Formula| -> Result<usize> { Ok(self.values.evaluate(formula)?.max(0) as usize) };
-            let dims = tensor.shape.iter().map(extent).collect::<Result<Vec<usize>>>()?;
-            self.scratch.push(Storage::zeroed(device, tensor.element, dims)?);
+            let dims = tensor.shape.iter().map(extent).collect::<Result<Dims>>()?;
+            self.scratch.push(Storage::allocate(device, tensor.element, &dims, Contents::Zeros)?);
         }
         for &Overlap { other, .. } in call.overlaps.iter().filter(|overlap| overlap.needs_a_copy(executable))
         {
             if self.copies.iter().all(|(known, _)| *known != other) {
                 let original = self.original(other);
-                let copy = Storage::zeroed(&call.device, original.storage.element, original.dims().to_vec())?;
+                let copy = Storage::allocate(
+                    &call.device,
+                    original.storage.element,
+                    original.dims(),
+                    Contents::Overwritten,
+                )?;
                 self.copies.push((other, copy));
             }
         }
@@ -200,8 +205,8 @@ impl<'a> Binding<'a> {
         Ok(())
     }
 
-    pub fn into_results(self) -> Vec<Storage> {
-        let mut scratch: Vec<Option<Storage>> = self.scratch.into_iter().map(Some).collect();
+    pub fn into_results(self) -> Vec<Arc<Storage>> {
+        let mut scratch: Vec<Option<Arc<Storage>>> = self.scratch.into_iter().map(Some).collect();
         self.executable.results.iter().filter_map(|&index| scratch[index].take()).collect()
     }
 }

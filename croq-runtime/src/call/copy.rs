@@ -30,6 +30,10 @@ unsafe fn copy(to: Part<'_>, from: Part<'_>) -> Result<()> {
             "the source and the destination overlap in memory; copy through another tensor",
         ));
     }
+    if device.is_recording() {
+        // SAFETY: this only records the copy.
+        return unsafe { to.overwrite(from) };
+    }
     let is_captured = device.is_capturing()?;
     if let Some(stream) = device.stream() {
         from.acquire(stream, Access::Read)?;

@@ -134,8 +134,10 @@ impl CallFaults {
     ) -> Result<()> {
         let mut report = self.wait()?;
         let taint = inherited(operands.clone());
-        if let Some(stream) = stream.filter(|_| operands.clone().any(|(tensor, _)| tensor.is_split())) {
-            follow_other_halves(operands, stream)?;
+        if let Some(stream) =
+            stream.filter(|_| operands.clone().any(|(tensor, _)| tensor.has_other_writers()))
+        {
+            follow_other_writers(operands, stream)?;
             stream.sync()?;
         }
         report.merge(&taint.resolve(stream)?);
@@ -152,14 +154,16 @@ impl CallFaults {
         let outcome = if matches!(self.stop, Some(Stop::Quietly)) { Ok(()) } else { outcome };
         let is_clean =
             self.parts.is_empty() && operands.clone().all(|(tensor, _)| tensor.storage.taint.is_empty());
-        if (is_clean && !self.is_captured) || (self.launches == 0 && outcome.is_err()) {
+        if (is_clean && !self.is_captured)
+            || (self.launches == 0 && (outcome.is_err() || device.is_recording()))
+        {
             return outcome;
         }
         let mut taint = inherited(operands.clone());
         if self.launches == 0 {
             return outcome;
         }
-        let followed = self.keep_outputs_behind_other_halves(operands.clone());
+        let followed = self.keep_outputs_behind_other_writers(operands.clone());
         let pinned = self.pin_replays(&mut taint, device);
         self.publish(&mut taint, operands.clone());
         if let Some(Stop::WithError(report)) = &self.stop {
@@ -181,11 +185,16 @@ impl CallFaults {
         taint.resolve(device.stream())?.deliver(Recipient::Reader)
     }
 
-    /// Applies [`follow_other_halves`] to the stream of each tensor that the call has written.
-    fn keep_outputs_behind_other_halves<'a>(&self, operands: impl Operands<'a>) -> Result<()> {
+    /// Applies [`follow_other_writers`] to the stream of each tensor that the call has written.
+    fn keep_outputs_behind_other_writers<'a>(&self, operands: impl Operands<'a>) -> Result<()> {
         let written = operands.clone().filter(|(_, access)| *access == Access::Write && !self.is_captured);
-        let mut streams = written.filter_map(|(tensor, _)| tensor.storage.device.stream());
-        streams.try_for_each(|stream| follow_other_halves(operands.clone(), stream))
+        let mut streams: SmallVec<[&Stream; 2]> = SmallVec::new();
+        for stream in written.filter_map(|(tensor, _)| tensor.storage.device.stream()) {
+            if !streams.contains(&stream) {
+                streams.push(stream);
+            }
+        }
+        streams.into_iter().try_for_each(|stream| follow_other_writers(operands.clone(), stream))
     }
 
     /// A call outside a graph depends on the replay before it, and not on later ones. So in place of the graph's records
@@ -263,11 +272,11 @@ pub(super) fn inherited<'a>(operands: impl Operands<'a>) -> Taint {
     taint
 }
 
-/// Makes `stream` follow every call whose taint has just been [`inherited`]. Another thread can add to the taint of a split
-/// tensor at any time, through its other half.
-pub(super) fn follow_other_halves<'a>(operands: impl Operands<'a>, stream: &Stream) -> Result<()> {
-    let split = operands.filter(|(tensor, _)| tensor.is_split());
-    split
+/// Makes `stream` follow every call whose taint has just been [`inherited`]. Another thread can add to the taint of a
+/// tensor at any time, through the other half of a split or by replaying a graph.
+pub(super) fn follow_other_writers<'a>(operands: impl Operands<'a>, stream: &Stream) -> Result<()> {
+    let shared = operands.filter(|(tensor, _)| tensor.has_other_writers());
+    shared
         .filter_map(|(tensor, _)| tensor.storage.device.stream())
         .try_for_each(|home| stream.wait_for_latest(home))
 }

@@ -1,5 +1,7 @@
 //! The entry point of every call.
 
+use std::sync::Arc;
+
 use croq_core::plan::Plan;
 
 use super::arguments::Argument;
@@ -56,7 +58,7 @@ impl Function {
         self.run(args).map(|results| Results(results.into_iter()))
     }
 
-    pub(super) fn run(&self, args: &[Argument<'_>]) -> Result<Vec<Storage>> {
+    pub(super) fn run(&self, args: &[Argument<'_>]) -> Result<Vec<Arc<Storage>>> {
         let Decoded { plan, implementation } = self.0.decoded()?;
         let outcome = Call::new(&plan.signature, args).and_then(|call| match implementation {
             Implementation::Single(variant) => run::run(variant, &call),

@@ -105,14 +105,14 @@ impl Executor for Launcher<'_> {
 
 /// Describes a launch to the checked device.
 fn subject<'a>(launch: &Launch, binding: &'a Binding<'_>) -> Subject<'a> {
-    let output = |&number: &usize| -> Output<'a> {
+    let output = |&number: &usize| -> Output {
         let part = binding.tensor(number);
         Output {
-            name: binding.tensor_name(number),
+            name: binding.tensor_name(number).to_string(),
             address: part.address(),
             bytes: part.reach() as u64,
             element_bytes: part.storage.element.bytes(),
-            dims: part.dims(),
+            dims: part.dims().to_vec(),
             strides: part.strides(),
         }
     };

@@ -8,6 +8,7 @@ mod binding;
 mod copy;
 mod faults;
 pub(crate) mod function;
+pub(crate) mod graph;
 mod host_program;
 mod prepare;
 mod raw_kernels;

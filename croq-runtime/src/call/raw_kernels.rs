@@ -114,7 +114,7 @@ impl Function {
             }
             outcome?;
             // With no tensor, the caller has no device to wait on for its faults.
-            if operands(args).next().is_none() { device.sync() } else { Ok(()) }
+            if operands(args).next().is_none() && !device.is_recording() { device.sync() } else { Ok(()) }
         };
         run().map_err(|error| error.in_function(function_name))
     }

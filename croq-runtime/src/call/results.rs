@@ -1,5 +1,7 @@
 //! The results of a call, which a wrapper takes one by one and gives their types.
 
+use std::sync::Arc;
+
 use crate::base::element::Element;
 use crate::base::error::{Error, Result};
 use crate::base::shape::Shape;
@@ -7,7 +9,7 @@ use crate::tensor::storage::Storage;
 use crate::tensor::types::Tensor;
 
 /// What a call has returned, in the order of its `return`.
-pub struct Results(pub(super) std::vec::IntoIter<Storage>);
+pub struct Results(pub(super) std::vec::IntoIter<Arc<Storage>>);
 
 impl Results {
     /// Takes the next result, which is a tensor.

@@ -1,5 +1,7 @@
 //! The steps of a call of one variant: select an executable, bind, allocate, run the host's program, and pass on the faults.
 
+use std::sync::Arc;
+
 use super::binding::{Binding, Call};
 use super::faults::CallFaults;
 use super::host_program;
@@ -36,7 +38,7 @@ fn bind<'a>(runnable: &'a Runnable, call: &'a Call<'a>) -> Result<(&'a Runnable,
 }
 
 /// Makes the call, and returns its results.
-pub(super) fn run(variant: &Variant, call: &Call<'_>) -> Result<Vec<Storage>> {
+pub(super) fn run(variant: &Variant, call: &Call<'_>) -> Result<Vec<Arc<Storage>>> {
     let selected = select(variant, call)?;
     let (runnable, mut binding) = bind(&selected, call)?;
     let mut faults = CallFaults::default();
@@ -44,7 +46,7 @@ pub(super) fn run(variant: &Variant, call: &Call<'_>) -> Result<Vec<Storage>> {
     let outcome = faults.finish(&call.device, binding.operands(), outcome);
     binding.check_canaries()?;
     outcome?;
-    if call.leaves_nothing_to_wait_on() {
+    if call.leaves_nothing_to_wait_on() && !call.device.is_recording() {
         call.device.sync()?;
     }
     Ok(binding.into_results())

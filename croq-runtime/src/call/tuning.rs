@@ -1,5 +1,7 @@
 //! A call of a function with `#[tune]`, and the trials of its candidates on that call's own arguments.
 
+use std::sync::Arc;
+
 use super::arguments::Argument;
 use super::binding::Call;
 use super::faults::CallFaults;
@@ -17,7 +19,7 @@ use crate::tensor::storage::Storage;
 const MAX_BURST: u32 = 64;
 
 /// Runs the winner. It may not suit every call with its key, and then gives way to a candidate that does.
-pub(super) fn run(tuner: &Tuner, call: &Call<'_>) -> Result<Vec<Storage>> {
+pub(super) fn run(tuner: &Tuner, call: &Call<'_>) -> Result<Vec<Arc<Storage>>> {
     if let Some(winner) = tuner.winner(&call.device, &call.values.numbers, || contest(tuner, call))? {
         let outcome = run::run(winner, call);
         if outcome.is_ok() || !is_unsuitable(winner, call) {
@@ -47,9 +49,9 @@ fn first_suitable<'a>(tuner: &'a Tuner, call: &Call<'_>) -> Result<&'a Variant> 
 
 /// Times the candidates, and gives the fastest. The arguments end as they began.
 ///
-/// There is no winner while a stream of the call is capturing, or if every candidate fails.
+/// There is no winner while a graph is being captured, or if every candidate fails.
 fn contest(tuner: &Tuner, call: &Call<'_>) -> Result<Option<usize>> {
-    let Some(stream) = call.device.stream() else { return Ok(None) };
+    let Some(stream) = call.device.stream().filter(|_| !call.device.is_recording()) else { return Ok(None) };
     let named_streams = call.args.iter().filter_map(Argument::as_stream).filter_map(Device::stream);
     for each in named_streams.chain([stream]) {
         if each.is_capturing()? {
@@ -90,7 +92,7 @@ struct Trials<'a> {
     call: &'a Call<'a>,
     stream: &'a Stream,
     /// Each tensor that the call may write, with a copy of what it held at first.
-    saved: Vec<(Part<'a>, Storage)>,
+    saved: Vec<(Part<'a>, Arc<Storage>)>,
     /// A run can read what an earlier run has written.
     reads_back: bool,
 }

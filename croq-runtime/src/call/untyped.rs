@@ -1,5 +1,6 @@
 //! Tensors, calls and clocks with no types, for the host C++ that the `croqtile` command runs.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use croq_core::plan::Type;
@@ -9,10 +10,10 @@ use super::arguments::{Argument, Kind};
 use super::function::Function;
 use crate::base::error::{Error, Result};
 use crate::device::Device;
-use crate::tensor::storage::{Storage, byte_size};
+use crate::tensor::storage::{Contents, Storage, byte_size};
 
 /// A tensor whose element type and rank are values.
-pub struct Buffer(Storage);
+pub struct Buffer(Arc<Storage>);
 
 impl Buffer {
     /// The bytes that such a tensor takes.
@@ -22,7 +23,7 @@ impl Buffer {
 
     /// Allocates a tensor of zeros.
     pub fn zeroed(device: &Device, element: Type, dims: Vec<usize>) -> Result<Buffer> {
-        Storage::zeroed(device, element, dims).map(Buffer)
+        Storage::allocate(device, element, &dims, Contents::Zeros).map(Buffer)
     }
 
     /// # Safety
@@ -30,7 +31,7 @@ impl Buffer {
     /// As for [`TensorMut::from_raw`](crate::TensorMut::from_raw).
     pub unsafe fn at(device: &Device, element: Type, dims: Vec<usize>, address: u64) -> Result<Buffer> {
         // SAFETY: by the caller's promise.
-        unsafe { Storage::borrowed(device, element, dims, address) }.map(Buffer)
+        unsafe { Storage::borrowed(device, element, &dims, address) }.map(Buffer)
     }
 
     /// Where it is on its device.
@@ -50,12 +51,12 @@ impl Buffer {
 
     /// Sets every byte.
     pub fn fill(&mut self, byte: u8) -> Result<()> {
-        self.0.memory.fill(&[byte])
+        self.0.exclusive().memory.fill(&[byte])
     }
 
     /// Replaces its bytes with `from`, which must have its size.
     pub fn write(&mut self, from: &[u8]) -> Result<()> {
-        self.0.memory.write(from)
+        self.0.exclusive().memory.write(from)
     }
 
     /// Copies its bytes into `to`, which must have its size. This waits, and reports faults.

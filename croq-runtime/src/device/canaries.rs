@@ -10,6 +10,9 @@ use crate::base::error::Result;
 /// The bytes on each side. A multiple of 256 keeps the alignment that a GPU's allocator gives.
 const MARGIN: usize = 4096;
 
+/// What a tensor that needs no zeros starts as, so that a test sees any element that is left out.
+pub(crate) const UNWRITTEN: u8 = 0x7b;
+
 static ARE_WANTED: AtomicBool = AtomicBool::new(false);
 
 /// From now on, every new tensor has canary bytes on both sides. Each call waits and checks those of its tensors, and

@@ -102,13 +102,21 @@ impl Memory {
     }
 
     pub fn zeroed(home: Option<&Stream>, bytes: usize, element_bytes: usize) -> Result<Memory> {
+        let memory = Memory::to_overwrite(home, bytes, element_bytes)?;
+        if let Some(stream) = memory.stream() {
+            // SAFETY: the range was allocated just now.
+            unsafe { stream.set(memory.address, 0, bytes)? };
+        }
+        Ok(memory)
+    }
+
+    /// On a GPU it holds whatever the pool has left there. On the host it holds zeros, since reading anything else is not defined.
+    pub fn to_overwrite(home: Option<&Stream>, bytes: usize, element_bytes: usize) -> Result<Memory> {
         match home {
             _ if bytes == 0 => Ok(Memory::new(home, 0, 0, Owner::Nobody)),
             Some(stream) => {
                 let allocation = stream.allocate(bytes)?;
-                let memory = Memory::new(home, allocation.address, bytes, Owner::Stream(allocation));
-                // SAFETY: the range was allocated just now.
-                unsafe { stream.set(memory.address, 0, bytes) }.map(|()| memory)
+                Ok(Memory::new(home, allocation.address, bytes, Owner::Stream(allocation)))
             }
             None => {
                 let (address, layout) =

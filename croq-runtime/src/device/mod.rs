@@ -4,6 +4,7 @@ pub(crate) mod canaries;
 pub(crate) mod faults;
 pub(crate) mod lender;
 pub(crate) mod memory;
+pub(crate) mod recorder;
 pub(crate) mod rows;
 
 use std::fmt;
@@ -169,6 +170,7 @@ impl Device {
     /// Each goes to the first thread that asks, and also to the thread that made the call. That thread can then read
     /// what its call has left. For any other, the tensors stay spoiled.
     pub fn sync(&self) -> Result<()> {
+        self.refuse_in_a_recording("wait for the device")?;
         self.ledger().wait_for_all()?.deliver(Recipient::Waiter)
     }
 
@@ -220,8 +222,13 @@ impl Device {
         self.stream().map_or(Ok(false), Stream::is_capturing)
     }
 
+    /// A number that is the same for devices that can use each other's memory.
+    fn address_space(&self) -> usize {
+        self.gpu().map_or(0, |gpu| std::ptr::from_ref(gpu).addr())
+    }
+
     pub(crate) fn shares_memory_with(&self, other: &Device) -> bool {
-        self.gpu().map(std::ptr::from_ref) == other.gpu().map(std::ptr::from_ref)
+        self.address_space() == other.address_space()
     }
 
     /// Requires that two arguments, each with its name, can meet in one call.

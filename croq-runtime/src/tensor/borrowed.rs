@@ -23,7 +23,7 @@ impl<'a, T: Element, S: Shape> TensorRef<'a, T, S> {
     /// They stay allocated, and nothing writes them, while it lives and until the device's work by then is done.
     pub unsafe fn from_raw(device: &Device, shape: S, address: u64) -> Result<TensorRef<'a, T, S>> {
         // SAFETY: by the caller's promise.
-        let storage = unsafe { Storage::borrowed(device, T::TYPE, shape.extents(), address)? };
+        let storage = unsafe { Storage::borrowed(device, T::TYPE, &shape.extents(), address)? };
         Ok(TensorRef { storage, loan: None, types: PhantomData })
     }
 
@@ -39,7 +39,7 @@ impl<'a, T: Element, S: Shape> TensorRef<'a, T, S> {
         checked_size(T::TYPE, &shape.extents(), data.len())?;
         // SAFETY: by the caller's promise.
         let mut tensor = unsafe { TensorRef::from_raw(device, shape, data.cast::<T>() as u64)? };
-        tensor.storage.ownership = Ownership::Lent;
+        tensor.storage.exclusive().ownership = Ownership::Lent;
         Ok(tensor)
     }
 

@@ -8,6 +8,7 @@ mod methods;
 mod owned;
 pub(crate) mod part;
 mod random;
+pub(crate) mod recording;
 pub(crate) mod storage;
 pub(crate) mod types;
 mod views;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use croq_core::plan::Type;
 
 use super::random;
-use super::storage::{Storage, byte_size, checked_size, zeroed_vec};
+use super::storage::{Contents, Storage, byte_size, checked_size, zeroed_vec};
 use super::types::Tensor;
 use crate::base::element::Element;
 use crate::base::error::{Error, Result};
@@ -13,15 +13,19 @@ use crate::base::shape::{self, Shape};
 use crate::device::Device;
 
 impl<T: Element, S: Shape> Tensor<T, S> {
+    fn allocate(device: &Device, shape: S, contents: Contents) -> Result<Tensor<T, S>> {
+        Storage::allocate(device, T::TYPE, &shape.extents(), contents).map(Tensor::from_storage)
+    }
+
     /// A tensor of zeros.
     pub fn zeros(device: &Device, shape: S) -> Result<Tensor<T, S>> {
-        Storage::zeroed(device, T::TYPE, shape.extents()).map(Tensor::from_storage)
+        Tensor::allocate(device, shape, Contents::Zeros)
     }
 
     /// A copy of `data`, which holds every element in row-major order.
     pub fn from_slice(device: &Device, shape: S, data: &[T]) -> Result<Tensor<T, S>> {
         checked_size(T::TYPE, &shape.extents(), data.len())?;
-        let mut tensor = Tensor::zeros(device, shape)?;
+        let mut tensor = Tensor::allocate(device, shape, Contents::Overwritten)?;
         tensor.copy_from_slice(data).map(|()| tensor)
     }
 
@@ -45,21 +49,21 @@ impl<T: Element, S: Shape> Tensor<T, S> {
                 bytes[at]
             )));
         }
-        let mut storage = Storage::zeroed(device, T::TYPE, dims)?;
-        storage.memory.write(bytes)?;
-        Ok(Tensor::from_storage(storage))
+        let tensor = Tensor::allocate(device, shape, Contents::Overwritten)?;
+        // SAFETY: it is new, and the bytes have been checked.
+        unsafe { tensor.storage.whole().write_bytes(bytes) }.map(|()| tensor)
     }
 
     /// A tensor with `value` in every element.
     pub fn full(device: &Device, shape: S, value: T) -> Result<Tensor<T, S>> {
-        let mut tensor = Tensor::zeros(device, shape)?;
+        let mut tensor = Tensor::allocate(device, shape, Contents::Overwritten)?;
         tensor.fill(value).map(|()| tensor)
     }
 
     /// Uniform values in `range`, such as `-1.0..1.0` or `0..10`. A seed gives the same values on
     /// every device.
     pub fn random(device: &Device, shape: S, range: Range<impl Element>, seed: u64) -> Result<Tensor<T, S>> {
-        let mut tensor = Tensor::zeros(device, shape)?;
+        let mut tensor = Tensor::allocate(device, shape, Contents::Overwritten)?;
         let mut values = zeroed_vec::<T>(tensor.storage.whole().len())?;
         random::fill(&mut values, range.start.widened()..range.end.widened(), seed)?;
         tensor.copy_from_slice(&values).map(|()| tensor)

@@ -2,7 +2,11 @@
 //!
 //! Faults and the order of streams are tracked for the storage as a whole.
 
-use super::storage::{Storage, checked_size, zeroed_vec};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::recording::{self, Step, hold_off_replays};
+use super::storage::{Contents, Storage, checked_size, zeroed_vec};
 use super::window::{Window, dense_strides};
 use crate::backend::cuda::stream::Stream;
 use crate::base::element::Element;
@@ -13,7 +17,7 @@ use crate::device::rows::{RowAxis, Rows};
 /// The elements that a tensor or a view covers.
 #[derive(Clone, Copy)]
 pub struct Part<'a> {
-    pub(crate) storage: &'a Storage,
+    pub(crate) storage: &'a Arc<Storage>,
     /// Without one, it is all of a dense storage.
     pub(super) window: Option<&'a Window>,
 }
@@ -54,9 +58,10 @@ impl<'a> Part<'a> {
         self.window.is_none() || self.len() == self.storage.dims.iter().product::<usize>()
     }
 
-    /// Whether another thread may be writing other elements of its storage.
-    pub(crate) fn is_split(self) -> bool {
+    /// Whether another thread may be writing its storage: the other half of a split, or any of it by replaying a graph.
+    pub(crate) fn has_other_writers(self) -> bool {
         self.window.is_some_and(|window| window.is_split)
+            || self.storage.is_written_by_a_graph.load(Ordering::Relaxed)
     }
 
     fn element_bytes(self) -> usize {
@@ -87,6 +92,14 @@ impl<'a> Part<'a> {
         Rows { address: self.address(), row_bytes: row * self.element_bytes(), axes }
     }
 
+    /// As [`Part::rows`], but a dense part is one row.
+    pub(super) fn longest_rows(self) -> Rows {
+        match self.is_dense() {
+            true => Rows { address: self.address(), row_bytes: self.reach(), axes: Default::default() },
+            false => self.rows(),
+        }
+    }
+
     /// Its bytes, if it is dense. The result must not outlive it, and tells the storage of no use.
     fn dense_memory(self) -> Option<Memory> {
         let home = self.storage.memory.home();
@@ -107,7 +120,7 @@ impl<'a> Part<'a> {
     /// How a use is ordered among streams. A write beside this part could make the storage forget a read of it, so such a
     /// read counts as a write.
     fn ordering(self, access: Access) -> Access {
-        if self.is_split() { Access::Write } else { access }
+        if self.has_other_writers() { Access::Write } else { access }
     }
 
     /// As [`Memory::acquire`].
@@ -127,6 +140,8 @@ impl<'a> Part<'a> {
 
     /// Its elements after the work so far, whether or not a fault has spoiled them.
     pub(crate) fn download<T: Element>(self) -> Result<Vec<T>> {
+        self.storage.device.refuse_in_a_recording("read a tensor")?;
+        let _replays = hold_off_replays([self]);
         let Some(memory) = self.dense_memory() else { return self.duplicate()?.whole().download() };
         let mut values = zeroed_vec::<T::Plain>(self.len())?;
         memory.read(bytemuck::cast_slice_mut(&mut values))?;
@@ -134,8 +149,13 @@ impl<'a> Part<'a> {
     }
 
     /// A dense copy on the same device, after the work so far. It takes none of the faults.
-    pub(crate) fn duplicate(self) -> Result<Storage> {
-        let copy = Storage::zeroed(&self.storage.device, self.storage.element, self.dims().to_vec())?;
+    pub(crate) fn duplicate(self) -> Result<Arc<Storage>> {
+        let copy = Storage::allocate(
+            &self.storage.device,
+            self.storage.element,
+            self.dims(),
+            Contents::Overwritten,
+        )?;
         // SAFETY: it is new, and has this part's shape and stream.
         unsafe { copy.whole().overwrite(self) }.map(|()| copy)
     }
@@ -150,6 +170,13 @@ impl<'a> Part<'a> {
         if self.len() == 0 {
             return Ok(());
         }
+        if self.storage.device.is_recording() {
+            recording::keep(from, Access::Read, false)?;
+            recording::keep(self, Access::Write, true)?;
+            recording::push(Step::Copy { to: self.rows(), from: from.rows() });
+            return Ok(());
+        }
+        let _replays = hold_off_replays([self, from]);
         // SAFETY: by the caller's promise.
         self.storage.memory.change(|home| unsafe { self.rows().copy_from(&from.rows(), home) })?;
         from.storage.memory.update_lender()
@@ -160,17 +187,26 @@ impl<'a> Part<'a> {
     /// Nothing else uses its elements.
     pub(crate) unsafe fn write<T: Element>(self, data: &[T]) -> Result<()> {
         checked_size(self.storage.element, self.dims(), data.len())?;
-        let bytes: &[u8] = bytemuck::cast_slice(data);
+        // SAFETY: by the caller's promise.
+        unsafe { self.write_bytes(bytemuck::cast_slice(data)) }
+    }
+
+    /// # Safety
+    ///
+    /// Nothing else uses its elements, of which `bytes` holds a value for each.
+    pub(super) unsafe fn write_bytes(self, bytes: &[u8]) -> Result<()> {
+        self.storage.device.refuse_in_a_recording("copy from the host")?;
+        let _replays = hold_off_replays([self]);
         if let Some(mut memory) = self.dense_memory() {
             self.storage.memory.join_readers()?;
             memory.write(bytes)?;
         } else {
-            let Storage { device, element, .. } = self.storage;
+            let Storage { device, element, .. } = &**self.storage;
             let wait = || -> Result<()> { device.stream().map_or(Ok(()), Stream::sync) };
             // A capture refuses this before it has been given an allocation.
             wait()?;
-            let mut dense = Storage::zeroed(device, *element, self.dims().to_vec())?;
-            dense.memory.write(bytes)?;
+            let mut dense = Storage::allocate(device, *element, self.dims(), Contents::Overwritten)?;
+            dense.exclusive().memory.write(bytes)?;
             // SAFETY: by the caller's promise, and the dense copy is new and has this part's shape and stream.
             unsafe { self.overwrite(dense.whole())? };
             wait()?;
@@ -183,6 +219,14 @@ impl<'a> Part<'a> {
     /// Nothing else uses its elements.
     pub(crate) unsafe fn fill<T: Element>(self, value: T) -> Result<()> {
         let element = bytemuck::bytes_of(&value);
+        if self.storage.device.is_recording() {
+            recording::keep(self, Access::Write, true)?;
+            if self.len() > 0 {
+                recording::push(Step::Fill { rows: self.longest_rows(), element: element.to_vec() });
+            }
+            return Ok(());
+        }
+        let _replays = hold_off_replays([self]);
         self.storage.memory.change(|home| match self.dense_memory() {
             Some(mut memory) => memory.fill(element),
             // SAFETY: by the caller's promise.
@@ -193,7 +237,7 @@ impl<'a> Part<'a> {
 
     /// Each of its elements has a new value. If those are all of the storage, that loses its faults.
     pub(crate) fn note_replaced(self) -> Result<()> {
-        let Storage { taint, device, .. } = self.storage;
+        let Storage { taint, device, .. } = &**self.storage;
         // What is captured has not replaced anything yet.
         if !taint.is_empty() && self.is_whole() && !device.is_capturing()? {
             taint.clear();
@@ -224,6 +268,20 @@ impl<'a> Part<'a> {
                 None => self.rows().normalise_bools(stream),
             }
         }
+    }
+
+    /// Records the steps that make each of its elements 0 or 1. It has been kept for writing.
+    pub(crate) fn record_normalising_bools(self) -> Result<()> {
+        if !self.is_dense() {
+            let dense = self.duplicate()?;
+            dense.whole().record_normalising_bools()?;
+            // SAFETY: this only records the copy, which has its shape and type.
+            return unsafe { self.overwrite(dense.whole()) };
+        }
+        if self.len() > 0 {
+            recording::push(Step::NormaliseBools(self.longest_rows()));
+        }
+        Ok(())
     }
 
     /// Whether some byte belongs to an element of each.

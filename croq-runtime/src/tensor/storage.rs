@@ -1,9 +1,14 @@
 //! A tensor without its types.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
 use bytemuck::Zeroable;
 use croq_core::plan::Type;
+use smallvec::SmallVec;
 
 use super::part::Part;
+use super::recording::{self, Step};
 use super::window::Window;
 use crate::base::element::Element;
 use crate::base::error::{Error, Result, out_of_memory};
@@ -24,11 +29,22 @@ pub(crate) enum Ownership {
     Raw,
 }
 
-/// The memory, the type and the shape of a tensor.
+/// The extents of a tensor, which are usually too few to need the heap.
+pub(crate) type Dims = SmallVec<[usize; 4]>;
+
+/// What a new tensor is to hold.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Contents {
+    Zeros,
+    /// Every element will be written before any is read.
+    Overwritten,
+}
+
+/// The memory, the type and the shape of a tensor. The tensor shares it with the graphs that use it.
 pub(crate) struct Storage {
     pub(crate) device: Device,
     pub(crate) element: Type,
-    pub(crate) dims: Vec<usize>,
+    pub(crate) dims: Dims,
     /// Where its elements lie in its memory, if another library has laid them out with gaps or in another order.
     window: Option<Box<Window>>,
     pub(crate) memory: Memory,
@@ -36,6 +52,9 @@ pub(crate) struct Storage {
     pub(crate) canaries: Option<Canaries>,
     pub(crate) ownership: Ownership,
     pub(crate) taint: TensorTaint,
+    /// A [`Graph`](crate::Graph) uses it, or has used it.
+    pub(super) is_in_a_graph: AtomicBool,
+    pub(super) is_written_by_a_graph: AtomicBool,
 }
 
 /// The size of a tensor. The extents of an empty one must multiply without overflow too.
@@ -60,16 +79,18 @@ pub(crate) fn checked_size(element: Type, dims: &[usize], length: usize) -> Resu
 }
 
 impl Storage {
-    pub(crate) fn new(device: &Device, element: Type, dims: Vec<usize>, memory: Memory) -> Storage {
+    pub(crate) fn new(device: &Device, element: Type, dims: &[usize], memory: Memory) -> Storage {
         Storage {
             device: device.clone(),
             element,
-            dims,
+            dims: dims.into(),
             window: None,
             memory,
             canaries: None,
             ownership: Ownership::Owned,
             taint: TensorTaint::default(),
+            is_in_a_graph: AtomicBool::new(false),
+            is_written_by_a_graph: AtomicBool::new(false),
         }
     }
 
@@ -79,10 +100,10 @@ impl Storage {
     pub(crate) unsafe fn borrowed(
         device: &Device,
         element: Type,
-        dims: Vec<usize>,
+        dims: &[usize],
         address: u64,
-    ) -> Result<Storage> {
-        let bytes = byte_size(element, &dims)?;
+    ) -> Result<Arc<Storage>> {
+        let bytes = byte_size(element, dims)?;
         if bytes > 0 && (address == 0 || !address.is_multiple_of(element.bytes().into())) {
             return Err(Error::argument(format!(
                 "the address {address:#x} is null or not aligned for `{element}`"
@@ -90,24 +111,30 @@ impl Storage {
         }
         // SAFETY: by the caller's promise.
         let memory = unsafe { Memory::borrowed(device.stream(), address, bytes) };
-        Ok(Storage { ownership: Ownership::Raw, ..Storage::new(device, element, dims, memory) })
+        Ok(Arc::new(Storage { ownership: Ownership::Raw, ..Storage::new(device, element, dims, memory) }))
+    }
+
+    /// No graph may hold it, as none holds one that is borrowed or has just been made outside a capture.
+    pub(crate) fn exclusive(self: &mut Arc<Storage>) -> &mut Storage {
+        Arc::get_mut(self).expect("no graph holds it")
     }
 
     /// Gives it the shape and the strides of `window`, which reaches from the first byte of its memory through the last.
     #[cfg(any(feature = "candle", feature = "ndarray"))]
     pub(super) fn set_window(&mut self, window: Window) {
         assert_eq!(window.reach() * self.element.bytes() as usize, self.memory.bytes());
-        self.dims = window.dims().to_vec();
+        self.dims = window.dims().into();
         self.window = (!window.is_dense).then(|| Box::new(window));
     }
 
     /// All its elements.
-    pub(crate) fn whole(&self) -> Part<'_> {
+    pub(crate) fn whole(self: &Arc<Storage>) -> Part<'_> {
         Part { storage: self, window: self.window.as_deref() }
     }
 
     /// Waits, and gives the faults that a read is to report. Nobody counts as told of them yet.
     pub(crate) fn faults(&self) -> Result<Report> {
+        self.device.refuse_in_a_recording("read a tensor")?;
         let taint = self.taint.get();
         if taint.follows_a_graph() {
             // The calls that have read this replay's output must learn of its fault before the next replay replaces that.
@@ -127,6 +154,7 @@ impl Storage {
 
     /// Prepares for another library to read it, where taint cannot follow. This waits only if it may be spoiled.
     pub(crate) fn export(&self) -> Result<()> {
+        self.device.refuse_in_a_recording("hand a tensor to another library")?;
         if self.device.is_capturing()? {
             self.device.stream().map_or(Ok(()), |stream| self.memory.keep_for_graph(stream))?;
             self.device.ledger().add_untracked(&self.taint.get());
@@ -137,36 +165,79 @@ impl Storage {
     }
 
     /// On the CPU this is usually the same memory.
-    pub(crate) fn into_vec<T: Element>(self) -> Result<Vec<T>> {
+    pub(crate) fn into_vec<T: Element>(self: Arc<Storage>) -> Result<Vec<T>> {
         if T::TYPE == Type::Bool || !self.memory.suits_a_vec_of::<T>() {
             return self.whole().to_vec();
         }
         let length = self.whole().len();
         self.check()?;
-        // SAFETY: the global allocator gave it with the layout of this many, and any pattern is a value of `T`.
-        Ok(unsafe { Vec::from_raw_parts(self.memory.into_raw()? as *mut T, length, length) })
-    }
-
-    pub(crate) fn zeroed(device: &Device, element: Type, dims: Vec<usize>) -> Result<Storage> {
-        let bytes = byte_size(element, &dims)?;
-        if canaries::are_wanted() {
-            // SAFETY: a storage drops its memory before its canaries.
-            let (canaries, memory) = unsafe { Canaries::around(device.stream(), bytes)? };
-            return Ok(Storage { canaries: Some(canaries), ..Storage::new(device, element, dims, memory) });
+        match Arc::try_unwrap(self) {
+            // SAFETY: the global allocator gave it with the layout of this many, and any pattern is a value of `T`.
+            Ok(own) => Ok(unsafe { Vec::from_raw_parts(own.memory.into_raw()? as *mut T, length, length) }),
+            Err(shared) => shared.whole().download(),
         }
-        let memory = Memory::zeroed(device.stream(), bytes, element.bytes() as usize)?;
-        Ok(Storage::new(device, element, dims, memory))
     }
 
-    /// Its memory as one whole allocation, which the caller is to free after the work of its device.
-    pub(crate) fn into_raw(self) -> Result<u64> {
-        if self.canaries.is_some() { self.memory.duplicate()?.into_raw() } else { self.memory.into_raw() }
+    /// A tensor of its own. Inside a capture, each replay gives it those contents again.
+    pub(crate) fn allocate(
+        device: &Device,
+        element: Type,
+        dims: &[usize],
+        contents: Contents,
+    ) -> Result<Arc<Storage>> {
+        let bytes = byte_size(element, dims)?;
+        let new = |contents: Contents| -> Result<Arc<Storage>> {
+            let (canaries, memory) = new_memory(device, bytes, element, contents)?;
+            Ok(Arc::new(Storage { canaries, ..Storage::new(device, element, dims, memory) }))
+        };
+        if !device.is_recording() {
+            return new(contents);
+        }
+        // It can be read before the first replay.
+        let storage = recording::reuse(device, element, dims, bytes).map_or_else(
+            || new(Contents::Zeros).and_then(|storage| recording::keep_new(&storage).map(|()| storage)),
+            Ok,
+        )?;
+        if contents == Contents::Zeros && bytes > 0 {
+            recording::push(Step::Fill { rows: storage.whole().longest_rows(), element: vec![0] });
+        }
+        Ok(storage)
+    }
+
+    /// Its memory as one whole allocation, which the caller is to free after the work of its device. That is a copy if a
+    /// graph holds the memory.
+    pub(crate) fn into_raw(self: Arc<Storage>) -> Result<u64> {
+        match Arc::try_unwrap(self) {
+            Ok(own) if own.canaries.is_none() => own.memory.into_raw(),
+            Ok(own) => own.memory.duplicate()?.into_raw(),
+            Err(shared) => shared.memory.duplicate()?.into_raw(),
+        }
     }
 
     /// If it has canaries, this waits and checks them.
     pub(crate) fn check_canaries(&self, function: &str, name: &str) -> Result<()> {
         self.canaries.as_ref().map_or(Ok(()), |canaries| canaries.check(function, name))
     }
+}
+
+/// The memory must be dropped before the canaries, if there are any.
+fn new_memory(
+    device: &Device,
+    bytes: usize,
+    element: Type,
+    contents: Contents,
+) -> Result<(Option<Canaries>, Memory)> {
+    let home = device.stream();
+    if canaries::are_wanted() {
+        // SAFETY: a storage drops its memory before its canaries, and so does a failure here.
+        let (canaries, mut memory) = unsafe { Canaries::around(home, bytes)? };
+        if contents == Contents::Overwritten {
+            memory.fill(&[canaries::UNWRITTEN])?;
+        }
+        return Ok((Some(canaries), memory));
+    }
+    let allocate = if contents == Contents::Zeros { Memory::zeroed } else { Memory::to_overwrite };
+    Ok((None, allocate(home, bytes, element.bytes() as usize)?))
 }
 
 pub(crate) fn zeroed_vec<T: Zeroable>(length: usize) -> Result<Vec<T>> {

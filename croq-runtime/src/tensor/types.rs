@@ -24,14 +24,14 @@ pub(crate) mod sealed {
 
 /// A dense row-major array of `T` on a [`Device`](crate::Device), with its shape `S` in its type.
 pub struct Tensor<T, S> {
-    pub(crate) storage: Storage,
+    pub(crate) storage: Arc<Storage>,
     pub(super) types: PhantomData<(T, S)>,
 }
 
 /// A shared borrow of some or all of a tensor's elements. Its last axis is contiguous, and the others may have gaps.
 #[derive(Clone, Copy)]
 pub struct TensorView<'a, T, S> {
-    pub(super) storage: &'a Storage,
+    pub(super) storage: &'a Arc<Storage>,
     pub(super) window: Window,
     pub(super) types: PhantomData<(T, S)>,
 }
@@ -39,14 +39,14 @@ pub struct TensorView<'a, T, S> {
 /// An exclusive borrow of some or all of a tensor's elements. Its last axis is contiguous, and the others may have gaps.
 pub struct TensorViewMut<'a, T, S> {
     /// Other views may share this, but none that can still be used has an element of this window.
-    pub(super) storage: &'a Storage,
+    pub(super) storage: &'a Arc<Storage>,
     pub(super) window: Window,
     pub(super) types: PhantomData<(T, S)>,
 }
 
 /// A tensor over memory that it only borrows. A kernel can read it.
 pub struct TensorRef<'a, T, S> {
-    pub(crate) storage: Storage,
+    pub(crate) storage: Arc<Storage>,
     /// It ends after the storage's own uses have been gathered on one stream.
     pub(super) loan: Option<Loan<'a>>,
     pub(super) types: PhantomData<(&'a [T], S)>,
@@ -54,7 +54,7 @@ pub struct TensorRef<'a, T, S> {
 
 /// A tensor over memory that it borrows exclusively. A kernel can write it.
 pub struct TensorMut<'a, T, S> {
-    pub(crate) storage: Storage,
+    pub(crate) storage: Arc<Storage>,
     pub(super) _loan: Option<Loan<'a>>,
     pub(super) types: PhantomData<(&'a mut [T], S)>,
 }
@@ -88,7 +88,7 @@ pub trait AsViewMut<T, S>: sealed::Sealed {
 }
 
 impl<T, S> Tensor<T, S> {
-    pub(crate) fn from_storage(storage: Storage) -> Tensor<T, S> {
+    pub(crate) fn from_storage(storage: Arc<Storage>) -> Tensor<T, S> {
         Tensor { storage, types: PhantomData }
     }
 }

@@ -4,4 +4,5 @@ mod aliasing;
 mod bools;
 mod canaries;
 mod faults;
+mod graphs;
 mod grids;

@@ -29,21 +29,22 @@ const ACTIONS: [(&str, &str); 11] = [
 pub(crate) struct Subject<'a> {
     /// The places in the source that kernels report by number.
     pub sites: &'a [String],
-    pub outputs: Vec<Output<'a>>,
+    pub outputs: Vec<Output>,
 }
 
 /// Global memory that a launch writes.
-pub(crate) struct Output<'a> {
-    pub name: &'a str,
+#[derive(Clone)]
+pub(crate) struct Output {
+    pub name: String,
     pub address: u64,
     /// The bytes from its first element through its last, with any gaps.
     pub bytes: u64,
     pub element_bytes: u32,
-    pub dims: &'a [usize],
+    pub dims: Vec<usize>,
     pub strides: Vec<usize>,
 }
 
-impl Output<'_> {
+impl Output {
     /// The index along each axis of the element at `offset`, unless that lies in a gap.
     fn coordinates(&self, mut offset: usize) -> Option<Vec<usize>> {
         let mut axes: Vec<usize> = (0..self.dims.len()).filter(|&axis| self.dims[axis] > 1).collect();
@@ -246,7 +247,7 @@ impl<'a> Checker<'a> {
         {
             return shared_element(self.launch, offset as u32);
         }
-        let in_output = |output: &Output<'_>| -> Option<String> {
+        let in_output = |output: &Output| -> Option<String> {
             let index = offset_from(output.address, output.bytes)? / u64::from(output.element_bytes);
             Some(format!("element {:?} of `{}`", output.coordinates(index as usize)?, output.name))
         };

@@ -57,7 +57,7 @@ impl Stream {
         let capture = self.capture()?.filter(|_| is_pooled).map(|capture| capture.id);
         let stream = self.enter()?;
         let address = beside_any_capture(|| {
-            // SAFETY: the stream is live, and the caller clears the memory before anything reads it.
+            // SAFETY: the stream is live, and the host reads the memory only through copies.
             let outcome = unsafe {
                 if is_pooled { result::malloc_async(stream, bytes) } else { result::malloc_sync(bytes) }
             };

@@ -27,7 +27,8 @@ const SYMBOLS: &str = "cuInit cuGetErrorName cuGetErrorString cuDeviceGetCount c
     cuFuncSetAttribute cuLaunchKernel cuLaunchCooperativeKernel cuMemcpyDtoDAsync_v2 cuStreamIsCapturing \
     cuEventCreate cuEventRecord cuEventDestroy_v2 cuStreamWaitEvent cuThreadExchangeStreamCaptureMode cuFuncGetAttribute \
     cuEventQuery cuDeviceGetMemPool cuMemPoolGetAttribute cuMemPoolSetAttribute cuMemPoolTrimTo cuUserObjectCreate \
-    cuGraphRetainUserObject cuDriverGetVersion cuModuleUnload";
+    cuGraphRetainUserObject cuDriverGetVersion cuModuleUnload cuStreamDestroy_v2 cuStreamBeginCapture_v2 cuStreamEndCapture \
+    cuGraphInstantiateWithFlags cuGraphLaunch cuGraphDestroy cuGraphExecDestroy";
 
 /// The errors after which CUDA refuses all work: those of a kernel's addresses, instructions, assertions and
 /// time, of failing hardware, and of an MPS server that has ended its client. 911 is an external device's, and has a

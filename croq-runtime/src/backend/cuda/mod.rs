@@ -7,6 +7,7 @@ pub(crate) mod choice;
 pub(crate) mod driver;
 pub(crate) mod event;
 pub(crate) mod gpu;
+pub(crate) mod graph;
 mod installed;
 pub(crate) mod module;
 pub(crate) mod nvrtc;

@@ -56,10 +56,10 @@ fn borrowed<'a, T: Element, S: Shape>(
     }
     // SAFETY: the slice is borrowed for as long, and the lender orders its freeing.
     let mut tensor = unsafe { TensorRef::from_raw(device, shape, address)? };
-    tensor.storage.ownership = Ownership::Lent;
+    tensor.storage.exclusive().ownership = Ownership::Lent;
     // SAFETY: the event is borrowed for `'a`, and the loan makes that outlast the tensor's drop.
     if let Some(lender) = unsafe { Lender::new(event, (!is_ordered).then_some(home)) } {
-        tensor.storage.memory.set_lender(lender);
+        tensor.storage.exclusive().memory.set_lender(lender);
     }
     tensor.loan = Some(Loan { _guard: guard, _stream: stream });
     Ok(tensor)
@@ -130,7 +130,7 @@ impl<T: Element, S: Shape> Tensor<T, S> {
         }
         // SAFETY: cudarc allocates as this crate does, and has given it up.
         let memory = unsafe { Memory::adopted(stream_of(&device)?, slice.leak(), bytes) };
-        Ok(Tensor::from_storage(Storage::new(&device, T::TYPE, dims, memory)))
+        Ok(Tensor::from_storage(Arc::new(Storage::new(&device, T::TYPE, &dims, memory))))
     }
 
     /// Gives its memory to a slice on its device's stream. It must be on a GPU. If a guard may have spoiled it, this
@@ -178,7 +178,7 @@ impl<'a, T> CudaRef<'a, T> {
 impl<'a, T> CudaMut<'a, T> {
     /// The elements must be borrowed exclusively.
     pub(crate) fn new(part: Part<'a>) -> Result<CudaMut<'a, T>> {
-        if part.is_whole() && part.is_dense() {
+        if part.is_whole() && part.is_dense() && !part.storage.device.is_recording() {
             part.storage.taint.forget_reported();
         }
         part.storage.memory.join_readers().and_then(|()| CudaRef::new(part)).map(CudaMut)

@@ -65,7 +65,7 @@ pub(super) fn exclusive_window_of<T: Element, S: Shape>(
 impl<'a, T> TensorRef<'a, T, (usize,)> {
     /// The tensor that `window` picks from these elements, which are just those that it reaches.
     pub(super) fn through<S>(mut self, window: Window) -> TensorRef<'a, T, S> {
-        self.storage.set_window(window);
+        self.storage.exclusive().set_window(window);
         TensorRef { storage: self.storage, loan: self.loan, types: PhantomData }
     }
 }
@@ -73,7 +73,7 @@ impl<'a, T> TensorRef<'a, T, (usize,)> {
 impl<'a, T> TensorMut<'a, T, (usize,)> {
     /// As [`TensorRef::through`], with a window from [`exclusive_window_of`].
     pub(super) fn through<S>(mut self, window: Window) -> TensorMut<'a, T, S> {
-        self.storage.set_window(window);
+        self.storage.exclusive().set_window(window);
         TensorMut { storage: self.storage, _loan: self._loan, types: PhantomData }
     }
 }
