@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use croq_runtime::__testing::{Arch, Nvrtc};
 use croqtile::prelude::*;
-use cudarc::driver::{LaunchConfig, PushKernelArg};
+use cudarc::driver::{CudaFunction, CudaStream, LaunchConfig, PushKernelArg};
 use cudarc::nvrtc::Ptx;
 
 use crate::report::{Figure, Rate};
@@ -23,6 +23,13 @@ fn operands(device: &Device) -> Result<[Matrix; 3]> {
     let side = 64;
     let new = |shape: (usize, usize)| -> Result<Matrix> { Ok(Tensor::zeros(device, shape)?) };
     Ok([new(shape![side, side])?, new(shape![side, side])?, new(shape![side, side])?])
+}
+
+/// A kernel that does nothing with three addresses, for cudarc to launch directly.
+pub fn bare_kernel(stream: &CudaStream) -> Result<(CudaFunction, LaunchConfig)> {
+    let cubin = Nvrtc::find()?.compile(BARE, Arch { capability: 90, is_virtual: false }, false)?.code;
+    let bare = stream.context().load_module(Ptx::from_binary(cubin))?.load_function("bare")?;
+    Ok((bare, LaunchConfig { grid_dim: (2, 1, 1), block_dim: (256, 1, 1), shared_mem_bytes: 0 }))
 }
 
 pub fn time_first_call() -> Result<()> {
@@ -55,10 +62,8 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         if !bench.wants(work) {
             continue;
         }
-        let cubin = Nvrtc::find()?.compile(BARE, Arch { capability: 90, is_virtual: false }, false)?.code;
-        let bare = stream.context().load_module(Ptx::from_binary(cubin))?.load_function("bare")?;
+        let (bare, config) = bare_kernel(&stream)?;
         let address = sets[0][0].address();
-        let config = LaunchConfig { grid_dim: (2, 1, 1), block_dim: (256, 1, 1), shared_mem_bytes: 0 };
         let mut peer = || -> Result<()> {
             // SAFETY: it takes three addresses, and touches none unless the first is null.
             Ok(unsafe {

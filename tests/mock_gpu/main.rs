@@ -194,6 +194,7 @@ fn main() -> Result {
         targets::the_code_without_tma_is_compiled_once_and_only_when_it_is_needed,
         work::an_argument_that_changes_is_passed_and_checked_and_encodes_no_map,
         work::the_sizes_that_have_gone_unused_the_longest_are_unloaded,
+        work::a_result_is_zeroed_only_if_its_call_may_leave_an_element_out,
         work::the_sizes_of_one_bucket_are_tuned_once,
         targets::a_warm_up_takes_the_code_that_its_sizes_need,
         targets::a_loop_on_the_host_keeps_tma,

@@ -20,6 +20,12 @@ croq! {
 
     __co__ void sized(s32 [N] x) { parallel t by N : thread x.at(t) = 1; }
 
+    __co__ s32 [N] first_ones(s32 [N] x, int count) {
+        s32 [N] y;
+        parallel i by count : block if (i < N) y.at(i) = 1;
+        return y;
+    }
+
     #[tune(THREADS = [32, 64], key = [pow2(N)])]
     __co__ void bucketed(s32 [N] x) {
         parallel b by cdiv(N, THREADS) : block, t by THREADS : thread if (b # t < N) x.at(b # t) = 1;
@@ -70,6 +76,14 @@ pub fn the_sizes_of_one_bucket_are_tuned_once() -> Result {
     {
         let launches = count(c"cuLaunchKernel", || Ok(bucketed(&mut x.narrow_mut(0, 0, length)?)?))?;
         assert_eq!(launches > 1, is_tuned, "{length}");
+    }
+    Ok(())
+}
+
+pub fn a_result_is_zeroed_only_if_its_call_may_leave_an_element_out() -> Result {
+    let x = Tensor::zeros(&Device::cuda(0)?, shape![10])?;
+    for (written, sets) in [(10, 0), (9, 1), (11, 0), (0, 1)] {
+        assert_eq!(count(c"cuMemsetD8Async", || Ok(first_ones(&x, written).map(drop)?))?, sets);
     }
     Ok(())
 }

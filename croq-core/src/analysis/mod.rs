@@ -4,6 +4,7 @@
 
 pub(crate) mod cancellation;
 pub(crate) mod counters;
+pub(crate) mod coverage;
 pub(crate) mod cpp;
 pub(crate) mod dependence;
 pub(crate) mod descriptors;

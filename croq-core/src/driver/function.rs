@@ -9,6 +9,7 @@ use super::passes;
 use super::specialise::{Request, listed};
 use super::stand_ins::{Progress, Search};
 use super::tuning::{self, Settings};
+use crate::analysis::coverage;
 use crate::analysis::cpp::DeviceCode;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Span;
@@ -140,6 +141,7 @@ impl Builder<'_> {
         let sources = self.source_context.sources;
         let earlier_remarks = report.remarks.len();
         let is_portable = self.reads_target || leaves_choices_to_target(&checked);
+        coverage::mark_overwritten(&mut checked);
         passes::run(&mut checked, self.options, sources, &DeviceCode::new(self.items), report)?;
         let Generated { signature, mut executable, cuda, needs } =
             codegen::generate(&mut checked, self.items, sources, self.options)?;

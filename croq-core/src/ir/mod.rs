@@ -244,6 +244,8 @@ pub(crate) struct Buffer {
     pub outer_strides: Vec<Var>,
     /// The first statement that counts on its elements being dense and row-major, in a way that no requirement checks.
     pub dense_use: Option<DenseUse>,
+    /// It is a tensor of the function's own, all of which can be written before any is read.
+    pub overwrite: Option<Overwrite>,
     pub space: Space,
     /// The length of an array of buffers, and 1 for a plain one.
     pub slots: u32,
@@ -265,6 +267,13 @@ pub(crate) struct Buffer {
     /// The elements of a `const` table, each a constant. Its space is global, but it is no tensor of the host's.
     pub contents: Option<Rc<[Expr]>>,
     pub span: Span,
+}
+
+/// A launch that writes every element of a tensor, in each call for which none of the conditions is negative.
+#[derive(Clone)]
+pub(crate) struct Overwrite {
+    pub launch: usize,
+    pub conditions: Vec<Sym>,
 }
 
 /// A use of a buffer that reaches its elements by their offsets, and not by their coordinates.
@@ -308,6 +317,7 @@ impl Buffer {
             shape,
             outer_strides: Vec::new(),
             dense_use: None,
+            overwrite: None,
             space,
             slots: 1,
             is_written: false,

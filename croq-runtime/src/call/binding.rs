@@ -130,7 +130,8 @@ impl<'a> Binding<'a> {
     /// Allocates the scratch tensors, each on the stream of the first launch that writes it, and any copies.
     pub fn allocate(&mut self) -> Result<()> {
         let Binding { call, executable, .. } = *self;
-        for (number, tensor) in (call.signature.tensors.len()..).zip(&executable.scratch) {
+        let scratch = executable.scratch.iter().zip(&executable.overwritten_if);
+        for (number, (tensor, overwritten_if)) in (call.signature.tensors.len()..).zip(scratch) {
             let writer = executable.launches.iter().find(|launch| launch.outputs.contains(&number));
             let device = writer
                 .or(executable.launches.first())
@@ -139,7 +140,11 @@ impl<'a> Binding<'a> {
             let extent =
                 |formula: &Formula| -> Result<usize> { Ok(self.values.evaluate(formula)?.max(0) as usize) };
             let dims = tensor.shape.iter().map(extent).collect::<Result<Dims>>()?;
-            self.scratch.push(Storage::allocate(device, tensor.element, &dims, Contents::Zeros)?);
+            let holds = |condition: &Formula| -> bool { condition.evaluate(&self.values.numbers) >= Some(0) };
+            let is_overwritten =
+                overwritten_if.as_ref().is_some_and(|conditions| conditions.iter().all(holds));
+            let contents = if is_overwritten { Contents::Overwritten } else { Contents::Zeros };
+            self.scratch.push(Storage::allocate(device, tensor.element, &dims, contents)?);
         }
         for &Overlap { other, .. } in call.overlaps.iter().filter(|overlap| overlap.needs_a_copy(executable))
         {

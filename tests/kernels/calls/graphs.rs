@@ -65,8 +65,8 @@ fn a_graph_replays_calls_fills_and_copies_on_what_its_tensors_hold_then() -> Res
         let y = |row: usize, column: usize| 2 * values[5 * row + column] + added[5 * row + column] + 1000;
         assert_eq!(graph.output().to_vec()?, matrix(3, 5, |row, column| 2 * y(row, column)));
         let logged = |row: usize, column: usize| match column {
-            1..6 => y(row, column - 1),
-            7..11 => 300,
+            1..=5 => y(row, column - 1),
+            7..=10 => 300,
             _ => POISON,
         };
         assert_eq!(log.to_vec()?, matrix(3, 12, logged));

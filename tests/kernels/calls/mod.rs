@@ -6,3 +6,4 @@ mod canaries;
 mod faults;
 mod graphs;
 mod grids;
+mod zeros;

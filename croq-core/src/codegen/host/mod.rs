@@ -49,7 +49,8 @@ impl Planner<'_> {
         Executable {
             values: self.values(),
             counters: function.tables.counters.len(),
-            scratch: scratch.map(|id| self.tensor(*id)).collect(),
+            scratch: scratch.clone().map(|id| self.tensor(*id)).collect(),
+            overwritten_if: scratch.map(|id| self.overwritten_if(*id, &launches)).collect(),
             results: function
                 .results
                 .iter()
@@ -97,6 +98,13 @@ impl Planner<'_> {
             shape_text: tables.ranges.show_shape(&buffer.shape),
             is_mutable: buffer.is_written,
         }
+    }
+
+    fn overwritten_if(&self, id: Id<Buffer>, launches: &[plan::Launch]) -> Option<Vec<Formula>> {
+        let overwrite = self.function.tables.buffers[id].overwrite.as_ref()?;
+        let may_be_skipped = launches[overwrite.launch].args.contains(&plan::Arg::SkipFlag);
+        (!may_be_skipped)
+            .then(|| overwrite.conditions.iter().map(|condition| self.formula(condition)).collect())
     }
 
     fn dense_tensor(&self, id: Id<Buffer>) -> Option<plan::DenseTensor> {

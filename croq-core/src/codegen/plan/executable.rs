@@ -29,8 +29,11 @@ pub struct Executable {
     pub values: Vec<Value>,
     /// How many indices of the program's loops follow the values in formulas.
     pub counters: usize,
-    /// The tensors that each call allocates and zeroes.
+    /// The tensors that each call allocates. They start as zeros, unless nothing could tell.
     pub scratch: Vec<Tensor>,
+    /// For each of those that may need no zeros, some values. If none is negative, the call writes all of the tensor before it
+    /// reads any.
+    pub overwritten_if: Vec<Option<Vec<Formula>>>,
     /// The indices into `scratch` of the tensors that are returned. No two are the same.
     pub results: Vec<usize>,
     /// Conditions that a call checks before anything runs.
