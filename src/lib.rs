@@ -21,10 +21,13 @@
 //!
 //! The features `ndarray` and `candle` take those crates' tensors in place, and `candle-cuda` does so on a GPU too.
 
+mod macros;
+
 /// The release of candle that [`CandleStorage`] is for.
 #[cfg(feature = "candle")]
 pub use candle_core;
-pub use croq_macros::{croq, include_croq, include_raw_cpp, include_raw_cuda, raw_cpp, raw_cuda};
+#[doc(hidden)]
+pub use croq_macros as __procedural;
 #[doc(hidden)]
 pub use croq_runtime::__macros as __private;
 #[cfg(feature = "candle")]

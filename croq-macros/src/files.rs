@@ -16,8 +16,9 @@ pub(crate) struct Files {
 }
 
 impl Files {
-    pub fn new() -> Files {
-        let caller = proc_macro::Span::call_site().local_file();
+    /// `origin` lies in the Rust file that calls the macro.
+    pub fn new(origin: proc_macro::Span) -> Files {
+        let caller = origin.local_file();
         let manifest_folder =
             PathBuf::from(std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or_else(|| ".".into()));
         Files {

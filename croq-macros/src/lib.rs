@@ -1,11 +1,14 @@
 //! The macros of `croqtile`: Rust tokens to source, diagnostics to spans, plans to typed wrappers.
 //!
+//! Each takes the path of `croqtile` as its first token, from the macro of the same name there.
+//!
 //! Invariant: nothing here knows how a kernel is lowered.
 
 mod expansion;
 mod files;
 mod generics;
 mod raw_wrapper;
+mod root;
 mod tokens;
 mod wrapper;
 
@@ -16,57 +19,48 @@ use files::Files;
 use proc_macro::TokenStream;
 use proc_macro2::{Span, TokenStream as Tokens};
 use quote::ToTokens;
+use root::with_root;
 use syn::parse::{Parse, ParseStream};
 use syn::{Ident, LitStr, Token};
 
-/// Compiles `__co__` functions, and defines a typed wrapper for each.
-///
-/// It takes Croqtile as Rust tokens, or verbatim as one string literal.
+/// The body of `croqtile::croq!`.
 #[proc_macro]
 pub fn croq(input: TokenStream) -> TokenStream {
-    inline(input, Dialect::Croqtile)
+    with_root(input, |input| inline(input, Dialect::Croqtile))
 }
 
-/// Compiles the `__co__` functions of a file, and defines a public typed wrapper for each.
-///
-/// The path is relative to the crate's manifest. `NAME = value` pairs after it act as `-D` does,
-/// and win over the file's own `#define`s. Host C++ in the file is left out.
+/// The body of `croqtile::include_croq!`.
 #[proc_macro]
 pub fn include_croq(input: TokenStream) -> TokenStream {
-    from_file(input, Dialect::Croqtile)
+    with_root(input, |input| from_file(input, Dialect::Croqtile))
 }
 
-/// Defines a public `unsafe` wrapper for each `__global__` function of plain CUDA, given as tokens or as one string.
-///
-/// A wrapper takes a `LaunchConfig`, then a tensor for each pointer and a number for each number. A pointer to `const`
-/// is an input, and any other an output.
+/// The body of `croqtile::raw_cuda!`.
 #[proc_macro]
 pub fn raw_cuda(input: TokenStream) -> TokenStream {
-    inline(input, Dialect::RawCuda)
+    with_root(input, |input| inline(input, Dialect::RawCuda))
 }
 
-/// Defines a public `unsafe` wrapper for each function of plain C++ that takes a `croq::Tensor`. It runs on the CPU.
-///
-/// A `const` tensor is an input, and any other an output. The source is tokens, or one string.
+/// The body of `croqtile::raw_cpp!`.
 #[proc_macro]
 pub fn raw_cpp(input: TokenStream) -> TokenStream {
-    inline(input, Dialect::RawCpp)
+    with_root(input, |input| inline(input, Dialect::RawCpp))
 }
 
-/// As [`raw_cuda!`], from a file that is named as for [`include_croq!`]. Host functions in it are left out.
+/// The body of `croqtile::include_raw_cuda!`.
 #[proc_macro]
 pub fn include_raw_cuda(input: TokenStream) -> TokenStream {
-    from_file(input, Dialect::RawCuda)
+    with_root(input, |input| from_file(input, Dialect::RawCuda))
 }
 
-/// As [`raw_cpp!`], from a file that is named as for [`include_croq!`].
+/// The body of `croqtile::include_raw_cpp!`.
 #[proc_macro]
 pub fn include_raw_cpp(input: TokenStream) -> TokenStream {
-    from_file(input, Dialect::RawCpp)
+    with_root(input, |input| from_file(input, Dialect::RawCpp))
 }
 
 fn inline(input: TokenStream, dialect: Dialect) -> TokenStream {
-    let mut files = Files::new();
+    let mut files = Files::new(tokens::origin(&input));
     let options = Options { dialect, ..macro_options() };
     let expansion = match syn::parse::<LitStr>(input.clone()) {
         Ok(literal) => {
@@ -85,8 +79,8 @@ fn inline(input: TokenStream, dialect: Dialect) -> TokenStream {
 }
 
 fn from_file(input: TokenStream, dialect: Dialect) -> TokenStream {
+    let mut files = Files::new(tokens::origin(&input));
     let Include { path, defines } = syn::parse_macro_input!(input as Include);
-    let mut files = Files::new();
     let expansion = files.read_main(&path.value()).and_then(|source| {
         let compilation = croq_core::compile(
             source,

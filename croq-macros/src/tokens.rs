@@ -3,7 +3,9 @@
 //! Two things about the layout matter. Tokens that touch must still touch, as in `1.f` and
 //! `#define F(x)`, and a directive must end where its line does.
 
+use std::collections::HashMap;
 use std::ops::Range;
+use std::path::PathBuf;
 
 use croq_core::Source;
 use proc_macro::{Delimiter, Spacing, Span, TokenStream, TokenTree};
@@ -26,32 +28,75 @@ fn position(span: Span) -> Position {
     (span.line(), span.column())
 }
 
-/// The directive being written.
+/// The directive being written. In a `macro_rules!`, tokens that are put on its line carry the positions of wherever they came from.
 struct Directive {
+    file: String,
     line: usize,
-    is_native: bool,
-    /// Its line as the macro's author wrote it, where that can be seen.
+    /// Its line as the author wrote it, where that can be read.
     text: Option<String>,
+    /// The last line of the brackets around it. A token from its file up to there has not been substituted.
+    last_line: usize,
     /// How many more token trees `macro_rules!` can have put on its line.
     substitutions: usize,
 }
 
 impl Directive {
+    /// The one that starts at `hash`, in a file with these `contents`.
+    fn new(hash: Span, contents: &str) -> Directive {
+        let (line, column) = position(hash);
+        let mut lines =
+            contents.lines().skip(line.saturating_sub(1)).map(|line| line.split("//").next().unwrap_or(line));
+        // The file may have changed, or may not be the one that was compiled.
+        let text = lines.next().filter(|text| text.chars().nth(column.saturating_sub(1)) == Some('#'));
+        let last_line = match text {
+            Some(text) if text.contains('$') => line + lines_in_brackets(lines),
+            _ => usize::MAX,
+        };
+        Directive { file: hash.file(), line, text: text.map(String::from), last_line, substitutions: 0 }
+    }
+
+    fn is_on_its_line(&self, span: Span) -> bool {
+        span.line() == self.line && span.file() == self.file
+    }
+
+    fn is_substituted(&self, span: Span) -> bool {
+        !(self.line..=self.last_line).contains(&span.line()) || span.file() != self.file
+    }
+
     /// Counts the `$`s that follow one of its own tokens.
     fn advance_past(&mut self, token: Span) {
         let rest: Option<String> = self
             .text
             .as_ref()
             .map(|text| text.chars().skip(token.end().column().saturating_sub(1)).collect());
-        // A repetition, or a line that cannot be seen, may stand for any number of trees.
+        // A repetition, or a line that cannot be read, may stand for any number of trees.
         self.substitutions = match rest {
             Some(rest) if !rest.contains("$(") => rest.matches('$').count(),
-            _ if self.is_native => usize::MAX,
-            _ => 0,
+            _ => usize::MAX,
         };
     }
 }
 
+/// How many of `lines` it takes to close a bracket that was opened before them.
+fn lines_in_brackets<'a>(lines: impl Iterator<Item = &'a str>) -> usize {
+    let mut depth = 0;
+    let mut count = 0;
+    for line in lines {
+        count += 1;
+        let outside_strings = line.split('"').step_by(2);
+        for character in outside_strings.flat_map(str::chars) {
+            match character {
+                '(' | '[' | '{' => depth += 1,
+                ')' | ']' | '}' if depth == 0 => return count,
+                ')' | ']' | '}' => depth -= 1,
+                _ => {}
+            }
+        }
+    }
+    count
+}
+
+#[derive(Default)]
 struct Writer {
     text: String,
     spans: Vec<(Range<usize>, Span)>,
@@ -59,27 +104,28 @@ struct Writer {
     /// Where the last token ended, and whether the next is sure to touch it.
     previous: Option<(Position, bool)>,
     directive: Option<Directive>,
-    /// The macro call, whose own tokens are native. `macro_rules!` put in any others, and they carry
-    /// the positions of wherever they came from.
-    call: Range<Position>,
-    file: String,
+    /// The Rust files that hold directives. One that cannot be read is empty.
+    files: HashMap<Option<PathBuf>, String>,
+}
+
+/// A token in the Rust file where the source stands: its first directive, or else its end. The macro's own call site is in
+/// `croqtile`.
+pub(crate) fn origin(input: &TokenStream) -> Span {
+    let trees: Vec<TokenTree> = input.clone().into_iter().collect();
+    let directive = trees.windows(2).find(|pair| starts_directive(pair)).map(|pair| &pair[0]);
+    directive.or(trees.last()).map_or_else(Span::call_site, TokenTree::span)
+}
+
+fn starts_directive(trees: &[TokenTree]) -> bool {
+    let [TokenTree::Punct(hash), TokenTree::Ident(name), ..] = trees else { return false };
+    *hash == '#' && croq_core::is_directive(&name.to_string())
 }
 
 pub(crate) fn to_source(input: TokenStream) -> (Source, Spans) {
-    let call = Span::call_site();
-    let file = call.file();
-    let call = position(call)..position(call.end());
-    let mut writer = Writer {
-        text: String::new(),
-        spans: Vec::new(),
-        line_numbers: Vec::new(),
-        previous: None,
-        directive: None,
-        call,
-        file,
-    };
+    let file = origin(&input).file();
+    let mut writer = Writer::default();
     writer.stream(input, false);
-    (Source::new(writer.file, writer.text).numbered(writer.line_numbers), Spans(writer.spans))
+    (Source::new(file, writer.text).numbered(writer.line_numbers), Spans(writer.spans))
 }
 
 /// The text of a doc comment, which arrives as `#` and `[doc = "text"]`.
@@ -91,10 +137,6 @@ fn doc_comment(trees: &[TokenTree]) -> Option<String> {
 }
 
 impl Writer {
-    fn is_native(&self, span: Span) -> bool {
-        self.call.contains(&position(span)) && span.file() == self.file
-    }
-
     /// With `is_inline`, the trees are inside one substitution on a directive's line.
     fn stream(&mut self, stream: TokenStream, is_inline: bool) {
         let trees: Vec<TokenTree> = stream.into_iter().collect();
@@ -110,16 +152,12 @@ impl Writer {
                 at += 2;
                 continue;
             }
-            match (tree, trees.get(at + 1)) {
-                (TokenTree::Punct(hash), Some(TokenTree::Ident(name)))
-                    if *hash == '#' && croq_core::is_directive(&name.to_string()) =>
-                {
-                    self.start_directive(hash.span());
-                }
-                (TokenTree::Punct(punct), _) => {
+            match tree {
+                _ if starts_directive(&trees[at..]) => self.start_directive(tree.span()),
+                TokenTree::Punct(punct) => {
                     self.token(&punct.to_string(), punct.span(), punct.spacing() == Spacing::Joint, is_inline)
                 }
-                (TokenTree::Group(group), _) => self.group(group, is_inline),
+                TokenTree::Group(group) => self.group(group, is_inline),
                 _ => self.token(&tree.to_string(), tree.span(), false, is_inline),
             }
             at += 1;
@@ -147,11 +185,10 @@ impl Writer {
     }
 
     fn is_substituted_into_directive(&mut self, span: Span) -> bool {
-        let is_native = self.is_native(span);
         let Some(directive) = self
             .directive
             .as_mut()
-            .filter(|directive| directive.is_native != is_native && directive.substitutions > 0)
+            .filter(|directive| directive.substitutions > 0 && directive.is_substituted(span))
         else {
             return false;
         };
@@ -163,12 +200,11 @@ impl Writer {
         self.new_line(hash);
         self.previous = None;
         self.write("#", hash, true);
-        let is_native = self.is_native(hash);
-        let written = Span::call_site().source_text().filter(|_| is_native);
-        let line = written.as_ref().and_then(|text| text.lines().nth(hash.line() - self.call.start.0));
-        let indent = if hash.line() == self.call.start.0 { self.call.start.1.saturating_sub(1) } else { 0 };
-        let text = line.map(|line| " ".repeat(indent) + line.split("//").next().unwrap_or(line));
-        self.directive = Some(Directive { line: hash.line(), is_native, text, substitutions: 0 });
+        let read = |path: &Option<PathBuf>| -> String {
+            path.as_ref().and_then(|path| std::fs::read_to_string(path).ok()).unwrap_or_default()
+        };
+        self.directive =
+            Some(Directive::new(hash, self.files.entry(hash.local_file()).or_insert_with_key(read)));
     }
 
     fn new_line(&mut self, span: Span) {
@@ -182,7 +218,7 @@ impl Writer {
     fn token(&mut self, text: &str, span: Span, is_joint: bool, is_inline: bool) {
         let is_same_line = match &self.directive {
             _ if is_inline => true,
-            Some(directive) => directive.line == span.line() && directive.is_native == self.is_native(span),
+            Some(directive) => directive.is_on_its_line(span),
             None => self.previous.is_some_and(|((line, _), is_joint)| is_joint || line == span.line()),
         };
         if !is_same_line {

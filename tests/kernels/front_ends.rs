@@ -80,10 +80,17 @@ fn macro_rules_can_fill_in_directives_and_statements() -> Result<()> {
             x.at(i) * FACTOR;
     );
     macro_rules! forward {
-        ($($all:tt)*) => { croq! { $($all)* } };
+        ([$($term:literal)*] $($all:tt)*) => {
+            croq! {
+                #define SUM (0 $(+ $term)*)
+                #define ONE 1
+                $($all)*
+            }
+        };
     }
     forward! {
-        #define STEP 3
+        [1 3]
+        #define STEP (SUM - ONE)
         __co__ void bump(s32 [5] x) { parallel i by 5 x.at(i) += STEP; }
     }
     let (x, values) = integers(&Device::auto()?, shape![5], 2)?;
