@@ -81,10 +81,10 @@ pub fn the_code_without_tma_is_compiled_once_and_only_when_it_is_needed() -> Res
         assert_eq!([call(100, 0)?, call(256, 0)?, call(101, 0)?], [WITHOUT_TMA, WITH_TMA, WITHOUT_TMA]);
         assert_eq!(counts()?, (1, 2));
     }
-    // A view that is not aligned needs the wide build of the same text.
+    // A view that is not aligned takes the same wide build as those rows.
     for _ in 0..2 {
         assert_eq!([call(256, 2)?, call(256, 16)?], [WITHOUT_TMA, WITH_TMA]);
-        assert_eq!(counts()?, (1, 3));
+        assert_eq!(counts()?, (1, 2));
     }
     Ok(())
 }

@@ -1,9 +1,15 @@
 //! The work that a call does not do again: preparing, loading, tuning and zeroing.
 
+use std::alloc::System;
+
 use croqtile::prelude::*;
+use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
 use crate::Result;
 use crate::mock::{blocks_and_integer, count};
+
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 croq! {
     __co__ void mark(s32 [64000] x, int position) {
@@ -38,6 +44,9 @@ pub fn an_argument_that_changes_is_passed_and_checked_and_encodes_no_map() -> Re
     for position in (1..100).chain([7, 99, 98]) {
         assert_eq!(blocks_and_integer(|| mark(&mut x, position))?, [position; 2]);
     }
+    let region = Region::new(ALLOCATOR);
+    (100..1000).try_for_each(|position| mark(&mut x, position))?;
+    assert_eq!(region.change().allocations, 0);
     assert!(mark(&mut x, 1000).is_err_and(|error| error.to_string().contains("too far")));
 
     let gpu = crate::mock::gpu_of(90, 227)?;
@@ -60,6 +69,11 @@ pub fn the_sizes_that_have_gone_unused_the_longest_are_unloaded() -> Result {
     let call = |length: usize| -> Result { Ok(sized(&mut Tensor::zeros(&gpu, shape![length])?)?) };
     let unloaded = count(c"cuModuleUnload", || (2..=270).try_for_each(|length| call(1).and(call(length))))?;
     assert_eq!(unloaded, 270 - 256);
+    let region = Region::new(ALLOCATOR);
+    (271..400).try_for_each(|length| call(1).and(call(length)))?;
+    let change = region.change();
+    let kept = change.bytes_allocated as i64 - change.bytes_deallocated as i64;
+    assert!(kept < 32 * 1024, "129 more sizes have kept {kept} bytes");
     assert_eq!(count(c"cuModuleLoadData", || call(1).and(call(270)))?, 0);
     assert_eq!(
         count(c"nvrtcCompileProgram", || count(c"cuModuleLoadData", || call(2))

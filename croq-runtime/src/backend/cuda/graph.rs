@@ -49,8 +49,8 @@ impl GraphExec {
     /// The stream is in its context, and its kernels and the memory that they use outlive the work.
     pub unsafe fn launch(&mut self, stream: &Stream) -> Result<()> {
         let stream = stream.enter()?;
-        // SAFETY: by the caller's promise.
         beside_any_capture(|| {
+            // SAFETY: by the caller's promise.
             unsafe { result::graph::launch(self.handle, stream) }.checked("cuGraphLaunch")
         })?;
         pending_launches::add(stream as usize, "Graph::launch");
@@ -60,8 +60,8 @@ impl GraphExec {
 
 impl Drop for GraphExec {
     fn drop(&mut self) {
-        // SAFETY: it is live, and the driver frees it only after the launches that are in flight.
         let destroy = || -> Result<()> {
+            // SAFETY: it is live, and the driver frees it only after the launches that are in flight.
             unsafe { result::graph::exec_destroy(self.handle) }.checked("cuGraphExecDestroy")
         };
         let outcome = self.gpu.enter().and_then(|()| beside_any_capture(destroy));
