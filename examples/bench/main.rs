@@ -26,6 +26,9 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// At most this many elements of a result are compared with sums in f64.
 const SAMPLES: usize = 2000;
+/// A large input repeats after this many values, which is quicker than drawing them all. It is a prime, so no two rows or
+/// tiles are alike.
+const PERIOD: usize = 4_194_301;
 
 croq! {
     /// The answer follows `CROQ_ARCH`, as well as the card.
@@ -110,14 +113,20 @@ impl Bench {
 
     /// Random values below 1 in size, with a copy on the host.
     fn input<T: Element, S: Shape>(&self, shape: S, seed: u64) -> Result<(Tensor<T, S>, Vec<T>)> {
-        let tensor = Tensor::random(&self.device, shape, -1.0..1.0, seed)?;
-        let values = tensor.to_vec()?;
+        let mut tensor = Tensor::zeros(&self.device, shape)?;
+        let count: usize = tensor.dims().iter().product();
+        let period = Tensor::<T, _>::random(&Device::cpu(), shape![count.min(PERIOD)], -1.0..1.0, seed)?;
+        let mut values = period.into_vec()?.repeat(count.div_ceil(PERIOD));
+        values.truncate(count);
+        tensor.copy_from_slice(&values)?;
         Ok((tensor, values))
     }
 
     /// No kernel here computes such values.
     fn poisoned<S: Shape>(&self, shape: S) -> Result<Tensor<bf16, S>> {
-        Ok(Tensor::random(&self.device, shape, 1e30..1e31, 0)?)
+        let mut tensor = Tensor::zeros(&self.device, shape)?;
+        tensor.fill(bf16::from_f32(1e30))?;
+        Ok(tensor)
     }
 
     /// Times `ours` beside the peers that `python` names, each given as its label and its name in `peers.py`.
