@@ -49,6 +49,9 @@ pub(crate) struct PreparedLaunch {
     pub parameters: Vec<Parameter>,
     /// What each tensor map among the parameters was encoded from.
     pub tensor_maps: Vec<TensorMapDesc>,
+    /// The positions of these two among the parameters.
+    pub faults_at: Option<usize>,
+    pub skip_flag_at: Option<usize>,
 }
 
 impl PreparedLaunch {
@@ -64,6 +67,8 @@ impl PreparedLaunch {
             is_wide: false,
             parameters: vec![Parameter::new(()); launch.args.len()],
             tensor_maps: Vec::new(),
+            faults_at: launch.args.iter().position(|arg| *arg == Arg::Faults),
+            skip_flag_at: launch.args.iter().position(|arg| *arg == Arg::SkipFlag),
         }
     }
 
@@ -92,9 +97,13 @@ impl PreparedLaunch {
         self.parameters.iter().map(|parameter| std::ptr::from_ref(parameter).cast_mut().cast()).collect()
     }
 
-    /// The parameter for `arg`, if the kernel has it.
-    pub fn parameter(&mut self, arg: &Arg) -> Option<&mut Parameter> {
-        let position = self.launch().args.iter().position(|own| own == arg)?;
-        Some(&mut self.parameters[position])
+    /// The parameter for the record of its faults, if the kernel has one.
+    pub fn faults(&mut self) -> Option<&mut Parameter> {
+        self.parameters.get_mut(self.faults_at?)
+    }
+
+    /// The parameter for the flag that keeps it from running, if the kernel has one.
+    pub fn skip_flag(&mut self) -> Option<&mut Parameter> {
+        self.parameters.get_mut(self.skip_flag_at?)
     }
 }

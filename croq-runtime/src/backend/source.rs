@@ -12,9 +12,21 @@ pub(crate) struct Code {
     pub executable: Cow<'static, Executable>,
     /// It comes from a specialisation, which the cache may drop.
     pub is_evictable: bool,
+    /// The formulas of the executable read just the values of the signature, as most do.
+    pub has_values_of_signature: bool,
 }
 
 impl Code {
+    pub fn new(
+        text: Cow<'static, str>,
+        signature: &'static Signature,
+        executable: Cow<'static, Executable>,
+        is_evictable: bool,
+    ) -> Code {
+        let has_values_of_signature = executable.values == signature.values && executable.counters == 0;
+        Code { text, signature, executable, is_evictable, has_values_of_signature }
+    }
+
     pub fn source(&self) -> ModuleSource<'_> {
         ModuleSource { text: &self.text, signature: self.signature, executable: &self.executable }
     }

@@ -95,14 +95,23 @@ pub(super) fn device_of<'a, 'n>(
     name: impl Fn(usize) -> &'n str,
 ) -> Result<Cow<'a, Device>> {
     let placed = args.iter().enumerate().filter_map(|(index, arg)| match arg.0 {
-        Kind::Tensor { part, is_mutable } => Some((u8::from(!is_mutable), index, &part.storage.device)),
-        Kind::Stream(device) => Some((2, index, device)),
+        Kind::Tensor { part, .. } => Some((index, &part.storage.device)),
+        Kind::Stream(device) => Some((index, device)),
         Kind::Scalar(..) => None,
     });
-    let Some((_, chosen_index, chosen)) = placed.clone().min_by_key(|(rank, ..)| *rank) else {
+    let mut devices = placed.clone().map(|(_, device)| device);
+    if let Some(first) = devices.next()
+        && devices.all(|device| device.is(first))
+    {
+        return Ok(Cow::Borrowed(first));
+    }
+    let rank = |(index, _): &(usize, &Device)| -> (bool, bool) {
+        (args[*index].written().is_none(), args[*index].part().is_none())
+    };
+    let Some((chosen_index, chosen)) = placed.clone().min_by_key(rank) else {
         return Device::auto().map(Cow::Owned);
     };
-    for (_, index, device) in placed.filter(|(.., device)| !device.shares_memory_with(chosen)) {
+    for (index, device) in placed.filter(|(_, device)| !device.shares_memory_with(chosen)) {
         Device::require_together([(name(index), device), (name(chosen_index), chosen)])?;
     }
     Ok(Cow::Borrowed(chosen))

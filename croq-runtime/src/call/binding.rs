@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use croq_core::plan::{Executable, Formula, Launch, Param, Signature, Step, Tensor};
+use smallvec::SmallVec;
 
 use super::aliasing::{self, Overlap};
 use super::arguments::{Argument, Kind, check_types, device_of, operands};
@@ -11,8 +12,8 @@ use super::values::Values;
 use crate::backend::source::Code;
 use crate::backend::tensor_map;
 use crate::base::error::{Error, Result};
-use crate::device::Device;
 use crate::device::memory::{ALIGNMENT, Access};
+use crate::device::{Device, canaries};
 use crate::jit::optional_maps::OptionalMap;
 use crate::tensor::part::{Operands, Part};
 use crate::tensor::storage::{Contents, Dims, Storage};
@@ -21,6 +22,8 @@ use crate::tensor::storage::{Contents, Dims, Storage};
 pub(super) struct Call<'a> {
     pub signature: &'static Signature,
     pub args: &'a [Argument<'a>],
+    /// The tensors among the arguments, each with what the call may do to it.
+    tensors: &'a [(Part<'a>, Access)],
     pub device: Cow<'a, Device>,
     /// The values that the signature names.
     pub values: Values<'a>,
@@ -30,32 +33,43 @@ pub(super) struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    pub fn new(signature: &'static Signature, args: &'a [Argument<'a>]) -> Result<Call<'a>> {
+    /// Checks the arguments, and gives the call to `work`.
+    pub fn with<T>(
+        signature: &'static Signature,
+        args: &'a [Argument<'a>],
+        work: impl FnOnce(&Call<'_>) -> Result<T>,
+    ) -> Result<T> {
         check_types(args, signature)?;
+        let device = device_of(args, |index| signature.param_name(index))?;
+        let mut tensors: SmallVec<[(Part<'_>, Access); 8]> = SmallVec::new();
+        for operand in operands(args) {
+            tensors.push(operand);
+        }
         let mut call = Call {
             signature,
             args,
-            device: device_of(args, |index| signature.param_name(index))?,
-            values: Values::read(&signature.values, 0, signature, args)?,
-            overlaps: aliasing::overlaps(operands(args)),
+            tensors: &tensors,
+            device,
+            values: Values::default(),
+            overlaps: aliasing::overlaps(tensors.iter().copied()),
             strided: Vec::new(),
         };
-        for (number, ((part, _), tensor)) in operands(args).zip(&signature.tensors).enumerate() {
+        call.values.read(&signature.values, 0, signature, args)?;
+        for (number, (&(part, _), tensor)) in call.tensors.iter().zip(&signature.tensors).enumerate() {
             if !part.is_dense() {
                 call.strided.push(number);
             }
-            for (axis, formula) in tensor.shape.iter().enumerate() {
-                let wanted = call.values.evaluate(formula)?;
-                if wanted != part.dims()[axis] as i64 {
+            for (axis, (formula, &extent)) in tensor.shape.iter().zip(part.dims()).enumerate() {
+                if call.values.evaluate(formula)? != extent as i64 {
                     return Err(call.wrong_extent(tensor, part.dims(), axis));
                 }
             }
         }
-        Ok(call)
+        work(&call)
     }
 
     fn tensors(&self) -> impl Iterator<Item = Part<'_>> {
-        self.args.iter().filter_map(|arg| arg.part())
+        self.tensors.iter().map(|(part, _)| *part)
     }
 
     fn wrong_extent(&self, tensor: &Tensor, dims: &[usize], axis: usize) -> Error {
@@ -113,11 +127,20 @@ pub(super) struct Binding<'a> {
 }
 
 impl<'a> Binding<'a> {
-    pub fn new(call: &'a Call<'a>, code: &'a Arc<Code>) -> Result<Binding<'a>> {
+    /// A binding that has yet to [meet the requirements](Binding::check).
+    pub fn new(call: &'a Call<'a>, code: &'a Arc<Code>) -> Binding<'a> {
         let executable = &*code.executable;
-        let values = Values::read(&executable.values, executable.counters, call.signature, call.args)?;
-        values.check(&executable.requirements)?;
-        Ok(Binding { call, code, executable, values, scratch: Vec::new(), copies: Vec::new() })
+        Binding { call, code, executable, values: Values::default(), scratch: Vec::new(), copies: Vec::new() }
+    }
+
+    /// Reads the values of the executable, and checks its requirements.
+    pub fn check(&mut self) -> Result<()> {
+        let Binding { call, executable, .. } = *self;
+        match self.code.has_values_of_signature {
+            true => self.values.copy_from(&call.values),
+            false => self.values.read(&executable.values, executable.counters, call.signature, call.args)?,
+        }
+        self.values.check(&executable.requirements)
     }
 
     /// Whether TMA is sure to take `map` in every launch. A scratch tensor is not allocated yet, but will be aligned.
@@ -175,6 +198,7 @@ impl<'a> Binding<'a> {
     }
 
     /// What launches use for the tensor with this number.
+    #[inline]
     pub fn tensor(&self, number: usize) -> Part<'_> {
         match self.copies.iter().find(|(copied, _)| *copied == number) {
             Some((_, copy)) => copy.whole(),
@@ -183,7 +207,10 @@ impl<'a> Binding<'a> {
     }
 
     fn original(&self, number: usize) -> Part<'_> {
-        self.originals().nth(number).expect("every tensor is bound or allocated")
+        match self.call.tensors.get(number) {
+            Some((part, _)) => *part,
+            None => self.scratch[number - self.call.tensors.len()].whole(),
+        }
     }
 
     fn originals(&self) -> impl Iterator<Item = Part<'_>> {
@@ -200,18 +227,20 @@ impl<'a> Binding<'a> {
     pub fn operands(&self) -> impl Operands<'_> {
         let scratch = self.scratch.iter().map(|storage| (storage.whole(), Access::Write));
         let copies = self.copies.iter().map(|(_, copy)| (copy.whole(), Access::Read));
-        operands(self.call.args).chain(scratch).chain(copies)
+        self.call.tensors.iter().copied().chain(scratch).chain(copies)
     }
 
     pub fn check_canaries(&self) -> Result<()> {
+        if !canaries::are_wanted() {
+            return Ok(());
+        }
         for (number, part) in self.originals().enumerate() {
             part.storage.check_canaries(&self.call.signature.name, self.tensor_name(number))?;
         }
         Ok(())
     }
 
-    pub fn into_results(self) -> Vec<Arc<Storage>> {
-        let mut scratch: Vec<Option<Arc<Storage>>> = self.scratch.into_iter().map(Some).collect();
-        self.executable.results.iter().filter_map(|&index| scratch[index].take()).collect()
+    pub fn results(&self) -> Vec<Arc<Storage>> {
+        self.executable.results.iter().map(|&index| self.scratch[index].clone()).collect()
     }
 }

@@ -60,9 +60,9 @@ impl Function {
 
     pub(super) fn run(&self, args: &[Argument<'_>]) -> Result<Vec<Arc<Storage>>> {
         let Decoded { plan, implementation } = self.0.decoded()?;
-        let outcome = Call::new(&plan.signature, args).and_then(|call| match implementation {
-            Implementation::Single(variant) => run::run(variant, &call),
-            Implementation::Tuned(tuner) => tuning::run(tuner, &call),
+        let outcome = Call::with(&plan.signature, args, |call| match implementation {
+            Implementation::Single(variant) => run::run(variant, call),
+            Implementation::Tuned(tuner) => tuning::run(tuner, call),
         });
         outcome.map_err(|error| error.in_function(&plan.signature.name))
     }

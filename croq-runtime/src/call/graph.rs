@@ -157,10 +157,10 @@ impl OnGpu {
                 let RecordedLaunch { prepared, module: Module::Gpu(module), function } = launch else {
                     unreachable!("a recording has the launches of one device")
                 };
-                if let Some(parameter) = prepared.parameter(&Arg::Faults) {
+                if let Some(parameter) = prepared.faults() {
                     parameter.set(faults_argument(record, *function));
                 }
-                if let Some(parameter) = prepared.parameter(&Arg::SkipFlag) {
+                if let Some(parameter) = prepared.skip_flag() {
                     parameter.set(flag);
                     // SAFETY: both lie in `faults`. The launch gets a copy of the record's first word, since its own guards
                     // could change that word before all its threads have tested it.

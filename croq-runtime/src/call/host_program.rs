@@ -10,7 +10,7 @@ use crate::backend::cpu::checked::{Output, Subject};
 use crate::backend::launch::PreparedLaunch;
 use crate::base::error::Result;
 use crate::device::Backend;
-use crate::jit::launch_cache::{Entry, Found, Key};
+use crate::jit::launch_cache::{Found, Key};
 use crate::jit::runnable::Runnable;
 
 /// A program with fewer launches than this keeps them from its dry run, and need not prepare them again.
@@ -135,21 +135,27 @@ pub(super) fn run(binding: &mut Binding<'_>, runnable: &Runnable, faults: &mut C
     let mut launcher = Launcher { runnable, faults };
     // Launches that were checked for other addresses say nothing of tensors that overlap.
     let cached_for = binding.call.device.gpu().filter(|_| binding.call.overlaps.is_empty());
-    // The program changes its loop counters, so the key has a copy of them.
-    let key =
-        cached_for.map(|gpu| Key::new(&binding.values.numbers, binding.call.is_misaligned(), gpu.capability));
-    let mut keeper = Keeper { launches: Vec::new(), count: 0 };
-    match key.as_ref().map(|key| runnable.launches.take(key)) {
+    let found = cached_for.map(|gpu| {
+        let is_misaligned = binding.call.is_misaligned();
+        runnable.launches.take(Key {
+            values: &binding.values.numbers,
+            is_misaligned,
+            capability: gpu.capability,
+        })
+    });
+    let mut spare = match found {
         Some(Found::Ready(mut entry)) => {
             let rebound = entry.launches.iter_mut().try_for_each(|prepared| rebind(prepared, binding));
             let outcome = rebound.and_then(|()| launcher.run_all(&mut entry.launches, binding));
             runnable.launches.put(entry);
             return outcome;
         }
-        Some(Found::Spare(launches)) => keeper.launches = launches,
-        None => {}
-    }
+        Some(Found::Spare(entry)) => Some(entry),
+        None => None,
+    };
 
+    let launches = spare.as_mut().map_or(Vec::new(), |entry| std::mem::take(&mut entry.launches));
+    let mut keeper = Keeper { launches, count: 0 };
     let program = &binding.executable.program;
     let flow = execute(program, binding, &mut keeper)?;
     let Keeper { mut launches, count } = keeper;
@@ -158,8 +164,9 @@ pub(super) fn run(binding: &mut Binding<'_>, runnable: &Runnable, faults: &mut C
     }
     launches.truncate(count);
     launcher.run_all(&mut launches, binding)?;
-    if let Some(key) = key {
-        runnable.launches.put(Entry { key, launches });
+    if let Some(mut entry) = spare {
+        entry.launches = launches;
+        runnable.launches.put(entry);
     }
     Ok(())
 }

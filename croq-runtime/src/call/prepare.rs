@@ -91,8 +91,10 @@ pub(super) fn rebind(prepared: &mut PreparedLaunch, binding: &Binding<'_>) -> Re
                 if desc.is_empty() {
                     // The stand-in for an empty tensor is not the same on every GPU.
                     *parameter = encode(*desc, map, binding)?;
-                } else if desc.address != binding.tensor(map.tensor).address() {
-                    let address = aligned_address(map, binding)?;
+                    continue;
+                }
+                let address = aligned_address(map, binding)?;
+                if desc.address != address {
                     driver::replace_address(parameter, address)?;
                     desc.address = address;
                 }
@@ -153,12 +155,14 @@ fn describe(map: &TensorMap, binding: &Binding<'_>) -> Result<TensorMapDesc> {
 /// The address of the map's tensor, if TMA can use it.
 fn aligned_address(map: &TensorMap, binding: &Binding<'_>) -> Result<u64> {
     let address = binding.tensor(map.tensor).address();
+    if address.is_multiple_of(ALIGNMENT) { Ok(address) } else { Err(misaligned(map, address, binding)) }
+}
+
+#[cold]
+fn misaligned(map: &TensorMap, address: u64, binding: &Binding<'_>) -> Error {
     let past = address % ALIGNMENT;
-    if past == 0 {
-        return Ok(address);
-    }
     let rule = format!("TMA needs `{}` to start on a multiple of 16 bytes", binding.tensor_name(map.tensor));
-    Err(Error::argument(format!("{rule}, not {past} past one; copy it to a tensor of its own")))
+    Error::argument(format!("{rule}, not {past} past one; copy it to a tensor of its own"))
 }
 
 /// The parameter for a tensor map. The CPU takes the description as it is.

@@ -24,52 +24,55 @@ fn select<'a>(variant: &'a Variant, call: &Call<'_>) -> Result<Selected<'a>> {
     }
 }
 
-/// Finds the form of `runnable` that suits this call, makes its checks, and allocates its tensors.
-fn bind<'a>(runnable: &'a Runnable, call: &'a Call<'a>) -> Result<(&'a Runnable, Binding<'a>)> {
-    let mut runnable = runnable.for_device(&call.device)?.for_strided(&call.strided)?;
-    let mut binding = Binding::new(call, &runnable.modules.code)?;
+/// Finds the form of `variant` that suits this call, makes its checks, allocates its tensors, and gives both to `work`.
+fn with_binding<T>(
+    variant: &Variant,
+    call: &Call<'_>,
+    work: impl FnOnce(&Runnable, &mut Binding<'_>) -> Result<T>,
+) -> Result<T> {
+    let selected = select(variant, call)?;
+    let mut runnable = selected.for_device(&call.device)?.for_strided(&call.strided)?;
+    let mut binding = Binding::new(call, &runnable.modules.code);
+    binding.check()?;
     if !runnable.optional_maps.iter().all(|map| binding.suits(map)) {
         runnable = runnable.without_optional_maps()?;
-        binding = Binding::new(call, &runnable.modules.code)?;
+        binding = Binding::new(call, &runnable.modules.code);
+        binding.check()?;
     }
     runnable.check_device(&call.device)?;
     binding.allocate()?;
-    Ok((runnable, binding))
+    work(runnable, &mut binding)
 }
 
 /// Makes the call, and returns its results.
 pub(super) fn run(variant: &Variant, call: &Call<'_>) -> Result<Vec<Arc<Storage>>> {
-    let selected = select(variant, call)?;
-    let (runnable, mut binding) = bind(&selected, call)?;
-    let mut faults = CallFaults::default();
-    let outcome = host_program::run(&mut binding, runnable, &mut faults);
-    let outcome = faults.finish(&call.device, binding.operands(), outcome);
-    binding.check_canaries()?;
-    outcome?;
-    if call.leaves_nothing_to_wait_on() && !call.device.is_recording() {
-        call.device.sync()?;
-    }
-    Ok(binding.into_results())
+    with_binding(variant, call, |runnable, binding| {
+        let mut faults = CallFaults::default();
+        let outcome = host_program::run(binding, runnable, &mut faults);
+        let outcome = faults.finish(&call.device, binding.operands(), outcome);
+        binding.check_canaries()?;
+        outcome?;
+        if call.leaves_nothing_to_wait_on() && !call.device.is_recording() {
+            call.device.sync()?;
+        }
+        Ok(binding.results())
+    })
 }
 
 /// Makes the call for the tuner. Its faults stay in `faults`, and taint nothing.
 pub(super) fn run_on_trial(variant: &Variant, call: &Call<'_>, faults: &mut CallFaults) -> Result<()> {
-    let selected = select(variant, call)?;
-    let (runnable, mut binding) = bind(&selected, call)?;
-    host_program::run(&mut binding, runnable, faults)
+    with_binding(variant, call, |runnable, binding| host_program::run(binding, runnable, faults))
 }
 
 /// Makes every check of the call that can be made without running it.
 pub(super) fn dry_run(variant: &Variant, call: &Call<'_>) -> Result<()> {
-    let selected = select(variant, call)?;
-    let (_, mut binding) = bind(&selected, call)?;
-    host_program::dry_run(&mut binding, |_| Ok(()))
+    with_binding(variant, call, |_, binding| host_program::dry_run(binding, |_| Ok(())))
 }
 
 /// As [`dry_run`], and also builds the modules that the call needs. It returns whether the call can read what it writes.
 pub(super) fn build(variant: &Variant, call: &Call<'_>) -> Result<bool> {
-    let selected = select(variant, call)?;
-    let (runnable, mut binding) = bind(&selected, call)?;
-    host_program::dry_run(&mut binding, |prepared| runnable.modules.load(&call.device, prepared.is_wide))?;
-    Ok(binding.executable.reads_back)
+    with_binding(variant, call, |runnable, binding| {
+        host_program::dry_run(binding, |prepared| runnable.modules.load(&call.device, prepared.is_wide))?;
+        Ok(binding.executable.reads_back)
+    })
 }

@@ -97,11 +97,11 @@ impl<'a, O: Operands<'a>> Submission<'a, O> {
                 part.storage.memory.keep_for_graph(stream)?;
             }
         }
-        if let Some(parameter) = prepared.parameter(&Arg::Faults) {
+        if let Some(parameter) = prepared.faults() {
             let record = faults.record_on(self.runs_on, stream, is_captured)?;
             parameter.set(faults_argument(record, self.modules.number()));
         }
-        if let Some(parameter) = prepared.parameter(&Arg::SkipFlag) {
+        if let Some(parameter) = prepared.skip_flag() {
             let taint = self.taint_of_inputs();
             follow_other_writers(self.operands.clone(), stream)?;
             let function = self.modules.number();
@@ -186,7 +186,7 @@ pub(super) unsafe fn run_kernel(
     subject: Option<Subject<'_>>,
 ) -> Result<Option<Error>> {
     let mut record = Record::default();
-    if let Some(parameter) = prepared.parameter(&Arg::Faults) {
+    if let Some(parameter) = prepared.faults() {
         parameter.set(faults_argument((&raw mut record).expose_provenance() as u64, function));
     }
     // SAFETY: by the caller's promise, and the kernel is done with the record when it returns.

@@ -7,6 +7,7 @@ use crate::base::error::{Error, Result};
 use crate::jit::launch_cache::Integers;
 
 /// The extents, strides and `int` arguments that a signature or an executable names.
+#[derive(Default)]
 pub(super) struct Values<'a> {
     named: &'a [Value],
     /// The named values, followed by the indices of the host program's loops.
@@ -14,32 +15,49 @@ pub(super) struct Values<'a> {
 }
 
 impl<'a> Values<'a> {
-    /// Takes each of `named` from the argument that supplies it, and adds `counters` zeros.
+    /// Takes each of `named` from the argument that supplies it, and adds `counters` zeros. It works in place, since moving
+    /// the numbers would be a large part of a warm call.
     pub fn read(
+        &mut self,
         named: &'a [Value],
         counters: usize,
         signature: &Signature,
         args: &[Argument<'_>],
-    ) -> Result<Values<'a>> {
-        let mut numbers = Integers::from_elem(0, named.len() + counters);
-        for (at, value) in named.iter().enumerate() {
+    ) -> Result<()> {
+        self.named = named;
+        self.numbers.clear();
+        self.numbers.resize(named.len() + counters, 0);
+        let numbers = self.numbers.as_mut_slice();
+        for (at, value) in self.named.iter().enumerate() {
             numbers[at] = match args[value.param].0 {
                 Kind::Tensor { part, .. } if value.is_stride => part.stride(value.axis.unwrap_or(0)) as i64,
                 Kind::Tensor { part, .. } => {
                     let extent = part.dims()[value.axis.unwrap_or(0)] as i64;
-                    let solved = value
+                    match value
                         .solution
                         .as_ref()
-                        .map_or(Some(extent), |solution| solution.for_extent(extent, &numbers));
-                    let earlier =
-                        || -> Values<'_> { Values { named: &named[..at], numbers: numbers.clone() } };
-                    solved.ok_or_else(|| earlier().unsolved(value, part.dims(), signature))?
+                        .map_or(Some(extent), |solution| solution.for_extent(extent, numbers))
+                    {
+                        Some(solved) => solved,
+                        None => {
+                            let earlier =
+                                Values { named: &self.named[..at], numbers: Integers::from_slice(numbers) };
+                            return Err(earlier.unsolved(value, part.dims(), signature));
+                        }
+                    }
                 }
                 Kind::Scalar(ty, bytes) => integer(ty, bytes),
                 Kind::Stream(_) => 0,
             };
         }
-        Ok(Values { named, numbers })
+        Ok(())
+    }
+
+    /// Takes the values that `other` has read.
+    pub fn copy_from(&mut self, other: &Values<'a>) {
+        self.named = other.named;
+        self.numbers.clear();
+        self.numbers.extend_from_slice(&other.numbers);
     }
 
     /// The error for an argument of shape `dims`, which gives no `value` that follows these.
@@ -61,11 +79,14 @@ impl<'a> Values<'a> {
         ))
     }
 
+    #[inline]
     pub fn evaluate(&self, formula: &Formula) -> Result<i64> {
-        let overflow = || -> Error {
-            Error::argument(format!("its index arithmetic overflows 64 bits{}", self.listed()))
-        };
-        formula.evaluate(&self.numbers).ok_or_else(overflow)
+        formula.evaluate(&self.numbers).ok_or_else(|| self.overflow())
+    }
+
+    #[cold]
+    fn overflow(&self) -> Error {
+        Error::argument(format!("its index arithmetic overflows 64 bits{}", self.listed()))
     }
 
     /// Fails with the message of the first requirement that does not hold.

@@ -7,8 +7,6 @@
 //! A call takes its entry out, and puts it back when it is done, so nothing is locked while it launches. A thread that
 //! finds an entry gone prepares another, and the cache then holds both.
 
-use std::collections::VecDeque;
-
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
@@ -20,59 +18,74 @@ const CAPACITY: usize = 32;
 pub(crate) type Integers = SmallVec<[i64; 8]>;
 
 /// All that the launches of a call depend on.
-#[derive(PartialEq, Eq)]
-pub(crate) struct Key {
-    /// A hash of the values. It comes first, so that it tells most keys apart.
-    hash: i64,
-    values: Integers,
-    is_misaligned: bool,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Key<'a> {
+    pub values: &'a [i64],
+    pub is_misaligned: bool,
     /// That of the GPU, since each architecture encodes tensor maps in its own way.
-    capability: u32,
+    pub capability: u32,
 }
 
-impl Key {
-    pub fn new(values: &[i64], is_misaligned: bool, capability: u32) -> Key {
-        let hash =
-            values.iter().fold(0, |hash: i64, &value| hash.wrapping_mul(1_000_003).wrapping_add(value));
-        Key { hash, values: Integers::from_slice(values), is_misaligned, capability }
+impl Key<'_> {
+    /// It tells most keys apart.
+    fn hash(self) -> i64 {
+        self.values.iter().fold(0, |hash: i64, &value| hash.wrapping_mul(1_000_003).wrapping_add(value))
     }
 }
 
-/// All the launches of one call.
+/// All the launches of one call, with their key.
+#[derive(Default)]
 pub(crate) struct Entry {
-    pub key: Key,
+    values: Vec<i64>,
+    is_misaligned: bool,
+    capability: u32,
     pub launches: Vec<PreparedLaunch>,
+}
+
+impl Entry {
+    fn key(&self) -> Key<'_> {
+        Key { values: &self.values, is_misaligned: self.is_misaligned, capability: self.capability }
+    }
+
+    /// Gives it another key. Its launches stay if they are for the same kind of GPU.
+    fn reassign(&mut self, key: Key<'_>) {
+        if self.capability != key.capability {
+            self.launches.clear();
+        }
+        key.values.clone_into(&mut self.values);
+        self.is_misaligned = key.is_misaligned;
+        self.capability = key.capability;
+    }
 }
 
 /// What the cache has for a key.
 pub(crate) enum Found {
-    Ready(Entry),
-    /// Launches that were prepared for other values on the same kind of GPU, if any can be spared.
-    Spare(Vec<PreparedLaunch>),
+    Ready(Box<Entry>),
+    /// An entry with this key. Any launches in it were prepared for other values.
+    Spare(Box<Entry>),
 }
 
-/// The entry that was used last comes last.
+/// The entries, each after the hash of its key. The one that was used last comes last.
 #[derive(Default)]
-pub(crate) struct LaunchCache(Mutex<VecDeque<Entry>>);
+pub(crate) struct LaunchCache(Mutex<Vec<(i64, Box<Entry>)>>);
 
 impl LaunchCache {
-    pub fn take(&self, key: &Key) -> Found {
+    pub fn take(&self, key: Key<'_>) -> Found {
+        let hash = key.hash();
         let mut entries = self.0.lock();
-        if let Some(entry) =
-            entries.iter().rposition(|entry| entry.key == *key).and_then(|at| entries.remove(at))
-        {
-            return Found::Ready(entry);
+        if let Some(at) = entries.iter().rposition(|(own, entry)| *own == hash && entry.key() == key) {
+            return Found::Ready(entries.remove(at).1);
         }
-        let oldest = if entries.len() == CAPACITY { entries.pop_front() } else { None };
-        let spare = oldest.filter(|oldest| oldest.key.capability == key.capability);
-        Found::Spare(spare.map_or(Vec::new(), |spare| spare.launches))
+        let mut spare = if entries.len() == CAPACITY { entries.remove(0).1 } else { Box::default() };
+        spare.reassign(key);
+        Found::Spare(spare)
     }
 
-    pub fn put(&self, entry: Entry) {
+    pub fn put(&self, entry: Box<Entry>) {
         let mut entries = self.0.lock();
         if entries.len() == CAPACITY {
-            entries.pop_front();
+            entries.remove(0);
         }
-        entries.push_back(entry);
+        entries.push((entry.key().hash(), entry));
     }
 }

@@ -50,7 +50,7 @@ impl Runnable {
         (text, executable): (String, Executable),
         is_evictable: bool,
     ) -> Runnable {
-        Runnable::new(Code { text: text.into(), signature, executable: Cow::Owned(executable), is_evictable })
+        Runnable::new(Code::new(text.into(), signature, Cow::Owned(executable), is_evictable))
     }
 
     pub fn source(&self) -> ModuleSource<'_> {

@@ -29,12 +29,7 @@ impl Variant {
     pub fn new(text: &'static str, signature: &'static Signature, body: &'static Body) -> Option<Variant> {
         match body {
             Body::Executable(executable) => {
-                let code = Code {
-                    text: text.into(),
-                    signature,
-                    executable: Cow::Borrowed(executable),
-                    is_evictable: false,
-                };
+                let code = Code::new(text.into(), signature, Cow::Borrowed(executable), false);
                 Some(Variant::Fixed(Box::new(Runnable::new(code))))
             }
             Body::Source(source) => Some(Variant::Specialised(Specialiser {

@@ -11,6 +11,9 @@ const WIDE: i128 = 1 << 31;
 /// A magnitude that no index type holds.
 const TOO_LARGE: i128 = 1 << 64;
 
+/// With more bounds than this, none is compared with the others, which keeps compile time linear.
+const MOST_COMPARED: usize = 64;
+
 /// An upper bound on the absolute value of every expression noted, and of all their parts.
 ///
 /// Each bound is a polynomial with positive coefficients over host values that are not negative.
@@ -67,7 +70,11 @@ impl IndexBound {
     /// The greatest of the bounds.
     pub fn formula(&self) -> Sym {
         let bounds: Vec<Sym> = self.bounds.iter().map(|(variable, constant)| variable + *constant).collect();
-        greatest(&bounds)
+        let is_needed = |bound: &&Sym| -> bool {
+            bounds.len() > MOST_COMPARED
+                || !bounds.iter().any(|other| other != *bound && covers(other, bound))
+        };
+        greatest(&bounds.iter().filter(is_needed).cloned().collect::<Vec<Sym>>())
     }
 
     fn record(&mut self, bound: &Sym) {
@@ -157,6 +164,13 @@ impl IndexBound {
 
 fn absolute(ranges: &Ranges, value: Sym) -> Sym {
     if ranges.interval(&value).0 < 0 { Sym::raw(Op::Max, -&value, value) } else { value }
+}
+
+/// Whether `larger` has each term of `smaller`, at least as many times.
+fn covers(larger: &Sym, smaller: &Sym) -> bool {
+    smaller.terms().iter().all(|term| {
+        larger.terms().iter().any(|own| own.factors == term.factors && own.coefficient >= term.coefficient)
+    }) && larger.terms().iter().all(|own| own.coefficient > 0)
 }
 
 /// The maximum as a balanced tree, which takes little stack to evaluate.

@@ -64,12 +64,17 @@ impl Formula {
     /// reports that wherever the result matters.
     #[inline]
     pub fn evaluate(&self, values: &[i64]) -> Option<i64> {
+        #[inline(always)]
         fn take(steps: &mut &[Step], values: &[i64]) -> Option<i64> {
             let (step, rest) = steps.split_last()?;
             *steps = rest;
-            if let Some(value) = leaf(*step, values) {
-                return Some(value);
+            match *step {
+                Step::Constant(constant) => Some(constant),
+                Step::Value(index) => values.get(index).copied(),
+                _ => apply(step, steps, values),
             }
+        }
+        fn apply(step: &Step, steps: &mut &[Step], values: &[i64]) -> Option<i64> {
             let b = take(steps, values)?;
             let a = take(steps, values)?;
             match step {
@@ -90,13 +95,6 @@ impl Formula {
                 Step::Constant(_) | Step::Value(_) => None,
             }
         }
-        fn leaf(step: Step, values: &[i64]) -> Option<i64> {
-            match step {
-                Step::Constant(constant) => Some(constant),
-                Step::Value(index) => values.get(index).copied(),
-                _ => None,
-            }
-        }
-        if let [only] = self.0[..] { leaf(only, values) } else { take(&mut &self.0[..], values) }
+        take(&mut &self.0[..], values)
     }
 }

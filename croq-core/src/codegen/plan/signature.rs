@@ -61,7 +61,7 @@ impl Signature {
 }
 
 /// An integer that the host knows.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Value {
     /// Its name in the source.
     pub name: String,
@@ -76,7 +76,7 @@ pub struct Value {
 }
 
 /// The extent of an axis is `factor * value + offset`. Both read only the values before this one.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub struct Solution {
     pub factor: Formula,
