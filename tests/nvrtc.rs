@@ -22,31 +22,31 @@ type Example = (&'static str, &'static [(&'static str, &'static str)]);
 
 const EXAMPLES: [Example; 16] = [
     ("matmul/hopper.co", &[]),
-    ("bench/kernels/gemm.co", &[]),
-    ("bench/kernels/gemm.co", &[("OPERAND", "f8_e4m3"), ("TILE_K", "128"), ("CLUSTER", "2")]),
-    ("bench/kernels/gemm.co", &[("FUSED", "1"), ("CLUSTER", "2")]),
-    ("bench/kernels/attention.co", &[]),
-    ("bench/kernels/attention.co", &[("CAUSAL", "1")]),
-    ("bench/kernels/tile_gemm.co", &[]),
-    ("bench/kernels/tile_attention.co", &[]),
-    ("bench/kernels/add.co", &[]),
-    ("bench/kernels/column_sums.co", &[]),
-    ("bench/kernels/gemv.co", &[]),
-    ("bench/kernels/layer_norm.co", &[]),
-    ("bench/kernels/swiglu.co", &[]),
-    ("bench/kernels/rms_norm.co", &[]),
-    ("bench/kernels/softmax.co", &[]),
-    ("bench/kernels/transpose.co", &[]),
+    ("kernels/gemm.co", &[]),
+    ("kernels/gemm.co", &[("OPERAND", "f8_e4m3"), ("TILE_K", "128"), ("CLUSTER", "2")]),
+    ("kernels/gemm.co", &[("FUSED", "1"), ("CLUSTER", "2")]),
+    ("kernels/attention.co", &[]),
+    ("kernels/attention.co", &[("CAUSAL", "1")]),
+    ("kernels/tile_gemm.co", &[]),
+    ("kernels/tile_attention.co", &[]),
+    ("kernels/add.co", &[]),
+    ("kernels/column_sums.co", &[]),
+    ("kernels/gemv.co", &[]),
+    ("kernels/layer_norm.co", &[]),
+    ("kernels/swiglu.co", &[]),
+    ("kernels/rms_norm.co", &[]),
+    ("kernels/softmax.co", &[]),
+    ("kernels/transpose.co", &[]),
 ];
 
 /// The examples that use WGMMA on Hopper, and get other instructions on each of [`WITHOUT_WGMMA`].
 const RETARGETED: [Example; 6] = [
     ("matmul/hopper.co", &[]),
-    ("bench/kernels/gemm.co", &[("TILE_M", "128"), ("CLUSTER", "2")]),
-    ("bench/kernels/attention.co", &[]),
-    ("bench/kernels/attention.co", &[("CAUSAL", "1")]),
-    ("bench/kernels/tile_gemm.co", &[]),
-    ("bench/kernels/tile_attention.co", &[]),
+    ("kernels/gemm.co", &[("TILE_M", "128"), ("CLUSTER", "2")]),
+    ("kernels/attention.co", &[]),
+    ("kernels/attention.co", &[("CAUSAL", "1")]),
+    ("kernels/tile_gemm.co", &[]),
+    ("kernels/tile_attention.co", &[]),
 ];
 const WITHOUT_WGMMA: [u32; 6] = [80, 86, 89, 100, 120, 121];
 

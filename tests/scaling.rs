@@ -275,14 +275,12 @@ fn input_past_the_limits_is_refused_at_once() {
 #[test]
 fn one_configuration_of_the_largest_example_takes_little_work() {
     let _turn = take_turn();
-    let gemm = include_str!("../examples/bench/kernels/gemm.co");
+    let gemm = include_str!("../examples/kernels/gemm.co");
     let gemm = gemm
         .replace("[128, 256]", "[128]")
         .replace("[256, 240, 160, 128, 112]", "[256]")
         .replace("[2, 1]", "[2]");
-    for (name, text) in
-        [("GEMM", &*gemm), ("attention", include_str!("../examples/bench/kernels/attention.co"))]
-    {
+    for (name, text) in [("GEMM", &*gemm), ("attention", include_str!("../examples/kernels/attention.co"))] {
         let (compilation, work) = counted(text);
         println!("{name}: {work:?}");
         assert!(compilation.errors.is_empty());

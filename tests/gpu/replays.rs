@@ -12,7 +12,7 @@ pub const TESTS: &[Test] = tests![
     the_last_of_a_tensor_and_its_graph_frees_the_memory,
 ];
 
-include_croq!("examples/bench/kernels/tile_gemm.co");
+include_croq!("examples/kernels/tile_gemm.co");
 
 /// The kernel is cold, and takes a strided view through TMA.
 fn a_graph_replays_on_new_values_after_its_inputs_are_dropped() -> Result {

@@ -18,7 +18,7 @@ macro_rules! pinned {
     ($($name:ident: $rows:literal by $columns:literal in $cluster:literal;)*) => {$(
         #[test]
         fn $name() -> Result<()> {
-            include_croq!("examples/bench/kernels/gemm.co", TILE_M = $rows, TILE_N = $columns, CLUSTER = $cluster);
+            include_croq!("examples/kernels/gemm.co", TILE_M = $rows, TILE_N = $columns, CLUSTER = $cluster);
             let cuda = kernels(gemm::cuda_source());
             assert!(cuda.contains("wgmma_wait<1>") && cuda.contains("tma_store_wait_read<1>"));
             // Only Hopper has the registers and the shared memory for all these tiles.

@@ -239,10 +239,10 @@ fn a_stage_that_the_next_load_waits_for_is_released_at_once() -> Result<()> {
 
 #[test]
 fn the_examples_get_no_remark() {
-    let gemm = include_str!("../../examples/bench/kernels/gemm.co");
+    let gemm = include_str!("../../examples/kernels/gemm.co");
     for text in [
         include_str!("../../examples/matmul/hopper.co"),
-        include_str!("../../examples/bench/kernels/attention.co"),
+        include_str!("../../examples/kernels/attention.co"),
         gemm,
         &format!("#define FUSED\n{gemm}"),
     ] {

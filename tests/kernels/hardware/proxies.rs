@@ -296,7 +296,7 @@ fn a_write_under_a_load_in_flight_is_an_error() {
 #[test]
 fn stages_that_only_wgmma_reads_are_released_with_no_fence() {
     for text in [
-        include_str!("../../../examples/bench/kernels/attention.co"),
+        include_str!("../../../examples/kernels/attention.co"),
         include_str!("../../../examples/matmul/hopper.co"),
     ] {
         let fences = kernels(compiled(text).cuda_source()).matches("croq::fence_").count();

@@ -12,10 +12,10 @@ use crate::sources::compiled;
 use crate::support::{assert_close, filled, floats, gpu_or_checker, matrix, product, widened};
 
 const HOPPER: &str = include_str!("../../../examples/matmul/hopper.co");
-const GEMM: &str = include_str!("../../../examples/bench/kernels/gemm.co");
-const TILE_GEMM: &str = include_str!("../../../examples/bench/kernels/tile_gemm.co");
-const ATTENTION: &str = include_str!("../../../examples/bench/kernels/attention.co");
-const TILE_ATTENTION: &str = include_str!("../../../examples/bench/kernels/tile_attention.co");
+const GEMM: &str = include_str!("../../../examples/kernels/gemm.co");
+const TILE_GEMM: &str = include_str!("../../../examples/kernels/tile_gemm.co");
+const ATTENTION: &str = include_str!("../../../examples/kernels/attention.co");
+const TILE_ATTENTION: &str = include_str!("../../../examples/kernels/tile_attention.co");
 
 /// `text` as it is compiled for Ampere, Ada and the small Blackwells. Targets that get the same kernels share an entry.
 fn versions(text: &str, defines: &[(&str, &str)]) -> Vec<&'static Function> {

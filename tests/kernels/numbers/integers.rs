@@ -57,16 +57,16 @@ fn a_launch_that_runs_divides_by_its_blocks_as_c_does() -> Result<()> {
 
 #[test]
 fn the_benchmarks_keep_to_32_bit_indices() -> Result<()> {
-    let gemm = include_str!("../../../examples/bench/kernels/gemm.co");
+    let gemm = include_str!("../../../examples/kernels/gemm.co");
     let product = [("M", 8192), ("N", 14_336), ("K", 14_336), ("blocks", 132)];
     let rows = [("M", 32_768), ("N", 8192)];
     let cases = [
         (gemm, &[("TILE_M", "128"), ("TILE_N", "112"), ("CLUSTER", "1")][..], &product[..]),
         (gemm, &[("TILE_M", "128"), ("TILE_N", "256"), ("CLUSTER", "2")], &product),
         (include_str!("../../../examples/matmul/hopper.co"), &[], &product),
-        (include_str!("../../../examples/bench/kernels/attention.co"), &[], &[("H", 128), ("S", 8192)]),
-        (include_str!("../../../examples/bench/kernels/add.co"), &[], &rows),
-        (include_str!("../../../examples/bench/kernels/transpose.co"), &[], &rows),
+        (include_str!("../../../examples/kernels/attention.co"), &[], &[("H", 128), ("S", 8192)]),
+        (include_str!("../../../examples/kernels/add.co"), &[], &rows),
+        (include_str!("../../../examples/kernels/transpose.co"), &[], &rows),
     ];
     for (text, defines, sizes) in cases {
         let defines = defines.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();

@@ -10,8 +10,8 @@ use cudarc::nvrtc::Ptx;
 use crate::report::{Figure, Rate};
 use crate::{Bench, Matrix, Result, timing};
 
-include_croq!("examples/bench/kernels/add.co");
-include_croq!("examples/bench/kernels/gemm.co", TILE_M = 128, TILE_N = 256, CLUSTER = 2);
+include_croq!("../examples/kernels/add.co");
+include_croq!("../examples/kernels/gemm.co", TILE_M = 128, TILE_N = 256, CLUSTER = 2);
 
 /// Makes this program time its own first call, for the run that started it.
 pub const FIRST_CALL: &str = "first-call";
@@ -78,7 +78,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
             Ok(if has_tma { gemm(a, b, c, 2) } else { add(a, b, c) }?)
         };
         let (ours, peer) = timing::in_turns(&mut || on_host(&mut ours), Some(&mut || on_host(&mut peer)))?;
-        bench.figures.push(Figure {
+        bench.record(Figure {
             work: work.to_string(),
             ours: (Rate::Time, ours),
             peer: peer.map(|times| ("bare cudarc".to_string(), Rate::Time, times)),
@@ -102,7 +102,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
             .parse()?)
         };
         let times = timing::Times::new((0..3).map(once).collect::<Result<_>>()?);
-        bench.figures.push(Figure { work: work.to_string(), ours: (Rate::Time, times), peer: None });
+        bench.record(Figure { work: work.to_string(), ours: (Rate::Time, times), peer: None });
     }
     Ok(())
 }

@@ -7,14 +7,14 @@ use croqtile::prelude::*;
 use crate::report::Rate;
 use crate::{Bench, Matrix, Result, check};
 
-include_croq!("examples/bench/kernels/add.co");
-include_croq!("examples/bench/kernels/column_sums.co");
-include_croq!("examples/bench/kernels/gemv.co");
-include_croq!("examples/bench/kernels/layer_norm.co");
-include_croq!("examples/bench/kernels/rms_norm.co");
-include_croq!("examples/bench/kernels/softmax.co");
-include_croq!("examples/bench/kernels/swiglu.co");
-include_croq!("examples/bench/kernels/transpose.co");
+include_croq!("../examples/kernels/add.co");
+include_croq!("../examples/kernels/column_sums.co");
+include_croq!("../examples/kernels/gemv.co");
+include_croq!("../examples/kernels/layer_norm.co");
+include_croq!("../examples/kernels/rms_norm.co");
+include_croq!("../examples/kernels/softmax.co");
+include_croq!("../examples/kernels/swiglu.co");
+include_croq!("../examples/kernels/transpose.co");
 
 const EPSILON: f32 = 1e-5;
 /// The elements of the input of a kernel on rows, which take 256 MB.

@@ -12,10 +12,10 @@ use crate::{Bench, Matrix, Result, check, overheads, timing};
 type View<'a> = croqtile::TensorView<'a, bf16, (usize, usize)>;
 
 mod explicit {
-    croqtile::include_croq!("examples/bench/kernels/gemm.co", TILE_M = 128, TILE_N = 256, CLUSTER = 2);
+    croqtile::include_croq!("../examples/kernels/gemm.co", TILE_M = 128, TILE_N = 256, CLUSTER = 2);
 }
 mod tiled {
-    croqtile::include_croq!("examples/bench/kernels/tile_gemm.co");
+    croqtile::include_croq!("../examples/kernels/tile_gemm.co");
 }
 
 croq! {
@@ -58,7 +58,7 @@ fn compare(
 ) -> Result<()> {
     let (ours, times) = timing::in_turns(ours, Some(peer.1))?;
     let peer = times.map(|times| (peer.0.to_string(), rate, times));
-    bench.figures.push(Figure { work: work.to_string(), ours: (rate, ours), peer });
+    bench.record(Figure { work: work.to_string(), ours: (rate, ours), peer });
     Ok(())
 }
 
@@ -203,7 +203,7 @@ fn many_sizes(bench: &mut Bench) -> Result<()> {
             );
         }
     }
-    bench.figures.push(Figure {
+    bench.record(Figure {
         work: work.to_string(),
         ours: (Rate::Time, timing::Times::new(times)),
         peer: None,

@@ -1,5 +1,7 @@
 //! The figures as a table, as JSON and as a chart.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use crate::timing::Times;
@@ -47,21 +49,35 @@ impl Figure {
     }
 }
 
-pub fn table(figures: &[Figure]) -> String {
-    let row = |figure: &Figure| -> [String; 5] {
-        let (name, speed) = figure
-            .peer
-            .as_ref()
-            .map(|(name, rate, times)| (name.clone(), rate.show(*times)))
-            .unwrap_or_default();
-        [
-            figure.work.clone(),
-            figure.ours.0.show(figure.ours.1),
-            name,
-            speed,
-            figure.ratio().map(|ratio| format!("{ratio:.3}")).unwrap_or_default(),
-        ]
+/// The cells of its row of the table.
+pub fn row(figure: &Figure) -> [String; 5] {
+    let (name, speed) =
+        figure.peer.as_ref().map(|(name, rate, times)| (name.clone(), rate.show(*times))).unwrap_or_default();
+    let ratio = figure.ratio().map(|ratio| format!("{ratio:.3}")).unwrap_or_default();
+    [figure.work.clone(), figure.ours.0.show(figure.ours.1), name, speed, ratio]
+}
+
+/// A line for each sweep, with the geometric mean of its ratios and the worst of them. A figure is in a sweep if its work
+/// is named `SWEEP: SHAPE`.
+fn sweeps(figures: &[Figure]) -> Vec<String> {
+    let mut sweeps: BTreeMap<&str, Vec<(f64, &str)>> = BTreeMap::new();
+    for figure in figures {
+        if let (Some((sweep, shape)), Some(ratio)) = (figure.work.split_once(": "), figure.ratio()) {
+            sweeps.entry(sweep).or_default().push((ratio, shape));
+        }
+    }
+    let line = |(sweep, ratios): (&str, Vec<(f64, &str)>)| -> Option<String> {
+        let mean = (ratios.iter().map(|(ratio, _)| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
+        let (worst, shape) = ratios.iter().min_by(|a, b| a.0.total_cmp(&b.0))?;
+        Some(format!(
+            "\n{sweep}: a geometric mean of {mean:.3} over {} shapes, and at worst {worst:.3}, at {shape}",
+            ratios.len()
+        ))
     };
+    sweeps.into_iter().filter_map(line).collect()
+}
+
+pub fn table(figures: &[Figure]) -> String {
     let heading = [["Work", "Croqtile", "Peer", "Its figure", "Speed ratio"], ["---"; 5]]
         .map(|row| row.map(String::from));
     let rows: Vec<[String; 5]> = heading.into_iter().chain(figures.iter().map(row)).collect();
@@ -70,7 +86,7 @@ pub fn table(figures: &[Figure]) -> String {
     let line = |row: &[String; 5]| -> String {
         (0..5).map(|at| format!("| {:1$} ", row[at], width(at))).collect::<String>() + "|"
     };
-    rows.iter().map(line).collect::<Vec<String>>().join("\n")
+    rows.iter().map(line).chain(sweeps(figures)).collect::<Vec<String>>().join("\n")
 }
 
 pub fn json(figures: &[Figure]) -> String {

@@ -8,14 +8,14 @@ use crate::report::Rate;
 use crate::{Bench, Result, check};
 
 mod full {
-    croqtile::include_croq!("examples/bench/kernels/attention.co");
+    croqtile::include_croq!("../examples/kernels/attention.co");
 }
 mod causal {
-    croqtile::include_croq!("examples/bench/kernels/attention.co", CAUSAL = 1);
+    croqtile::include_croq!("../examples/kernels/attention.co", CAUSAL = 1);
 }
 
 mod tiled {
-    croqtile::include_croq!("examples/bench/kernels/tile_attention.co");
+    croqtile::include_croq!("../examples/kernels/tile_attention.co");
 }
 
 const DIM: usize = 128;

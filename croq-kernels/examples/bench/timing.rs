@@ -1,11 +1,14 @@
 //! Times contenders in turns, so that all see the same clocks.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use cudarc::driver::CudaStream;
 use cudarc::driver::sys::CUevent_flags::CU_EVENT_DEFAULT;
 
 use crate::Result;
 
-const ROUNDS: usize = 31;
+/// The rounds of each contender.
+pub static ROUNDS: AtomicUsize = AtomicUsize::new(31);
 const ROUND_SECONDS: f64 = 0.01;
 
 /// Gives the seconds that one call takes.
@@ -45,7 +48,7 @@ pub fn calls_per_round(stream: &CudaStream, call: &mut dyn FnMut() -> Result<()>
 pub fn in_turns(ours: Round<'_>, mut peer: Option<Round<'_>>) -> Result<(Times, Option<Times>)> {
     let mut own = Vec::new();
     let mut theirs = Vec::new();
-    for turn in 0..2 * ROUNDS {
+    for turn in 0..2 * ROUNDS.load(Ordering::Relaxed) {
         match (turn % 4, &mut peer) {
             (0 | 3, _) => own.push(ours()?),
             (_, Some(peer)) => theirs.push(peer()?),

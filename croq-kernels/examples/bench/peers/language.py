@@ -1,33 +1,7 @@
-"""The benchmark's PyTorch peers. Each line of input is `PEER SIZE..` or `time CALLS`, and gets a number or an error."""
-
-import os
-import sys
-from collections.abc import Callable
-from functools import partial
-
-try:
-    import torch
-    import torch.nn.functional as F
-    import triton
-    import triton.language as tl
-    from torch.nn.attention import SDPBackend, sdpa_kernel
-except ImportError as error:
-    for _ in sys.stdin:
-        print(error)
-    sys.exit()
-
-Call = Callable[[], torch.Tensor]
+"""The peers of the kernels that show the language."""
 
 
-def uniform(*shape: int, size: float = 1, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
-    return torch.empty(shape, device="cuda").uniform_(-size, size).to(dtype)
-
-
-def compiled(function: Callable[..., torch.Tensor], *args: torch.Tensor) -> Call:
-    fast = torch.compile(function, dynamic=False)
-    return lambda: fast(*args)
-
-
+@peer
 def e4m3_gemm(m: int, n: int, k: int) -> Call:
     a, b = (uniform(rows, k, dtype=torch.float8_e4m3fn) for rows in (m, n))
     one = torch.ones((), device="cuda")
@@ -35,6 +9,7 @@ def e4m3_gemm(m: int, n: int, k: int) -> Call:
     return lambda: torch._scaled_mm(a, b.T, one, one, out_dtype=torch.bfloat16, use_fast_accum=True)
 
 
+@peer
 def fused_gemm(m: int, n: int, k: int) -> Call:
     return compiled(lambda *args: F.gelu(F.linear(*args), approximate="tanh"), uniform(m, k), uniform(n, k), uniform(n))
 
@@ -72,6 +47,7 @@ def tile_product(
     tl.store(c + rows[:, None] * n + columns[None, :], sums.to(tl.bfloat16))
 
 
+@peer
 def triton_gemm(m: int, n: int, k: int) -> Call:
     """The fastest of the configurations, on `mma.sync`."""
     os.environ["DISABLE_MMA_V3"] = "1"
@@ -103,37 +79,17 @@ def attention(backend: SDPBackend, batch: int, heads: int, length: int, dim: int
     return call
 
 
+@peer
+def cudnn_attention(*sizes: int) -> Call:
+    return attention(SDPBackend.CUDNN_ATTENTION, *sizes)
+
+
+@peer
+def flash_attention(*sizes: int) -> Call:
+    return attention(SDPBackend.FLASH_ATTENTION, *sizes)
+
+
+@peer
 def add(m: int, n: int) -> Call:
     a, b = uniform(m, n), uniform(m, n)
     return lambda: a + b
-
-
-PEERS: dict[str, Callable[..., Call]] = {
-    "e4m3_gemm": e4m3_gemm,
-    "fused_gemm": fused_gemm,
-    "triton_gemm": triton_gemm,
-    "cudnn_attention": partial(attention, SDPBackend.CUDNN_ATTENTION),
-    "flash_attention": partial(attention, SDPBackend.FLASH_ATTENTION),
-    "add": add,
-}
-
-
-def seconds(call: Call, calls: int) -> float:
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    call()
-    start.record()
-    for _ in range(calls):
-        call()
-    end.record()
-    end.synchronize()
-    return start.elapsed_time(end) / 1e3 / calls
-
-
-for line in sys.stdin:
-    name, *numbers = line.split()
-    try:
-        if name != "time":
-            peer = PEERS[name](*map(int, numbers))
-        print(seconds(peer, int(numbers[0]) if name == "time" else 3))
-    except Exception as error:
-        print(repr(error).replace("\n", " "))

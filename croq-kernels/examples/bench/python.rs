@@ -1,4 +1,4 @@
-//! The peers that only Python has. `peers.py` runs beside this program, and times a round when asked.
+//! The peers that only Python has. The script in `peers` runs beside this program, and times a round when asked.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
@@ -6,6 +6,13 @@ use std::process::{Child, Command, Stdio};
 use tempfile::{NamedTempFile, TempPath};
 
 use crate::Result;
+
+const SCRIPT: &[&str] = &[
+    include_str!("peers/common.py"),
+    include_str!("peers/language.py"),
+    // It must come last.
+    include_str!("peers/serve.py"),
+];
 
 /// It starts on first use, and ends when its input does.
 #[derive(Default)]
@@ -18,9 +25,10 @@ struct Running {
 }
 
 impl Python {
-    pub fn prepare(&mut self, peer: &str, sizes: &[usize]) -> Result<()> {
+    /// Makes a peer the one to time. Its `form` is `call`, or `graph` with the numbers of copies and of calls.
+    pub fn prepare(&mut self, form: &str, peer: &str, sizes: &[usize]) -> Result<()> {
         let sizes: Vec<String> = sizes.iter().map(usize::to_string).collect();
-        self.ask(&format!("{peer} {}", sizes.join(" "))).map(drop)
+        self.ask(&format!("{form} {peer} {}", sizes.join(" "))).map(drop)
     }
 
     /// The mean seconds of `calls` calls of the peer that was prepared last.
@@ -31,7 +39,7 @@ impl Python {
     fn ask(&mut self, request: &str) -> Result<f64> {
         let start = || -> Result<Running> {
             let script = NamedTempFile::with_suffix(".py")?.into_temp_path();
-            std::fs::write(&script, include_str!("peers.py"))?;
+            std::fs::write(&script, SCRIPT.join("\n\n"))?;
             let mut command = Command::new("python3");
             command.arg("-u").arg(&script).stdin(Stdio::piped()).stdout(Stdio::piped());
             let child = command.spawn().map_err(|error| format!("cannot run `python3`: {error}"))?;

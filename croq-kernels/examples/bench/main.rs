@@ -1,19 +1,21 @@
-//! Checks each kernel in `kernels`, and on a GPU times it beside its peer.
+//! Checks the kernels of the library and those of the examples, and on a GPU times each beside its peer.
 //!
 //! `cargo run --release --example bench -- --help` lists its options.
 
 mod attention;
 mod calls;
-#[path = "../matmul/cublas.rs"]
+#[path = "../../../examples/matmul/cublas.rs"]
 mod cublas;
 mod gemm;
 mod overheads;
 mod python;
 mod report;
 mod rows;
+mod sweep;
 mod timing;
 
 use std::process::ExitCode;
+use std::sync::atomic::Ordering;
 
 use clap::{Arg, ArgAction, Command};
 use croqtile::prelude::*;
@@ -58,6 +60,10 @@ fn interface() -> Command {
         Arg::new("WORD").action(ArgAction::Append).help("Runs only the work whose name holds one of these"),
         flag("json", "Prints JSON instead of the table"),
         Arg::new("chart").long("chart").value_name("FILE.svg").help("Also writes the chart"),
+        Arg::new("rounds")
+            .long("rounds")
+            .value_parser(clap::value_parser!(u16).range(1..))
+            .help("Times each contender in this many rounds, instead of 31"),
         flag("verbose", "Shows the tuning"),
         flag(overheads::FIRST_CALL, "Times one first call, in a process of its own").hide(true),
     ])
@@ -70,6 +76,9 @@ fn run() -> Result<()> {
     }
     if arguments.get_flag("verbose") {
         tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    }
+    if let Some(&rounds) = arguments.get_one::<u16>("rounds") {
+        timing::ROUNDS.store(rounds.into(), Ordering::Relaxed);
     }
     let words = arguments.get_many::<String>("WORD").into_iter().flatten().cloned().collect();
     let show = if arguments.get_flag("json") { report::json } else { report::table };
@@ -102,6 +111,12 @@ impl Bench {
             .try_for_each(|part| part(self))
     }
 
+    /// Keeps a figure, and shows it at once, since a whole run takes minutes.
+    fn record(&mut self, figure: Figure) {
+        eprintln!("{}", report::row(&figure).join("  "));
+        self.figures.push(figure);
+    }
+
     fn wants(&self, work: &str) -> bool {
         let is_wanted = self.words.is_empty()
             || self.words.iter().any(|word| work.to_lowercase().contains(&word.to_lowercase()));
@@ -129,7 +144,7 @@ impl Bench {
         Ok(tensor)
     }
 
-    /// Times `ours` beside the peers that `python` names, each given as its label and its name in `peers.py`.
+    /// Times `ours` beside the peers that `python` names, each given as its label and its name in `peers`.
     fn beside_python(
         &mut self,
         work: &str,
@@ -145,7 +160,7 @@ impl Bench {
         for (label, name) in peers {
             let is_ready = self
                 .python
-                .prepare(name, sizes)
+                .prepare("call", name, sizes)
                 .inspect_err(|error| eprintln!("note: {label} is left out: {error}"))
                 .is_ok();
             let mut own = || -> Result<f64> { timing::on_device(&stream, calls, ours) };
@@ -153,7 +168,7 @@ impl Bench {
             let (ours, peer) = timing::in_turns(&mut own, is_ready.then_some(&mut theirs))?;
             let peer_rate =
                 if *name == "add" { Rate::Bytes(3 * 2 * sizes.iter().product::<usize>()) } else { rate };
-            self.figures.push(Figure {
+            self.record(Figure {
                 work: work.to_string(),
                 ours: (rate, ours),
                 peer: peer.map(|times| (label.to_string(), peer_rate, times)),

@@ -8,16 +8,16 @@ use crate::report::{Figure, Rate};
 use crate::{Bench, Matrix, Result, check, timing};
 
 mod plain {
-    croqtile::include_croq!("examples/bench/kernels/gemm.co");
+    croqtile::include_croq!("../examples/kernels/gemm.co");
 }
 mod tiled {
-    croqtile::include_croq!("examples/bench/kernels/tile_gemm.co");
+    croqtile::include_croq!("../examples/kernels/tile_gemm.co");
 }
 mod narrow {
-    croqtile::include_croq!("examples/bench/kernels/gemm.co", OPERAND = f8_e4m3, TILE_K = 128, CLUSTER = 2);
+    croqtile::include_croq!("../examples/kernels/gemm.co", OPERAND = f8_e4m3, TILE_K = 128, CLUSTER = 2);
 }
 mod fused {
-    croqtile::include_croq!("examples/bench/kernels/gemm.co", FUSED, CLUSTER = 2);
+    croqtile::include_croq!("../examples/kernels/gemm.co", FUSED, CLUSTER = 2);
 }
 
 const SIZES: [[usize; 3]; 7] = [
@@ -92,7 +92,7 @@ fn in_bf16(
         &mut || timing::on_device(stream, calls, &mut ours),
         peer.as_mut().map(|peer| peer as _),
     )?;
-    bench.figures.push(Figure {
+    bench.record(Figure {
         work,
         ours: (rate, ours),
         peer: peer.map(|times| ("cuBLAS".to_string(), rate, times)),

@@ -1,0 +1,3 @@
+//! GPU kernels for inference and numerical code, as safe functions over the tensors and views of [`croqtile`].
+//!
+//! Each kernel is plain Croqtile, so it runs on every GPU from `sm_80` on, on the CPU and on the checked device.
