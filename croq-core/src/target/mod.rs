@@ -78,6 +78,11 @@ impl Target {
         self.features.contains(feature)
     }
 
+    /// Whether its machine code takes more registers for the same loop than that of Ampere does, as Blackwell's does.
+    pub(crate) fn needs_more_registers(&self) -> bool {
+        self.capability >= 100
+    }
+
     /// The error for the construct at `span`, which needs a feature that this architecture does not have.
     pub(crate) fn lacks(&self, feature: Feature, span: Span) -> Diagnostic {
         Diagnostic::new(span, format!("this needs {}, but the target is {self}", Features::from(feature)))

@@ -45,7 +45,7 @@ impl<'a> Lowerer<'a> {
             is_general_version: false,
             overlaps_loads: false,
             adds_constants_last: adds_constants_last(launch),
-            has_scarce_registers: has_scarce_registers(launch),
+            has_scarce_registers: has_scarce_registers(launch, &inputs.options.target),
             unrolled: Vec::new(),
             // `define_thread` gives these their variables.
             thread: Sym::default(),

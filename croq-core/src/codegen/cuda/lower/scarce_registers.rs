@@ -9,21 +9,26 @@
 //! ```
 //!
 //! Registers are scarcer still where `mma.sync` stands for WGMMA, since the tiles were sized for instructions that need none
-//! for operands or addresses. There each multiply or copy also reads the thread's index anew, so that nothing which depends on
-//! it can move out of a loop.
+//! for operands or addresses, and on targets whose machine code takes more. There each copy, each store and each multiply of a
+//! warpgroup also reads the thread's index anew, so that nothing which depends on it can move out of a loop.
 
 use super::Lowerer;
 use crate::base::sym::{Origin, Sym, Term};
 use crate::codegen::cuda::tree::{CExpr, CStmt, Section};
 use crate::ir::{BinaryOp, Launch, StmtKind, flatten};
+use crate::target::Target;
 
 pub(super) fn adds_constants_last(launch: &Launch) -> bool {
     let stmts = flatten(&launch.body);
     stmts.iter().any(|stmt| matches!(stmt.kind, StmtKind::MmaSync { .. } | StmtKind::MmaInSteps { .. }))
 }
 
-pub(super) fn has_scarce_registers(launch: &Launch) -> bool {
-    flatten(&launch.body).iter().any(|stmt| matches!(stmt.kind, StmtKind::MmaInSteps { .. }))
+pub(super) fn has_scarce_registers(launch: &Launch, target: &Target) -> bool {
+    flatten(&launch.body).iter().any(|stmt| match stmt.kind {
+        StmtKind::MmaInSteps { .. } => true,
+        StmtKind::MmaSync { .. } => target.needs_more_registers(),
+        _ => false,
+    })
 }
 
 impl Lowerer<'_> {
