@@ -95,10 +95,11 @@ pub fn run(job: &Job) -> Result<()> {
                 .iter()
                 .map(|function| (function.cuda.clone(), function.plan.to_bytes()))
                 .collect();
-            let payload = Payload { functions, is_for_cpu: job.is_for_cpu, library: Vec::new() };
+            let global_functions = program.global_functions.clone();
+            let payload =
+                Payload { functions, global_functions, is_for_cpu: job.is_for_cpu, library: Vec::new() };
             let (library, checked) = std::thread::scope(|scope| {
-                let check = scope
-                    .spawn(|| check_device_code(job, &compilation, &run::functions(&payload), capability));
+                let check = scope.spawn(|| check_device_code(job, &compilation, &payload, capability));
                 (
                     host_code::build(job, &program.host),
                     check.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
@@ -161,14 +162,16 @@ fn kernels_source(
 fn check_device_code(
     job: &Job,
     compilation: &Compilation,
-    functions: &[&'static Function],
+    payload: &Payload,
     capability: Option<u32>,
 ) -> Result<()> {
-    let has_cpp = |function: &&&'static Function| -> bool {
+    let has_cpp = |function: &&'static Function| -> bool {
         function.cuda_source().contains("\n#line ")
             && function.plan().is_ok_and(|plan| !matches!(plan.body, Body::Source(_)))
     };
-    for function in functions.iter().filter(has_cpp) {
+    // Only the host's compiler knows the instances of templates, so an error in one of those waits for the run.
+    let global_functions = payload.global_functions.as_ref().map(|text| run::launches::module(text, &[]));
+    for function in run::functions(payload).into_iter().filter(has_cpp).chain(global_functions) {
         let has_nvrtc = !job.is_for_cpu && Nvrtc::find().is_ok();
         job.step(&format!(
             "checking the C++ of `{}` {}",

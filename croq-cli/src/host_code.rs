@@ -31,12 +31,15 @@ const ON_DEMAND: [(&str, &str); 15] = [
 ];
 
 /// The headers of the host API, each with the name that messages give it.
-const API: [(&str, &str); 5] = [
+const API: [(&str, &str); 8] = [
     ("basics.hpp", include_str!("host/basics.hpp")),
     ("floats.hpp", croq_core::HOST_FLOATS),
     ("cuda.hpp", include_str!("host/cuda.hpp")),
+    ("streams.hpp", include_str!("host/streams.hpp")),
+    ("launches.hpp", include_str!("host/launches.hpp")),
     ("tensors.hpp", include_str!("host/tensors.hpp")),
     ("testing.hpp", include_str!("host/testing.hpp")),
+    ("sparsity.hpp", include_str!("host/sparsity.hpp")),
 ];
 
 fn with_api(host: &str) -> String {

@@ -16,6 +16,8 @@ const FOOTER_BYTES: usize = 32;
 pub struct Payload {
     /// The text and the plan of each function.
     pub functions: Vec<(String, Vec<u8>)>,
+    /// The text of the `__global__` functions, if there are any.
+    pub global_functions: Option<String>,
     pub is_for_cpu: bool,
     /// The host code.
     #[serde(skip)]

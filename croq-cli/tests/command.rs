@@ -22,6 +22,17 @@ int main(int, char** arguments) {
 const RACE: &str = "__co__ void clash(s32 [3]& x) { parallel b by 2 : block x.at(x.at(1 + b)) = b + 1; }
 int main() { int x[3] = {}; clash(croq::make_spanview(x)); puts(\"done\"); }";
 
+const UNLIKE_POSITIONS: &str = "__co__ void k(s8 [16, 32] a, s8 [8, 64] b, s32 [16, 8]& c) {
+  parallel by 1 : group {
+    local u32 [16, 2] positions;
+    sum = mma.fill 0;
+    parallel t by 32 : thread positions.at(0, 0) = t;
+    mma.row.row.sp sum, a, b, positions;
+    mma.store sum, c;
+  }
+}
+int main() {}";
+
 /// A folder to work in.
 struct Desk(TempDir);
 
@@ -62,6 +73,15 @@ impl Desk {
 
     fn run(&self, name: &str, arguments: &[&str], variables: &[(&str, &str)]) -> Outcome {
         self.start(&self.0.path().join(name), arguments, variables)
+    }
+
+    /// `source` is a path from this crate's folder.
+    #[cfg(target_os = "linux")]
+    fn build_mock(&self, source: &str, library: &str, flags: &str) {
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(source);
+        let mut arguments = vec!["-shared", "-fPIC", source.to_str().unwrap(), "-o", library];
+        arguments.extend(flags.split(' '));
+        self.start(Path::new("c++"), &arguments, &[]).is(0, &[]);
     }
 
     fn read(&self, name: &str) -> String {
@@ -149,6 +169,77 @@ fn sparse_operands_are_packed_as_kernels_take_them_and_a_wrong_product_is_caught
 }
 
 #[test]
+fn a_warp_multiplies_what_the_sparse_policies_pack() {
+    let desk = Desk::with(&[("k.co", include_str!("programs/sparse_warps.co"))]);
+    desk.croqtile(&["k.co"]).is(0, &[]);
+    // An older card has no multiply of 8-bit floats.
+    desk.run("a.out", &[], &[("CROQ_ARCH", "")]).is(0, &["e4m3 e5m2 s8 f16 words bytes"]);
+}
+
+#[test]
+fn global_functions_are_launched_as_in_cuda() {
+    let desk = Desk::with(&[("k.co", include_str!("programs/launches.co"))]);
+    assert_eq!(desk.croqtile(&["k.co"]).is(0, &[]).err, "");
+    for variables in [&[][..], &[("CROQ_DEVICE", "check")]] {
+        desk.run("a.out", &["right"], variables).is(0, &["2 launches, cudaSuccess"]);
+    }
+    for (scenario, cause) in [
+        ("host_pointer", "`narrow`: argument 1: it points to the host's memory"),
+        ("freed", "is in memory that cudaFree has freed"),
+        ("large_block", "`count_launch`: its block is (2048, 1, 1)"),
+    ] {
+        desk.run("a.out", &[scenario], &[]).is(1, &[cause]);
+    }
+}
+
+#[test]
+fn streams_keep_their_order_and_graphs_replay() {
+    let desk = Desk::with(&[("k.co", include_str!("programs/graphs.co"))]);
+    assert_eq!(desk.croqtile(&["k.co"]).is(0, &[]).err, "");
+    for variables in [&[][..], &[("CROQ_DEVICE", "check")]] {
+        desk.run("a.out", &[], variables).is(0, &["right"]);
+    }
+    for (scenario, cause) in [
+        ("wait", "`cudaStreamSynchronize` cannot be part of a graph"),
+        ("read", "`cudaMemcpy` cannot be part of a graph"),
+        ("default_stream", "`gather`: the default stream cannot be used while"),
+        ("host_tensor", "`scale`: `x`: a graph cannot use a tensor of the host's"),
+        ("result", "`first`: a graph cannot return a result"),
+        ("shape", "but 5 in `to`"),
+        ("twice", "is capturing a graph already"),
+        ("not_begun", "no capture has begun"),
+        ("freed", "a graph uses memory that cudaFree has freed"),
+        ("fault", "index 1000 is out of bounds"),
+    ] {
+        desk.run("a.out", &[scenario], &[]).is(1, &[cause]);
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_driver_gets_each_piece_of_work_on_its_stream_and_in_order() {
+    let desk = Desk::with(&[("k.co", include_str!("programs/traced.co"))]);
+    desk.build_mock("tests/tracing_driver.cpp", "libcuda.so", "-std=c++17");
+    desk.build_mock("../tests/host/mock_nvrtc.cpp", "nvrtc.so", "-DMAJOR=13 -DMINOR=0 -DARCHS=80,90");
+    desk.croqtile(&["k.co"]).is(0, &[]);
+    let folder = desk.0.path().to_str().unwrap();
+    let machine = [("LD_LIBRARY_PATH", folder), ("CROQ_NVRTC", "./nvrtc.so"), ("CROQ_CACHE_DIR", "cache")];
+    let settings = [("CROQ_DEVICE", "cuda"), ("CROQ_ARCH", ""), ("CROQ_SYNC", "")];
+    let trace = desk.run("a.out", &[], &[machine, settings].concat()).is(0, &[]).out;
+    // Stream 0 is the default one, 1 blocks and 2 does not. The runtime captures on streams of its own.
+    let expected = [
+        "implicit [0 launches][1 after 0][1 launches][1 launches][2 launches][0 after 1][0 launches][0 launches]",
+        "event [1 after 0][1 after 2][1 launches]",
+        "capture ",
+        "instance [3 begins][3 sets][3 launches][3 copies][3 launches][3 ends]",
+        "replay [2 replays][2 replays]",
+        "elsewhere [1 after 2][4 begins][4 sets][4 launches][4 copies][4 launches][4 ends][1 replays][2 after 1][2 replays]",
+        "cudaSuccess",
+    ];
+    assert_eq!(trace.lines().skip(1).collect::<Vec<&str>>(), expected);
+}
+
+#[test]
 fn the_same_program_runs_checked() {
     let desk = Desk::with(&[("k.co", RACE)]);
     desk.croqtile(&["k.co"]).is(0, &[]);
@@ -160,11 +251,16 @@ fn the_same_program_runs_checked() {
 #[test]
 fn a_failed_build_says_where_and_leaves_the_old_output() {
     let device_code = "__device__ int f() {\n  return missing;\n}\n__co__ void k(s32 [1] x) { parallel by 1 x.at(0) = call f(); }\nint main() {}";
-    let cases: [(&str, &[&str]); 5] = [
+    let cases: [(&str, &[&str]); 7] = [
         (&GATHER.replace("x.at(at", "z.at(at"), &["error: ", "`z`", " --> k.co:3:27", "3 |   parallel", "^"]),
         (&GATHER.replace("atoi", "atoj"), &["k.co:7:", "atoj", "rejects the host code of `k.co`"]),
         (device_code, &["k.co:2:", "missing"]),
-        ("__global__ void plain() {}\nint main() {}", &["k.co:1:1", "`raw_cuda!`"]),
+        ("int main() {}\n__global__ void plain() { missing(); }", &["k.co:2:", "missing"]),
+        (
+            "__global__ void k(int) {}\n__global__ void k(float) {}\nint main() {}",
+            &["k.co:2:17", "rename one"],
+        ),
+        (UNLIKE_POSITIONS, &["k.co:6:", "may differ between the threads of a `group`"]),
         ("void helper();\nint main() { helper(); }", &["helper"]),
     ];
     for (source, parts) in cases {
@@ -330,10 +426,7 @@ fn the_doctor_and_the_cache_say_what_there_is() {
 fn the_doctor_compiles_for_the_card_and_names_the_package() {
     let desk = Desk::with(&[]);
     let mock = |source: &str, library: &str, flags: &str| {
-        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/host").join(source);
-        let mut arguments = vec!["-shared", "-fPIC", source.to_str().unwrap(), "-o", library];
-        arguments.extend(flags.split(' '));
-        desk.start(Path::new("c++"), &arguments, &[]).is(0, &[]);
+        desk.build_mock(&format!("../tests/host/{source}"), library, flags)
     };
     mock("mock_driver.cpp", "libcuda.so", "-DINIT_RESULT=0 -DMAJOR=12 -DMINOR=0 -DCUDA_VERSION=12080");
     mock("mock_nvrtc.cpp", "12.4.so", "-DMAJOR=12 -DMINOR=4 -DARCHS=80,90");

@@ -26,6 +26,7 @@ pub use driver::compilation::{Compilation, FailedFunction, Function};
 pub use driver::compile;
 pub use driver::passes::pass_names;
 pub use driver::program::{HOST_FLOATS, Program};
+pub use driver::raw::in_program::module_of_global_functions;
 pub use driver::raw::{RawFunction, RawKind, RawUnit};
 pub use driver::specialise::{compiles, recompile, specialise};
 pub use options::{Headers, IrDump, Options, Stage};

@@ -50,7 +50,9 @@ pub mod __command {
     pub use crate::base::settings::capability;
     pub use crate::call::arguments::Argument;
     pub use crate::call::function::Function;
-    pub use crate::call::untyped::{Buffer, TimingEvent, call_untyped, scalar_argument};
+    pub use crate::call::untyped::{
+        Buffer, TimingEvent, call_untyped, is_idle, new_stream, scalar_argument, wait_stream,
+    };
     pub use crate::device::try_compiling;
 }
 

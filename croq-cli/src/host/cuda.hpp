@@ -1,14 +1,18 @@
 // The common calls of CUDA's runtime, on whatever device the program runs on.
 
-enum cudaError_t { cudaSuccess = 0, cudaErrorInvalidValue = 1, cudaErrorMemoryAllocation = 2, cudaErrorInvalidDevice = 101 };
+enum cudaError_t {
+  cudaSuccess = 0, cudaErrorInvalidValue = 1, cudaErrorMemoryAllocation = 2, cudaErrorInvalidDevice = 101, cudaErrorInvalidResourceHandle = 400,
+  cudaErrorNotReady = 600
+};
 enum cudaMemcpyKind { cudaMemcpyHostToHost, cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice, cudaMemcpyDefault };
 enum cudaDeviceAttr { cudaDevAttrMultiProcessorCount, cudaDevAttrComputeCapabilityMajor, cudaDevAttrComputeCapabilityMinor };
-constexpr unsigned cudaStreamDefault = 0, cudaStreamNonBlocking = 1, cudaEventDefault = 0, cudaEventBlockingSync = 1, cudaEventDisableTiming = 2,
-                   cudaHostAllocDefault = 0;
+constexpr unsigned cudaHostAllocDefault = 0;
 
 using cudaError = cudaError_t;
-typedef struct CUstream_st {}* cudaStream_t;
-typedef struct CUevent_st { void* moment = nullptr; }* cudaEvent_t;
+// These are numbers, and point to nothing.
+typedef struct CUstream_st* cudaStream_t;
+typedef struct CUgraph_st* cudaGraph_t;
+typedef struct CUgraphExec_st* cudaGraphExec_t;
 #define cudaStreamLegacy cudaStream_t(1)
 #define cudaStreamPerThread cudaStream_t(2)
 
@@ -22,19 +26,39 @@ struct cudaDeviceProp {
 namespace croq::host {
 struct Argument;
 struct Returned;
+struct Configuration;
+struct Parameter;
 struct Facts { char name[256]; int capability, multiprocessors; };
 
 // `Table` in `services.rs`.
 struct Services {
-  void (*call)(size_t function, bool waits, const Argument* arguments, Returned* results);
+  void (*call)(size_t function, bool waits, const Argument* arguments, size_t count, Returned* results);
+  size_t (*declare_kernel)(const char* name);
+  void (*launch)(size_t kernel, const Configuration& configuration, const Parameter* parameters, size_t count);
   int (*allocate)(void*& address, size_t bytes);
   int (*free)(void* address);
-  int (*copy)(void* to, const void* from, size_t bytes, bool is_to_device, bool is_from_device);
-  int (*set)(void* address, u8 byte, size_t bytes);
+  int (*copy)(cudaStream_t stream, void* to, const void* from, size_t bytes, bool is_to_device, bool is_from_device);
+  int (*set)(cudaStream_t stream, void* address, u8 byte, size_t bytes);
   int (*wait)();
-  int (*record)(void*& moment);
+  int (*join_all)();
+  int (*create_stream)(cudaStream_t& stream, bool is_blocking);
+  int (*destroy_stream)(cudaStream_t stream);
+  int (*wait_for_stream)(cudaStream_t stream);
+  int (*query_stream)(cudaStream_t stream, bool& is_idle);
+  int (*refuse_in_a_capture)(cudaStream_t stream, const char* call);
+  int (*record)(cudaStream_t stream, void*& moment);
   void (*forget)(void* moment);
+  int (*hold_back)(cudaStream_t stream, void* moment);
+  int (*wait_for_event)(void* moment);
+  int (*query_event)(void* moment, bool& is_complete);
   int (*elapsed)(float& milliseconds, void* start, void* end);
+  int (*begin_capture)(cudaStream_t stream);
+  int (*is_capturing)(cudaStream_t stream, bool& answer);
+  int (*end_capture)(cudaStream_t stream, cudaGraph_t& graph);
+  int (*instantiate)(cudaGraphExec_t& instance, cudaGraph_t graph);
+  int (*launch_graph)(cudaGraphExec_t instance, cudaStream_t stream);
+  int (*destroy_graph)(cudaGraph_t graph);
+  int (*destroy_instance)(cudaGraphExec_t instance);
   int (*describe)(Facts& facts);
   const char* (*last_message)();
 };
@@ -49,10 +73,14 @@ inline const char* services_address() {
 #else
 inline const char* services_address() { return std::getenv("CROQ_HOST_SERVICES"); }
 #endif
-static const Services& services = *(const Services*)std::strtoull(services_address(), nullptr, 16);
+inline const Services& find_services() { return *(const Services*)std::strtoull(services_address(), nullptr, 16); }
+static const Services& services = find_services();
 inline thread_local cudaError_t last_error = cudaSuccess;
 
 inline cudaError_t noted(int status) { return status ? last_error = cudaError_t(status) : cudaSuccess; }
+
+// A kernel's output must come after the host's.
+inline void flush_output() { std::cout.flush(), std::fflush(stdout); }
 }  // namespace croq::host
 
 inline cudaError_t cudaPeekAtLastError() { return croq::host::last_error; }
@@ -61,55 +89,53 @@ inline cudaError_t cudaGetLastError() {
   return croq::host::last_error = cudaSuccess, last;
 }
 inline const char* cudaGetErrorName(cudaError_t error) {
-  return !error ? "cudaSuccess" : error == 1 ? "cudaErrorInvalidValue" : error == 2 ? "cudaErrorMemoryAllocation" : "cudaErrorInvalidDevice";
+  switch (error) {
+    case cudaSuccess: return "cudaSuccess";
+    case cudaErrorInvalidValue: return "cudaErrorInvalidValue";
+    case cudaErrorMemoryAllocation: return "cudaErrorMemoryAllocation";
+    case cudaErrorInvalidDevice: return "cudaErrorInvalidDevice";
+    case cudaErrorInvalidResourceHandle: return "cudaErrorInvalidResourceHandle";
+    case cudaErrorNotReady: return "cudaErrorNotReady";
+  }
+  return "an unknown error";
 }
 // It says more than CUDA's: what was wrong with this thread's last failed call.
 inline const char* cudaGetErrorString(cudaError_t error) {
   if (error == cudaErrorInvalidDevice) return "a program has one device, 0; choose which with CROQ_DEVICE";
+  if (error == cudaErrorNotReady) return "the work is not done yet";
   const char* const message = croq::host::services.last_message();
   return !error ? "no error" : *message ? message : cudaGetErrorName(error);
 }
 
 template <class T> cudaError_t cudaMalloc(T** address, size_t bytes) { return croq::host::noted(croq::host::services.allocate(*(void**)address, bytes)); }
-template <class T> cudaError_t cudaMallocAsync(T** address, size_t bytes, cudaStream_t) { return cudaMalloc(address, bytes); }
+template <class T> cudaError_t cudaMallocAsync(T** address, size_t bytes, cudaStream_t stream) {
+  const int status = croq::host::services.refuse_in_a_capture(stream, "cudaMallocAsync");
+  return status ? croq::host::noted(status) : cudaMalloc(address, bytes);
+}
 inline cudaError_t cudaFree(void* address) { return croq::host::noted(croq::host::services.free(address)); }
-inline cudaError_t cudaFreeAsync(void* address, cudaStream_t) { return cudaFree(address); }
+inline cudaError_t cudaFreeAsync(void* address, cudaStream_t stream) {
+  const int status = croq::host::services.refuse_in_a_capture(stream, "cudaFreeAsync");
+  return status ? croq::host::noted(status) : cudaFree(address);
+}
 
 template <class T> cudaError_t cudaMallocHost(T** address, size_t bytes) { return croq::host::noted((*address = (T*)std::malloc(bytes + 1)) ? 0 : 2); }
 template <class T> cudaError_t cudaHostAlloc(T** address, size_t bytes, unsigned) { return cudaMallocHost(address, bytes); }
 inline cudaError_t cudaFreeHost(void* address) { return std::free(address), cudaSuccess; }
 
-inline cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
+inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream = nullptr) {
   const bool is_inside = kind == cudaMemcpyDeviceToDevice;
-  return croq::host::noted(croq::host::services.copy(to, from, bytes, is_inside || kind == cudaMemcpyHostToDevice, is_inside || kind == cudaMemcpyDeviceToHost));
+  return croq::host::noted(croq::host::services.copy(stream, to, from, bytes, is_inside || kind == cudaMemcpyHostToDevice, is_inside || kind == cudaMemcpyDeviceToHost));
 }
-inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t = nullptr) { return cudaMemcpy(to, from, bytes, kind); }
-inline cudaError_t cudaMemset(void* address, int byte, size_t bytes) { return croq::host::noted(croq::host::services.set(address, byte, bytes)); }
-inline cudaError_t cudaMemsetAsync(void* address, int byte, size_t bytes, cudaStream_t = nullptr) { return cudaMemset(address, byte, bytes); }
+inline cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
+  const int status = croq::host::services.refuse_in_a_capture(nullptr, "cudaMemcpy");
+  return status ? croq::host::noted(status) : cudaMemcpyAsync(to, from, bytes, kind);
+}
+inline cudaError_t cudaMemsetAsync(void* address, int byte, size_t bytes, cudaStream_t stream = nullptr) {
+  return croq::host::noted(croq::host::services.set(stream, address, byte, bytes));
+}
+inline cudaError_t cudaMemset(void* address, int byte, size_t bytes) { return cudaMemsetAsync(address, byte, bytes); }
 
 inline cudaError_t cudaDeviceSynchronize() { return croq::host::noted(croq::host::services.wait()); }
-
-// All work runs in the order that it is asked for, which is an order that any streams allow.
-inline cudaError_t cudaStreamCreate(cudaStream_t* stream) { return *stream = new CUstream_st, cudaSuccess; }
-inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) { return cudaStreamCreate(stream); }
-inline cudaError_t cudaStreamDestroy(cudaStream_t stream) { return size_t(stream) > 2 ? (delete stream, cudaSuccess) : croq::host::noted(1); }
-inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaDeviceSynchronize(); }
-inline cudaError_t cudaStreamQuery(cudaStream_t) { return cudaDeviceSynchronize(); }
-inline cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t, unsigned = 0) { return cudaSuccess; }
-
-inline cudaError_t cudaEventCreate(cudaEvent_t* event, unsigned = 0) { return *event = new CUevent_st, cudaSuccess; }
-inline cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return cudaEventCreate(event); }
-inline cudaError_t cudaEventDestroy(cudaEvent_t event) {
-  return event ? (croq::host::services.forget(event->moment), delete event, cudaSuccess) : croq::host::noted(cudaErrorInvalidValue);
-}
-inline cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t = nullptr) {
-  return croq::host::noted(event ? croq::host::services.record(event->moment) : cudaErrorInvalidValue);
-}
-inline cudaError_t cudaEventSynchronize(cudaEvent_t) { return cudaDeviceSynchronize(); }
-inline cudaError_t cudaEventQuery(cudaEvent_t) { return cudaDeviceSynchronize(); }
-inline cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
-  return croq::host::noted(croq::host::services.elapsed(*milliseconds, start ? start->moment : nullptr, end ? end->moment : nullptr));
-}
 
 inline cudaError_t cudaGetDeviceCount(int* count) { return *count = 1, cudaSuccess; }
 inline cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }

@@ -35,6 +35,10 @@ inline f32 bf16_to_f32(bf16 value) { return value; }
 inline f16 f32_to_f16(f32 value) { return value; }
 inline bf16 f32_to_bf16(f32 value) { return value; }
 
+// These take pointers alone, so that `using namespace std` leaves no call ambiguous.
+template <class T, class U> void fill(T* first, T* end, const U& value) { std::fill(first, end, T(value)); }
+template <class T, class U> T* fill_n(T* first, size_t count, const U& value) { return std::fill_n(first, count, T(value)); }
+
 namespace utils {
 using choreo::from_f32, choreo::to_f32;
 
@@ -196,9 +200,8 @@ template <class... Result> struct Results<std::tuple<Result...>> {
 
 template <class Result> Result call(size_t function, bool waits, std::initializer_list<Argument> arguments) {
   Results<Result> results;
-  // A kernel's output must come after the host's.
-  std::cout.flush(), std::fflush(stdout);
-  services.call(function, waits, arguments.begin(), results.each);
+  flush_output();
+  services.call(function, waits, arguments.begin(), arguments.size(), results.each);
   return results.take();
 }
 }  // namespace croq::host

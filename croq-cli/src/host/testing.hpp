@@ -1,4 +1,4 @@
-// Timing a kernel, checking a product, and making sparse operands.
+// Timing a kernel, and checking a product.
 
 namespace choreo {
 struct TimerOption {
@@ -16,7 +16,8 @@ template <class F, class... A> double timing(F&& run, const TimerOption& option 
     run(arguments...);
   }
   float milliseconds = 0;
-  abend_true(cudaEventRecord(&marks[1])), abend_true(cudaEventElapsedTime(&milliseconds, &marks[0], &marks[1]));
+  abend_true(croq::host::services.join_all()), abend_true(cudaEventRecord(&marks[1]));
+  abend_true(cudaEventElapsedTime(&milliseconds, &marks[0], &marks[1]));
   for (CUevent_st& mark : marks) croq::host::services.forget(mark.moment);
   return double(milliseconds) / runs;
 }
@@ -59,52 +60,4 @@ CROQ_VERIFIERS(row_col, false)
 template <class A, class B, class C> void verify_spmm_sampled(const A& dense, const B& b, const C& c, const SampledVerifierConfig& config = {}) {
   croq_verify<true>(dense, b, c, config);
 }
-
-namespace utils {
-// Operands with two elements in each four along K, and their positions as `mma.row.row.sp` takes them.
-template <class T> struct SparsePolicyWGMMA {
-  template <class Generator> static void init_structured_sparse_A(const spanned_view<T, 2>& dense, Generator& generator) {
-    dense.fill(0);
-    for (size_t start = 0; start + 4 <= dense.element_count(); start += 4) {
-      const u32 first = generator() % 4;
-      for (const u32 at : {first, u32(first + 1 + generator() % 3) % 4}) {
-        // From an eighth up, so that no type rounds it to zero.
-        const float size = 0.125f + generator() % 896 / 1024.0f;
-        dense.data()[start + at] = T(generator() % 2 ? size : -size);
-      }
-    }
-  }
-
-  static void encode(const spanned_view<T, 2>& dense, const spanned_view<T, 2>& packed, const spanned_view<u8, 2>& positions) {
-    const size_t count = dense.element_count();
-    choreo_assert(dense.shape()[1] % 8 == 0 && packed.element_count() * 2 == count && positions.element_count() * 8 == count,
-                  "`encode` takes shapes [M, K], [M, K / 2] and [M, K / 8]");
-    positions.fill(0);
-    for (size_t group = 0; group < count / 4; ++group) {
-      const T* const four = dense.data() + 4 * group;
-      int zeros_to_keep = std::count_if(four, four + 4, [](T each) { return to_f32(each) == 0; }) - 2;
-      choreo_assert(zeros_to_keep >= 0, "a group of four has over two elements that are not zero");
-      for (size_t at = 0, kept = 2 * group; at < 4; ++at) {
-        if (to_f32(four[at]) == 0 && zeros_to_keep-- <= 0) continue;
-        packed.data()[kept] = four[at];
-        positions.data()[kept / 4] |= at << kept % 4 * 2;
-        ++kept;
-      }
-    }
-  }
-
-  // The positions of 16-bit elements as words, in the hardware's order.
-  static void prepack(const spanned_view<u8, 2>& positions, const spanned_view<u32, 2>& words) {
-    choreo_assert(words.shape()[0] % 16 == 0 && positions.shape() == mdspan<2>{words.shape()[0], 4 * words.shape()[1]},
-                  "`prepack` takes shapes [M, K / 8] and [M, K / 32], with M a multiple of 16");
-    for (size_t row = 0; row < words.shape()[0]; ++row)
-      for (size_t word = 0; word < words.shape()[1]; ++word) {
-        u32& own = words[row][word] = 0;
-        for (size_t byte = 0; byte < 4; ++byte) own |= u32(positions[row / 16 * 16 + row % 16 / 2 + byte / 2 * 8][4 * word + row % 2 * 2 + byte % 2]) << 8 * byte;
-      }
-  }
-};
-template <class T> using SparsePolicyWGMMAK32 = SparsePolicyWGMMA<T>;
-template <class T> using SparsePolicyWGMMAK64 = SparsePolicyWGMMA<T>;
-}  // namespace utils
 }  // namespace choreo

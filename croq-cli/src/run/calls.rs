@@ -1,9 +1,12 @@
 //! A call of a `__co__` function from C++: it brings the host's tensors to the device, and the results back.
 
+use std::sync::Arc;
+
 use croq_core::plan::{Param, Tensor};
 use croq_runtime::__command::{Argument, Buffer, Function, call_untyped, scalar_argument};
 use croq_runtime::Device;
 
+use super::capture::Step;
 use super::heap::Heap;
 use super::refusal::{Refusal, Served};
 use super::staging::{HostBytes, Staging};
@@ -11,10 +14,11 @@ use super::staging::{HostBytes, Staging};
 const MAX_RANK: usize = 8;
 
 /// `Argument` in `tensors.hpp`.
+#[derive(Clone)]
 #[repr(C)]
 pub struct Passed {
-    /// An address, or the bytes of a number.
-    word: u64,
+    /// An address, a stream, or the bytes of a number.
+    pub word: u64,
     dims: [usize; MAX_RANK],
     /// It is declared `&` or `global`. What a kernel writes to any other tensor of the host's is lost.
     keeps_writes: bool,
@@ -62,6 +66,41 @@ unsafe fn place<'a>(tensor: &'a Tensor, passed: &Passed, device: &Device, heap: 
     Ok(Placed::OnDevice(Box::new(copy)))
 }
 
+/// A call as a part of a graph, all of whose launches are on the graph's stream.
+///
+/// # Safety
+///
+/// There is an argument of the right kind for each parameter.
+pub unsafe fn step(function: &'static Function, heap: &'static Heap, passed: &[Passed]) -> Served<Step> {
+    let signature = &function.plan()?.signature;
+    if !signature.results.is_empty() {
+        return Err(Refusal::fatal(
+            "a graph cannot return a result to the host; take it as a `global` parameter",
+        ));
+    }
+    let mut allocations = Vec::new();
+    for (param, passed) in signature.params.iter().zip(passed) {
+        let Param::Tensor(index) = param else { continue };
+        let Tensor { name, shape, .. } = &signature.tensors[*index];
+        if passed.dims[..shape.len()].contains(&0) {
+            continue;
+        }
+        let on_the_host = || -> Refusal {
+            Refusal::fatal("a graph cannot use a tensor of the host's; copy it to memory from cudaMalloc")
+        };
+        let holder = heap.holder(passed.word).and_then(|holder| holder.ok_or_else(on_the_host));
+        allocations.push(holder.map_err(|refusal| refusal.about(&format!("`{name}`")))?);
+    }
+    let passed = passed.to_vec();
+    let queue = move |device: &Device| -> Served<()> {
+        // SAFETY: by the caller's promise, and it has neither results nor tensors of the host's.
+        unsafe { call(function, device, &[], heap, &passed, std::ptr::null_mut()) }
+    };
+    Ok(Step { queue: Arc::new(queue), allocations, uses_the_host: false })
+}
+
+/// `streams` has the devices of its `stream` parameters in order. For any that it lacks, `device` stands in.
+///
 /// # Safety
 ///
 /// There is an argument of the right kind for each parameter, the host's tensors have their sizes, and
@@ -69,15 +108,14 @@ unsafe fn place<'a>(tensor: &'a Tensor, passed: &Passed, device: &Device, heap: 
 pub unsafe fn call(
     function: &Function,
     device: &Device,
+    streams: &[Device],
     heap: &Heap,
-    passed: *const Passed,
+    passed: &[Passed],
     returned: *mut Returned,
 ) -> Served<()> {
     let signature = &function.plan()?.signature;
-    // SAFETY: by the caller's promise.
-    let passed: Vec<&Passed> = (0..signature.params.len()).map(|at| unsafe { &*passed.add(at) }).collect();
     let mut placed = Vec::new();
-    for (param, passed) in signature.params.iter().zip(&passed) {
+    for (param, passed) in signature.params.iter().zip(passed) {
         let Param::Tensor(index) = param else { continue };
         let tensor = &signature.tensors[*index];
         // SAFETY: by the caller's promise.
@@ -104,13 +142,14 @@ pub unsafe fn call(
     }
 
     let mut buffers = tensors.iter_mut();
-    let arguments: Vec<Argument<'_>> = (signature.params.iter().zip(&passed))
+    let mut streams = streams.iter();
+    let arguments: Vec<Argument<'_>> = (signature.params.iter().zip(passed))
         .filter_map(|(param, passed)| match param {
             Param::Tensor(index) => {
                 buffers.next().map(|buffer| buffer.argument(signature.tensors[*index].is_mutable))
             }
             Param::Scalar(_, ty) => Some(scalar_argument(*ty, passed.word.to_ne_bytes())),
-            Param::Stream(_) => Some(Argument::stream(device)),
+            Param::Stream(_) => Some(Argument::stream(streams.next().unwrap_or(device))),
         })
         .collect();
     for (at, result) in call_untyped(function, &arguments)?.iter().enumerate() {

@@ -1,6 +1,8 @@
 //! The device memory that host code has allocated, and the copies that it asks for.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use croq_core::plan::Type;
 use croq_runtime::__command::Buffer;
@@ -15,9 +17,27 @@ const SLACK: usize = 256;
 const QUARANTINE_BYTES: usize = 256 << 20;
 const QUARANTINE_LENGTH: usize = 4096;
 
-struct Allocation {
+/// The graphs that use it keep it, even once it has been freed.
+pub struct Allocation {
     buffer: Buffer,
-    is_freed: bool,
+    is_freed: AtomicBool,
+}
+
+impl Allocation {
+    pub fn is_freed(&self) -> bool {
+        self.is_freed.load(Ordering::Relaxed)
+    }
+
+    /// Requires that it has `bytes` from `address` on.
+    fn check_room(&self, address: u64, bytes: usize) -> Served<()> {
+        let room = (self.buffer.address() + (self.buffer.bytes() - SLACK) as u64).saturating_sub(address);
+        match bytes as u64 <= room {
+            true => Ok(()),
+            false => Err(Refusal::invalid(format!(
+                "{bytes} bytes are asked for at {address:#x}, where cudaMalloc gave only {room}"
+            ))),
+        }
+    }
 }
 
 /// Its table is locked only to look an address up or to change an entry, never while the device works.
@@ -26,7 +46,7 @@ pub struct Heap(Mutex<Table>);
 
 #[derive(Default)]
 struct Table {
-    allocations: BTreeMap<u64, Allocation>,
+    allocations: BTreeMap<u64, Arc<Allocation>>,
     /// The addresses of the freed allocations, the oldest first.
     quarantine: VecDeque<u64>,
     quarantined_bytes: usize,
@@ -34,7 +54,7 @@ struct Table {
 
 impl Table {
     /// Takes freed allocations out of the quarantine until it holds at most `max_bytes`.
-    fn evict(&mut self, max_bytes: usize) -> Vec<Allocation> {
+    fn evict(&mut self, max_bytes: usize) -> Vec<Arc<Allocation>> {
         let mut evicted = Vec::new();
         while (self.quarantined_bytes > max_bytes || self.quarantine.len() > QUARANTINE_LENGTH)
             && let Some(address) = self.quarantine.pop_front()
@@ -59,21 +79,22 @@ impl Heap {
             Buffer::zeroed(device, Type::U8, vec![padded])
         })?;
         let address = buffer.address();
-        self.0.lock().allocations.insert(address, Allocation { buffer, is_freed: false });
+        self.0.lock().allocations.insert(address, Arc::new(Allocation { buffer, is_freed: false.into() }));
         Ok(address)
     }
 
+    /// No stream but that of the allocation may still be using it.
     pub fn free(&self, address: u64) -> Served<()> {
         if address == 0 {
             return Ok(());
         }
         let mut table = self.0.lock();
-        let Some(allocation) = table.allocations.get_mut(&address).filter(|allocation| !allocation.is_freed)
+        let Some(allocation) = table.allocations.get(&address).filter(|allocation| !allocation.is_freed())
         else {
             let message = format!("{address:#x} does not come from cudaMalloc, or has been freed");
             return Err(Refusal::invalid(message));
         };
-        allocation.is_freed = true;
+        allocation.is_freed.store(true, Ordering::Relaxed);
         let bytes = allocation.buffer.bytes();
         table.quarantined_bytes += bytes;
         table.quarantine.push_back(address);
@@ -84,7 +105,36 @@ impl Heap {
         Ok(())
     }
 
-    /// The tensor at `address`, if that is in device memory.
+    /// The allocation that `address` is in, if that is device memory.
+    pub fn holder(&self, address: u64) -> Served<Option<Arc<Allocation>>> {
+        let table = self.0.lock();
+        match table.allocations.range(..=address).next_back() {
+            Some((start, allocation)) if address - start >= allocation.buffer.bytes() as u64 => Ok(None),
+            Some((_, allocation)) if allocation.is_freed() => {
+                Err(Refusal::invalid(format!("{address:#x} is in memory that cudaFree has freed")))
+            }
+            found => Ok(found.map(|(_, allocation)| allocation.clone())),
+        }
+    }
+
+    /// The allocation that holds all these bytes, or `None` if they are the host's and need not be `on_device`.
+    pub fn checked_range(
+        &self,
+        address: u64,
+        bytes: usize,
+        on_device: bool,
+    ) -> Served<Option<Arc<Allocation>>> {
+        if address == 0 {
+            return Err(Refusal::invalid("a pointer is null".to_string()));
+        }
+        match self.holder(address)? {
+            Some(holder) => holder.check_room(address, bytes).map(|()| Some(holder)),
+            None if on_device => Err(Refusal::invalid(format!("{address:#x} is not in device memory"))),
+            None => Ok(None),
+        }
+    }
+
+    /// The tensor at `address`, if that is in device memory. It is in order with the other work of `device` alone.
     pub fn find(
         &self,
         device: &Device,
@@ -92,69 +142,28 @@ impl Heap {
         dims: Vec<usize>,
         address: u64,
     ) -> Served<Option<Buffer>> {
-        let table = self.0.lock();
-        let Some((start, Allocation { buffer, is_freed })) = table.allocations.range(..=address).next_back()
-        else {
-            return Ok(None);
-        };
-        let offset = address - start;
-        if offset >= buffer.bytes() as u64 {
+        if self.checked_range(address, Buffer::size_of(element, &dims)?, false)?.is_none() {
             return Ok(None);
         }
-        if *is_freed {
-            return Err(Refusal::invalid(format!("{address:#x} is in memory that cudaFree has freed")));
-        }
-        let room = ((buffer.bytes() - SLACK) as u64).saturating_sub(offset);
-        // SAFETY: it is given out only if it lies inside the allocation, which is freed in the order of the one stream.
-        let part = unsafe { Buffer::at(device, element, dims, address)? };
-        match part.bytes() as u64 <= room {
-            true => Ok(Some(part)),
-            false => Err(Refusal::invalid(format!(
-                "{} bytes are asked for at {address:#x}, where cudaMalloc gave only {room}",
-                part.bytes()
-            ))),
-        }
+        // SAFETY: it lies inside the allocation, which is freed after the work of all streams, and which graphs keep.
+        Ok(Some(unsafe { Buffer::at(device, element, dims, address)? }))
     }
 
-    fn bytes_at(&self, device: &Device, address: u64, bytes: usize) -> Served<Option<Buffer>> {
-        if address == 0 {
-            Err(Refusal::invalid("a pointer is null".to_string()))
-        } else {
-            self.find(device, Type::U8, vec![bytes], address)
-        }
-    }
-
+    /// The address is in device memory.
     pub fn set(&self, device: &Device, address: u64, byte: u8, bytes: usize) -> Served<()> {
-        let not_there = || -> Refusal { Refusal::invalid(format!("{address:#x} is not in device memory")) };
-        if bytes == 0 {
-            Ok(())
-        } else {
-            Ok(self.bytes_at(device, address, bytes)?.ok_or_else(not_there)?.fill(byte)?)
-        }
+        Ok(self
+            .find(device, Type::U8, vec![bytes], address)?
+            .map_or(Ok(()), |mut target| target.fill(byte))?)
     }
 
-    /// The addresses say which way it goes. `on_device` is where the caller has said that each is.
+    /// The addresses say which way it goes.
     ///
     /// # Safety
     ///
     /// An address that is not the device's has this many bytes of the host's.
-    pub unsafe fn copy(
-        &self,
-        device: &Device,
-        [to, from]: [u64; 2],
-        bytes: usize,
-        on_device: [bool; 2],
-    ) -> Served<()> {
-        if bytes == 0 {
-            return Ok(());
-        }
-        let target = self.bytes_at(device, to, bytes)?;
-        let source = self.bytes_at(device, from, bytes)?;
-        if (on_device[0] && target.is_none()) || (on_device[1] && source.is_none()) {
-            return Err(Refusal::invalid(
-                "the kind of a cudaMemcpy says device memory where the pointer is not".to_string(),
-            ));
-        }
+    pub unsafe fn copy(&self, device: &Device, [to, from]: [u64; 2], bytes: usize) -> Served<()> {
+        let target = self.find(device, Type::U8, vec![bytes], to)?;
+        let source = self.find(device, Type::U8, vec![bytes], from)?;
         // SAFETY: by the caller's promise.
         unsafe {
             match (target, source) {
@@ -163,7 +172,9 @@ impl Heap {
                     target.write(std::slice::from_raw_parts(from as *const u8, bytes))?
                 }
                 (None, Some(source)) => source.read(std::slice::from_raw_parts_mut(to as *mut u8, bytes))?,
-                (None, None) => std::ptr::copy(from as *const u8, to as *mut u8, bytes),
+                (None, None) => {
+                    device.sync().map(|()| std::ptr::copy(from as *const u8, to as *mut u8, bytes))?
+                }
             }
         }
         Ok(())

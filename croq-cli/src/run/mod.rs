@@ -1,10 +1,16 @@
 //! Runs a built program: it loads the host code, and serves that code's calls.
 
 mod calls;
+mod capture;
+mod events;
+mod graphs;
 mod heap;
+pub mod launches;
 mod refusal;
 mod services;
+mod session;
 mod staging;
+mod streams;
 
 use std::ffi::{CString, c_char, c_int};
 
@@ -13,12 +19,14 @@ use croq_runtime::__command::{Function, load_library};
 use crate::payload::Payload;
 use crate::report::{Failure, Result};
 
+/// The compiler has produced the text and the plan together.
+fn function(text: String, plan: Vec<u8>) -> &'static Function {
+    // SAFETY: they belong together, and all of a C++ program is unsafe.
+    Box::leak(Box::new(unsafe { Function::new(text.leak(), plan.leak()) }))
+}
+
 pub fn functions(payload: &Payload) -> Vec<&'static Function> {
-    let function = |(text, plan): &(String, Vec<u8>)| -> &'static Function {
-        // SAFETY: the compiler produced both together, and all of a C++ program is unsafe.
-        Box::leak(Box::new(unsafe { Function::new(text.clone().leak(), plan.clone().leak()) }))
-    };
-    payload.functions.iter().map(function).collect()
+    payload.functions.iter().map(|(text, plan)| function(text.clone(), plan.clone())).collect()
 }
 
 /// It returns only if the program cannot start.
@@ -34,7 +42,10 @@ pub fn main(payload: Payload) -> Result<()> {
         #[cfg(unix)]
         libc::signal(libc::SIGPIPE, libc::SIG_DFL);
     }
-    services::start(functions(&payload));
+    services::start(
+        functions(&payload),
+        launches::Kernels::new(payload.global_functions.clone().unwrap_or_default()),
+    );
     let strings = |all: &mut dyn Iterator<Item = Vec<u8>>| -> Vec<*mut c_char> {
         all.map(|bytes| CString::new(bytes).unwrap_or_default().into_raw())
             .chain([std::ptr::null_mut()])

@@ -103,7 +103,12 @@ fn run(
     }
     let whole = options.is_program.then(|| {
         let defines = program::host_defines(options, reads_target);
-        program::assemble(&program, &functions, edits, &numbers, &sources, &defines, &mut errors)
+        let mut whole =
+            program::assemble(&program, &functions, edits, &numbers, &sources, &defines, &mut errors);
+        if let Some(text) = &mut whole.global_functions {
+            *text = raw::in_program::device_text(main, &defines, options, recorder.0);
+        }
+        whole
     });
 
     // With a header or a macro missing, the other errors would be guesses.

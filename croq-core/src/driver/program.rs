@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::compilation::Function;
+use super::raw::cuda::needs_toolkit_floats;
+use super::raw::in_program::{Stubs, with_launches_as_calls};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::{Sources, Span};
 use crate::base::types::Type;
@@ -16,7 +18,7 @@ use crate::syntax::ast::StmtKind;
 use crate::syntax::cpp::items::{Item, device_code};
 use crate::syntax::cpp::verbatim;
 use crate::syntax::cpp::verbatim::Edit;
-use crate::syntax::lex::{Kind, Token};
+use crate::syntax::lex::{Kind, Token, spaced};
 use crate::target::Target;
 
 /// The prelude's narrow floats, which a host shares with its kernels.
@@ -35,6 +37,8 @@ pub struct Program {
     pub has_main: bool,
     /// Every kernel, after one prelude.
     pub kernels: String,
+    /// Its `__global__` functions and the other device code as plain CUDA, if it has any such function.
+    pub global_functions: Option<String>,
     /// The source with its macros expanded, if it is taken no further.
     pub preprocessed: Option<String>,
 }
@@ -47,6 +51,7 @@ pub(crate) fn host_defines(options: &Options, reads_target: bool) -> Vec<(String
     spelled.chain(options.defines.iter().cloned()).collect()
 }
 
+/// It leaves the text of the `__global__` functions empty.
 pub(crate) fn assemble(
     program: &ast::Program,
     functions: &[Function],
@@ -87,11 +92,11 @@ pub(crate) fn assemble(
         let text = agreement(span, "an inline function", &[], numbers, sources);
         edits.push((span, Edit::Replace(text)));
     }
-    for item in &program.cpp {
-        drop_device_code(item, 0, &mut edits, errors);
-    }
+    let mut host = HostEdits { edits, errors, stubs: Stubs::default() };
+    host.edit_all(&program.cpp, "", 0);
     Program {
-        host: verbatim::text(sources, &edits, defines),
+        host: with_launches_as_calls(&verbatim::text(sources, &host.edits, defines)),
+        global_functions: (!host.stubs.is_empty()).then(String::new),
         has_main: program.host_functions.iter().any(|name| name.text == "main"),
         kernels: kernels(functions, &program.items, sources),
         preprocessed: None,
@@ -130,25 +135,68 @@ fn agreement(
     std::iter::once("\n".to_string()).chain(macros).chain(extents).chain([marker.clone()]).collect()
 }
 
-fn drop_device_code(item: &Item, depth: usize, edits: &mut Vec<(Span, Edit)>, errors: &mut Vec<Diagnostic>) {
-    let head = item.head();
-    let mut drop = |span: Span| edits.push((span, Edit::Replace(String::new())));
-    let find = |word: &str| -> Option<&Token> { head.iter().find(|token| token.is(word)) };
-    match item.members(depth) {
-        // The host keeps its types and constants.
-        Some(members) if find("__cok__").is_some() => {
-            let braces = [head[0].span.to(item.0[head.len()].span), item.0[item.0.len() - 1].span];
-            braces.into_iter().chain(members.iter().filter(|member| member.is_device_code() || !member.is_neutral()).map(Item::span)).for_each(drop);
+/// Takes the device's code out of the host's C++.
+struct HostEdits<'a> {
+    edits: Vec<(Span, Edit)>,
+    errors: &'a mut Vec<Diagnostic>,
+    stubs: Stubs,
+}
+
+fn head_has(item: &Item, words: &[&str]) -> bool {
+    item.head().iter().any(|token| words.iter().any(|word| token.is(word)))
+}
+
+fn is_global(item: &Item) -> bool {
+    head_has(item, &["__global__"])
+}
+
+fn is_only_for_the_device(item: &Item) -> bool {
+    let is_marked = head_has(item, &["__device__", "__co_device__", "__constant__", "__shared__"]);
+    (is_marked && !head_has(item, &["__host__"])) || item.is_toolkit_header() || needs_toolkit_floats(item)
+}
+
+impl HostEdits<'_> {
+    fn remove(&mut self, span: Span) {
+        self.edits.push((span, Edit::Replace(String::new())));
+    }
+
+    fn edit_all(&mut self, items: &[Item], namespace: &str, depth: usize) {
+        // One use of a macro may give several.
+        for together in items.chunk_by(|a, b| a.span() == b.span()) {
+            if !together.iter().any(is_global) {
+                together.iter().for_each(|item| self.edit(item, namespace, depth));
+                continue;
+            }
+            let mut text = String::new();
+            for item in together.iter().filter(|item| is_global(item) || !is_only_for_the_device(item)) {
+                match if is_global(item) { self.stubs.stub(item, namespace) } else { Ok(spaced(&item.0)) } {
+                    Ok(own) => text += &own,
+                    Err(error) => self.errors.push(error),
+                }
+            }
+            self.edits.push((together[0].span(), Edit::Replace(text)));
         }
-        Some(members) => members.iter().for_each(|member| drop_device_code(member, depth + 1, edits, errors)),
-        None => match find("__global__") {
-            Some(word) => errors.push(
-                Diagnostic::new(word.span, "a program cannot launch a `__global__` function")
-                    .help("make it a `__device__` function that a `__co__` function calls, or launch it from Rust with `raw_cuda!`"),
-            ),
-            None if (find("__device__").or(find("__co_device__")).is_some() && find("__host__").is_none()) || item.is_toolkit_header() => drop(item.span()),
-            None => item.class_members(depth).iter().flatten().for_each(|member| drop_device_code(member, depth + 1, edits, errors)),
-        },
+    }
+
+    fn edit(&mut self, item: &Item, namespace: &str, depth: usize) {
+        let head = item.head();
+        match item.members(depth) {
+            // The host keeps its types and constants.
+            Some(members) if head_has(item, &["__cok__"]) => {
+                self.remove(head[0].span.to(item.0[head.len()].span));
+                self.remove(item.0[item.0.len() - 1].span);
+                for member in members {
+                    if is_global(&member) {
+                        self.edit_all(&[member], namespace, depth + 1);
+                    } else if member.is_device_code() || !member.is_neutral() {
+                        self.remove(member.span());
+                    }
+                }
+            }
+            Some(members) => self.edit_all(&members, &item.inner_namespace(namespace), depth + 1),
+            None if is_only_for_the_device(item) => self.remove(item.span()),
+            None => self.edit_all(&item.class_members(depth).unwrap_or_default(), namespace, depth + 1),
+        }
     }
 }
 

@@ -479,6 +479,8 @@ pub(crate) enum Side {
     B,
     /// Where the elements of a sparse A, of this type, lie.
     SparseMetadata(Type),
+    /// The same for 16-bit elements and half the K of an instruction.
+    HalfSparseMetadata,
 }
 
 /// The A of a WGMMA in registers.

@@ -169,6 +169,9 @@ impl Checker<'_> {
                     None => self.as_data(value, source)?,
                 };
                 let ty = value.ty;
+                if ty == Type::Bool && !is_mutable && value.integer().is_some() {
+                    return Ok(Value::Scalar(value));
+                }
                 if is_mutable
                     && self.is_on_host()
                     && self.definition(&item.name).uses.is_assigned_in_host_block

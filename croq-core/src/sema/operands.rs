@@ -11,7 +11,7 @@ use crate::ir::{
     StmtKind, View,
 };
 use crate::syntax::ast;
-use crate::target::mma::{MMA_ROW_BYTES, check_registers};
+use crate::target::mma::{MMA_ROW_BYTES, check_registers, is_half_sparse};
 
 impl Checker<'_> {
     /// Returns the view, with its unit axes squeezed out if it has too many, and its extents.
@@ -134,17 +134,16 @@ impl Checker<'_> {
         let view = self.guard_picks(view);
         let (mut view, shape) = self.matrix(view)?;
         let word = self.tables.buffers[view.buffer].element;
-        let space = self.tables.buffers[view.buffer].space;
-        let wanted = [rows, k / (8 * word.bytes())];
+        let wanted = [rows, k.div_ceil(8 * word.bytes())];
         let names_first_word = dialect::names_first_metadata_word(word, element, shape, wanted);
-        // No instruction takes a K that leaves part of a word over, and `legalise` says so.
-        let fits = shape == wanted || names_first_word || !k.is_multiple_of(32);
-        if !matches!(word, Type::U8 | Type::U32) || space == Space::Local || !fits {
+        // No instruction takes any other K, and `legalise` says so.
+        let can_be_multiplied = k.is_multiple_of(32) || is_half_sparse(element, k);
+        let fits = shape == wanted || names_first_word || !can_be_multiplied;
+        if !matches!(word, Type::U8 | Type::U32) || !fits {
             let message = format!(
-                "the positions for this multiply are `u8 [{rows}, {}]` or `u32 [{rows}, {}]`, shared or global, \
-                 but {} of `{word}`",
+                "the positions for this multiply are `u8 [{rows}, {}]` or `u32 [{rows}, {}]`, but {} of `{word}`",
                 k / 8,
-                k / 32,
+                k.div_ceil(32),
                 self.with_shape(&view)
             );
             return Err(Error::new(expr.span, message).about(expr.span));

@@ -96,6 +96,11 @@ pub(crate) fn instruction_k(operand: Type, is_sparse: bool) -> u32 {
     if is_sparse { 2 * dense } else { dense }
 }
 
+/// Whether a sparse multiply has half the K of an instruction, as a warp's of 16-bit elements may. Zeros fill the rest.
+pub(crate) fn is_half_sparse(operand: Type, k: u32) -> bool {
+    operand.bytes() == 2 && 2 * k == instruction_k(operand, true)
+}
+
 impl MmaFamily {
     /// What a GPU needs to run it.
     pub fn feature(self) -> Feature {

@@ -10,6 +10,7 @@ use super::function::Function;
 use super::submit::Submission;
 use crate::backend::launch::{MAX_BLOCKS, MAX_BLOCKS_ACROSS, Parameter, PreparedLaunch};
 use crate::base::error::{Error, Result};
+use crate::device::Device;
 use crate::jit::embedded::unreadable;
 use crate::jit::variant::Variant;
 
@@ -78,7 +79,43 @@ impl Function {
     ) -> Result<()> {
         const ONCE: LaunchConfig =
             LaunchConfig { grid_dim: (1, 1, 1), block_dim: (1, 1, 1), shared_mem_bytes: 0 };
-        let config = config.unwrap_or(ONCE);
+        let parameters = args.iter().filter_map(parameter).collect();
+        // SAFETY: by the caller's promise.
+        unsafe { self.submit_raw(index, config.unwrap_or(ONCE), parameters, args, names) }
+    }
+
+    /// Launches function `index` of a CUDA source on `device`, with the bytes of each parameter.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Function::call_raw`], and the memory that the kernel uses outlives it, and any graph that captures it.
+    pub unsafe fn launch_untyped(
+        &self,
+        index: usize,
+        config: LaunchConfig,
+        device: &Device,
+        values: &[&[u8]],
+    ) -> Result<()> {
+        let mut parameters = vec![Parameter::new(()); values.len()];
+        for (Parameter(room), value) in parameters.iter_mut().zip(values) {
+            let too_large = || -> Error { Error::argument("a parameter of a kernel has over 128 bytes") };
+            room.get_mut(..value.len()).ok_or_else(too_large)?.copy_from_slice(value);
+        }
+        // SAFETY: by the caller's promise.
+        unsafe { self.submit_raw(index, config, parameters, &[Argument::stream(device)], &["stream"]) }
+    }
+
+    /// # Safety
+    ///
+    /// It is sound to run the function with these `parameters`, and the tensors among `args` are those that it can use.
+    unsafe fn submit_raw(
+        &self,
+        index: usize,
+        config: LaunchConfig,
+        parameters: Vec<Parameter>,
+        args: &[Argument<'_>],
+        names: &[&str],
+    ) -> Result<()> {
         let [Variant::Fixed(runnable)] = self.0.decoded()?.variants() else { return Err(unreadable()) };
         let function_name = runnable.source().function_name(index);
         let run = || -> Result<()> {
@@ -94,7 +131,7 @@ impl Function {
                 grid: config.grid_dim.into(),
                 block: config.block_dim.into(),
                 shared_bytes: config.shared_mem_bytes,
-                parameters: args.iter().filter_map(parameter).collect(),
+                parameters,
                 ..PreparedLaunch::blank(&runnable.modules.code, index)
             };
             if prepared.blocks() == 0 {
@@ -113,8 +150,9 @@ impl Function {
                 }
             }
             outcome?;
-            // With no tensor, the caller has no device to wait on for its faults.
-            if operands(args).next().is_none() && !device.is_recording() { device.sync() } else { Ok(()) }
+            // With neither a tensor nor a stream, the caller has no device to wait on for its faults.
+            let has_only_numbers = args.iter().all(|arg| matches!(arg.0, Kind::Scalar(..)));
+            if has_only_numbers && !device.is_recording() { device.sync() } else { Ok(()) }
         };
         run().map_err(|error| error.in_function(function_name))
     }

@@ -1,4 +1,4 @@
-//! Tensors, calls and clocks with no types, for the host C++ that the `croqtile` command runs.
+//! Tensors, calls, streams and events with no types, for the host C++ that the `croqtile` command runs.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -8,6 +8,9 @@ use cudarc::driver::CudaEvent;
 
 use super::arguments::{Argument, Kind};
 use super::function::Function;
+use crate::backend::cuda::driver::Checked;
+use crate::backend::cuda::event;
+use crate::backend::cuda::stream::Stream;
 use crate::base::error::{Error, Result};
 use crate::device::Device;
 use crate::tensor::storage::{Contents, Storage, byte_size};
@@ -28,10 +31,12 @@ impl Buffer {
 
     /// # Safety
     ///
-    /// As for [`TensorMut::from_raw`](crate::TensorMut::from_raw).
+    /// As for [`TensorMut::from_raw`](crate::TensorMut::from_raw), and the memory outlives any graph that uses it.
     pub unsafe fn at(device: &Device, element: Type, dims: Vec<usize>, address: u64) -> Result<Buffer> {
         // SAFETY: by the caller's promise.
-        unsafe { Storage::borrowed(device, element, &dims, address) }.map(Buffer)
+        let mut storage = unsafe { Storage::borrowed(device, element, &dims, address)? };
+        storage.exclusive().outlives_graphs = true;
+        Ok(Buffer(storage))
     }
 
     /// Where it is on its device.
@@ -51,7 +56,8 @@ impl Buffer {
 
     /// Sets every byte.
     pub fn fill(&mut self, byte: u8) -> Result<()> {
-        self.0.exclusive().memory.fill(&[byte])
+        // SAFETY: it is borrowed exclusively.
+        unsafe { self.0.whole().fill(byte) }
     }
 
     /// Replaces its bytes with `from`, which must have its size.
@@ -66,12 +72,12 @@ impl Buffer {
 
     /// # Safety
     ///
-    /// `from` has its size and its device. It may overlap it.
+    /// `from` has its shape, its type and its device. It may overlap it.
     pub unsafe fn copy_from(&mut self, from: &Buffer) -> Result<()> {
         let overlaps = self.address().abs_diff(from.address()) < self.bytes() as u64;
-        let spare = overlaps.then(|| from.0.memory.duplicate()).transpose()?;
+        let spare = overlaps.then(|| from.0.whole().duplicate()).transpose()?;
         // SAFETY: by the caller's promise, and what is copied does not overlap it.
-        unsafe { self.0.memory.overwrite(spare.as_ref().unwrap_or(&from.0.memory)) }
+        unsafe { self.0.whole().overwrite(spare.as_ref().unwrap_or(&from.0).whole()) }
     }
 
     /// Converts the tensor to an argument of a call.
@@ -90,6 +96,23 @@ pub fn call_untyped(function: &Function, args: &[Argument<'_>]) -> Result<Vec<Bu
     Ok(function.run(args)?.into_iter().map(Buffer).collect())
 }
 
+/// Another stream on the GPU of `device`, which waits for no other. The CPU has done all its work whenever a call returns,
+/// so it is its own other stream.
+pub fn new_stream(device: &Device) -> Result<Device> {
+    let Some(stream) = device.stream() else { return Ok(device.clone()) };
+    Device::from_stream(&stream.inner.context().new_stream().checked("cuStreamCreate")?)
+}
+
+/// Whether `device` has done all the work that it has been given.
+pub fn is_idle(device: &Device) -> Result<bool> {
+    device.stream().map_or(Ok(true), Stream::is_idle)
+}
+
+/// Makes the later work of `device` wait for what `source` has been given so far.
+pub fn wait_stream(device: &Device, source: &Device) -> Result<()> {
+    device.stream().zip(source.stream()).map_or(Ok(()), |(stream, source)| stream.wait_stream(source))
+}
+
 /// The moment at which a device comes to a point in its work.
 pub enum TimingEvent {
     /// On a GPU.
@@ -104,6 +127,26 @@ impl TimingEvent {
         device
             .stream()
             .map_or(Ok(TimingEvent::Instant(Instant::now())), |stream| stream.mark().map(TimingEvent::Event))
+    }
+
+    /// Whether its device has come there.
+    pub fn is_complete(&self) -> Result<bool> {
+        let TimingEvent::Event(event) = self else { return Ok(true) };
+        event.context().bind_to_thread().checked("cuCtxSetCurrent")?;
+        // SAFETY: the event is live, and its context is current.
+        unsafe { event::is_complete(event.cu_event()) }
+    }
+
+    /// Waits until its device has come there.
+    pub fn wait(&self) -> Result<()> {
+        let TimingEvent::Event(event) = self else { return Ok(()) };
+        event.synchronize().checked("cuEventSynchronize")
+    }
+
+    /// Makes the later work of `device` wait for it.
+    pub fn hold_back(&self, device: &Device) -> Result<()> {
+        let (TimingEvent::Event(event), Some(stream)) = (self, device.stream()) else { return Ok(()) };
+        stream.inner.wait(event).checked("cuStreamWaitEvent")
     }
 
     /// The time from this event to a later one. The device must have passed both.

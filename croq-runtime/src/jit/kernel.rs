@@ -94,6 +94,10 @@ impl Kernel {
             let is_misaligned = |remainder: &Formula| -> bool {
                 self.evaluate(remainder, runnable).is_some_and(|remainder| remainder != 0)
             };
+            // A raw source is one module, which may have only templates.
+            if runnable.source().is_raw() {
+                return runnable.modules.load(device, false);
+            }
             for launch in &runnable.source().executable.launches {
                 runnable.modules.load(device, launch.remainders.iter().any(is_misaligned))?;
             }

@@ -96,7 +96,7 @@ pub(crate) fn push(step: Step) {
 /// Keeps the tensor of `part` for the next step. With `overwrites`, that step writes all of the part, and reads none of it.
 pub(crate) fn keep(part: Part<'_>, access: Access, overwrites: bool) -> Result<()> {
     let storage = part.storage;
-    if storage.ownership != Ownership::Owned {
+    if storage.ownership != Ownership::Owned && !storage.outlives_graphs {
         return Err(Error::argument(
             "a graph cannot keep borrowed memory alive; before `capture`, copy it to a `Tensor` with `copy_from`",
         ));

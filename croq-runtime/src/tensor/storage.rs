@@ -51,6 +51,8 @@ pub(crate) struct Storage {
     /// They own the allocation, so they must be dropped after the memory.
     pub(crate) canaries: Option<Canaries>,
     pub(crate) ownership: Ownership,
+    /// It borrows its memory, but unsafe code keeps that for as long as any graph that uses it.
+    pub(crate) outlives_graphs: bool,
     pub(crate) taint: TensorTaint,
     /// A [`Graph`](crate::Graph) uses it, or has used it.
     pub(super) is_in_a_graph: AtomicBool,
@@ -88,6 +90,7 @@ impl Storage {
             memory,
             canaries: None,
             ownership: Ownership::Owned,
+            outlives_graphs: false,
             taint: TensorTaint::default(),
             is_in_a_graph: AtomicBool::new(false),
             is_written_by_a_graph: AtomicBool::new(false),

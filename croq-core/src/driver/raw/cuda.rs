@@ -11,6 +11,7 @@ use crate::syntax::cpp::items::{Item, is_asm, needs_half_types, on_the_cpu};
 use crate::syntax::cpp::verbatim::Edit;
 use crate::syntax::lex::{Kind, Token, spaced};
 
+const LIMITS: &str = include_str!("../../codegen/cuda/prelude/limits.cuh");
 const ON_DEVICE: [&str; 4] = ["__global__", "__device__", "__shared__", "__constant__"];
 /// What the host and the device may both use starts with, or has, one of these.
 const DECLARING: [&str; 8] = ["struct", "class", "union", "enum", "typedef", "using", "const", "constexpr"];
@@ -24,6 +25,11 @@ enum Side {
     Host,
 }
 
+/// Whether it includes a header for device code that brings the toolkit's narrow floats.
+pub(crate) fn needs_toolkit_floats(item: &Item) -> bool {
+    item.includes_one_of(&["mma.h", "cub/"])
+}
+
 fn side(item: &Item) -> Side {
     let first = &item.0[0];
     let head = item.head();
@@ -33,8 +39,10 @@ fn side(item: &Item) -> Side {
         let is_hosts = first.text.contains("include")
             && !item.is_arch_test()
             && !item.is_toolkit_header()
-            && !item.includes_one_of(&["mma.h", "cub/"]);
+            && !needs_toolkit_floats(item);
         if is_hosts { Side::Host } else { Side::Device }
+    } else if has(&["__co__"]) {
+        Side::Host
     } else if item.names().any(|name| ON_DEVICE.contains(&name))
         || first.is("static_assert")
         || first.is("_Pragma")
@@ -51,6 +59,10 @@ fn side(item: &Item) -> Side {
 
 /// The names that it may declare, and a few more.
 fn declared(item: &Item) -> Vec<&str> {
+    if let Some([_, alias, _]) = item.head().windows(3).find(|three| three[0].is("using") && three[2].is("="))
+    {
+        return vec![&alias.text];
+    }
     let is_enum = item.head().iter().any(|token| token.is("enum"));
     let mut depth = 0;
     let mut is_outside = |token: &&Token| -> bool {
@@ -65,8 +77,8 @@ fn declared(item: &Item) -> Vec<&str> {
     item.0.iter().filter(&mut is_outside).map(|token| &*token.text).filter(|word| !is_keyword(word)).collect()
 }
 
-/// Adds the edits, and returns what must come before the text.
-pub(super) fn adapt(items: &[Item], sources: &Sources, edits: &mut Vec<(Span, Edit)>) -> String {
+/// Adds the edits, and returns whether what is left uses the types of `cuda_fp16.h` and its like.
+pub(super) fn adapt(items: &[Item], sources: &Sources, edits: &mut Vec<(Span, Edit)>) -> bool {
     let (mut kept, mut rest): (Vec<&Item>, Vec<&Item>) =
         items.iter().partition(|item| side(item) == Side::Device);
     let mut used: BTreeSet<String> = BTreeSet::new();
@@ -91,18 +103,20 @@ pub(super) fn adapt(items: &[Item], sources: &Sources, edits: &mut Vec<(Span, Ed
     for item in kept.iter() {
         give_forms_for_the_cpu(&item.0, sources, edits);
     }
-    prelude(used.contains("half") || needs_half_types(&[], &used))
+    used.contains("half") || needs_half_types(&[], &used)
+}
+
+/// Croqtile's own types, with the names that CUDA's headers give them.
+pub(super) fn own_prelude(has_halves: bool) -> String {
+    let sections = [Section::NarrowFloats, Section::DeviceCode].into_iter();
+    let own = print::prelude(sections.chain(has_halves.then_some(Section::HalfTypes)));
+    format!("#define index_t croq_index_t\n{own}#undef index_t\n{LIMITS}")
 }
 
 /// A GPU gets the toolkit's own narrow floats if it has them. The prelude stands in elsewhere.
-fn prelude(has_halves: bool) -> String {
+pub(super) fn prelude(has_halves: bool) -> String {
     const STANDARD_NAMES: &str = include_str!("../../codegen/cuda/prelude/standard_names.cuh");
-    const LIMITS: &str = include_str!("../../codegen/cuda/prelude/limits.cuh");
-    let own = print::prelude(
-        [Section::NarrowFloats, Section::DeviceCode]
-            .into_iter()
-            .chain(has_halves.then_some(Section::HalfTypes)),
-    );
+    let own = own_prelude(has_halves);
     let (test, headers) = match has_halves {
         true => (
             " || !__has_include(<cuda_fp16.h>)",
@@ -110,9 +124,7 @@ fn prelude(has_halves: bool) -> String {
         ),
         false => ("", ""),
     };
-    format!(
-        "#if defined(CROQ_CPU){test}\n#define index_t croq_index_t\n{own}#undef index_t\n#else\n{headers}{STANDARD_NAMES}#endif\n{LIMITS}"
-    )
+    format!("#if defined(CROQ_CPU){test}\n{own}#else\n{headers}{STANDARD_NAMES}{LIMITS}#endif\n")
 }
 
 /// Adds the forms that the CPU needs for inline PTX, and for `extern __shared__ T name[];`, since shared memory has

@@ -1,6 +1,7 @@
 //! Plain CUDA and plain C++. Their compiler gets the text as it was written, and only the signatures are read here.
 
-mod cuda;
+pub(crate) mod cuda;
+pub(crate) mod in_program;
 mod signature;
 
 use std::collections::HashMap;
@@ -89,7 +90,8 @@ pub(crate) fn compile(
     });
     reader.read(Item::split(&tokens), "", 0);
     let Reader { is_cuda, functions, launches, definitions, items, mut errors, warnings, .. } = reader;
-    let prelude = if is_cuda { cuda::adapt(&items, &sources, &mut edits) } else { String::new() };
+    let prelude =
+        if is_cuda { cuda::prelude(cuda::adapt(&items, &sources, &mut edits)) } else { String::new() };
     // A condition that only the compiler can decide may leave a function out, so each says itself that it is there.
     for group in definitions.chunk_by(|a, b| a.0 == b.0) {
         let defines = group
@@ -109,11 +111,7 @@ pub(crate) fn compile(
         ));
     }
     let name = functions.first().map(|first| first.name.clone()).unwrap_or_default();
-    let plan = Plan {
-        signature: Signature { name, dialect: options.dialect, is_unsafe: true, ..Signature::default() },
-        body: Body::Executable(Executable { launches, ..Executable::default() }),
-    };
-    let raw = Some(RawUnit { text, plan, functions });
+    let raw = Some(RawUnit { text, plan: plan(name, options.dialect, launches), functions });
     let printed = String::new();
     let errors = tidied(errors, &sources);
     Compilation {
@@ -130,18 +128,18 @@ pub(crate) fn compile(
     }
 }
 
+fn plan(name: String, dialect: Dialect, launches: Vec<Launch>) -> Plan {
+    Plan {
+        signature: Signature { name, dialect, is_unsafe: true, ..Signature::default() },
+        body: Body::Executable(Executable { launches, ..Executable::default() }),
+    }
+}
+
 impl Reader {
     fn read(&mut self, items: Vec<Item>, namespace: &str, depth: usize) {
         for item in items {
             if let Some(members) = item.members(depth) {
-                let names = item
-                    .head()
-                    .iter()
-                    .skip_while(|token| !token.is("namespace"))
-                    .skip(1)
-                    .filter(|token| token.kind == Kind::Name);
-                let inner = names.fold(namespace.to_string(), |path, name| format!("{path}{}::", name.text));
-                self.read(members, &inner, depth + 1);
+                self.read(members, &item.inner_namespace(namespace), depth + 1);
                 continue;
             }
             self.aliases.learn(&item);

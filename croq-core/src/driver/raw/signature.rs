@@ -76,7 +76,7 @@ impl Aliases {
 }
 
 /// Where a function's name stands. An attribute before it may have parentheses of its own.
-fn name_position(item: &Item) -> Option<usize> {
+pub(super) fn name_position(item: &Item) -> Option<usize> {
     let mut depth = 0;
     let mut angles = 0;
     // What follows `=` is a value, except among the parameters of a template.
@@ -98,8 +98,13 @@ pub(super) fn name(item: &Item) -> Option<&Token> {
     name_position(item).map(|at| &item.0[at])
 }
 
-fn lists(item: &Item) -> Vec<&[Token]> {
-    let inside = name_position(item).map_or(&[][..], |at| &item.0[at + 2..]);
+/// The tokens of each parameter of a function.
+pub(super) fn lists(item: &Item) -> Vec<&[Token]> {
+    split_list(name_position(item).map_or(&[][..], |at| &item.0[at + 2..]))
+}
+
+/// The members of the list that `inside` starts with, up to its closing bracket.
+pub(super) fn split_list(inside: &[Token]) -> Vec<&[Token]> {
     let mut depth = 0;
     let mut step = |token: &Token| -> i32 {
         depth += i32::from(token.is("(") || token.is("<"))

@@ -166,7 +166,7 @@ impl Checker<'_> {
                 }
                 None => Err(Error::new(
                     expr.span,
-                    "a template argument is an integer that is known before the launch",
+                    "a template argument is an integer or a `bool` that is known before the launch",
                 )),
             },
         }

@@ -115,6 +115,13 @@ impl Item {
         is_block.then(|| self.inside(depth))?
     }
 
+    /// What qualifies the names of its members, if `outer` qualifies its own. Each is empty or ends in `::`.
+    pub fn inner_namespace(&self, outer: &str) -> String {
+        let words = self.head().iter().skip_while(|token| !token.is("namespace")).skip(1);
+        let names = words.filter(|token| token.kind == Kind::Name);
+        names.fold(outer.to_string(), |path, name| format!("{path}{}::", name.text))
+    }
+
     /// An `#include` of a header for device code that only the CUDA toolkit has.
     pub fn is_toolkit_header(&self) -> bool {
         self.includes_one_of(&TOOLKIT_HEADERS)

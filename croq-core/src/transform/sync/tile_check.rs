@@ -78,6 +78,10 @@ impl<'a> Tiles<'a> {
                     self.body(body, level)?;
                     continue;
                 }
+                StmtKind::MmaLoad(id, ref view) if self.tables.buffers[view.buffer].space == Space::Local => {
+                    self.check_local_metadata(self.tables.fragments[id].warps, stmt)?;
+                    continue;
+                }
                 _ if !stmt.bodies().is_empty() => {
                     for inner in stmt.bodies() {
                         self.body(inner, instance)?;
@@ -140,6 +144,20 @@ impl<'a> Tiles<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Each thread takes its part of sparse metadata from its own `local` buffer, so those must all hold the same.
+    fn check_local_metadata(&self, warps: u32, load: &Stmt) -> Result<()> {
+        let level = if warps == 1 { Level::Warp } else { Level::Warpgroup };
+        if self.of_stmt(load, &Locals::default(), level, &mut BTreeSet::new()).level(load.exec.active)
+            >= level
+        {
+            return Ok(());
+        }
+        let message =
+            format!("the positions for this multiply may differ between the threads of a `{}`", level.name());
+        Err(Diagnostic::new(load.span, message)
+            .help("have each thread copy all of them, or keep them in `shared` memory"))
     }
 
     fn check_outer_stores(&self) -> Result<()> {

@@ -29,12 +29,20 @@ impl Event {
 
     pub fn is_complete(&self) -> Result<bool> {
         self.gpu.enter()?;
-        // SAFETY: the event is live.
-        beside_any_capture(|| match unsafe { result::event::query(self.handle) } {
-            Err(DriverError(sys::CUresult::CUDA_ERROR_NOT_READY)) => Ok(false),
-            other => other.checked("cuEventQuery").map(|()| true),
-        })
+        // SAFETY: the event is live, and its context is current.
+        unsafe { is_complete(self.handle) }
     }
+}
+
+/// # Safety
+///
+/// The event is live, and its context is current.
+pub(crate) unsafe fn is_complete(event: sys::CUevent) -> Result<bool> {
+    // SAFETY: by the caller's promise.
+    beside_any_capture(|| match unsafe { result::event::query(event) } {
+        Err(DriverError(sys::CUresult::CUDA_ERROR_NOT_READY)) => Ok(false),
+        other => other.checked("cuEventQuery").map(|()| true),
+    })
 }
 
 impl Drop for Event {

@@ -82,6 +82,16 @@ impl Stream {
         Ok(())
     }
 
+    /// Whether it has done all its work. It must not be capturing.
+    pub fn is_idle(&self) -> Result<bool> {
+        let stream = self.enter()?;
+        // SAFETY: the stream is live.
+        beside_any_capture(|| match unsafe { sys::cuStreamQuery(stream) } {
+            sys::CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            other => other.result().checked("cuStreamQuery").map(|()| true),
+        })
+    }
+
     /// Makes its later work wait for what `source` has been given so far. No edge can cross the bounds of a graph, so
     /// in a capture the host waits instead. For a source that is capturing, nothing can.
     pub fn wait_stream(&self, source: &Stream) -> Result<()> {

@@ -35,6 +35,7 @@ impl Lowerer<'_> {
             Side::A => [2 * bands, 2 * row_bytes.div_ceil(MMA_ROW_BYTES)],
             Side::B => [outer / 8, 2 * row_bytes.div_ceil(MMA_ROW_BYTES)],
             Side::SparseMetadata(element) => [bands, row_bytes * element.bytes() / 8],
+            Side::HalfSparseMetadata => [bands, 1],
         }
     }
 
@@ -90,7 +91,9 @@ impl Lowerer<'_> {
         self.repeat("row", rows, |this, row| {
             this.repeat("k", pitch, |this, k| {
                 let target = match this.role(id).side {
-                    Side::SparseMetadata(_) => this.sparse_metadata_at(id, &row, &k),
+                    Side::SparseMetadata(_) | Side::HalfSparseMetadata => {
+                        this.sparse_metadata_at(id, &row, &k)
+                    }
                     Side::A | Side::B => this.register(id, &row, &k),
                 };
                 let line = CStmt::Assign(target, value(this, &row, &k));
@@ -133,8 +136,10 @@ impl Lowerer<'_> {
 
     pub(super) fn mma_load(&mut self, id: Id<Fragment>, view: &View) {
         let role = self.role(id);
-        if let Side::SparseMetadata(element) = role.side {
-            return self.load_sparse_metadata(id, view, element);
+        match role.side {
+            Side::SparseMetadata(element) => return self.load_sparse_metadata(id, view, element),
+            Side::HalfSparseMetadata => return self.load_half_sparse_metadata(id, view),
+            Side::A | Side::B => {}
         }
         let fragment = &self.tables.fragments[id];
         let per_register = 4 / self.element_bytes(view);
@@ -227,6 +232,19 @@ impl Lowerer<'_> {
             };
             let word = this.joined(view, places);
             if view.is_inside(&this.tables.ranges) { word } else { CExpr::prelude("valid_metadata", [word]) }
+        });
+    }
+
+    /// Loads 16 bits for each of a lane's two rows. The lanes that supply the second half of an instruction's metadata load
+    /// the same, which places only zeros.
+    fn load_half_sparse_metadata(&mut self, id: Id<Fragment>, view: &View) {
+        let group = self.tables.ranges.div(&self.lane, &4.into());
+        let columns: u32 = if self.element_bytes(view) == 1 { 2 } else { 1 };
+        self.set_each(id, &|this, band, _| {
+            let upper = this.first_row(id, &(band * 2)) + &group;
+            let rows = [upper.clone(), upper + 8]
+                .map(|row| this.joined(view, (0..columns).map(|column| [row.clone(), column.into()])));
+            CExpr::prelude("valid_metadata", [CExpr::prelude("low_halves", rows)])
         });
     }
 }

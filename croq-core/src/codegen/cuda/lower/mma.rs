@@ -158,15 +158,17 @@ impl Lowerer<'_> {
         let instruction = self.sync_instruction(id, a, metadata);
         let [_, a_blocks_along_k] = self.blocks(a);
         let b_blocks: u32 = if instruction.is_sparse { 4 } else { 2 };
+        let is_b_short = self.blocks(b)[1] < b_blocks;
         let pieces = tile.columns / 8;
         self.repeat("k", a_blocks_along_k / 2, |this, k| {
             this.repeat("m", tile.bands(), |this, m| {
                 this.repeat("n", pieces, |this, n| {
+                    let b = this.fragment_from(b, &n, &(&k * b_blocks));
                     let mut args = vec![
                         this.registers(id, &((&m * pieces + &n) * 4)),
                         this.fragment_from(a, &(&m * 2), &(&k * 2)),
                         this.fragment_from(a, &(&m * 2 + 1), &(&k * 2)),
-                        this.fragment_from(b, &n, &(&k * b_blocks)),
+                        if is_b_short { CExpr::prelude("with_zeros", [b]) } else { b },
                     ];
                     if let Some(metadata) = metadata {
                         args.push(this.sparse_metadata_at(metadata, &m, &k));

@@ -127,6 +127,14 @@ template <class A> CROQ_INLINE u32 as_operand(const A& tile, index_t first, inde
 // Sparse metadata that is out of bounds reads as 0, which names one element twice. This makes it name the first two.
 CROQ_INLINE u32 valid_metadata(u32 word) { return word | (~(word >> 2 | word >> 3) & 0x11111111 & ~(word | word >> 1)) << 2; }
 
+// For a sparse multiply with half the K of an instruction: the metadata of two rows as one word, and B at its full K.
+CROQ_INLINE u32 low_halves(u32 low, u32 high) { return (low & 0xffff) | high << 16; }
+struct FourRegisters {
+  u32 registers[4];
+  CROQ_INLINE operator const u32*() const { return registers; }
+};
+CROQ_INLINE FourRegisters with_zeros(const u32* two) { return {{two[0], two[1], 0, 0}}; }
+
 // The value that another lane has, in the type that C++ computes it in.
 CROQ_INLINE f32 value_from_lane(f32 value, u32 bits) { return __uint_as_float(from_lane(__float_as_uint(value), bits)); }
 CROQ_INLINE s32 value_from_lane(s32 value, u32 bits) { return s32(from_lane(u32(value), bits)); }

@@ -45,6 +45,12 @@ impl Analysis<'_> {
     fn agreement(&self, stmt: &Stmt, position: Position) -> Level {
         let views = stmt.reads().into_iter().chain(stmt.write());
         let divergence = views.fold(position.control.possible, |divergence, view| {
+            // Each lane takes its sparse metadata from its own copy. `tile_check` requires that those are alike.
+            if matches!(stmt.kind, StmtKind::MmaLoad(..))
+                && self.tables.buffers[view.buffer].space == Space::Local
+            {
+                return divergence;
+            }
             divergence.join(self.uniformity.of_view(view, self.tables))
         });
         let slot =

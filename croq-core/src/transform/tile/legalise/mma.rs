@@ -10,7 +10,9 @@ use crate::ir::{
     Fragment, Id, Level, Mma, MmaOperand, MmaSource, MmaTile, OperandRole, RegisterOperand, Schedule, Side,
     Space, StmtKind, View,
 };
-use crate::target::mma::{MmaFamily, MmaShape, MmaTypes, check_registers, instruction_k, wgmma_transposes};
+use crate::target::mma::{
+    MmaFamily, MmaShape, MmaTypes, check_registers, instruction_k, is_half_sparse, wgmma_transposes,
+};
 use crate::target::{Feature, Features};
 use crate::transform::Context;
 
@@ -69,7 +71,10 @@ impl Selector<'_, '_> {
 
     fn check_shape(&self, family: MmaFamily) -> Result<()> {
         let shape = MmaShape { m: self.tile.rows, n: self.tile.columns, k: self.mma.k };
-        let step = family.step(self.mma.element, self.is_sparse(), shape.n);
+        let mut step = family.step(self.mma.element, self.is_sparse(), shape.n);
+        if family == MmaFamily::Sync && self.is_sparse() && is_half_sparse(self.mma.element, shape.k) {
+            step.k = shape.k;
+        }
         if shape.is_multiple_of(step) && family.max_n().is_none_or(|max| shape.n <= max) {
             return Ok(());
         }
@@ -248,7 +253,9 @@ impl Selector<'_, '_> {
     fn load_sparse_metadata(&mut self) -> Result<Option<Id<Fragment>>> {
         let mma = self.mma;
         let Some(metadata) = &mma.sparse_metadata else { return Ok(None) };
-        let role = OperandRole { side: Side::SparseMetadata(mma.element), is_transposed: false };
+        let is_half = is_half_sparse(mma.element, mma.k);
+        let side = if is_half { Side::HalfSparseMetadata } else { Side::SparseMetadata(mma.element) };
+        let role = OperandRole { side, is_transposed: false };
         self.load("metadata", &metadata.view, metadata.shape, role).map(Some)
     }
 

@@ -1,0 +1,205 @@
+//! The `__global__` functions of a program, and their launches in its host code.
+//!
+//! The device gets the source again as plain CUDA. For the host, each becomes a function that takes the configuration of
+//! its launch first, and tells the runtime its own name with its template arguments:
+//!
+//! ```text
+//! __global__ void k(int* x) { .. }    void k(Configuration c, int* x) { launch<Kernel>(c, x); }
+//! k<<<2, 64>>>(x);                    k(Configuration(2, 64), x);
+//! ```
+
+use std::collections::HashMap;
+
+use super::{cuda, plan, signature};
+use crate::base::diagnostic::{Diagnostic, Result};
+use crate::base::source::{Source, Sources};
+use crate::codegen::plan::{Launch, Plan};
+use crate::options::{Dialect, Headers, Options};
+use crate::syntax::cpp::items::Item;
+use crate::syntax::cpp::verbatim;
+use crate::syntax::lex::{Kind, Token, lex, spaced};
+use crate::syntax::preprocess::{Preprocessed, preprocess};
+
+/// What the words of Croqtile around device code mean in plain CUDA.
+const KEYWORDS: [(&str, &str); 4] = [
+    ("__cok__", "extern \"C++\""),
+    ("__co_device__", "__device__"),
+    ("__co_host__", "__host__"),
+    ("__co_any__", "__host__ __device__"),
+];
+
+/// Writes the host's functions that stand for `__global__` ones.
+#[derive(Default)]
+pub(crate) struct Stubs {
+    /// The parameters of each definition, by its full name.
+    defined: HashMap<String, (Token, String)>,
+}
+
+impl Stubs {
+    pub fn is_empty(&self) -> bool {
+        self.defined.is_empty()
+    }
+
+    /// What the host gets for the declaration or the definition `item`, on one line.
+    pub fn stub(&mut self, item: &Item, namespace: &str) -> Result<String> {
+        let at = signature::name_position(item).ok_or_else(|| {
+            Diagnostic::new(item.0[0].span, "a program cannot name one instance of a `__global__` template")
+                .help("the instances follow from the launches; for a special case, use `if constexpr` in the template")
+        })?;
+        let name = &item.0[at];
+        let mut params = vec!["const croq::host::Configuration& croq_configuration".to_string()];
+        let mut arguments = vec!["croq_configuration".to_string()];
+        for (index, list) in signature::lists(item).into_iter().enumerate() {
+            let (param, argument) = named(list, index);
+            params.push(param);
+            arguments.push(argument);
+        }
+        let params = params.join(", ");
+        let head = format!("{}({params})", spaced(&item.0[..=at]));
+        if item.head().len() == item.0.len() {
+            return Ok(head + ";");
+        }
+
+        let is_qualified = at > 0 && item.0[at - 1].is("::");
+        let qualifiers =
+            item.0[..at].rchunks(2).take_while(|pair| is_qualified && pair.len() == 2 && pair[1].is("::"));
+        let path = qualifiers.fold(name.text.to_string(), |path, pair| format!("{}::{path}", pair[0].text));
+        let entry = format!("{namespace}{path}");
+        // The same parameters are those of another arm of a condition that only the compiler can decide.
+        let (first, first_params) =
+            self.defined.entry(entry.clone()).or_insert((name.clone(), params.clone()));
+        if *first_params != params {
+            return Err(Diagnostic::new(
+                name.span,
+                format!("there is already a `__global__` function `{path}`"),
+            )
+            .note(first.span, "it is first defined")
+            .help("a launch finds its kernel by name, so rename one, or make them one template"));
+        }
+        let instance = template_parameters(item).map_or(String::new(), |parameters| {
+            let spelled = |(name, is_pack): &(&str, bool)| -> String {
+                format!("croq::host::spelling<{name}>(){}", if *is_pack { "..." } else { "" })
+            };
+            format!(", {{{}}}", parameters.iter().map(spelled).collect::<Vec<String>>().join(", "))
+        });
+        Ok(format!(
+            "{head} {{ struct croq_kernel {{ static std::string name() {{ return croq::host::kernel_name(\"{entry}\"{instance}); }} }}; \
+             croq::host::launch<croq_kernel>({}); }}",
+            arguments.join(", ")
+        ))
+    }
+}
+
+/// The name that a parameter declares, if any, with the position at which it stands or would stand.
+fn declarator(list: &[Token]) -> (Option<&str>, usize) {
+    const KEYWORDS: &str = "const volatile __restrict__ __restrict signed unsigned char short int long";
+    const PREFIXES: &str = ":: const volatile struct enum __grid_constant__";
+    let is_among = |words: &str, token: &Token| -> bool { words.split(' ').any(|word| token.is(word)) };
+    let end = list.iter().position(|token| token.is("=") || token.is("[")).unwrap_or(list.len());
+    match &list[..end] {
+        [ty @ .., before, name]
+            if name.kind == Kind::Name
+                && !is_among(KEYWORDS, name)
+                && !before.is("::")
+                && !ty.iter().chain([before]).all(|token| is_among(PREFIXES, token)) =>
+        {
+            (Some(&name.text), end - 1)
+        }
+        _ => (None, end),
+    }
+}
+
+fn is_pack(list: &[Token]) -> bool {
+    list.iter().any(|token| token.is("..."))
+}
+
+/// A parameter, with a name if it had none, and the argument that passes it on.
+fn named(list: &[Token], index: usize) -> (String, String) {
+    let dots = if is_pack(list) { "..." } else { "" };
+    match declarator(list) {
+        (Some(name), _) => (spaced(list), format!("{name}{dots}")),
+        (None, at) => (
+            format!("{} croq_{index} {}", spaced(&list[..at]), spaced(&list[at..])),
+            format!("croq_{index}{dots}"),
+        ),
+    }
+}
+
+/// The names of the parameters of a template, each with whether it is a pack. They end before one that has no name, and is
+/// left to its default.
+fn template_parameters(item: &Item) -> Option<Vec<(&str, bool)>> {
+    let [keyword, _, inside @ ..] = &item.0[..] else { return None };
+    let lists = keyword.is("template").then(|| signature::split_list(inside))?;
+    Some(lists.into_iter().map_while(|list| Some((declarator(list).0?, is_pack(list)))).collect())
+}
+
+/// Turns each launch in the host's C++ into a call. It works on the text, so that it finds those in macros too.
+pub(crate) fn with_launches_as_calls(text: &str) -> String {
+    let tokens = lex(text, 0);
+    let is_triple = |at: usize, first: &str, second: &str| -> bool {
+        matches!(tokens.get(at..at + 2), Some([a, b]) if a.is(first) && b.is(second) && b.is_joined)
+    };
+    let mut out = String::new();
+    let mut copied = 0;
+    for open in (1..tokens.len()).filter(|&at| is_triple(at, "<<", "<") && !tokens[at - 1].is("operator")) {
+        let closes = |at: &usize| -> bool {
+            is_triple(*at, ">>", ">") && tokens.get(at + 2).is_some_and(|next| next.is("("))
+        };
+        let close = (open + 2..tokens.len()).take_while(|&at| !tokens[at].is(";")).find(closes);
+        let Some(close) = close.filter(|_| tokens[open].span.start >= copied) else { continue };
+        let has_arguments = !tokens.get(close + 3).is_some_and(|next| next.is(")"));
+        out += &text[copied..tokens[open].span.start];
+        out += "(croq::host::Configuration(";
+        out += &text[tokens[open + 1].span.end..tokens[close].span.start];
+        out += if has_arguments { "), " } else { ")" };
+        // Any line break before the parenthesis stays.
+        out += &text[tokens[close + 1].span.end..tokens[close + 2].span.start];
+        copied = tokens[close + 2].span.end;
+    }
+    out + &text[copied..]
+}
+
+/// The device's part of the program `main`, as plain CUDA. The errors of its directives have been reported already.
+pub(crate) fn device_text(
+    main: &Source,
+    defines: &[(String, String)],
+    options: &Options,
+    headers: &mut dyn Headers,
+) -> String {
+    let keywords = KEYWORDS.iter().map(|(word, meaning)| (word.to_string(), meaning.to_string()));
+    let defines = keywords.chain(defines.iter().cloned()).collect();
+    let options = Options { dialect: Dialect::RawCuda, defines, ..options.clone() };
+    let mut sources = Sources::default();
+    sources.add(main.clone());
+    let Preprocessed { mut tokens, mut edits, .. } =
+        preprocess(&mut sources, &options, headers, &mut Vec::new());
+    tokens.retain(|token| token.kind != Kind::Doc);
+    let items = flattened(Item::split(&tokens), 0);
+    let has_halves = cuda::adapt(&items, &sources, &mut edits);
+    // The host and the other device code have Croqtile's narrow floats, but some of the toolkit's headers bring their own.
+    let prelude = match items.iter().any(cuda::needs_toolkit_floats) {
+        true => cuda::prelude(has_halves),
+        false => cuda::own_prelude(has_halves),
+    };
+    prelude + &verbatim::text(&sources, &edits, &options.defines)
+}
+
+fn flattened(items: Vec<Item>, depth: usize) -> Vec<Item> {
+    let each = |item: Item| -> Vec<Item> {
+        item.members(depth).map_or_else(|| vec![item.clone()], |members| flattened(members, depth + 1))
+    };
+    items.into_iter().flat_map(each).collect()
+}
+
+/// The text and the plan of one module with these `kernels`, which are C++ names with any template arguments. `text` is
+/// [`crate::Program::global_functions`].
+pub fn module_of_global_functions(text: &str, kernels: &[String]) -> (String, Plan) {
+    let mut text = format!("{text}\n#line 1 \"generated\"\n");
+    let mut launches = Vec::new();
+    for (index, kernel) in kernels.iter().enumerate() {
+        text += &format!("#define CROQ_KERNEL_{index} {kernel}\n");
+        let entry = kernel.split('<').next().unwrap_or(kernel).to_string();
+        launches.push(Launch { entry, cluster: 1, ..Launch::default() });
+    }
+    (text, plan("__global__".to_string(), Dialect::RawCuda, launches))
+}
