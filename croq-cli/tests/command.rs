@@ -226,6 +226,8 @@ fn the_driver_gets_each_piece_of_work_on_its_stream_and_in_order() {
     let machine = [("LD_LIBRARY_PATH", folder), ("CROQ_NVRTC", "./nvrtc.so"), ("CROQ_CACHE_DIR", "cache")];
     let settings = [("CROQ_DEVICE", "cuda"), ("CROQ_ARCH", ""), ("CROQ_SYNC", "")];
     let trace = desk.run("a.out", &[], &[machine, settings].concat()).is(0, &[]).out;
+    let trace =
+        trace.replace("mock NVRTC 13.0 is loaded\n", "").replace("mock NVRTC 13.0 builds sm_90a\n", "");
     // Stream 0 is the default one, 1 blocks and 2 does not. The runtime captures on streams of its own.
     let expected = [
         "implicit [0 launches][1 after 0][1 launches][1 launches][2 launches][0 after 1][0 launches][0 launches]",

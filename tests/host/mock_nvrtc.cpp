@@ -20,9 +20,11 @@ int nvrtcCompileProgram(void*, int count, const char* const* options) {
   return fflush(stdout);
 }
 
+int nvrtcGetLoweredName(void*, const char*, const char** symbol) { return *symbol = "kernel", 0; }
+
 #define DOES_NOTHING(name) int name() { return 0; }
 DOES_NOTHING(nvrtcCreateProgram) DOES_NOTHING(nvrtcDestroyProgram) DOES_NOTHING(nvrtcAddNameExpression)
-DOES_NOTHING(nvrtcGetLoweredName) DOES_NOTHING(nvrtcGetErrorString) DOES_NOTHING(nvrtcGetProgramLogSize)
+DOES_NOTHING(nvrtcGetErrorString) DOES_NOTHING(nvrtcGetProgramLogSize)
 DOES_NOTHING(nvrtcGetProgramLog) DOES_NOTHING(nvrtcGetCUBINSize) DOES_NOTHING(nvrtcGetCUBIN)
 DOES_NOTHING(nvrtcGetPTXSize) DOES_NOTHING(nvrtcGetPTX)
 }

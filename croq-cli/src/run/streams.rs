@@ -93,12 +93,10 @@ impl Streams {
         let device = new_stream(&self.default)?;
         let mut table = self.table.lock();
         // While there was no other stream, memory was allocated in the order of the default one.
-        if table.streams.is_empty() {
-            wait_stream(&device, &self.default)?;
-        }
+        wait_stream(&device, &self.default)?;
         table.created += 1;
         let handle = PER_THREAD + table.created;
-        let stream = Stream { device, is_blocking, is_ahead: false, is_behind: true, owner, capture: None };
+        let stream = Stream { device, is_blocking, is_ahead: false, is_behind: false, owner, capture: None };
         table.streams.insert(handle, stream);
         Ok(handle)
     }
