@@ -12,11 +12,13 @@ use super::heap::Allocation;
 use super::refusal::{Refusal, Served};
 use super::streams::Handle;
 
+/// Gives some work to a stream.
+type Queue = dyn Fn(&Device) -> Served<()> + Send + Sync;
+
 /// A call, a launch, a fill or a copy, with the values that its arguments had.
 #[derive(Clone)]
 pub struct Step {
-    /// Gives the work to a stream.
-    pub queue: Arc<dyn Fn(&Device) -> Served<()> + Send + Sync>,
+    pub queue: Arc<Queue>,
     /// The device memory that it uses.
     pub allocations: Vec<Arc<Allocation>>,
     /// It copies to or from the host's memory, which the runtime's graphs cannot.

@@ -110,7 +110,7 @@ impl Kernels {
         let queue = move |device: &Device| -> Served<()> {
             let values: Vec<&[u8]> = values.iter().map(Vec::as_slice).collect();
             // SAFETY: by the caller's promise, and the step keeps the memory that its pointers lead to.
-            Ok(unsafe { function.launch_untyped(kernel, config, device, &values)? })
+            unsafe { function.launch_untyped(kernel, config, device, &values) }.map_err(Refusal::from)
         };
         Ok(Step { queue: Arc::new(queue), allocations, uses_the_host: false })
     }

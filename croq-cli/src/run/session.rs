@@ -82,9 +82,10 @@ impl Session {
         if holders[0].is_none() && self.streams.capture_of(stream)?.is_none() {
             self.streams.synchronize(stream, "cudaMemcpy")?;
         }
-        // SAFETY: by the caller's promise.
-        let queue =
-            move |device: &Device| -> Served<()> { unsafe { self.heap.copy(device, [to, from], bytes) } };
+        let queue = move |device: &Device| -> Served<()> {
+            // SAFETY: by the caller's promise.
+            unsafe { self.heap.copy(device, [to, from], bytes) }
+        };
         let uses_the_host = holders.iter().any(Option::is_none);
         let allocations = holders.into_iter().flatten().collect();
         self.submit(stream, Step { queue: Arc::new(queue), allocations, uses_the_host })
