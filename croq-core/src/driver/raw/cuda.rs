@@ -78,9 +78,15 @@ fn declared(item: &Item) -> Vec<&str> {
 }
 
 /// Adds the edits, and returns whether what is left uses the types of `cuda_fp16.h` and its like.
-pub(super) fn adapt(items: &[Item], sources: &Sources, edits: &mut Vec<(Span, Edit)>) -> bool {
+/// It keeps the items for which `is_wanted` holds, even if no device code names them.
+pub(super) fn adapt(
+    items: &[Item],
+    is_wanted: impl Fn(&Item) -> bool,
+    sources: &Sources,
+    edits: &mut Vec<(Span, Edit)>,
+) -> bool {
     let (mut kept, mut rest): (Vec<&Item>, Vec<&Item>) =
-        items.iter().partition(|item| side(item) == Side::Device);
+        items.iter().partition(|item| side(item) == Side::Device || is_wanted(item));
     let mut used: BTreeSet<String> = BTreeSet::new();
     let mut seen: usize = 0;
     while seen < kept.len() {
@@ -94,12 +100,19 @@ pub(super) fn adapt(items: &[Item], sources: &Sources, edits: &mut Vec<(Span, Ed
             }
         }
     }
-    // One use of a macro may give items of both kinds, and then it stays.
+    // One use of a macro may give items of both kinds.
     let starts: BTreeSet<(usize, usize)> =
         kept.iter().map(|item| (item.span().file, item.span().start)).collect();
     let dropped =
         rest.iter().map(|item| item.span()).filter(|span| !starts.contains(&(span.file, span.start)));
     edits.extend(dropped.map(|span| (span, Edit::Replace(String::new()))));
+    for together in items.chunk_by(|a, b| a.span() == b.span()) {
+        let sides: Vec<Side> = together.iter().map(side).collect();
+        if sides.contains(&Side::Host) && sides.contains(&Side::Device) {
+            let own = together.iter().filter(|item| side(item) != Side::Host);
+            edits.push((together[0].span(), Edit::Replace(own.map(|item| spaced(&item.0)).collect())));
+        }
+    }
     for item in kept.iter() {
         give_forms_for_the_cpu(&item.0, sources, edits);
     }

@@ -13,10 +13,12 @@ use std::collections::HashMap;
 use super::{cuda, plan, signature};
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::{Source, Sources};
+use crate::base::types::Type;
 use crate::codegen::plan::{Launch, Plan};
 use crate::options::{Dialect, Headers, Options};
 use crate::syntax::cpp::items::Item;
 use crate::syntax::cpp::verbatim;
+use crate::syntax::cpp::verbatim::Edit;
 use crate::syntax::lex::{Kind, Token, lex, spaced};
 use crate::syntax::preprocess::{Preprocessed, preprocess};
 
@@ -27,6 +29,10 @@ const KEYWORDS: [(&str, &str); 4] = [
     ("__co_host__", "__host__"),
     ("__co_any__", "__host__ __device__"),
 ];
+
+/// The names of `std` that kernels commonly use, since NVRTC has no standard headers.
+const STANDARD_NAMESPACE: &str = "namespace std { using ::size_t, ::uintptr_t, ::int8_t, ::uint8_t, ::int16_t, ::uint16_t, \
+    ::int32_t, ::uint32_t, ::int64_t, ::uint64_t; }\n";
 
 /// Writes the host's functions that stand for `__global__` ones.
 #[derive(Default)]
@@ -174,14 +180,54 @@ pub(crate) fn device_text(
     let Preprocessed { mut tokens, mut edits, .. } =
         preprocess(&mut sources, &options, headers, &mut Vec::new());
     tokens.retain(|token| token.kind != Kind::Doc);
-    let items = flattened(Item::split(&tokens), 0);
-    let has_halves = cuda::adapt(&items, &sources, &mut edits);
+    // The types of the host's API need no prefix on the device, where these would only bring in the prelude's own names.
+    let opens_the_api = |item: &Item| -> bool {
+        matches!(
+            item.names().take(3).collect::<Vec<&str>>()[..],
+            ["using", "namespace", "choreo" | "croq" | "utils"]
+        )
+    };
+    let (directives, items): (Vec<Item>, Vec<Item>) =
+        flattened(Item::split(&tokens), 0).into_iter().partition(opens_the_api);
+    edits.extend(directives.iter().map(|item| (item.span(), Edit::Replace(String::new()))));
+    // Only the host's compiler knows which types a template is launched with.
+    let has_template =
+        items.iter().any(|item| item.0[0].is("template") && item.names().any(|name| name == "__global__"));
+    let has_halves = cuda::adapt(&items, |item| has_template && is_plain_type(item), &sources, &mut edits);
     // The host and the other device code have Croqtile's narrow floats, but some of the toolkit's headers bring their own.
     let prelude = match items.iter().any(cuda::needs_toolkit_floats) {
         true => cuda::prelude(has_halves),
         false => cuda::own_prelude(has_halves),
     };
-    prelude + &verbatim::text(&sources, &edits, &options.defines)
+    prelude + STANDARD_NAMESPACE + &verbatim::text(&sources, &edits, &options.defines)
+}
+
+/// Whether it is an enum, or a struct of numbers and pointers to them, and so needs nothing else to be declared.
+fn is_plain_type(item: &Item) -> bool {
+    const KEYWORDS: &str = "struct enum class const signed unsigned char short int long void size_t";
+    let is_plain = |pair: &[Token]| -> bool {
+        let word = &*pair[0].text;
+        let is_declared = [";", ",", "[", "=", "{", "}", ":"].iter().any(|next| pair[1].is(next));
+        let is_sized = word.contains("int") && word.ends_with("_t");
+        pair[0].kind != Kind::Name
+            || is_declared
+            || is_sized
+            || Type::from_name(word).is_some()
+            || KEYWORDS.split(' ').any(|known| known == word)
+    };
+    // A name in a value or among the bases could be anything.
+    let uses_a_name = |pair: &[Token]| -> bool {
+        pair[0].kind == Kind::Punct
+            && pair[1].kind == Kind::Name
+            && !["{", "}", ";", ",", "*"].iter().any(|mark| pair[0].is(mark))
+    };
+    let is_definition = match item.head() {
+        [keyword, _] | [keyword, _, _] => {
+            keyword.is("enum") || (keyword.is("struct") && item.head().len() == 2)
+        }
+        _ => false,
+    };
+    is_definition && item.0.windows(2).all(|pair| is_plain(pair) && !uses_a_name(pair))
 }
 
 fn flattened(items: Vec<Item>, depth: usize) -> Vec<Item> {
@@ -197,7 +243,8 @@ pub fn module_of_global_functions(text: &str, kernels: &[String]) -> (String, Pl
     let mut text = format!("{text}\n#line 1 \"generated\"\n");
     let mut launches = Vec::new();
     for (index, kernel) in kernels.iter().enumerate() {
-        text += &format!("#define CROQ_KERNEL_{index} {kernel}\n");
+        // Qualified, so that it is not confused with a name that `using namespace` has brought in.
+        text += &format!("#define CROQ_KERNEL_{index} ::{kernel}\n");
         let entry = kernel.split('<').next().unwrap_or(kernel).to_string();
         launches.push(Launch { entry, cluster: 1, ..Launch::default() });
     }

@@ -90,8 +90,11 @@ pub(crate) fn compile(
     });
     reader.read(Item::split(&tokens), "", 0);
     let Reader { is_cuda, functions, launches, definitions, items, mut errors, warnings, .. } = reader;
-    let prelude =
-        if is_cuda { cuda::prelude(cuda::adapt(&items, &sources, &mut edits)) } else { String::new() };
+    let prelude = if is_cuda {
+        cuda::prelude(cuda::adapt(&items, |_| false, &sources, &mut edits))
+    } else {
+        String::new()
+    };
     // A condition that only the compiler can decide may leave a function out, so each says itself that it is there.
     for group in definitions.chunk_by(|a, b| a.0 == b.0) {
         let defines = group
