@@ -92,6 +92,9 @@ impl Builder<'_> {
 
     /// Compiles `function` for each combination of the values of its `#[tune]`, and drops those that fail.
     fn compile_candidates(self, resolved: &Resolved, report: &mut Report) -> Outcome<Function> {
+        if let (Some(tuning), Some(request)) = (&resolved.function.tuning, self.request) {
+            tuning::check_is_candidate(tuning, request.settings).map_err(|error| vec![error])?;
+        }
         let (Some(tuning), None) = (&resolved.function.tuning, self.request) else {
             return self.compile(resolved, self.request.map_or(&[], |request| request.settings), report);
         };

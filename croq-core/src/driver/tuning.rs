@@ -9,7 +9,7 @@ use crate::base::source::{Sources, Span};
 use crate::codegen::plan;
 use crate::codegen::plan::{Body, Candidate, Signature};
 use crate::options::Options;
-use crate::syntax::ast::{KeyPart, Tuning};
+use crate::syntax::ast::{KeyPart, Name, Tuning};
 
 const MAX_CANDIDATES: usize = 256;
 
@@ -55,6 +55,19 @@ pub(crate) fn combinations(
             .collect();
     }
     Ok(all)
+}
+
+/// Refuses the `settings` of a candidate that is compiled again, if macros give this target other values to try.
+pub(crate) fn check_is_candidate(tuning: &Tuning, settings: &[(String, i64)]) -> Result<()> {
+    let has_setting = |(name, values): &(Name, Vec<i64>)| -> bool {
+        settings.iter().any(|(own, value)| *own == name.text && values.contains(value))
+    };
+    if tuning.parameters.iter().all(has_setting) {
+        return Ok(());
+    }
+    let message = format!("the candidate with {} is not one of these for this target", listed(settings));
+    Err(Diagnostic::new(tuning.span, message)
+        .help("list the values for all targets, and drop those that do not suit one with an `assert`"))
 }
 
 /// Joins the candidates into the function that callers see, which has the text of the first.

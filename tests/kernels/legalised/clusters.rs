@@ -69,6 +69,18 @@ fn what_joins_the_blocks_is_an_error_that_names_it() {
             "a `trigger.cluster` that may hand data to another block",
         ),
         (
+            "y.at(b, t) = 0; trigger.cluster e; wait e; __atomic_add(y.at(1 - b, t), 1);",
+            "a `trigger.cluster` that may hand data to another block",
+        ),
+        (
+            "y.at(b, t) = 0; trigger.cluster e; wait e; y.at(1 - b, t) = 1;",
+            "a `trigger.cluster` that may hand data to another block",
+        ),
+        (
+            "s = tma.copy.multicast y.chunkat(b, _) => shared; y.at(b, t) = s.at(0, t) + 1;",
+            "a `.multicast` in a launch that may hand data to another block",
+        ),
+        (
             "if (rank == 0) trigger.cluster once; wait once;",
             "a `trigger.cluster` that may differ between the blocks",
         ),

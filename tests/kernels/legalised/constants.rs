@@ -68,6 +68,10 @@ fn what_does_not_suit_the_architecture_is_an_error() {
         (TUNED.replace("200, 120, 40", "120"), "122880 bytes of shared memory, but sm_86 has 101376"),
         (format!("__co__ void k(s32 [TARGET_HAS_TMA ? 1 : 900]& x) {fill}"), "changes what callers see"),
         (format!("#if TARGET_HAS_TMA\n__co__ void k(s32 [1]& x) {fill}\n#endif"), "leaves the function out"),
+        (
+            format!("#[tune(V = [TARGET_CAPABILITY])] __co__ void k(s32 [1]& x) {fill}"),
+            "V = 90 is not one of these",
+        ),
         (format!("#if !TARGET_HAS_TMA\n#error too old\n#endif\n__co__ void k(s32 [1]& x) {fill}"), "too old"),
     ];
     for (text, message) in cases {

@@ -94,6 +94,45 @@ fn copies_and_fragments_run_ahead_of_short_loops_that_start_again() -> Result<()
 }
 
 #[test]
+fn a_loop_that_may_be_empty_reads_no_operand_ahead_that_the_program_fills() -> Result<()> {
+    let text = "__co__ void gemm(bf16 [M, K] a, bf16 [N, K] b, bf16 [M, N]& c) {
+        parallel by 1 : block {
+          sum = mma.fill.f32 0;
+          shared bf16 [64, 32] left;
+          foreach turn in 2 {
+            foreach k in turn * cdiv(K, 32) mma.row.row sum, left, b.subspan(32, 32).at(0, k);
+            dma.copy a.subspan(64, 32).at(0, 0) => left;
+          }
+          mma.store sum, c.subspan(64, 32).at(0, 0);
+        }
+      }";
+    check_gemm(text, 80, &[[50, 30, 24]])
+}
+
+#[test]
+fn stages_may_be_asked_for_a_loop_of_one_iteration() -> Result<()> {
+    let text = gemm([64, 64, 32], "", "[[stages(2)]]").replace('K', "32");
+    check_gemm(&text, 90, &[[70, 72, 32]])
+}
+
+#[test]
+fn a_role_multiplies_the_columns_that_its_condition_keeps_in_range() -> Result<()> {
+    let text = "__co__ void gemm(bf16 [128, 16] a, bf16 [32, 16] b, bf16 [128, 32]& c) {
+        parallel by 1 : block {
+          shared bf16 [16, 128] left;
+          left.store(a.load().transp());
+          right = tma.copy b => shared;
+          parallel g by 3 : group-4 inthreads.async (g > 0) {
+            sum = mma.fill.f32 0;
+            mma.col.row sum, left.subspan(16, 64).at(0, g - 1), right;
+            mma.store sum, c.subspan(64, 32).at(g - 1, 0);
+          }
+        }
+      }";
+    check_gemm(text, 90, &[[128, 32, 16]])
+}
+
+#[test]
 fn tiles_of_any_shape_are_padded() -> Result<()> {
     check_gemm(&gemm([100, 20, 24], "", ""), 90, &[[130, 45, 100]])?;
     check_gemm(&gemm([3, 72, 64], "", ""), 90, &[[7, 100, 200]])

@@ -67,11 +67,12 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
 }
 
 impl<'a> Operand<'a> {
-    /// What `load` loads, if that exists for the iteration after the last of the loop over `var` too.
+    /// What `load` loads, if that has been filled for the iteration after the last of the loop over `var` too.
     fn of(load: &'a Stmt, var: Var, tables: &Tables) -> Option<Operand<'a>> {
         let StmtKind::MmaLoad(fragment, source) = &load.kind else { return None };
         let varies = source.syms().any(|sym| sym.mentions(&mut |other| other == var));
-        (tables.buffers[source.buffer].is_prefetched || !varies).then_some(Operand {
+        let buffer = &tables.buffers[source.buffer];
+        (buffer.is_prefetched || (buffer.is_staging && !varies)).then_some(Operand {
             fragment: *fragment,
             source,
             load,

@@ -92,7 +92,7 @@ template <int E, int M, int N> struct Accumulator<Narrow<u16, E, M>, N> {
 
 // Rounds two sums into one register.
 template <class T> CROQ_INLINE u32 pack(f32 low, f32 high) {
-#ifdef __CUDA_ARCH__
+#if __CUDA_ARCH__ >= 800
   u32 pair;
   if constexpr (T::BIAS == f16::BIAS) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));

@@ -23,8 +23,14 @@ fn suits(swizzle: u32, id: Id<Buffer>, users: &[&Stmt], tables: &Tables) -> bool
     let columns = swizzle / buffer.element.bytes();
     let (row_length, outer) = buffer.shape.split_last().expect("a buffer has an axis");
     let starts_a_panel = |view: &View| -> bool {
-        let (row, column) = ranges.divide(&view.offset(), row_length);
-        view.buffer != id || (ranges.proves_multiple(&column, columns) && ranges.proves_multiple(&row, 8))
+        let is_start = |(row, column): (Sym, Sym)| -> bool {
+            ranges.proves_multiple(&column, columns) && ranges.proves_multiple(&row, 8)
+        };
+        // That a column is within its row may follow only from the conditions around the statement, which
+        // `check_descriptors` knows.
+        view.buffer != id
+            || is_start(ranges.divide(&view.offset(), row_length))
+            || as_written(view, row_length).is_some_and(is_start)
     };
     let can_address = |stmt: &&Stmt| -> bool {
         match &stmt.kind {
@@ -42,6 +48,13 @@ fn suits(swizzle: u32, id: Id<Buffer>, users: &[&Stmt], tables: &Tables) -> bool
     ranges.proves_multiple(&Sym::product(outer), 8)
         && ranges.proves_multiple(row_length, columns)
         && users.iter().all(can_address)
+}
+
+/// The row and the column at which `view` starts, if its last axis is that of its buffer.
+fn as_written(view: &View, row_length: &Sym) -> Option<(Sym, Sym)> {
+    let column = &view.axes[view.axes.len() - 1].start;
+    let (row, rest) = (view.offset() - column).split(row_length);
+    rest.is(0).then(|| (row, column.clone()))
 }
 
 /// A narrow swizzle would cut the rows that TMA stores into short pieces, which costs more than bank conflicts do.

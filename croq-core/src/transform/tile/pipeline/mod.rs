@@ -32,6 +32,7 @@ const SPARE_BYTES: u64 = 1024;
 type Stages = BTreeMap<Var, u32>;
 
 pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
+    check_hints(launch, context.tables)?;
     hoist(&mut launch.body, context.tables);
     let stages = choose_stages(launch, context)?;
     if stages.is_empty() {
@@ -103,6 +104,25 @@ fn filled_each_time(body: &[Stmt], tables: &Tables, filled: &mut Vec<Id<Buffer>>
     }
 }
 
+/// Refuses a `[[stages(n)]]` before a loop that fills no staging buffer.
+fn check_hints(launch: &Launch, tables: &Tables) -> Result<()> {
+    let mut unused = launch.hints.stages.clone();
+    for stmt in flatten(&launch.body) {
+        let StmtKind::Loop { var, body, .. } = &stmt.kind else { continue };
+        let mut filled = Vec::new();
+        if unused.contains_key(var) {
+            filled_each_time(body, tables, &mut filled);
+        }
+        if !filled.is_empty() {
+            unused.remove(var);
+        }
+    }
+    let Some((_, span)) = unused.into_values().next() else { return Ok(()) };
+    let message =
+        "`stages` is for a loop in which a block multiplies tiles of global memory, and this has none";
+    Err(Diagnostic::new(span, message).help("put it before the loop along K, or remove it"))
+}
+
 /// Gives each loop that fills staging buffers the stages that it asks for, or else as many as shared memory has room for.
 fn choose_stages(launch: &Launch, context: &Context<'_>) -> Result<Stages> {
     let tables = &*context.tables;
@@ -125,11 +145,6 @@ fn choose_stages(launch: &Launch, context: &Context<'_>) -> Result<Stages> {
                 bound.as_ref().map_or(1, |bound| tables.ranges.interval(bound).1.clamp(1, MAX_STAGES.into()));
             loops.insert(*var, (filled.iter().map(bytes).sum(), most_trips as u64));
         }
-    }
-    if let Some((_, (_, span))) = launch.hints.stages.iter().find(|(var, _)| !loops.contains_key(var)) {
-        let message =
-            "`stages` is for a loop in which a block multiplies tiles of global memory, and this has none";
-        return Err(Diagnostic::new(*span, message).help("put it before the loop along K, or remove it"));
     }
     if loops.is_empty() {
         return Ok(Stages::new());
