@@ -22,8 +22,8 @@ fn extents_are_solved_for_in_static_and_run_time_shapes() -> Result<()> {
     let (starts, offsets) = integers(&device, shape![5], 1)?;
     let (x, values) = integers(&device, (6, Const::<10>), 2)?;
     let (heads, _) = integers(&device, (2,), 3)?;
-    let (same, halves, segments, batch): (Tensor<i32, (Const<5>,)>, Tensor<i32, (usize, usize)>, i64, i64) =
-        sizes(&starts, &x, &heads)?;
+    type Results = (Tensor<i32, (Const<5>,)>, Tensor<i32, (usize, usize)>, i64, i64);
+    let (same, halves, segments, batch): Results = sizes(&starts, &x, &heads)?;
     assert_eq!((same.to_vec()?, segments, batch), (offsets, 4, 2));
     let differences = values.chunks(10).flat_map(|row| (0..5).map(|i| row[i] - row[5 + i]));
     assert_eq!(halves.to_vec()?, differences.collect::<Vec<i32>>());

@@ -69,7 +69,8 @@ fn padding_takes_the_type_of_the_destination_and_wide_types_move_in_vectors() ->
     let mut wide = filled(&device, shape![4, 64], f64::NAN)?;
     let mut turned = filled(&device, shape![64, 4], -1)?;
     widen(&x, &mut padded, &mut wide, &mut turned)?;
-    let framed = |r: usize, c: usize| -> f32 { if c % 65 == 0 { -1.5 } else { xs[r * 64 + c - 1].into() } };
+    let framed =
+        |r: usize, c: usize| -> f32 { if c.is_multiple_of(65) { -1.5 } else { xs[r * 64 + c - 1].into() } };
     assert_eq!(padded.to_vec()?, matrix(4, 66, framed));
     assert_eq!(wide.to_vec()?, matrix(4, 64, |r, c| f64::from(xs[r * 64 + c])));
     assert_eq!(turned.to_vec()?, matrix(64, 4, |c, r| i32::from(xs[r * 64 + c])));
