@@ -17,14 +17,14 @@ const STEPS: usize = 12;
 /// The extents of the first two axes of the inputs.
 const PLANES: usize = 3;
 const ROWS: usize = 70;
+/// How the source spells an operation, and what the model does for it.
+type Spelled<F> = (&'static str, F);
+
 /// The instances of the level, which each compute on other data.
 const INSTANCES: usize = 2;
 const EXTENTS: [usize; 16] = [1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 32, 33, 40, 64, 100, 136];
 /// Each input and each output, by its name and its type.
 const INPUTS: [&str; 3] = ["words", "halves", "bytes"];
-/// How the source spells an operation, and what the model does for it.
-type Spelled<F> = (&'static str, F);
-
 const OUTPUTS: [Spelled<fn(i32) -> i32>; 3] =
     [("wide", |value| value), ("short", |value| value as i16 as i32), ("tiny", |value| value as i8 as i32)];
 
