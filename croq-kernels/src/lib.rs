@@ -1,3 +1,11 @@
 //! GPU kernels for inference and numerical code, as safe functions over the tensors and views of [`croqtile`].
 //!
 //! Each kernel is plain Croqtile, so it runs on every GPU from `sm_80` on, on the CPU and on the checked device.
+
+mod gemm;
+
+#[doc(hidden)]
+pub use gemm::launch as __gemm;
+pub use gemm::{
+    Activation, GemmConfig, GemmEpilogue, GemmInput, GemmKernel, GemmOptions, gemm, gemm_configs, tune_gemm,
+};

@@ -3,3 +3,5 @@
 #[allow(dead_code)]
 #[path = "../../../tests/kernels/support.rs"]
 mod support;
+
+mod gemm;

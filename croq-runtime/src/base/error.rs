@@ -41,7 +41,8 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
+    /// An error of your own, such as one from a function that checks its arguments before it calls a kernel.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
         let message = message.into();
         Error(Box::new(Details { kind, message, function: None, is_context_lost: false, is_deadlock: false }))
     }

@@ -80,3 +80,10 @@ impl<T: Element, S: Shape> Tensor<T, S> {
         self.storage.into_vec()
     }
 }
+
+impl<S: Shape> Tensor<f32, S> {
+    /// A tensor that holds any values, for a kernel to write before they are read. A GPU is spared filling it.
+    pub fn scratch(device: &Device, shape: S) -> Result<Tensor<f32, S>> {
+        Tensor::allocate(device, shape, Contents::Overwritten)
+    }
+}

@@ -1,0 +1,239 @@
+//! The choice of a kernel and its tiles from the shape and the card, by an estimate of the time that each would take.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use croqtile::{Device, croq};
+
+/// The kernels that a [`GemmConfig`] chooses among.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum GemmKernel {
+    /// Reads `b` once for each row of `a`, without tensor cores. Neither operand may be transposed.
+    OneRow,
+    /// Streams narrow tiles of `b`, and divides K between warps. The operands must be aligned, and not transposed.
+    FewRows,
+    /// Keeps one block on each multiprocessor of a Hopper card. The operands and the result must be aligned.
+    Persistent,
+    /// Gives each tile a block. It takes any layout, on any card.
+    Tiled,
+}
+
+/// A way to compute a product. With the same one, the same arguments give the same bits on every run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct GemmConfig {
+    /// The kernel.
+    pub kernel: GemmKernel,
+    /// The rows, the columns and the terms that a block takes at a time. The kernel is compiled for each value.
+    pub tile: [usize; 3],
+    /// The blocks of a cluster along M and along N. Only `Persistent` has clusters.
+    pub cluster: [usize; 2],
+    /// The most parts that K is cut into. `Tiled` cuts every tile, and `Persistent` those of its last wave.
+    pub splits: usize,
+}
+
+croq! {
+    __co__ void needs_wgmma() { assert(TARGET_HAS_WGMMA, "the card has no WGMMA"); }
+    __co__ void needs_fp8() { assert(TARGET_HAS_FP8_MMA, "the card does not multiply 8-bit floats"); }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Card {
+    multiprocessors: usize,
+    has_wgmma: bool,
+    has_fp8: bool,
+}
+
+impl Card {
+    pub fn of(device: &Device) -> Card {
+        Card {
+            multiprocessors: device.multiprocessors(),
+            has_wgmma: needs_wgmma::runs_on(device),
+            has_fp8: needs_fp8::runs_on(device),
+        }
+    }
+}
+
+/// All that the choice depends on.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Problem {
+    pub card: Card,
+    pub batch: usize,
+    pub m: usize,
+    pub n: usize,
+    pub k: usize,
+    /// The size of an operand's element.
+    pub bytes: usize,
+    pub transposed: [bool; 2],
+    /// Each row of `a` and `b` starts on a multiple of 16 bytes.
+    pub operands_are_aligned: bool,
+    /// Each row of `c` starts and ends on one.
+    pub result_is_aligned: bool,
+}
+
+/// How a configuration divides a problem.
+pub(super) struct Division {
+    /// The rows and the columns of a tile, which one cluster computes.
+    pub covered: [usize; 2],
+    /// The tiles of one matrix.
+    pub rows: usize,
+    pub cols: usize,
+    /// The tiles that are computed whole, and those that are cut into `splits` parts.
+    pub whole: usize,
+    pub cut: usize,
+    pub splits: usize,
+    /// The clusters that run at once.
+    pub teams: usize,
+}
+
+#[rustfmt::skip]
+const PERSISTENT_TILES: [[usize; 2]; 22] = [
+    [128, 256], [128, 240], [128, 224], [128, 192], [128, 160], [128, 128], [128, 112], [128, 96], [128, 64], [128, 48],
+    [256, 160], [256, 128], [256, 112], [192, 192], [192, 128],
+    [64, 256], [64, 224], [64, 128], [64, 112], [64, 64], [64, 48], [64, 32],
+];
+const TILED_TILES: [[usize; 2]; 5] = [[128, 256], [128, 128], [64, 128], [64, 64], [16, 64]];
+/// A part of K has at least this many bytes of each row.
+const LEAST_PART_BYTES: usize = 512;
+/// The choices that a thread remembers, since making one takes as long as a launch.
+const REMEMBERED: usize = 1024;
+
+// The estimate is in cycles of an H100.
+const MEMORY_BYTES_PER_CYCLE: f32 = 1750.0;
+const PART_BYTES_PER_CYCLE: f32 = 1250.0;
+const SECOND_LAUNCH_CYCLES: f32 = 4000.0;
+const CLUSTER_CYCLES: f32 = 800.0;
+
+impl Problem {
+    /// The configuration of a call that names none.
+    pub fn choose(&self) -> GemmConfig {
+        thread_local!(static CHOSEN: RefCell<HashMap<Problem, GemmConfig>> = RefCell::default());
+        CHOSEN.with_borrow_mut(|chosen| {
+            if chosen.len() > REMEMBERED {
+                chosen.clear();
+            }
+            *chosen.entry(*self).or_insert_with(|| self.candidates()[0])
+        })
+    }
+
+    /// The configurations that suit it, with the most promising first.
+    pub fn candidates(&self) -> Vec<GemmConfig> {
+        let mut general = self.general();
+        general.sort_by_cached_key(|config| self.cycles(config) as u64);
+        let streaming = self.streaming();
+        // With few columns and long rows, only a split of K gives each multiprocessor some of `b`.
+        let is_narrow = self.batch * self.n < 8 * self.card.multiprocessors && self.k * self.bytes > 16384;
+        let most_rows = if self.why_not(GemmKernel::Persistent).is_none() { 32 } else { 64 };
+        let place = if is_narrow || self.m > most_rows { 1 } else { 0 };
+        general.splice(place..place, streaming);
+        general
+    }
+
+    /// What keeps `kernel` from computing it.
+    pub fn why_not(&self, kernel: GemmKernel) -> Option<&'static str> {
+        use GemmKernel::{FewRows, OneRow, Persistent};
+        let is_transposed = self.transposed.contains(&true);
+        Some(match kernel {
+            OneRow | FewRows if is_transposed => "an operand is transposed",
+            FewRows | Persistent if !self.operands_are_aligned => "a row of `a` or `b` is not aligned to 16 bytes",
+            FewRows if self.bytes == 1 && !self.card.has_fp8 => "the card does not multiply 8-bit floats",
+            Persistent if !self.card.has_wgmma => "the card is not a Hopper",
+            Persistent if !self.result_is_aligned => "a row of `c` is not aligned to 16 bytes",
+            Persistent if self.bytes == 1 && is_transposed => "an operand of 8 bits is transposed",
+            _ => return None,
+        })
+    }
+
+    /// The configurations for few rows.
+    fn streaming(&self) -> Vec<GemmConfig> {
+        let config = |kernel: GemmKernel, [m, n, row_bytes]: [usize; 3]| -> GemmConfig {
+            GemmConfig { kernel, tile: [m, n, row_bytes / self.bytes], cluster: [1, 1], splits: 1 }
+        };
+        let mut configs = Vec::new();
+        if self.m == 1 && self.why_not(GemmKernel::OneRow).is_none() {
+            let is_long = self.k * self.bytes >= 2048;
+            let tiles = if is_long { [[1, 4, 2048], [1, 2, 2048]] } else { [[1, 16, 512], [1, 8, 512]] };
+            configs.extend(tiles.map(|tile| config(GemmKernel::OneRow, tile)));
+        }
+        if self.m <= 64 && self.why_not(GemmKernel::FewRows).is_none() {
+            let rows = self.m.next_power_of_two().max(8);
+            let row_bytes = if rows <= 16 { 512 } else { 256 };
+            let is_wide = self.batch * self.n >= 24 * self.card.multiprocessors;
+            let widths = if is_wide { [32, 16] } else { [16, 32] };
+            configs.extend(widths.map(|width| config(GemmKernel::FewRows, [rows, width, row_bytes])));
+        }
+        configs
+    }
+
+    /// The configurations for any number of rows.
+    fn general(&self) -> Vec<GemmConfig> {
+        let (kernel, tiles, clusters): (GemmKernel, &[[usize; 2]], &[[usize; 2]]) =
+            match self.why_not(GemmKernel::Persistent) {
+                None => (GemmKernel::Persistent, &PERSISTENT_TILES, &[[1, 1], [2, 1], [1, 2]]),
+                Some(_) => (GemmKernel::Tiled, &TILED_TILES, &[[1, 1]]),
+            };
+        let mut configs = Vec::new();
+        // The widest swizzle needs rows of 64 elements.
+        for &[m, n] in tiles.iter().filter(|[_, n]| !self.transposed[1] || n % 64 == 0) {
+            let row_bytes = match kernel {
+                GemmKernel::Persistent if m + n <= 128 => 256,
+                GemmKernel::Tiled if m + n >= 256 && !self.card.has_wgmma => 64,
+                _ => 128,
+            };
+            for &cluster in clusters {
+                let whole = GemmConfig { kernel, tile: [m, n, row_bytes / self.bytes], cluster, splits: 1 };
+                let division = self.divide(&whole);
+                let teams = self.card.multiprocessors / (cluster[0] * cluster[1]);
+                let last_wave = match kernel {
+                    GemmKernel::Persistent => division.whole % teams.max(1),
+                    _ => division.whole,
+                };
+                let splits = teams.checked_div(last_wave).unwrap_or(1).min(self.k * self.bytes / LEAST_PART_BYTES);
+                configs.push(whole);
+                configs.extend((splits > 1).then_some(GemmConfig { splits, ..whole }));
+            }
+        }
+        configs
+    }
+
+    pub fn divide(&self, config: &GemmConfig) -> Division {
+        let covered = [0, 1].map(|axis| config.tile[axis] * config.cluster[axis]);
+        let rows = self.m.div_ceil(covered[0]);
+        let cols = self.n.div_ceil(covered[1]);
+        let tiles = self.batch * rows * cols;
+        let teams = (self.card.multiprocessors / (config.cluster[0] * config.cluster[1])).max(1);
+        let mut splits = config.splits.min(self.k.div_ceil(config.tile[2]));
+        let mut cut = tiles;
+        if config.kernel == GemmKernel::Persistent && tiles > teams {
+            cut = tiles % teams;
+            splits = splits.min(teams.checked_div(cut).unwrap_or(1));
+        }
+        if splits <= 1 {
+            return Division { covered, rows, cols, whole: tiles, cut: 0, splits: 1, teams: teams.min(tiles) };
+        }
+        let teams = if cut == tiles && config.kernel == GemmKernel::Persistent { cut * splits } else { teams };
+        Division { covered, rows, cols, whole: tiles - cut, cut, splits, teams }
+    }
+
+    /// An estimate of the time that one of the general configurations takes.
+    fn cycles(&self, config: &GemmConfig) -> f32 {
+        let Division { covered, whole, cut, splits, teams, .. } = self.divide(config);
+        let [m, n, _] = config.tile.map(|extent| extent as f32);
+        let [stacked, abreast] = config.cluster.map(|blocks| blocks as f32);
+
+        // For 128 bytes of K, a block multiplies, takes in its operands, and has L2 read those that it does not share.
+        let multiplying = m * n / if self.card.has_wgmma { 32.0 } else { 16.0 };
+        let loading = 1.6 * (m + n) + m / abreast + n / stacked;
+        let steps = (self.k * self.bytes).div_ceil(128) as f32;
+        let tile = steps * (multiplying.max(loading) + 0.12 * loading);
+        let storing = 600.0 + m * n / 32.0;
+        let waves = whole.div_ceil(teams.max(1)) as f32;
+        let computing = waves * (tile + storing) + if cut > 0 { tile / splits as f32 + storing } else { 0.0 };
+
+        let streaming = (self.batch * (self.m + self.n) * self.k * self.bytes) as f32 / MEMORY_BYTES_PER_CYCLE;
+        let part_bytes = (4 * cut * splits * covered[0] * covered[1]) as f32;
+        let adding = if cut > 0 { SECOND_LAUNCH_CYCLES + part_bytes / PART_BYTES_PER_CYCLE } else { 0.0 };
+        let meeting = if config.cluster == [1, 1] { 0.0 } else { CLUSTER_CYCLES };
+        computing.max(streaming) + 0.25 * computing.min(streaming) + adding + meeting
+    }
+}

@@ -1,0 +1,179 @@
+//! Dense products: each kernel, layout and epilogue, and the choice among them.
+
+use croq_kernels::GemmKernel::{FewRows, OneRow, Persistent, Tiled};
+use croq_kernels::{Activation, GemmConfig, GemmKernel, GemmOptions, gemm, gemm_configs, gemm_epilogue, tune_gemm};
+use croqtile::prelude::*;
+use croqtile::{Element, ErrorKind, Result};
+
+use crate::support::{assert_close, assert_fails, floats, product, transposed, widened};
+
+type Batch = (usize, usize, usize);
+
+gemm_epilogue! {
+    const GATED: f16 => f32;
+    __co__ inline f32 doubled(f32 v) { return 2 * v; }
+    __co__ inline f32 epilogue(f32 v, f32 residual) { return doubled(v) * residual; }
+}
+
+fn gpu_or_checker() -> Result<Device> {
+    let device = Device::auto()?;
+    Ok(if device.arch().is_some() { device } else { Device::cpu_checked() })
+}
+
+fn config(kernel: GemmKernel, tile: [usize; 3], cluster: [usize; 2], splits: usize) -> Option<GemmConfig> {
+    Some(GemmConfig { kernel, tile, cluster, splits })
+}
+
+fn activated(activation: Activation, v: f64) -> f64 {
+    match activation {
+        Activation::Relu => v.max(0.0),
+        Activation::Gelu => v / 2.0 * (1.0 + (0.797_884_560_8 * (v + 0.044715 * v.powi(3))).tanh()),
+        Activation::Silu => v / (1.0 + (-v).exp()),
+        _ => v,
+    }
+}
+
+/// Checks a batch of products. With `combine`, they have a bias, and a residual that the epilogue uses in that way.
+/// Where the card lacks the kernel that `options` asks for, the usual one runs.
+#[track_caller]
+fn check<In: Element + Into<f64>, Out: Element + Into<f64>>(
+    [batch, m, n, k]: [usize; 4],
+    options: GemmOptions<'_, In, Out, Batch>,
+    combine: Option<fn(f64, f64) -> f64>,
+) -> Result<()> {
+    let device = gpu_or_checker()?;
+    let shape = |rows, is_transposed| if is_transposed { (batch, k, rows) } else { (batch, rows, k) };
+    let (a, left) = floats::<In, _>(&device, shape(m, options.a_is_transposed), 1)?;
+    let (b, right) = floats::<In, _>(&device, shape(n, options.b_is_transposed), 2)?;
+    let (bias, biases) = floats::<Out, _>(&device, (n,), 3)?;
+    let (residual, residuals) = floats::<Out, _>(&device, (batch, m, n), 4)?;
+    let mut c = Tensor::<Out, _>::random(&device, (batch, m, n), 1e4..2e4, 5)?;
+    let mut options =
+        GemmOptions { bias: combine.map(|_| bias.view()), residual: combine.map(|_| residual.view()), ..options };
+    if gemm(&a, &b, &mut c, &options).is_err_and(|error| error.to_string().contains("here: the card")) {
+        options.config = None;
+    }
+    gemm(&a, &b, &mut c, &options)?;
+
+    let mut expected = Vec::new();
+    for index in 0..batch {
+        let rows_of = |values: &[f64], rows: usize, is_transposed| {
+            let own = &values[index * rows * k..][..rows * k];
+            if is_transposed { transposed(own, k, rows) } else { own.to_vec() }
+        };
+        let left = rows_of(&left, m, options.a_is_transposed);
+        expected.extend(product(&left, &rows_of(&right, n, options.b_is_transposed), [m, n, k]));
+    }
+    for (index, value) in expected.iter_mut().enumerate() {
+        let bias = combine.map_or(0.0, |_| biases[index % n]);
+        let v = activated(options.activation, *value * f64::from(options.scale) + bias);
+        *value = combine.map_or(v, |combine| combine(v, residuals[index]));
+    }
+    // Hopper keeps only about 14 bits of the sums of 8-bit floats.
+    assert_close(&widened(&c)?, &expected, if size_of::<In>() == 1 { 0.03 } else { 0.005 });
+    Ok(())
+}
+
+const ADDED: Option<fn(f64, f64) -> f64> = Some(|v, residual| v + residual);
+
+#[test]
+fn the_persistent_kernel_takes_ragged_batches_in_each_layout() -> Result<()> {
+    let stacked = GemmOptions {
+        activation: Activation::Gelu,
+        scale: 0.25,
+        b_is_transposed: true,
+        config: config(Persistent, [128, 128, 64], [2, 1], 1),
+        ..Default::default()
+    };
+    check::<bf16, bf16>([2, 270, 136, 264], stacked, ADDED)?;
+    let abreast = GemmOptions { config: config(Persistent, [64, 48, 256], [1, 2], 1), ..Default::default() };
+    check::<F8E4M3, bf16>([1, 70, 104, 272], abreast, None)
+}
+
+#[test]
+fn a_split_of_k_covers_all_the_tiles_or_the_last_wave() -> Result<()> {
+    let options = GemmOptions {
+        activation: Activation::Silu,
+        a_is_transposed: true,
+        config: config(Persistent, [64, 32, 64], [1, 1], 3),
+        ..GemmOptions::with_epilogue(GATED)
+    };
+    let gated: Option<fn(f64, f64) -> f64> = Some(|v, residual| 2.0 * v * residual);
+    check([1, 40, 24, 1096], options, gated)?;
+    // One tile is left for the last wave, and there are two bands of rows.
+    let tiles = gpu_or_checker()?.multiprocessors() * 9 + 1;
+    check([1, 64 * tiles - 8, 24, 136], options, gated)
+}
+
+#[test]
+fn the_tiled_kernel_takes_any_alignment_and_empty_sizes() -> Result<()> {
+    let both = GemmOptions {
+        activation: Activation::Relu,
+        a_is_transposed: true,
+        b_is_transposed: true,
+        config: config(Tiled, [64, 64, 64], [1, 1], 1),
+        ..Default::default()
+    };
+    for size in [[2, 67, 131, 333], [1, 3, 5, 0], [0, 3, 5, 7], [1, 0, 5, 7], [1, 3, 0, 7]] {
+        check::<f16, f16>(size, both, ADDED)?;
+    }
+    let split =
+        GemmOptions { b_is_transposed: true, config: config(Tiled, [16, 64, 128], [1, 1], 2), ..Default::default() };
+    check::<F8E4M3, bf16>([2, 19, 70, 300], split, None)
+}
+
+#[test]
+fn few_rows_take_the_kernels_that_stream() -> Result<()> {
+    for size in [[2, 1, 101, 2300], [1, 13, 101, 1304], [2, 9, 70, 8]] {
+        check::<bf16, bf16>(size, GemmOptions::default(), ADDED)?;
+    }
+    let device = gpu_or_checker()?;
+    let b = Tensor::<bf16, _>::zeros(&device, (2048, 64))?;
+    for (m, kernel) in [(1, OneRow), (2, FewRows), (32, FewRows)] {
+        let c = Tensor::<bf16, _>::zeros(&device, (m, 2048))?;
+        assert_eq!(gemm_configs(&b.narrow(0, 0, m)?, &b, &c, &GemmOptions::default())?[0].kernel, kernel);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_graph_multiplies_strided_views_with_a_tuned_configuration() -> Result<()> {
+    let device = gpu_or_checker()?;
+    let (wide, values) = floats::<f16, _>(&device, shape![72, 128], 1)?;
+    let (a, b) = (wide.narrow(1, 0, 64)?, wide.narrow(1, 64, 64)?);
+    let mut c = Tensor::zeros(&device, shape![72, 80])?;
+    let config = Some(tune_gemm(&a, &b, &mut c.narrow_mut(1, 8, 72)?, &GemmOptions::default())?);
+    let options = GemmOptions { config, ..Default::default() };
+    let graph = device.capture(|| gemm(&a, &b, &mut c.narrow_mut(1, 8, 72)?, &options))?;
+    c.fill(f16::MAX)?;
+    graph.launch()?;
+
+    let half = |start: usize| values.chunks(128).flat_map(|row| row[start..][..64].to_vec()).collect::<Vec<_>>();
+    let rows = product(&half(0), &half(64), [72, 72, 64]);
+    let expected: Vec<f64> = rows.chunks(72).flat_map(|row| [&[65504.0; 8], row].concat()).collect();
+    assert_close(&widened(&c)?, &expected, 0.002);
+    Ok(())
+}
+
+#[test]
+fn a_wrong_argument_is_named() -> Result<()> {
+    let device = Device::cpu();
+    let zeros = |rows: usize, columns: usize| Tensor::<bf16, _>::zeros(&device, (rows, columns));
+    let (a, b, mut c) = (zeros(3, 7)?, zeros(5, 7)?, zeros(3, 5)?);
+    let vector = Tensor::zeros(&device, shape![4])?;
+    let plain = GemmOptions::default();
+    let fails = |result, part| assert_fails(result, ErrorKind::Argument, &[part]);
+    fails(gemm(&vector, &b, &mut c, &plain), "`a` has shape [4], but it must have two axes");
+    fails(gemm(&a, &zeros(5, 8)?, &mut c, &plain), "`b` has shape [5, 8], but it must be [5, 7]");
+    fails(gemm(&a, &b, &mut zeros(5, 3)?, &plain), "`c` has shape [5, 3], but it must be [3, 5]");
+    for (options, part) in [
+        (GemmOptions { b_is_transposed: true, ..plain }, "`b` has shape [5, 7], but it must be [7, 7]"),
+        (GemmOptions { bias: Some(vector.view_as()?), ..plain }, "`bias` has shape [4], but it must be [5]"),
+        (GemmOptions { residual: Some(a.view()), ..plain }, "`residual` has shape [3, 7]"),
+        (GemmOptions { config: config(FewRows, [8, 32, 256], [1, 1], 1), ..plain }, "is not aligned"),
+        (GemmOptions { config: config(Tiled, [0, 32, 64], [1, 1], 1), ..plain }, "one of its numbers is 0"),
+    ] {
+        fails(gemm(&a, &b, &mut c, &options), part);
+    }
+    Ok(())
+}
