@@ -7,6 +7,7 @@ mod calls;
 #[path = "../../../examples/matmul/cublas.rs"]
 mod cublas;
 mod gemm;
+mod library_gemm;
 mod overheads;
 mod python;
 mod report;
@@ -106,7 +107,7 @@ impl Bench {
     }
 
     fn run(&mut self) -> Result<()> {
-        [gemm::run, attention::run, rows::run, calls::run, overheads::run]
+        [gemm::run, library_gemm::run, attention::run, rows::run, calls::run, overheads::run]
             .into_iter()
             .try_for_each(|part| part(self))
     }

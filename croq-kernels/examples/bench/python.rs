@@ -10,6 +10,7 @@ use crate::Result;
 const SCRIPT: &[&str] = &[
     include_str!("peers/common.py"),
     include_str!("peers/language.py"),
+    include_str!("peers/gemm.py"),
     // It must come last.
     include_str!("peers/serve.py"),
 ];

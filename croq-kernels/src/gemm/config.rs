@@ -135,7 +135,9 @@ impl Problem {
         let is_transposed = self.transposed.contains(&true);
         Some(match kernel {
             OneRow | FewRows if is_transposed => "an operand is transposed",
-            FewRows | Persistent if !self.operands_are_aligned => "a row of `a` or `b` is not aligned to 16 bytes",
+            FewRows | Persistent if !self.operands_are_aligned => {
+                "a row of `a` or `b` is not aligned to 16 bytes"
+            }
             FewRows if self.bytes == 1 && !self.card.has_fp8 => "the card does not multiply 8-bit floats",
             Persistent if !self.card.has_wgmma => "the card is not a Hopper",
             Persistent if !self.result_is_aligned => "a row of `c` is not aligned to 16 bytes",
@@ -188,7 +190,8 @@ impl Problem {
                     GemmKernel::Persistent => division.whole % teams.max(1),
                     _ => division.whole,
                 };
-                let splits = teams.checked_div(last_wave).unwrap_or(1).min(self.k * self.bytes / LEAST_PART_BYTES);
+                let splits =
+                    teams.checked_div(last_wave).unwrap_or(1).min(self.k * self.bytes / LEAST_PART_BYTES);
                 configs.push(whole);
                 configs.extend((splits > 1).then_some(GemmConfig { splits, ..whole }));
             }
@@ -209,9 +212,18 @@ impl Problem {
             splits = splits.min(teams.checked_div(cut).unwrap_or(1));
         }
         if splits <= 1 {
-            return Division { covered, rows, cols, whole: tiles, cut: 0, splits: 1, teams: teams.min(tiles) };
+            return Division {
+                covered,
+                rows,
+                cols,
+                whole: tiles,
+                cut: 0,
+                splits: 1,
+                teams: teams.min(tiles),
+            };
         }
-        let teams = if cut == tiles && config.kernel == GemmKernel::Persistent { cut * splits } else { teams };
+        let teams =
+            if cut == tiles && config.kernel == GemmKernel::Persistent { cut * splits } else { teams };
         Division { covered, rows, cols, whole: tiles - cut, cut, splits, teams }
     }
 
@@ -230,7 +242,8 @@ impl Problem {
         let waves = whole.div_ceil(teams.max(1)) as f32;
         let computing = waves * (tile + storing) + if cut > 0 { tile / splits as f32 + storing } else { 0.0 };
 
-        let streaming = (self.batch * (self.m + self.n) * self.k * self.bytes) as f32 / MEMORY_BYTES_PER_CYCLE;
+        let streaming =
+            (self.batch * (self.m + self.n) * self.k * self.bytes) as f32 / MEMORY_BYTES_PER_CYCLE;
         let part_bytes = (4 * cut * splits * covered[0] * covered[1]) as f32;
         let adding = if cut > 0 { SECOND_LAUNCH_CYCLES + part_bytes / PART_BYTES_PER_CYCLE } else { 0.0 };
         let meeting = if config.cluster == [1, 1] { 0.0 } else { CLUSTER_CYCLES };

@@ -80,7 +80,8 @@ pub fn gemm<In: Element, Out: Element, A: Shape, B: Shape, C: Shape>(
     let (a, b, mut c) = (a.as_view(), b.as_view(), c.as_view_mut());
     let problem = checked_problem(&a, &b, &c.view(), options)?;
     let Problem { batch, m, n, .. } = problem;
-    let config = options.config.map_or_else(|| Ok(problem.choose()), |config| checked_config(config, &problem))?;
+    let config =
+        options.config.map_or_else(|| Ok(problem.choose()), |config| checked_config(config, &problem))?;
     if c.dims().contains(&0) {
         return Ok(());
     }
@@ -118,7 +119,9 @@ pub fn gemm<In: Element, Out: Element, A: Shape, B: Shape, C: Shape>(
     launch(match config.kernel {
         GemmKernel::OneRow => Step::OneRow,
         GemmKernel::FewRows => Step::FewRows,
-        GemmKernel::Persistent => Step::Persistent { parts, teams, covered: covered.map(|extent| extent as i32) },
+        GemmKernel::Persistent => {
+            Step::Persistent { parts, teams, covered: covered.map(|extent| extent as i32) }
+        }
         GemmKernel::Tiled => Step::Tiled { parts },
     })?;
     if cut > 0 { launch(Step::AddParts { parts }) } else { Ok(()) }
@@ -147,8 +150,9 @@ pub fn tune_gemm<In: Element, Out: Element, A: Shape, B: Shape, C: Shape>(
     let device = a.as_view().device().clone();
     let mut configs = gemm_configs(a, b, &c.as_view_mut(), options)?;
     configs.truncate(if device.arch().is_some() { TIMED_CONFIGS } else { 1 });
-    let mut run =
-        |config: GemmConfig| -> Result<()> { gemm(a, b, c, &GemmOptions { config: Some(config), ..*options }) };
+    let mut run = |config: GemmConfig| -> Result<()> {
+        gemm(a, b, c, &GemmOptions { config: Some(config), ..*options })
+    };
     let mut times = vec![Duration::MAX; configs.len()];
     if configs.len() > 1 {
         let mut graphs = Vec::new();
@@ -179,7 +183,9 @@ fn matrices(name: &str, dims: &[usize]) -> Result<Matrices> {
     match *dims {
         [rows, columns] => Ok((1, rows, columns)),
         [batch, rows, columns] => Ok((batch, rows, columns)),
-        _ => Err(wrong(format!("`{name}` has shape {dims:?}, but it must have two axes, or three for a batch"))),
+        _ => Err(wrong(format!(
+            "`{name}` has shape {dims:?}, but it must have two axes, or three for a batch"
+        ))),
     }
 }
 
@@ -191,7 +197,10 @@ fn as_batch<'a, T: Element, S: Shape>(view: &TensorView<'a, T, S>) -> Result<Ten
 fn is_aligned<T: Element, S: Shape>(view: &TensorView<'_, T, S>) -> bool {
     let fits = |elements: &usize| -> bool { (elements * size_of::<T>()).is_multiple_of(16) };
     let rows_fit = view.is_dense() || view.strides().iter().rev().skip(1).all(fits);
-    !view.dims().contains(&0) && view.address().is_multiple_of(16) && view.dims().last().is_some_and(fits) && rows_fit
+    !view.dims().contains(&0)
+        && view.address().is_multiple_of(16)
+        && view.dims().last().is_some_and(fits)
+        && rows_fit
 }
 
 /// Checks that the shapes agree.

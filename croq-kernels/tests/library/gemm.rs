@@ -1,7 +1,9 @@
 //! Dense products: each kernel, layout and epilogue, and the choice among them.
 
 use croq_kernels::GemmKernel::{FewRows, OneRow, Persistent, Tiled};
-use croq_kernels::{Activation, GemmConfig, GemmKernel, GemmOptions, gemm, gemm_configs, gemm_epilogue, tune_gemm};
+use croq_kernels::{
+    Activation, GemmConfig, GemmKernel, GemmOptions, gemm, gemm_configs, gemm_epilogue, tune_gemm,
+};
 use croqtile::prelude::*;
 use croqtile::{Element, ErrorKind, Result};
 
@@ -48,8 +50,11 @@ fn check<In: Element + Into<f64>, Out: Element + Into<f64>>(
     let (bias, biases) = floats::<Out, _>(&device, (n,), 3)?;
     let (residual, residuals) = floats::<Out, _>(&device, (batch, m, n), 4)?;
     let mut c = Tensor::<Out, _>::random(&device, (batch, m, n), 1e4..2e4, 5)?;
-    let mut options =
-        GemmOptions { bias: combine.map(|_| bias.view()), residual: combine.map(|_| residual.view()), ..options };
+    let mut options = GemmOptions {
+        bias: combine.map(|_| bias.view()),
+        residual: combine.map(|_| residual.view()),
+        ..options
+    };
     if gemm(&a, &b, &mut c, &options).is_err_and(|error| error.to_string().contains("here: the card")) {
         options.config = None;
     }
@@ -117,8 +122,11 @@ fn the_tiled_kernel_takes_any_alignment_and_empty_sizes() -> Result<()> {
     for size in [[2, 67, 131, 333], [1, 3, 5, 0], [0, 3, 5, 7], [1, 0, 5, 7], [1, 3, 0, 7]] {
         check::<f16, f16>(size, both, ADDED)?;
     }
-    let split =
-        GemmOptions { b_is_transposed: true, config: config(Tiled, [16, 64, 128], [1, 1], 2), ..Default::default() };
+    let split = GemmOptions {
+        b_is_transposed: true,
+        config: config(Tiled, [16, 64, 128], [1, 1], 2),
+        ..Default::default()
+    };
     check::<F8E4M3, bf16>([2, 19, 70, 300], split, None)
 }
 
@@ -148,7 +156,8 @@ fn a_graph_multiplies_strided_views_with_a_tuned_configuration() -> Result<()> {
     c.fill(f16::MAX)?;
     graph.launch()?;
 
-    let half = |start: usize| values.chunks(128).flat_map(|row| row[start..][..64].to_vec()).collect::<Vec<_>>();
+    let half =
+        |start: usize| values.chunks(128).flat_map(|row| row[start..][..64].to_vec()).collect::<Vec<_>>();
     let rows = product(&half(0), &half(64), [72, 72, 64]);
     let expected: Vec<f64> = rows.chunks(72).flat_map(|row| [&[65504.0; 8], row].concat()).collect();
     assert_close(&widened(&c)?, &expected, 0.002);
