@@ -151,6 +151,17 @@ impl CallFaults {
         operands: impl Operands<'a>,
         outcome: Result<()>,
     ) -> Result<()> {
+        self.finish_inheriting(device, operands.clone(), operands, outcome)
+    }
+
+    /// The same, where earlier faults are [`inherited`] from `sources`, which are the same tensors.
+    pub fn finish_inheriting<'a>(
+        &mut self,
+        device: &Device,
+        operands: impl Operands<'a>,
+        sources: impl Operands<'a>,
+        outcome: Result<()>,
+    ) -> Result<()> {
         let outcome = if matches!(self.stop, Some(Stop::Quietly)) { Ok(()) } else { outcome };
         let is_clean =
             self.parts.is_empty() && operands.clone().all(|(tensor, _)| tensor.storage.taint.is_empty());
@@ -159,7 +170,7 @@ impl CallFaults {
         {
             return outcome;
         }
-        let mut taint = inherited(operands.clone());
+        let mut taint = inherited(sources);
         if self.launches == 0 {
             return outcome;
         }

@@ -182,6 +182,15 @@ impl Replay {
         self.tensors.iter().map(|kept| (kept.storage.whole(), kept.access))
     }
 
+    /// The tensors as its faults are inherited from them. One loses those that have been reported only if a call would take
+    /// them from it too.
+    fn sources(&self) -> impl Operands<'_> {
+        let access = |kept: &Kept| -> Access {
+            if kept.is_first_written_whole { Access::Write } else { Access::Read }
+        };
+        self.tensors.iter().map(move |kept| (kept.storage.whole(), access(kept)))
+    }
+
     fn launch(&self) -> Result<()> {
         refuse_in_a_capture(&self.device)?;
         let waits = self.device.waits_for_each_launch()?;
@@ -194,7 +203,7 @@ impl Replay {
             Some((on_gpu, stream)) => self.launch_on_gpu(on_gpu, stream, &mut faults),
             None => self.run_on_cpu(steps, &mut faults),
         };
-        let outcome = faults.finish(&self.device, self.operands(), outcome);
+        let outcome = faults.finish_inheriting(&self.device, self.operands(), self.sources(), outcome);
         for kept in &self.tensors {
             kept.storage.check_canaries("Graph::launch", "one of its tensors")?;
         }
@@ -228,7 +237,7 @@ impl Replay {
     fn take_record(&self, own: u64, stream: &Stream, faults: &mut CallFaults) -> Result<u64> {
         let mut flag = 0;
         if let Some(function) = self.skippable {
-            let taint = inherited(self.operands());
+            let taint = inherited(self.sources());
             follow_other_writers(self.operands(), stream)?;
             flag = faults.skip_flag(&self.device, stream, false, taint, function)?;
         }
@@ -248,7 +257,7 @@ impl Replay {
         faults.note_launch(false);
         let mut fault = None;
         if let Some(function) = self.skippable
-            && !inherited(self.operands()).resolve(None)?.is_empty()
+            && !inherited(self.sources()).resolve(None)?.is_empty()
         {
             fault = Record::of_skipped_launch(function).error();
         }

@@ -56,6 +56,8 @@ pub(crate) struct Kept {
     pub access: Access,
     /// A replay does not depend on what it held before.
     pub is_replaced: bool,
+    /// Its first use is a step that writes to all of it, and which may read it too.
+    pub is_first_written_whole: bool,
 }
 
 #[derive(Default)]
@@ -112,6 +114,7 @@ pub(crate) fn keep(part: Part<'_>, access: Access, overwrites: bool) -> Result<(
                 storage: storage.clone(),
                 access,
                 is_replaced: overwrites && part.is_whole(),
+                is_first_written_whole: access == Access::Write && part.is_whole(),
             }),
         }
     });

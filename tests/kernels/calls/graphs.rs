@@ -204,3 +204,28 @@ fn other_threads_work_during_a_capture_and_read_whole_replays() -> Result<()> {
     assert_eq!(sum.to_vec()?, [40; 64]);
     Ok(())
 }
+
+#[test]
+fn a_replay_keeps_a_reported_fault_in_a_tensor_of_which_it_writes_a_part() -> Result<()> {
+    croq! {
+        __co__ void pick(s32 [M] table, s32 [N] ids, s32 [N]& y) { parallel i by N : block y.at(i) = table.at(ids.at(i)); }
+    }
+    let device = Device::auto()?;
+    let table = Tensor::from_slice(&device, shape![2], &[10, 20])?;
+    let mut cache = Tensor::zeros(&device, shape![2, 2])?;
+    let mut out = Tensor::zeros(&device, shape![2])?;
+    pick(&table, &Tensor::from_slice(&device, shape![2], &[0, 7])?, &mut cache.index_mut(0)?)?;
+    let step = device.capture(|| {
+        cache.index_mut(1)?.copy_from(&table)?;
+        out.copy_from(&cache.index(0)?)
+    })?;
+    for _ in 0..3 {
+        step.launch()?;
+        assert_fails(out.to_vec(), ErrorKind::Fault, &["index 7"]);
+    }
+    assert_fails(cache.to_vec(), ErrorKind::Fault, &["index 7"]);
+    cache.fill(1)?;
+    step.launch()?;
+    assert_eq!(out.to_vec()?, [1, 1]);
+    Ok(())
+}
