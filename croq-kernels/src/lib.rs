@@ -3,9 +3,14 @@
 //! Each kernel is plain Croqtile, so it runs on every GPU from `sm_80` on, on the CPU and on the checked device.
 
 mod gemm;
+mod rows;
 
 #[doc(hidden)]
 pub use gemm::launch as __gemm;
 pub use gemm::{
     Activation, GemmConfig, GemmEpilogue, GemmInput, GemmKernel, GemmOptions, gemm, gemm_configs, tune_gemm,
+};
+pub use rows::{
+    RowElement, Sampling, add_rms_norm, argmax, embedding, layer_norm, prefix_sum, rms_norm, rope_and_cache,
+    sample, softmax, sum, swiglu, transpose,
 };

@@ -8,6 +8,7 @@ mod calls;
 mod cublas;
 mod gemm;
 mod library_gemm;
+mod library_rows;
 mod overheads;
 mod python;
 mod report;
@@ -107,9 +108,17 @@ impl Bench {
     }
 
     fn run(&mut self) -> Result<()> {
-        [gemm::run, library_gemm::run, attention::run, rows::run, calls::run, overheads::run]
-            .into_iter()
-            .try_for_each(|part| part(self))
+        [
+            gemm::run,
+            library_gemm::run,
+            attention::run,
+            rows::run,
+            library_rows::run,
+            calls::run,
+            overheads::run,
+        ]
+        .into_iter()
+        .try_for_each(|part| part(self))
     }
 
     /// Keeps a figure, and shows it at once, since a whole run takes minutes.

@@ -11,6 +11,7 @@ const SCRIPT: &[&str] = &[
     include_str!("peers/common.py"),
     include_str!("peers/language.py"),
     include_str!("peers/gemm.py"),
+    include_str!("peers/rows.py"),
     // It must come last.
     include_str!("peers/serve.py"),
 ];

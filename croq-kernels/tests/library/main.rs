@@ -5,3 +5,4 @@
 mod support;
 
 mod gemm;
+mod rows;
