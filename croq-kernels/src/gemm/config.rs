@@ -15,6 +15,9 @@ pub enum GemmKernel {
     FewRows,
     /// Keeps one block on each multiprocessor of a Hopper card. The operands and the result must be aligned.
     Persistent,
+    /// `Persistent`, but with the operands swapped, so that a tile's rows come in steps of 16 and not of 64. It takes no
+    /// residual, and does not split K.
+    Swapped,
     /// Gives each tile a block. It takes any layout, on any card.
     Tiled,
 }
@@ -26,7 +29,7 @@ pub struct GemmConfig {
     pub kernel: GemmKernel,
     /// The rows, the columns and the terms that a block takes at a time. The kernel is compiled for each value.
     pub tile: [usize; 3],
-    /// The blocks of a cluster along M and along N. Only `Persistent` has clusters.
+    /// The blocks of a cluster along M and along N. Only `Persistent` and `Swapped` have clusters.
     pub cluster: [usize; 2],
     /// The most parts that K is cut into. `Tiled` cuts every tile, and `Persistent` those of its last wave.
     pub splits: usize,
@@ -69,6 +72,7 @@ pub(super) struct Problem {
     pub operands_are_aligned: bool,
     /// Each row of `c` starts and ends on one.
     pub result_is_aligned: bool,
+    pub has_residual: bool,
 }
 
 /// How a configuration divides a problem.
@@ -92,6 +96,8 @@ const PERSISTENT_TILES: [[usize; 2]; 22] = [
     [256, 160], [256, 128], [256, 112], [192, 192], [192, 128],
     [64, 256], [64, 224], [64, 128], [64, 112], [64, 64], [64, 48], [64, 32],
 ];
+const SWAPPED_TILES: [[usize; 2]; 7] =
+    [[160, 256], [144, 256], [112, 256], [208, 128], [176, 128], [144, 128], [80, 128]];
 const TILED_TILES: [[usize; 2]; 5] = [[128, 256], [128, 128], [64, 128], [64, 64], [16, 64]];
 /// A part of K has at least this many bytes of each row.
 const LEAST_PART_BYTES: usize = 512;
@@ -103,6 +109,8 @@ const MEMORY_BYTES_PER_CYCLE: f32 = 1750.0;
 const PART_BYTES_PER_CYCLE: f32 = 1250.0;
 const SECOND_LAUNCH_CYCLES: f32 = 4000.0;
 const CLUSTER_CYCLES: f32 = 800.0;
+/// A card at its power limit runs a partial wave at a higher clock, so another tile must gain this much over the first.
+const OTHER_TILES: f32 = 1.025;
 
 impl Problem {
     /// The configuration of a call that names none.
@@ -131,9 +139,11 @@ impl Problem {
 
     /// What keeps `kernel` from computing it.
     pub fn why_not(&self, kernel: GemmKernel) -> Option<&'static str> {
-        use GemmKernel::{FewRows, OneRow, Persistent};
+        use GemmKernel::{FewRows, OneRow, Persistent, Swapped};
         let is_transposed = self.transposed.contains(&true);
         Some(match kernel {
+            Swapped if self.has_residual => "there is a residual",
+            Swapped => return self.why_not(Persistent),
             OneRow | FewRows if is_transposed => "an operand is transposed",
             FewRows | Persistent if !self.operands_are_aligned => {
                 "a row of `a` or `b` is not aligned to 16 bytes"
@@ -167,31 +177,43 @@ impl Problem {
         configs
     }
 
+    /// The kernels and the tiles for any number of rows.
+    fn tiles(&self) -> Vec<(GemmKernel, [usize; 2])> {
+        use GemmKernel::{Persistent, Swapped, Tiled};
+        if self.why_not(Persistent).is_some() {
+            return TILED_TILES.map(|tile| (Tiled, tile)).to_vec();
+        }
+        let mut tiles = PERSISTENT_TILES.map(|tile| (Persistent, tile)).to_vec();
+        if self.why_not(Swapped).is_none() {
+            tiles.extend(SWAPPED_TILES.map(|tile| (Swapped, tile)));
+        }
+        tiles.retain(|&(_, tile)| {
+            // The widest swizzle needs rows of 64 elements, and a residual needs registers.
+            let is_swizzled = |axis: usize| -> bool { !self.transposed[axis] || tile[axis] % 64 == 0 };
+            is_swizzled(0) && is_swizzled(1) && !(self.has_residual && tile[0] * tile[1] > 128 * 256)
+        });
+        tiles
+    }
+
     /// The configurations for any number of rows.
     fn general(&self) -> Vec<GemmConfig> {
-        let (kernel, tiles, clusters): (GemmKernel, &[[usize; 2]], &[[usize; 2]]) =
-            match self.why_not(GemmKernel::Persistent) {
-                None => (GemmKernel::Persistent, &PERSISTENT_TILES, &[[1, 1], [2, 1], [1, 2]]),
-                Some(_) => (GemmKernel::Tiled, &TILED_TILES, &[[1, 1]]),
-            };
         let mut configs = Vec::new();
-        // The widest swizzle needs rows of 64 elements.
-        for &[m, n] in tiles.iter().filter(|[_, n]| !self.transposed[1] || n % 64 == 0) {
-            let row_bytes = match kernel {
-                GemmKernel::Persistent if m + n <= 128 => 256,
-                GemmKernel::Tiled if m + n >= 256 && !self.card.has_wgmma => 64,
-                _ => 128,
+        for (kernel, [m, n]) in self.tiles() {
+            let (row_bytes, clusters): (usize, &[[usize; 2]]) = match kernel {
+                GemmKernel::Tiled => (if m + n >= 256 && !self.card.has_wgmma { 64 } else { 128 }, &[[1, 1]]),
+                _ => (if m + n <= 128 { 256 } else { 128 }, &[[1, 1], [2, 1], [1, 2]]),
             };
             for &cluster in clusters {
                 let whole = GemmConfig { kernel, tile: [m, n, row_bytes / self.bytes], cluster, splits: 1 };
-                let division = self.divide(&whole);
-                let teams = self.card.multiprocessors / (cluster[0] * cluster[1]);
-                let last_wave = match kernel {
-                    GemmKernel::Persistent => division.whole % teams.max(1),
-                    _ => division.whole,
+                let tiles = self.divide(&whole).whole;
+                let teams = self.teams(&whole);
+                let to_cut = match kernel {
+                    GemmKernel::Persistent => tiles % teams,
+                    GemmKernel::Tiled => tiles,
+                    _ => 0,
                 };
                 let splits =
-                    teams.checked_div(last_wave).unwrap_or(1).min(self.k * self.bytes / LEAST_PART_BYTES);
+                    teams.checked_div(to_cut).unwrap_or(1).min(self.k * self.bytes / LEAST_PART_BYTES);
                 configs.push(whole);
                 configs.extend((splits > 1).then_some(GemmConfig { splits, ..whole }));
             }
@@ -199,12 +221,17 @@ impl Problem {
         configs
     }
 
+    /// The clusters that the card holds, with one block on each multiprocessor.
+    fn teams(&self, config: &GemmConfig) -> usize {
+        (self.card.multiprocessors / (config.cluster[0] * config.cluster[1])).max(1)
+    }
+
     pub fn divide(&self, config: &GemmConfig) -> Division {
         let covered = [0, 1].map(|axis| config.tile[axis] * config.cluster[axis]);
         let rows = self.m.div_ceil(covered[0]);
         let cols = self.n.div_ceil(covered[1]);
         let tiles = self.batch * rows * cols;
-        let teams = (self.card.multiprocessors / (config.cluster[0] * config.cluster[1])).max(1);
+        let teams = self.teams(config);
         let mut splits = config.splits.min(self.k.div_ceil(config.tile[2]));
         let mut cut = tiles;
         if config.kernel == GemmKernel::Persistent && tiles > teams {
@@ -237,8 +264,9 @@ impl Problem {
         let multiplying = m * n / if self.card.has_wgmma { 32.0 } else { 16.0 };
         let loading = 1.6 * (m + n) + m / abreast + n / stacked;
         let steps = (self.k * self.bytes).div_ceil(128) as f32;
-        let tile = steps * (multiplying.max(loading) + 0.12 * loading);
-        let storing = 600.0 + m * n / 32.0;
+        let handicap = if config.tile[..2] == PERSISTENT_TILES[0] { 1.0 } else { OTHER_TILES };
+        let tile = steps * (multiplying.max(loading) + 0.12 * loading) * handicap;
+        let storing = 600.0 + m * n / if config.kernel == GemmKernel::Swapped { 16.0 } else { 32.0 };
         let waves = whole.div_ceil(teams.max(1)) as f32;
         let computing = waves * (tile + storing) + if cut > 0 { tile / splits as f32 + storing } else { 0.0 };
 

@@ -21,7 +21,7 @@ pub struct Work {
 pub enum Step<'a> {
     OneRow,
     FewRows,
-    Persistent { parts: &'a mut Tensor<f32, Matrices>, teams: i32, covered: [i32; 2] },
+    Persistent { parts: &'a mut Tensor<f32, Matrices>, teams: i32, is_swapped: i32, covered: [i32; 2] },
     Tiled { parts: &'a mut Tensor<f32, Matrices> },
     AddParts { parts: &'a Tensor<f32, Matrices> },
 }

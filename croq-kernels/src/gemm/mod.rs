@@ -89,13 +89,17 @@ pub fn gemm<In: Element, Out: Element, A: Shape, B: Shape, C: Shape>(
     if i32::try_from(whole + cut * splits).is_err() {
         return Err(wrong(format!("`c` has shape {:?}, which is too many tiles for one launch", c.dims())));
     }
-    let band = rows.div_ceil((rows * config.cluster[0]).div_ceil(BAND).min(rows));
+    let is_swapped = config.kernel == GemmKernel::Swapped;
+    let [rows, cols] = ordered(is_swapped, [rows, cols]);
+    let [tile_m, tile_n] = ordered(is_swapped, [config.tile[0], config.tile[1]]);
+    let [stacked, _] = ordered(is_swapped, config.cluster);
+    let band = rows.div_ceil((rows * stacked).div_ceil(BAND).min(rows));
     let [rows, cols, band, whole, teams] = [rows, cols, band, whole, teams].map(|count| count as i32);
     let work = Work { rows, cols, band, whole, cut: cut as i32, splits: splits as i32 };
 
     let device = a.device();
     let nothing = Tensor::<Out, _>::zeros(device, (0,))?;
-    let (a, b) = (as_batch(&a)?, as_batch(&b)?);
+    let [a, b] = ordered(is_swapped, [as_batch(&a)?, as_batch(&b)?]);
     let bias = options.bias.unwrap_or(nothing.view());
     let residual = options.residual.as_ref().map_or_else(|| nothing.reshape((0, m, n)), as_batch)?;
     let mut launch = |step: Step<'_>| -> Result<()> {
@@ -110,18 +114,22 @@ pub fn gemm<In: Element, Out: Element, A: Shape, B: Shape, C: Shape>(
             activation: options.activation as i32,
             has_bias: options.bias.is_some().into(),
             has_residual: options.residual.is_some().into(),
-            transposed: problem.transposed.map(i32::from),
-            tile: config.tile.map(|extent| extent as i32),
+            transposed: ordered(is_swapped, problem.transposed).map(i32::from),
+            tile: [tile_m, tile_n, config.tile[2]].map(|extent| extent as i32),
             work,
         })
     };
+    let covered = ordered(is_swapped, covered);
     let parts = &mut Tensor::scratch(device, (cut * splits, covered[0], covered[1]))?;
     launch(match config.kernel {
         GemmKernel::OneRow => Step::OneRow,
         GemmKernel::FewRows => Step::FewRows,
-        GemmKernel::Persistent => {
-            Step::Persistent { parts, teams, covered: covered.map(|extent| extent as i32) }
-        }
+        GemmKernel::Persistent | GemmKernel::Swapped => Step::Persistent {
+            parts,
+            teams,
+            is_swapped: is_swapped.into(),
+            covered: covered.map(|extent| extent as i32),
+        },
         GemmKernel::Tiled => Step::Tiled { parts },
     })?;
     if cut > 0 { launch(Step::AddParts { parts }) } else { Ok(()) }
@@ -172,6 +180,11 @@ pub fn tune_gemm<In: Element, Out: Element, A: Shape, B: Shape, C: Shape>(
     }
     let fastest = configs[(0..configs.len()).min_by_key(|&index| times[index]).unwrap_or(0)];
     run(fastest).map(|()| fastest)
+}
+
+/// What belongs to `a` and to `b`, in the order in which the kernel takes them.
+fn ordered<T>(is_swapped: bool, [of_a, of_b]: [T; 2]) -> [T; 2] {
+    if is_swapped { [of_b, of_a] } else { [of_a, of_b] }
 }
 
 fn wrong(message: String) -> Error {
@@ -244,6 +257,7 @@ fn checked_problem<In: Element, Out: Element, A: Shape, B: Shape, C: Shape>(
         transposed: [options.a_is_transposed, options.b_is_transposed],
         operands_are_aligned: is_aligned(a) && is_aligned(b),
         result_is_aligned: is_aligned(c),
+        has_residual: options.residual.is_some(),
     })
 }
 
@@ -252,9 +266,9 @@ fn checked_config(config: GemmConfig, problem: &Problem) -> Result<GemmConfig> {
     let is_in_range = |setting: &usize| -> bool { (1..=LARGEST_SETTING).contains(setting) };
     let reason = if !tile.iter().chain(&cluster).chain([&splits]).all(is_in_range) {
         Some("one of its numbers is 0, or is far too large")
-    } else if kernel != GemmKernel::Persistent && cluster != [1, 1] {
+    } else if !matches!(kernel, GemmKernel::Persistent | GemmKernel::Swapped) && cluster != [1, 1] {
         Some("this kernel has no clusters")
-    } else if matches!(kernel, GemmKernel::OneRow | GemmKernel::FewRows) && splits > 1 {
+    } else if !matches!(kernel, GemmKernel::Persistent | GemmKernel::Tiled) && splits > 1 {
         Some("this kernel does not split K between blocks")
     } else if kernel == GemmKernel::OneRow && tile[0] > 1 {
         Some("this kernel's tiles have one row")

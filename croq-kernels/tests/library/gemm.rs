@@ -1,6 +1,6 @@
 //! Dense products: each kernel, layout and epilogue, and the choice among them.
 
-use croq_kernels::GemmKernel::{FewRows, OneRow, Persistent, Tiled};
+use croq_kernels::GemmKernel::{FewRows, OneRow, Persistent, Swapped, Tiled};
 use croq_kernels::{
     Activation, GemmConfig, GemmKernel, GemmOptions, gemm, gemm_configs, gemm_epilogue, tune_gemm,
 };
@@ -35,7 +35,7 @@ fn activated(activation: Activation, v: f64) -> f64 {
     }
 }
 
-/// Checks a batch of products. With `combine`, they have a bias, and a residual that the epilogue uses in that way.
+/// Checks a batch of products. With `combine`, they have a bias, and a residual if the kernel takes one.
 /// Where the card lacks the kernel that `options` asks for, the usual one runs.
 #[track_caller]
 fn check<In: Element + Into<f64>, Out: Element + Into<f64>>(
@@ -50,9 +50,10 @@ fn check<In: Element + Into<f64>, Out: Element + Into<f64>>(
     let (bias, biases) = floats::<Out, _>(&device, (n,), 3)?;
     let (residual, residuals) = floats::<Out, _>(&device, (batch, m, n), 4)?;
     let mut c = Tensor::<Out, _>::random(&device, (batch, m, n), 1e4..2e4, 5)?;
+    let has_residual = combine.is_some() && options.config.is_none_or(|config| config.kernel != Swapped);
     let mut options = GemmOptions {
         bias: combine.map(|_| bias.view()),
-        residual: combine.map(|_| residual.view()),
+        residual: has_residual.then(|| residual.view()),
         ..options
     };
     if gemm(&a, &b, &mut c, &options).is_err_and(|error| error.to_string().contains("here: the card")) {
@@ -72,7 +73,7 @@ fn check<In: Element + Into<f64>, Out: Element + Into<f64>>(
     for (index, value) in expected.iter_mut().enumerate() {
         let bias = combine.map_or(0.0, |_| biases[index % n]);
         let v = activated(options.activation, *value * f64::from(options.scale) + bias);
-        *value = combine.map_or(v, |combine| combine(v, residuals[index]));
+        *value = combine.map_or(v, |combine| combine(v, if has_residual { residuals[index] } else { 0.0 }));
     }
     // Hopper keeps only about 14 bits of the sums of 8-bit floats.
     assert_close(&widened(&c)?, &expected, if size_of::<In>() == 1 { 0.03 } else { 0.005 });
@@ -87,10 +88,12 @@ fn the_persistent_kernel_takes_ragged_batches_in_each_layout() -> Result<()> {
         activation: Activation::Gelu,
         scale: 0.25,
         b_is_transposed: true,
-        config: config(Persistent, [128, 128, 64], [2, 1], 1),
+        config: config(Persistent, [128, 256, 64], [2, 1], 1),
         ..Default::default()
     };
-    check::<bf16, bf16>([2, 270, 136, 264], stacked, ADDED)?;
+    check::<bf16, bf16>([2, 270, 264, 264], stacked, ADDED)?;
+    let swapped = GemmOptions { config: config(Swapped, [80, 256, 64], [2, 1], 1), ..stacked };
+    check([1, 170, 264, 72], swapped, ADDED)?;
     let abreast = GemmOptions { config: config(Persistent, [64, 48, 256], [1, 2], 1), ..Default::default() };
     check::<F8E4M3, bf16>([1, 70, 104, 272], abreast, None)
 }
