@@ -270,6 +270,8 @@ fn checked_config(config: GemmConfig, problem: &Problem) -> Result<GemmConfig> {
         Some("this kernel has no clusters")
     } else if !matches!(kernel, GemmKernel::Persistent | GemmKernel::Tiled) && splits > 1 {
         Some("this kernel does not split K between blocks")
+    } else if splits > 1 && !tile[0].is_multiple_of(4) {
+        Some("the rows of a tile that is split must be a multiple of 4")
     } else if kernel == GemmKernel::OneRow && tile[0] > 1 {
         Some("this kernel's tiles have one row")
     } else {

@@ -135,7 +135,9 @@ fn the_tiled_kernel_takes_any_alignment_and_empty_sizes() -> Result<()> {
 
 #[test]
 fn few_rows_take_the_kernels_that_stream() -> Result<()> {
-    for size in [[2, 1, 101, 2300], [1, 13, 101, 1304], [2, 9, 70, 8]] {
+    for size in
+        [[2, 1, 101, 2300], [1, 13, 101, 1304], [2, 9, 70, 8], [0, 1, 8, 8], [1, 0, 8, 8], [1, 9, 0, 8]]
+    {
         check::<bf16, bf16>(size, GemmOptions::default(), ADDED)?;
     }
     let device = gpu_or_checker()?;
@@ -183,6 +185,7 @@ fn a_wrong_argument_is_named() -> Result<()> {
         (GemmOptions { bias: Some(vector.view_as()?), ..plain }, "`bias` has shape [4], but it must be [5]"),
         (GemmOptions { residual: Some(a.view()), ..plain }, "`residual` has shape [3, 7]"),
         (GemmOptions { config: config(FewRows, [8, 32, 256], [1, 1], 1), ..plain }, "is not aligned"),
+        (GemmOptions { config: config(Tiled, [7, 32, 64], [1, 1], 2), ..plain }, "a multiple of 4"),
         (GemmOptions { config: config(Tiled, [0, 32, 64], [1, 1], 1), ..plain }, "one of its numbers is 0"),
     ] {
         fails(gemm(&a, &b, &mut c, &options), part);
