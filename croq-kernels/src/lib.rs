@@ -2,9 +2,13 @@
 //!
 //! Each kernel is plain Croqtile, so it runs on every GPU from `sm_80` on, on the CPU and on the checked device.
 
+mod attention;
 mod gemm;
 mod rows;
 
+pub use attention::{
+    AttentionElement, AttentionMask, AttentionOptions, PagedAttentionOptions, attention, paged_attention,
+};
 #[doc(hidden)]
 pub use gemm::launch as __gemm;
 pub use gemm::{

@@ -7,6 +7,7 @@ mod calls;
 #[path = "../../../examples/matmul/cublas.rs"]
 mod cublas;
 mod gemm;
+mod library_attention;
 mod library_gemm;
 mod library_rows;
 mod overheads;
@@ -112,6 +113,7 @@ impl Bench {
             gemm::run,
             library_gemm::run,
             attention::run,
+            library_attention::run,
             rows::run,
             library_rows::run,
             calls::run,

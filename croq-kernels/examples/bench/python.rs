@@ -12,6 +12,7 @@ const SCRIPT: &[&str] = &[
     include_str!("peers/language.py"),
     include_str!("peers/gemm.py"),
     include_str!("peers/rows.py"),
+    include_str!("peers/attention.py"),
     // It must come last.
     include_str!("peers/serve.py"),
 ];

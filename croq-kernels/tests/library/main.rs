@@ -4,5 +4,6 @@
 #[path = "../../../tests/kernels/support.rs"]
 mod support;
 
+mod attention;
 mod gemm;
 mod rows;
