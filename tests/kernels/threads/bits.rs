@@ -92,6 +92,27 @@ fn a_bit_cast_keeps_the_bits_of_each_width() -> Result<()> {
 }
 
 #[test]
+fn a_bit_cast_into_a_frag_is_not_rounded_again() -> Result<()> {
+    croq! {
+        __co__ void through_a_frag(u16 [16, 8] bits, f16 [16, 8]& y) {
+            parallel by 1 : group {
+                frag f16 [16, 8] t;
+                apply {i, j} in t.span t.at(i, j) = __bitcast<f16>(bits.at(i, j));
+                mma.store t, y;
+            }
+        }
+    }
+    let device = Device::auto()?;
+    // These have both signs, and none is a NaN.
+    let bits: Vec<u16> = (0..128).map(|i| i / 2 * 499 + i % 2 * 0x8000).collect();
+    let mut y = filled(&device, shape![16, 8], f16::ONE)?;
+    through_a_frag(&Tensor::from_slice(&device, shape![16, 8], &bits)?, &mut y)?;
+    assert_eq!(y.to_vec()?.into_iter().map(f16::to_bits).collect::<Vec<u16>>(), bits);
+    assert!(through_a_frag::cuda_source().contains("croq::set_bits("));
+    Ok(())
+}
+
+#[test]
 fn erf_has_its_tabulated_values() -> Result<()> {
     croq! {
         __co__ void error_function(f32 [4]& y) { parallel t by 4 y.at(t) = __erf(0.5f * (t - 1)); }

@@ -10,10 +10,11 @@ use crate::analysis::descriptors::TmaViews;
 use crate::base::diagnostic::with_help;
 use crate::base::source::Span;
 use crate::base::sym::{Origin, Sym, Var};
+use crate::base::types::Type;
 use crate::codegen::cuda::tree::{CExpr, CStmt, Section};
 use crate::ir::{
-    AtomicOp, BinaryOp, Branch, Buffer, Expr, FenceScope, Id, Jump, Raw, RawPart, ReduceOp, Scalar, Stmt,
-    StmtKind, UnaryOp, View,
+    Accumulator, AtomicOp, BinaryOp, Branch, Buffer, Expr, ExprKind, FenceScope, Id, Jump, Raw, RawPart,
+    ReduceOp, Scalar, Stmt, StmtKind, UnaryOp, View,
 };
 
 impl Lowerer<'_> {
@@ -153,19 +154,12 @@ impl Lowerer<'_> {
             StmtKind::Lanes(id, op) => self.lanes(*id, *op),
             StmtKind::TakeNumber(scalar, id) => {
                 let ty = self.tables.scalars[*scalar].ty;
-                self.declare_scalar(
-                    *scalar,
-                    &Expr { kind: crate::ir::ExprKind::Register(*id, Sym::default()), ty },
-                );
+                self.declare_scalar(*scalar, &Expr { kind: ExprKind::Register(*id, Sym::default()), ty });
             }
             StmtKind::DeclareAccumulator(id) => self.declare_accumulator(*id),
             StmtKind::MmaFill(id, value) => self.mma_fill(*id, value),
             StmtKind::ShareRow(id, register, sharing) => self.share_row(*id, register, sharing),
-            StmtKind::SetRegister(id, index, value) => {
-                let args = vec![self.index(index), self.expr(value)];
-                let call = self.tile(*id).method("set", args);
-                self.lines.push(CStmt::Do(call));
-            }
+            StmtKind::SetRegister(id, index, value) => self.set_register(*id, index, value),
             StmtKind::Reduce { op, vector, source } => {
                 let is_max = *op == ReduceOp::Max;
                 let args = [self.tile(*vector), self.tile(*source)];
@@ -225,6 +219,23 @@ impl Lowerer<'_> {
                 unreachable!("the pass `lower_tiles` replaces these")
             }
             StmtKind::Future(..) => unreachable!("the pass `lower_futures` replaces these"),
+        }
+    }
+
+    fn set_register(&mut self, id: Id<Accumulator>, index: &Sym, value: &Expr) {
+        let accumulator = &self.tables.accumulators[id];
+        let keeps_bits = matches!(value.kind, ExprKind::BitCast(_))
+            && matches!(accumulator.element, Some(Type::F16 | Type::Bf16))
+            && accumulator.element == Some(value.ty)
+            && accumulator.registers.is_none();
+        let index = self.index(index);
+        let value = self.expr(value);
+        let tile = self.tile(id);
+        if keeps_bits {
+            self.require(Section::Bits);
+            self.call("set_bits", [tile, index, value]);
+        } else {
+            self.lines.push(CStmt::Do(tile.method("set", vec![index, value])));
         }
     }
 

@@ -9,4 +9,10 @@ template <class T> CROQ_INLINE s32 popc(T bits) { return sizeof(T) == 8 ? __popc
 template <class T> CROQ_INLINE s32 clz(T bits) { return sizeof(T) == 8 ? __clzll(s64(bits)) : __clz(s32(bits)); }
 template <class T> CROQ_INLINE T umulhi(T a, T b) { return T(sizeof(T) == 8 ? __umul64hi(a, b) : __umulhi(u32(a), u32(b))); }
 #endif
+
+// Sets an element of an accumulator of 16-bit floats. Its own `set` goes through `f32`, and ptxas keeps both conversions.
+template <class A, class T> CROQ_INLINE void set_bits(A& tile, index_t index, T value) {
+  u32& both = tile.registers[index / 2];
+  both = (both & 0xffff0000u >> index % 2 * 16) | u32(value.bits) << index % 2 * 16;
+}
 }  // namespace croq
