@@ -4,6 +4,7 @@
 
 mod attention;
 mod gemm;
+mod quantised;
 mod rows;
 
 pub use attention::{
@@ -14,6 +15,7 @@ pub use gemm::launch as __gemm;
 pub use gemm::{
     Activation, GemmConfig, GemmEpilogue, GemmInput, GemmKernel, GemmOptions, gemm, gemm_configs, tune_gemm,
 };
+pub use quantised::{HalfFloat, Int4Weights, block_scaled_gemm, grouped_gemm, int4_gemm, quantise_e4m3};
 pub use rows::{
     RowElement, Sampling, add_rms_norm, argmax, embedding, layer_norm, prefix_sum, rms_norm, rope_and_cache,
     sample, softmax, sum, swiglu, transpose,

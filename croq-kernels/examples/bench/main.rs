@@ -9,6 +9,7 @@ mod cublas;
 mod gemm;
 mod library_attention;
 mod library_gemm;
+mod library_quantised;
 mod library_rows;
 mod overheads;
 mod python;
@@ -116,6 +117,7 @@ impl Bench {
             library_attention::run,
             rows::run,
             library_rows::run,
+            library_quantised::run,
             calls::run,
             overheads::run,
         ]

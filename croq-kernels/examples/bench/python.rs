@@ -13,6 +13,7 @@ const SCRIPT: &[&str] = &[
     include_str!("peers/gemm.py"),
     include_str!("peers/rows.py"),
     include_str!("peers/attention.py"),
+    include_str!("peers/quantised.py"),
     // It must come last.
     include_str!("peers/serve.py"),
 ];

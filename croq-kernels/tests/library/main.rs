@@ -6,4 +6,5 @@ mod support;
 
 mod attention;
 mod gemm;
+mod quantised;
 mod rows;
