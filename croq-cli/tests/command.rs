@@ -181,7 +181,7 @@ fn global_functions_are_launched_as_in_cuda() {
     let desk = Desk::with(&[("k.co", include_str!("programs/launches.co"))]);
     assert_eq!(desk.croqtile(&["k.co"]).is(0, &[]).err, "");
     for variables in [&[][..], &[("CROQ_DEVICE", "check")]] {
-        desk.run("a.out", &["right"], variables).is(0, &["2 launches, cudaSuccess"]);
+        desk.run("a.out", &["right"], variables).is(0, &["3 launches, cudaSuccess"]);
     }
     for (scenario, cause) in [
         ("host_pointer", "`narrow`: argument 1: it points to the host's memory"),
@@ -225,12 +225,18 @@ fn the_driver_gets_each_piece_of_work_on_its_stream_and_in_order() {
     let folder = desk.0.path().to_str().unwrap();
     let machine = [("LD_LIBRARY_PATH", folder), ("CROQ_NVRTC", "./nvrtc.so"), ("CROQ_CACHE_DIR", "cache")];
     let settings = [("CROQ_DEVICE", "cuda"), ("CROQ_ARCH", ""), ("CROQ_SYNC", "")];
-    let trace = desk.run("a.out", &[], &[machine, settings].concat()).is(0, &[]).out;
+    let variables = [machine, settings].concat();
+    for order in ["event", "implicit", "host_waits", "host_asks"] {
+        let faulty = [&variables[..], &[("FAULTY", "1")]].concat();
+        desk.run("a.out", &[order], &faulty).is(1, &["`follow`", "out of bounds"]);
+    }
+    let trace = desk.run("a.out", &[], &variables).is(0, &[]).out;
     let trace =
         trace.replace("mock NVRTC 13.0 is loaded\n", "").replace("mock NVRTC 13.0 builds sm_90a\n", "");
     // Stream 0 is the default one, 1 blocks and 2 does not. The runtime captures on streams of its own.
     let expected = [
         "implicit [0 launches][1 after 0][1 launches][1 launches][2 launches][0 after 1][0 launches][0 launches]",
+        "sized [2 launches]",
         "event [1 after 0][1 after 2][1 launches]",
         "capture ",
         "instance [3 begins][3 sets][3 launches][3 copies][3 launches][3 ends]",
@@ -253,7 +259,12 @@ fn the_same_program_runs_checked() {
 #[test]
 fn a_failed_build_says_where_and_leaves_the_old_output() {
     let device_code = "__device__ int f() {\n  return missing;\n}\n__co__ void k(s32 [1] x) { parallel by 1 x.at(0) = call f(); }\nint main() {}";
-    let cases: [(&str, &[&str]); 7] = [
+    let cases: [(&str, &[&str]); 9] = [
+        ("template <class... A, class T> __global__ void k(T, A...) {}", &["k.co:1:23", "put the pack last"]),
+        (
+            "template <int N, bool B = N < 4, int M = 1> __global__ void k() {}",
+            &["k.co:1:18", "in parentheses"],
+        ),
         (&GATHER.replace("x.at(at", "z.at(at"), &["error: ", "`z`", " --> k.co:3:27", "3 |   parallel", "^"]),
         (&GATHER.replace("atoi", "atoj"), &["k.co:7:", "atoj", "rejects the host code of `k.co`"]),
         (device_code, &["k.co:2:", "missing"]),

@@ -1,5 +1,5 @@
 // A CUDA driver that runs nothing, and prints the work that each stream is given. It ends the process on a call that would
-// spoil a capture on a real one.
+// spoil a capture on a real one. With FAULTY set, every guard has failed, and every stream has more to do.
 #include <cstdio>
 #include <map>
 
@@ -63,10 +63,12 @@ int cuEventCreate(long* event) { return *event = ++events, 0; }
 int cuEventRecord(long event, long stream) { return stream_of_event[event] = stream, outside_a_capture(); }
 int cuStreamWaitEvent(long stream, long event) { return printf("[%ld after %ld]", stream - FIRST, stream_of_event[event] - FIRST), outside_a_capture(); }
 int cuMemAlloc_v2(void** address, size_t bytes) { return *address = malloc(bytes), outside_a_capture(); }
+int cuStreamQuery() { return getenv("FAULTY") ? 600 : outside_a_capture(); }
+int cuMemcpyDtoHAsync_v2(int* to) { return getenv("FAULTY") ? *to = 1, 0 : outside_a_capture(); }
 int cuEventElapsedTime(float* milliseconds) { return *milliseconds = 1, 0; }
 
 #define NOT_IN_A_CAPTURE(name) int name() { return outside_a_capture(); }
-NOT_IN_A_CAPTURE(cuStreamSynchronize) NOT_IN_A_CAPTURE(cuStreamQuery) NOT_IN_A_CAPTURE(cuEventSynchronize) NOT_IN_A_CAPTURE(cuModuleLoadData)
-NOT_IN_A_CAPTURE(cuMemcpyHtoDAsync_v2) NOT_IN_A_CAPTURE(cuMemcpyDtoHAsync_v2)
+NOT_IN_A_CAPTURE(cuStreamSynchronize) NOT_IN_A_CAPTURE(cuEventSynchronize) NOT_IN_A_CAPTURE(cuModuleLoadData)
+NOT_IN_A_CAPTURE(cuMemcpyHtoDAsync_v2)
 DOES_NOTHING(cuTensorMapEncodeTiled) DOES_NOTHING(cuTensorMapReplaceAddress)
 }

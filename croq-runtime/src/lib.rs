@@ -51,7 +51,7 @@ pub mod __command {
     pub use crate::call::arguments::Argument;
     pub use crate::call::function::Function;
     pub use crate::call::untyped::{
-        Buffer, TimingEvent, call_untyped, is_idle, new_stream, scalar_argument, wait_stream,
+        Buffer, Calls, TimingEvent, call_untyped, is_idle, new_stream, scalar_argument, wait_stream,
     };
     pub use crate::device::try_compiling;
 }

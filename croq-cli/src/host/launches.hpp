@@ -1,4 +1,8 @@
 // What the host's stand-ins for `__global__` functions use.
+#include <typeinfo>
+#if __has_include(<cxxabi.h>)
+#include <cxxabi.h>
+#endif
 
 #define __global__
 #define __grid_constant__
@@ -25,13 +29,38 @@ struct Parameter {
 };
 
 // Each ends in `= ARGUMENT]`.
-template <class T> const char* spelling() { return __PRETTY_FUNCTION__; }
-template <auto VALUE> const char* spelling() { return __PRETTY_FUNCTION__; }
+template <class T> const char* signature() { return __PRETTY_FUNCTION__; }
+template <auto VALUE> const char* signature() { return __PRETTY_FUNCTION__; }
+template <template <class...> class T> const char* signature() { return __PRETTY_FUNCTION__; }
+inline std::string argument_in(const char* text) { return {std::strstr(text, "= ") + 2, std::strrchr(text, ']')}; }
+
+// A template argument, as C++ for the device.
+template <auto VALUE> std::string spelling() { return argument_in(signature<VALUE>()); }
+template <template <class...> class T> std::string spelling() { return argument_in(signature<T>()); }
+template <class T> struct Named {};
+template <class T> std::string spelling() {
+  const std::string plain = argument_in(signature<T>());
+#if __has_include(<cxxabi.h>)
+  // Only the mangled name has the types of the numbers in `Constant<1u>`, but it does not give C++ for an address.
+  const std::unique_ptr<char, void (*)(void*)> full(abi::__cxa_demangle(typeid(Named<T>).name(), nullptr, nullptr, nullptr), std::free);
+  if (full && plain.find('<') != plain.npos && !std::strstr(full.get(), "&("))
+    return {std::strchr(full.get(), '<') + 1, std::strrchr(full.get(), '>')};
+#endif
+  return plain;
+}
+
+// For an `auto` parameter, which takes its type from the argument.
+template <auto VALUE> std::string typed_spelling() {
+  using T = decltype(VALUE);
+  if constexpr (std::is_null_pointer_v<T>) return "nullptr";
+  else if constexpr (std::is_integral_v<T>) return "(" + spelling<T>() + ")" + std::to_string((unsigned long long)VALUE) + "ull";
+  else return "(" + spelling<T>() + ")" + spelling<VALUE>();
+}
 
 inline std::string kernel_name(std::string name) { return name; }
-inline std::string kernel_name(std::string name, std::initializer_list<const char*> spellings) {
+inline std::string kernel_name(std::string name, std::initializer_list<std::string> spellings) {
   std::string arguments;
-  for (const char* text : spellings) arguments.append(arguments.empty() ? "" : ", ").append(std::strstr(text, "= ") + 2, std::strrchr(text, ']'));
+  for (const std::string& text : spellings) arguments.append(arguments.empty() ? "" : ", ").append(text);
   return name + "<" + arguments + ">";
 }
 
@@ -40,11 +69,12 @@ template <class Kernel> size_t kernel_number() {
   static const size_t number = find_services().declare_kernel(Kernel::name().c_str());
   return number;
 }
-template <class Kernel> inline const size_t DECLARED_ON_LOADING = kernel_number<Kernel>();
+// Its priority puts it before the program's global constructors, which may launch kernels.
+template <class Kernel> __attribute__((constructor(101), used)) void declare_on_loading() { kernel_number<Kernel>(); }
 
 template <class Kernel, class... P> void launch(const Configuration& configuration, P... values) {
   static_assert(((sizeof(P) <= 128) && ...), "a parameter of a `__global__` function can have at most 128 bytes; pass a larger one through memory");
-  (void)&DECLARED_ON_LOADING<Kernel>;
+  (void)&declare_on_loading<Kernel>;
   const std::initializer_list<Parameter> parameters = {Parameter{&values, sizeof values, std::is_pointer_v<P>}...};
   flush_output();
   services.launch(kernel_number<Kernel>(), configuration, parameters.begin(), parameters.size());

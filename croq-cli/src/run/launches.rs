@@ -29,8 +29,8 @@ pub struct Parameter {
     is_pointer: bool,
 }
 
-/// Host code declares each kernel, and each instance of a template, as it is loaded. So they are all known by the first
-/// launch in `main`, and share one module with its `__device__` variables.
+/// Host code declares each kernel, and each instance of a template, before its global constructors run. So they are all
+/// known by the first launch, and share one module with its `__device__` variables.
 #[derive(Default)]
 pub struct Kernels {
     text: String,
@@ -40,7 +40,7 @@ pub struct Kernels {
 #[derive(Default)]
 struct State {
     names: Vec<String>,
-    /// That of all the names so far.
+    /// It is made on the first launch.
     module: Option<&'static Function>,
 }
 
@@ -56,15 +56,21 @@ impl Kernels {
     }
 
     /// Returns the number by which the kernel is launched.
-    pub fn declare(&self, name: &str) -> usize {
+    pub fn declare(&self, name: &str) -> Served<usize> {
         // These are how GCC and Clang spell a namespace with no name.
         let name = name.replace("{anonymous}::", "").replace("(anonymous namespace)::", "");
         let mut state = self.state.lock();
-        state.names.iter().position(|known| *known == name).unwrap_or_else(|| {
-            state.module = None;
-            state.names.push(name);
-            state.names.len() - 1
-        })
+        if let Some(known) = state.names.iter().position(|known| *known == name) {
+            return Ok(known);
+        }
+        // A second module would have `__device__` variables of its own.
+        if state.module.is_some() {
+            return Err(Refusal::fatal(&format!(
+                "a `__global__` function was launched before the program had loaded `{name}`; move that launch into `main`"
+            )));
+        }
+        state.names.push(name);
+        Ok(state.names.len() - 1)
     }
 
     /// A launch, with copies of its parameters.

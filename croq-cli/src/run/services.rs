@@ -181,7 +181,8 @@ unsafe extern "C" fn call(
 
 unsafe extern "C" fn declare_kernel(name: *const c_char) -> usize {
     // SAFETY: the kernel's stub passes a C string.
-    code().kernels.declare(&unsafe { CStr::from_ptr(name) }.to_string_lossy())
+    let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
+    code().kernels.declare(&name).unwrap_or_else(|refusal| die(&refusal.message))
 }
 
 unsafe extern "C" fn launch(
@@ -272,7 +273,7 @@ extern "C" fn wait_for_event(event: &Moment) -> Status {
 }
 
 extern "C" fn query_event(event: &Moment, is_complete: &mut bool) -> Status {
-    status_of(|_| Ok(event.queued()?.is_complete().map(|answer| *is_complete = answer)?))
+    status_of(|session| event.is_complete(&session.streams).map(|answer| *is_complete = answer))
 }
 
 extern "C" fn elapsed(milliseconds: &mut f32, start: Option<&Moment>, end: Option<&Moment>) -> Status {

@@ -109,9 +109,7 @@ impl Session {
         let is_stream = |param: &usize| -> bool { matches!(plan.signature.params[*param], Param::Stream(_)) };
         let named = (0..passed.len()).filter(is_stream).map(stream_of);
         // The tensors are at home on a stream that the call uses anyway, since each launch is put in order with that.
-        let launches = plan.body.first_executable().map_or(&[][..], |executable| &executable.launches);
-        let streams = launches.iter().map(|launch| launch.stream).collect::<Option<Vec<usize>>>();
-        let home = streams.and_then(|params| params.first().copied()).map_or(DEFAULT, stream_of);
+        let home = plan.body.stream().map_or(DEFAULT, stream_of);
         let handles: Vec<Handle> = named.chain([home]).collect();
 
         for &handle in &handles {

@@ -260,7 +260,7 @@ impl Streams {
         Ok(())
     }
 
-    fn devices(&self) -> Vec<Device> {
+    pub fn devices(&self) -> Vec<Device> {
         self.table
             .lock()
             .streams

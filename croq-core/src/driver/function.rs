@@ -130,7 +130,9 @@ impl Builder<'_> {
         // Sema has left only a signature, since the body needs the values of a call as constants.
         let general = self.generate(function, settings, checked, &mut Report::default())?;
         let (stand_ins, example) = self.with_stand_ins(resolved, settings, needed, report)?;
-        Ok(Self::specialisable(general, example, &stand_ins, self.source_of(function, settings)))
+        // Other values may choose launches that the example lacks.
+        let stream = example.plan.body.stream().filter(|_| !names_only_some_streams(function));
+        Ok(Self::specialisable(general, example, &stand_ins, stream, self.source_of(function, settings)))
     }
 
     /// Runs the stages after sema.
@@ -187,6 +189,7 @@ impl Builder<'_> {
         mut general: Function,
         example: Function,
         stand_ins: &Settings,
+        stream: Option<usize>,
         source: FunctionSource,
     ) -> Function {
         let Plan { signature, body } = &mut general.plan;
@@ -203,6 +206,7 @@ impl Builder<'_> {
             requirements: body.first_executable().map_or(Vec::new(), |general| general.requirements.clone()),
             features: example.plan.body.features(),
             is_portable: example.plan.body.is_portable(),
+            stream,
             function: source,
         });
         let cuda = format!(
@@ -332,4 +336,27 @@ fn first_failure(mut failures: Vec<(Settings, Vec<Diagnostic>)>) -> Vec<Diagnost
         }
     };
     errors.into_iter().map(explain).collect()
+}
+
+/// Whether one outermost `parallel` names a stream, and another does not.
+fn names_only_some_streams(function: &ast::Function) -> bool {
+    let is_named = |stmt: &ast::Stmt| -> Option<bool> {
+        if let ast::StmtKind::Parallel(parallel) = &stmt.kind {
+            Some(parallel.stream.is_some())
+        } else {
+            None
+        }
+    };
+    let (mut all, mut within_named) = (0, 0);
+    for stmt in &function.body {
+        stmt.any_inlined(&mut |outer| {
+            all += usize::from(is_named(outer).is_some());
+            is_named(outer) == Some(true)
+                && outer.any_inlined(&mut |inner| {
+                    within_named += usize::from(is_named(inner).is_some());
+                    false
+                })
+        });
+    }
+    0 < within_named && within_named < all
 }

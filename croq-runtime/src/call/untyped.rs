@@ -13,6 +13,7 @@ use crate::backend::cuda::event;
 use crate::backend::cuda::stream::Stream;
 use crate::base::error::{Error, Result};
 use crate::device::Device;
+use crate::device::faults::taint::Taint;
 use crate::tensor::storage::{Contents, Storage, byte_size};
 
 /// A tensor whose element type and rank are values.
@@ -108,9 +109,27 @@ pub fn is_idle(device: &Device) -> Result<bool> {
     device.stream().map_or(Ok(true), Stream::is_idle)
 }
 
-/// Makes the later work of `device` wait for what `source` has been given so far.
+/// Makes the later work of `device` wait for what `source` has been given so far. A wait for `device` then reports the
+/// faults in that too.
 pub fn wait_stream(device: &Device, source: &Device) -> Result<()> {
-    device.stream().zip(source.stream()).map_or(Ok(()), |(stream, source)| stream.wait_stream(source))
+    let Some((stream, other)) = device.stream().zip(source.stream()) else { return Ok(()) };
+    let calls = Calls::of(source);
+    stream.wait_stream(other).map(|()| calls.pass_to(device))
+}
+
+/// The calls of a device up to some point, with the faults that they may have.
+pub struct Calls(Box<Taint>);
+
+impl Calls {
+    /// Those that `device` has been given or has been made to follow so far.
+    pub fn of(device: &Device) -> Calls {
+        Calls(Box::new(device.ledger().calls()))
+    }
+
+    /// Makes a wait for `device` report their faults. They must be complete, or it must have been made to follow them.
+    pub fn pass_to(&self, device: &Device) {
+        device.ledger().follow(&self.0);
+    }
 }
 
 /// The moment at which a device comes to a point in its work.

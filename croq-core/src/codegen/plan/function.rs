@@ -49,6 +49,16 @@ impl Body {
         }
     }
 
+    /// The stream parameter of the first launch, if every launch has one, whichever candidate runs.
+    pub fn stream(&self) -> Option<usize> {
+        let streams: Option<Vec<usize>> = match self {
+            Body::Executable(executable) => executable.launches.iter().map(|launch| launch.stream).collect(),
+            Body::Source(source) => return source.stream,
+            Body::Candidates(tuning) => tuning.candidates.iter().map(|each| each.body.stream()).collect(),
+        };
+        streams?.first().copied()
+    }
+
     /// The features that the function's text uses.
     pub fn features(&self) -> Features {
         match self {

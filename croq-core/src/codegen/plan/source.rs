@@ -21,6 +21,8 @@ pub struct SpecializationSource {
     pub features: Features,
     /// With those values, its executable [was portable](super::Executable::is_portable).
     pub is_portable: bool,
+    /// What [`super::Body::stream`] gives.
+    pub stream: Option<usize>,
     /// The function, with no constants yet.
     pub function: FunctionSource,
 }

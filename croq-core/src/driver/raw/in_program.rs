@@ -34,6 +34,19 @@ const KEYWORDS: [(&str, &str); 4] = [
 const STANDARD_NAMESPACE: &str = "namespace std { using ::size_t, ::uintptr_t, ::int8_t, ::uint8_t, ::int16_t, ::uint16_t, \
     ::int32_t, ::uint32_t, ::int64_t, ::uint64_t; }\n";
 
+/// These are `long long` on the device, but `long` on a Linux host, which is how that spells them in a template's arguments.
+const WIDE_INTEGERS: [(&str, &str); 6] = [
+    ("int64_t", "long"),
+    ("intptr_t", "long"),
+    ("s64", "long"),
+    ("uint64_t", "unsigned long"),
+    ("uintptr_t", "unsigned long"),
+    ("u64", "unsigned long"),
+];
+
+/// The macro of a module in which the device has to agree with the host on [`WIDE_INTEGERS`].
+const HOST_INTEGERS: &str = "CROQ_HOST_INTEGERS";
+
 /// Writes the host's functions that stand for `__global__` ones.
 #[derive(Default)]
 pub(crate) struct Stubs {
@@ -61,9 +74,8 @@ impl Stubs {
             arguments.push(argument);
         }
         let params = params.join(", ");
-        let head = format!("{}({params})", spaced(&item.0[..=at]));
         if item.head().len() == item.0.len() {
-            return Ok(head + ";");
+            return Ok(format!("{}({params});", spaced(&item.0[..=at])));
         }
 
         let is_qualified = at > 0 && item.0[at - 1].is("::");
@@ -82,14 +94,10 @@ impl Stubs {
             .note(first.span, "it is first defined")
             .help("a launch finds its kernel by name, so rename one, or make them one template"));
         }
-        let instance = template_parameters(item).map_or(String::new(), |parameters| {
-            let spelled = |(name, is_pack): &(&str, bool)| -> String {
-                format!("croq::host::spelling<{name}>(){}", if *is_pack { "..." } else { "" })
-            };
-            format!(", {{{}}}", parameters.iter().map(spelled).collect::<Vec<String>>().join(", "))
-        });
+        let (head, spellings) = template_head(item, at)?;
+        let instance = spellings.map_or(String::new(), |spellings| format!(", {{{}}}", spellings.join(", ")));
         Ok(format!(
-            "{head} {{ struct croq_kernel {{ static std::string name() {{ return croq::host::kernel_name(\"{entry}\"{instance}); }} }}; \
+            "{head}({params}) {{ struct croq_kernel {{ static std::string name() {{ return croq::host::kernel_name(\"{entry}\"{instance}); }} }}; \
              croq::host::launch<croq_kernel>({}); }}",
             arguments.join(", ")
         ))
@@ -98,7 +106,8 @@ impl Stubs {
 
 /// The name that a parameter declares, if any, with the position at which it stands or would stand.
 fn declarator(list: &[Token]) -> (Option<&str>, usize) {
-    const KEYWORDS: &str = "const volatile __restrict__ __restrict signed unsigned char short int long";
+    const KEYWORDS: &str =
+        "const volatile __restrict__ __restrict signed unsigned char short int long class typename";
     const PREFIXES: &str = ":: const volatile struct enum __grid_constant__";
     let is_among = |words: &str, token: &Token| -> bool { words.split(' ').any(|word| token.is(word)) };
     let end = list.iter().position(|token| token.is("=") || token.is("[")).unwrap_or(list.len());
@@ -116,7 +125,10 @@ fn declarator(list: &[Token]) -> (Option<&str>, usize) {
 }
 
 fn is_pack(list: &[Token]) -> bool {
-    list.iter().any(|token| token.is("..."))
+    // Dots in a default, or in the arguments of its type, expand another pack.
+    let declaration = list.split(|token| token.is("=")).next().unwrap_or(list);
+    let own = declaration.rsplit(|token| token.is(">") || token.is(">>")).next().unwrap_or(declaration);
+    own.iter().any(|token| token.is("..."))
 }
 
 /// A parameter, with a name if it had none, and the argument that passes it on.
@@ -131,12 +143,46 @@ fn named(list: &[Token], index: usize) -> (String, String) {
     }
 }
 
-/// The names of the parameters of a template, each with whether it is a pack. They end before one that has no name, and is
-/// left to its default.
-fn template_parameters(item: &Item) -> Option<Vec<(&str, bool)>> {
-    let [keyword, _, inside @ ..] = &item.0[..] else { return None };
-    let lists = keyword.is("template").then(|| signature::split_list(inside))?;
-    Some(lists.into_iter().map_while(|list| Some((declarator(list).0?, is_pack(list)))).collect())
+/// A definition up to its name at `at`, with a name for each parameter of its template, and C++ for the spelling of each
+/// argument that tells its instances apart. It has none of those unless it is a template.
+fn template_head(item: &Item, at: usize) -> Result<(String, Option<Vec<String>>)> {
+    let tokens = &item.0[..=at];
+    if !tokens[0].is("template") {
+        return Ok((spaced(tokens), None));
+    }
+    let (mut head, mut copied) = (String::new(), 0);
+    let mut spellings = Vec::new();
+    let mut follows_a_pack = false;
+    let mut start = 2;
+    for (index, list) in signature::split_list(&tokens[2..]).into_iter().enumerate() {
+        let refuse =
+            |message: &str, help: &str| -> Diagnostic { Diagnostic::new(list[0].span, message).help(help) };
+        if list.iter().any(|token| token.is("__global__")) {
+            return Err(refuse("this template parameter has no clear end", "put its default in parentheses"));
+        }
+        if follows_a_pack {
+            return Err(refuse(
+                "a `__global__` template cannot have a parameter after a pack",
+                "put the pack last",
+            ));
+        }
+        let (name, position) = declarator(list);
+        let made = format!("croq_argument_{index}");
+        if name.is_none() {
+            head += &format!("{} {made} ", spaced(&tokens[copied..start + position]));
+            copied = start + position;
+        }
+        start += list.len() + 1;
+        follows_a_pack = is_pack(list);
+        let has_any_type = list[..position].iter().any(|token| token.is("auto"));
+        spellings.push(format!(
+            "croq::host::{}<{}>(){}",
+            if has_any_type { "typed_spelling" } else { "spelling" },
+            name.unwrap_or(&made),
+            if follows_a_pack { "..." } else { "" }
+        ));
+    }
+    Ok((head + &spaced(&tokens[copied..]), Some(spellings)))
 }
 
 /// Turns each launch in the host's C++ into a call. It works on the text, so that it finds those in macros too.
@@ -199,7 +245,35 @@ pub(crate) fn device_text(
         true => cuda::prelude(has_halves),
         false => cuda::own_prelude(has_halves),
     };
-    prelude + STANDARD_NAMESPACE + &verbatim::text(&sources, &edits, &options.defines)
+    let text = verbatim::text(&sources, &edits, &options.defines);
+    prelude + STANDARD_NAMESPACE + &if has_template { with_integers_of_the_host(&text) } else { text }
+}
+
+/// Makes the 64-bit integers `long` in `text` if [`HOST_INTEGERS`] is defined. The prelude and the toolkit's headers keep their own.
+fn with_integers_of_the_host(text: &str) -> String {
+    let for_each = |line: &dyn Fn(&str, &str) -> String| -> String {
+        let lines: String = WIDE_INTEGERS.iter().map(|(name, ty)| line(name, ty) + "\n").collect();
+        format!("\n#ifdef {HOST_INTEGERS}\n{lines}#endif\n")
+    };
+    let rename = for_each(&|name, _| format!("#define {name} croq_{name}"));
+    let restore = for_each(&|name, _| format!("#undef {name}"));
+    let mut out = for_each(&|name, ty| {
+        let using = format!("{{ using ::croq_{name}; }}");
+        format!("typedef {ty} croq_{name}; namespace std {using} namespace croq {using}")
+    });
+    out += &rename;
+    // Each directive stands between two line markers.
+    let mut marker = "";
+    for line in text.split_inclusive('\n') {
+        let directive = line.trim_start().strip_prefix('#').unwrap_or_default().trim_start();
+        if directive.starts_with("include") {
+            out += &format!("{restore}{marker}{line}{rename}");
+            continue;
+        }
+        marker = if directive.starts_with("line") { line } else { marker };
+        out += line;
+    }
+    out + &restore
 }
 
 /// Whether it is an enum, or a struct of numbers and pointers to them, and so needs nothing else to be declared.
@@ -240,7 +314,12 @@ fn flattened(items: Vec<Item>, depth: usize) -> Vec<Item> {
 /// The text and the plan of one module with these `kernels`, which are C++ names with any template arguments. `text` is
 /// [`crate::Program::global_functions`].
 pub fn module_of_global_functions(text: &str, kernels: &[String]) -> (String, Plan) {
-    let mut text = format!("{text}\n#line 1 \"generated\"\n");
+    let names_long = |kernel: &String| -> bool { lex(kernel, 0).iter().any(|token| token.is("long")) };
+    let setting = match cfg!(target_os = "linux") && kernels.iter().any(names_long) {
+        true => format!("#define {HOST_INTEGERS}\n"),
+        false => String::new(),
+    };
+    let mut text = format!("{setting}{text}\n#line 1 \"generated\"\n");
     let mut launches = Vec::new();
     for (index, kernel) in kernels.iter().enumerate() {
         // Qualified, so that it is not confused with a name that `using namespace` has brought in.

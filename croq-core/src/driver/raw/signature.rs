@@ -75,22 +75,37 @@ impl Aliases {
     }
 }
 
+/// Counts open brackets. Inside parentheses, `<` and `>` may be operators, and do not count.
+#[derive(Default)]
+struct Nesting {
+    parentheses: i32,
+    angles: i32,
+}
+
+impl Nesting {
+    fn after(&mut self, token: &Token) -> i32 {
+        self.parentheses += i32::from(token.is("(")) - i32::from(token.is(")"));
+        if self.parentheses == 0 {
+            self.angles +=
+                i32::from(token.is("<")) - i32::from(token.is(">")) - 2 * i32::from(token.is(">>"));
+        }
+        self.parentheses + self.angles
+    }
+}
+
 /// Where a function's name stands. An attribute before it may have parentheses of its own.
 pub(super) fn name_position(item: &Item) -> Option<usize> {
     let mut depth = 0;
-    let mut angles = 0;
+    let mut nesting = Nesting::default();
     // What follows `=` is a value, except among the parameters of a template.
-    let is_declarator = |token: &&Token| -> bool {
-        angles += i32::from(token.is("<")) - i32::from(token.is(">")) - 2 * i32::from(token.is(">>"));
-        angles > 0 || !token.is("=")
-    };
+    let is_declarator = |token: &&Token| -> bool { nesting.after(token) > 0 || !token.is("=") };
     item.0[..item.head().iter().take_while(is_declarator).count()].windows(2).position(|pair| {
         depth += i32::from(pair[0].is("(")) - i32::from(pair[0].is(")"));
         depth == 0
             && pair[0].kind == Kind::Name
             && pair[1].is("(")
             && !(pair[0].text.starts_with("__") && pair[0].text.ends_with("__"))
-            && !pair[0].is("alignas")
+            && !["alignas", "alignof", "sizeof", "decltype"].iter().any(|word| pair[0].is(word))
     })
 }
 
@@ -105,14 +120,9 @@ pub(super) fn lists(item: &Item) -> Vec<&[Token]> {
 
 /// The members of the list that `inside` starts with, up to its closing bracket.
 pub(super) fn split_list(inside: &[Token]) -> Vec<&[Token]> {
-    let mut depth = 0;
-    let mut step = |token: &Token| -> i32 {
-        depth += i32::from(token.is("(") || token.is("<"))
-            - i32::from(token.is(")") || token.is(">"))
-            - 2 * i32::from(token.is(">>"));
-        depth
-    };
-    let depths: Vec<i32> = inside.iter().map(&mut step).take_while(|&depth| depth >= 0).collect();
+    let mut nesting = Nesting::default();
+    let depths: Vec<i32> =
+        inside.iter().map(|token| nesting.after(token)).take_while(|&depth| depth >= 0).collect();
     let commas = (0..depths.len()).filter(|&at| depths[at] == 0 && inside[at].is(","));
     let mut start = 0;
     let each = commas.chain([depths.len()]).map(|end| &inside[std::mem::replace(&mut start, end + 1)..end]);

@@ -88,6 +88,18 @@ impl Ledger {
         self.state.lock().calls.merge(calls);
     }
 
+    /// The calls whose faults a wait for the device would report.
+    pub(crate) fn calls(&self) -> Taint {
+        self.state.lock().calls.clone()
+    }
+
+    /// As [`Ledger::add`], for those of another ledger. A device may only ever follow, so this drops what has been read since.
+    pub(crate) fn follow(&self, calls: &Taint) {
+        let mut state = self.state.lock();
+        state.calls.merge(calls);
+        state.prune();
+    }
+
     /// Enters taint that the next read by this thread is to report, whichever tensor of the device it is of.
     pub fn add_untracked(&self, taint: &Taint) {
         let mut calls = taint.clone();
@@ -101,8 +113,7 @@ impl Ledger {
 
     /// Waits for the device, and gives the faults of its calls that are due to this thread.
     pub fn wait_for_all(&self) -> Result<Report> {
-        let calls = self.state.lock().calls.clone();
-        self.wait_for(calls)
+        self.wait_for(self.calls())
     }
 
     /// Waits for the device, and gives the faults that any read by this thread is to report.
