@@ -43,6 +43,7 @@ croq! {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Card {
     multiprocessors: usize,
+    is_cpu: bool,
     has_wgmma: bool,
     has_fp8: bool,
 }
@@ -51,6 +52,7 @@ impl Card {
     pub fn of(device: &Device) -> Card {
         Card {
             multiprocessors: device.multiprocessors(),
+            is_cpu: device.cuda_stream().is_none(),
             has_wgmma: needs_wgmma::runs_on(device),
             has_fp8: needs_fp8::runs_on(device),
         }
@@ -134,6 +136,11 @@ impl Problem {
         let most_rows = if self.why_not(GemmKernel::Persistent).is_none() { 32 } else { 64 };
         let place = if is_narrow || self.m > most_rows { 1 } else { 0 };
         general.splice(place..place, streaming);
+        if self.card.is_cpu && self.m <= 32 && self.why_not(GemmKernel::OneRow).is_none() {
+            // Each thread takes a row of `b`, since threads that wait for each other are slow on the CPU.
+            let tile = [1, 128, 16 / self.bytes];
+            general.insert(0, GemmConfig { kernel: GemmKernel::OneRow, tile, cluster: [1, 1], splits: 1 });
+        }
         general
     }
 

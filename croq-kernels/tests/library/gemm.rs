@@ -135,16 +135,18 @@ fn the_tiled_kernel_takes_any_alignment_and_empty_sizes() -> Result<()> {
 
 #[test]
 fn few_rows_take_the_kernels_that_stream() -> Result<()> {
-    for size in
-        [[2, 1, 101, 2300], [1, 13, 101, 1304], [2, 9, 70, 8], [0, 1, 8, 8], [1, 0, 8, 8], [1, 9, 0, 8]]
-    {
+    for size in [[2, 1, 131, 300], [1, 9, 70, 8], [0, 1, 8, 8], [1, 0, 8, 8], [1, 9, 0, 8]] {
         check::<bf16, bf16>(size, GemmOptions::default(), ADDED)?;
     }
     let device = gpu_or_checker()?;
-    let b = Tensor::<bf16, _>::zeros(&device, (2048, 64))?;
-    for (m, kernel) in [(1, OneRow), (2, FewRows), (32, FewRows)] {
-        let c = Tensor::<bf16, _>::zeros(&device, (m, 2048))?;
-        assert_eq!(gemm_configs(&b.narrow(0, 0, m)?, &b, &c, &GemmOptions::default())?[0].kernel, kernel);
+    let b = Tensor::<bf16, _>::zeros(&device, (4096, 1024))?;
+    for (kernel, size @ [_, m, _, _]) in [(OneRow, [2, 1, 101, 2300]), (FewRows, [2, 13, 101, 1304])] {
+        let c = Tensor::<bf16, _>::zeros(&device, (m, 4096))?;
+        // The CPU has a configuration of its own before those of a GPU.
+        let place = usize::from(device.arch().is_none());
+        let config = gemm_configs(&b.narrow(0, 0, m)?, &b, &c, &GemmOptions::default())?[place];
+        assert_eq!(config.kernel, kernel);
+        check::<bf16, bf16>(size, GemmOptions { config: Some(config), ..Default::default() }, ADDED)?;
     }
     Ok(())
 }
