@@ -190,6 +190,8 @@ fn global_functions_are_launched_as_in_cuda() {
     ] {
         desk.run("a.out", &[scenario], &[]).is(1, &[cause]);
     }
+    desk.croqtile(&["-DWITH_ADDRESS", "k.co"]).is(0, &[]);
+    desk.run("a.out", &["right"], &[]).is(1, &["the types of the numbers in `WithAddress<"]);
 }
 
 #[test]

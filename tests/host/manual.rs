@@ -63,7 +63,7 @@ fn anchor(heading: &str) -> String {
 fn pages() -> Vec<PathBuf> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let mut paths = Vec::new();
-    for folder in [".", "docs", "docs/language"] {
+    for folder in [".", "docs", "docs/language", "docs/library"] {
         for entry in std::fs::read_dir(root.join(folder)).expect("the folder exists") {
             paths.push(entry.expect("the folder can be read").path());
         }

@@ -46,6 +46,11 @@ template <class T> std::string spelling() {
   if (full && plain.find('<') != plain.npos && !std::strstr(full.get(), "&("))
     return {std::strchr(full.get(), '<') + 1, std::strrchr(full.get(), '>')};
 #endif
+  for (size_t at = plain.find_first_of("0123456789"); at != plain.npos; at = plain.find_first_of("0123456789", at + 1)) {
+    if (!std::strchr("< -", plain[at - 1]) || plain.find('<') > at) continue;
+    std::fprintf(stderr, "error: the types of the numbers in `%s` are not known here; give the kernel a struct that derives from it\n", plain.c_str());
+    std::exit(1);
+  }
   return plain;
 }
 

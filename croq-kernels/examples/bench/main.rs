@@ -48,6 +48,7 @@ struct Bench {
     /// Without WGMMA, the kernels are timed beside peers that use `mma.sync`, as they then do.
     has_wgmma: bool,
     words: Vec<String>,
+    skipped: Vec<String>,
     python: Python,
     figures: Vec<Figure>,
 }
@@ -62,6 +63,11 @@ fn interface() -> Command {
     };
     Command::new("bench").about("Checks each kernel, and on a GPU times it beside its peer").args([
         Arg::new("WORD").action(ArgAction::Append).help("Runs only the work whose name holds one of these"),
+        Arg::new("skip")
+            .long("skip")
+            .value_name("WORD")
+            .action(ArgAction::Append)
+            .help("Leaves out the work whose name holds this"),
         flag("json", "Prints JSON instead of the table"),
         Arg::new("chart").long("chart").value_name("FILE.svg").help("Also writes the chart"),
         Arg::new("rounds")
@@ -89,7 +95,8 @@ fn run() -> Result<()> {
     let device = Device::auto()?;
     eprintln!("device: {device}");
     let is_small = device.cuda_stream().is_none();
-    let mut bench = Bench::new(device, is_small, words)?;
+    let skipped = arguments.get_many::<String>("skip").into_iter().flatten().cloned().collect();
+    let mut bench = Bench { words, skipped, ..Bench::new(device, is_small)? };
     bench.run()?;
     match bench.is_small {
         true => eprintln!("with no GPU, nothing is timed"),
@@ -102,11 +109,19 @@ fn run() -> Result<()> {
 }
 
 impl Bench {
-    fn new(device: Device, is_small: bool, words: Vec<String>) -> Result<Bench> {
+    fn new(device: Device, is_small: bool) -> Result<Bench> {
         let mut answer = Tensor::zeros(&device, shape![1])?;
         ask_for_wgmma(&mut answer)?;
         let has_wgmma = answer.to_vec()? == [1];
-        Ok(Bench { device, is_small, has_wgmma, words, python: Python::default(), figures: Vec::new() })
+        Ok(Bench {
+            device,
+            is_small,
+            has_wgmma,
+            words: Vec::new(),
+            skipped: Vec::new(),
+            python: Python::default(),
+            figures: Vec::new(),
+        })
     }
 
     fn run(&mut self) -> Result<()> {
@@ -132,8 +147,9 @@ impl Bench {
     }
 
     fn wants(&self, work: &str) -> bool {
-        let is_wanted = self.words.is_empty()
-            || self.words.iter().any(|word| work.to_lowercase().contains(&word.to_lowercase()));
+        let holds = |word: &String| -> bool { work.to_lowercase().contains(&word.to_lowercase()) };
+        let is_wanted =
+            (self.words.is_empty() || self.words.iter().any(holds)) && !self.skipped.iter().any(holds);
         if is_wanted {
             eprintln!("running: {work}");
         }
@@ -217,5 +233,5 @@ fn check<S: Shape>(result: &Tensor<bf16, S>, tolerance: f64, exact: impl Fn(usiz
 fn every_kernel_is_right_on_ragged_sizes() -> Result<()> {
     let device = Device::auto()?;
     let device = if gemm::runs_on(&device) { device } else { Device::cpu() };
-    Bench::new(device, true, Vec::new())?.run()
+    Bench::new(device, true)?.run()
 }
