@@ -143,3 +143,23 @@ fn a_signature_that_cannot_work_is_refused() {
         assert_refused(source, &[message]);
     }
 }
+
+#[test]
+fn a_bool_can_be_a_constant_that_only_another_constant_brings_to_light() -> Result<()> {
+    croq! {
+        __co__ void count(s32 [1]& x, int width, bool twice) {
+            parallel by 1 : block {
+                shared s32 [width] ones{1};
+                t = ones.load();
+                frag s32 [t.span(0) * (twice ? 2 : 1)] all{1};
+                x.at(0) = all.sum();
+            }
+        }
+    }
+    let mut x = Tensor::zeros(&Device::auto()?, shape![1])?;
+    for (twice, expected) in [(true, 10), (false, 5)] {
+        count(&mut x, 5, twice)?;
+        assert_eq!(x.to_vec()?, [expected]);
+    }
+    Ok(())
+}

@@ -13,7 +13,7 @@ use crate::analysis::coverage;
 use crate::analysis::cpp::DeviceCode;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Span;
-use crate::codegen::plan::{Body, FunctionSource, Plan, SourceFiles, SpecializationSource};
+use crate::codegen::plan::{Body, FunctionSource, Param, Plan, SourceFiles, SpecializationSource, Value};
 use crate::codegen::{self, Generated};
 use crate::ir;
 use crate::options::Options;
@@ -198,6 +198,20 @@ impl Builder<'_> {
             tensor.is_mutable = probed.is_mutable;
         }
         signature.is_unsafe = example.plan.signature.is_unsafe;
+        // The general form may have stopped before the first use of a `bool` or a narrow integer as a constant.
+        for (param, kind) in signature.params.iter().enumerate() {
+            let Param::Scalar(name, _) = kind else { continue };
+            let is_constant = stand_ins.iter().any(|(own, _)| own == name);
+            if is_constant && signature.values.iter().all(|value| value.name != *name) {
+                signature.values.push(Value {
+                    name: name.clone(),
+                    param,
+                    axis: None,
+                    is_stride: false,
+                    solution: None,
+                });
+            }
+        }
         let is_constant = |index: &usize| -> bool {
             stand_ins.iter().any(|(name, _)| *name == signature.values[*index].name)
         };

@@ -84,12 +84,27 @@ pub(crate) fn gather(tuning: &Tuning, mut candidates: Vec<(Settings, Function)>)
             return Err(Diagnostic::new(tuning.span, message).help("tune only what callers cannot see"));
         }
         whole.plan.signature.widen(&plan.signature);
+        if matches!(plan.body, Body::Source(_)) {
+            share_values(&mut whole.plan.signature, &plan.signature, tuning)?;
+        }
         gathered.push(Candidate { settings: listed(&settings), cuda, body: plan.body });
     }
     whole.cuda =
         format!("// This is the first of several candidates, with {}.\n{}", gathered[0].settings, whole.cuda);
     whole.plan.body = Body::Candidates(plan::Tuning { key, candidates: gathered });
     Ok(whole)
+}
+
+/// Gives the `whole` signature the values of a `candidate` that is specialised, at the positions that they have there.
+fn share_values(whole: &mut Signature, candidate: &Signature, tuning: &Tuning) -> Result<()> {
+    if candidate.values.starts_with(&whole.values) {
+        whole.values.clone_from(&candidate.values);
+    }
+    if whole.values.starts_with(&candidate.values) {
+        return Ok(());
+    }
+    Err(Diagnostic::new(tuning.span, "these values change which arguments must be constants")
+        .help("declare those arguments as `int`"))
 }
 
 /// The values that the `#[tune]` names as its key, or else all the named extents.
