@@ -152,14 +152,12 @@ impl Kernel {
 fn compile(kernel: &Kernel, capabilities: &[u32], has_wide_build: bool) -> Result<(), Failed> {
     let mut supported = capabilities.to_vec();
     supported.retain(|&capability| kernel.executable.features.run_on(capability));
-    // The tests have hundreds of kernels, so each gets only the oldest and the newest architecture that can run it.
-    if !kernel.must_be_fast && supported.len() > 2 {
-        supported.drain(1..supported.len() - 1);
-    }
-    for &capability in &supported {
+    // The tests have hundreds of kernels, so each gets only the newest architecture that can run it, beside the wide build.
+    let first = if kernel.must_be_fast { 0 } else { supported.len() - 1 };
+    for &capability in &supported[first..] {
         kernel.compile(capability, false)?;
     }
-    // 64-bit indices change no instruction's availability, so one architecture is enough for them.
+    // 64-bit indices change no instruction's availability, so the oldest architecture is enough for them.
     if has_wide_build { kernel.compile(supported[0], true) } else { Ok(()) }
 }
 

@@ -17,15 +17,17 @@ const STEPS: usize = 12;
 /// The extents of the first two axes of the inputs.
 const PLANES: usize = 3;
 const ROWS: usize = 70;
-/// How the source spells an operation, and what the model does for it.
-type Spelled<F> = (&'static str, F);
+// Each is how the source spells an operation, and what the model does for it.
+type Conversion = (&'static str, fn(i32) -> i32);
+type Operator = (&'static str, fn(i32, i32) -> i32);
+type Reduction = (&'static str, fn(&[i32]) -> i32);
 
 /// The instances of the level, which each compute on other data.
 const INSTANCES: usize = 2;
 const EXTENTS: [usize; 16] = [1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 32, 33, 40, 64, 100, 136];
 /// Each input and each output, by its name and its type.
 const INPUTS: [&str; 3] = ["words", "halves", "bytes"];
-const OUTPUTS: [Spelled<fn(i32) -> i32>; 3] =
+const OUTPUTS: [Conversion; 3] =
     [("wide", |value| value), ("short", |value| value as i16 as i32), ("tiny", |value| value as i8 as i32)];
 
 /// The value of a tile in each instance.
@@ -140,7 +142,7 @@ impl Program {
     }
 
     fn elementwise(&mut self) -> (String, Values) {
-        let forms: [Spelled<fn(i32, i32) -> i32>; 6] = [
+        let forms: [Operator; 6] = [
             ("A + B", i32::wrapping_add),
             ("A * B - B", |a, b| a.wrapping_mul(b).wrapping_sub(b)),
             ("A ^ (B >> 1)", |a, b| a ^ (b >> 1)),
@@ -155,7 +157,7 @@ impl Program {
     }
 
     fn reduction(&mut self) -> (String, Values) {
-        let methods: [Spelled<fn(&[i32]) -> i32>; 4] =
+        let methods: [Reduction; 4] =
             [("sum", model::sum), ("max", model::max), ("min", model::min), ("argmax", model::argmax)];
         let (method, combine) = pick(&mut self.random, &methods);
         let (name, source) = self.earlier();
