@@ -133,11 +133,15 @@ impl Kernel {
         let arch = Arch { capability, is_virtual: false };
         let compiled = Nvrtc::find()?.compile(&self.executable.with_lines(&self.cuda), arch, is_wide)?;
         let log = &compiled.log;
-        let is_slow = log.contains("serialized") || !log.contains(" 0 bytes spill stores");
+        let is_slow = log.contains("serialized")
+            || log.contains("MASKED_EXTREMES")
+            || !log.contains(" 0 bytes spill stores");
         // ptxas advises against multicast on GPUs newer than Hopper, which run it all the same.
         let is_advice = |line: &str| line.contains("Advisory");
         // The tests of numbers have constants that only the 64-bit variant holds, which is then the only one that runs.
-        let is_intended = |line: &str| !self.must_be_fast && line.contains("#69-D");
+        // Random programs also have statements after their last `return`.
+        let is_intended =
+            |line: &str| !self.must_be_fast && (line.contains("#69-D") || line.contains("#128-D"));
         let warns = log.lines().any(|line| {
             line.contains("warning") && !line.starts_with("Remark") && !is_advice(line) && !is_intended(line)
         });
@@ -167,6 +171,29 @@ fn compile_retargeted((file, defines): Example, capability: u32) -> Result<(), F
     example(file, defines, target).first().ok_or("it has no kernel")?.compile(capability, false)
 }
 
+/// ptxas gets such chains wrong for Hopper, so each must get the cheapest option that keeps it from seeing one.
+fn negated_extremes_are_kept_from_ptxas() -> Result<(), Failed> {
+    let cases = [
+        ("__max(__max(a, b), c)", [false, false]),
+        ("__max(-a, b)", [false, false]),
+        ("__min(__min(-a, b), c)", [true, false]),
+        ("(-a > b ? -a : b) > c ? (-a > b ? -a : b) : c", [true, true]),
+    ];
+    for (value, expected) in cases {
+        let text = format!(
+            "__co__ void k(s32 [3, 32] x) {{
+               parallel t by 32 {{ s32 a = x.at(0, t), b = x.at(1, t), c = x.at(2, t); x.at(0, t) = {value}; }}
+             }}"
+        );
+        let compilation =
+            croq_core::compile(Source::new("k.co", text), &Options::default(), &mut Examples::default());
+        let arch = Arch { capability: 90, is_virtual: false };
+        let log = Nvrtc::find()?.compile(&compilation.functions[0].cuda, arch, false)?.log;
+        assert_eq!(["MASKED_EXTREMES", "-O0"].map(|option| log.contains(option)), expected, "{value}: {log}");
+    }
+    Ok(())
+}
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut kernels: Vec<Kernel> =
         EXAMPLES.into_iter().flat_map(|(file, defines)| example(file, defines, Target::default())).collect();
@@ -184,7 +211,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     if capabilities.is_empty() {
         return Err(format!("CROQ_ARCH must name one of {CAPABILITIES:?}").into());
     }
-    let mut trials = Vec::new();
+    let mut trials =
+        vec![Trial::test("negated_extremes_are_kept_from_ptxas", negated_extremes_are_kept_from_ptxas)];
     for kernel in kernels {
         let capabilities = capabilities.clone();
         trials

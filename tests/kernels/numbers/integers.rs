@@ -197,3 +197,23 @@ fn a_sum_that_looks_like_a_rotation_keeps_its_sign() -> Result<()> {
     ];
     assert_values(("s64", &[value]), [-7, 0], ("s64", 1), &cases)
 }
+
+#[test]
+fn a_chain_of_minima_or_maxima_keeps_the_negation_of_an_operand() -> Result<()> {
+    croq! {
+        __co__ void chains(s32 [3, 32] x, s32 [2, 32]& y, int limit) {
+            parallel t by 32 {
+                y.at(0, t) = __min(__min(-x.at(0, t), x.at(1, t)), x.at(2, t));
+                y.at(1, t) = __max(__max(x.at(0, t), -limit), x.at(2, t));
+            }
+        }
+    }
+    let device = Device::auto()?;
+    let (x, xs) = crate::support::integers(&device, shape![3, 32], 1)?;
+    let mut y = Tensor::full(&device, shape![2, 32], i32::MAX)?;
+    chains(&x, &mut y, 300)?;
+    let least = (0..32).map(|t| (-xs[t]).min(xs[32 + t]).min(xs[64 + t]));
+    let greatest = (0..32).map(|t| xs[t].max(-300).max(xs[64 + t]));
+    assert_eq!(y.to_vec()?, least.chain(greatest).collect::<Vec<i32>>());
+    Ok(())
+}

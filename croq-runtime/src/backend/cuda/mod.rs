@@ -10,6 +10,7 @@ pub(crate) mod gpu;
 pub(crate) mod graph;
 mod installed;
 pub(crate) mod module;
+mod negated_extremes;
 pub(crate) mod nvrtc;
 pub(crate) mod own_kernels;
 mod pending_launches;

@@ -8,7 +8,7 @@ use croq_core::{CudaVersion, Target};
 use cudarc::nvrtc::sys::nvrtcProgram as Program;
 use libloading::Library;
 
-use super::search;
+use super::{negated_extremes, search};
 use crate::base::cache::{self, Compiled, Key};
 use crate::base::error::{Error, ErrorKind, Result, load_failure};
 
@@ -211,6 +211,31 @@ impl Nvrtc {
     /// Compiles `text`, whatever the cache holds.
     pub(super) fn run(&self, text: &str, names: &[String], arch: Arch, is_wide: bool) -> Result<Compiled> {
         let mut options = options(arch, is_wide);
+        for remedy in [negated_extremes::MASKED, negated_extremes::UNOPTIMISED] {
+            let (compiled, ptx) = self.run_with(text, names, arch, &options)?;
+            if !negated_extremes::concerns(arch) || !negated_extremes::are_in(&ptx) {
+                return Ok(compiled);
+            }
+            options.push(remedy.to_string());
+        }
+        let cause = "ptxas would lose a negation in a chain of conditions that pick the least or the greatest of some \
+                     integers; write those with `__min` and `__max`";
+        if arch.is_virtual {
+            return Err(Error::new(ErrorKind::Unsupported, cause));
+        }
+        tracing::warn!("a kernel is not optimised, because {cause}");
+        self.run_with(text, names, arch, &options).map(|(compiled, _)| compiled)
+    }
+
+    /// The code that these options give, with the PTX that it comes from. The log lists the options.
+    fn run_with(
+        &self,
+        text: &str,
+        names: &[String],
+        arch: Arch,
+        chosen: &[String],
+    ) -> Result<(Compiled, String)> {
+        let mut options = chosen.to_vec();
         options
             .extend(self.identity.headers.iter().map(|folder: &PathBuf| format!("-I{}", folder.display())));
         // Its own cache would give an entry an empty log.
@@ -224,7 +249,7 @@ impl Nvrtc {
         let mut program: Program = std::ptr::null_mut();
         let none: *const *const c_char = std::ptr::null();
         // SAFETY: the strings outlive the calls, and the program is used only until it is destroyed.
-        let (status, log, code, symbols) = unsafe {
+        let (status, log, code, ptx, symbols) = unsafe {
             self.check((self.create)(&mut program, text.as_ptr(), c"kernel.cu".as_ptr(), 0, none, none))?;
             // A name that cannot be added has no symbol below, and its kernel is then reported as missing.
             for name in names {
@@ -240,13 +265,17 @@ impl Nvrtc {
             let symbols: String = names.iter().filter_map(symbol).collect();
             let log = self.fetch(program, self.log);
             let code = self.fetch(program, if arch.is_virtual { self.ptx } else { self.cubin });
+            let ptx = self.fetch(program, self.ptx);
             self.check((self.destroy)(&mut program))?;
-            (status, log?, code, symbols)
+            (status, log?, code, ptx, symbols)
         };
         let log = String::from_utf8_lossy(&log).trim_end_matches('\0').to_string();
         let version = self.version;
         match status {
-            SUCCESS => Ok(Compiled { code: code?, log: log + &symbols }),
+            SUCCESS => {
+                let log = format!("options: {}\n{log}{symbols}", chosen.join(" "));
+                Ok((Compiled { code: code?, log }, String::from_utf8_lossy(&ptx?).into_owned()))
+            }
             INVALID_OPTION => Err(Error::setup(format!(
                 "NVRTC {version} cannot compile for {arch}; set CROQ_NVRTC to a release that can\n{log}"
             ))),

@@ -72,6 +72,20 @@ template <int BYTES, class T> CROQ_INLINE index_t swizzle(index_t element) {
 template <class T> CROQ_INLINE T min(T a, T b) { return b < a || a != a ? b : a; }
 template <class T> CROQ_INLINE T max(T a, T b) { return b > a || a != a ? b : a; }
 
+// The runtime defines this where ptxas could lose a negation in a chain of these. It cannot see them in such a form.
+#ifdef CROQ_MASKED_EXTREMES
+template <class T> CROQ_INLINE T masked_choice(bool is_first, T first, T second) {
+  s32 mask;
+  asm("mad.lo.s32 %0, %1, -1, 0;" : "=r"(mask) : "r"(s32(is_first)));
+  return T(second ^ ((first ^ second) & T(mask)));
+}
+#define CROQ_MASKED(T)                                                       \
+  template <> CROQ_INLINE T min(T a, T b) { return masked_choice(b < a, b, a); } \
+  template <> CROQ_INLINE T max(T a, T b) { return masked_choice(b > a, b, a); }
+CROQ_MASKED(s8) CROQ_MASKED(u8) CROQ_MASKED(s16) CROQ_MASKED(u16)
+CROQ_MASKED(s32) CROQ_MASKED(u32) CROQ_MASKED(s64) CROQ_MASKED(u64)
+#endif
+
 #ifdef __CUDA_ARCH__
 template <> CROQ_INLINE f32 min(f32 a, f32 b) { return fminf(a, b); }
 template <> CROQ_INLINE f32 max(f32 a, f32 b) { return fmaxf(a, b); }
