@@ -103,6 +103,10 @@ impl Checker<'_> {
         multiply: &FirstMultiply,
         evaluate: fn(&mut Self, &FirstMultiply) -> Result<T>,
     ) -> Result<T> {
+        // A preview has a stand-in for each accumulator without a shape, except one whose shape depends on itself.
+        if self.calls.is_previewing {
+            return Err(Error::Reported);
+        }
         let exprs = exprs_of_multiply(multiply);
         let from_here = self.preview(&[], &exprs, |checker| evaluate(checker, multiply));
         if !matches!(from_here, Err(Error::Invalid(..) | Error::Reported)) {
