@@ -9,9 +9,11 @@ template <class T, class F> auto among_lanes(u32 mask, T value, F read) {
   if (lanes < 32) mask &= (1u << lanes) - 1;
   u64* const shown = self->place.exchange->shown;
   __builtin_memcpy(shown + lane(), &value, sizeof value);
-  request(SYNC_WARP, mask);
+  // A lane that is alone has nobody to wait for.
+  const bool is_alone = mask == 1u << lane();
+  if (!is_alone) request(SYNC_WARP, mask);
   const auto result = read(mask, [shown](u32 lane) { return *(const T*)(shown + lane); });
-  request(SYNC_WARP, mask);
+  if (!is_alone) request(SYNC_WARP, mask);
   return result;
 }
 }  // namespace model
