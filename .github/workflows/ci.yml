@@ -32,6 +32,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup toolchain install 1.95.0 --profile minimal --target ${{ matrix.target }} && rustup default 1.95.0
-      - run: cargo check --workspace --target ${{ matrix.target }}
+      # The TLS library of the model has C in it, which would need a cross compiler.
+      - run: cargo check --workspace --exclude llama --target ${{ matrix.target }}
         env:
           RUSTFLAGS: -D warnings

@@ -197,6 +197,11 @@ impl Device {
         self.gpu().map(|gpu| Arch { capability: gpu.capability, is_virtual: false }.to_string())
     }
 
+    /// Whether it is [the checked device](Device::cpu_checked).
+    pub fn is_checked(&self) -> bool {
+        matches!(self.0.backend, Backend::Cpu { is_checked: true })
+    }
+
     pub(crate) fn backend(&self) -> &Backend {
         &self.0.backend
     }
