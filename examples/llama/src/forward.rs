@@ -185,8 +185,9 @@ impl<'a> State<'a> {
             let out = &mut self.attended.reshape_mut(q.shape())?;
             paged_attention(&q, keys, values, &self.page_table, &self.length, out, &Default::default())?;
         } else {
-            let (run, threads) = if self.wants_one_thread() { (head_size as i32, 1) } else { (8, 512) };
-            attend(&self.q, keys, values, &self.length, &mut self.attended, 8, run, threads)?;
+            let (run, threads) = if self.wants_one_thread() { (head_size as i32, 1) } else { (8, 1024) };
+            // With more than three rows, ptxas waits for the first loads before it starts the last.
+            attend(&self.q, keys, values, &self.length, &mut self.attended, 3, run, threads)?;
         }
         let (rows, threads) = self.block(1, heads * head_size);
         project_and_add(&self.attended, output, &mut self.x, rows, threads)?;
