@@ -96,6 +96,9 @@ fn a_sharded_chat_model_agrees_with_plain_rust() {
     assert_eq!(whole.generated.len(), 8);
     assert_eq!(whole.generated, whole.likeliest());
     whole.assert_logits_of(&model);
+    // The plain CPU has other blocks.
+    let mut on_cpu = llama(&folder, "Why?");
+    answer(on_cpu.env("CROQ_DEVICE", "cpu").args(["--max-tokens", "8"])).assert_logits_of(&model);
 
     // Any of several tokens ends an answer, and a file of its own overrides the template in the settings.
     let end = whole.generated[2];
