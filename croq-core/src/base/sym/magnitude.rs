@@ -128,6 +128,9 @@ impl IndexBound {
             Op::Div | Op::FloorDiv | Op::Shr => a,
             Op::Mod => b,
             Op::Min | Op::And if !is_signed(0) && !is_signed(1) => Sym::raw(Op::Min, a, b),
+            // The minimum is then the other operand, or lies between 0 and that.
+            Op::Min if !is_signed(0) => b,
+            Op::Min if !is_signed(1) => a,
             Op::Min | Op::Max => Sym::raw(Op::Max, a, b),
             Op::And if !is_signed(0) => a,
             Op::And if !is_signed(1) => b,
