@@ -36,6 +36,7 @@ const PASSES: &[Pass] = &[
     pass("tile_check", sync::tile_check::run, Form::Legalised),
     pass("tile_markers", sync::tile_check::remove_markers, Form::ThreadsAssigned),
     pass("collision_check", sync::collision_check::run, Form::ThreadsAssigned),
+    pass("constant_branches", sync::constant_branches::run, Form::ThreadsAssigned),
     pass("collectives", sync::collectives::run, Form::ThreadsAssigned),
     pass("row_sums", tile::row_sums::run, Form::ThreadsAssigned),
     pass("elect_producer", sync::elect_producer::run, Form::ThreadsAssigned),

@@ -4,6 +4,7 @@ pub(crate) mod barriers;
 pub(crate) mod cluster_sync;
 pub(crate) mod collectives;
 pub(crate) mod collision_check;
+pub(crate) mod constant_branches;
 pub(crate) mod cp_async_waits;
 pub(crate) mod elect_producer;
 pub(crate) mod flag_fences;
