@@ -3,6 +3,7 @@
 //! Invariant: nothing here changes the IR.
 
 pub(crate) mod cancellation;
+pub(crate) mod cluster_independence;
 pub(crate) mod counters;
 pub(crate) mod coverage;
 pub(crate) mod cpp;

@@ -14,6 +14,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::analysis::cluster_independence::shared_view;
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::ir::{
     Buffer, ExecInfo, FenceScope, Id, Jump, Launch, Level, MBarrier, MBarrierRef, Space, Stmt, StmtKind,
@@ -50,7 +51,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
             .help("move it to the `block` level, or into one role"));
         }
     }
-    let (before, after) = fences(&stmts, tables);
+    let (before, after) = fences(launch, tables);
     let cluster_wide: BTreeSet<Id<MBarrier>> = stmts
         .iter()
         .filter_map(|stmt| stmt.mbarrier())
@@ -89,8 +90,9 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
 }
 
 /// The fences that go before a signal to other blocks, and those that go after the wait for it. There are none unless the
-/// launch reads what it writes to global memory.
-fn fences(stmts: &[&Stmt], tables: &Tables) -> (Vec<StmtKind>, Vec<StmtKind>) {
+/// launch reads what it writes to global memory, or TMA may write where another block does.
+fn fences(launch: &Launch, tables: &mut Tables) -> (Vec<StmtKind>, Vec<StmtKind>) {
+    let stmts = &flatten(&launch.body);
     let written =
         stmts.iter().flat_map(|stmt| stmt.raw_writes().map(|view| view.buffer).chain(stmt.written_buffer()));
     let written: BTreeSet<Id<Buffer>> =
@@ -101,7 +103,10 @@ fn fences(stmts: &[&Stmt], tables: &Tables) -> (Vec<StmtKind>, Vec<StmtKind>) {
         .map(|view| view.buffer)
         .filter(|id| written.contains(id))
         .collect();
-    let has_tma = super::flag_fences::tma_shares_a_tensor(stmts, tables);
+    let only_stores = read_back.is_empty() && !stmts.iter().any(|stmt| matches!(stmt.kind, StmtKind::Raw(_)));
+    let cluster = launch.cluster.filter(|_| only_stores && !launch.is_cooperative);
+    let has_tma = super::flag_fences::tma_shares_a_tensor(stmts, tables)
+        && cluster.is_none_or(|cluster| shared_view(&launch.body, cluster, tables).is_some());
     let fence = (!read_back.is_empty()).then_some(StmtKind::Fence(FenceScope::Device));
     let [wait, proxy] =
         [Sync::StoreWait, Sync::ProxyFence].map(|sync| has_tma.then(|| StmtKind::Sync(sync(Space::Global))));

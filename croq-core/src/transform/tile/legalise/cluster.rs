@@ -12,10 +12,10 @@
 //! That is the same program only if all the blocks come to these statements alike, which `thread_assignment` checks, and
 //! if the signals carry nothing else from one block to another, which `cluster_independence` checks.
 
-use super::cluster_independence::check_independence;
+use crate::analysis::cluster_independence::shared_view;
 use crate::base::diagnostic::Result;
 use crate::base::sym::Sym;
-use crate::ir::{Launch, Level, StmtKind, Sync, flatten, walk_mut};
+use crate::ir::{Launch, Level, Stmt, StmtKind, Sync, flatten, walk_mut};
 use crate::target::Feature;
 use crate::transform::Context;
 
@@ -46,8 +46,15 @@ pub(super) fn separate_blocks(launch: &mut Launch, context: &mut Context<'_>) ->
         }
         _ => {}
     });
-    if size == 1 {
+    let is_signal = |stmt: &&Stmt| -> bool { stmt.mbarrier().is_some_and(|event| event.is_cluster_wide) };
+    let Some(signal) = flatten(&launch.body).into_iter().find(is_signal).filter(|_| size > 1) else {
         return Ok(());
-    }
-    check_independence(&launch.body, (rank, size), target, tables)
+    };
+    let Some(view) = shared_view(&launch.body, (rank, size), tables) else { return Ok(()) };
+    let construct = match signal.kind {
+        StmtKind::AsyncCopy(_) => "a `.multicast` in a launch that may hand data to another block",
+        _ => "a `trigger.cluster` that may hand data to another block",
+    };
+    let note = format!("another block may write this part of `{}`", tables.buffers[view.buffer].name);
+    Err(target.lacks_clusters(construct, signal.span).note(view.span, note))
 }

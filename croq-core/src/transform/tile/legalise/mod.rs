@@ -22,7 +22,6 @@
 //! load, where all of them share a `cp.async` copy.
 
 mod cluster;
-mod cluster_independence;
 mod copy;
 mod mma;
 

@@ -1,13 +1,11 @@
-//! Checks that the signals between the blocks of a cluster order none of their accesses to global memory, so that the blocks
-//! can run separately.
+//! Finds whether the blocks of a cluster keep to their own parts of global memory, so that the signals between them have no
+//! accesses to order.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::analysis::disjointness::{AccessPair, Region};
-use crate::base::diagnostic::Result;
+use super::disjointness::{AccessPair, Region};
 use crate::base::sym::{Atom, Ranges, Sym, Var};
 use crate::ir::{AtomicOp, Axis, Buffer, Id, Space, Stmt, StmtKind, Tables, Variable, View, flatten};
-use crate::target::Target;
 
 /// The rank of a block, and the number of blocks in a cluster.
 type Cluster = (Var, u32);
@@ -28,28 +26,15 @@ struct Collector<'a> {
     accesses: BTreeMap<Id<Buffer>, Vec<Access<'a>>>,
 }
 
-pub(super) fn check_independence(
-    body: &[Stmt],
-    cluster: Cluster,
-    target: &Target,
-    tables: &mut Tables,
-) -> Result<()> {
-    let stmts = flatten(body);
-    let is_signal = |stmt: &&&Stmt| -> bool { stmt.mbarrier().is_some_and(|event| event.is_cluster_wide) };
-    let Some(signal) = stmts.iter().find(is_signal) else { return Ok(()) };
-    let used = stmts.iter().flat_map(|stmt| stmt.inputs(tables)).collect();
+/// A view that one block uses, and that another block of its cluster may write.
+pub(crate) fn shared_view<'a>(body: &'a [Stmt], cluster: Cluster, tables: &mut Tables) -> Option<&'a View> {
+    let used = flatten(body).iter().flat_map(|stmt| stmt.inputs(tables)).collect();
     let mut collector = Collector { cluster, used, accesses: BTreeMap::new() };
     collector.collect(body, tables);
     let conflicting = collector.accesses.values().find_map(|all| {
         all.iter().find(|access| all.iter().any(|other| access.conflicts_with(other, cluster, tables)))
     });
-    let Some(Access { view, .. }) = conflicting else { return Ok(()) };
-    let construct = match signal.kind {
-        StmtKind::AsyncCopy(_) => "a `.multicast` in a launch that may hand data to another block",
-        _ => "a `trigger.cluster` that may hand data to another block",
-    };
-    let note = format!("another block may write this part of `{}`", tables.buffers[view.buffer].name);
-    Err(target.lacks_clusters(construct, signal.span).note(view.span, note))
+    conflicting.map(|access| access.view)
 }
 
 impl<'a> Collector<'a> {
