@@ -200,3 +200,26 @@ fn a_tile_is_assigned_as_a_whole_and_only_in_the_rows_that_it_has() -> Result<()
     assert_eq!(y.to_vec()?, x.to_vec()?.iter().map(|divisor: &i32| 1005 / divisor + 5).collect::<Vec<i32>>());
     Ok(())
 }
+
+#[test]
+fn copy_fills_a_chunk_of_a_tile() -> Result<()> {
+    croq! {
+        __co__ void mirrored(f32 [32, 48] x, bf16 [32, 48] y) {
+            parallel by 1 : group {
+                frag f32 [32, 48] whole;
+                frag bf16 [32, 48] narrow, turned;
+                mma.load x, whole;
+                foreach i in 3 copy(narrow.chunkat(_, i), whole.chunkat(_, i));
+                foreach i in 3, j in 3 if (i + j == 2) copy(turned.chunkat(_, i), narrow.chunkat(_, j));
+                mma.store turned, y;
+            }
+        }
+    }
+    let device = device_for(mirrored::runs_on)?;
+    let (x, values) = floats::<f32, _>(&device, shape![32, 48], 1)?;
+    let mut y = filled(&device, shape![32, 48], bf16::NAN)?;
+    mirrored(&x, &mut y)?;
+    let source = |row: usize, column: usize| values[row * 48 + (2 - column / 16) * 16 + column % 16];
+    assert_eq!(y.to_vec()?, matrix(32, 48, |row, column| bf16::from_f32(source(row, column) as f32)));
+    Ok(())
+}

@@ -13,7 +13,10 @@ use crate::syntax::inlined::{InlineFunction, InlineParam, InlinedCall, Pattern, 
 fn written_name(target: &Expr) -> Option<&Name> {
     match &target.kind {
         ExprKind::Subscript(array, _) => written_name(array),
-        _ => target.as_name().or_else(|| written_name(target.as_method_call("at")?.0)),
+        _ => {
+            let part = target.as_method_call("at").or_else(|| target.as_method_call("chunkat"));
+            target.as_name().or_else(|| written_name(part?.0))
+        }
     }
 }
 

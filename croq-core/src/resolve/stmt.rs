@@ -23,7 +23,14 @@ fn is_device_statement(stmt: &Stmt) -> bool {
 /// Whether `stmt` needs the tiles in it to have the layout of an accumulator, where they can.
 fn is_explicit(stmt: &Stmt) -> bool {
     let calls_cpp = |expr: &&Expr| -> bool { expr.any(&mut |part| matches!(part.kind, ExprKind::Raw(_))) };
+    let copies_columns = match &stmt.kind {
+        StmtKind::Effect(Expr { kind: ExprKind::Call(callee, args), .. }) => {
+            callee.is_name("copy") && args.iter().any(|arg| arg.as_method_call("chunkat").is_some())
+        }
+        _ => false,
+    };
     matches!(stmt.kind, StmtKind::Apply { .. } | StmtKind::Mma(_) | StmtKind::Asm(_))
+        || copies_columns
         || stmt.exprs().iter().any(calls_cpp)
 }
 

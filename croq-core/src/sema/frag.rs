@@ -149,12 +149,14 @@ impl Checker<'_> {
         if !is_along_rows || args.iter().take(2).any(|arg| self.mentions_tile_values(arg)) {
             return self.tile_command(name, args, span);
         }
-        let (to, target) = self.tile_of(&args[0])?;
-        let source = &args[1.min(args.len() - 1)];
-        let (from, source, first_column) = match name {
-            "copy" => self.columns_of(source)?,
-            _ => self.tile_of(source).map(|(id, tile)| (id, tile, 0.into()))?,
+        let mut operand = |arg: &ast::Expr| -> Result<(Id<Accumulator>, MmaTile, Sym)> {
+            match name {
+                "copy" => self.columns_of(arg),
+                _ => self.tile_of(arg).map(|(id, tile)| (id, tile, 0.into())),
+            }
         };
+        let (to, target, target_column) = operand(&args[0])?;
+        let (from, source, source_column) = operand(&args[1.min(args.len() - 1)])?;
         let wanted = MmaTile { columns: if name == "copy" { source.columns } else { 0 }, ..source };
         if target != wanted || (args.len() == 3 && source.columns == 0) {
             let shapes = [target, source].map(|tile| self.tables.ranges.show_shape(&tile.shape()));
@@ -178,9 +180,11 @@ impl Checker<'_> {
         }
         let count = target.per_thread();
         let ty = self.register(to, &0.into()).ty;
-        let whole = self.tile_shape(from, span)?;
+        let whole_target = self.tile_shape(to, span)?;
+        let whole_source = self.tile_shape(from, span)?;
         let per_band = count / target.bands();
-        if whole == source
+        if whole_target == whole_source
+            && whole_source == source
             && matches!(ty, Type::F16 | Type::Bf16)
             && self.register(from, &0.into()).ty == Type::F32
         {
@@ -190,9 +194,12 @@ impl Checker<'_> {
         self.emit(StmtKind::OnTile(to), span);
         self.unrolled("element", count, span, &mut |checker, index| {
             let ranges = &checker.tables.ranges;
-            let skipped = ranges.div(&index, &per_band.into()) * ((whole.columns - source.columns) / 2)
-                + ranges.div(&first_column, &2.into());
-            checker.set_register(to, index.clone(), checker.register(from, &(index + skipped)), span)
+            let register_in = |whole: MmaTile, first_column: &Sym| -> Sym {
+                let skipped = ranges.div(&index, &per_band.into()) * ((whole.columns - source.columns) / 2);
+                &index + skipped + ranges.div(first_column, &2.into())
+            };
+            let value = checker.register(from, &register_in(whole_source, &source_column));
+            checker.set_register(to, register_in(whole_target, &target_column), value, span)
         });
         Ok(())
     }

@@ -223,13 +223,24 @@ impl Lowerer<'_> {
     }
 
     fn set_register(&mut self, id: Id<Accumulator>, index: &Sym, value: &Expr) {
-        let accumulator = &self.tables.accumulators[id];
-        let keeps_bits = matches!(value.kind, ExprKind::BitCast(_))
-            && matches!(accumulator.element, Some(Type::F16 | Type::Bf16))
-            && accumulator.element == Some(value.ty)
-            && accumulator.registers.is_none();
+        let holds_pairs_of_its_type = |id: Id<Accumulator>| -> bool {
+            let accumulator = &self.tables.accumulators[id];
+            matches!(value.ty, Type::F16 | Type::Bf16)
+                && accumulator.element == Some(value.ty)
+                && accumulator.registers.is_none()
+        };
+        let has_bits = match value.kind {
+            ExprKind::Register(source, _) => holds_pairs_of_its_type(source),
+            _ => matches!(value.kind, ExprKind::BitCast(_)),
+        };
+        let keeps_bits = has_bits && holds_pairs_of_its_type(id);
         let index = self.index(index);
-        let value = self.expr(value);
+        let value = match &value.kind {
+            ExprKind::Register(source, place) if keeps_bits => {
+                CExpr::prelude("bits_of", [self.tile(*source), self.index(place)])
+            }
+            _ => self.expr(value),
+        };
         let tile = self.tile(id);
         if keeps_bits {
             self.require(Section::Bits);

@@ -15,4 +15,9 @@ template <class A, class T> CROQ_INLINE void set_bits(A& tile, index_t index, T 
   u32& both = tile.registers[index / 2];
   both = (both & 0xffff0000u >> index % 2 * 16) | u32(value.bits) << index % 2 * 16;
 }
+template <class A> CROQ_INLINE typename A::T bits_of(const A& tile, index_t index) {
+  typename A::T value;
+  value.bits = u16(tile.registers[index / 2] >> index % 2 * 16);
+  return value;
+}
 }  // namespace croq

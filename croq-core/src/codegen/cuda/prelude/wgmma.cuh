@@ -31,6 +31,10 @@ template <class T, class A> CROQ_INLINE void store_matrices(T* row, const A& sum
   store_matrices(row, pack<T>(sums[i], sums[i + 1]), pack<T>(sums[i + 2], sums[i + 3]),
                  pack<T>(sums[i + 4], sums[i + 5]), pack<T>(sums[i + 6], sums[i + 7]));
 }
+template <class T, int N> CROQ_INLINE void store_matrices(T* row, const Accumulator<T, N>& tile, index_t i) {
+  const u32* const pairs = tile.registers + i / 2;
+  store_matrices(row, pairs[0], pairs[1], pairs[2], pairs[3]);
+}
 
 // Describes the operand that starts `chunks` of 16 bytes into a shared buffer: its address, the bytes
 // between panels, the bytes between groups of eight rows, and its swizzle.
