@@ -103,3 +103,48 @@ fn tensors_on_different_devices_are_an_error() -> Result<()> {
     assert_fails(copied(&x, &mut y), ErrorKind::Argument, &["`x` is on cpu, but `y` is on cuda:0"]);
     Ok(())
 }
+
+#[test]
+fn a_function_is_compiled_for_what_it_specialises_on() -> Result<()> {
+    croq! {
+        __co__ void wrapped(s32 [N] x, s32 [N] y, int period) {
+            __specialise(period, N);
+            assert(period == 3 || period > N, "the period must be 3, or too long to matter");
+            parallel b by cdiv(N, 32) : block, t by 32 : thread if (b # t < N) y.at(b # t) = x.at(b # t % period);
+        }
+    }
+    let device = Device::auto()?;
+    for (count, period) in [(37, 3), (37, 50), (5, 3)] {
+        let (x, values) = integers(&device, shape![count], 1)?;
+        let mut y = filled(&device, shape![count], POISON)?;
+        wrapped(&x, &mut y, period as i32)?;
+        assert_eq!(y.to_vec()?, (0..count).map(|index| values[index % period]).collect::<Vec<_>>());
+        assert_fails(
+            wrapped(&x, &mut y, 4),
+            ErrorKind::Argument,
+            &["with ", "period = 4", "the period must be 3"],
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn the_call_checks_any_assertion_on_extents_and_arguments() -> Result<()> {
+    croq! {
+        __co__ void cleared(s32 [N] x, int parts) {
+            assert(parts == 0 || !(N % parts != 0 || N > 40), "the parts must divide a short `x`");
+            parallel i by N : block x.at(i) = 0;
+        }
+    }
+    assert_eq!(cleared::cuda_source().matches("__global__").count(), 1);
+    let device = Device::auto()?;
+    for (count, parts, holds) in [(7, 0, true), (6, 3, true), (7, 3, false), (42, 3, false), (42, 0, true)] {
+        let mut x = filled(&device, shape![count], POISON)?;
+        match holds {
+            true => cleared(&mut x, parts)?,
+            false => assert_fails(cleared(&mut x, parts), ErrorKind::Argument, &["must divide a short `x`"]),
+        }
+        assert_eq!(x.to_vec()?, vec![if holds { 0 } else { POISON }; count]);
+    }
+    Ok(())
+}

@@ -8,9 +8,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Checker;
+use super::errors::{Error, Result};
+use crate::base::source::Span;
 use crate::base::sym::{Origin, Sym};
 use crate::base::types::Type;
 use crate::ir::{Expr, ExprKind, Variable};
+use crate::syntax::ast;
 
 /// The values that have been given variables of their own, and read no memory. With constant operands they fold.
 #[derive(Default)]
@@ -29,6 +32,21 @@ impl NamedValues {
 }
 
 impl Checker<'_> {
+    /// Checks `__specialise(..)`, which needs its arguments as constants.
+    pub(super) fn specialise_for(&mut self, args: &[ast::Expr], span: Span) -> Result<()> {
+        self.check_argument_count(args, args.len().max(1), span)?;
+        let mut outcome = Ok(());
+        for arg in args {
+            let value = self.int(arg)?.sym;
+            match self.known(&value, "an argument of `__specialise`", arg.span) {
+                // The others are looked at first, so that one more compilation finds them all.
+                Err(Error::NeedsConstants) => outcome = Err(Error::NeedsConstants),
+                other => _ = other?,
+            }
+        }
+        outcome
+    }
+
     /// The names of the extents and the arguments that decide `sym`, unless something else has a part in it.
     pub(super) fn deciding_arguments(&mut self, sym: &Sym) -> Option<BTreeSet<String>> {
         let mut unexplored = Vec::new();

@@ -71,6 +71,11 @@ impl Checker<'_> {
                 self.print_now(items, ending(*ends_line))
             }
             Form::Assert { test, message } => self.assert(test, message, span),
+            Form::Effect(ast::Expr { kind: Syntax::Call(callee, args), .. })
+                if callee.is_name("__specialise") =>
+            {
+                self.specialise_for(args, span)
+            }
             Form::Return(value) if self.is_in_inline_function() => self.inline_return(value.as_ref(), span),
             Form::Return(value) => self.return_early(value.as_ref(), span),
             Form::Wait(targets) => {

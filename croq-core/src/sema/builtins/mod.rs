@@ -28,7 +28,7 @@ const MATHS: [&str; 3] = [
 
 const OTHERS: &str = "cdiv select copy reduce_max reduce_sum all_reduce_sum __alignup __aligndown __min \
                       __max __bar_sync __bar_arrive __bitcast __popc __clz __umulhi __shuffle \
-                      __shuffle_xor __ballot __iota";
+                      __shuffle_xor __ballot __iota __specialise";
 
 /// CUDA's `printf` takes no more values.
 const MAX_PRINTED: usize = 32;
@@ -238,13 +238,22 @@ impl Checker<'_> {
         Some(Requirement::new(left, relation, right, message.to_string(), span))
     }
 
+    /// A condition such as `a == 0 || b > 1`, if the host knows all that it depends on.
+    fn as_host_requirement(&self, test: &Expr, message: &str, span: Span) -> Option<Requirement> {
+        let truth = test.on_host(&self.tables.ranges, &|_| None)?.with_safe_divisors();
+        (truth.constant().is_none() && truth.is_representable())
+            .then(|| Requirement::new(1, Relation::AtMost, truth, message.to_string(), span))
+    }
+
     pub(in crate::sema) fn assert(&mut self, test: &ast::Expr, message: &str, span: Span) -> Result<()> {
         let message = format!("assertion failed: {}", message.replace('{', "{{"));
         let test = self.condition(test)?;
         let is_sure_to_run = !self.path.is_conditional && (!self.has_jumped() || self.is_on_host());
         let is_in_every_call = is_sure_to_run && !self.has_jumped() && !self.path.is_avoidable;
         for part in test.conjuncts() {
-            match (part.integer(), Self::as_requirement(part, &message, span)) {
+            let requirement = Self::as_requirement(part, &message, span)
+                .or_else(|| self.as_host_requirement(part, &message, span));
+            match (part.integer(), requirement) {
                 (Some(0), _) if is_in_every_call && !self.constants.is_probe => {
                     return Err(Error::new(span, crate::base::diagnostic::fill_in(&message, [&"", &""])));
                 }
