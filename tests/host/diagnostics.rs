@@ -140,3 +140,55 @@ fn the_way_out_of_a_loop_counts_towards_shared_memory() {
     let errors = compile(&with_buffer_of(limit)).errors;
     assert!(errors[0].message.starts_with("a block needs 232456 bytes of shared memory"), "{errors:?}");
 }
+
+#[test]
+fn a_misuse_of_an_attribute_or_of_specialise_is_named() {
+    for (body, part) in [
+        ("[[dependent_launch]] parallel b by 2 : block<cooperative> x.at(b) = 0;", "cannot start early"),
+        ("[[dependent_launch(1)]] parallel b by 2 : block x.at(b) = 0;", "argument"),
+        ("[[threads]] parallel b by 2 : block x.at(b) = 0;", "argument"),
+        ("[[launch_dependents]] x.at(0) = 0;", "before a launch"),
+        (
+            "parallel b by 2 : block { __specialise(b); x.at(b) = 0; }",
+            "must be known when the function is called",
+        ),
+        ("__specialise();", "argument"),
+    ] {
+        let errors = compile(&format!("__co__ void k(s32 [2] x) {{ {body} }}")).errors;
+        assert!(errors.len() == 1 && errors[0].message.contains(part), "{body}: {errors:?}");
+    }
+}
+
+#[test]
+fn stores_are_published_only_where_the_blocks_of_a_cluster_may_meet() {
+    let publishes = |second: &str| -> bool {
+        let compilation = compile(&format!(
+            "__co__ void k(f32 [4, 32] y) {{
+               parallel rank by 2 : cluster, by 2 : block, by 32 : thread {{
+                 shared f32 [1, 32] row{{1}};
+                 shared event done;
+                 tma.copy row => y.subspan(1, 32).at(rank, 0);
+                 trigger.cluster done;
+                 wait done;
+                 tma.copy row => y.subspan(1, 32).at({second}, 0);
+               }}
+             }}"
+        ));
+        let kernels = compilation.functions[0].cuda.split(croq_core::KERNELS_MARKER).nth(1);
+        kernels.is_some_and(|text| text.contains("fence_global"))
+    };
+    assert_eq!([publishes("1 - rank"), publishes("2 + rank")], [true, false]);
+}
+
+#[test]
+fn data_that_is_limited_to_an_extent_needs_no_wide_indices() {
+    let compilation = compile(
+        "__co__ void k(f32 [N, 64] x, s32 [1] pick, f32 [64] y) {
+           parallel t by 64 y.at(t) = x.at(__min(cdiv(pick.at(0) & 0x3fffffff, 1), N - 1), t);
+         }",
+    );
+    let croq_core::plan::Body::Executable(executable) = &compilation.functions[0].plan.body else {
+        panic!("it needs no constants");
+    };
+    assert!(executable.launches[0].index_bound.evaluate(&[1000]).is_some_and(|bound| bound < 1 << 31));
+}

@@ -151,6 +151,10 @@ pub(crate) struct Launch {
     /// The target has no clusters, so the blocks of this one only have ranks, and never hear from each other.
     pub has_separate_blocks: bool,
     pub is_cooperative: bool,
+    /// It may start before the kernel ahead of it has ended, and waits for that before its first statement.
+    pub is_dependent: bool,
+    /// It lets a dependent launch after it start as soon as all its own blocks have.
+    pub launches_dependents: bool,
     pub threads: u32,
     pub hints: TileHints,
     /// The indices of threads that no level names. Lowered tiles have the lane, the warp and the warpgroup first.

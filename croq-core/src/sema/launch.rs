@@ -122,6 +122,8 @@ impl Checker<'_> {
             cluster: nest.cluster,
             has_separate_blocks: false,
             is_cooperative: nest.is_cooperative,
+            is_dependent: false,
+            launches_dependents: false,
             threads: nest.threads,
             hints: TileHints { threads_of_levels: nest.threads, ..hints },
             thread_indices: Vec::new(),

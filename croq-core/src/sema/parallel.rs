@@ -22,6 +22,14 @@ fn counting(bound: &Int) -> [Sym; 3] {
     [0.into(), 1.into(), bound.sym.clone()]
 }
 
+/// What the attributes before a launch ask for.
+struct Attributes {
+    limits: Limits,
+    threads: Option<(u32, Span)>,
+    is_dependent: bool,
+    launches_dependents: bool,
+}
+
 impl Checker<'_> {
     pub(super) fn parallel(&mut self, parallel: &Parallel, span: Span) -> Result<()> {
         let level = parallel.effective_level(self.is_on_host());
@@ -43,7 +51,8 @@ impl Checker<'_> {
         bounds: &[Int],
         span: Span,
     ) -> Result<()> {
-        let (limits, threads) = self.launch_attributes(parallel)?;
+        let Attributes { limits, threads, is_dependent, launches_dependents } =
+            self.launch_attributes(parallel)?;
         let stream = self.stream(parallel.stream.as_ref())?;
         let nest = Nest { is_cooperative: parallel.sync_scope == Some(SyncScope::Grid), ..Nest::default() };
         self.in_new_launch(nest, span, |checker| match (level, parallel.sync_scope) {
@@ -59,6 +68,8 @@ impl Checker<'_> {
         launch.limits = limits.for_block_of(launch.threads);
         launch.hints.threads = threads;
         launch.stream = stream;
+        launch.is_dependent = is_dependent;
+        launch.launches_dependents = launches_dependents;
         if let Some(most) = limits.most_threads.filter(|&most| most < launch.threads) {
             let message =
                 format!("`launch_bounds` allows {most} threads, but a block has {}", launch.threads);
@@ -86,8 +97,7 @@ impl Checker<'_> {
         Ok(vars.into_iter().zip(ranges).map(|(var, [.., count])| (var, count)).collect())
     }
 
-    /// The limits of a launch, and the threads that it asks for.
-    fn launch_attributes(&mut self, parallel: &Parallel) -> Result<(Limits, Option<(u32, Span)>)> {
+    fn launch_attributes(&mut self, parallel: &Parallel) -> Result<Attributes> {
         let mut limits = Limits::default();
         let mut threads = None;
         for (name, args) in &parallel.attributes {
@@ -95,9 +105,19 @@ impl Checker<'_> {
                 "launch_bounds" => vec![&mut limits.most_threads, &mut limits.blocks_per_multiprocessor],
                 "threads" => vec![&mut threads],
                 "maxnreg" => vec![&mut limits.registers],
+                "dependent_launch" if parallel.sync_scope == Some(SyncScope::Grid) => {
+                    let message = "a cooperative launch needs the whole GPU, so it cannot start early";
+                    return Err(Error::new(name.span, message).help("remove `[[dependent_launch]]`"));
+                }
+                "dependent_launch" | "launch_dependents" => {
+                    self.check_argument_count(args, 0, name.span)?;
+                    continue;
+                }
                 other => {
-                    return Err(Error::new(name.span, format!("a launch has no attribute `{other}`"))
-                        .offer(other, &["launch_bounds", "maxnreg", "threads"]));
+                    return Err(Error::new(name.span, format!("a launch has no attribute `{other}`")).offer(
+                        other,
+                        &["launch_bounds", "maxnreg", "threads", "dependent_launch", "launch_dependents"],
+                    ));
                 }
             };
             self.check_argument_count(args, args.len().clamp(1, fields.len()), name.span)?;
@@ -107,9 +127,15 @@ impl Checker<'_> {
                 );
             }
         }
-        let place =
-            parallel.attributes.iter().rfind(|(name, _)| name.text == "threads").map(|(name, _)| name.span);
-        Ok((limits, threads.zip(place)))
+        let place = |wanted: &str| -> Option<Span> {
+            parallel.attributes.iter().rfind(|(name, _)| name.text == wanted).map(|(name, _)| name.span)
+        };
+        Ok(Attributes {
+            limits,
+            threads: threads.zip(place("threads")),
+            is_dependent: place("dependent_launch").is_some(),
+            launches_dependents: place("launch_dependents").is_some(),
+        })
     }
 
     /// Runs `check` inside the current launch, or else in a launch of its own with one block.

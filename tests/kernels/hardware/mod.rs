@@ -1,6 +1,7 @@
 //! Rules of the hardware that the generated code and the CPU model must both keep.
 
 mod cancellation;
+mod dependent_launches;
 mod late_releases;
 mod proxies;
 mod random_pipelines;

@@ -48,6 +48,7 @@ pub(crate) enum Section {
     Tma,
     Cluster,
     Grid,
+    DependentLaunch,
     Cancellation,
     Mma,
     Tiles,

@@ -65,6 +65,7 @@ impl Planner<'_> {
             grid: grid.iter().map(|bound| self.formula(bound)).collect(),
             cluster: kernel.cluster.unwrap_or(1),
             is_cooperative: launch.is_cooperative,
+            is_dependent: launch.is_dependent,
             stream: launch.stream,
             threads: launch.threads,
             shared_bytes: lowered.shared_bytes,

@@ -15,6 +15,8 @@ pub struct Launch {
     pub cluster: u32,
     /// All its blocks must run at once.
     pub is_cooperative: bool,
+    /// From `sm_90` on, it waits by itself for the kernels ahead of it, so it may be started before they end.
+    pub is_dependent: bool,
     /// The entry of [`super::Signature::params`] that is its stream, if it is not that of the tensors.
     pub stream: Option<usize>,
     /// Threads in a block.

@@ -136,6 +136,12 @@ impl Printer<'_> {
         if launch.is_cooperative {
             header += " cooperative";
         }
+        if launch.is_dependent {
+            header += " dependent";
+        }
+        if launch.launches_dependents {
+            header += " launches_dependents";
+        }
         self.line(header + " {");
         self.indented(|this| {
             for requirement in &launch.requirements {

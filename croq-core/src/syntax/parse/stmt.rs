@@ -163,16 +163,19 @@ impl Parser {
         Ok((level, None))
     }
 
-    /// `[[name(args)]]` and the statement that it stands before.
+    /// `[[name(args)]]` or `[[name]]`, and the statement that it stands before.
     fn attributed(&mut self) -> Result<Stmt> {
         self.at += 2;
         let name = self.name()?;
-        self.expect("(")?;
         let is_schedule = name.text == "schedule";
         if is_schedule {
-            ["k_tiles", "("].iter().try_for_each(|word| self.expect(word))?;
+            ["(", "k_tiles"].iter().try_for_each(|word| self.expect(word))?;
         }
-        let args = self.list(")", Parser::expr)?;
+        let mut args = Vec::new();
+        if is_schedule || !self.peek().is("]") {
+            self.expect("(")?;
+            args = self.list(")", Parser::expr)?;
+        }
         [")", "]", "]"][usize::from(!is_schedule)..].iter().try_for_each(|close| self.expect(close))?;
         let mut stmt = self.stmt()?;
         match &mut stmt.kind {

@@ -4,6 +4,7 @@ pub(crate) mod allocation;
 pub(crate) mod build;
 mod capture;
 pub(crate) mod choice;
+mod dependent_launch;
 pub(crate) mod driver;
 pub(crate) mod event;
 pub(crate) mod gpu;

@@ -10,7 +10,7 @@ use super::build::Build;
 use super::driver::{self, Checked, beside_any_capture};
 use super::gpu::Gpu;
 use super::stream::{PER_THREAD, Stream};
-use super::{nvrtc, pending_launches};
+use super::{dependent_launch, nvrtc, pending_launches};
 use crate::backend::launch::PreparedLaunch;
 use crate::backend::source::ModuleSource;
 use crate::base::cache::Compiled;
@@ -20,12 +20,21 @@ use crate::base::settings;
 /// A module that has run on more streams than this stays loaded, so that it need not keep them all.
 const MAX_STREAMS: usize = 16;
 
+#[derive(Clone, Copy)]
+struct LoadedKernel {
+    handle: sys::CUfunction,
+    /// What errors call it.
+    name: &'static str,
+    /// It may start before the kernel ahead of it has ended.
+    starts_early: bool,
+}
+
 /// Dropping it waits for its kernels, and unloads it.
 pub(crate) struct Module {
     gpu: &'static Gpu,
     handle: sys::CUmodule,
-    /// One for each launch of the executable, with its name for errors.
-    kernels: Vec<Option<(sys::CUfunction, &'static str)>>,
+    /// One for each launch of the executable.
+    kernels: Vec<Option<LoadedKernel>>,
     /// The streams that may be running its kernels, unless it is pinned.
     streams: Mutex<Vec<Stream>>,
     /// It stays loaded for the life of the program.
@@ -91,7 +100,8 @@ impl Module {
                 // A raw source is loaded once in each context, for good.
                 let name =
                     if source.is_raw() { &*launch.name().to_string().leak() } else { &source.signature.name };
-                kernels.push(Some((kernel, name)));
+                let starts_early = launch.is_dependent && dependent_launch::is_supported(kernel)?;
+                kernels.push(Some(LoadedKernel { handle: kernel, name, starts_early }));
             }
         }
         Ok(Module {
@@ -136,8 +146,15 @@ impl Module {
                 format!("a condition in its source leaves it out for sm_{}", stream.gpu.capability),
             )
         };
-        let (kernel, name) = self.kernels[prepared.index].ok_or_else(absent)?;
+        let LoadedKernel { handle: kernel, name, starts_early } =
+            self.kernels[prepared.index].ok_or_else(absent)?;
         let stream = stream.inner.cu_stream();
+        if starts_early {
+            // SAFETY: by the caller's promise, and the kernel has been compiled with its wait.
+            unsafe { dependent_launch::launch(kernel, stream, prepared) }?;
+            pending_launches::add(stream as usize, name);
+            return Ok(());
+        }
         let launch = if prepared.launch().is_cooperative {
             result::launch_cooperative_kernel
         } else {

@@ -62,12 +62,13 @@ impl<'a> Lowerer<'a> {
         let mut body = self.scoped(|this| {
             launch.assume_on_device(&mut this.tables.ranges);
             this.declare_params(index);
-            this.skip_if_spoiled();
             this.define_thread();
             this.define_block();
             this.define_tables();
             this.define_shared_buffers();
             this.define_mbarriers();
+            this.overlap_with_other_launches();
+            this.skip_if_spoiled();
             this.define_cancellation();
             this.stmts(&launch.body);
         });
@@ -77,6 +78,7 @@ impl<'a> Lowerer<'a> {
         check_parameter_bytes(&self.params, launch.span)?;
         // Tensor maps are the most aligned, so they go first.
         self.params.sort_by_key(|(arg, _)| !matches!(arg, Arg::TensorMap(_)));
+        body.splice(..0, self.tensor_map_prefetch());
         let (args, params) = self.params.into_iter().unzip();
 
         self.output.features |= self.features;
@@ -130,6 +132,9 @@ impl<'a> Lowerer<'a> {
             // The borrow checker keeps a tensor that is written from being any other argument.
             let ty = if buffer.is_written {
                 format!("{element}*")
+            } else if self.launch.is_dependent {
+                // An earlier kernel may still be writing it. With `__restrict__`, its loads could move above the wait.
+                format!("const {element}*")
             } else {
                 format!("const {element}* __restrict__")
             };
@@ -151,6 +156,25 @@ impl<'a> Lowerer<'a> {
             self.declare_param(Arg::Scalar(position), Entity::Scalar(id), ty, &name);
         }
         self.declare_param(Arg::Faults, Entity::Faults, "croq::Faults".to_string(), "faults");
+    }
+
+    /// Nothing before this may touch global memory.
+    fn overlap_with_other_launches(&mut self) {
+        if self.launch.is_dependent {
+            self.require(Section::DependentLaunch);
+            self.call("follow_earlier_launches", []);
+        }
+        if self.launch.launches_dependents {
+            self.require(Section::DependentLaunch);
+            self.call("launch_dependents", []);
+        }
+    }
+
+    fn tensor_map_prefetch(&self) -> Option<CStmt> {
+        let maps = self.params.iter().filter(|(arg, _)| matches!(arg, Arg::TensorMap(_)));
+        let names: Vec<CExpr> = maps.map(|(_, param)| CExpr::Name(param.name.clone())).collect();
+        (self.launch.is_dependent && !names.is_empty())
+            .then(|| CStmt::Do(CExpr::prelude("prefetch_tensor_maps", names)))
     }
 
     /// The global buffers that the launch names.

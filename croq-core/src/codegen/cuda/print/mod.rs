@@ -35,6 +35,7 @@ fn section(section: Section) -> &'static str {
         Section::Tma => include_str!("../prelude/tma.cuh"),
         Section::Cluster => include_str!("../prelude/cluster.cuh"),
         Section::Grid => include_str!("../prelude/grid.cuh"),
+        Section::DependentLaunch => include_str!("../prelude/dependent_launch.cuh"),
         Section::Cancellation => include_str!("../prelude/cancellation.cuh"),
         Section::Mma => include_str!("../prelude/mma.cuh"),
         Section::Tiles => include_str!("../prelude/tiles.cuh"),
