@@ -207,6 +207,15 @@ fn a_chain_of_minima_or_maxima_keeps_the_negation_of_an_operand() -> Result<()> 
                 y.at(1, t) = __max(__max(x.at(0, t), -limit), x.at(2, t));
             }
         }
+        // Written so, the chain needs the other remedy.
+        __co__ void conditions(s32 [3, 32] x, s32 [2, 32]& y, int limit) {
+            parallel t by 32 {
+                s32 a = x.at(0, t), b = x.at(1, t), c = x.at(2, t);
+                s32 low = -a < b ? -a : b, high = a > -limit ? a : -limit;
+                y.at(0, t) = low < c ? low : c;
+                y.at(1, t) = high > c ? high : c;
+            }
+        }
     }
     let device = Device::auto()?;
     let (x, xs) = crate::support::integers(&device, shape![3, 32], 1)?;
@@ -214,6 +223,10 @@ fn a_chain_of_minima_or_maxima_keeps_the_negation_of_an_operand() -> Result<()> 
     chains(&x, &mut y, 300)?;
     let least = (0..32).map(|t| (-xs[t]).min(xs[32 + t]).min(xs[64 + t]));
     let greatest = (0..32).map(|t| xs[t].max(-300).max(xs[64 + t]));
-    assert_eq!(y.to_vec()?, least.chain(greatest).collect::<Vec<i32>>());
+    let expected: Vec<i32> = least.chain(greatest).collect();
+    assert_eq!(y.to_vec()?, expected);
+    y.fill(i32::MAX)?;
+    conditions(&x, &mut y, 300)?;
+    assert_eq!(y.to_vec()?, expected);
     Ok(())
 }
