@@ -5,6 +5,8 @@ use std::collections::HashMap;
 
 use croqtile::{Device, croq};
 
+use super::cost;
+
 /// The kernels that a [`GemmConfig`] chooses among.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -42,9 +44,9 @@ croq! {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Card {
-    multiprocessors: usize,
+    pub multiprocessors: usize,
     is_cpu: bool,
-    has_wgmma: bool,
+    pub has_wgmma: bool,
     has_fp8: bool,
 }
 
@@ -93,26 +95,20 @@ pub(super) struct Division {
 }
 
 #[rustfmt::skip]
-const PERSISTENT_TILES: [[usize; 2]; 22] = [
-    [128, 256], [128, 240], [128, 224], [128, 192], [128, 160], [128, 128], [128, 112], [128, 96], [128, 64], [128, 48],
-    [256, 160], [256, 128], [256, 112], [192, 192], [192, 128],
-    [64, 256], [64, 224], [64, 128], [64, 112], [64, 64], [64, 48], [64, 32],
+const PERSISTENT_TILES: [[usize; 2]; 21] = [
+    [128, 256], [128, 240], [128, 224], [128, 192], [128, 176], [128, 160], [128, 144], [128, 128], [128, 112], [128, 96],
+    [128, 80], [128, 64], [128, 48],
+    [64, 256], [64, 224], [64, 192], [64, 128], [64, 96], [64, 64], [64, 48], [64, 32],
 ];
 const SWAPPED_TILES: [[usize; 2]; 7] =
     [[160, 256], [144, 256], [112, 256], [208, 128], [176, 128], [144, 128], [80, 128]];
 const TILED_TILES: [[usize; 2]; 5] = [[128, 256], [128, 128], [64, 128], [64, 64], [16, 64]];
+/// The most columns in a tile of `FewRows`.
+const WIDEST_STREAM: usize = 64;
 /// A part of K has at least this many bytes of each row.
 const LEAST_PART_BYTES: usize = 512;
 /// The choices that a thread remembers, since making one takes as long as a launch.
 const REMEMBERED: usize = 1024;
-
-// The estimate is in cycles of an H100.
-const MEMORY_BYTES_PER_CYCLE: f32 = 1750.0;
-const PART_BYTES_PER_CYCLE: f32 = 1250.0;
-const SECOND_LAUNCH_CYCLES: f32 = 4000.0;
-const CLUSTER_CYCLES: f32 = 800.0;
-/// A card at its power limit runs a partial wave at a higher clock, so another tile must gain this much over the first.
-const OTHER_TILES: f32 = 1.025;
 
 impl Problem {
     /// The configuration of a call that names none.
@@ -129,12 +125,15 @@ impl Problem {
     /// The configurations that suit it, with the most promising first.
     pub fn candidates(&self) -> Vec<GemmConfig> {
         let mut general = self.general();
-        general.sort_by_cached_key(|config| self.cycles(config) as u64);
+        general.sort_by_cached_key(|config| cost::cycles(self, config) as u64);
         let streaming = self.streaming();
         // With few columns and long rows, only a split of K gives each multiprocessor some of `b`.
         let is_narrow = self.batch * self.n < 8 * self.card.multiprocessors && self.k * self.bytes > 16384;
-        let most_rows = if self.why_not(GemmKernel::Persistent).is_none() { 32 } else { 64 };
-        let place = if is_narrow || self.m > most_rows { 1 } else { 0 };
+        // The persistent kernel reads a wide `b` as quickly, and has the faster tensor cores.
+        let is_wide = self.batch * self.n > 2 * WIDEST_STREAM * self.card.multiprocessors;
+        let suits_persistent = self.m > 32 || (self.m > 1 && is_wide);
+        let place =
+            usize::from(is_narrow || (suits_persistent && self.why_not(GemmKernel::Persistent).is_none()));
         general.splice(place..place, streaming);
         if self.card.is_cpu && self.m <= 32 && self.why_not(GemmKernel::OneRow).is_none() {
             // Each thread takes a row of `b`, since threads that wait for each other are slow on the CPU.
@@ -177,9 +176,13 @@ impl Problem {
         if self.m <= 64 && self.why_not(GemmKernel::FewRows).is_none() {
             let rows = self.m.next_power_of_two().max(8);
             let row_bytes = if rows <= 16 { 512 } else { 256 };
-            let is_wide = self.batch * self.n >= 24 * self.card.multiprocessors;
-            let widths = if is_wide { [32, 16] } else { [16, 32] };
-            configs.extend(widths.map(|width| config(GemmKernel::FewRows, [rows, width, row_bytes])));
+            let mut widths: Vec<usize> = (16..=WIDEST_STREAM.min(2048 / rows)).step_by(16).collect();
+            // The best is the narrowest that gives no multiprocessor a second block.
+            let columns = (self.batch * self.n).div_ceil(self.card.multiprocessors);
+            widths.sort_by_key(|&width| (width < columns, width.abs_diff(columns)));
+            configs.extend(
+                widths.into_iter().map(|width| config(GemmKernel::FewRows, [rows, width, row_bytes])),
+            );
         }
         configs
     }
@@ -195,9 +198,8 @@ impl Problem {
             tiles.extend(SWAPPED_TILES.map(|tile| (Swapped, tile)));
         }
         tiles.retain(|&(_, tile)| {
-            // The widest swizzle needs rows of 64 elements, and a residual needs registers.
-            let is_swizzled = |axis: usize| -> bool { !self.transposed[axis] || tile[axis] % 64 == 0 };
-            is_swizzled(0) && is_swizzled(1) && !(self.has_residual && tile[0] * tile[1] > 128 * 256)
+            // The widest swizzle needs rows of 64 elements.
+            (0..2).all(|axis| !self.transposed[axis] || tile[axis] % 64 == 0)
         });
         tiles
     }
@@ -259,29 +261,5 @@ impl Problem {
         let teams =
             if cut == tiles && config.kernel == GemmKernel::Persistent { cut * splits } else { teams };
         Division { covered, rows, cols, whole: tiles - cut, cut, splits, teams }
-    }
-
-    /// An estimate of the time that one of the general configurations takes.
-    fn cycles(&self, config: &GemmConfig) -> f32 {
-        let Division { covered, whole, cut, splits, teams, .. } = self.divide(config);
-        let [m, n, _] = config.tile.map(|extent| extent as f32);
-        let [stacked, abreast] = config.cluster.map(|blocks| blocks as f32);
-
-        // For 128 bytes of K, a block multiplies, takes in its operands, and has L2 read those that it does not share.
-        let multiplying = m * n / if self.card.has_wgmma { 32.0 } else { 16.0 };
-        let loading = 1.6 * (m + n) + m / abreast + n / stacked;
-        let steps = (self.k * self.bytes).div_ceil(128) as f32;
-        let handicap = if config.tile[..2] == PERSISTENT_TILES[0] { 1.0 } else { OTHER_TILES };
-        let tile = steps * (multiplying.max(loading) + 0.12 * loading) * handicap;
-        let storing = 600.0 + m * n / if config.kernel == GemmKernel::Swapped { 16.0 } else { 32.0 };
-        let waves = whole.div_ceil(teams.max(1)) as f32;
-        let computing = waves * (tile + storing) + if cut > 0 { tile / splits as f32 + storing } else { 0.0 };
-
-        let streaming =
-            (self.batch * (self.m + self.n) * self.k * self.bytes) as f32 / MEMORY_BYTES_PER_CYCLE;
-        let part_bytes = (4 * cut * splits * covered[0] * covered[1]) as f32;
-        let adding = if cut > 0 { SECOND_LAUNCH_CYCLES + part_bytes / PART_BYTES_PER_CYCLE } else { 0.0 };
-        let meeting = if config.cluster == [1, 1] { 0.0 } else { CLUSTER_CYCLES };
-        computing.max(streaming) + 0.25 * computing.min(streaming) + adding + meeting
     }
 }

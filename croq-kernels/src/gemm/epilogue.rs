@@ -84,9 +84,9 @@ macro_rules! gemm_epilogue {
                     Step::FewRows => kernels::few_rows(
                         a, b, bias, residual, c, scale, activation, has_bias, has_residual, tile_m, tile_n, tile_k,
                     ),
-                    Step::Persistent { parts, teams, is_swapped, covered: [cluster_m, cluster_n] } => kernels::persistent(
+                    Step::Persistent { parts, teams, has_waves, is_swapped, covered: [cluster_m, cluster_n] } => kernels::persistent(
                         a, b, bias, residual, c, scale, activation, has_bias, has_residual,
-                        parts, rows, cols, band, whole, cut, splits, teams, is_split, is_swapped,
+                        parts, rows, cols, band, whole, cut, splits, teams, has_waves, is_split, is_swapped,
                         a_is_transposed, b_is_transposed, tile_m, tile_n, tile_k, cluster_m, cluster_n,
                     ),
                     Step::Tiled { parts } => kernels::tiled(
@@ -94,9 +94,9 @@ macro_rules! gemm_epilogue {
                         parts, rows, cols, band, whole, cut, splits, is_split,
                         a_is_transposed, b_is_transposed, tile_m, tile_n, tile_k,
                     ),
-                    Step::AddParts { parts } => kernels::add_parts(
+                    Step::AddParts { parts, depth } => kernels::add_parts(
                         parts, bias, residual, c, scale, activation, has_bias, has_residual,
-                        rows, cols, band, whole, cut, splits,
+                        rows, cols, band, whole, cut, splits, depth,
                     ),
                 }
             }

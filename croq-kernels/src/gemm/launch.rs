@@ -21,9 +21,20 @@ pub struct Work {
 pub enum Step<'a> {
     OneRow,
     FewRows,
-    Persistent { parts: &'a mut Tensor<f32, Matrices>, teams: i32, is_swapped: i32, covered: [i32; 2] },
-    Tiled { parts: &'a mut Tensor<f32, Matrices> },
-    AddParts { parts: &'a Tensor<f32, Matrices> },
+    Persistent {
+        parts: &'a mut Tensor<f32, Matrices>,
+        teams: i32,
+        has_waves: i32,
+        is_swapped: i32,
+        covered: [i32; 2],
+    },
+    Tiled {
+        parts: &'a mut Tensor<f32, Matrices>,
+    },
+    AddParts {
+        parts: &'a Tensor<f32, Matrices>,
+        depth: i32,
+    },
 }
 
 /// Its flags are 0 or 1.

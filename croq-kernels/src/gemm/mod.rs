@@ -1,6 +1,7 @@
 //! Dense matrix products, with their epilogues.
 
 mod config;
+mod cost;
 mod epilogue;
 pub mod launch;
 
@@ -127,12 +128,14 @@ pub fn gemm<In: Element, Out: Element, A: Shape, B: Shape, C: Shape>(
         GemmKernel::Persistent | GemmKernel::Swapped => Step::Persistent {
             parts,
             teams,
+            has_waves: (whole + work.cut * work.splits > teams).into(),
             is_swapped: is_swapped.into(),
             covered: covered.map(|extent| extent as i32),
         },
         GemmKernel::Tiled => Step::Tiled { parts },
     })?;
-    if cut > 0 { launch(Step::AddParts { parts }) } else { Ok(()) }
+    let depth = if splits <= 8 { splits.next_power_of_two() as i32 } else { 32 };
+    if cut > 0 { launch(Step::AddParts { parts, depth }) } else { Ok(()) }
 }
 
 /// The configurations that suit a call of [`gemm`], with the most promising first. That is the one which it takes by itself.

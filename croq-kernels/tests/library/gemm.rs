@@ -99,6 +99,19 @@ fn the_persistent_kernel_takes_ragged_batches_in_each_layout() -> Result<()> {
 }
 
 #[test]
+fn a_tile_is_stored_while_the_next_is_computed() -> Result<()> {
+    // Some blocks take three tiles, and the others two. The last K has too few steps to store a tile in.
+    let tiles = 2 * gpu_or_checker()?.multiprocessors() + 2;
+    let options = GemmOptions { scale: 0.5, activation: Activation::Relu, ..Default::default() };
+    for k in [392, 200] {
+        let config = config(Persistent, [64, 96, 64], [2, 1], 1);
+        check::<bf16, bf16>([1, 64 * tiles - 5, 88, k], GemmOptions { config, ..options }, None)?;
+    }
+    let config = config(Swapped, [48, 128, 64], [1, 1], 1);
+    check::<bf16, bf16>([2, 24 * tiles - 5, 72, 392], GemmOptions { config, ..options }, ADDED)
+}
+
+#[test]
 fn a_split_of_k_covers_all_the_tiles_or_the_last_wave() -> Result<()> {
     let options = GemmOptions {
         activation: Activation::Silu,
@@ -139,9 +152,10 @@ fn few_rows_take_the_kernels_that_stream() -> Result<()> {
         check::<bf16, bf16>(size, GemmOptions::default(), ADDED)?;
     }
     let device = gpu_or_checker()?;
-    let b = Tensor::<bf16, _>::zeros(&device, (4096, 1024))?;
+    let n = 32 * device.multiprocessors();
+    let b = Tensor::<bf16, _>::zeros(&device, (n, 1024))?;
     for (kernel, size @ [_, m, _, _]) in [(OneRow, [2, 1, 101, 2300]), (FewRows, [2, 13, 101, 1304])] {
-        let c = Tensor::<bf16, _>::zeros(&device, (m, 4096))?;
+        let c = Tensor::<bf16, _>::zeros(&device, (m, n))?;
         // The CPU has a configuration of its own before those of a GPU.
         let place = usize::from(device.arch().is_none());
         let config = gemm_configs(&b.narrow(0, 0, m)?, &b, &c, &GemmOptions::default())?[place];
