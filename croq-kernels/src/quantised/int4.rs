@@ -7,6 +7,8 @@ use crate::{GemmOptions, gemm};
 
 /// The low four bits of each half of a word.
 const NIBBLES: u32 = 0x000f_000f;
+/// The most rows of the weights that one TMA instruction loads.
+const WIDEST: usize = 256;
 /// From this many rows on, a dense product is worth a pass that dequantises the weights.
 const MANY_ROWS: usize = 640;
 
@@ -108,28 +110,26 @@ where
         return int4_gemm(&aligned, weights, &mut y);
     }
     let Int4Weights { codes, scales, columns, group_size } = weights;
-    let Blocking { tokens, width, is_crowded } =
-        Blocking::new((m, n), *group_size, y.device().multiprocessors());
+    let Blocking { tokens, width } = Blocking::new((m, n), *group_size, y.device().multiprocessors());
     let [columns, group_size, tokens, width] = [*columns, *group_size, tokens, width].map(int);
-    kernels::int4_gemm(&x, codes, scales, &mut y, columns, NIBBLES, group_size, tokens, width, is_crowded)
+    kernels::int4_gemm(&x, codes, scales, &mut y, columns, NIBBLES, group_size, tokens, width)
 }
 
 /// What one block computes of `y`.
 struct Blocking {
     tokens: usize,
     width: usize,
-    /// There are more blocks than multiprocessors.
-    is_crowded: bool,
 }
 
 impl Blocking {
-    /// A wide block reads `x` for more weights. A narrow one divides K between more of its warps, so that few weights still
-    /// occupy most multiprocessors.
+    /// A block has its multiprocessor to itself, so the width is the least that needs no more waves than the widest would.
     fn new((rows, columns): Matrix, group_size: usize, multiprocessors: usize) -> Blocking {
         // The sums of small groups take more registers.
         let tokens = rows.clamp(8, if group_size == 128 { 32 } else { 16 }).next_power_of_two();
-        let blocks = |width: usize| -> usize { rows.div_ceil(tokens) * columns.div_ceil(width) };
-        let width = [32, 64].into_iter().find(|&width| blocks(width) <= multiprocessors).unwrap_or(128);
-        Blocking { tokens, width, is_crowded: blocks(width) > multiprocessors }
+        let waves = |width: usize| -> usize {
+            (rows.div_ceil(tokens) * columns.div_ceil(width)).div_ceil(multiprocessors)
+        };
+        let width = (32..WIDEST).step_by(32).find(|&width| waves(width) == waves(WIDEST)).unwrap_or(WIDEST);
+        Blocking { tokens, width }
     }
 }
