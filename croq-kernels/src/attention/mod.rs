@@ -1,6 +1,6 @@
 //! Attention over packed sequences, and over a paged cache.
 
-use croqtile::{AsView, AsViewMut, Error, ErrorKind, Result, Shape, bf16, f16};
+use croqtile::{AsView, AsViewMut, Error, ErrorKind, Result, Shape, Tensor, bf16, f16};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/library/attention.md")]
@@ -170,8 +170,11 @@ where
     let scale = checked_scale("paged_attention", options.scale, head_size)?;
     let capacity = page_table.shape().1.saturating_mul(page_size);
     let window = options.window.unwrap_or(UNLIMITED).min(capacity.max(1));
-    let warps_of_a_piece = kv_heads * (heads / kv_heads.max(1)).div_ceil(HEADS_OF_A_WARP);
-    let split = choose_split(sequences, window, warps_of_a_piece, head_size, q.device().multiprocessors());
+    let group = heads / kv_heads.max(1);
+    let warps_of_a_piece = kv_heads * group.div_ceil(HEADS_OF_A_WARP);
+    let device = q.device();
+    let Split { pieces, depth } =
+        choose_split(sequences, window, warps_of_a_piece, head_size, device.multiprocessors());
     decode::paged_attention(
         &q,
         &k_cache,
@@ -179,10 +182,13 @@ where
         &page_table,
         &lengths.as_view().view_as::<Lengths::Dynamic>()?,
         &mut out.as_view_mut().view_mut_as::<Out::Dynamic>()?,
+        &mut Tensor::scratch(device, (pieces, kv_heads, group, head_size))?,
+        &mut Tensor::scratch(device, (pieces, kv_heads, group))?,
+        &mut Tensor::scratch(device, (pieces, kv_heads, group))?,
+        &mut Tensor::scratch(device, (sequences, 2))?,
         scale,
         int(window),
-        int(split.spare),
-        int(split.depth),
+        int(depth),
     )
 }
 
@@ -194,8 +200,8 @@ fn choose_parts(head_size: usize, mean_length: usize) -> usize {
 
 /// How decoding divides the tokens of all the sequences into pieces.
 struct Split {
-    /// The pieces beyond one for each sequence. The device shares them out by the lengths.
-    spare: usize,
+    /// Each sequence has one, and the device shares out the others by the lengths.
+    pieces: usize,
     /// The pieces of a sequence that are merged at a time.
     depth: usize,
 }
@@ -207,13 +213,16 @@ fn choose_split(
     head_size: usize,
     multiprocessors: usize,
 ) -> Split {
-    // These warps of a multiprocessor have about 100 KB of loads in flight.
-    let warps = multiprocessors * 768 / head_size.max(64);
-    let pieces = warps / warps_of_a_piece.max(1);
+    // These warps of a multiprocessor have stages that fill its shared memory.
+    let warps = multiprocessors * 1024 / head_size.max(64);
+    let resident = warps / warps_of_a_piece.max(1);
+    // With few pieces each, sequences of one length get pieces of very different lengths, and a second wave evens that out.
+    let pieces = if 8 * sequences > resident { 2 * resident } else { resident };
     let useful = sequences.saturating_mul(most_tokens.div_ceil(2 * CHUNK));
     // Even in a large batch, one long sequence must find enough warps.
-    let spare = pieces.saturating_sub(sequences).max(pieces / 2).min(useful).max(1);
-    Split { spare, depth: if spare > 16 * sequences { 128 } else { 8 } }
+    let spare = pieces.saturating_sub(sequences).max(resident / 2).min(useful).max(1);
+    let pieces = if sequences == 0 { 0 } else { sequences + spare };
+    Split { pieces, depth: if spare > 16 * sequences { 160 } else { 8 } }
 }
 
 fn checked_scale(function: &str, scale: Option<f32>, head_size: usize) -> Result<f32> {
