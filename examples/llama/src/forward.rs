@@ -165,7 +165,7 @@ impl<'a> State<'a> {
     /// Runs the last token, in five launches a layer.
     fn step(&mut self, is_long: bool) -> Result<()> {
         let Config { hidden, epsilon, .. } = self.model.config;
-        let (rows, threads) = self.block(2, hidden);
+        let (rows, threads) = self.block(1, 8, hidden);
         for (index, Layer { attention_norm, qkv, .. }) in self.model.layers.iter().enumerate() {
             let State { x, turns, length, q, caches, .. } = self;
             let [keys, values] = &mut caches[index];
@@ -185,38 +185,32 @@ impl<'a> State<'a> {
             let out = &mut self.attended.reshape_mut(q.shape())?;
             paged_attention(&q, keys, values, &self.page_table, &self.length, out, &Default::default())?;
         } else {
-            let (run, threads) = if self.wants_one_thread() { (head_size as i32, 1) } else { (8, 1024) };
-            // With more than three rows, ptxas waits for the first loads before it starts the last.
-            attend(&self.q, keys, values, &self.length, &mut self.attended, 3, run, threads)?;
+            let (run, threads) = if self.wants_one_thread() { (head_size as i32, 1) } else { (8, 512) };
+            attend(&self.q, keys, values, &self.length, &mut self.attended, 8, run, threads)?;
         }
-        let (rows, threads) = self.block(1, heads * head_size);
+        let (rows, threads) = self.block(2, 1, heads * head_size);
         project_and_add(&self.attended, output, &mut self.x, rows, threads)?;
-        let (rows, threads) = self.block(2, hidden);
+        let (rows, threads) = self.block(1, 2, hidden);
         project_gated(&self.x, mlp_norm, epsilon, gate_up, &mut self.gated, rows, threads)?;
-        let (rows, threads) = self.block(1, intermediate);
+        let (rows, threads) = self.block(4, 2, intermediate);
         project_and_add(&self.gated, down, &mut self.x, rows, threads)
     }
 
     /// Draws a token from the residual stream, and makes it the last one.
     fn draw(&mut self) -> Result<()> {
         let Model { config, embeddings, norm, head, frequencies, .. } = self.model;
-        let (rows, threads) = self.block(1, config.hidden);
+        let (rows, threads) = self.block(2, 2, config.hidden);
         let State { x, logits, random, drawn, tokens, length, turns, .. } = self;
         project_logits(x, norm, config.epsilon, head.as_ref().unwrap_or(embeddings), logits, rows, threads)?;
         sample(logits, random, drawn, self.sampling)?;
         advance(drawn, embeddings, frequencies, tokens, length, x, turns)
     }
 
-    /// The rows that a block takes of each of some matrices, and its threads.
-    fn block(&self, matrices: usize, columns: usize) -> (i32, i32) {
-        const LOADS_OF_A_THREAD: usize = 8;
-        if self.wants_one_thread() {
-            return (1, 1);
-        }
-        let runs = columns.div_ceil(8);
-        let threads = runs.next_multiple_of(32).min(256);
-        let rows = LOADS_OF_A_THREAD / (matrices * runs.div_ceil(threads));
-        (rows.max(1) as i32, threads as i32)
+    /// The rows and the threads of a block, where each thread is to make this many `loads` from a row. The callers' numbers
+    /// are the fastest on an H200.
+    fn block(&self, rows: i32, loads: usize, columns: usize) -> (i32, i32) {
+        let threads = columns.div_ceil(8 * loads).next_multiple_of(32).min(512);
+        if self.wants_one_thread() { (1, 1) } else { (rows, threads as i32) }
     }
 
     /// On the CPU, threads that wait for each other are slow. The checked device is there to check what a GPU would run.
