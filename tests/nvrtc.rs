@@ -171,6 +171,14 @@ fn compile_retargeted((file, defines): Example, capability: u32) -> Result<(), F
     example(file, defines, target).first().ok_or("it has no kernel")?.compile(capability, false)
 }
 
+/// This architecture widens them before it multiplies, so it has room for the fewest sums.
+fn no_candidate_with_8_bit_operands_spills_on_sm_100() -> Result<(), Failed> {
+    let (file, defines) = EXAMPLES[2];
+    let candidates = example(file, defines, Target::of(100).ok_or("the architecture is unknown")?);
+    assert!(!candidates.is_empty());
+    candidates.iter().try_for_each(|candidate| candidate.compile(100, false))
+}
+
 /// ptxas gets such chains wrong for Hopper, so each must get the cheapest option that keeps it from seeing one.
 fn negated_extremes_are_kept_from_ptxas() -> Result<(), Failed> {
     let cases = [
@@ -213,6 +221,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
     let mut trials =
         vec![Trial::test("negated_extremes_are_kept_from_ptxas", negated_extremes_are_kept_from_ptxas)];
+    if is_wanted(&100) {
+        let name = "no_candidate_with_8_bit_operands_spills_on_sm_100";
+        trials.push(Trial::test(name, no_candidate_with_8_bit_operands_spills_on_sm_100));
+    }
     for kernel in kernels {
         let capabilities = capabilities.clone();
         trials
