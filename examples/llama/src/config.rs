@@ -28,8 +28,7 @@ impl Config {
     pub fn parse(json: &Value) -> Result<Config> {
         let kind = &json["model_type"];
         ensure!(kind == "llama", "`model_type` is {kind}, but it must be \"llama\"");
-        let rope =
-            if json["rope_scaling"].is_null() { &json["rope_parameters"] } else { &json["rope_scaling"] };
+        let rope = &json[if json["rope_scaling"].is_null() { "rope_parameters" } else { "rope_scaling" }];
         for (key, implemented) in [
             ("architectures", json!(["LlamaForCausalLM"])),
             ("hidden_act", json!("silu")),
@@ -51,7 +50,6 @@ impl Config {
         let head_size = size(json, "head_dim", Some(hidden / heads))?;
         ensure!(heads % kv_heads == 0, "{heads} heads cannot share {kv_heads} heads of keys evenly");
         ensure!([64, 128, 256].contains(&head_size), "the head size is {head_size}, and not 64, 128 or 256");
-        let theta = number(rope, "rope_theta", Some(number(json, "rope_theta", Some(10_000.0))?))?;
         Ok(Config {
             layers: size(json, "num_hidden_layers", None)?,
             hidden,
@@ -63,7 +61,7 @@ impl Config {
             context: size(json, "max_position_embeddings", Some(2048))?,
             epsilon: number(json, "rms_norm_eps", Some(1e-6))?,
             is_tied: json["tie_word_embeddings"] == true,
-            frequencies: frequencies(rope, theta, head_size)?,
+            frequencies: frequencies(json, rope, head_size)?,
         })
     }
 
@@ -77,7 +75,8 @@ impl Config {
     }
 }
 
-fn frequencies(rope: &Value, theta: f32, head_size: usize) -> Result<Vec<f32>> {
+fn frequencies(json: &Value, rope: &Value, head_size: usize) -> Result<Vec<f32>> {
+    let theta = number(rope, "rope_theta", Some(number(json, "rope_theta", Some(10_000.0))?))?;
     let plain = (0..head_size / 2).map(|i| theta.powf((2 * i) as f32 / head_size as f32).recip());
     let setting = |key: &str| -> Result<f32> { number(rope, key, None) };
     match rope["rope_type"].as_str().or(rope["type"].as_str()).unwrap_or("default") {
@@ -88,7 +87,8 @@ fn frequencies(rope: &Value, theta: f32, head_size: usize) -> Result<Vec<f32>> {
             let factor = setting("factor")?;
             let few = setting("low_freq_factor")?;
             let many = setting("high_freq_factor")?;
-            let context = setting("original_max_position_embeddings")?;
+            let key = "original_max_position_embeddings";
+            let context = number(json, key, None).or_else(|_| setting(key))?;
             let scaled = |frequency: f32| -> f32 {
                 let kept = ((context * frequency / TAU - few) / (many - few)).clamp(0.0, 1.0);
                 kept * frequency + (1.0 - kept) * frequency / factor
@@ -109,7 +109,5 @@ fn size(json: &Value, key: &str, default: Option<usize>) -> Result<usize> {
 fn number(json: &Value, key: &str, default: Option<f32>) -> Result<f32> {
     let value = &json[key];
     let number = if value.is_null() { default } else { value.as_f64().map(|number| number as f32) };
-    number
-        .filter(|number| *number > 0.0)
-        .with_context(|| format!("`{key}` is {value}, but it must be a positive number"))
+    number.filter(|number| *number > 0.0).with_context(|| format!("`{key}` is {value}, and not positive"))
 }

@@ -20,16 +20,20 @@ const LONGEST_SHORT_TEXT: usize = 2048;
 /// The keys or the values of a layer, as one page: `[1, tokens, kv_heads, head_size]`.
 type Cache = Tensor<bf16, (usize, usize, usize, usize)>;
 
-pub struct Request {
-    pub prompt: Vec<u32>,
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub prompt: &'a [u32],
     /// The most tokens of the prompt and the answer together.
     pub capacity: usize,
+    /// The steps between two reads of the tokens.
+    pub batch: usize,
     pub sampling: Sampling,
     pub seed: u64,
 }
 
 /// One text, and the graphs that extend it.
 pub struct Generator<'a> {
+    pub request: Request<'a>,
     state: State<'a>,
     prefill: Graph,
     short_step: Graph,
@@ -38,14 +42,14 @@ pub struct Generator<'a> {
 
 impl<'a> Generator<'a> {
     /// Capturing the graphs compiles their kernels, and runs none.
-    pub fn new(model: &'a Model, request: &Request) -> Result<Generator<'a>> {
+    pub fn new(model: &'a Model, request: Request<'a>) -> Result<Generator<'a>> {
         let device = model.embeddings.device();
         let mut state = State::new(model, request)?;
         let prefill = device.capture(|| state.prefill(request.prompt.len()))?;
         let short_step = device.capture(|| state.step(false))?;
         let can_be_long = request.capacity > LONGEST_SHORT_TEXT;
         let long_step = can_be_long.then(|| device.capture(|| state.step(true))).transpose()?;
-        Ok(Generator { state, prefill, short_step, long_step })
+        Ok(Generator { request, state, prefill, short_step, long_step })
     }
 
     /// Queues the work that draws the first token after the prompt.
@@ -90,8 +94,8 @@ struct State<'a> {
 }
 
 impl<'a> State<'a> {
-    fn new(model: &'a Model, request: &Request) -> Result<State<'a>> {
-        let &Request { ref prompt, capacity, sampling, seed } = request;
+    fn new(model: &'a Model, request: Request<'_>) -> Result<State<'a>> {
+        let Request { prompt, capacity, sampling, seed, .. } = request;
         let Config { hidden, intermediate, heads, kv_heads, head_size, vocabulary, .. } = model.config;
         let device = model.embeddings.device();
         let cache = || -> Result<Cache> { Tensor::zeros(device, (1, capacity, kv_heads, head_size)) };

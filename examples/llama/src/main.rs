@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use checkpoint::{Checkpoint, Weights};
+use checkpoint::Checkpoint;
 use clap::{Parser, value_parser};
 use config::Config;
 use croq_kernels::Sampling;
@@ -20,8 +20,7 @@ use croqtile::Device;
 use forward::{Generator, Request};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use model::Model;
-use safetensors::Dtype;
-use safetensors::tensor::TensorView;
+use safetensors::tensor::{Dtype, TensorView};
 use text::Text;
 
 /// Reading tokens leaves a GPU idle for a moment, so it is given this many steps between two reads.
@@ -29,6 +28,7 @@ const STEPS_BETWEEN_READS: usize = 32;
 
 /// Answers a prompt with a Llama-family model, on a GPU if there is one.
 #[derive(Parser)]
+#[command(allow_negative_numbers = true)]
 struct Arguments {
     /// A folder, or the name of a model on the Hugging Face hub
     #[arg(long)]
@@ -49,7 +49,7 @@ struct Arguments {
     #[arg(long, default_value_t = 0, requires = "temperature")]
     seed: u64,
     /// Answers this many times
-    #[arg(long, default_value_t = 1)]
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
     repeat: u32,
     /// Saves all the tokens, and the logits of each new one, as safetensors
     #[arg(long, value_name = "FILE")]
@@ -68,61 +68,51 @@ fn run(arguments: &Arguments) -> Result<()> {
     ensure!((0.0..f32::INFINITY).contains(&temperature), "--temperature must be finite and not negative");
     ensure!((0.0..=1.0).contains(&top_p), "--top-p must be from 0 to 1");
     let device = Device::auto()?;
-    let checkpoint = Checkpoint::open(&arguments.model)?;
+    let checkpoint = Checkpoint(&arguments.model);
     checkpoint.require("config.json")?;
-    let json = checkpoint.json("config.json")?;
-    let config = Config::parse(&json).context("config.json")?;
+    let config = Config::parse(&checkpoint.json("config.json")?).context("config.json")?;
 
-    let text = Text::load(&checkpoint, &json)?;
-    let prompt = text.encode(&arguments.prompt)?;
+    let text = Text::new(&checkpoint, &arguments.prompt)?;
     let Config { context, vocabulary, .. } = config;
-    let count = prompt.len();
+    let count = text.prompt.len();
     ensure!(count > 0, "the prompt is empty");
     ensure!(count < context, "the prompt has {count} tokens, and fills the model's context of {context}");
-    let has_embeddings = prompt.iter().all(|&token| (token as usize) < vocabulary);
+    let has_embeddings = text.prompt.iter().all(|&token| (token as usize) < vocabulary);
     ensure!(has_embeddings, "tokenizer.json gives a token beyond the model's vocabulary of {vocabulary}");
     let capacity = context.min(count + arguments.max_tokens as usize);
     if device.arch().is_none() {
         require_host_memory(config.bytes(capacity))?;
     }
 
-    let shards = checkpoint.shards()?;
+    let weights = checkpoint.weights()?;
     let progress = show(&format!("Loading the weights onto {device}"), "{bar:30} {pos}/{len} layers")?;
-    let model = Model::load(&device, config, &Weights::parse(&shards)?, &progress)
-        .context("cannot load the weights")?;
-    drop((progress, shards));
+    let model = Model::load(&device, config, &weights, &progress).context("cannot load the weights")?;
+    drop((progress, weights));
     let mut since = Instant::now();
 
+    let batch = if device.arch().is_some() && arguments.logits.is_none() { STEPS_BETWEEN_READS } else { 1 };
     let sampling = Sampling { temperature, top_p, top_k: 0 };
-    let request = Request { prompt, capacity, sampling, seed };
+    let request = Request { prompt: &text.prompt, capacity, batch, sampling, seed };
     let progress = show("Compiling the kernels that are not in the cache", "{spinner} {elapsed}")?;
-    let generator = Generator::new(&model, &request).context("cannot prepare for the text")?;
+    let generator = Generator::new(&model, request).context("cannot prepare for the text")?;
     drop(progress);
 
-    let logits_file = arguments.logits.as_deref();
-    let batch = if device.arch().is_some() && logits_file.is_none() { STEPS_BETWEEN_READS } else { 1 };
     for _ in 0..arguments.repeat {
-        answer(&generator, &text, &request, batch, since, logits_file)?;
+        answer(&generator, &text, since, arguments.logits.as_deref())?;
         since = Instant::now();
     }
     Ok(())
 }
 
 /// Streams one answer, and reports its speed. The time to the first token counts from `since`.
-fn answer(
-    generator: &Generator<'_>,
-    text: &Text,
-    Request { prompt, capacity, .. }: &Request,
-    batch: usize,
-    since: Instant,
-    logits_file: Option<&Path>,
-) -> Result<()> {
-    let mut decode = text.decoder(prompt);
-    let mut tokens = prompt.clone();
+fn answer(generator: &Generator<'_>, text: &Text, since: Instant, logits_file: Option<&Path>) -> Result<()> {
+    let Request { capacity, batch, .. } = generator.request;
+    let mut decode = text.decoder();
+    let mut tokens = text.prompt.clone();
     let mut logits = Vec::new();
     let started = Instant::now();
     generator.start()?;
-    let count = prompt.len();
+    let count = tokens.len();
     let mut length = count + 1;
     let mut fresh = generator.tokens(count, length)?;
     let first = Instant::now();
@@ -131,7 +121,7 @@ fn answer(
             logits.extend(generator.logits()?);
         }
         let end = fresh.iter().position(|token| text.ends.contains(token));
-        let next_length = if end.is_some() { length } else { (length + batch).min(*capacity) };
+        let next_length = if end.is_some() { length } else { (length + batch).min(capacity) };
         // The device works on these while the host prints.
         (length..next_length).try_for_each(|length| generator.extend(length))?;
         let piece: String = fresh[..end.unwrap_or(fresh.len())].iter().map(|&token| decode(token)).collect();

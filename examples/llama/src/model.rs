@@ -31,7 +31,7 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn load(device: &Device, config: Config, weights: &Weights<'_>, bar: &ProgressBar) -> Result<Model> {
+    pub fn load(device: &Device, config: Config, weights: &Weights, bar: &ProgressBar) -> Result<Model> {
         let Config { hidden, intermediate, vocabulary, .. } = config;
         let q_rows = config.heads * config.head_size;
         let kv_rows = config.kv_heads * config.head_size;
@@ -39,48 +39,37 @@ impl Model {
         let vector = |name: &str| -> Result<Vector> {
             Ok(Tensor::from_bytes(device, (hidden,), &weights.get(&format!("{name}.weight"), &[hidden])?)?)
         };
-        let matrix = |name: &str, rows: usize, columns: usize| -> Result<Matrix> {
-            let bytes = weights.get(&format!("{name}.weight"), &[rows, columns])?;
-            Ok(Tensor::from_bytes(device, (rows, columns), &bytes)?)
+        let stacked = |parts: &[(&str, usize)], columns: usize| -> Result<Matrix> {
+            let mut bytes = Vec::new();
+            for &(name, rows) in parts {
+                bytes.extend_from_slice(&weights.get(&format!("{name}.weight"), &[rows, columns])?);
+            }
+            Ok(Tensor::from_bytes(device, (parts.iter().map(|part| part.1).sum(), columns), &bytes)?)
         };
         let layer = |index: usize| -> Result<Layer> {
             let name = |part: &str| -> String { format!("model.layers.{index}.{part}") };
+            let [q, k, v, o] = ["q", "k", "v", "o"].map(|part| name(&format!("self_attn.{part}_proj")));
+            let [gate, up, down] = ["gate", "up", "down"].map(|part| name(&format!("mlp.{part}_proj")));
             Ok(Layer {
                 attention_norm: vector(&name("input_layernorm"))?,
-                qkv: stacked(&[
-                    matrix(&name("self_attn.q_proj"), q_rows, hidden)?,
-                    matrix(&name("self_attn.k_proj"), kv_rows, hidden)?,
-                    matrix(&name("self_attn.v_proj"), kv_rows, hidden)?,
-                ])?,
-                output: matrix(&name("self_attn.o_proj"), hidden, q_rows)?,
+                qkv: stacked(&[(&q, q_rows), (&k, kv_rows), (&v, kv_rows)], hidden)?,
+                output: stacked(&[(&o, hidden)], q_rows)?,
                 mlp_norm: vector(&name("post_attention_layernorm"))?,
-                gate_up: stacked(&[
-                    matrix(&name("mlp.gate_proj"), intermediate, hidden)?,
-                    matrix(&name("mlp.up_proj"), intermediate, hidden)?,
-                ])?,
-                down: matrix(&name("mlp.down_proj"), hidden, intermediate)?,
+                gate_up: stacked(&[(&gate, intermediate), (&up, intermediate)], hidden)?,
+                down: stacked(&[(&down, hidden)], intermediate)?,
             })
         };
 
+        // As in `transformers`, a head among the weights counts for more than `tie_word_embeddings`.
+        let has_head = !config.is_tied || weights.find("lm_head.weight").is_some();
         bar.set_length(config.layers as u64);
         Ok(Model {
-            embeddings: matrix("model.embed_tokens", vocabulary, hidden)?,
+            embeddings: stacked(&[("model.embed_tokens", vocabulary)], hidden)?,
             layers: bar.wrap_iter(0..config.layers).map(layer).collect::<Result<_>>()?,
             norm: vector("model.norm")?,
-            head: (!config.is_tied).then(|| matrix("lm_head", vocabulary, hidden)).transpose()?,
+            head: has_head.then(|| stacked(&[("lm_head", vocabulary)], hidden)).transpose()?,
             frequencies: Tensor::from_slice(device, (config.head_size / 2,), &config.frequencies)?,
             config,
         })
     }
-}
-
-fn stacked(parts: &[Matrix]) -> Result<Matrix> {
-    let rows = parts.iter().map(|part| part.shape().0).sum::<usize>();
-    let mut whole = Tensor::zeros(parts[0].device(), (rows, parts[0].shape().1))?;
-    let mut top = 0;
-    for part in parts {
-        whole.narrow_mut(0, top, part.shape().0)?.copy_from(part)?;
-        top += part.shape().0;
-    }
-    Ok(whole)
 }

@@ -80,11 +80,11 @@ fn a_sharded_chat_model_agrees_with_plain_rust() {
     let mut model = Model::new(2, false);
     model.use_scaled_rope();
     model.save(folder.path(), &[Dtype::BF16, Dtype::F16, Dtype::F32]);
-    let template = "{{ bos_token }}{% for message in messages %}
+    let template = r#"{{ bos_token }}{% for message in messages %}
   {% if tools is not none %}{{ raise_exception('no tools') }}{% endif %}
-{{ message.role.upper() }} {{ strftime_now('%Y') | length }} {{ [message.content.strip()] | tojson }}
+{{ message.role.upper() }} {{ strftime_now('%Y') | length }} {{ [message.content.strip()] | tojson }} {{ "<'>" | tojson }}
 {% endfor %}
-{% if add_generation_prompt %}>{% endif %}";
+{% if add_generation_prompt %}>{% endif %}"#;
     write(
         folder.path(),
         "tokenizer_config.json",
@@ -92,7 +92,7 @@ fn a_sharded_chat_model_agrees_with_plain_rust() {
     );
 
     let whole = answer(llama(&folder, " Why is the sky so blue today? ").args(["--max-tokens", "8"]));
-    assert_eq!(whole.prompt, after_bos("USER 4 [\"Why is the sky so blue today?\"]\n>"));
+    assert_eq!(whole.prompt, after_bos("USER 4 [\"Why is the sky so blue today?\"] \"<'>\"\n>"));
     assert_eq!(whole.generated.len(), 8);
     assert_eq!(whole.generated, whole.likeliest());
     whole.assert_logits_of(&model);
@@ -100,12 +100,20 @@ fn a_sharded_chat_model_agrees_with_plain_rust() {
     let mut on_cpu = llama(&folder, "Why?");
     answer(on_cpu.env("CROQ_DEVICE", "cpu").args(["--max-tokens", "8"])).assert_logits_of(&model);
 
-    // Any of several tokens ends an answer, and a file of its own overrides the template in the settings.
+    // Any of several tokens ends an answer, a file of its own overrides the template in the settings, and the special tokens
+    // may have a file too. All are saved as Windows does.
     let end = whole.generated[2];
-    write(folder.path(), "generation_config.json", &json!({"eos_token_id": [EOS, end]}));
-    write(folder.path(), "tokenizer_config.json", &json!({"bos_token": "<s>", "chat_template": "other"}));
-    fs::write(folder.path().join("chat_template.jinja"), template).unwrap();
+    for (file, text) in [
+        ("generation_config.json", format!("{:#}", json!({"eos_token_id": [EOS, end]}))),
+        ("tokenizer_config.json", json!({"chat_template": "other"}).to_string()),
+        ("special_tokens_map.json", json!({"bos_token": "<s>"}).to_string()),
+        ("tokenizer.json", fs::read_to_string(folder.path().join("tokenizer.json")).unwrap()),
+        ("chat_template.jinja", template.into()),
+    ] {
+        fs::write(folder.path().join(file), format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap();
+    }
     let ended = answer(&mut llama(&folder, "Why is the sky so blue today?"));
+    assert_eq!(ended.prompt, whole.prompt);
     assert_eq!(ended.generated, whole.generated.split_inclusive(|&token| token == end).next().unwrap());
 }
 
@@ -148,6 +156,23 @@ fn a_seed_repeats_its_draws_and_their_text_is_streamed_in_whole_characters() {
 }
 
 #[test]
+fn where_files_disagree_the_choice_is_that_of_transformers() {
+    // Saving a model as one file leaves the index of an earlier one behind.
+    let folder = tempdir().unwrap();
+    Model::spelling(b">old").save(folder.path(), &[Dtype::BF16, Dtype::BF16]);
+    let mut model = Model::new(1, false);
+    model.use_scaled_rope();
+    model.save(folder.path(), &[Dtype::BF16]);
+    let mut config = model.config.clone();
+    config["tie_word_embeddings"] = json!(true);
+    config["original_max_position_embeddings"] = json!(64);
+    config["rope_scaling"]["original_max_position_embeddings"] = json!(4096);
+    write(folder.path(), "config.json", &config);
+    let mut command = llama(&folder, "Why is the sky so blue today?");
+    answer(command.env("CROQ_DEVICE", "cpu").args(["--max-tokens", "2"])).assert_logits_of(&model);
+}
+
+#[test]
 fn each_mistake_is_one_line() {
     let folder = tempdir().unwrap();
     let model = Model::new(1, true);
@@ -181,6 +206,8 @@ fn each_mistake_is_one_line() {
     let line = refusal(llama(&folder, "Hello").args(["--max-tokens", "1000000000"]));
     assert!(line.contains("out of memory"), "{line}");
 
+    assert!(refusal(&mut llama(folder.path().join("model.safetensors"), "Hello")).contains("is a file"));
+    assert!(refusal(llama(&folder, "Hello").args(["--temperature", "-1"])).contains("not negative"));
     fs::write(folder.path().join("model.safetensors"), "cut short").unwrap();
     assert!(refusal(&mut llama(&folder, "Hello")).contains("model.safetensors is damaged"));
     fs::write(folder.path().join("chat_template.jinja"), "{{ raise_exception('no users') }}").unwrap();
@@ -232,8 +259,10 @@ fn a_model_on_the_hub_is_downloaded_once() {
             .env("HF_TOKEN", token);
         command
     };
+    fs::write(home.path().join("token"), "secret").unwrap();
     assert!(refusal(&mut with_token("wrong")).contains("set HF_TOKEN"));
-    assert_eq!(answer(&mut with_token("secret")).text, "hub\n");
+    // An empty variable counts as none, so the saved token is sent.
+    assert_eq!(answer(&mut with_token("")).text, "hub\n");
     // Any request would be refused.
     assert_eq!(answer(&mut with_token("wrong")).text, "hub\n");
 }
