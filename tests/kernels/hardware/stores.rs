@@ -193,3 +193,30 @@ fn strides_may_be_zero_but_not_past_what_a_tensor_map_holds() -> Result<()> {
     assert_fails(strided(&x, &mut y, 1, 1 << 19), ErrorKind::Argument, &["`x`", "below 2^40 bytes"]);
     Ok(())
 }
+
+#[test]
+fn a_cluster_barrier_orders_the_stores_of_one_blocks_roles() -> Result<()> {
+    if has_passed_as_hopper(Feature::Clusters)? {
+        return Ok(());
+    }
+    let function = compiled(
+        "__co__ void overwritten(s32 [4, 32] y) {
+           parallel rank by 2 : cluster, by 2 : block, role by 2 : group {
+             shared s32 [1, 32] ones{1};
+             inthreads.async (role == 0) {
+               tma.copy ones => y.subspan(1, 32).at(2 * rank, 0);
+               parallel t by 32 : thread y.at(2 * rank + 1, t) = 2;
+             }
+             sync.barrier : cluster;
+             inthreads.async (role == 1) {
+               parallel t by 32 : thread y.at(2 * rank, t) = 3;
+               tma.copy ones => y.subspan(1, 32).at(2 * rank + 1, 0);
+             }
+           }
+         }",
+    );
+    let mut y = filled(&gpu_or_checker(function)?, shape![4, 32], POISON)?;
+    function.call(&[Argument::tensor_mut(&mut y)])?;
+    assert_eq!(y.to_vec()?, matrix(4, 32, |row, _| [3, 1][row % 2]));
+    Ok(())
+}

@@ -90,7 +90,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
 }
 
 /// The fences that go before a signal to other blocks, and those that go after the wait for it. There are none unless the
-/// launch reads what it writes to global memory, or TMA may write where another block does.
+/// launch reads what it writes to global memory, or TMA may write where another block or role does.
 fn fences(launch: &Launch, tables: &mut Tables) -> (Vec<StmtKind>, Vec<StmtKind>) {
     let stmts = &flatten(&launch.body);
     let written =
@@ -104,7 +104,9 @@ fn fences(launch: &Launch, tables: &mut Tables) -> (Vec<StmtKind>, Vec<StmtKind>
         .filter(|id| written.contains(id))
         .collect();
     let only_stores = read_back.is_empty() && !stmts.iter().any(|stmt| matches!(stmt.kind, StmtKind::Raw(_)));
-    let cluster = launch.cluster.filter(|_| only_stores && !launch.is_cooperative);
+    // A barrier orders the roles of one block too, and unlike a trigger it has no fences for that yet.
+    let only_events = !launch.is_cooperative && !stmts.iter().any(|stmt| is_barrier_of_blocks(stmt));
+    let cluster = launch.cluster.filter(|_| only_stores && only_events);
     let has_tma = super::flag_fences::tma_shares_a_tensor(stmts, tables)
         && cluster.is_none_or(|cluster| shared_view(&launch.body, cluster, tables).is_some());
     let fence = (!read_back.is_empty()).then_some(StmtKind::Fence(FenceScope::Device));
