@@ -150,11 +150,26 @@ fn a_misuse_of_an_attribute_or_of_specialise_is_named() {
         ("[[launch_dependents]] x.at(0) = 0;", "before a launch"),
         (
             "parallel b by 2 : block { __specialise(b); x.at(b) = 0; }",
-            "must be known when the function is called",
+            "known when the function is called, but it is `b`",
         ),
+        ("__specialise(x.at(0));", "known when the function is called, but it is `x.at(0)`"),
         ("__specialise();", "argument"),
     ] {
         let errors = compile(&format!("__co__ void k(s32 [2] x) {{ {body} }}")).errors;
+        assert!(errors.len() == 1 && errors[0].message.contains(part), "{body}: {errors:?}");
+    }
+}
+
+#[test]
+fn a_misuse_of_a_chunk_of_columns_is_named() {
+    for (body, part) in [
+        ("frag f32 [16] v, w; foreach i in 2 copy(v.chunkat(_, i), w);", "`v` is a vector"),
+        ("frag f32 [16, 32] t; foreach i in 2 copy(t.chunkat(_, i), x.load());", "copied only between"),
+        ("t = x.load(); frag f32 [16, 8] p; foreach i in 2 copy(p, t.chunkat(_, i));", "copied only between"),
+    ] {
+        let source =
+            format!("__co__ void k(f32 [16, 16] x) {{ parallel by 1 : block, by 1 : group {{ {body} }} }}");
+        let errors = compile(&source).errors;
         assert!(errors.len() == 1 && errors[0].message.contains(part), "{body}: {errors:?}");
     }
 }

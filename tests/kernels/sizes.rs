@@ -129,6 +129,22 @@ fn a_function_is_compiled_for_what_it_specialises_on() -> Result<()> {
 }
 
 #[test]
+fn a_flag_or_an_unsigned_argument_is_specialised_on() -> Result<()> {
+    croq! {
+        __co__ void marked(u32 [2] y, bool is_set, u32 bits) {
+            __specialise(is_set, bits);
+            parallel i by 2 : block y.at(i) = is_set ? bits : i;
+        }
+    }
+    let mut y = filled(&Device::auto()?, shape![2], 77)?;
+    for (is_set, bits, expected) in [(true, u32::MAX, [u32::MAX; 2]), (false, 5, [0, 1]), (true, 5, [5; 2])] {
+        marked(&mut y, is_set, bits)?;
+        assert_eq!(y.to_vec()?, expected);
+    }
+    Ok(())
+}
+
+#[test]
 fn the_call_checks_any_assertion_on_extents_and_arguments() -> Result<()> {
     croq! {
         __co__ void cleared(s32 [N] x, int parts) {

@@ -137,6 +137,21 @@ impl Checker<'_> {
         }
     }
 
+    /// Only the layout of an accumulator has chunks of columns.
+    fn refuse_chunks_of_tiles(&self, args: &[ast::Expr]) -> Result<()> {
+        let is_chunk_of_tile = |arg: &&ast::Expr| -> bool {
+            let whole = arg.as_method_call("chunkat").and_then(|(whole, _)| whole.as_name());
+            matches!(
+                whole.and_then(|name| self.bindings.find(name)),
+                Some(Value::Accumulator(_) | Value::Tile(_))
+            )
+        };
+        let Some(chunk) = args.iter().find(is_chunk_of_tile) else { return Ok(()) };
+        let message = "a chunk of columns is copied only between accumulators and `frag`s that a warp or a warpgroup holds";
+        let help = "inside a `group` or `group-4` level, declare each side, as in `frag f32 [16, 8] part = x.load();`";
+        Err(Error::new(chunk.span, message).help(help))
+    }
+
     /// Checks a call of `copy`, `reduce_max`, `reduce_sum` or `all_reduce_sum`.
     pub(super) fn frag_command(&mut self, name: &str, args: &[ast::Expr], span: Span) -> Result<()> {
         let count = match name {
@@ -147,6 +162,7 @@ impl Checker<'_> {
         self.check_argument_count(args, count, span)?;
         let is_along_rows = args.get(2).map_or(Ok(true), |axis| self.int(axis).map(|axis| axis.sym.is(1)))?;
         if !is_along_rows || args.iter().take(2).any(|arg| self.mentions_tile_values(arg)) {
+            self.refuse_chunks_of_tiles(args)?;
             return self.tile_command(name, args, span);
         }
         let mut operand = |arg: &ast::Expr| -> Result<(Id<Accumulator>, MmaTile, Sym)> {

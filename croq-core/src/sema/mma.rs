@@ -317,6 +317,10 @@ impl Checker<'_> {
         let id = self.accumulator(whole)?;
         let tile = self.tile_shape(id, whole.span)?;
         let Some(args) = chunk else { return Ok((id, tile, 0.into())) };
+        if tile.columns == 0 {
+            let message = format!("{} is a vector, so it has no columns to split", self.quote(whole.span));
+            return Err(Error::new(expr.span, message).help("remove `.chunkat(..)`"));
+        }
         let misfit = || -> Error {
             Error::new(
                 expr.span,

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Checker;
 use super::errors::{Error, Result};
 use crate::base::source::Span;
-use crate::base::sym::{Origin, Sym};
+use crate::base::sym::{Origin, Ranges, Sym};
 use crate::base::types::Type;
 use crate::ir::{Expr, ExprKind, Variable};
 use crate::syntax::ast;
@@ -31,26 +31,52 @@ impl NamedValues {
     }
 }
 
+fn variables_in(expr: &Expr, ranges: &Ranges) -> Vec<Variable> {
+    let mut variables = Vec::new();
+    expr.walk(&mut |part| match &part.kind {
+        ExprKind::Index(sym) => ranges.expand(sym).each_var(|var| variables.push(Variable::Index(var))),
+        ExprKind::Scalar(id) => variables.push(Variable::Scalar(*id)),
+        _ => {}
+    });
+    variables
+}
+
 impl Checker<'_> {
     /// Checks `__specialise(..)`, which needs its arguments as constants.
     pub(super) fn specialise_for(&mut self, args: &[ast::Expr], span: Span) -> Result<()> {
         self.check_argument_count(args, args.len().max(1), span)?;
         let mut outcome = Ok(());
         for arg in args {
-            let value = self.int(arg)?.sym;
-            match self.known(&value, "an argument of `__specialise`", arg.span) {
-                // The others are looked at first, so that one more compilation finds them all.
-                Err(Error::NeedsConstants) => outcome = Err(Error::NeedsConstants),
-                other => _ = other?,
+            let value = self.scalar(arg)?;
+            let ranges = &self.tables.ranges;
+            if value.integer().or_else(|| ranges.expand(value.as_index()?).constant()).is_some() {
+                continue;
             }
+            let names = self.arguments_behind(variables_in(&value, ranges));
+            let Some(mut names) = names.filter(|_| !value.ty.is_float()) else {
+                let message = format!(
+                    "an argument of `__specialise` must be an integer that is known when the function is called, \
+                     but it is {}",
+                    self.quote(arg.span)
+                );
+                let help = "use extents, `bool` arguments and integer arguments of up to 32 bits";
+                return Err(Error::new(arg.span, message).help(help));
+            };
+            // The others are looked at first, so that one more compilation finds them all.
+            self.diagnostics.needed.append(&mut names);
+            outcome = Err(Error::NeedsConstants);
         }
         outcome
     }
 
     /// The names of the extents and the arguments that decide `sym`, unless something else has a part in it.
     pub(super) fn deciding_arguments(&mut self, sym: &Sym) -> Option<BTreeSet<String>> {
-        let mut unexplored = Vec::new();
-        self.tables.ranges.expand(sym).each_var(|var| unexplored.push(Variable::Index(var)));
+        let mut variables = Vec::new();
+        self.tables.ranges.expand(sym).each_var(|var| variables.push(Variable::Index(var)));
+        self.arguments_behind(variables)
+    }
+
+    fn arguments_behind(&mut self, mut unexplored: Vec<Variable>) -> Option<BTreeSet<String>> {
         let mut explored = BTreeSet::new();
         let mut names = BTreeSet::new();
         let mut scalars = Vec::new();
@@ -69,13 +95,7 @@ impl Checker<'_> {
                     names.insert(self.tables.scalars[id].name.clone());
                     scalars.push(id);
                 }
-                _ => self.function.named_values.0.get(&variable)?.walk(&mut |part| match &part.kind {
-                    ExprKind::Index(sym) => {
-                        ranges.expand(sym).each_var(|var| unexplored.push(Variable::Index(var)))
-                    }
-                    ExprKind::Scalar(id) => unexplored.push(Variable::Scalar(*id)),
-                    _ => {}
-                }),
+                _ => unexplored.extend(variables_in(self.function.named_values.0.get(&variable)?, ranges)),
             }
         }
         for id in scalars {
