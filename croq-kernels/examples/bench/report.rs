@@ -131,6 +131,7 @@ pub fn chart(figures: &[Figure]) -> String {
             r#"<rect x="{LEFT}" y="{top}" width="{:.0}" height="14" fill="steelblue"/>"#,
             UNIT * ratio.min(1.9)
         ));
+        lines.push(format!(r#"<text x="{}" y="{}" fill="white">{ratio:.2}</text>"#, LEFT + 4.0, top + 11));
     }
     lines.push(format!(r#"<path d="M{parity} 24V{height}" stroke="black"/><text x="{parity}" y="16" text-anchor="middle">as fast as the peer</text></svg>"#));
     lines.join("\n")

@@ -131,7 +131,9 @@ impl Problem {
         let is_narrow = self.batch * self.n < 8 * self.card.multiprocessors && self.k * self.bytes > 16384;
         // The persistent kernel reads a wide `b` as quickly, and has the faster tensor cores.
         let is_wide = self.batch * self.n > 2 * WIDEST_STREAM * self.card.multiprocessors;
-        let suits_persistent = self.m > 32 || (self.m > 1 && is_wide);
+        // It takes longer to start, which tells where `b` is small.
+        let is_small = self.k * self.bytes <= 2048 && self.batch * self.n <= 32 * self.card.multiprocessors;
+        let suits_persistent = (self.m > 32 && !is_small) || (self.m > 1 && is_wide);
         let place =
             usize::from(is_narrow || (suits_persistent && self.why_not(GemmKernel::Persistent).is_none()));
         general.splice(place..place, streaming);
