@@ -126,13 +126,10 @@ template <class V, class T> CROQ_INLINE void pack_vector(V& vector, const T* loc
 template <class V, class T> CROQ_INLINE void unpack_vector(const V& vector, T* local) {
   CROQ_NOTE_LOCAL(local, sizeof vector, true);
   if constexpr (sizeof(T) == 2 && sizeof(V) % 4 == 0) {
-    auto words = bit_cast<Vector<u32, sizeof(V) / 4>>(vector);
+    // After a load that may not happen, a `memcpy` costs two more instructions for each element, which is chosen on its own.
+    const auto words = bit_cast<Vector<u32, sizeof(V) / 4>>(vector);
 #pragma unroll
     for (int i = 0; i < sizeof(V) / 4; ++i) {
-#ifdef __CUDA_ARCH__
-      // Without this, a load that may not happen costs two more instructions for each element, which is chosen on its own.
-      asm("" : "+r"(words.element[i]));
-#endif
       local[2 * i] = bit_cast<T>(u16(words.element[i]));
       local[2 * i + 1] = bit_cast<T>(u16(words.element[i] >> 16));
     }
