@@ -132,7 +132,7 @@ impl Problem {
         // The persistent kernel reads a wide `b` as quickly, and has the faster tensor cores.
         let is_wide = self.batch * self.n > 2 * WIDEST_STREAM * self.card.multiprocessors;
         // It takes longer to start, which tells where `b` is small.
-        let is_small = self.k * self.bytes <= 2048 && self.batch * self.n <= 32 * self.card.multiprocessors;
+        let is_small = self.k * self.bytes <= 3072 && self.batch * self.n <= 32 * self.card.multiprocessors;
         let suits_persistent = (self.m > 32 && !is_small) || (self.m > 1 && is_wide);
         let place =
             usize::from(is_narrow || (suits_persistent && self.why_not(GemmKernel::Persistent).is_none()));
@@ -177,13 +177,20 @@ impl Problem {
         }
         if self.m <= 64 && self.why_not(GemmKernel::FewRows).is_none() {
             let rows = self.m.next_power_of_two().max(8);
-            let row_bytes = if rows <= 16 { 512 } else { 256 };
+            // TMA is slow to fill the end of a short row with zeros.
+            let row_bytes = |width: usize| -> usize {
+                match self.k * self.bytes {
+                    ..=1024 => 128,
+                    _ if rows <= 16 && width < WIDEST_STREAM => 512,
+                    _ => 256,
+                }
+            };
             let mut widths: Vec<usize> = (16..=WIDEST_STREAM.min(2048 / rows)).step_by(16).collect();
             // The best is the narrowest that gives no multiprocessor a second block.
             let columns = (self.batch * self.n).div_ceil(self.card.multiprocessors);
             widths.sort_by_key(|&width| (width < columns, width.abs_diff(columns)));
             configs.extend(
-                widths.into_iter().map(|width| config(GemmKernel::FewRows, [rows, width, row_bytes])),
+                widths.into_iter().map(|width| config(GemmKernel::FewRows, [rows, width, row_bytes(width)])),
             );
         }
         configs
@@ -214,7 +221,11 @@ impl Problem {
                 GemmKernel::Tiled => (if m + n >= 256 && !self.card.has_wgmma { 64 } else { 128 }, &[[1, 1]]),
                 _ => (if m + n <= 128 { 256 } else { 128 }, &[[1, 1], [2, 1], [1, 2]]),
             };
-            for &cluster in clusters {
+            // No block of a cluster is to lie outside the matrix for all of its tiles.
+            let is_filled = |cluster: &&[usize; 2]| -> bool {
+                (cluster[0] == 1 || self.m > m) && (cluster[1] == 1 || self.n > n)
+            };
+            for &cluster in clusters.iter().filter(is_filled) {
                 let whole = GemmConfig { kernel, tile: [m, n, row_bytes / self.bytes], cluster, splits: 1 };
                 let tiles = self.divide(&whole).whole;
                 let teams = self.teams(&whole);
