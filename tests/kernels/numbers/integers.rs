@@ -226,7 +226,13 @@ fn a_chain_of_minima_or_maxima_keeps_the_negation_of_an_operand() -> Result<()> 
     let expected: Vec<i32> = least.chain(greatest).collect();
     assert_eq!(y.to_vec()?, expected);
     y.fill(i32::MAX)?;
-    conditions(&x, &mut y, 300)?;
+    let outcome = conditions(&x, &mut y, 300);
+    // For another architecture than the card's, the driver finishes the PTX, and optimises it.
+    if device.arch().is_some() && std::env::var_os("CROQ_ARCH").is_some() && outcome.is_err() {
+        assert_fails(outcome, ErrorKind::Unsupported, &["`__min` and `__max`"]);
+        return Ok(());
+    }
+    outcome?;
     assert_eq!(y.to_vec()?, expected);
     Ok(())
 }
