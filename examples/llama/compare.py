@@ -185,6 +185,8 @@ def compile_peers(arguments):
 def our_speed(arguments, prompt_tokens, new_tokens):
     """The seconds from loading to the first token, and then the medians of the prefill in ms and of the tokens per second."""
     prompt = (PROMPTS[2] * 4)[:prompt_tokens]
+    # The first run fills the cache of compiled kernels.
+    ours(arguments, prompt, "--max-tokens", new_tokens)
     report = ours(arguments, prompt, "--max-tokens", new_tokens, "--repeat", ROUNDS)
     rounds = re.findall(rf"after (\S+) s; .* {prompt_tokens} tokens took (\S+) ms.\nGenerated {new_tokens} tokens, at (\S+) tokens/s", report)
     assert len(rounds) == ROUNDS, report
