@@ -14,10 +14,10 @@ mod for_loops;
 mod frags;
 // Wrappers must not need `unsafe` in the crate that defines them.
 mod calls;
+mod cooperation;
 #[forbid(unsafe_code)]
 mod front_ends;
 mod futures;
-mod gangs;
 mod guards;
 mod hardware;
 mod host_code;
