@@ -109,7 +109,7 @@ pub fn json(figures: &[Figure]) -> String {
 
 /// A bar for each ratio, as SVG.
 pub fn chart(figures: &[Figure]) -> String {
-    const LEFT: f64 = 420.0;
+    const LEFT: f64 = 480.0;
     const UNIT: f64 = 220.0;
     let bars: Vec<(String, f64)> = figures
         .iter()
@@ -121,7 +121,7 @@ pub fn chart(figures: &[Figure]) -> String {
     let parity = LEFT + UNIT;
     let mut lines = vec![
         format!(
-            r#"<svg xmlns="http://www.w3.org/2000/svg" width="840" height="{height}" font-family="sans-serif" font-size="12">"#
+            r#"<svg xmlns="http://www.w3.org/2000/svg" width="900" height="{height}" font-family="sans-serif" font-size="12">"#
         ),
         r#"<rect width="100%" height="100%" fill="white"/>"#.to_string(),
     ];
