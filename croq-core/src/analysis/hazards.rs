@@ -38,6 +38,8 @@ enum Kind {
     Atomic(Update),
     /// An arrival at an mbarrier or a named barrier, after which other threads may do anything to the buffer.
     Release,
+    /// A barrier that the program has put between roles, after which each may do anything with what another has used.
+    Join,
 }
 
 /// What an atomic does. Two of the same kind give the same result in either order, unless that kind is `Ordered`.
@@ -478,7 +480,10 @@ impl<'a> Hazards<'a> {
             StmtKind::Trigger(_) | StmtKind::NamedBarrier { .. } if self.is_signal(stmt) => {
                 [self.releases(stmt, |_| true), Vec::new()]
             }
-            StmtKind::ClusterBarrier => [self.releases(stmt, |usage| usage.is_multicast), Vec::new()],
+            StmtKind::ClusterBarrier => {
+                [[self.releases(stmt, |usage| usage.is_multicast), self.joins(stmt)].concat(), Vec::new()]
+            }
+            StmtKind::Sync(Sync::Barrier(_)) | StmtKind::GridBarrier(_) => [self.joins(stmt), Vec::new()],
             _ => [accesses.clone(), accesses],
         }
     }
@@ -486,6 +491,11 @@ impl<'a> Hazards<'a> {
     fn releases(&self, stmt: &Stmt, is_released: fn(&Usage) -> bool) -> Vec<Access> {
         let buffers = self.released.iter().filter(|buffer| is_released(&self.usage[buffer]));
         buffers.filter_map(|buffer| self.access(stmt, *buffer, None, Kind::Release)).collect()
+    }
+
+    fn joins(&self, barrier: &Stmt) -> Vec<Access> {
+        let releases = self.releases(barrier, |usage| usage.is_async);
+        releases.into_iter().map(|release| Access { kind: Kind::Join, ..release }).collect()
     }
 
     /// Whether a block barrier has left nothing for `access` to conflict with on its far side.
@@ -556,7 +566,14 @@ impl<'a> Hazards<'a> {
         if is_release && !(is_passed_on && usage.is_open_beyond(later.active)) {
             return Need::default();
         }
+        let is_join = later.kind == Kind::Join;
+        let ends_role =
+            matches!(earlier.partition, Some(Partition::Async(role)) if usage.is_open_beyond(role));
+        if is_join && !(ends_role && !later.is_in_role) {
+            return Need::default();
+        }
         let scope = match (&earlier.region, &later.region) {
+            _ if is_join => Level::Thread,
             // Only the thread that issued a store can wait for it, and the one that releases must know that it has.
             _ if is_release && earlier.proxy == Proxy::InFlight => {
                 relay.map_or(whole, |relay| relay.max(whole))
@@ -590,7 +607,9 @@ impl<'a> Hazards<'a> {
         // fence keeps their own writes from overtaking a thread's reads.
         let crosses_proxies = earlier.proxy == Proxy::Generic
             && match later.kind {
-                Kind::Release => (usage.is_async && earlier.kind != Kind::Read) || usage.is_written_async,
+                Kind::Release | Kind::Join => {
+                    (usage.is_async && earlier.kind != Kind::Read) || usage.is_written_async
+                }
                 _ => later.proxy != Proxy::Generic,
             };
         let steps = [

@@ -195,28 +195,43 @@ fn strides_may_be_zero_but_not_past_what_a_tensor_map_holds() -> Result<()> {
 }
 
 #[test]
-fn a_cluster_barrier_orders_the_stores_of_one_blocks_roles() -> Result<()> {
+fn a_barrier_between_roles_orders_their_tma_stores() -> Result<()> {
     if has_passed_as_hopper(Feature::Clusters)? {
         return Ok(());
     }
-    let function = compiled(
-        "__co__ void overwritten(s32 [4, 32] y) {
-           parallel rank by 2 : cluster, by 2 : block, role by 2 : group {
-             shared s32 [1, 32] ones{1};
-             inthreads.async (role == 0) {
-               tma.copy ones => y.subspan(1, 32).at(2 * rank, 0);
-               parallel t by 32 : thread y.at(2 * rank + 1, t) = 2;
-             }
-             sync.barrier : cluster;
-             inthreads.async (role == 1) {
-               parallel t by 32 : thread y.at(2 * rank, t) = 3;
-               tma.copy ones => y.subspan(1, 32).at(2 * rank + 1, 0);
-             }
-           }
-         }",
-    );
-    let mut y = filled(&gpu_or_checker(function)?, shape![4, 32], POISON)?;
-    function.call(&[Argument::tensor_mut(&mut y)])?;
-    assert_eq!(y.to_vec()?, matrix(4, 32, |row, _| [3, 1][row % 2]));
+    let barriers = [
+        ("rank by 2 : block", "sync.shared"),
+        ("rank by 2 : block<cooperative>", "sync.barrier : block"),
+        ("rank by 2 : cluster, by 2 : block", "sync.barrier : cluster"),
+    ];
+    // What each role does, and the two rows that are left.
+    let cases = [
+        (
+            "tma.copy ones => first; second.at(0, t) = 2;",
+            "first.at(0, t) = 3; tma.copy ones => second;",
+            [3, 1],
+        ),
+        ("tma.copy ones => first;", "ones.at(0, t) = 4; second.at(0, t) = 5;", [1, 5]),
+        ("ones.at(0, t) = 6;", "tma.copy ones => first; tma.copy ones => second;", [6, 6]),
+    ];
+    for (blocks, barrier) in barriers {
+        for (before, after, rows) in cases {
+            let function = compiled(&format!(
+                "__co__ void overwritten(s32 [4, 32] y) {{
+                   parallel {blocks}, role by 2 : group, t by 32 : thread {{
+                     shared s32 [1, 32] ones{{1}};
+                     first = y.subspan(1, 32).at(2 * rank, 0);
+                     second = y.subspan(1, 32).at(2 * rank + 1, 0);
+                     inthreads.async (role == 0) {{ {before} }}
+                     {barrier};
+                     inthreads.async (role == 1) {{ {after} }}
+                   }}
+                 }}"
+            ));
+            let mut y = filled(&gpu_or_checker(function)?, shape![4, 32], POISON)?;
+            function.call(&[Argument::tensor_mut(&mut y)])?;
+            assert_eq!(y.to_vec()?, matrix(4, 32, |row, _| rows[row % 2]), "{before} {barrier}; {after}");
+        }
+    }
     Ok(())
 }

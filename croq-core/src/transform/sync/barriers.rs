@@ -223,7 +223,7 @@ impl Placer<'_> {
         let [head, tail] = self.hazards.ends(stmt);
         let active = stmt.exec.active;
         match &mut stmt.kind {
-            StmtKind::Sync(sync) => Summary { syncs: vec![(*sync, active)], ..Summary::default() },
+            StmtKind::Sync(sync) => Summary { head, syncs: vec![(*sync, active)], ..Summary::default() },
             StmtKind::Block(body) | StmtKind::Parallel { body, .. } => self.body(body, None),
             StmtKind::Jump(_) => Summary { escapes: Some(Vec::new()), ..Summary::default() },
             StmtKind::Loop { var, bound, body, .. } => {
