@@ -39,7 +39,8 @@ impl Config {
             ("quantization_config", Value::Null),
         ] {
             for value in [&json[key], &rope[key]] {
-                let is_implemented = value.is_null() || *value == implemented;
+                let is_same_number = value.is_number() && value.as_f64() == implemented.as_f64();
+                let is_implemented = value.is_null() || *value == implemented || is_same_number;
                 ensure!(is_implemented, "`{key}` is {value}, but only {implemented} is implemented");
             }
         }
