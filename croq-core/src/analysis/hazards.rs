@@ -569,7 +569,7 @@ impl<'a> Hazards<'a> {
         let is_join = later.kind == Kind::Join;
         let ends_role =
             matches!(earlier.partition, Some(Partition::Async(role)) if usage.is_open_beyond(role));
-        if is_join && !(ends_role && !later.is_in_role) {
+        if is_join && (later.is_in_role || !ends_role) {
             return Need::default();
         }
         let scope = match (&earlier.region, &later.region) {
