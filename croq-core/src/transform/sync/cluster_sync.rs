@@ -104,7 +104,7 @@ fn fences(launch: &Launch, tables: &mut Tables) -> (Vec<StmtKind>, Vec<StmtKind>
         .filter(|id| written.contains(id))
         .collect();
     let only_stores = read_back.is_empty() && !stmts.iter().any(|stmt| matches!(stmt.kind, StmtKind::Raw(_)));
-    // A barrier orders the roles of one block too, and unlike a trigger it has no fences for that yet.
+    // The waits are spared only around events. A barrier of a cluster or a grid always has them.
     let only_events = !launch.is_cooperative && !stmts.iter().any(|stmt| is_barrier_of_blocks(stmt));
     let cluster = launch.cluster.filter(|_| only_stores && only_events);
     let has_tma = super::flag_fences::tma_shares_a_tensor(stmts, tables)
