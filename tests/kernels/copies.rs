@@ -3,7 +3,7 @@
 use croqtile::Result;
 use croqtile::prelude::*;
 
-use crate::support::{POISON, filled, integers, matrix};
+use crate::support::{POISON, filled, integers, kernels, matrix};
 
 #[test]
 fn ragged_tiles_load_zeros_and_clip_their_stores() -> Result<()> {
@@ -201,5 +201,38 @@ fn a_store_to_a_smaller_view_of_run_time_size_takes_what_fits() -> Result<()> {
     let mut y = Tensor::full(&Device::auto()?, shape![8, 4], POISON)?;
     store_part(&mut y)?;
     assert_eq!(y.to_vec()?, (0..32).collect::<Vec<i32>>());
+    Ok(())
+}
+
+#[test]
+fn a_window_that_starts_whole_vectors_before_an_edge_is_copied_in_vectors() -> Result<()> {
+    croq! {
+        __co__ void shifted(s32 [5, N] x, s32 [5, 24]& loaded, s32 [5, N]& stored, int vectors) {
+            parallel by 1 : block, t by 32 : thread {
+                window = dma.copy x.view(5, 24).from(0, 4 * vectors) => shared;
+                dma.copy window.data => loaded;
+                dma.copy window.data => stored.view(5, N - 4).from(0, 4).view(5, 24).from(0, 4 * vectors - 4);
+            }
+        }
+    }
+    let cuda = kernels(shifted::cuda_source());
+    assert!(cuda.contains("cp_async<4>") && cuda.contains("copy<4>"), "{cuda}");
+    let device = Device::auto()?;
+    for (n, vectors) in [(40, -2), (13, -1), (22, 0), (40, -7), (31, 3)] {
+        let (x, xs) = integers(&device, shape![5, n], 1)?;
+        let mut loaded = filled(&device, shape![5, 24], POISON)?;
+        let mut stored = filled(&device, shape![5, n], POISON)?;
+        shifted(&x, &mut loaded, &mut stored, vectors)?;
+        let window = 4 * vectors..4 * vectors + 24;
+        let element = |row: usize, i: usize| -> i32 {
+            let column = usize::try_from(window.start + i as i32).ok().filter(|&column| column < n);
+            column.map_or(0, |column| xs[row * n + column])
+        };
+        assert_eq!(loaded.to_vec()?, matrix(5, 24, element));
+        let kept = |row: usize, column: usize| -> i32 {
+            if column >= 4 && window.contains(&(column as i32)) { xs[row * n + column] } else { POISON }
+        };
+        assert_eq!(stored.to_vec()?, matrix(5, n, kept));
+    }
     Ok(())
 }

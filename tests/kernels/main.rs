@@ -26,6 +26,7 @@ mod interop;
 mod legalised;
 mod matmul;
 mod mma;
+mod multicast;
 mod mutants;
 mod numbers;
 mod operands;

@@ -3,7 +3,7 @@
 use croqtile::Result;
 use croqtile::prelude::*;
 
-use crate::support::{assert_close, device_for, filled, floats, product, transposed, widened};
+use crate::support::{assert_close, device_for, filled, floats, kernels, product, transposed, widened};
 
 /// Ragged on every axis, with rows that TMA can address whichever way they lie.
 const SIZE: [usize; 3] = [136, 72, 88];
@@ -165,5 +165,35 @@ fn a_store_may_start_before_the_edge_and_on_an_odd_column() -> Result<()> {
         });
         assert_close(&widened(&c)?, &expected, 1e-4);
     }
+    Ok(())
+}
+
+#[test]
+fn sums_go_to_shared_memory_either_way_round_in_any_multiple_of_eight_columns() -> Result<()> {
+    croq! {
+        __co__ void both(bf16 [64, 16] a, bf16 [40, 16] b, bf16 [64, 40]& c, bf16 [40, 64]& flipped) {
+            parallel by 1 : block, by 1 : group-4 {
+                left = dma.copy a => shared;
+                right = dma.copy b => shared;
+                shared bf16 [64, 40] plain;
+                shared bf16 [40, 64] turned;
+                sum = mma.fill.f32 0;
+                mma.row.row sum, left.data, right.data;
+                mma.store sum, plain;
+                mma.store.transp sum, turned;
+                dma.copy plain => c;
+                tma.copy turned => flipped;
+            }
+        }
+    }
+    let cuda = kernels(both::cuda_source());
+    assert!(cuda.contains("store_matrices<false>") && cuda.contains("store_matrices<true>"), "{cuda}");
+    let device = device_for(both::runs_on)?;
+    let ((a, left), (b, right)) = (floats(&device, shape![64, 16], 1)?, floats(&device, shape![40, 16], 2)?);
+    let mut c = filled(&device, shape![64, 40], bf16::NAN)?;
+    let mut flipped = filled(&device, shape![40, 64], bf16::NAN)?;
+    both(&a, &b, &mut c, &mut flipped)?;
+    assert_close(&widened(&c)?, &product(&left, &right, [64, 40, 16]), 0.005);
+    assert_close(&widened(&flipped)?, &product(&right, &left, [40, 64, 16]), 0.005);
     Ok(())
 }

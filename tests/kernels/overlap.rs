@@ -6,13 +6,9 @@ use croqtile::prelude::*;
 
 use crate::architectures::has_passed_as_hopper;
 use crate::sources::remarks;
-use crate::support::{POISON, assert_close, device_for, filled, floats, integers, kernels, product, widened};
-
-/// The GPU if it can run the kernel, and otherwise the checked device.
-fn gpu_or_checker_for(runs_on: fn(&Device) -> bool) -> Result<Device> {
-    let device = device_for(runs_on)?;
-    Ok(if device.arch().is_some() { device } else { Device::cpu_checked() })
-}
+use crate::support::{
+    POISON, assert_close, device_for, filled, floats, gpu_or_checker_for, integers, kernels, product, widened,
+};
 
 macro_rules! pinned {
     ($($name:ident: $rows:literal by $columns:literal in $cluster:literal;)*) => {$(
@@ -253,6 +249,37 @@ fn stores_from_several_rings_overlap_beside_another_store() -> Result<()> {
     assert_eq!(y.to_vec()?, xs[..160]);
     assert_eq!(z.to_vec()?, xs[32..]);
     assert_eq!(last.to_vec()?, xs[160..]);
+    Ok(())
+}
+
+#[test]
+fn stores_overlap_though_their_ring_is_written_after_the_loop() -> Result<()> {
+    croq! {
+        __co__ void reused(s32 [N, 128] x, s32 [N, 128]& y, s32 [2, 128]& last) {
+            parallel by 1 : block, role by 2 : group-4, t by 128 : thread inthreads.async (role == 1) {
+                shared s32 [1, 128] ring[2];
+                foreach i in N {
+                    ring[i % 2].at(0, t) = x.at(i, t);
+                    tma.copy ring[i % 2] => y.view(1, 128).from(i, 0);
+                }
+                ring[0].at(0, t) = t;
+                ring[1].at(0, t) = -t;
+                foreach slot in 2 last.at(slot, t) = ring[slot].at(0, 127 - t);
+            }
+        }
+    }
+    // One thread issues all the stores, and they write different rows, so none waits until another has reached memory.
+    let cuda = kernels(reused::cuda_source());
+    assert!(cuda.contains("tma_store_wait_read<1>") && !cuda.contains("tma_store_wait()"), "{cuda}");
+    let device = gpu_or_checker_for(reused::runs_on)?;
+    for rows in [1, 4, 7] {
+        let (x, xs) = integers(&device, shape![rows, 128], 1)?;
+        let mut y = filled(&device, shape![rows, 128], POISON)?;
+        let mut last = filled(&device, shape![2, 128], POISON)?;
+        reused(&x, &mut y, &mut last)?;
+        assert_eq!(y.to_vec()?, xs);
+        assert_eq!(last.to_vec()?, (0..128).rev().chain(-127..=0).collect::<Vec<i32>>());
+    }
     Ok(())
 }
 

@@ -94,3 +94,9 @@ pub fn assert_fails<T>(result: Result<T>, kind: ErrorKind, parts: &[&str]) {
 pub fn kernels(cuda_source: &str) -> &str {
     cuda_source.split_once(croq_core::KERNELS_MARKER).map_or("", |(_, kernels)| kernels)
 }
+
+/// The GPU if it can run the kernel, and otherwise the checked device.
+pub fn gpu_or_checker_for(runs_on: fn(&Device) -> bool) -> Result<Device> {
+    let device = device_for(runs_on)?;
+    Ok(if device.arch().is_some() { device } else { Device::cpu_checked() })
+}

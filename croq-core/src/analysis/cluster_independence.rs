@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::disjointness::{AccessPair, Region};
-use crate::base::sym::{Atom, Ranges, Sym, Var};
+use crate::base::sym::{Atom, Ranges, Sym, Var, gcd};
 use crate::ir::{AtomicOp, Axis, Buffer, Id, Space, Stmt, StmtKind, Tables, Variable, View, flatten};
 
 /// The rank of a block, and the number of blocks in a cluster.
@@ -16,8 +16,16 @@ struct Access<'a> {
     is_write: bool,
     /// It is an atomic of this kind whose result is not used, so its order among others of the kind does not matter.
     update: Option<AtomicOp>,
-    /// The ranks take turns along this axis, each for this many elements.
-    turns: Option<(&'a Axis, i128)>,
+    turns: Vec<Turns<'a>>,
+}
+
+/// An axis that is cut into runs of `length` elements, which take `count` turns over and over. An access keeps to the turn of its
+/// block's rank, whatever the other indices are.
+struct Turns<'a> {
+    axis: &'a Axis,
+    length: i128,
+    count: i128,
+    of_ranks: Vec<i128>,
 }
 
 struct Collector<'a> {
@@ -72,10 +80,14 @@ impl<'a> Collector<'a> {
 impl Access<'_> {
     /// Whether `other` may write in another block what this uses, where their order matters.
     fn conflicts_with(&self, other: &Access<'_>, cluster: Cluster, tables: &Tables) -> bool {
-        let take_turns =
-            self.turns.zip(other.turns).is_some_and(|((own, length), (others, other_length))| {
-                length == other_length && own.stride == others.stride && own.bounds[0] == others.bounds[0]
-            });
+        let size = cluster.1 as usize;
+        let take_turns = (0..size).all(|own| {
+            (0..size).filter(|&another| another != own).all(|another| {
+                self.turns
+                    .iter()
+                    .any(|turns| other.turns.iter().any(|others| turns.separate(own, others, another)))
+            })
+        });
         other.is_write
             && (self.update.is_none() || self.update != other.update)
             && !take_turns
@@ -83,16 +95,49 @@ impl Access<'_> {
     }
 }
 
-/// An axis of `view` that is dealt out to the ranks in turn, whatever the other indices are, and the length of a turn.
-fn turns<'a>(view: &'a View, (rank, size): Cluster, ranges: &Ranges) -> Option<(&'a Axis, i128)> {
-    view.all_axes().filter(|_| !view.has_own_strides && view.base.is(0)).find_map(|axis| {
-        let (length, others) = ranges.expand(&axis.start).split(&rank.into());
-        let length = length.constant().filter(|&length| length > 0)?;
-        let (_, within) = others.split(&(Sym::from(length) * size));
+impl<'a> Turns<'a> {
+    /// The turns of `axis`, as the elements from `start` to `end` show them.
+    fn of(
+        axis: &'a Axis,
+        [start, end]: &[Sym; 2],
+        (rank, size): Cluster,
+        ranges: &Ranges,
+    ) -> Option<Turns<'a>> {
+        let extent = end - start;
+        let start = ranges.expand(start);
+        let first = start.with(rank, &0.into());
+        let offset = |own: u32| -> Option<i128> { (start.with(rank, &own.into()) - &first).constant() };
+        let offsets: Vec<i128> =
+            (0..size).map(|own| offset(own).filter(|&offset| offset >= 0)).collect::<Option<_>>()?;
+        let length = offsets.iter().copied().reduce(gcd).filter(|&length| length > 0)?;
+        let count = offsets.iter().max()? / length + 1;
+        let (_, within) = first.split(&(Sym::from(length) * count));
         let fits = ranges.proves_nonnegative(&within)
-            && ranges.proves_nonnegative(&(Sym::from(length) - within - &axis.extent));
-        fits.then_some((axis, length))
-    })
+            && ranges.proves_nonnegative(&(Sym::from(length) - within - extent));
+        fits.then(|| Turns {
+            axis,
+            length,
+            count,
+            of_ranks: offsets.iter().map(|offset| offset / length).collect(),
+        })
+    }
+
+    /// Whether the block of rank `own` has another turn here than that of rank `another` has in `other`.
+    fn separate(&self, own: usize, other: &Turns<'_>, another: usize) -> bool {
+        (self.length, self.count) == (other.length, other.count)
+            && self.axis.stride == other.axis.stride
+            && self.axis.bounds[0] == other.axis.bounds[0]
+            && self.of_ranks[own] != other.of_ranks[another]
+    }
+}
+
+/// The axes of `view` that are dealt out to the ranks. Its own place may show that, or that of a view which it is cut to.
+fn turns<'a>(view: &'a View, cluster: Cluster, ranges: &Ranges) -> Vec<Turns<'a>> {
+    let of_axis = |axis: &'a Axis| -> Option<Turns<'a>> {
+        let own = [axis.start.clone(), &axis.start + &axis.extent];
+        [&own].into_iter().chain(&axis.bounds).find_map(|run| Turns::of(axis, run, cluster, ranges))
+    };
+    view.all_axes().filter(|_| !view.has_own_strides && view.base.is(0)).filter_map(of_axis).collect()
 }
 
 fn commutes(op: AtomicOp) -> bool {

@@ -362,7 +362,7 @@ impl<'a> Hazards<'a> {
                 usage.is_async |= proxy(stmt) != Proxy::Generic;
                 usage.is_written_async |=
                     proxy(stmt) != Proxy::Generic && stmt.written_buffer() == Some(buffer);
-                usage.is_multicast |= matches!(stmt.kind, StmtKind::TmaLoad { is_multicast: true, .. })
+                usage.is_multicast |= matches!(stmt.kind, StmtKind::TmaLoad { multicast: Some(_), .. })
                     && stmt.written_buffer() == Some(buffer);
                 usage.threads = usage.threads | stmt.exec.executing;
                 if sharing_level(stmt, tables) > Level::Thread {
@@ -572,6 +572,7 @@ impl<'a> Hazards<'a> {
         if is_join && (later.is_in_role || !ends_role) {
             return Need::default();
         }
+        let is_by_threads = (earlier.proxy, later.proxy) == (Proxy::Generic, Proxy::Generic);
         let scope = match (&earlier.region, &later.region) {
             _ if is_join => Level::Thread,
             // Only the thread that issued a store can wait for it, and the one that releases must know that it has.
@@ -579,11 +580,10 @@ impl<'a> Hazards<'a> {
                 relay.map_or(whole, |relay| relay.max(whole))
             }
             _ if is_release => whole,
-            _ if threads.count() == 1 => Level::Thread,
+            _ if threads.count() == 1 && is_by_threads => Level::Thread,
             (Some(first), Some(second)) => {
                 let pair = AccessPair { regions: [first, second], ranges: &self.tables.ranges, loops };
                 // Where there are facts to try, this test is much cheaper than the next.
-                let is_by_threads = (earlier.proxy, later.proxy) == (Proxy::Generic, Proxy::Generic);
                 if is_by_threads && pair.has_facts() && pair.scope(threads) == Level::Thread {
                     return Need::default();
                 }
@@ -602,7 +602,8 @@ impl<'a> Hazards<'a> {
             }
             _ => Level::Block,
         };
-        let scope = scope.min(attainable).min(buffer.owner.unwrap_or(Level::Block));
+        let widest = if threads.count() == 1 && !is_release { Level::Thread } else { attainable };
+        let scope = scope.min(widest).min(buffer.owner.unwrap_or(Level::Block));
         // TMA and WGMMA go through the async proxy. Only a fence lets them see a thread's writes, and only a
         // fence keeps their own writes from overtaking a thread's reads.
         let crosses_proxies = earlier.proxy == Proxy::Generic

@@ -154,7 +154,7 @@ impl Stmt {
                 all(&[Reads(source), Writes(destination), SharesWork]);
                 all(mbarrier.as_ref().map(UsesMBarrier).as_slice());
             }
-            StmtKind::TmaLoad { source, destination, mbarrier, eviction: _, is_multicast: _ } => {
+            StmtKind::TmaLoad { source, destination, mbarrier, eviction: _, multicast: _ } => {
                 all(&[Reads(source), Writes(destination), UsesMBarrier(mbarrier), Starts(AsyncUnit::TmaLoad)])
             }
             StmtKind::TmaStore { source, destination } => {
@@ -272,7 +272,7 @@ impl Stmt {
             StmtKind::Sync(Sync::Barrier(Level::Warpgroup | Level::Block))
             | StmtKind::Barrier(Barrier::Block | Barrier::Named { .. })
             | StmtKind::SetRegisterCount(..) => all(&[Signals, Blocks]),
-            StmtKind::ClusterBarrier | StmtKind::ClusterExit | StmtKind::GridBarrier(_) => {
+            StmtKind::ClusterBarrier | StmtKind::ClusterExit { .. } | StmtKind::GridBarrier(_) => {
                 all(&[Signals, Blocks, SharesWork])
             }
             StmtKind::NamedBarrier { id, threads: _, waits } => {

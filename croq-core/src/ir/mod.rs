@@ -13,6 +13,7 @@ mod futures;
 mod host;
 mod layout;
 mod modifiers;
+mod multicast;
 mod neutral;
 mod paths;
 pub(crate) mod print;
@@ -42,6 +43,7 @@ pub(crate) use layout::{Digit, Layout, Source, ThreadIndices, WARP, unravel};
 pub(crate) use modifiers::{
     AtomicOp, CheckKind, Collective, Combiner, FenceScope, ReduceOp, RegisterChange, Unroll,
 };
+pub(crate) use multicast::Multicast;
 pub(crate) use neutral::{AsyncCopy, Mma, MmaOperand, MmaSource, Schedule, SparseMetadata, TmaRequest};
 pub(crate) use paths::{Path, Step, Values, host_control_flow};
 pub(crate) use shared_layout::{Placement, SharedLayout};

@@ -1,6 +1,6 @@
 //! The operations that name no instruction. Sema emits them, and the pass `legalise` replaces them.
 
-use super::{Accumulator, Eviction, Fragment, Id, MBarrierRef, Padding, View};
+use super::{Accumulator, Eviction, Fragment, Id, MBarrierRef, Multicast, Padding, View};
 use crate::base::source::{Sources, Span};
 use crate::base::types::Type;
 
@@ -92,6 +92,5 @@ pub(crate) struct AsyncCopy {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct TmaRequest {
     pub eviction: Option<Eviction>,
-    /// The tile goes to every block of the cluster, from where the first block says.
-    pub is_multicast: bool,
+    pub multicast: Option<Multicast>,
 }

@@ -5,8 +5,8 @@ use std::ops::Range;
 use super::{
     Accumulator, AsyncCopy, AtomicOp, Buffer, CheckKind, Collective, Eviction, ExecInfo, Expr, ExprKind,
     FenceScope, Fragment, FutureGroup, FutureOp, Id, Jump, LaneOp, Level, MBarrier, MBarrierRef, Mma,
-    ReduceOp, RegisterChange, RegisterOperand, Scalar, Space, Threads, Tile, TileAccess, TileOp, Unroll,
-    View,
+    Multicast, ReduceOp, RegisterChange, RegisterOperand, Scalar, Space, Threads, Tile, TileAccess, TileOp,
+    Unroll, View,
 };
 use crate::base::source::Span;
 use crate::base::sym::{Sym, Var};
@@ -93,8 +93,7 @@ pub(crate) enum StmtKind {
         destination: View,
         mbarrier: MBarrierRef,
         eviction: Option<Eviction>,
-        /// It goes to every block of the cluster, from where the first block says.
-        is_multicast: bool,
+        multicast: Option<Multicast>,
     },
     /// Starts a store, which [`Sync::StoreWait`] completes.
     TmaStore {
@@ -194,8 +193,11 @@ pub(crate) enum StmtKind {
     },
     /// All the threads of a cluster meet.
     ClusterBarrier,
-    /// All the threads of a cluster meet before they exit. This orders no memory accesses.
-    ClusterExit,
+    /// All the threads of a cluster meet before they exit.
+    ClusterExit {
+        /// Their earlier accesses are complete by then. A signal that is still on its way to a block that has exited is a fault.
+        is_ordered: bool,
+    },
     /// All the threads of a cooperative launch meet, by counting in this cell.
     GridBarrier(Id<Buffer>),
     /// Orders this thread's accesses as the other threads in the scope see them.

@@ -166,6 +166,7 @@ impl Resolver<'_> {
             self.expr(view);
         }
         self.exprs(copy.swizzle.iter_mut().chain(&mut copy.event));
+        self.exprs(copy.multicast.iter_mut().flat_map(|(_, args)| args));
 
         let Some(name) = &mut copy.future else { return };
         let future = self.future_of_copy(name, copy.is_async);

@@ -8,7 +8,7 @@ use crate::base::operators::Relation;
 use crate::base::source::Span;
 use crate::base::sym::{Origin, Sym, Var};
 use crate::base::types::Type;
-use crate::ir::{Buffer, Level, MAX_THREADS, Requirement, Space, StmtKind, Sync, SyncScope};
+use crate::ir::{Buffer, Level, MAX_THREADS, Multicast, Requirement, Space, StmtKind, Sync, SyncScope};
 use crate::syntax::ast;
 use crate::syntax::ast::{ExprKind as Syntax, Parallel, StmtKind as Form};
 
@@ -98,11 +98,37 @@ impl Checker<'_> {
         self.block_level(blocks, &bounds)
     }
 
-    pub(super) fn require_cluster(&self, what: &str, span: Span) -> Result<()> {
-        self.nest().and_then(|nest| nest.cluster).map(drop).ok_or_else(|| {
+    /// The number of blocks in the cluster that `what` needs.
+    pub(super) fn require_cluster(&self, what: &str, span: Span) -> Result<u32> {
+        self.nest().and_then(|nest| nest.cluster).map(|(_, size)| size).ok_or_else(|| {
             Error::new(span, format!("{what} needs a cluster"))
                 .help("put `parallel by 2 : cluster` around the `block` level")
         })
+    }
+
+    /// The sets of `.multicast<args>`. With `<1>`, each block has a load of its own.
+    pub(super) fn multicast(&mut self, args: &[ast::Expr], span: Span) -> Result<Option<Multicast>> {
+        let size = self.require_cluster("`.multicast`", span)?;
+        if let Some(extra) = args.get(2) {
+            return Err(Error::new(extra.span, "`.multicast` takes `<blocks>` or `<blocks, stride>`")
+                .help("remove this argument"));
+        }
+        let mut numbers = [i128::from(size), 1];
+        for (number, arg) in numbers.iter_mut().zip(args) {
+            let sym = self.int(arg)?.sym;
+            *number = self.known(&sym, "an argument of `.multicast`", arg.span)?;
+        }
+        let [blocks, stride] = numbers;
+        let size = i128::from(size);
+        if !numbers.iter().all(|number| (1..=size).contains(number)) || size % (blocks * stride) != 0 {
+            let message = format!(
+                "a cluster of {size} does not divide into sets of {blocks} blocks whose ranks are {stride} apart"
+            );
+            return Err(Error::new(span, message)
+                .help("give two positive numbers whose product divides the size of the cluster"));
+        }
+        Ok((blocks > 1 || args.is_empty())
+            .then_some(Multicast { blocks: blocks as u32, stride: stride as u32 }))
     }
 
     /// `sync.barrier : block` is for the whole grid in a cooperative launch.

@@ -114,21 +114,20 @@ impl Checker<'_> {
         if let Some((_, span)) = copy.eviction.filter(|_| !(copy.is_tma && is_load)) {
             return Err(Error::new(span, "only a TMA load takes a hint for L2").help("remove the hint"));
         }
-        if let Some(span) = copy.multicast {
+        let mut multicast = None;
+        if let Some((span, args)) = &copy.multicast {
             if !(copy.is_tma && is_load) {
-                return Err(Error::new(span, "only a TMA load can be `.multicast`")
+                return Err(Error::new(*span, "only a TMA load can be `.multicast`")
                     .help("use `tma.copy` from global to shared memory"));
             }
-            self.require_cluster("`.multicast`", span)?;
+            multicast = self.multicast(args, *span)?;
         }
         let mut is_aligned = None;
         if copy.is_tma {
             is_aligned = self.align_for_tma(if is_load { &mut source } else { &mut destination })?;
         }
-        let tma = copy.is_tma.then_some(TmaRequest {
-            eviction: copy.eviction.map(|(hint, _)| hint),
-            is_multicast: copy.multicast.is_some(),
-        });
+        let tma =
+            copy.is_tma.then_some(TmaRequest { eviction: copy.eviction.map(|(hint, _)| hint), multicast });
         if let Some(event) = &copy.event {
             if !(copy.is_tma && is_load) || copy.future.is_some() {
                 return Err(Error::new(event.span, "only a TMA load without a future can signal an event")

@@ -376,7 +376,8 @@ pub(crate) struct Copy {
     pub event: Option<Expr>,
     pub swizzle: Option<Expr>,
     pub zero_fills: bool,
-    pub multicast: Option<Span>,
+    /// The word `multicast`, and the arguments that may follow it.
+    pub multicast: Option<(Span, Vec<Expr>)>,
     pub form: CopyForm,
     pub eviction: Option<(Eviction, Span)>,
     pub source: Expr,

@@ -102,7 +102,7 @@ matmul_hopper_kernel(
           croq::sync_named(warp / 4, 128);
           #pragma unroll
           for (index_t n = 0; n < 16; ++n) {
-            croq::store_matrices(
+            croq::store_matrices<false>(
                 c_tiles + croq::swizzle<128, bf16>(lane % 16 * 64 + n % 4 * 16 + lane / 16 * 8) + (part * 16384 + n / 4 * 4096 + warp % 4 * 1024),
                 sum,
                 n * 8);

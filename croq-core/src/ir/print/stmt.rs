@@ -147,8 +147,8 @@ impl Printer<'_> {
                 format!("copy {} => {}{options}", self.view(source), self.view(destination))
             }
             StmtKind::AsyncCopy(copy) => self.async_copy(copy),
-            StmtKind::TmaLoad { source, destination, mbarrier, eviction, is_multicast } => {
-                let multicast = if *is_multicast { ".multicast" } else { "" };
+            StmtKind::TmaLoad { source, destination, mbarrier, eviction, multicast } => {
+                let multicast = multicast.map(|sets| sets.to_string()).unwrap_or_default();
                 let eviction =
                     eviction.map(|hint| format!(".evict_{hint:?}").to_lowercase()).unwrap_or_default();
                 let [source, destination] = [source, destination].map(|view| self.view(view));
@@ -286,7 +286,8 @@ impl Printer<'_> {
                 format!("bar.{} {}, {threads}", if *waits { "sync" } else { "arrive" }, self.sym(id))
             }
             StmtKind::ClusterBarrier => "barrier cluster".to_string(),
-            StmtKind::ClusterExit => "barrier cluster relaxed".to_string(),
+            StmtKind::ClusterExit { is_ordered: true } => "barrier cluster before exit".to_string(),
+            StmtKind::ClusterExit { is_ordered: false } => "barrier cluster relaxed".to_string(),
             StmtKind::GridBarrier(_) => "barrier grid".to_string(),
             StmtKind::Fence(FenceScope::Device) => "fence.device".to_string(),
             StmtKind::Fence(FenceScope::Block) => "fence.block".to_string(),
@@ -299,7 +300,8 @@ impl Printer<'_> {
     fn async_copy(&self, AsyncCopy { source, destination, padding, mbarrier, tma }: &AsyncCopy) -> String {
         let mut text = "copy.async".to_string();
         if let Some(tma) = tma {
-            text += if tma.is_multicast { ".tma.multicast" } else { ".tma" };
+            text += ".tma";
+            text.extend(tma.multicast.map(|sets| sets.to_string()));
             if let Some(hint) = tma.eviction {
                 text += &format!(".evict_{hint:?}").to_lowercase();
             }

@@ -117,15 +117,20 @@ impl Parser {
         self.expr_until(">").map(Some)
     }
 
-    fn copy_form(&mut self, operation: &Name) -> Result<CopyForm> {
-        if operation.text != "dma.transp" && operation.text != "dma.pad" {
-            return Ok(CopyForm::Plain);
-        }
+    fn angle_arguments(&mut self) -> Result<Vec<Expr>> {
         self.expect("<")?;
         self.closer = Some(">");
         let args = self.separated(Parser::expr)?;
         self.closer = None;
         self.expect(">")?;
+        Ok(args)
+    }
+
+    fn copy_form(&mut self, operation: &Name) -> Result<CopyForm> {
+        if operation.text != "dma.transp" && operation.text != "dma.pad" {
+            return Ok(CopyForm::Plain);
+        }
+        let args = self.angle_arguments()?;
         if operation.text == "dma.transp" {
             return Ok(CopyForm::Transpose(args));
         }
@@ -153,7 +158,8 @@ impl Parser {
             } else if self.modifier("zfill") {
                 std::mem::replace(&mut zero_fills, true)
             } else if self.modifier("multicast") {
-                multicast.replace(start).is_some()
+                let args = if self.peek().is("<") { self.angle_arguments()? } else { Vec::new() };
+                multicast.replace((start, args)).is_some()
             } else if let Some(width) = self.swizzle()? {
                 swizzle.replace(width).is_some()
             } else if self.modifier("async") {

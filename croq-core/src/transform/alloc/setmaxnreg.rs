@@ -42,7 +42,8 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
         return Ok(());
     }
     // The barrier before a cluster's blocks exit stays common.
-    let copied = start..launch.body.len() - usize::from(launch.hardware_cluster().is_some());
+    let end = launch.body.iter().rposition(|stmt| matches!(stmt.kind, StmtKind::ClusterExit { .. }));
+    let copied = start..end.unwrap_or(launch.body.len()).max(start);
     let dependence = Dependence::new(&launch.body, context.tables, context.cpp);
     let moves_registers = context.options.target.has(Feature::SetMaxNReg);
     match find_producer(launch, &copied, &dependence, &context.options.target) {

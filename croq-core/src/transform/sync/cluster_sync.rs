@@ -41,7 +41,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
             )
             .help("move it out of the condition or level that leaves some out"));
         }
-        if matches!(stmt.kind, StmtKind::TmaLoad { is_multicast: true, .. })
+        if matches!(stmt.kind, StmtKind::TmaLoad { multicast: Some(_), .. })
             && stmt.exec.scope != Level::Block
         {
             return Err(Diagnostic::new(
@@ -61,7 +61,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
     rewrite(&mut launch.body, &mut |stmt| {
         let (before, after) = match &stmt.kind {
             // The future of a multicast does not say when the other blocks are done with the buffer, so they meet first.
-            StmtKind::TmaLoad { is_multicast: true, mbarrier, .. }
+            StmtKind::TmaLoad { multicast: Some(_), mbarrier, .. }
                 if tables.mbarriers[mbarrier.id].owner.is_some() =>
             {
                 let ready = MBarrierRef::new(
@@ -83,8 +83,8 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
         };
         [around(before), vec![stmt.clone()], around(after)].concat()
     });
-    if launch.hardware_cluster().is_some() {
-        insert_exit_barriers(&mut launch.body, everyone);
+    if let Some(size) = launch.hardware_cluster() {
+        insert_exit_barriers(&mut launch.body, everyone, size > 1 && !cluster_wide.is_empty());
     }
     Ok(())
 }
@@ -119,14 +119,19 @@ fn fences(launch: &Launch, tables: &mut Tables) -> (Vec<StmtKind>, Vec<StmtKind>
 }
 
 /// Keeps each block from exiting while another may still signal it, or load into it.
-fn insert_exit_barriers(body: &mut Vec<Stmt>, everyone: Threads) {
+fn insert_exit_barriers(body: &mut Vec<Stmt>, everyone: Threads, has_signals: bool) {
+    let barrier =
+        |beside: &Stmt| -> Stmt { beside.sibling(StmtKind::ClusterExit { is_ordered: has_signals }) };
     rewrite(body, &mut |stmt| match stmt.kind {
-        StmtKind::Jump(Jump::Exit) => vec![stmt.sibling(StmtKind::ClusterExit), stmt],
+        StmtKind::Jump(Jump::Exit) => vec![barrier(&stmt), stmt],
         _ => vec![stmt],
     });
-    if let Some(mut last) = body.first().map(|first| first.sibling(StmtKind::ClusterExit)) {
+    if let Some(mut last) = body.first().map(barrier) {
         last.exec.active = everyone;
         last.exec.executing = everyone;
-        body.push(last);
+        // TMA reads the last stores from shared memory meanwhile.
+        let is_store_wait =
+            |stmt: &&Stmt| -> bool { matches!(stmt.kind, StmtKind::Sync(Sync::StoreWait(_))) };
+        body.insert(body.len() - body.iter().rev().take_while(is_store_wait).count(), last);
     }
 }

@@ -77,7 +77,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
         let write = writes.next().expect("the analysis has seen each write");
         let buffer = &tables.buffers[target.buffer];
         let is_private = buffer.space == Space::Local || buffer.owner.is_some();
-        let is_multicast = matches!(stmt.kind, StmtKind::TmaLoad { is_multicast: true, .. });
+        let is_multicast = matches!(stmt.kind, StmtKind::TmaLoad { multicast: Some(_), .. });
         if is_private || is_multicast || stmt.atomic().is_some() || stmt.exec.election.is_some() {
             return Ok(());
         }

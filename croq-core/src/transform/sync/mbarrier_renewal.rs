@@ -23,7 +23,7 @@ pub(crate) fn classify(launch: &mut Launch, _: &mut Context<'_>) -> Result<()> {
     let stmts = flatten(&launch.body);
     let has_cluster = launch.hardware_cluster().is_some();
     let reaches_other_blocks = |stmt: &&&Stmt| -> bool {
-        matches!(stmt.kind, StmtKind::TmaLoad { is_multicast: true, .. })
+        matches!(stmt.kind, StmtKind::TmaLoad { multicast: Some(_), .. })
             || stmt.mbarrier().is_some_and(|mbarrier| mbarrier.is_cluster_wide)
     };
     let mbarrier = |stmt: &&Stmt| -> Option<Id<MBarrier>> { Some(stmt.mbarrier()?.id) };

@@ -17,7 +17,9 @@ use std::collections::BTreeMap;
 use crate::analysis::dependence::{Blocker, Dependence};
 use crate::base::diagnostic::Result;
 use crate::base::sym::{Atom, Op, Origin, Sym, Var};
-use crate::ir::{Buffer, Id, Launch, Space, Stmt, StmtKind, Sync, Tables, Threads, View, flatten, rewrite};
+use crate::ir::{
+    Barrier, Buffer, Id, Launch, Level, Space, Stmt, StmtKind, Sync, Tables, Threads, View, flatten, rewrite,
+};
 use crate::transform::Context;
 
 /// The most stores that a wait leaves in flight.
@@ -27,8 +29,8 @@ const MAX_STORES: usize = 64;
 
 #[derive(Default)]
 struct Uses {
-    /// How many statements write each buffer.
-    writes: BTreeMap<Id<Buffer>, usize>,
+    /// How many statements write each buffer, and the threads that come to any of them.
+    writes: BTreeMap<Id<Buffer>, (usize, Threads)>,
     /// How many TMA stores each set of threads issues.
     issuers: BTreeMap<Threads, usize>,
 }
@@ -38,7 +40,9 @@ impl Uses {
         let mut uses = Uses::default();
         for stmt in flatten(body) {
             for buffer in stmt.raw_writes().map(|view| view.buffer).chain(stmt.written_buffer()) {
-                *uses.writes.entry(buffer).or_default() += 1;
+                let (count, writers) = uses.writes.entry(buffer).or_default();
+                *count += 1;
+                *writers = *writers | stmt.exec.active;
             }
             if source_of(stmt).is_some() {
                 *uses.issuers.entry(stmt.exec.executing).or_default() += 1;
@@ -114,16 +118,19 @@ fn plan(
     in_launch: &Uses,
     dependence: &Dependence<'_>,
 ) -> std::result::Result<Plan, Blocker> {
+    let in_loop = Uses::of(body);
     let mut stores = Vec::new();
     let mut first_blocker = None;
     for (at, outer) in body.iter().enumerate() {
-        for stmt in flatten(std::slice::from_ref(outer)).into_iter().filter(|stmt| source_of(stmt).is_some())
-        {
+        for stmt in flatten(std::slice::from_ref(outer)) {
+            let Some(source) = source_of(stmt) else { continue };
             if stores.len() > MAX_STORES {
                 break;
             }
+            let writers = in_launch.writes.get(&source.buffer).map_or(Threads::default(), |writes| writes.1);
+            let uses = if others_wait_anew(body, at, writers, dependence) { &in_loop } else { in_launch };
             let period =
-                period(stmt, &body[..=at], index, in_launch, dependence.tables).unwrap_or_else(|blocker| {
+                period(stmt, &body[..=at], index, uses, dependence.tables).unwrap_or_else(|blocker| {
                     first_blocker.get_or_insert(blocker);
                     1
                 });
@@ -175,7 +182,6 @@ fn plan(
             help,
         )));
     }
-    let in_loop = Uses::of(body);
     let has_outer_stores = in_launch.issuers.iter().any(|(issuers, count)| {
         issuers.meets(body[0].exec.active) && in_loop.issuers.get(issuers) != Some(count)
     });
@@ -184,13 +190,29 @@ fn plan(
     Ok(Plan { waits, waits_before_loop: has_outer_stores || !stores.iter().all(ends_on_last_slot) })
 }
 
+/// Whether no write outside the loop can rely on a wait inside it, for the store at position `at`. That store is then in flight
+/// when the loop ends, so a later write has a wait of its own, and no writer hears from the loop while it runs.
+fn others_wait_anew(body: &[Stmt], at: usize, writers: Threads, dependence: &Dependence<'_>) -> bool {
+    let is_wait = |stmt: &&Stmt| -> bool { matches!(stmt.kind, StmtKind::Sync(Sync::StoreWait(_))) };
+    let may_tell = |stmt: &&Stmt| -> bool {
+        match stmt.kind {
+            StmtKind::Barrier(Barrier::Warp(_)) => false,
+            StmtKind::Barrier(Barrier::Named { level, .. }) => level == Level::Block,
+            _ => stmt.bodies().is_empty() && dependence.footprint(stmt).signals,
+        }
+    };
+    writers.is_within(body[at].exec.active)
+        && !flatten(&body[at..]).iter().any(is_wait)
+        && !flatten(body).iter().any(may_tell)
+}
+
 /// The iterations after which the source of `store` is overwritten. `through_store` is the loop's body as far as the
-/// statement that holds it.
+/// statement that holds it, and `uses` counts the writes that may rely on the loop's waits.
 fn period(
     store: &Stmt,
     through_store: &[Stmt],
     index: Var,
-    in_launch: &Uses,
+    uses: &Uses,
     tables: &Tables,
 ) -> std::result::Result<usize, Blocker> {
     let source = source_of(store).expect("it is a store");
@@ -210,7 +232,7 @@ fn period(
             .is_some_and(|view| view.buffer == source.buffer && tables.ranges.expand(&view.slot) == slot)
     };
     let refills = flatten(earlier).into_iter().filter(is_refill).count();
-    if buffer.is_exposed || in_launch.writes.get(&source.buffer).copied().unwrap_or(0) != refills {
+    if buffer.is_exposed || uses.writes.get(&source.buffer).map_or(0, |writes| writes.0) != refills {
         let reason = format!(
             "`{}` may be written elsewhere than in the slot that this is about to store",
             buffer.name

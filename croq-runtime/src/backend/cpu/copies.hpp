@@ -183,6 +183,7 @@ void load_box(const TensorMap& map, void* to, MBarrier* mbarrier, const s32 (&at
   const model::Corner corner = model::corner(map, to, at);
   u8* const own_memory = place.shared;
   for (u32 rank = 0, address = shared_address(to); blocks >> rank; ++rank) {
+    if (!(blocks >> rank & 1)) continue;
     place.shared = own_memory + (s64(rank) - place.rank) * place.block_bytes;
     const u32 bytes = model::load_into(map, address, corner, model::mbarrier_in(mbarrier, rank));
     place.shared = own_memory;

@@ -18,13 +18,16 @@ template <bool IS_TRANSPOSED, class... Register> void load_matrices(const void* 
   ((registers = next_block()), ...);
 }
 
-inline void store_matrices(void* row, u32 a, u32 b, u32 c, u32 d) {
+template <bool IS_TRANSPOSED> void store_matrices(void* row, u32 a, u32 b, u32 c, u32 d) {
   model::require(shared_address(row) % 16 == 0, "a row of `stmatrix` is misaligned");
   const u32 shown[] = {a, b, c, d};
   const u32(*lanes)[8] = model::exchange(shown, sizeof shown);
   model::note_access(WRITE, row, 16);
   u32* const words = (u32*)model::shared_bytes_at(shared_address(row), 0, 16);
-  for (u32 pair = 0; pair < 4; ++pair) words[pair] = lanes[model::lane() % 8 * 4 + pair][model::lane() / 8];
+  const u32 block = model::lane() / 8, line = model::lane() % 8;
+  const auto in_column = [&](u32 row) -> u32 { return u16(lanes[row * 4 + line / 2][block] >> line % 2 * 16); };
+  for (u32 pair = 0; pair < 4; ++pair)
+    words[pair] = IS_TRANSPOSED ? in_column(2 * pair) | in_column(2 * pair + 1) << 16 : lanes[line * 4 + pair][block];
 }
 
 inline u32 from_lane(u32 value, u32 flipped_bits) {

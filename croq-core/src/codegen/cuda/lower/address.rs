@@ -182,12 +182,22 @@ impl Lowerer<'_> {
     /// Whether each row of `view` can be handled in vectors of `length` neighbouring elements, of which those that
     /// exist come first.
     pub(super) fn has_vectors(&self, view: &View, length: u32) -> bool {
+        let risks = view.axes[view.axes.len() - 1].may_exceed(&self.tables.ranges);
+        self.has_vectors_from_its_start(view, length) && risks.iter().all(|risk| !risk.may_start_before)
+    }
+
+    /// The same for the vectors that follow each other from the start of a row. Whole ones may lie before an edge.
+    pub(super) fn has_vectors_from_its_start(&self, view: &View, length: u32) -> bool {
         let ranges = &self.tables.ranges;
         let last = &view.axes[view.axes.len() - 1];
         self.space(view) != Space::Local
             && last.stride.is(1)
             && (self.swizzle(view) == 0 || view.has_aligned_rows(length, ranges))
-            && last.may_exceed(ranges).iter().all(|risk| !risk.may_start_before)
+            && last
+                .may_exceed(ranges)
+                .iter()
+                .filter(|risk| risk.may_start_before)
+                .all(|risk| ranges.proves_multiple(&(&risk.bound[0] - &last.start), length))
     }
 
     /// The `length` elements of `view` from `at` along its last axis.
@@ -208,13 +218,12 @@ impl Lowerer<'_> {
             let exists = self.exists(vector.all_axes());
             return CExpr::literal(length).provided(exists, CExpr::literal(0));
         }
-        let rooms = last
-            .may_exceed(ranges)
-            .into_iter()
-            .filter(|risk| risk.may_end_after)
-            .map(|risk| &risk.bound[1] - &last.start);
+        let risks = last.may_exceed(ranges);
+        let rooms = risks.iter().filter(|risk| risk.may_end_after).map(|risk| &risk.bound[1] - &last.start);
         let room = rooms.reduce(|a, b| ranges.min(&a, &b)).unwrap_or_else(|| last.extent.clone());
-        let row_exists = self.exists(rows.iter().chain(&vector.squeezed));
-        self.index(&room).provided(row_exists, CExpr::literal(0))
+        let may_start_before = risks.iter().any(|risk| risk.may_start_before);
+        let starts_inside =
+            self.exists(rows.iter().chain(&vector.squeezed).chain(may_start_before.then_some(last)));
+        self.index(&room).provided(starts_inside, CExpr::literal(0))
     }
 }

@@ -271,8 +271,7 @@ impl Lowerer<'_> {
         let suits = |&length: &u32| -> bool {
             length > 1
                 && width.is_none_or(|width| width % i128::from(length) == 0)
-                && self.has_vectors(source, length)
-                && self.has_vectors(destination, length)
+                && [source, destination].iter().all(|view| self.has_vectors_from_its_start(view, length))
                 && !self.converts_bools(source, destination)
         };
         let widest = VECTOR_BYTES / self.element_bytes(source).max(self.element_bytes(destination));

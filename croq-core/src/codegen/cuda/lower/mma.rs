@@ -277,36 +277,44 @@ impl Lowerer<'_> {
         let store =
             TileStore { id, tile, view, columns, skipped: self.tables.ranges.div(first_column, &2.into()) };
         // Every GPU that has WGMMA has `stmatrix`, so a launch that needs the first loses no GPU by the second.
-        if self.features.contains(Feature::Wgmma)
-            && columns.is_multiple_of(16)
+        let has_stmatrix = self.features.contains(Feature::Wgmma)
             && matches!(self.tables.buffers[view.buffer].element, Type::F16 | Type::Bf16)
-            && sum.is_float()
-            && self.has_matrices(view)
-        {
-            self.store_matrices(&store);
-        } else {
-            self.store_pairs(&store);
+            && sum.is_float();
+        let mut transposed = view.clone();
+        transposed.axes.reverse();
+        let is_transposed = !self.has_matrices(view) && self.has_matrices(&transposed);
+        let pieces =
+            if has_stmatrix && (is_transposed || self.has_matrices(view)) { columns / 16 } else { 0 };
+        if pieces > 0 {
+            self.store_matrices(&store, pieces, is_transposed);
+        }
+        if pieces * 16 < columns {
+            self.store_pairs(&store, pieces * 16);
         }
     }
 
-    /// Stores with one `stmatrix` for each 16x16 piece. Each lane gives the address of one row of 8 elements.
-    fn store_matrices(&mut self, store: &TileStore<'_>) {
+    /// Stores with one `stmatrix` for each of the first 16x16 `pieces` of a band. Each lane gives the address of 8 elements
+    /// that are neighbours in memory: part of a row, or of a column if the view `is_transposed`.
+    fn store_matrices(&mut self, store: &TileStore<'_>, pieces: u32, is_transposed: bool) {
         let tile = store.tile;
-        let (half, row) = self.tables.ranges.divide(&self.lane, &16.into());
+        let ranges = &self.tables.ranges;
+        let (half, row) = ranges.divide(&self.lane, &16.into());
+        let (lower, line) = ranges.divide(&row, &8.into());
+        let [row, column] = if is_transposed { [lower * 8, half * 8 + line] } else { [row, half * 8] };
         let row = self.warp_row(tile.warps) + row;
         self.repeat("m", tile.bands(), |this, m| {
-            this.repeat("n", store.columns / 16, |this, n| {
-                let at = [&m * tile.height() + row, &n * 16 + half * 8];
+            this.repeat("n", pieces, |this, n| {
+                let at = [&m * tile.height() + row, &n * 16 + column];
                 let corner = store.view.element(&at, &this.tables.ranges);
                 let first = m * (tile.columns / 2) + n * 8 + &store.skipped;
                 let args = [this.pointer(&corner), this.tile(store.id), this.index(&first)];
-                this.call("store_matrices", args);
+                this.call(format_args!("store_matrices<{is_transposed}>"), args);
             });
         });
     }
 
-    /// Has each lane store its own pairs of neighbouring elements.
-    fn store_pairs(&mut self, store: &TileStore<'_>) {
+    /// Has each lane store its own pairs of neighbouring elements, in the columns from `start` on.
+    fn store_pairs(&mut self, store: &TileStore<'_>, start: u32) {
         let TileStore { id, tile, view, .. } = *store;
         let (row, pair) = self.tables.ranges.divide(&self.lane, &4.into());
         let row = self.warp_row(tile.warps) + row;
@@ -316,7 +324,8 @@ impl Lowerer<'_> {
         let function = if spares_tests { "store_pair<true>" } else { "store_pair" };
         let element = self.tables.buffers[view.buffer].element;
         self.repeat("m", tile.bands(), |this, m| {
-            this.repeat("n", store.columns / 8, |this, n| {
+            this.repeat("n", (store.columns - start) / 8, |this, n| {
+                let n = n + start / 8;
                 this.repeat("lower", 2, |this, lower| {
                     let row = &m * tile.height() + &lower * 8 + row;
                     let column = &n * 8 + pair * 2;

@@ -114,11 +114,11 @@ impl Lowerer<'_> {
             StmtKind::CopyGroupWait(pending, _) => {
                 self.call(format_args!("cp_async_wait_group<{pending}>"), [])
             }
-            StmtKind::TmaLoad { source, destination, mbarrier, eviction, is_multicast } => self.tma_load(
+            StmtKind::TmaLoad { source, destination, mbarrier, eviction, multicast } => self.tma_load(
                 TmaViews { global: source, shared: destination },
                 mbarrier,
                 *eviction,
-                *is_multicast,
+                *multicast,
             ),
             StmtKind::TmaStore { source, destination } => {
                 self.tma_store(TmaViews { global: destination, shared: source })
@@ -135,8 +135,10 @@ impl Lowerer<'_> {
             StmtKind::Sync(sync) => self.sync(*sync),
             StmtKind::Barrier(barrier) => self.barrier(*barrier),
             StmtKind::NamedBarrier { id, threads, waits } => self.named_barrier(id, *threads, *waits),
-            StmtKind::ClusterBarrier => self.call("sync_cluster", []),
-            StmtKind::ClusterExit => self.call("meet_cluster", []),
+            StmtKind::ClusterBarrier | StmtKind::ClusterExit { is_ordered: true } => {
+                self.call("sync_cluster", [])
+            }
+            StmtKind::ClusterExit { is_ordered: false } => self.call("meet_cluster", []),
             StmtKind::GridBarrier(cell) => {
                 self.require(Section::Grid);
                 self.call("sync_grid", [self.name(Entity::Buffer(*cell))]);

@@ -2,7 +2,7 @@ namespace croq {
 #ifndef CROQ_CPU
 CROQ_INLINE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
-// A cluster barrier that orders no memory, since that would cost a microsecond.
+// A cluster barrier that orders no memory, which saves a third of a microsecond.
 CROQ_INLINE void meet_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
 // Lets the other blocks of the cluster see mbarriers that this thread has set up.
 CROQ_INLINE void publish_mbarriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
@@ -35,10 +35,10 @@ template <int BLOCKS> CROQ_INLINE void arrive_everywhere(MBarrier* mbarrier) {
   for (u32 rank = 0; rank < BLOCKS; ++rank) arrive_in(mbarrier, rank);
 }
 
-// A `tma_load` to the same place in every block, whose bytes count towards the same mbarrier in each.
-template <int BLOCKS, u64 POLICY = EVICT_NORMALLY, class... At>
-CROQ_INLINE void tma_multicast(const TensorMap& map, void* to, MBarrier* mbarrier, At... at) {
+// A `tma_load` to the same place in each block whose rank is a bit of `blocks`. Its bytes count towards the same mbarrier in each.
+template <u64 POLICY = EVICT_NORMALLY, class... At>
+CROQ_INLINE void tma_multicast(const TensorMap& map, void* to, MBarrier* mbarrier, u32 blocks, At... at) {
   const s32 coordinates[] = {coordinate(at)...};
-  load_box(map, to, mbarrier, coordinates, POLICY, (1 << BLOCKS) - 1);
+  load_box(map, to, mbarrier, coordinates, POLICY, u16(blocks));
 }
 }  // namespace croq

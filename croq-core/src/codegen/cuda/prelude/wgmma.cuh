@@ -20,20 +20,25 @@ template <int PENDING, class... A> CROQ_INLINE void wgmma_wait(A&... accumulator
 }
 
 // The reverse of `load_matrices`.
-CROQ_INLINE void store_matrices(void* row, u32 a, u32 b, u32 c, u32 d) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-               ::"r"(shared_address(row)), "r"(a), "r"(b), "r"(c), "r"(d) : "memory");
+template <bool IS_TRANSPOSED> CROQ_INLINE void store_matrices(void* row, u32 a, u32 b, u32 c, u32 d) {
+  if constexpr (IS_TRANSPOSED)
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
+                 ::"r"(shared_address(row)), "r"(a), "r"(b), "r"(c), "r"(d) : "memory");
+  else
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+                 ::"r"(shared_address(row)), "r"(a), "r"(b), "r"(c), "r"(d) : "memory");
 }
 #endif
 
 // Stores a warp's 16x16 piece of a tile, from each thread's eight sums that start at `i`.
-template <class T, class A> CROQ_INLINE void store_matrices(T* row, const A& sums, index_t i) {
-  store_matrices(row, pack<T>(sums[i], sums[i + 1]), pack<T>(sums[i + 2], sums[i + 3]),
-                 pack<T>(sums[i + 4], sums[i + 5]), pack<T>(sums[i + 6], sums[i + 7]));
+template <bool IS_TRANSPOSED, class T, class A> CROQ_INLINE void store_matrices(T* row, const A& sums, index_t i) {
+  store_matrices<IS_TRANSPOSED>(row, pack<T>(sums[i], sums[i + 1]), pack<T>(sums[i + 2], sums[i + 3]),
+                                pack<T>(sums[i + 4], sums[i + 5]), pack<T>(sums[i + 6], sums[i + 7]));
 }
-template <class T, int N> CROQ_INLINE void store_matrices(T* row, const Accumulator<T, N>& tile, index_t i) {
+template <bool IS_TRANSPOSED, class T, int N>
+CROQ_INLINE void store_matrices(T* row, const Accumulator<T, N>& tile, index_t i) {
   const u32* const pairs = tile.registers + i / 2;
-  store_matrices(row, pairs[0], pairs[1], pairs[2], pairs[3]);
+  store_matrices<IS_TRANSPOSED>(row, pairs[0], pairs[1], pairs[2], pairs[3]);
 }
 
 // Describes the operand that starts `chunks` of 16 bytes into a shared buffer: its address, the bytes

@@ -248,7 +248,7 @@ impl Analysis<'_> {
             StmtKind::RenewMBarrier { is_cluster_wide: true, .. } => {
                 "event, which each iteration sets up anew"
             }
-            StmtKind::TmaLoad { is_multicast: true, destination, mbarrier, .. } => {
+            StmtKind::TmaLoad { multicast: Some(_), destination, mbarrier, .. } => {
                 if self.uniformity.variation_of_place(destination, self.tables).blocks == Blocks::None {
                     return Err(Diagnostic::new(
                         destination.span,
@@ -273,15 +273,22 @@ impl Analysis<'_> {
 
     /// Checks that the separate blocks of a cluster would all send the same load or signal, so that each can make its own.
     fn check_blocks_are_alike(&self, stmt: &Stmt, position: Position) -> Result<()> {
-        let (Some(target), Some(mbarrier)) = (self.target_without_clusters, stmt.mbarrier()) else {
+        let (Some(target), Some(mbarrier), Some((rank, _))) = (
+            self.target_without_clusters,
+            stmt.mbarrier().filter(|mbarrier| mbarrier.is_cluster_wide),
+            self.cluster,
+        ) else {
             return Ok(());
         };
-        let views = stmt.reads().into_iter().chain(stmt.write());
-        let mut places = views.flat_map(View::syms).chain([&mbarrier.slot]);
-        let differs = |sym: &Sym| -> bool {
-            self.uniformity.variation_of_sym(sym, &self.tables.ranges).blocks == Blocks::None
-        };
-        if !mbarrier.is_cluster_wide || (position.control.blocks < Blocks::None && !places.any(differs)) {
+        let ranges = &self.tables.ranges;
+        // A source names the rank only to find the first block of its set, which each block can do for itself.
+        let sources =
+            stmt.reads().into_iter().flat_map(View::syms).map(|sym| ranges.expand(sym).with(rank, &0.into()));
+        let mut places =
+            sources.chain(stmt.write().into_iter().flat_map(View::syms).chain([&mbarrier.slot]).cloned());
+        let differs =
+            |sym: Sym| -> bool { self.uniformity.variation_of_sym(&sym, ranges).blocks == Blocks::None };
+        if position.control.blocks < Blocks::None && !places.any(differs) {
             return Ok(());
         }
         let construct = match stmt.kind {

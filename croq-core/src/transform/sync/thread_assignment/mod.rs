@@ -85,6 +85,8 @@ struct OpenLoop {
 struct Analysis<'a> {
     pub tables: &'a mut Tables,
     pub threads: u32,
+    /// The rank of a block, and the number of blocks in a cluster.
+    pub cluster: Option<(Var, u32)>,
     /// The target, if it runs the several blocks of this launch's cluster separately.
     pub target_without_clusters: Option<Target>,
     pub uniformity: Uniformity,
@@ -112,6 +114,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
     let mut analysis = Analysis {
         tables,
         threads: launch.threads,
+        cluster: launch.cluster,
         target_without_clusters: is_separated.then_some(context.options.target),
         uniformity: Uniformity::new(launch),
         exited: Variation::default(),
@@ -256,7 +259,9 @@ impl Analysis<'_> {
         match (buffer.space, &stmt.kind) {
             (Space::Local, _) if is_replaced => self.uniformity.set(Variable::Buffer(id), written),
             (Space::Local, _) => self.uniformity.widen(Variable::Buffer(id), written),
-            (Space::Shared, StmtKind::TmaLoad { is_multicast: true, .. }) => {
+            (Space::Shared, StmtKind::TmaLoad { multicast: Some(sets), .. })
+                if self.cluster.is_some_and(|(_, size)| size == sets.blocks) =>
+            {
                 self.uniformity.widen_shared(id, written.blocks.min(Blocks::Cluster))
             }
             (Space::Shared, StmtKind::MmaStore(..) | StmtKind::StoreTile(_)) => {

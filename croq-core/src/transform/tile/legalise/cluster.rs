@@ -29,17 +29,16 @@ pub(super) fn separate_blocks(launch: &mut Launch, context: &mut Context<'_>) ->
     {
         return Err(target.lacks_clusters("`sync.barrier : cluster`", barrier.span));
     }
-    let in_first_block = |sym: &Sym| -> Sym {
+    let in_block = |sym: &Sym, other: &Sym| -> Sym {
         let expanded = tables.ranges.expand(sym);
-        if expanded.mentions(&mut |var| var == rank) { expanded.with(rank, &0.into()) } else { sym.clone() }
+        if expanded.mentions(&mut |var| var == rank) { expanded.with(rank, other) } else { sym.clone() }
     };
     walk_mut(&mut launch.body, &mut |stmt| match &mut stmt.kind {
         StmtKind::ClusterBarrier => stmt.kind = StmtKind::Sync(Sync::Barrier(Level::Block)),
-        StmtKind::AsyncCopy(copy) if copy.tma.is_some_and(|tma| tma.is_multicast) => {
-            copy.source = copy.source.with_syms(&in_first_block);
-            if let Some(tma) = &mut copy.tma {
-                tma.is_multicast = false;
-            }
+        StmtKind::AsyncCopy(copy) => {
+            let Some(sets) = copy.tma.as_mut().and_then(|tma| tma.multicast.take()) else { return };
+            let first = sets.first(rank, &tables.ranges);
+            copy.source = copy.source.with_syms(&|sym| in_block(sym, &first));
             if let Some(mbarrier) = &mut copy.mbarrier {
                 mbarrier.is_cluster_wide = true;
             }

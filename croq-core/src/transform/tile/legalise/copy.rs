@@ -13,10 +13,10 @@ pub(super) fn select(copy: AsyncCopy, context: &mut Context<'_>) -> StmtKind {
     }
 }
 
-fn by_tma(copy: AsyncCopy, TmaRequest { eviction, is_multicast }: TmaRequest) -> StmtKind {
+fn by_tma(copy: AsyncCopy, TmaRequest { eviction, multicast }: TmaRequest) -> StmtKind {
     let AsyncCopy { source, destination, mbarrier, .. } = copy;
     match mbarrier {
-        Some(mbarrier) => StmtKind::TmaLoad { source, destination, mbarrier, eviction, is_multicast },
+        Some(mbarrier) => StmtKind::TmaLoad { source, destination, mbarrier, eviction, multicast },
         None => StmtKind::TmaStore { source, destination },
     }
 }

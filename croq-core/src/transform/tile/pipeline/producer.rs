@@ -333,7 +333,7 @@ impl Splitter<'_> {
                     destination: View { slot: substitution.sym(&slot), ..destination },
                     padding: None,
                     mbarrier: Some(at(full)),
-                    tma: Some(TmaRequest { eviction: None, is_multicast: false }),
+                    tma: Some(TmaRequest { eviction: None, multicast: None }),
                 };
                 kinds.push(StmtKind::AsyncCopy(copy.into()));
             }

@@ -4,15 +4,15 @@ mod store;
 
 use super::Lowerer;
 use crate::analysis::descriptors::{TmaTiling, TmaViews, check_tma, clipped_extent};
-use crate::base::sym::{Origin, Sym, Var};
+use crate::base::sym::{Origin, Sym};
 use crate::codegen::cuda::tree::{CExpr, KernelParam, Section};
 use crate::codegen::plan::{Arg, Formula, TensorMap};
-use crate::ir::{Axis, BinaryOp, Eviction, MBarrierRef, View};
+use crate::ir::{Axis, BinaryOp, Eviction, MBarrierRef, Multicast, View};
 
 /// Which way a copy goes.
 enum Direction {
-    /// To shared memory, with a pointer to the mbarrier that counts its bytes.
-    Load(CExpr),
+    /// To shared memory. The arguments are a pointer to the mbarrier that counts its bytes, and for a multicast the mask of its blocks.
+    Load(Vec<CExpr>),
     Store,
 }
 
@@ -26,50 +26,59 @@ impl Lowerer<'_> {
         views: TmaViews<'_>,
         mbarrier: &MBarrierRef,
         eviction: Option<Eviction>,
-        is_multicast: bool,
+        multicast: Option<Multicast>,
     ) {
         let shape = self.tiling(views.shared).shape;
         let pointer = self.mbarrier_pointer(mbarrier);
         let bytes = shape.iter().product::<u32>() * self.element_bytes(views.shared);
         self.call("expect_bytes", [pointer.clone(), CExpr::literal(bytes)]);
-        let load = Direction::Load(pointer);
-        let policy = eviction.map(|hint| match hint {
-            Eviction::First => "croq::EVICT_FIRST",
-            Eviction::Last => "croq::EVICT_LAST",
-        });
-        let Some((rank, size)) = self.launch.cluster.filter(|(_, size)| is_multicast && *size > 1) else {
-            let policy = policy.map(|policy| format!("<{policy}>")).unwrap_or_default();
-            return self.tma_boxes(&format!("tma_load{policy}"), views, load);
+        let policy = match eviction {
+            Some(Eviction::First) => "<croq::EVICT_FIRST>",
+            Some(Eviction::Last) => "<croq::EVICT_LAST>",
+            None => "",
         };
-        let policy = policy.map(|policy| format!(", {policy}")).unwrap_or_default();
-        let function = format!("tma_multicast<{size}{policy}>");
-        if let Some([global, shared]) = self.share_of_multicast(views, mbarrier, shape[0]) {
+        let Some(((rank, _), sets)) = self.launch.cluster.zip(multicast.filter(|sets| sets.blocks > 1))
+        else {
+            return self.tma_boxes(&format!("tma_load{policy}"), views, Direction::Load(vec![pointer]));
+        };
+        let first = sets.first(rank, &self.tables.ranges);
+        let mut mask = CExpr::literal(sets.mask());
+        if !first.is(0) {
+            mask = mask.binary(BinaryOp::ShiftLeft, self.index(&first));
+        }
+        let load = Direction::Load(vec![pointer, mask]);
+        let function = format!("tma_multicast{policy}");
+        if let Some([global, shared]) = self.share_of_multicast(views, mbarrier, sets, shape[0]) {
             return self.tma_boxes(&function, TmaViews { global: &global, shared: &shared }, load);
         }
-        let is_first_block = self.index(&rank.into()).binary(BinaryOp::Equal, CExpr::literal(0));
+        let place = sets.place(rank, &self.tables.ranges);
+        let is_first_block = self.index(&place).binary(BinaryOp::Equal, CExpr::literal(0));
         self.when(Some(is_first_block), |this| this.tma_boxes(&function, views, load));
     }
 
-    /// This block's part of a multicast of `rows`, in global and in shared memory. The blocks share the work only if
+    /// This block's part of a multicast of `rows`, in global and in shared memory. The blocks of a set share the work only if
     /// they all name the same tile, and it splits evenly into parts that TMA can copy.
     fn share_of_multicast(
         &mut self,
         views: TmaViews<'_>,
         mbarrier: &MBarrierRef,
+        sets: Multicast,
         rows: u32,
     ) -> Option<[View; 2]> {
-        let (rank, size) = self.launch.cluster?;
+        let cluster @ (rank, _) = self.launch.cluster?;
         let ranges = &self.tables.ranges;
-        let mut may_differ = |var: Var| -> bool { var == rank || *ranges.origin(var) == Origin::Opaque };
-        let mut syms = views.global.syms().chain(views.shared.syms()).chain([&mbarrier.slot]);
-        if !rows.is_multiple_of(size) || syms.any(|sym| ranges.expand(sym).mentions(&mut may_differ)) {
+        let is_common = |sym: Sym| -> bool {
+            !sym.mentions(&mut |var| *ranges.origin(var) == Origin::Opaque) && sets.agrees_on(&sym, cluster)
+        };
+        let syms = views.global.syms().chain(views.shared.syms()).chain([&mbarrier.slot]);
+        if !rows.is_multiple_of(sets.blocks) || !syms.map(|sym| ranges.expand(sym)).all(is_common) {
             return None;
         }
         let [global, shared] = [views.global, views.shared].map(|view| {
             let mut offsets = vec![Sym::default(); view.axes.len()];
             let mut extents = view.shape();
-            offsets[0] = Sym::from(rank) * (rows / size);
-            extents[0] = (rows / size).into();
+            offsets[0] = sets.place(rank, ranges) * (rows / sets.blocks);
+            extents[0] = (rows / sets.blocks).into();
             view.window(&offsets, &extents, ranges)
         });
         check_tma(TmaViews { global: &global, shared: &shared }, self.layout, self.tables).ok()?;
@@ -85,8 +94,8 @@ impl Lowerer<'_> {
         self.repeat("piece", tiling.box_count(), |this, number| {
             let corner = tiling.corner(number, &this.tables.ranges);
             let mut args = vec![map, this.tile_pointer(&shared.element(&corner, &this.tables.ranges))];
-            if let Direction::Load(mbarrier) = direction {
-                args.push(mbarrier);
+            if let Direction::Load(more) = direction {
+                args.extend(more);
             }
             // TMA takes the innermost coordinate first, and the squeezed axes as the outermost.
             for (axis, offset) in global.axes.iter().zip(corner).rev() {
