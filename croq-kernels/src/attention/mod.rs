@@ -173,8 +173,8 @@ where
     let group = heads / kv_heads.max(1);
     let warps_of_a_piece = kv_heads * group.div_ceil(HEADS_OF_A_WARP);
     let device = q.device();
-    let Split { pieces, depth } =
-        choose_split(sequences, window, warps_of_a_piece, head_size, device.multiprocessors());
+    let pieces = choose_pieces(sequences, window, warps_of_a_piece, head_size, device.multiprocessors());
+    let parts = sequences + pieces;
     decode::paged_attention(
         &q,
         &k_cache,
@@ -182,13 +182,13 @@ where
         &page_table,
         &lengths.as_view().view_as::<Lengths::Dynamic>()?,
         &mut out.as_view_mut().view_mut_as::<Out::Dynamic>()?,
-        &mut Tensor::scratch(device, (pieces, kv_heads, group, head_size))?,
-        &mut Tensor::scratch(device, (pieces, kv_heads, group))?,
-        &mut Tensor::scratch(device, (pieces, kv_heads, group))?,
+        &mut Tensor::scratch(device, (parts, kv_heads, group, head_size))?,
+        &mut Tensor::scratch(device, (parts, kv_heads, group))?,
+        &mut Tensor::scratch(device, (parts, kv_heads, group))?,
         &mut Tensor::scratch(device, (sequences, 2))?,
         scale,
         int(window),
-        int(depth),
+        int(choose_depth(sequences, pieces)),
     )
 }
 
@@ -198,31 +198,28 @@ fn choose_parts(head_size: usize, mean_length: usize) -> usize {
     if head_size == 64 && mean_length > 1024 { 3 } else { 2 }
 }
 
-/// How decoding divides the tokens of all the sequences into pieces.
-struct Split {
-    /// Each sequence has one, and the device shares out the others by the lengths.
-    pieces: usize,
-    /// The pieces of a sequence that are merged at a time.
-    depth: usize,
-}
-
-fn choose_split(
+/// The pieces that decoding cuts the tokens of all the sequences into: as many as run at once, unless they would be tiny.
+fn choose_pieces(
     sequences: usize,
     most_tokens: usize,
     warps_of_a_piece: usize,
     head_size: usize,
     multiprocessors: usize,
-) -> Split {
+) -> usize {
     // These warps of a multiprocessor have stages that fill its shared memory.
     let warps = multiprocessors * 1024 / head_size.max(64);
-    let resident = warps / warps_of_a_piece.max(1);
-    // With few pieces each, sequences of one length get pieces of very different lengths, and a second wave evens that out.
-    let pieces = if 8 * sequences > resident { 2 * resident } else { resident };
     let useful = sequences.saturating_mul(most_tokens.div_ceil(2 * CHUNK));
-    // Even in a large batch, one long sequence must find enough warps.
-    let spare = pieces.saturating_sub(sequences).max(resident / 2).min(useful).max(1);
-    let pieces = if sequences == 0 { 0 } else { sequences + spare };
-    Split { pieces, depth: if spare > 16 * sequences { 160 } else { 8 } }
+    (warps / warps_of_a_piece.max(1)).min(useful).max(1)
+}
+
+/// The parts of a sequence that are merged at a time. One turn does for a sequence of the mean length.
+fn choose_depth(sequences: usize, pieces: usize) -> usize {
+    match pieces.div_ceil(sequences.max(1)) {
+        ..=6 => 8,
+        7..=28 => 32,
+        29..=60 => 64,
+        _ => 160,
+    }
 }
 
 fn checked_scale(function: &str, scale: Option<f32>, head_size: usize) -> Result<f32> {

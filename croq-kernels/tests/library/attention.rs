@@ -259,7 +259,10 @@ fn decoding_splits_ragged_sequences() -> Result<()> {
 
 #[test]
 fn decoding_merges_many_pieces() -> Result<()> {
-    check_decode::<f16>(&[1201], [2, 1, 64], 16, None)
+    for length in [1201, 300, 2500] {
+        check_decode::<f16>(&[length], [2, 1, 64], 16, None)?;
+    }
+    Ok(())
 }
 
 #[test]
