@@ -17,7 +17,7 @@ pub enum GemmKernel {
     FewRows,
     /// Keeps one block on each multiprocessor of a Hopper card. The operands and the result must be aligned.
     Persistent,
-    /// `Persistent`, but with the operands swapped, so that a tile's rows come in steps of 16 and not of 64. It takes no
+    /// `Persistent`, but with the operands swapped, so that a tile's rows come in steps of 8 and not of 64. It takes no
     /// residual, and does not split K.
     Swapped,
     /// Gives each tile a block. It takes any layout, on any card.
@@ -71,6 +71,8 @@ pub(super) struct Problem {
     pub k: usize,
     /// The size of an operand's element.
     pub bytes: usize,
+    /// The size of an element of `c`.
+    pub result_bytes: usize,
     pub transposed: [bool; 2],
     /// Each row of `a` and `b` starts on a multiple of 16 bytes.
     pub operands_are_aligned: bool,
@@ -79,35 +81,30 @@ pub(super) struct Problem {
     pub has_residual: bool,
 }
 
-/// How a configuration divides a problem.
-pub(super) struct Division {
-    /// The rows and the columns of a tile, which one cluster computes.
-    pub covered: [usize; 2],
-    /// The tiles of one matrix.
-    pub rows: usize,
-    pub cols: usize,
-    /// The tiles that are computed whole, and those that are cut into `splits` parts.
-    pub whole: usize,
-    pub cut: usize,
-    pub splits: usize,
-    /// The clusters that run at once.
-    pub teams: usize,
-}
-
+// Each tile costs a compile where it is first used, so these are only those that the estimate gains most by.
 #[rustfmt::skip]
-const PERSISTENT_TILES: [[usize; 2]; 21] = [
-    [128, 256], [128, 240], [128, 224], [128, 192], [128, 176], [128, 160], [128, 144], [128, 128], [128, 112], [128, 96],
-    [128, 80], [128, 64], [128, 48],
-    [64, 256], [64, 224], [64, 192], [64, 128], [64, 96], [64, 64], [64, 48], [64, 32],
+const PERSISTENT_TILES: [[usize; 2]; 26] = [
+    [128, 256], [128, 240], [128, 224], [128, 192], [128, 168], [128, 160], [128, 144], [128, 128], [128, 112], [128, 96],
+    [128, 80], [128, 64],
+    [192, 128], [192, 112], [192, 80],
+    [64, 256], [64, 224], [64, 192], [64, 160], [64, 144], [64, 128], [64, 112], [64, 96], [64, 64], [64, 48], [64, 32],
 ];
-const SWAPPED_TILES: [[usize; 2]; 7] =
-    [[160, 256], [144, 256], [112, 256], [208, 128], [176, 128], [144, 128], [80, 128]];
+#[rustfmt::skip]
+const SWAPPED_TILES: [[usize; 2]; 23] = [
+    [160, 256], [144, 256], [112, 256],
+    [176, 192], [168, 192], [160, 192],
+    [240, 128], [224, 128], [208, 128], [200, 128], [176, 128], [160, 128], [144, 128], [80, 128], [48, 128], [32, 128],
+    [144, 64], [112, 64], [80, 64], [48, 64], [40, 64], [32, 64], [16, 64],
+];
+const CLUSTERS: [[usize; 2]; 4] = [[1, 1], [2, 1], [1, 2], [2, 2]];
+/// Only on a card with so many is it known how many clusters of four fit.
+const FULL_MULTIPROCESSORS: usize = 132;
 const TILED_TILES: [[usize; 2]; 5] = [[128, 256], [128, 128], [64, 128], [64, 64], [16, 64]];
 /// The most columns in a tile of `FewRows`.
 const WIDEST_STREAM: usize = 64;
 /// A part of K has at least this many bytes of each row.
 const LEAST_PART_BYTES: usize = 512;
-/// The choices that a thread remembers, since making one takes as long as a launch.
+/// The choices that a thread remembers, since making one takes as long as several launches.
 const REMEMBERED: usize = 1024;
 
 impl Problem {
@@ -219,60 +216,41 @@ impl Problem {
         for (kernel, [m, n]) in self.tiles() {
             let (row_bytes, clusters): (usize, &[[usize; 2]]) = match kernel {
                 GemmKernel::Tiled => (if m + n >= 256 && !self.card.has_wgmma { 64 } else { 128 }, &[[1, 1]]),
-                _ => (if m + n <= 128 { 256 } else { 128 }, &[[1, 1], [2, 1], [1, 2]]),
+                _ => (if m + n <= 128 { 256 } else { 128 }, &CLUSTERS),
             };
-            // No block of a cluster is to lie outside the matrix for all of its tiles.
-            let is_filled = |cluster: &&[usize; 2]| -> bool {
-                (cluster[0] == 1 || self.m > m) && (cluster[1] == 1 || self.n > n)
-            };
-            for &cluster in clusters.iter().filter(is_filled) {
+            for &cluster in clusters {
                 let whole = GemmConfig { kernel, tile: [m, n, row_bytes / self.bytes], cluster, splits: 1 };
-                let tiles = self.divide(&whole).whole;
-                let teams = self.teams(&whole);
-                let to_cut = match kernel {
-                    GemmKernel::Persistent => tiles % teams,
-                    GemmKernel::Tiled => tiles,
-                    _ => 0,
-                };
-                let splits =
-                    teams.checked_div(to_cut).unwrap_or(1).min(self.k * self.bytes / LEAST_PART_BYTES);
-                configs.push(whole);
-                configs.extend((splits > 1).then_some(GemmConfig { splits, ..whole }));
+                if self.suits_cluster(&whole) {
+                    configs.push(whole);
+                    configs.extend(self.with_split(whole));
+                }
             }
         }
         configs
     }
 
-    /// The clusters that the card holds, with one block on each multiprocessor.
-    fn teams(&self, config: &GemmConfig) -> usize {
-        (self.card.multiprocessors / (config.cluster[0] * config.cluster[1])).max(1)
+    fn suits_cluster(&self, config: &GemmConfig) -> bool {
+        let [m, n, _] = config.tile;
+        // No block is to lie outside the matrix for all of its tiles.
+        let is_filled = (config.cluster[0] == 1 || self.m > m) && (config.cluster[1] == 1 || self.n > n);
+        // Two blocks share a load only in halves of whole swizzles, which have 8 rows.
+        let has_halves = m.is_multiple_of(16) && n.is_multiple_of(16);
+        is_filled
+            && (config.blocks() <= 2 || (has_halves && self.card.multiprocessors == FULL_MULTIPROCESSORS))
     }
 
-    pub fn divide(&self, config: &GemmConfig) -> Division {
-        let covered = [0, 1].map(|axis| config.tile[axis] * config.cluster[axis]);
-        let rows = self.m.div_ceil(covered[0]);
-        let cols = self.n.div_ceil(covered[1]);
-        let tiles = self.batch * rows * cols;
-        let teams = self.teams(config);
-        let mut splits = config.splits.min(self.k.div_ceil(config.tile[2]));
-        let mut cut = tiles;
-        if config.kernel == GemmKernel::Persistent && tiles > teams {
-            cut = tiles % teams;
-            splits = splits.min(teams.checked_div(cut).unwrap_or(1));
-        }
-        if splits <= 1 {
-            return Division {
-                covered,
-                rows,
-                cols,
-                whole: tiles,
-                cut: 0,
-                splits: 1,
-                teams: teams.min(tiles),
-            };
-        }
-        let teams =
-            if cut == tiles && config.kernel == GemmKernel::Persistent { cut * splits } else { teams };
-        Division { covered, rows, cols, whole: tiles - cut, cut, splits, teams }
+    /// `whole` with as many parts of K as fill the card, if that is several.
+    fn with_split(&self, whole: GemmConfig) -> Option<GemmConfig> {
+        let tiles = self.divide(&whole).whole;
+        let teams = self.teams(&whole);
+        let to_cut = match whole.kernel {
+            // Where all the tiles are cut, a pair of blocks is no faster than two apart, and can be much slower.
+            GemmKernel::Persistent if whole.blocks() == 2 && tiles < teams => return None,
+            GemmKernel::Persistent => tiles % teams,
+            GemmKernel::Tiled => tiles,
+            _ => return None,
+        };
+        let splits = teams.checked_div(to_cut)?.min(self.k * self.bytes / LEAST_PART_BYTES);
+        (splits > 1).then_some(GemmConfig { splits, ..whole })
     }
 }

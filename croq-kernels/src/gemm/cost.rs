@@ -3,98 +3,134 @@
 //! It is in cycles of a Hopper card. Its constants are fitted to timings on an H200, for the order that it gives
 //! the configurations of one shape.
 
-use super::config::{Division, GemmConfig, GemmKernel, Problem};
+use super::config::{GemmConfig, Problem};
+use super::division::Division;
 
-const MEMORY_BYTES_PER_CYCLE: f32 = 2730.0;
+const MEMORY_BYTES_PER_CYCLE: f32 = 2600.0;
+const MEMORY_LATENCY_CYCLES: f32 = 1810.0;
 /// Fewer multiprocessors than this cannot keep the memory busy.
-const SATURATING_BLOCKS: f32 = 24.0;
+const SATURATING_BLOCKS: f32 = 23.0;
+/// The share of an operand that has left L2 by the time that another tile reads it.
+const READ_AGAIN: f32 = 0.29;
 /// The share of the shorter of computing and streaming that does not overlap the longer.
-const UNOVERLAPPED: f32 = 0.54;
+const UNOVERLAPPED: f32 = 0.37;
 /// A card at its power limit runs a partial wave at a higher clock, which wins back this share of its idle time.
-const IDLE_REGAINED: f32 = 0.3;
+const IDLE_REGAINED: f32 = 0.29;
 const TILE_CYCLES: f32 = 1780.0;
-const CLUSTER_CYCLES: f32 = 200.0;
-const SECOND_LAUNCH_CYCLES: f32 = 4500.0;
-const PART_BYTES_PER_CYCLE: f32 = 2090.0;
+const SECOND_LAUNCH_CYCLES: f32 = 3450.0;
+const SPLIT_CYCLES: f32 = 89.0;
+const PART_BYTES_PER_CYCLE: f32 = 1180.0;
+/// What TMA takes to load a row of 128 bytes, and to fill one with zeros.
+const LOADED_ROW_CYCLES: f32 = 1.24;
+const ZERO_ROW_CYCLES: f32 = 7.6;
 
 pub(super) fn cycles(problem: &Problem, config: &GemmConfig) -> f32 {
-    let division @ Division { covered, rows, whole, cut, splits, teams, .. } = problem.divide(config);
-    let cluster = config.cluster[0] * config.cluster[1];
+    let division @ Division { covered, rows, cols, whole, cut, splits, teams, .. } = problem.divide(config);
     let waves = whole.div_ceil(teams.max(1)) as f32;
     let is_split = f32::from(cut > 0);
+    let blocks = (teams * config.blocks()).max(1) as f32;
 
     let longest = waves + is_split / splits as f32;
-    let mean = ((whole + cut) * cluster) as f32 / problem.card.multiprocessors as f32;
-    let steps = problem.k.div_ceil(config.tile[2]) as f32;
-    let computing =
-        (longest + IDLE_REGAINED * (mean - longest)) * steps * step_cycles(problem, config, &division);
+    let mean = ((whole + cut) * config.blocks()) as f32 / problem.card.multiprocessors as f32;
+    let has_short_step = !problem.k.is_multiple_of(config.tile[2]);
+    let steps = problem.k.div_ceil(config.tile[2]) as f32 + 0.44 * f32::from(has_short_step);
+    let computing = (longest + IDLE_REGAINED * (mean - longest))
+        * steps
+        * step_cycles(problem, config, &division, blocks);
 
-    // Part of `b` has left L2 by the time that another row of tiles reads it.
-    let columns = problem.n as f32 * if rows > 1 { 1.12 } else { 1.0 };
-    let bytes = (problem.m as f32 + columns) * (problem.batch * problem.k * problem.bytes) as f32;
-    let blocks = (teams.min(whole + cut * splits) * cluster).max(1) as f32;
+    let read = |extent: usize, readers: usize| -> f32 {
+        extent as f32 * (1.0 + READ_AGAIN * f32::from(readers > 1))
+    };
+    let bytes =
+        (read(problem.m, cols) + read(problem.n, rows)) * (problem.batch * problem.k * problem.bytes) as f32;
     let streaming = bytes / MEMORY_BYTES_PER_CYCLE * (SATURATING_BLOCKS / blocks).max(1.0);
 
     let part_bytes = (4 * cut * splits * covered[0] * covered[1]) as f32;
-    let adding = is_split * (SECOND_LAUNCH_CYCLES + 20.0 * splits as f32) + part_bytes / PART_BYTES_PER_CYCLE;
+    let adding =
+        is_split * (SECOND_LAUNCH_CYCLES + SPLIT_CYCLES * splits as f32) + part_bytes / PART_BYTES_PER_CYCLE;
     // A multicast is slower where each of its bytes comes from memory for one cluster alone.
-    let meeting = f32::from(cluster > 1) * (CLUSTER_CYCLES + f32::from(whole == 0) * 0.07 * streaming);
+    let meeting = 250.0 + 39.0 * config.blocks() as f32 + f32::from(whole == 0) * 0.12 * streaming;
     computing.max(streaming)
         + UNOVERLAPPED * computing.min(streaming)
         + storing_cycles(problem, config, &division)
         + (waves + is_split) * TILE_CYCLES
         + adding
-        + meeting
+        + f32::from(config.blocks() > 1) * meeting
 }
 
-/// The rows and the columns of a tile as the kernel has it.
-fn oriented(config: &GemmConfig) -> [usize; 2] {
-    let [m, n, _] = config.tile;
-    if config.kernel == GemmKernel::Swapped { [n, m] } else { [m, n] }
-}
-
-/// One stage takes as long as the slowest of the tensor cores, shared memory and L2.
-fn step_cycles(problem: &Problem, config: &GemmConfig, division: &Division) -> f32 {
-    let [height, width] = oriented(config).map(|extent| extent as f32);
+/// One stage takes a little longer than the slowest of the tensor cores, shared memory, L2 and TMA.
+fn step_cycles(problem: &Problem, config: &GemmConfig, division: &Division, blocks: f32) -> f32 {
+    let [height, width] = config.oriented().map(|extent| extent as f32);
     let multiplying = height * width / if problem.card.has_wgmma { 32.0 } else { 16.0 };
-    let staging = 0.73 * height / 64.0 * (64.0 + width) + 0.66 * (height + width);
+    let staging = 0.76 * height / 64.0 * (64.0 + width) + 0.56 * (height + width);
+    let [of_a, of_b] = [0, 1].map(|axis| loading_cycles(problem, config, division, axis));
+    let fetching = (of_a[0] + of_b[0]) * (0.6 + 0.4 * blocks / problem.card.multiprocessors as f32);
+    let issuing = of_a[1] + of_b[1];
+    let slowest = [multiplying, staging, fetching, issuing]
+        .map(|cycles| cycles.powi(4))
+        .iter()
+        .sum::<f32>()
+        .sqrt()
+        .sqrt();
 
-    // Rows past an edge are not fetched, and a multicast fetches an operand once for two blocks.
-    let [stacked, abreast] = config.cluster;
-    let of_a =
-        problem.m as f32 / (division.rows * stacked).max(1) as f32 * if abreast > 1 { 0.46 } else { 1.12 };
-    let of_b =
-        problem.n as f32 / (division.cols * abreast).max(1) as f32 * if stacked > 1 { 0.68 } else { 1.28 };
+    let lines = (config.tile[2] * problem.bytes) as f32 / 128.0;
+    let step = lines * slowest
+        + 43.0
+        + 3.1 * (config.blocks() - 1) as f32
+        + 0.023 * multiplying * f32::from(height != 128.0);
+    if !config.is_persistent() {
+        return step;
+    }
+    let in_flight = problem.stages(config, problem.slab(config)).max(2) - 1;
+    step.max((MEMORY_LATENCY_CYCLES + step) / in_flight as f32)
+}
+
+/// What L2 and what TMA take for 128 bytes of each row of a tile of `a`, which is `axis` 0, or of `b`, in the slowest block.
+fn loading_cycles(problem: &Problem, config: &GemmConfig, division: &Division, axis: usize) -> [f32; 2] {
+    let extent = [problem.m, problem.n][axis];
+    let tile = config.tile[axis];
+    let moved = if division.cut > 0 { division.covered[axis] } else { tile };
+    let end = if division.moves_edges {
+        moved
+    } else {
+        [division.rows, division.cols][axis] * division.covered[axis]
+    };
+    let zeros = end.saturating_sub(extent).min(tile);
     let row_bytes = problem.k * problem.bytes;
     let straddling = match (row_bytes % 128, row_bytes % 32) {
         (0, _) => 1.0,
-        (_, 0) => 1.56,
-        _ => 3.0,
+        (_, 0) => 1.54,
+        _ => 2.15,
     };
-    let fetching = (of_a + of_b) * straddling;
+    let loaded = (tile - zeros) as f32 * straddling;
 
-    let lines = (config.tile[2] * problem.bytes) as f32 / 128.0;
-    lines * (multiplying.max(staging).max(fetching) + 0.05 * fetching) + 66.0
+    // The larger operand is the less likely to be in L2.
+    let share = extent as f32 / (problem.m + problem.n).max(1) as f32;
+    let sharers = config.cluster[1 - axis];
+    let fetching = loaded * (0.7 + 1.1 * share) * if sharers > 1 { 0.41 } else { 1.0 };
+    if !config.is_persistent() {
+        return [fetching, 0.0];
+    }
+    let issued = if tile.is_multiple_of(8 * sharers) { loaded / sharers as f32 } else { loaded };
+    let filled = zeros as f32 * if extent < tile { 1.0 } else { 0.32 };
+    [fetching, issued * LOADED_ROW_CYCLES + filled * ZERO_ROW_CYCLES]
 }
 
 /// The time for which the stores of one block hold up its multiplies.
 fn storing_cycles(problem: &Problem, config: &GemmConfig, division: &Division) -> f32 {
-    let [height, width] = oriented(config);
-    let is_swapped = config.kernel == GemmKernel::Swapped;
+    let [height, width] = config.oriented();
+    let slabs = width.div_ceil(problem.slab(config));
     // As in `persistent.co`.
-    let slab = match width {
-        _ if is_swapped => 16,
-        240 => 80,
-        _ => (1 << width.trailing_zeros()).min(64),
-    };
-    let slabs = width / slab;
-    let is_deferred = config.kernel != GemmKernel::Tiled
+    let is_deferred = config.is_persistent()
+        && division.has_waves
         && division.cut == 0
         && !problem.has_residual
-        && height * width <= 128 * 256
+        && config.rows_of_a_warpgroup() * width * (4 + problem.result_bytes)
+            <= 512 * if height == 192 { 120 } else { 192 }
         && problem.k.div_ceil(config.tile[2]) >= 2 * slabs;
 
-    let tile = (height * width) as f32 * if is_swapped { 0.081 } else { 0.061 } + 106.0 * slabs as f32;
+    let area = (height * width) as f32;
     let waves = division.whole.div_ceil(division.teams.max(1)) as f32;
-    tile * if is_deferred { 1.0 + 0.31 * (waves - 1.0) } else { waves }
+    let tiles = if is_deferred { 1.0 + 0.42 * (waves - 1.0) } else { waves };
+    tiles * (0.032 * area + 163.0 * slabs as f32) + f32::from(division.cut > 0) * 0.05 * area
 }

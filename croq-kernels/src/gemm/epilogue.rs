@@ -75,7 +75,7 @@ macro_rules! gemm_epilogue {
                 let Launch { step, a, b, bias, residual, c, scale, activation, has_bias, has_residual, .. } = launch;
                 let [a_is_transposed, b_is_transposed] = launch.transposed;
                 let [tile_m, tile_n, tile_k] = launch.tile;
-                let Work { rows, cols, band, whole, cut, splits } = launch.work;
+                let Work { rows, cols, band, whole, cut, splits, moves_edges } = launch.work;
                 let is_split = i32::from(cut > 0);
                 match step {
                     Step::OneRow => kernels::one_row(
@@ -84,10 +84,10 @@ macro_rules! gemm_epilogue {
                     Step::FewRows => kernels::few_rows(
                         a, b, bias, residual, c, scale, activation, has_bias, has_residual, tile_m, tile_n, tile_k,
                     ),
-                    Step::Persistent { parts, teams, has_waves, is_swapped, covered: [cluster_m, cluster_n] } => kernels::persistent(
+                    Step::Persistent { parts, teams, has_waves, is_swapped, slab, covered } => kernels::persistent(
                         a, b, bias, residual, c, scale, activation, has_bias, has_residual,
-                        parts, rows, cols, band, whole, cut, splits, teams, has_waves, is_split, is_swapped,
-                        a_is_transposed, b_is_transposed, tile_m, tile_n, tile_k, cluster_m, cluster_n,
+                        parts, rows, cols, band, whole, cut, splits, teams, has_waves, moves_edges, is_split, is_swapped,
+                        a_is_transposed, b_is_transposed, tile_m, tile_n, tile_k, slab, covered[0], covered[1],
                     ),
                     Step::Tiled { parts } => kernels::tiled(
                         a, b, bias, residual, c, scale, activation, has_bias, has_residual,
@@ -96,7 +96,7 @@ macro_rules! gemm_epilogue {
                     ),
                     Step::AddParts { parts, depth } => kernels::add_parts(
                         parts, bias, residual, c, scale, activation, has_bias, has_residual,
-                        rows, cols, band, whole, cut, splits, depth,
+                        rows, cols, band, whole, cut, splits, moves_edges, depth,
                     ),
                 }
             }

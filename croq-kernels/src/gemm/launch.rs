@@ -15,6 +15,8 @@ pub struct Work {
     pub whole: i32,
     pub cut: i32,
     pub splits: i32,
+    /// The tiles at the edges are moved by `INSIDE`.
+    pub moves_edges: i32,
 }
 
 /// A kernel, with the arguments that only it has.
@@ -26,6 +28,7 @@ pub enum Step<'a> {
         teams: i32,
         has_waves: i32,
         is_swapped: i32,
+        slab: i32,
         covered: [i32; 2],
     },
     Tiled {

@@ -2,14 +2,16 @@
 
 mod config;
 mod cost;
+mod division;
 mod epilogue;
 pub mod launch;
 
 use std::time::{Duration, Instant};
 
-use config::{Card, Division, Problem};
+use config::{Card, Problem};
 pub use config::{GemmConfig, GemmKernel};
 use croqtile::{AsView, AsViewMut, Element, Error, ErrorKind, Result, Shape, Tensor, TensorView};
+use division::Division;
 pub use epilogue::{Activation, GemmEpilogue, GemmInput};
 use launch::{Launch, Matrices, Step, Work};
 
@@ -86,17 +88,26 @@ pub fn gemm<In: Element, Out: Element, A: Shape, B: Shape, C: Shape>(
     if c.dims().contains(&0) {
         return Ok(());
     }
-    let Division { covered, rows, cols, whole, cut, splits, teams } = problem.divide(&config);
+    let Division { covered, rows, cols, whole, cut, splits, teams, has_waves, moves_edges } =
+        problem.divide(&config);
     if i32::try_from(whole + cut * splits).is_err() {
         return Err(wrong(format!("`c` has shape {:?}, which is too many tiles for one launch", c.dims())));
     }
     let is_swapped = config.kernel == GemmKernel::Swapped;
     let [rows, cols] = ordered(is_swapped, [rows, cols]);
-    let [tile_m, tile_n] = ordered(is_swapped, [config.tile[0], config.tile[1]]);
+    let [tile_m, tile_n] = config.oriented();
     let [stacked, _] = ordered(is_swapped, config.cluster);
     let band = rows.div_ceil((rows * stacked).div_ceil(BAND).min(rows));
     let [rows, cols, band, whole, teams] = [rows, cols, band, whole, teams].map(|count| count as i32);
-    let work = Work { rows, cols, band, whole, cut: cut as i32, splits: splits as i32 };
+    let work = Work {
+        rows,
+        cols,
+        band,
+        whole,
+        cut: cut as i32,
+        splits: splits as i32,
+        moves_edges: moves_edges.into(),
+    };
 
     let device = a.device();
     let nothing = Tensor::<Out, _>::zeros(device, (0,))?;
@@ -128,7 +139,8 @@ pub fn gemm<In: Element, Out: Element, A: Shape, B: Shape, C: Shape>(
         GemmKernel::Persistent | GemmKernel::Swapped => Step::Persistent {
             parts,
             teams,
-            has_waves: (whole + work.cut * work.splits > teams).into(),
+            has_waves: has_waves.into(),
+            slab: problem.slab(&config) as i32,
             is_swapped: is_swapped.into(),
             covered: covered.map(|extent| extent as i32),
         },
@@ -257,6 +269,7 @@ fn checked_problem<In: Element, Out: Element, A: Shape, B: Shape, C: Shape>(
         n,
         k,
         bytes: size_of::<In>(),
+        result_bytes: size_of::<Out>(),
         transposed: [options.a_is_transposed, options.b_is_transposed],
         operands_are_aligned: is_aligned(a) && is_aligned(b),
         result_is_aligned: is_aligned(c),
@@ -269,7 +282,7 @@ fn checked_config(config: GemmConfig, problem: &Problem) -> Result<GemmConfig> {
     let is_in_range = |setting: &usize| -> bool { (1..=LARGEST_SETTING).contains(setting) };
     let reason = if !tile.iter().chain(&cluster).chain([&splits]).all(is_in_range) {
         Some("one of its numbers is 0, or is far too large")
-    } else if !matches!(kernel, GemmKernel::Persistent | GemmKernel::Swapped) && cluster != [1, 1] {
+    } else if !config.is_persistent() && cluster != [1, 1] {
         Some("this kernel has no clusters")
     } else if !matches!(kernel, GemmKernel::Persistent | GemmKernel::Tiled) && splits > 1 {
         Some("this kernel does not split K between blocks")

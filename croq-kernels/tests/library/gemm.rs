@@ -99,6 +99,21 @@ fn the_persistent_kernel_takes_ragged_batches_in_each_layout() -> Result<()> {
 }
 
 #[test]
+fn in_a_single_wave_the_tiles_at_the_edges_move_inside() -> Result<()> {
+    let options = GemmOptions { activation: Activation::Relu, scale: 0.5, ..Default::default() };
+    let square = GemmOptions { config: config(Persistent, [64, 48, 64], [2, 2], 1), ..options };
+    // In the last, two blocks lie wholly outside.
+    for size in [[1, 83, 72, 136], [1, 128, 56, 72], [1, 9, 80, 72]] {
+        check::<bf16, bf16>(size, square, ADDED)?;
+    }
+    let swapped = GemmOptions { config: config(Swapped, [40, 192, 64], [1, 1], 1), ..options };
+    check::<bf16, bf16>([1, 45, 216, 72], swapped, ADDED)?;
+    let split = config(Persistent, [64, 32, 64], [1, 1], 2);
+    let transposed = GemmOptions { config: split, a_is_transposed: true, ..options };
+    check::<bf16, bf16>([1, 88, 40, 200], transposed, ADDED)
+}
+
+#[test]
 fn a_tile_is_stored_while_the_next_is_computed() -> Result<()> {
     // Some blocks take three tiles, and the others two. The last K has too few steps to store a tile in.
     let tiles = 2 * gpu_or_checker()?.multiprocessors() + 2;
