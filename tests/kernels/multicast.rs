@@ -4,7 +4,7 @@ use croq_core::Feature;
 use croqtile::Result;
 use croqtile::prelude::*;
 
-use crate::architectures::target_has;
+use crate::architectures::{needing, target_has};
 use crate::sources::assert_refused;
 use crate::support::{POISON, filled, gpu_or_checker_for, integers, kernels, matrix};
 
@@ -68,6 +68,28 @@ fn each_set_gets_the_tile_that_its_first_block_names() -> Result<()> {
         assert_eq!(y.to_vec()?, matrix(16, 32, |b, t| xs[(b - b / stride % blocks * stride) * 32 + t]));
     }
     Ok(())
+}
+
+#[test]
+fn blocks_that_take_different_branches_get_the_tile_of_the_first() -> Result<()> {
+    croq! {
+        __co__ void apart(s32 [4, 32] x, s32 [2, 2, 32]& y) {
+            parallel rank by 2 : cluster, b by 2 : block, t by 32 : thread {
+                shared s32 [2, 32] s;
+                shared event e;
+                if (rank == 0) tma.copy.async<e>.multicast x.view(2, 32).from(0, 0) => s;
+                else tma.copy.async<e>.multicast x.view(2, 32).from(2, 0) => s;
+                trigger e;
+                wait e;
+                foreach i in 2 y.at(b, i, t) = s.at(i, t);
+            }
+        }
+    }
+    let device = gpu_or_checker_for(apart::runs_on)?;
+    let (x, xs) = integers(&device, shape![4, 32], 1)?;
+    let mut y = filled(&device, shape![2, 2, 32], POISON)?;
+    let results = apart(&x, &mut y).and_then(|()| y.to_vec());
+    needing(Feature::Clusters, results.map(|results| assert_eq!(results, xs[..64].repeat(2))))
 }
 
 #[test]

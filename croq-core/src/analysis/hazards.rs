@@ -254,29 +254,32 @@ impl Access {
 
 /// What has to happen between two accesses, in this order.
 #[derive(Default)]
-pub(crate) struct Need(pub Vec<Sync>);
+pub(crate) struct Need {
+    pub steps: Vec<Sync>,
+    /// The steps before those, which have happened already.
+    pub done: Vec<Sync>,
+}
 
 impl Need {
-    /// Drops the steps that are among `passed` already, for the threads of an earlier and a later access.
-    fn after<'a>(
-        mut self,
-        passed: impl Iterator<Item = &'a PassedSync>,
-        earlier: Threads,
-        later: Threads,
-    ) -> Need {
-        for (sync, threads) in passed {
-            let is_met = match (self.0.first(), sync) {
+    /// What is left of `steps` between two accesses.
+    fn between(mut steps: Vec<Sync>, earlier: &Access, later: &Access) -> Need {
+        let meets = |count: usize, (sync, threads): &PassedSync| -> usize {
+            let is_met = match (steps.get(count), sync) {
                 (Some(Sync::Barrier(wanted)), Sync::Barrier(level)) => {
-                    level >= wanted && later.is_within(*threads)
+                    level >= wanted && later.executing.is_within(*threads)
                 }
                 (Some(Sync::StoreWait(_)), Sync::StoreWait(Space::Global)) => true,
                 (wanted, _) => wanted == Some(sync),
             };
-            if is_met && earlier.is_within(*threads) {
-                self.0.remove(0);
-            }
+            count + usize::from(is_met && earlier.executing.is_within(*threads))
+        };
+        let count = earlier.passed.iter().fold(0, meets);
+        // New steps go before those that `later` has passed, so those help only if they leave nothing to add.
+        if later.passed.iter().fold(count, meets) == steps.len() {
+            return Need::default();
         }
-        self
+        let done = steps.drain(..count).collect();
+        Need { steps, done }
     }
 }
 
@@ -523,7 +526,7 @@ impl<'a> Hazards<'a> {
             |sync: &Sync| -> bool { matches!(sync, Sync::Barrier(level) if *level > attainable) };
         is_likely_race
             && !self.is_left_to_the_program([earlier, later])
-            && self.need(earlier, later, loops, carrier, Level::Block).0.iter().any(is_too_wide)
+            && self.need(earlier, later, loops, carrier, Level::Block).steps.iter().any(is_too_wide)
     }
 
     /// Whether data picks the elements of one of two accesses. The program then knows better than any proof if they meet,
@@ -618,10 +621,6 @@ impl<'a> Hazards<'a> {
             crosses_proxies.then_some(Sync::ProxyFence(buffer.space)),
             (scope > Level::Thread).then_some(Sync::Barrier(scope)),
         ];
-        Need(steps.into_iter().flatten().collect()).after(
-            earlier.passed.iter().chain(&later.passed),
-            earlier.executing,
-            later.executing,
-        )
+        Need::between(steps.into_iter().flatten().collect(), earlier, later)
     }
 }

@@ -280,6 +280,9 @@ fn checked_problem<In: Element, Out: Element, A: Shape, B: Shape, C: Shape>(
 fn checked_config(config: GemmConfig, problem: &Problem) -> Result<GemmConfig> {
     let GemmConfig { kernel, tile, cluster, splits } = config;
     let is_in_range = |setting: &usize| -> bool { (1..=LARGEST_SETTING).contains(setting) };
+    let [height, width] = config.oriented();
+    let fits_warpgroups = height.is_multiple_of(64) && height <= 256;
+    let fits_wgmma = width.is_multiple_of(8) && width <= 256;
     let reason = if !tile.iter().chain(&cluster).chain([&splits]).all(is_in_range) {
         Some("one of its numbers is 0, or is far too large")
     } else if !config.is_persistent() && cluster != [1, 1] {
@@ -288,6 +291,17 @@ fn checked_config(config: GemmConfig, problem: &Problem) -> Result<GemmConfig> {
         Some("this kernel does not split K between blocks")
     } else if splits > 1 && !tile[0].is_multiple_of(4) {
         Some("the rows of a tile that is split must be a multiple of 4")
+    } else if config.is_persistent()
+        && !(fits_warpgroups && fits_wgmma && (tile[2] * problem.bytes).is_multiple_of(32))
+    {
+        Some(match kernel {
+            GemmKernel::Swapped => {
+                "a tile needs a multiple of 8 rows, of 64 columns and of 32 bytes of K, and at most 256 by 256"
+            }
+            _ => {
+                "a tile needs a multiple of 64 rows, of 8 columns and of 32 bytes of K, and at most 256 by 256"
+            }
+        })
     } else if kernel == GemmKernel::OneRow && tile[0] > 1 {
         Some("this kernel's tiles have one row")
     } else {

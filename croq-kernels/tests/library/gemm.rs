@@ -218,6 +218,7 @@ fn a_wrong_argument_is_named() -> Result<()> {
         (GemmOptions { config: config(FewRows, [8, 32, 256], [1, 1], 1), ..plain }, "is not aligned"),
         (GemmOptions { config: config(Tiled, [7, 32, 64], [1, 1], 2), ..plain }, "a multiple of 4"),
         (GemmOptions { config: config(Tiled, [64, 64, 4096], [1, 1], 1), ..plain }, "fit in shared memory"),
+        (GemmOptions { config: config(Swapped, [64, 40, 64], [1, 1], 1), ..plain }, "of 64 columns"),
         (GemmOptions { config: config(Tiled, [0, 32, 64], [1, 1], 1), ..plain }, "one of its numbers is 0"),
     ] {
         fails(gemm(&a, &b, &mut c, &options), part);

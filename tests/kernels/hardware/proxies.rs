@@ -323,3 +323,31 @@ fn what_the_last_trip_wrote_is_uninitialised_though_no_barrier_ends_the_trip() -
     );
     Ok(())
 }
+
+#[test]
+fn a_barrier_follows_the_wait_for_a_store_wherever_that_is() -> Result<()> {
+    let store = "tma.copy b => y.view(1, 128).from(1, 0);";
+    for rest in [
+        // The loop has a wait of its own, for its stores to one row.
+        format!("foreach i in m {{ {store} a.at(0, t) = -t; }}"),
+        // The role makes the barrier go before it, and the wait comes after it.
+        format!("inthreads.async (t < 32) y.at(2, t) = 0; {{ {store} {store} }} a.at(0, t) = -t;"),
+    ] {
+        let function = compiled(&format!(
+            "__co__ void k(s32 [3, 128]& y, int m) {{
+                parallel by 1 : block, t by 128 : thread {{
+                    shared s32 [1, 128] a, b;
+                    a.at(0, t) = t;
+                    b.at(0, t) = 128 + t;
+                    tma.copy a => y.view(1, 128).from(0, 0);
+                    {rest}
+                }}
+            }}"
+        ));
+        let device = gpu_or_checker(function)?;
+        let mut y = filled(&device, shape![3, 128], POISON)?;
+        function.call(&[Argument::tensor_mut(&mut y), Argument::scalar(2)])?;
+        assert_eq!(y.to_vec()?[..256], (0..256).collect::<Vec<i32>>());
+    }
+    Ok(())
+}

@@ -308,7 +308,7 @@ impl Placer<'_> {
         earlier.extend(first.tail.iter().chain(first.escapes.iter().flatten()).cloned());
         second.head.iter().any(|later| {
             earlier.to(later.buffer).iter().any(|(earlier, _)| {
-                self.hazards.need(earlier, later, &self.loops, None, *levels.end()).0.iter().any(is_wide)
+                self.hazards.need(earlier, later, &self.loops, None, *levels.end()).steps.iter().any(is_wide)
             })
         })
     }
@@ -341,8 +341,8 @@ impl Placer<'_> {
         later: &[Access],
         reach: Reach<'_>,
         exec: &ExecInfo,
-    ) -> (Vec<Sync>, usize) {
-        let mut missing = Vec::new();
+    ) -> (Need, usize) {
+        let mut missing = Need::default();
         let mut earliest = 0;
         for later in later {
             for (earlier, position) in pending.to(later.buffer) {
@@ -362,13 +362,15 @@ impl Placer<'_> {
                 let is_vote_spared = reach.attainable_without_vote < reach.attainable
                     && self.hazards.is_left_to_the_program([earlier, later]);
                 let widest = if is_vote_spared { reach.attainable_without_vote } else { reach.attainable };
-                let Need(steps) = self.hazards.need(earlier, later, &self.loops, reach.carrier, widest);
+                let Need { steps, done } =
+                    self.hazards.need(earlier, later, &self.loops, reach.carrier, widest);
                 if steps
                     .last()
                     .is_some_and(|last| !matches!(last, Sync::Barrier(level) if *level > exec.attainable))
                 {
                     earliest = earliest.max(*position);
-                    missing.extend(steps);
+                    missing.steps.extend(steps);
+                    missing.done.extend(done);
                 }
             }
         }
@@ -413,19 +415,23 @@ impl Placer<'_> {
             let is_entered_once =
                 matches!(stmt.kind, StmtKind::Block(_) | StmtKind::Parallel { .. } | StmtKind::If { .. });
             if is_entered_once
-                && missing.iter().any(|sync| matches!(sync, Sync::StoreWait(_)))
+                && missing.steps.iter().any(|sync| matches!(sync, Sync::StoreWait(_)))
                 && depth(&stmt) <= MAX_SINK_DEPTH
             {
                 self.sink(&mut stmt, &summary.head, &pending, reach);
                 summary = self.summarise(&mut stmt);
                 (missing, earliest) = self.missing(&pending, &summary.head, reach, &exec);
             }
-            let before_partition = match missing.is_empty() {
+            let before_partition = match missing.steps.is_empty() {
                 true => None,
                 false => earlier_place(body, summaries, earliest..partitions_end, (&exec, &summary)),
             };
             let place = before_partition.unwrap_or(body.len());
-            for (offset, sync) in merged(&missing).into_iter().enumerate() {
+            if before_partition.is_some() {
+                // What has happened already may have done so after that place.
+                missing.steps.append(&mut missing.done);
+            }
+            for (offset, sync) in merged(&missing.steps).into_iter().enumerate() {
                 let passed = (sync, exec.active);
                 body.insert(place + offset, stmt.sibling(StmtKind::Sync(sync)));
                 summaries.insert(place + offset, Summary { syncs: vec![passed], ..Summary::default() });

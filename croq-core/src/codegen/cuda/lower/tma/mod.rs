@@ -57,7 +57,7 @@ impl Lowerer<'_> {
     }
 
     /// This block's part of a multicast of `rows`, in global and in shared memory. The blocks of a set share the work only if
-    /// they all name the same tile, and it splits evenly into parts that TMA can copy.
+    /// they all name the same tile in the same statement, and it splits evenly into parts that TMA can copy.
     fn share_of_multicast(
         &mut self,
         views: TmaViews<'_>,
@@ -67,11 +67,14 @@ impl Lowerer<'_> {
     ) -> Option<[View; 2]> {
         let cluster @ (rank, _) = self.launch.cluster?;
         let ranges = &self.tables.ranges;
-        let is_common = |sym: Sym| -> bool {
+        let is_agreed = |sym: Sym| -> bool {
             !sym.mentions(&mut |var| *ranges.origin(var) == Origin::Opaque) && sets.agrees_on(&sym, cluster)
         };
         let syms = views.global.syms().chain(views.shared.syms()).chain([&mbarrier.slot]);
-        if !rows.is_multiple_of(sets.blocks) || !syms.map(|sym| ranges.expand(sym)).all(is_common) {
+        if !sets.is_common
+            || !rows.is_multiple_of(sets.blocks)
+            || !syms.map(|sym| ranges.expand(sym)).all(is_agreed)
+        {
             return None;
         }
         let [global, shared] = [views.global, views.shared].map(|view| {
