@@ -35,7 +35,7 @@ impl Multicast {
     pub fn agrees_on(self, sym: &Sym, (rank, size): (Var, u32)) -> bool {
         let in_block = |own: u32| -> Sym { sym.with(rank, &own.into()) };
         (0..size)
-            .filter(|own| own / self.stride % self.blocks > 0)
+            .filter(|own| !(own / self.stride).is_multiple_of(self.blocks))
             .all(|own| in_block(own) == in_block(own - self.stride))
     }
 }
