@@ -17,18 +17,21 @@ ctor::declarative::ctor! {
 pub const POISON: i32 = -559_038_737;
 
 /// The usual device, or the CPU if that is a GPU that cannot run the kernel and nobody asked for it.
-pub fn device_for(runs_on: fn(&Device) -> bool) -> Result<Device> {
+pub fn device_for(runs_on: impl Fn(&Device) -> bool) -> Result<Device> {
     let device = Device::auto()?;
     Ok(if runs_on(&device) || std::env::var_os("CROQ_DEVICE").is_some() { device } else { Device::cpu() })
 }
 
-/// The GPU that tests run on, if it can run `function`. Otherwise the checked device, since a missing barrier or fence may change
+/// The GPU that tests run on, if it can run the kernel. Otherwise the checked device, since a missing barrier or fence may change
 /// no value on the CPU.
+pub fn gpu_or_checker_for(runs_on: impl Fn(&Device) -> bool) -> Result<Device> {
+    let device = device_for(runs_on)?;
+    Ok(if device.arch().is_some() { device } else { Device::cpu_checked() })
+}
+
+/// The same for a function that the test has compiled.
 pub fn gpu_or_checker(function: &'static Function) -> Result<Device> {
-    let device = Device::auto()?;
-    let is_asked_for = std::env::var_os("CROQ_DEVICE").is_some();
-    let suits = device.arch().is_some() && (is_asked_for || function.runs_on(&device));
-    Ok(if suits { device } else { Device::cpu_checked() })
+    gpu_or_checker_for(|device| function.runs_on(device))
 }
 
 pub fn filled<T: Element, S: Shape>(device: &Device, shape: S, value: T) -> Result<Tensor<T, S>> {
@@ -93,10 +96,4 @@ pub fn assert_fails<T>(result: Result<T>, kind: ErrorKind, parts: &[&str]) {
 /// The kernels of a function, without the prelude.
 pub fn kernels(cuda_source: &str) -> &str {
     cuda_source.split_once(croq_core::KERNELS_MARKER).map_or("", |(_, kernels)| kernels)
-}
-
-/// The GPU if it can run the kernel, and otherwise the checked device.
-pub fn gpu_or_checker_for(runs_on: fn(&Device) -> bool) -> Result<Device> {
-    let device = device_for(runs_on)?;
-    Ok(if device.arch().is_some() { device } else { Device::cpu_checked() })
 }

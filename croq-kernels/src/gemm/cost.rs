@@ -28,6 +28,7 @@ pub(super) fn cycles(problem: &Problem, config: &GemmConfig) -> f32 {
     let division @ Division { covered, rows, cols, whole, cut, splits, teams, .. } = problem.divide(config);
     let waves = whole.div_ceil(teams.max(1)) as f32;
     let is_split = f32::from(cut > 0);
+    let slab = problem.slab(config);
     let blocks = (teams * config.blocks()).max(1) as f32;
 
     let longest = waves + is_split / splits as f32;
@@ -36,7 +37,7 @@ pub(super) fn cycles(problem: &Problem, config: &GemmConfig) -> f32 {
     let steps = problem.k.div_ceil(config.tile[2]) as f32 + 0.42 * f32::from(has_short_step);
     let computing = (longest + IDLE_REGAINED * (mean - longest))
         * steps
-        * step_cycles(problem, config, &division, blocks);
+        * step_cycles(problem, config, &division, slab, blocks);
 
     let read = |extent: usize, readers: usize| -> f32 {
         extent as f32 * (1.0 + READ_AGAIN * f32::from(readers > 1))
@@ -52,14 +53,14 @@ pub(super) fn cycles(problem: &Problem, config: &GemmConfig) -> f32 {
     let meeting = 250.0 + 43.0 * config.blocks() as f32 + f32::from(whole == 0) * 0.12 * streaming;
     computing.max(streaming)
         + UNOVERLAPPED * computing.min(streaming)
-        + storing_cycles(problem, config, &division)
+        + storing_cycles(problem, config, &division, slab)
         + (waves + is_split) * TILE_CYCLES
         + adding
         + f32::from(config.blocks() > 1) * meeting
 }
 
 /// One stage takes a little longer than the slowest of the tensor cores, shared memory, L2 and TMA.
-fn step_cycles(problem: &Problem, config: &GemmConfig, division: &Division, blocks: f32) -> f32 {
+fn step_cycles(problem: &Problem, config: &GemmConfig, division: &Division, slab: usize, blocks: f32) -> f32 {
     let [height, width] = config.oriented().map(|extent| extent as f32);
     let multiplying = height * width / if problem.card.has_wgmma { 32.0 } else { 16.0 };
     let staging = 0.55 * height / 64.0 * (64.0 + width) + 1.32 * (height + width);
@@ -83,7 +84,7 @@ fn step_cycles(problem: &Problem, config: &GemmConfig, division: &Division, bloc
     }
     // However small a stage is, its loads and its signals take this long.
     let step = step.max(249.0 + 12.0 * (config.blocks() - 1) as f32 + 139.0 * (lines - 1.0));
-    let in_flight = problem.stages(config, problem.slab(config)).max(2) - 1;
+    let in_flight = problem.stages(config, slab).max(2) - 1;
     step.max((MEMORY_LATENCY_CYCLES + step) / in_flight as f32)
 }
 
@@ -91,9 +92,8 @@ fn step_cycles(problem: &Problem, config: &GemmConfig, division: &Division, bloc
 fn loading_cycles(problem: &Problem, config: &GemmConfig, division: &Division, axis: usize) -> [f32; 2] {
     let extent = [problem.m, problem.n][axis];
     let tile = config.tile[axis];
-    let moved = if division.cut > 0 { division.covered[axis] } else { tile };
     let end = if division.moves_edges {
-        moved
+        division.moved[axis]
     } else {
         [division.rows, division.cols][axis] * division.covered[axis]
     };
@@ -119,9 +119,9 @@ fn loading_cycles(problem: &Problem, config: &GemmConfig, division: &Division, a
 }
 
 /// The time for which the stores of one block hold up its multiplies.
-fn storing_cycles(problem: &Problem, config: &GemmConfig, division: &Division) -> f32 {
+fn storing_cycles(problem: &Problem, config: &GemmConfig, division: &Division, slab: usize) -> f32 {
     let [height, width] = config.oriented();
-    let slabs = width.div_ceil(problem.slab(config));
+    let slabs = width.div_ceil(slab);
     // As in `persistent.co`.
     let is_deferred = config.is_persistent()
         && division.has_waves

@@ -1,6 +1,7 @@
 //! How a configuration divides a problem between blocks, and a block's shared memory between stages and slabs.
 
 use super::config::{GemmConfig, GemmKernel, Problem};
+use super::ordered;
 
 /// What `persistent.co` has for its stages and slabs.
 const SHARED_BYTES: usize = 224 * 1024;
@@ -25,6 +26,8 @@ pub(super) struct Division {
     pub has_waves: bool,
     /// The tiles at the edges are moved back inside. In several waves, the few that are slow hold up no others.
     pub moves_edges: bool,
+    /// The rows and the columns that then move as one: those of a block, or of a cluster if the tiles are cut.
+    pub moved: [usize; 2],
 }
 
 impl GemmConfig {
@@ -36,7 +39,7 @@ impl GemmConfig {
     /// The rows and the columns of a block's tile as the kernel has it.
     pub(super) fn oriented(&self) -> [usize; 2] {
         let [m, n, _] = self.tile;
-        if self.kernel == GemmKernel::Swapped { [n, m] } else { [m, n] }
+        ordered(self.kernel == GemmKernel::Swapped, [m, n])
     }
 
     pub(super) fn rows_of_a_warpgroup(&self) -> usize {
@@ -54,7 +57,8 @@ impl Problem {
     /// The clusters that the card holds, with one block on each multiprocessor.
     pub fn teams(&self, config: &GemmConfig) -> usize {
         // Of the 132 multiprocessors of a Hopper card, 12 take no cluster of more than two blocks.
-        let usable = self.card.multiprocessors * if config.blocks() > 2 { 10 } else { 11 } / 11;
+        let all = self.card.multiprocessors;
+        let usable = if config.blocks() > 2 { all * 120 / 132 } else { all };
         (usable / config.blocks()).max(1)
     }
 
@@ -80,7 +84,7 @@ impl Problem {
         let sticks_out = rows * covered[0] > self.m.max(moved[0]).next_multiple_of(8)
             || cols * covered[1] > self.n.max(moved[1]).next_multiple_of(8);
         let moves_edges = config.is_persistent() && !has_waves && sticks_out;
-        Division { covered, rows, cols, whole, cut, splits, teams, has_waves, moves_edges }
+        Division { covered, rows, cols, whole, cut, splits, teams, has_waves, moves_edges, moved }
     }
 
     /// The stages that `persistent.co` has room for, beside slabs of so many columns.

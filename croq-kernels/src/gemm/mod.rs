@@ -88,7 +88,7 @@ pub fn gemm<In: Element, Out: Element, A: Shape, B: Shape, C: Shape>(
     if c.dims().contains(&0) {
         return Ok(());
     }
-    let Division { covered, rows, cols, whole, cut, splits, teams, has_waves, moves_edges } =
+    let Division { covered, rows, cols, whole, cut, splits, teams, has_waves, moves_edges, .. } =
         problem.divide(&config);
     if i32::try_from(whole + cut * splits).is_err() {
         return Err(wrong(format!("`c` has shape {:?}, which is too many tiles for one launch", c.dims())));

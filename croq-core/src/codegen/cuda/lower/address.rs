@@ -182,12 +182,18 @@ impl Lowerer<'_> {
     /// Whether each row of `view` can be handled in vectors of `length` neighbouring elements, of which those that
     /// exist come first.
     pub(super) fn has_vectors(&self, view: &View, length: u32) -> bool {
-        let risks = view.axes[view.axes.len() - 1].may_exceed(&self.tables.ranges);
-        self.has_vectors_from_its_start(view, length) && risks.iter().all(|risk| !risk.may_start_before)
+        self.has_vectors_past_edges(view, length, |_| false)
     }
 
     /// The same for the vectors that follow each other from the start of a row. Whole ones may lie before an edge.
     pub(super) fn has_vectors_from_its_start(&self, view: &View, length: u32) -> bool {
+        self.has_vectors_past_edges(view, length, |distance| {
+            self.tables.ranges.proves_multiple(distance, length)
+        })
+    }
+
+    /// `allows` gets the distance to each edge that a row may start before.
+    fn has_vectors_past_edges(&self, view: &View, length: u32, allows: impl Fn(&Sym) -> bool) -> bool {
         let ranges = &self.tables.ranges;
         let last = &view.axes[view.axes.len() - 1];
         self.space(view) != Space::Local
@@ -196,8 +202,7 @@ impl Lowerer<'_> {
             && last
                 .may_exceed(ranges)
                 .iter()
-                .filter(|risk| risk.may_start_before)
-                .all(|risk| ranges.proves_multiple(&(&risk.bound[0] - &last.start), length))
+                .all(|risk| !risk.may_start_before || allows(&(&risk.bound[0] - &last.start)))
     }
 
     /// The `length` elements of `view` from `at` along its last axis.

@@ -282,11 +282,13 @@ impl Lowerer<'_> {
             && sum.is_float();
         let mut transposed = view.clone();
         transposed.axes.reverse();
-        let is_transposed = !self.has_matrices(view) && self.has_matrices(&transposed);
-        let pieces =
-            if has_stmatrix && (is_transposed || self.has_matrices(view)) { columns / 16 } else { 0 };
-        if pieces > 0 {
-            self.store_matrices(&store, pieces, is_transposed);
+        let mut pieces = if has_stmatrix { columns / 16 } else { 0 };
+        if pieces > 0 && self.has_matrices(view) {
+            self.store_matrices(&store, pieces, false);
+        } else if pieces > 0 && self.has_matrices(&transposed) {
+            self.store_matrices(&store, pieces, true);
+        } else {
+            pieces = 0;
         }
         if pieces * 16 < columns {
             self.store_pairs(&store, pieces * 16);
