@@ -1,12 +1,13 @@
 //! Loads that some of the blocks of a cluster share, and the end of such a cluster.
 
 use croq_core::Feature;
+use croqtile::__private::{Argument, Function};
 use croqtile::Result;
 use croqtile::prelude::*;
 
 use crate::architectures::{needing, target_has};
-use crate::sources::assert_refused;
-use crate::support::{POISON, filled, gpu_or_checker_for, integers, kernels, matrix};
+use crate::sources::{assert_refused, compiled};
+use crate::support::{POISON, filled, gpu_or_checker, gpu_or_checker_for, integers, kernels, matrix};
 
 croq! {
     // The blocks of a cluster stand in two rows of `width`. A row shares a tile of `x`, and a column shares one of `w`.
@@ -133,5 +134,57 @@ fn no_block_exits_while_a_signal_is_on_its_way_to_it() -> Result<()> {
     let mut y = filled(&device, shape![blocks], 0)?;
     (0..calls).try_for_each(|_| flood(&mut y))?;
     assert_eq!(y.to_vec()?, vec![calls; blocks]);
+    Ok(())
+}
+
+/// The blocks pass rows through a ring of three stages, and release each stage with `release`.
+fn ring(release: &str) -> &'static Function {
+    compiled(&format!(
+        "__co__ void k(s32 [N, 128] x, s32 [B, 128]& y) {{
+            parallel rank by 4 : cluster, b by B : block, role by 2 : group-4, t by 128 : thread {{
+                shared s32 [1, 128] stages[3];
+                shared event full[3], empty[3] = ready;
+                turns = __min(N, b / 4 % 8);
+                inthreads.async (role == 0) foreach turn in turns {{
+                    wait empty.at(turn);
+                    load = tma.load.async.multicast x.subspan(1, 128).at(turn, 0) => stages[turn % 3];
+                    trigger full.at(turn) after load;
+                }}
+                inthreads.async (role == 1) {{
+                    s32 sum = 0;
+                    foreach turn in turns {{
+                        wait full.at(turn);
+                        sum += stages[turn % 3].at(0, t);
+                        {release}
+                    }}
+                    y.at(b, t) += sum;
+                }}
+            }}
+        }}"
+    ))
+}
+
+#[test]
+fn a_ring_is_drained_only_if_all_the_blocks_release_it_alike() -> Result<()> {
+    let release = "trigger.cluster empty.at(turn);";
+    for (release, is_drained) in [
+        (release.to_string(), true),
+        (format!("if (turn % 2 == 0) {release} else {release}"), false),
+        // The last releases come from one block alone, so their phases never end.
+        (format!("if (turn + 3 < turns || rank == 0) {release}"), false),
+    ] {
+        let function = ring(&release);
+        assert_eq!(kernels(function.cuda_source()).contains("drain<"), is_drained, "{release}");
+        let device = gpu_or_checker(function)?;
+        let is_hardware = device.arch().is_some() && target_has(Feature::Clusters);
+        let (blocks, calls) = if is_hardware { (960, 3000) } else { (32, 1) };
+        let (x, xs) = integers(&device, (7, 128), 1)?;
+        let mut y = filled(&device, (blocks, 128), 0)?;
+        for _ in 0..calls {
+            function.call(&[Argument::tensor(&x), Argument::tensor_mut(&mut y)])?;
+        }
+        let sum = |b: usize, t: usize| -> i32 { (0..b / 4 % 8).map(|turn| xs[turn * 128 + t]).sum() };
+        assert_eq!(y.to_vec()?, matrix(blocks, 128, |b, t| calls * sum(b, t)), "{release}");
+    }
     Ok(())
 }

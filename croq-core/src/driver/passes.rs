@@ -46,6 +46,7 @@ const PASSES: &[Pass] = &[
     pass("barriers", sync::barriers::run, Form::ThreadsAssigned),
     pass("predication", sync::predication::run, Form::ThreadsAssigned),
     pass("cluster_sync", sync::cluster_sync::run, Form::ThreadsAssigned),
+    pass("cluster_exit", sync::cluster_exit::run, Form::ThreadsAssigned),
     pass("mbarrier_counts", sync::mbarrier_counts::run, Form::ThreadsAssigned),
     pass("setreg_barriers", alloc::register_pool::separate, Form::ThreadsAssigned),
     pass("smem_alloc", alloc::smem_alloc::run, Form::ThreadsAssigned),
@@ -60,6 +61,7 @@ const PASSES: &[Pass] = &[
     pass("wgmma_pipelining", sync::wgmma_pipelining::run, Form::WgmmasGrouped),
     pass("setmaxnreg", alloc::setmaxnreg::run, Form::WgmmasGrouped),
     pass("register_pool", alloc::register_pool::run, Form::WgmmasGrouped),
+    pass("dependent_launch", sync::dependent_launch::run, Form::WgmmasGrouped),
 ];
 
 /// The names that [`IrDump::After`] takes, in the order that their stages run.

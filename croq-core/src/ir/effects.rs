@@ -267,6 +267,7 @@ impl Stmt {
             StmtKind::Trigger(mbarrier) => all(&[UsesMBarrier(mbarrier), Signals]),
             StmtKind::RenewMBarrier { mbarrier: _, is_cluster_wide: _ } => all(&[Signals, SharesWork]),
             StmtKind::Fence(_) => all(&[Signals]),
+            StmtKind::FollowEarlierLaunches => all(&[AwaitsHardware]),
             StmtKind::Sync(Sync::Barrier(Level::Thread | Level::Warp))
             | StmtKind::Barrier(Barrier::Warp(_)) => all(&[JoinsWarp, Signals]),
             StmtKind::Sync(Sync::Barrier(Level::Warpgroup | Level::Block))

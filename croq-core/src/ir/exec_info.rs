@@ -8,6 +8,8 @@ pub(crate) struct ExecInfo {
     pub active: Threads,
     /// The widest level whose active threads all reach the statement together.
     pub uniform: Level,
+    /// Each block of a cluster comes to the statement as often as the others.
+    pub is_common_to_cluster: bool,
     /// The active threads that execute the statement.
     pub executing: Threads,
     /// The active threads in one instance of this level share one execution, as those of a block share a copy.
@@ -46,6 +48,7 @@ impl ExecInfo {
         ExecInfo {
             active,
             uniform,
+            is_common_to_cluster: false,
             executing: active,
             scope: Level::Thread,
             election: None,

@@ -356,6 +356,8 @@ pub(crate) struct MBarrier {
     /// How many arrivals a trigger of this block counts for. It is the size of the cluster if other triggers come
     /// from all its blocks, and otherwise 1.
     pub weight: u32,
+    /// Before the block exits, this warp waits for the last phase of each slot that it has arrived at.
+    pub drained_by: Option<u32>,
     pub span: Span,
 }
 
@@ -370,6 +372,7 @@ impl MBarrier {
             tracks_dma: false,
             arrivals: Vec::new(),
             weight: 1,
+            drained_by: None,
             span,
         }
     }

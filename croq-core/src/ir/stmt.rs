@@ -198,6 +198,8 @@ pub(crate) enum StmtKind {
         /// Their earlier accesses are complete by then. A signal that is still on its way to a block that has exited is a fault.
         is_ordered: bool,
     },
+    /// Waits until the kernels before a dependent launch have ended. A thread may do so more than once.
+    FollowEarlierLaunches,
     /// All the threads of a cooperative launch meet, by counting in this cell.
     GridBarrier(Id<Buffer>),
     /// Orders this thread's accesses as the other threads in the scope see them.

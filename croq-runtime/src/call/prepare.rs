@@ -1,6 +1,6 @@
 //! Works out the grid and the parameters of a launch for one call, in the same way for both back ends.
 
-use croq_core::plan::{Arg, TensorMap};
+use croq_core::plan::{Arg, Reciprocal, TensorMap};
 
 use super::binding::Binding;
 use crate::backend::cuda::driver;
@@ -53,6 +53,10 @@ pub(super) fn prepare(prepared: &mut PreparedLaunch, binding: &Binding<'_>) -> R
             Arg::Tensor(tensor) => parameter.set(binding.tensor(*tensor).address()),
             Arg::Value(value) if is_wide => parameter.set(binding.values.numbers[*value]),
             Arg::Value(value) => parameter.set(binding.values.numbers[*value] as i32),
+            Arg::Reciprocal(divisor) => {
+                let Reciprocal { multiplier, shift } = Reciprocal::of(binding.values.evaluate(divisor)?);
+                parameter.set([multiplier, shift]);
+            }
             Arg::Scalar(param) => parameter.set(binding.call.scalar(*param)),
             Arg::TensorMap(map) => {
                 let desc = describe(map, binding)?;
@@ -99,7 +103,7 @@ pub(super) fn rebind(prepared: &mut PreparedLaunch, binding: &Binding<'_>) -> Re
                     desc.address = address;
                 }
             }
-            Arg::Value(_) | Arg::Faults | Arg::SkipFlag => {}
+            Arg::Value(_) | Arg::Reciprocal(_) | Arg::Faults | Arg::SkipFlag => {}
         }
     }
     Ok(())

@@ -6,7 +6,9 @@ matmul_hopper_kernel(
     index_t blocks,
     index_t M,
     index_t K,
-    index_t N) {
+    index_t N,
+    croq::Reciprocal reciprocal,
+    croq::Reciprocal reciprocal_2) {
   croq::cuda::starts_with_registers<168>();
   const index_t thread = threadIdx.x;
   const index_t warp = croq::warp_index();
@@ -25,7 +27,7 @@ matmul_hopper_kernel(
   const index_t rows = (M + 127) / 128;
   const index_t cols = (N + 255) / 256;
   const index_t steps = (K + 63) / 64;
-  const index_t waves = (rows * cols + blocks - 1) / blocks;
+  const index_t waves = croq::divide(rows * cols + blocks - 1, blocks, reciprocal);
   const index_t warpgroup = warp / 4;
   if (warpgroup == 0) {
     croq::cuda::setreg_dec<40>();
@@ -33,10 +35,10 @@ matmul_hopper_kernel(
     for (index_t wave = 0; wave < waves; ++wave) {
       const index_t tile = wave * blocks + block;
       if (tile < rows * cols) {
-        const index_t top = tile / (cols * 16) * 16;
+        const index_t top = croq::divide(tile, cols * 16, reciprocal_2) * 16;
         const index_t height = croq::min<index_t>(rows - top, 16);
-        const index_t row = top + tile % (cols * 16) % height;
-        const index_t col = tile % (cols * 16) / height;
+        const index_t row = top + croq::modulo(tile, cols * 16, reciprocal_2) % height;
+        const index_t col = croq::modulo(tile, cols * 16, reciprocal_2) / height;
         if (role == 0) {
           if (thread % 128 == 0) {
             for (index_t k = 0; k < steps; ++k) {
@@ -60,10 +62,10 @@ matmul_hopper_kernel(
     for (index_t wave = 0; wave < waves; ++wave) {
       const index_t tile = wave * blocks + block;
       if (tile < rows * cols) {
-        const index_t top = tile / (cols * 16) * 16;
+        const index_t top = croq::divide(tile, cols * 16, reciprocal_2) * 16;
         const index_t height = croq::min<index_t>(rows - top, 16);
-        const index_t row = top + tile % (cols * 16) % height;
-        const index_t col = tile % (cols * 16) / height;
+        const index_t row = top + croq::modulo(tile, cols * 16, reciprocal_2) % height;
+        const index_t col = croq::modulo(tile, cols * 16, reciprocal_2) / height;
         if (role > 0) {
           const index_t part = role - 1;
           croq::Accumulator<f32, 128> sum;

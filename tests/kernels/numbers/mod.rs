@@ -5,6 +5,7 @@ mod floats;
 mod integers;
 mod model;
 mod random_integers;
+mod reciprocals;
 mod run_time_sizes;
 
 use croqtile::__private::Argument;

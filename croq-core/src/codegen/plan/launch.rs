@@ -92,6 +92,8 @@ pub enum Arg {
     TensorMap(TensorMap),
     /// An entry of [`super::Executable::values`], as an `index_t`.
     Value(usize),
+    /// The [`super::Reciprocal`] of a divisor.
+    Reciprocal(Formula),
     /// An entry of [`super::Signature::params`], as it was passed.
     Scalar(usize),
     /// Where guards record a fault.

@@ -6,6 +6,7 @@ mod executable;
 mod formula;
 mod function;
 mod launch;
+mod reciprocal;
 mod signature;
 mod source;
 
@@ -13,6 +14,7 @@ pub use executable::{Action, DenseTensor, Executable, Test};
 pub use formula::{Formula, Requirement, Step};
 pub use function::{Body, Candidate, KeyPart, Plan, Tuning};
 pub use launch::{Arg, InPlace, Launch, Shared, TensorMap};
+pub use reciprocal::Reciprocal;
 pub use signature::{Param, Returned, Signature, Solution, Tensor, Value};
 pub use source::{FunctionSource, SpecializationSource};
 pub(crate) use source::{Recorded, SourceFiles};

@@ -175,6 +175,9 @@ impl Printer<'_> {
             if mbarrier.is_ready {
                 line += " ready";
             }
+            if mbarrier.drained_by.is_some() {
+                line += " drained";
+            }
             if !mbarrier.arrivals.is_empty() {
                 line += &format!(" arrivals({})", list(mbarrier.arrivals.iter().map(u32::to_string)));
             }

@@ -288,6 +288,7 @@ impl Printer<'_> {
             StmtKind::ClusterBarrier => "barrier cluster".to_string(),
             StmtKind::ClusterExit { is_ordered: true } => "barrier cluster before exit".to_string(),
             StmtKind::ClusterExit { is_ordered: false } => "barrier cluster relaxed".to_string(),
+            StmtKind::FollowEarlierLaunches => "wait for earlier launches".to_string(),
             StmtKind::GridBarrier(_) => "barrier grid".to_string(),
             StmtKind::Fence(FenceScope::Device) => "fence.device".to_string(),
             StmtKind::Fence(FenceScope::Block) => "fence.block".to_string(),

@@ -1,7 +1,6 @@
 //! Adds what blocks need when they wait for each other, in a cluster or in a cooperative launch.
 //!
-//! Fences around each such signal let the other blocks see this block's writes to global memory. A last barrier keeps each
-//! block of a cluster from exiting while another can still signal it.
+//! Fences around each such signal let the other blocks see this block's writes to global memory.
 //!
 //! ```text
 //! y[block] = 1                  y[block] = 1
@@ -9,7 +8,6 @@
 //! z[block] = y[0]         =>    barrier cluster
 //!                               fence.device
 //!                               z[block] = y[0]
-//!                               barrier cluster relaxed
 //! ```
 
 use std::collections::BTreeSet;
@@ -17,8 +15,8 @@ use std::collections::BTreeSet;
 use crate::analysis::cluster_independence::shared_view;
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::ir::{
-    Buffer, ExecInfo, FenceScope, Id, Jump, Launch, Level, MBarrier, MBarrierRef, Space, Stmt, StmtKind,
-    Sync, Tables, Threads, flatten, rewrite,
+    Buffer, ExecInfo, FenceScope, Id, Launch, Level, MBarrier, MBarrierRef, Space, Stmt, StmtKind, Sync,
+    Tables, Threads, flatten, rewrite,
 };
 use crate::transform::Context;
 
@@ -83,9 +81,6 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
         };
         [around(before), vec![stmt.clone()], around(after)].concat()
     });
-    if let Some(size) = launch.hardware_cluster() {
-        insert_exit_barriers(&mut launch.body, everyone, size > 1 && !cluster_wide.is_empty());
-    }
     Ok(())
 }
 
@@ -116,22 +111,4 @@ fn fences(launch: &Launch, tables: &mut Tables) -> (Vec<StmtKind>, Vec<StmtKind>
         [wait, proxy.clone(), fence.clone()].into_iter().flatten().collect(),
         [fence, proxy].into_iter().flatten().collect(),
     )
-}
-
-/// Keeps each block from exiting while another may still signal it, or load into it.
-fn insert_exit_barriers(body: &mut Vec<Stmt>, everyone: Threads, has_signals: bool) {
-    let barrier =
-        |beside: &Stmt| -> Stmt { beside.sibling(StmtKind::ClusterExit { is_ordered: has_signals }) };
-    rewrite(body, &mut |stmt| match stmt.kind {
-        StmtKind::Jump(Jump::Exit) => vec![barrier(&stmt), stmt],
-        _ => vec![stmt],
-    });
-    if let Some(mut last) = body.first().map(barrier) {
-        last.exec.active = everyone;
-        last.exec.executing = everyone;
-        // TMA reads the last stores from shared memory meanwhile.
-        let is_store_wait =
-            |stmt: &&Stmt| -> bool { matches!(stmt.kind, StmtKind::Sync(Sync::StoreWait(_))) };
-        body.insert(body.len() - body.iter().rev().take_while(is_store_wait).count(), last);
-    }
 }

@@ -11,6 +11,7 @@ impl Lowerer<'_> {
     pub(super) fn index(&mut self, sym: &Sym) -> CExpr {
         let sym = &self.tables.ranges.with_plain_division(sym);
         self.index_bound.note(&mut self.tables.ranges, sym);
+        self.declare_reciprocals(sym);
         self.sum(sym)
     }
 
@@ -18,6 +19,7 @@ impl Lowerer<'_> {
     pub(super) fn offset(&mut self, sym: &Sym) -> CExpr {
         let sym = &self.tables.ranges.with_plain_division(sym);
         self.index_bound.note_offset(&mut self.tables.ranges, sym);
+        self.declare_reciprocals(sym);
         self.sum(sym)
     }
 
@@ -67,6 +69,9 @@ impl Lowerer<'_> {
             Atom::Op(op, operands) => (op, operands),
         };
         let [a, b] = [self.sum(&operands[0]), self.sum(&operands[1])];
+        if let Some(reciprocal) = self.reciprocal(*op, operands) {
+            return CExpr::prelude(if *op == Op::Div { "divide" } else { "modulo" }, [a, b, reciprocal]);
+        }
         match op {
             Op::Div => a.binary(BinaryOp::Divide, b),
             Op::Mod => a.binary(BinaryOp::Remainder, b),

@@ -1,13 +1,13 @@
 //! One launch as a `__global__` function: its parameters, and what runs before its statements.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::names::Names;
 use super::prune::prune;
 use super::scarce_registers::{adds_constants_last, has_scarce_registers};
 use super::sync::initial_phases;
 use super::{Entity, Inputs, Lowered, LoweredLaunch, Lowerer, loops};
-use crate::analysis::cancellation::Cancellation;
+use crate::analysis::cancellation::{Cancellation, may_loop_for_ever};
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::source::Span;
 use crate::base::sym::{IndexBound, Origin, Sym, Var};
@@ -39,6 +39,7 @@ impl<'a> Lowerer<'a> {
             output,
             names: Names::new(),
             params: Vec::new(),
+            reciprocals: BTreeMap::new(),
             lines: Vec::new(),
             index_bound: IndexBound::default(),
             remainders: Vec::new(),
@@ -158,12 +159,22 @@ impl<'a> Lowerer<'a> {
         self.declare_param(Arg::Faults, Entity::Faults, "croq::Faults".to_string(), "faults");
     }
 
-    /// Nothing before this may touch global memory.
+    /// The pass `dependent_launch` has placed the waits for the statements, but the tests for faults read global memory too.
     fn overlap_with_other_launches(&mut self) {
-        if self.launch.is_dependent {
-            self.require(Section::DependentLaunch);
-            self.call("follow_earlier_launches", []);
+        if !self.launch.is_dependent {
+            self.launch_dependents();
+        } else if self.cancellation.is_needed() || may_loop_for_ever(self.launch, self.tables) {
+            self.follow_earlier_launches();
         }
+    }
+
+    pub(super) fn follow_earlier_launches(&mut self) {
+        self.require(Section::DependentLaunch);
+        self.call("follow_earlier_launches", []);
+        self.launch_dependents();
+    }
+
+    fn launch_dependents(&mut self) {
         if self.launch.launches_dependents {
             self.require(Section::DependentLaunch);
             self.call("launch_dependents", []);
@@ -276,6 +287,10 @@ impl<'a> Lowerer<'a> {
                 "u32",
                 initial_phases(&mbarrier),
             );
+            if mbarrier.drained_by.is_some() {
+                let name = format!("{}_arrivals", mbarrier.name);
+                self.define(Entity::Arrivals(id), &name, "u32", CExpr::literal("~0u"));
+            }
             let mut first = 0;
             for alike in mbarrier.arrivals.chunk_by(|a, b| a == b) {
                 let args = [self.name(Entity::MBarrier(id)).advanced(first), CExpr::literal(alike[0])];
@@ -307,7 +322,7 @@ fn check_parameter_bytes(params: &[(Arg, KernelParam)], launch: Span) -> Result<
             Arg::TensorMap(_) => 128,
             Arg::Faults => 16,
             Arg::Scalar(_) => Type::from_name(&param.ty).map_or(8, Type::bytes),
-            Arg::Tensor(_) | Arg::Value(_) | Arg::SkipFlag => 8,
+            Arg::Tensor(_) | Arg::Value(_) | Arg::Reciprocal(_) | Arg::SkipFlag => 8,
         };
         bytes = bytes.next_multiple_of(size.min(8)) + size;
     }

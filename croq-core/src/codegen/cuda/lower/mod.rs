@@ -19,6 +19,7 @@ mod loops;
 mod mma;
 mod names;
 mod prune;
+mod reciprocals;
 mod scarce_registers;
 mod stmt;
 mod sync;
@@ -26,7 +27,7 @@ mod tiles;
 mod tma;
 mod vector_copy;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use names::Names;
 
@@ -88,6 +89,8 @@ enum Entity {
     MBarrier(Id<MBarrier>),
     /// A thread's count of the phases of an mbarrier.
     Phases(Id<MBarrier>),
+    /// The phases of an mbarrier that a warp has arrived at.
+    Arrivals(Id<MBarrier>),
     Accumulator(Id<Accumulator>),
     Fragment(Id<Fragment>),
     Faults,
@@ -113,6 +116,8 @@ struct Lowerer<'a> {
     names: Names<Entity>,
     /// The parameters that the kernel may use, with what the host passes for each.
     params: Vec<(Arg, KernelParam)>,
+    /// The names of those that are reciprocals, by their divisors.
+    reciprocals: BTreeMap<Sym, String>,
     /// The block being written.
     lines: Vec<CStmt>,
     index_bound: IndexBound,

@@ -24,6 +24,9 @@ impl Lowerer<'_> {
             if let StmtKind::Atomic { old, .. } = &stmt.kind {
                 self.define_as_zero(*old);
             }
+            if let StmtKind::Trigger(mbarrier) = &stmt.kind {
+                self.count_arrival(mbarrier);
+            }
             let executes = self.among(stmt.exec.executing, stmt.exec.active);
             let test = CExpr::chain(BinaryOp::And, executes.into_iter().chain(self.may_signal(stmt)));
             match &stmt.kind {
@@ -135,10 +138,9 @@ impl Lowerer<'_> {
             StmtKind::Sync(sync) => self.sync(*sync),
             StmtKind::Barrier(barrier) => self.barrier(*barrier),
             StmtKind::NamedBarrier { id, threads, waits } => self.named_barrier(id, *threads, *waits),
-            StmtKind::ClusterBarrier | StmtKind::ClusterExit { is_ordered: true } => {
-                self.call("sync_cluster", [])
-            }
-            StmtKind::ClusterExit { is_ordered: false } => self.call("meet_cluster", []),
+            StmtKind::ClusterBarrier => self.call("sync_cluster", []),
+            StmtKind::ClusterExit { is_ordered } => self.cluster_exit(*is_ordered),
+            StmtKind::FollowEarlierLaunches => self.follow_earlier_launches(),
             StmtKind::GridBarrier(cell) => {
                 self.require(Section::Grid);
                 self.call("sync_grid", [self.name(Entity::Buffer(*cell))]);

@@ -33,6 +33,31 @@ impl Lowerer<'_> {
         }
     }
 
+    /// Has each thread that comes to a trigger note the phase, if the mbarrier is to be drained.
+    pub(super) fn count_arrival(&mut self, mbarrier: &MBarrierRef) {
+        if self.tables.mbarriers[mbarrier.id].drained_by.is_some() {
+            let args = [self.name(Entity::Arrivals(mbarrier.id)), self.index(&mbarrier.slot)];
+            self.call("next_phase", args);
+        }
+    }
+
+    pub(super) fn cluster_exit(&mut self, is_ordered: bool) {
+        let ids = self.layout.mbarriers.keys();
+        let drained: Vec<(Id<MBarrier>, u32)> =
+            ids.filter_map(|&id| Some((id, self.tables.mbarriers[id].drained_by?))).collect();
+        // After a fault, the blocks may leave their loops at different times.
+        if is_ordered || (!drained.is_empty() && self.cancellation.is_needed()) {
+            return self.call("sync_cluster", []);
+        }
+        self.call("meet_cluster", []);
+        for (id, warp) in drained {
+            let is_chosen = self.index(&self.warp.clone()).binary(BinaryOp::Equal, CExpr::literal(warp));
+            let slots = self.tables.mbarriers[id].slots;
+            let args = [self.name(Entity::MBarrier(id)), self.name(Entity::Arrivals(id))];
+            self.when(Some(is_chosen), |this| this.call(format_args!("drain<{slots}>"), args));
+        }
+    }
+
     pub(super) fn wait(&mut self, mbarrier: &MBarrierRef) {
         let parity = match &mbarrier.phase {
             // A fresh mbarrier acts as if the phase before its first were complete.

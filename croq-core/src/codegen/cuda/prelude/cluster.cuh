@@ -35,6 +35,19 @@ template <int BLOCKS> CROQ_INLINE void arrive_everywhere(MBarrier* mbarrier) {
   for (u32 rank = 0; rank < BLOCKS; ++rank) arrive_in(mbarrier, rank);
 }
 
+// Waits for a phase of each slot, whose parity is that bit of `parities`. All the lanes of a warp call it.
+template <u32 SLOTS> CROQ_INLINE void drain(MBarrier* ring, u32 parities) {
+#ifdef CROQ_CPU
+  for (u32 slot = 0; slot < SLOTS; ++slot) wait(ring + slot, parities >> slot & 1);
+#else
+  // The lanes stay together. Otherwise ptxas keeps the indices of the whole kernel out of its uniform registers.
+  const u32 slot = min(threadIdx.x % 32, SLOTS - 1);
+  asm volatile("{ .reg .pred done; AGAIN: mbarrier.test_wait.parity.shared.b64 done, [%0], %1;"
+               " vote.sync.all.pred done, done, -1; @!done bra.uni AGAIN; }"
+               ::"r"(shared_address(ring + slot)), "r"(parities >> slot & 1) : "memory");
+#endif
+}
+
 // A `tma_load` to the same place in each block whose rank is a bit of `blocks`. Its bytes count towards the same mbarrier in each.
 template <u64 POLICY = EVICT_NORMALLY, class... At>
 CROQ_INLINE void tma_multicast(const TensorMap& map, void* to, MBarrier* mbarrier, u32 blocks, At... at) {

@@ -139,6 +139,15 @@ template <class T> CROQ_INLINE T ceil_quotient(T a, T b) {
   return quotient(a, b) + T(remainder(a, b) != 0 && (a < T(1)) == (b < T(1)));
 }
 
+// Division of indices that are not negative. The host has worked out the reciprocal of `b`, which only 32-bit code uses.
+struct Reciprocal {
+  u32 multiplier, shift;
+};
+CROQ_INLINE index_t divide(index_t a, index_t b, Reciprocal of_b) {
+  return sizeof(index_t) == 8 ? a / b : index_t(u32(u64(u32(a) * 2) * of_b.multiplier >> 32) >> of_b.shift);
+}
+CROQ_INLINE index_t modulo(index_t a, index_t b, Reciprocal of_b) { return a - divide(a, b, of_b) * b; }
+
 template <class T> CROQ_INLINE u64 magnitude(T a) { return a < T(1) ? 0 - u64(a) : u64(a); }
 
 // The nearest multiple of `step` below or above `a`.

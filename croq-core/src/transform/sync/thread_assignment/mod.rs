@@ -158,6 +158,7 @@ impl Analysis<'_> {
         for stmt in body {
             let position = Position { control: position.control.join(self.exited), ..position };
             stmt.exec = ExecInfo::new(position.active, position.control.possible.level(position.active));
+            stmt.exec.is_common_to_cluster = position.control.blocks < Blocks::None;
             self.assign_executors(stmt, position)?;
             self.note_values(stmt, position);
             self.descend(stmt, position)?;
