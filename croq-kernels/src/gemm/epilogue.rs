@@ -75,7 +75,7 @@ macro_rules! gemm_epilogue {
                 let Launch { step, a, b, bias, residual, c, scale, activation, has_bias, has_residual, .. } = launch;
                 let [a_is_transposed, b_is_transposed] = launch.transposed;
                 let [tile_m, tile_n, tile_k] = launch.tile;
-                let Work { rows, cols, band, whole, cut, splits, moves_edges } = launch.work;
+                let Work { tiles, cols, band, banded, last_band, whole, cut, splits, moves_edges } = launch.work;
                 let is_split = i32::from(cut > 0);
                 match step {
                     Step::OneRow => kernels::one_row(
@@ -86,17 +86,18 @@ macro_rules! gemm_epilogue {
                     ),
                     Step::Persistent { parts, teams, has_waves, is_swapped, slab, covered } => kernels::persistent(
                         a, b, bias, residual, c, scale, activation, has_bias, has_residual,
-                        parts, rows, cols, band, whole, cut, splits, teams, has_waves, moves_edges, is_split, is_swapped,
-                        a_is_transposed, b_is_transposed, tile_m, tile_n, tile_k, slab, covered[0], covered[1],
+                        parts, tiles, cols, band, banded, last_band, whole, cut, splits,
+                        teams, has_waves, moves_edges, is_split, is_swapped, a_is_transposed, b_is_transposed,
+                        tile_m, tile_n, tile_k, slab, covered[0], covered[1],
                     ),
                     Step::Tiled { parts } => kernels::tiled(
                         a, b, bias, residual, c, scale, activation, has_bias, has_residual,
-                        parts, rows, cols, band, whole, cut, splits, is_split,
+                        parts, tiles, cols, band, banded, last_band, whole, cut, splits, is_split,
                         a_is_transposed, b_is_transposed, tile_m, tile_n, tile_k,
                     ),
                     Step::AddParts { parts, depth } => kernels::add_parts(
                         parts, bias, residual, c, scale, activation, has_bias, has_residual,
-                        rows, cols, band, whole, cut, splits, moves_edges, depth,
+                        tiles, cols, band, banded, last_band, whole, cut, splits, moves_edges, depth,
                     ),
                 }
             }

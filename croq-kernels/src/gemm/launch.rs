@@ -9,9 +9,11 @@ pub type Matrices = (usize, usize, usize);
 /// How the tiles are numbered and cut. `WORK` in `common.co` describes each field.
 #[derive(Clone, Copy)]
 pub struct Work {
-    pub rows: i32,
+    pub tiles: i32,
     pub cols: i32,
     pub band: i32,
+    pub banded: i32,
+    pub last_band: i32,
     pub whole: i32,
     pub cut: i32,
     pub splits: i32,

@@ -98,12 +98,13 @@ pub fn gemm<In: Element, Out: Element, A: Shape, B: Shape, C: Shape>(
     let [tile_m, tile_n] = config.oriented();
     let [stacked, _] = ordered(is_swapped, config.cluster);
     let band = rows.div_ceil((rows * stacked).div_ceil(BAND).min(rows));
-    let [rows, cols, band, whole, teams] = [rows, cols, band, whole, teams].map(|count| count as i32);
     let work = Work {
-        rows,
-        cols,
-        band,
-        whole,
+        tiles: (rows * cols) as i32,
+        cols: cols as i32,
+        band: band as i32,
+        banded: (rows / band * band * cols) as i32,
+        last_band: (rows % band).max(1) as i32,
+        whole: whole as i32,
         cut: cut as i32,
         splits: splits as i32,
         moves_edges: moves_edges.into(),
@@ -138,7 +139,7 @@ pub fn gemm<In: Element, Out: Element, A: Shape, B: Shape, C: Shape>(
         GemmKernel::FewRows => Step::FewRows,
         GemmKernel::Persistent | GemmKernel::Swapped => Step::Persistent {
             parts,
-            teams,
+            teams: teams as i32,
             has_waves: has_waves.into(),
             slab: problem.slab(&config) as i32,
             is_swapped: is_swapped.into(),
