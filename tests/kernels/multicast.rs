@@ -5,7 +5,7 @@ use croqtile::__private::{Argument, Function};
 use croqtile::Result;
 use croqtile::prelude::*;
 
-use crate::architectures::{needing, target_has};
+use crate::architectures::{has_passed_as_hopper, needing, target_has};
 use crate::sources::{assert_refused, compiled};
 use crate::support::{POISON, filled, gpu_or_checker, gpu_or_checker_for, integers, kernels, matrix};
 
@@ -94,6 +94,34 @@ fn blocks_that_take_different_branches_get_the_tile_of_the_first() -> Result<()>
 }
 
 #[test]
+fn so_do_blocks_whose_branch_comes_from_cpp() -> Result<()> {
+    let function = compiled(
+        "__co__ void apart(s32 [4, 32] x, s32 [2, 2, 32]& y) {
+            parallel by 2 : cluster, b by 2 : block, t by 32 : thread {
+                shared s32 [2, 32] s;
+                shared event e;
+                shared s32 [1] rank;
+                if (t == 0) __cpp__(\"rank[0] = blockIdx.x % 2;\");
+                if (rank.at(0) == 0) tma.copy.async<e>.multicast x.view(2, 32).from(0, 0) => s;
+                else tma.copy.async<e>.multicast x.view(2, 32).from(2, 0) => s;
+                trigger e;
+                wait e;
+                foreach i in 2 y.at(b, i, t) = s.at(i, t);
+            }
+        }",
+    );
+    if has_passed_as_hopper(Feature::Clusters)? {
+        return Ok(());
+    }
+    let device = gpu_or_checker(function)?;
+    let (x, xs) = integers(&device, shape![4, 32], 1)?;
+    let mut y = filled(&device, shape![2, 2, 32], POISON)?;
+    function.call(&[Argument::tensor(&x), Argument::tensor_mut(&mut y)])?;
+    assert_eq!(y.to_vec()?, xs[..64].repeat(2));
+    Ok(())
+}
+
+#[test]
 fn sets_that_cannot_be_are_errors() {
     for (body, part) in [
         ("s = tma.copy.multicast<3> x => shared;", "a cluster of 4 does not divide into sets of 3 blocks"),
@@ -166,6 +194,9 @@ fn ring(release: &str) -> &'static Function {
 
 #[test]
 fn a_ring_is_drained_only_if_all_the_blocks_release_it_alike() -> Result<()> {
+    if has_passed_as_hopper(Feature::Clusters)? {
+        return Ok(());
+    }
     let release = "trigger.cluster empty.at(turn);";
     for (release, is_drained) in [
         (release.to_string(), true),
@@ -176,8 +207,7 @@ fn a_ring_is_drained_only_if_all_the_blocks_release_it_alike() -> Result<()> {
         let function = ring(&release);
         assert_eq!(kernels(function.cuda_source()).contains("drain<"), is_drained, "{release}");
         let device = gpu_or_checker(function)?;
-        let is_hardware = device.arch().is_some() && target_has(Feature::Clusters);
-        let (blocks, calls) = if is_hardware { (960, 3000) } else { (32, 1) };
+        let (blocks, calls) = if device.arch().is_some() { (960, 3000) } else { (32, 1) };
         let (x, xs) = integers(&device, (7, 128), 1)?;
         let mut y = filled(&device, (blocks, 128), 0)?;
         for _ in 0..calls {
@@ -185,6 +215,50 @@ fn a_ring_is_drained_only_if_all_the_blocks_release_it_alike() -> Result<()> {
         }
         let sum = |b: usize, t: usize| -> i32 { (0..b / 4 % 8).map(|turn| xs[turn * 128 + t]).sum() };
         assert_eq!(y.to_vec()?, matrix(blocks, 128, |b, t| calls * sum(b, t)), "{release}");
+    }
+    Ok(())
+}
+
+#[test]
+fn no_ring_is_drained_whose_blocks_may_differ_or_run_ahead() -> Result<()> {
+    if has_passed_as_hopper(Feature::Clusters)? {
+        return Ok(());
+    }
+    let ring = "foreach i in turns { wait e; trigger.cluster e; }";
+    // The second block reads `flag` after the first has changed it.
+    let handover = |read: &str| -> String {
+        format!(
+            "if (rank == 1) {{ while (__atomic_add(flag.at(1), 0) == 0) {{}} sync.fence : block; }}
+             turns = 3 + {read};
+             sync.shared;
+             if (rank == 0 && t == 0) {{ flag.at(0) = 1; sync.fence : block; __atomic_exch(flag.at(1), 1); }}
+             {ring}"
+        )
+    };
+    for (body, is_drained) in [
+        (format!("turns = 3; {ring}"), true),
+        (
+            format!("s32 own = 0; __cpp__(\"own = blockIdx.x % 2;\"); turns = 3 + __shuffle(own, 0); {ring}"),
+            false,
+        ),
+        (handover("flag.at(0)"), false),
+        (handover("__shuffle(__atomic_add(flag.at(0), 0), 0)"), false),
+        ("shared event g; foreach i in 3 { trigger g; wait g; trigger.cluster e; }".to_string(), false),
+    ] {
+        let function = compiled(&format!(
+            "__co__ void k(s32 [2]& flag, s32 [2]& y) {{
+                parallel rank by 2 : cluster, b by 2 : block, t by 32 : thread {{
+                    shared event e = ready;
+                    {body}
+                    y.at(b) = b;
+                }}
+            }}"
+        ));
+        assert_eq!(kernels(function.cuda_source()).contains("drain<"), is_drained, "{body}");
+        let device = gpu_or_checker(function)?;
+        let (mut flag, mut y) = (filled(&device, shape![2], 0)?, filled(&device, shape![2], POISON)?);
+        function.call(&[Argument::tensor_mut(&mut flag), Argument::tensor_mut(&mut y)])?;
+        assert_eq!(y.to_vec()?, [0, 1], "{body}");
     }
     Ok(())
 }

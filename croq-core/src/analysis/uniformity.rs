@@ -9,7 +9,7 @@
 //! The pass `thread_assignment` walks the statements and keeps this table up to date. During that walk, a scalar's entry
 //! describes the value that it has at the current statement.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::sym::{Atom, Origin, Ranges, Sym, Var};
 use crate::ir::{
@@ -84,6 +84,8 @@ pub(crate) enum Blocks {
     All,
     /// The blocks of one cluster see the same value.
     Cluster,
+    /// It comes from C++, or from memory that changes meanwhile. Errors give it the benefit of the doubt.
+    Unknown,
     None,
 }
 
@@ -105,6 +107,11 @@ impl Variation {
 
     pub fn possible(divergence: Divergence) -> Variation {
         Variation { possible: divergence, ..Variation::default() }
+    }
+
+    /// How a value varies about which nothing is known.
+    pub fn unknown() -> Variation {
+        Variation { blocks: Blocks::Unknown, ..Variation::possible(Divergence::everywhere()) }
     }
 
     pub fn join(self, other: Variation) -> Variation {
@@ -139,12 +146,14 @@ pub(crate) struct Uniformity {
     anywhere: BTreeMap<Variable, Variation>,
     /// Which blocks hold the same in each `shared` buffer.
     shared: BTreeMap<Id<Buffer>, Blocks>,
+    /// The tensors that the launch may write.
+    changing: BTreeSet<Id<Buffer>>,
     /// Something has turned out to vary more than earlier statements assumed.
     pub has_grown: bool,
 }
 
 impl Uniformity {
-    pub fn new(launch: &Launch) -> Uniformity {
+    pub fn new(launch: &Launch, tables: &Tables) -> Uniformity {
         Uniformity {
             threads: launch.threads,
             writes: Vec::new(),
@@ -153,6 +162,7 @@ impl Uniformity {
             history: Vec::new(),
             anywhere: BTreeMap::new(),
             shared: BTreeMap::new(),
+            changing: launch.written_tensors(tables),
             has_grown: false,
         }
     }
@@ -256,7 +266,8 @@ impl Uniformity {
 
     /// How what `view` holds varies.
     pub fn variation_of_contents(&self, view: &View, tables: &Tables) -> Variation {
-        let blocks = self.shared.get(&view.buffer).copied().unwrap_or_default();
+        let of_tensor = if self.changing.contains(&view.buffer) { Blocks::Unknown } else { Blocks::All };
+        let blocks = self.shared.get(&view.buffer).copied().unwrap_or(of_tensor);
         let contents =
             self.get(Variable::Buffer(view.buffer)).join(Variation { blocks, ..Variation::default() });
         self.variation_of_place(view, tables).join(contents)
@@ -268,7 +279,7 @@ impl Uniformity {
             variation = variation.join(match &part.kind {
                 ExprKind::Index(sym) => self.variation_of_sym(sym, &tables.ranges),
                 ExprKind::Scalar(scalar) => self.get(Variable::Scalar(*scalar)),
-                ExprKind::Register(..) => Variation::possible(Divergence::everywhere()),
+                ExprKind::Register(..) => Variation::unknown(),
                 ExprKind::Load(view) => self.variation_of_contents(view, tables),
                 _ => return,
             });

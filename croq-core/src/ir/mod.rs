@@ -26,7 +26,7 @@ mod tile;
 pub(crate) mod validate;
 mod view;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 pub(crate) use crate::base::machine::{Eviction, Jump, Level, Space, SyncScope};
@@ -179,6 +179,15 @@ impl Launch {
     /// The number of blocks that the GPU runs together as a cluster, if it does.
     pub fn hardware_cluster(&self) -> Option<u32> {
         self.cluster.filter(|_| !self.has_separate_blocks).map(|(_, size)| size)
+    }
+
+    /// The buffers in global memory that it may write.
+    pub fn written_tensors(&self, tables: &Tables) -> BTreeSet<Id<Buffer>> {
+        flatten(&self.body)
+            .into_iter()
+            .flat_map(|stmt| stmt.raw_writes().map(|view| view.buffer).chain(stmt.written_buffer()))
+            .filter(|id| tables.buffers[*id].space == Space::Global)
+            .collect()
     }
 
     /// Tells `ranges` what holds wherever the host makes this launch. Returns the mark to forget that from.

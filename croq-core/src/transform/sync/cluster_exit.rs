@@ -17,7 +17,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::analysis::uniformity::{Blocks, Uniformity};
 use crate::base::diagnostic::Result;
-use crate::ir::{Id, Jump, Launch, Level, MBarrier, Stmt, StmtKind, Sync, Tables, Threads, flatten, rewrite};
+use crate::base::sym::{Sym, Var};
+use crate::ir::{
+    Id, Jump, Launch, Level, MBarrier, MBarrierRef, Stmt, StmtKind, Sync, Tables, Threads, flatten, rewrite,
+};
 use crate::transform::Context;
 
 pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
@@ -36,48 +39,74 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
 fn drainable(body: &[Stmt], uniformity: &Uniformity, tables: &Tables) -> Option<BTreeMap<Id<MBarrier>, u32>> {
     let stmts = flatten(body);
     let mut signalled = BTreeSet::new();
-    // For each mbarrier, the statements that do more than wait for it.
-    let mut uses: BTreeMap<Id<MBarrier>, usize> = BTreeMap::new();
-    let mut warps = BTreeMap::new();
-    let mut exits_early = false;
+    let mut signals: BTreeMap<Id<MBarrier>, Vec<&Stmt>> = BTreeMap::new();
+    let mut causes = BTreeMap::new();
+    let mut is_irregular = false;
     for stmt in stmts {
         match (&stmt.kind, stmt.mbarrier()) {
             (StmtKind::Wait(..), _) => {}
-            (StmtKind::Jump(Jump::Exit), _) => exits_early = true,
-            (StmtKind::RenewMBarrier { mbarrier, .. }, _) => *uses.entry(*mbarrier).or_default() += 1,
-            (StmtKind::Loop { body, .. }, _) => {
-                // After a wait, the signals of one warp cannot pile up over several phases, which a parity would not tell apart.
-                let after_a_wait = body.iter().skip_while(|stmt| !matches!(stmt.kind, StmtKind::Wait(..)));
-                warps.extend(after_a_wait.filter_map(|stmt| common_release(stmt, uniformity, tables)));
-            }
+            (StmtKind::Jump(Jump::Exit) | StmtKind::RenewMBarrier { .. }, _) => is_irregular = true,
+            (StmtKind::Loop { var, body, .. }, _) => note_causes(body, *var, &[], tables, &mut causes),
             (_, Some(mbarrier)) => {
-                *uses.entry(mbarrier.id).or_default() += 1;
+                signals.entry(mbarrier.id).or_default().push(stmt);
                 signalled.extend(mbarrier.is_cluster_wide.then_some(mbarrier.id));
             }
             _ => {}
         }
     }
-    let can_be_drained =
-        |id: &Id<MBarrier>| -> bool { !exits_early && uses[id] == 1 && warps.contains_key(id) };
-    signalled.iter().all(can_be_drained).then_some(warps)
+    let only_cause = |id: Id<MBarrier>| -> Option<Id<MBarrier>> {
+        let triggers = signals.get(&id)?.iter().filter(|stmt| matches!(stmt.kind, StmtKind::Trigger(_)));
+        causes.get(&id).copied().filter(|_| triggers.count() == 1)
+    };
+    let with_warp = |id: Id<MBarrier>| -> Option<(Id<MBarrier>, u32)> {
+        let [release] = signals[&id][..] else { return None };
+        // Each release then follows the end of the phase before. A parity would not tell several phases apart.
+        let cause = only_cause(id)?;
+        let has_head_start = cause != id && [cause, id].iter().all(|id| tables.mbarriers[*id].is_ready);
+        let is_ring = only_cause(cause)? == id && !has_head_start;
+        let warp = release.exec.active.first() / Level::Warp.threads();
+        (is_ring && !is_irregular && is_common_release(release, uniformity, tables)).then_some((id, warp))
+    };
+    signalled.into_iter().map(with_warp).collect()
 }
 
-/// The mbarrier and the first warp of `stmt`, if it is a signal to the cluster, and completes one phase each time that it runs.
-fn common_release(stmt: &Stmt, uniformity: &Uniformity, tables: &Tables) -> Option<(Id<MBarrier>, u32)> {
-    let StmtKind::Trigger(mbarrier) = &stmt.kind else { return None };
+/// For each trigger that an iteration of `var` runs at most once, notes an mbarrier whose same turn it has `awaited` before.
+fn note_causes(
+    body: &[Stmt],
+    var: Var,
+    awaited: &[&MBarrierRef],
+    tables: &Tables,
+    causes: &mut BTreeMap<Id<MBarrier>, Id<MBarrier>>,
+) {
+    let turn = |own: &MBarrierRef| -> (u32, Sym, Option<Sym>) {
+        (tables.mbarriers[own.id].slots, own.slot.clone(), own.phase.clone())
+    };
+    let moves_on = |phase: &Sym| -> bool { tables.ranges.expand(phase).mentions(&mut |other| other == var) };
+    let mut awaited = awaited.to_vec();
+    for stmt in body {
+        match (&stmt.kind, stmt.mbarrier()) {
+            (StmtKind::Wait(..), Some(own)) if own.phase.as_ref().is_none_or(moves_on) => awaited.push(own),
+            (StmtKind::Trigger(own), _) => {
+                let cause = awaited.iter().rfind(|cause| turn(cause) == turn(own));
+                causes.extend(cause.map(|cause| (own.id, cause.id)));
+            }
+            (StmtKind::Loop { .. }, _) => {}
+            _ => stmt.bodies().into_iter().for_each(|body| note_causes(body, var, &awaited, tables, causes)),
+        }
+    }
+}
+
+/// Whether `stmt` is a signal to the cluster, and completes one phase each time that it runs.
+fn is_common_release(stmt: &Stmt, uniformity: &Uniformity, tables: &Tables) -> bool {
+    let StmtKind::Trigger(mbarrier) = &stmt.kind else { return false };
     let threads = stmt.exec.active;
     let slot = uniformity.variation_of_sym(&mbarrier.slot, &tables.ranges);
-    let is_same_in_blocks = stmt.exec.is_common_to_cluster && slot.blocks < Blocks::None;
+    let is_same_in_blocks = stmt.exec.is_common_to_cluster && slot.blocks <= Blocks::Cluster;
     let is_same_in_threads = stmt.exec.uniform.min(slot.possible.level(threads)) == Level::Block;
     let declared = &tables.mbarriers[mbarrier.id];
     let is_counted_by_compiler = declared.arrivals.is_empty() && declared.owner.is_none();
     let is_by_warps = threads.is_whole(Level::Warp) && stmt.exec.executing == threads;
-    (mbarrier.is_cluster_wide
-        && is_same_in_blocks
-        && is_same_in_threads
-        && is_counted_by_compiler
-        && is_by_warps)
-        .then(|| (mbarrier.id, threads.first() / Level::Warp.threads()))
+    is_same_in_blocks && is_same_in_threads && is_counted_by_compiler && is_by_warps
 }
 
 fn insert_barriers(body: &mut Vec<Stmt>, everyone: Threads, is_ordered: bool) {

@@ -88,10 +88,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
 /// launch reads what it writes to global memory, or TMA may write where another block or role does.
 fn fences(launch: &Launch, tables: &mut Tables) -> (Vec<StmtKind>, Vec<StmtKind>) {
     let stmts = &flatten(&launch.body);
-    let written =
-        stmts.iter().flat_map(|stmt| stmt.raw_writes().map(|view| view.buffer).chain(stmt.written_buffer()));
-    let written: BTreeSet<Id<Buffer>> =
-        written.filter(|id| tables.buffers[*id].space == Space::Global).collect();
+    let written = launch.written_tensors(tables);
     let read_back: BTreeSet<Id<Buffer>> = stmts
         .iter()
         .flat_map(|stmt| stmt.reads())

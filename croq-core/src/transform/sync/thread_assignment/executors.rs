@@ -36,7 +36,7 @@ impl Analysis<'_> {
     pub(super) fn assign_executors(&mut self, stmt: &mut Stmt, position: Position) -> Result<()> {
         self.choose_executors(stmt, position)?;
         if let StmtKind::TmaLoad { multicast: Some(sets), .. } = &mut stmt.kind {
-            sets.is_common = position.control.blocks < Blocks::None;
+            sets.is_common = stmt.exec.is_common_to_cluster;
         }
         self.check_results(stmt)?;
         self.check_one_value(stmt, position)?;

@@ -111,12 +111,13 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
         occupied: Threads::range(0..launch.threads),
     };
     let is_separated = launch.has_separate_blocks && launch.cluster.is_some_and(|(_, size)| size > 1);
+    let uniformity = Uniformity::new(launch, tables);
     let mut analysis = Analysis {
         tables,
         threads: launch.threads,
         cluster: launch.cluster,
         target_without_clusters: is_separated.then_some(context.options.target),
-        uniformity: Uniformity::new(launch),
+        uniformity,
         exited: Variation::default(),
         replicated: BTreeSet::new(),
         results: BTreeMap::new(),
@@ -158,7 +159,7 @@ impl Analysis<'_> {
         for stmt in body {
             let position = Position { control: position.control.join(self.exited), ..position };
             stmt.exec = ExecInfo::new(position.active, position.control.possible.level(position.active));
-            stmt.exec.is_common_to_cluster = position.control.blocks < Blocks::None;
+            stmt.exec.is_common_to_cluster = position.control.blocks <= Blocks::Cluster;
             self.assign_executors(stmt, position)?;
             self.note_values(stmt, position);
             self.descend(stmt, position)?;
@@ -200,7 +201,12 @@ impl Analysis<'_> {
                 for variable in
                     scalars.chain(raw.result).map(Variable::Scalar).chain(locals.map(Variable::Buffer))
                 {
-                    self.uniformity.set(variable, Variation::possible(Divergence::everywhere()));
+                    self.uniformity.set(variable, Variation::unknown());
+                }
+                for view in stmt.raw_writes() {
+                    if self.tables.buffers[view.buffer].space == Space::Shared {
+                        self.uniformity.widen_shared(view.buffer, Blocks::Unknown);
+                    }
                 }
             }
             StmtKind::Collective { result, op, level, operands } => {
@@ -235,8 +241,7 @@ impl Analysis<'_> {
                         ..Variation::proved(Divergence::every(position.instance.threads()))
                     }
                 };
-                self.uniformity
-                    .set(Variable::Scalar(*old), result.join(Variation::possible(Divergence::everywhere())));
+                self.uniformity.set(Variable::Scalar(*old), result.join(Variation::unknown()));
             }
             _ => {}
         }
