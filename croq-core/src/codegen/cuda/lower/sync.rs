@@ -33,9 +33,14 @@ impl Lowerer<'_> {
         }
     }
 
+    /// After a fault, the blocks may leave their loops at different times. And the phases to wait for take a register.
+    fn can_drain(&self) -> bool {
+        !self.cancellation.is_needed() && !self.has_scarce_registers
+    }
+
     /// Has each thread that comes to a trigger note the phase, if the mbarrier is to be drained.
     pub(super) fn count_arrival(&mut self, mbarrier: &MBarrierRef) {
-        if self.tables.mbarriers[mbarrier.id].drained_by.is_some() {
+        if self.tables.mbarriers[mbarrier.id].drained_by.is_some() && self.can_drain() {
             let args = [self.name(Entity::Arrivals(mbarrier.id)), self.index(&mbarrier.slot)];
             self.call("next_phase", args);
         }
@@ -45,8 +50,7 @@ impl Lowerer<'_> {
         let ids = self.layout.mbarriers.keys();
         let drained: Vec<(Id<MBarrier>, u32)> =
             ids.filter_map(|&id| Some((id, self.tables.mbarriers[id].drained_by?))).collect();
-        // After a fault, the blocks may leave their loops at different times.
-        if is_ordered || (!drained.is_empty() && self.cancellation.is_needed()) {
+        if is_ordered || (!drained.is_empty() && !self.can_drain()) {
             return self.call("sync_cluster", []);
         }
         self.call("meet_cluster", []);
