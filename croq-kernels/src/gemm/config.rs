@@ -82,19 +82,19 @@ pub(super) struct Problem {
 }
 
 // Each tile costs a compile where it is first used, so these are only those that the estimate gains most by.
-#[rustfmt::skip]
-const PERSISTENT_TILES: [[usize; 2]; 26] = [
-    [128, 256], [128, 240], [128, 224], [128, 192], [128, 168], [128, 160], [128, 144], [128, 128], [128, 112], [128, 96],
-    [128, 80], [128, 64],
-    [192, 128], [192, 112], [192, 80],
-    [64, 256], [64, 224], [64, 192], [64, 160], [64, 144], [64, 128], [64, 112], [64, 96], [64, 64], [64, 48], [64, 32],
+/// The rows of the tiles of `Persistent`, each with the columns that go with them.
+const PERSISTENT_TILES: [(usize, &[usize]); 4] = [
+    (128, &[256, 240, 224, 200, 192, 176, 168, 160, 144, 128, 112, 96, 80, 64]),
+    (192, &[192, 176, 160, 144, 128, 96, 80]),
+    (256, &[160, 144]),
+    (64, &[256, 224, 208, 192, 160, 144, 128, 112, 96, 80, 72, 64, 48, 40, 32]),
 ];
-#[rustfmt::skip]
-const SWAPPED_TILES: [[usize; 2]; 23] = [
-    [160, 256], [144, 256], [112, 256],
-    [176, 192], [168, 192], [160, 192],
-    [240, 128], [224, 128], [208, 128], [200, 128], [176, 128], [160, 128], [144, 128], [80, 128], [48, 128], [32, 128],
-    [144, 64], [112, 64], [80, 64], [48, 64], [40, 64], [32, 64], [16, 64],
+/// The columns of those of `Swapped`, each with their rows.
+const SWAPPED_TILES: [(usize, &[usize]); 4] = [
+    (256, &[160, 144, 136, 96]),
+    (192, &[168, 160, 144, 128, 96]),
+    (128, &[240, 224, 208, 200, 192, 176, 168, 160, 144, 112, 104, 96, 80, 48, 32, 16]),
+    (64, &[144, 128, 112, 96, 80, 64, 56, 48, 40, 32, 24, 16]),
 ];
 const CLUSTERS: [[usize; 2]; 4] = [[1, 1], [2, 1], [1, 2], [2, 2]];
 /// Only on a card with so many is it known how many clusters of four fit.
@@ -126,11 +126,14 @@ impl Problem {
         let streaming = self.streaming();
         // With few columns and long rows, only a split of K gives each multiprocessor some of `b`.
         let is_narrow = self.batch * self.n < 8 * self.card.multiprocessors && self.k * self.bytes > 16384;
-        // The persistent kernel reads a wide `b` as quickly, and has the faster tensor cores.
-        let is_wide = self.batch * self.n > 2 * WIDEST_STREAM * self.card.multiprocessors;
-        // It takes longer to start, which tells where `b` is small.
-        let is_small = self.k * self.bytes <= 3072 && self.batch * self.n <= 32 * self.card.multiprocessors;
-        let suits_persistent = (self.m > 32 && !is_small) || (self.m > 1 && is_wide);
+        // The persistent kernel has the faster tensor cores, and reads `b` as quickly from this many columns on.
+        let enough_columns = match (self.straddles_lines(1), self.m) {
+            (false, _) => 2 * WIDEST_STREAM,
+            (true, ..=8) => WIDEST_STREAM,
+            (true, _) => 24,
+        };
+        let is_wide = self.batch * self.n > enough_columns * self.card.multiprocessors;
+        let suits_persistent = self.m > 32 || (self.m > 1 && is_wide);
         let place =
             usize::from(is_narrow || (suits_persistent && self.why_not(GemmKernel::Persistent).is_none()));
         general.splice(place..place, streaming);
@@ -140,6 +143,16 @@ impl Problem {
             general.insert(0, GemmConfig { kernel: GemmKernel::OneRow, tile, cluster: [1, 1], splits: 1 });
         }
         general
+    }
+
+    /// The bytes in a row of `a`, which is `axis` 0, or of `b`, as it lies in memory.
+    pub fn row_bytes(&self, axis: usize) -> usize {
+        self.bytes * if self.transposed[axis] { [self.m, self.n][axis] } else { self.k }
+    }
+
+    /// Whether the 128 bytes that a stage takes from such a row may lie in two lines of L2.
+    pub fn straddles_lines(&self, axis: usize) -> bool {
+        !self.row_bytes(axis).is_multiple_of(128)
     }
 
     /// What keeps `kernel` from computing it.
@@ -199,9 +212,14 @@ impl Problem {
         if self.why_not(Persistent).is_some() {
             return TILED_TILES.map(|tile| (Tiled, tile)).to_vec();
         }
-        let mut tiles = PERSISTENT_TILES.map(|tile| (Persistent, tile)).to_vec();
+        let mut tiles = Vec::new();
+        for (m, columns) in PERSISTENT_TILES {
+            tiles.extend(columns.iter().map(|&n| (Persistent, [m, n])));
+        }
         if self.why_not(Swapped).is_none() {
-            tiles.extend(SWAPPED_TILES.map(|tile| (Swapped, tile)));
+            for (n, rows) in SWAPPED_TILES {
+                tiles.extend(rows.iter().map(|&m| (Swapped, [m, n])));
+            }
         }
         tiles.retain(|&(_, tile)| {
             // The widest swizzle needs rows of 64 elements.
@@ -243,9 +261,12 @@ impl Problem {
     fn with_split(&self, whole: GemmConfig) -> Option<GemmConfig> {
         let tiles = self.divide(&whole).whole;
         let teams = self.teams(&whole);
+        // Where all the tiles are cut, a cluster gains only if it shares both operands, and L2 is slow to give them.
+        let is_worth_sharing = whole.blocks() > 2 && (0..2).any(|axis| self.straddles_lines(axis));
         let to_cut = match whole.kernel {
-            // Where all the tiles are cut, a pair of blocks is no faster than two apart, and can be much slower.
-            GemmKernel::Persistent if whole.blocks() == 2 && tiles < teams => return None,
+            GemmKernel::Persistent if whole.blocks() > 1 && tiles < teams && !is_worth_sharing => {
+                return None;
+            }
             GemmKernel::Persistent => tiles % teams,
             GemmKernel::Tiled => tiles,
             _ => return None,

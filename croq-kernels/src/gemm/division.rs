@@ -9,6 +9,8 @@ const SHARED_BYTES: usize = 224 * 1024;
 const ENOUGH_STAGES: usize = 4;
 /// A wider slab would take too many registers.
 const MOST_SLAB_BYTES: usize = 8192;
+/// The most blocks in a row that read the same tiles of one operand.
+const BAND: usize = 16;
 
 pub(super) struct Division {
     /// The rows and the columns of a tile, which one cluster computes.
@@ -85,6 +87,18 @@ impl Problem {
             || cols * covered[1] > self.n.max(moved[1]).next_multiple_of(8);
         let moves_edges = config.is_persistent() && !has_waves && sticks_out;
         Division { covered, rows, cols, whole, cut, splits, teams, has_waves, moves_edges, moved }
+    }
+
+    /// The rows of tiles that go through the columns together, of the `rows` by `cols` that the kernel has.
+    pub fn band(&self, config: &GemmConfig, [rows, cols]: [usize; 2]) -> usize {
+        let is_swapped = config.kernel == GemmKernel::Swapped;
+        let [stacked, abreast] = ordered(is_swapped, config.cluster);
+        let [height, width] = ordered(is_swapped, [self.m, self.n]);
+        // The larger operand comes sooner if neighbouring blocks read the same tiles of it.
+        if height > width && cols * abreast <= BAND {
+            return 1;
+        }
+        rows.div_ceil((rows * stacked).div_ceil(BAND).min(rows))
     }
 
     /// The stages that `persistent.co` has room for, beside slabs of so many columns.

@@ -19,8 +19,6 @@ use launch::{Launch, Matrices, Step, Work};
 #[doc = include_str!("../../../docs/library/gemm.md")]
 struct Manual;
 
-/// The rows of blocks that go through the columns together.
-const BAND: usize = 16;
 /// No extent of a tile, and no number of blocks or of parts in a configuration, is larger.
 const LARGEST_SETTING: usize = 1 << 14;
 const TIMED_CONFIGS: usize = 12;
@@ -96,8 +94,7 @@ pub fn gemm<In: Element, Out: Element, A: Shape, B: Shape, C: Shape>(
     let is_swapped = config.kernel == GemmKernel::Swapped;
     let [rows, cols] = ordered(is_swapped, [rows, cols]);
     let [tile_m, tile_n] = config.oriented();
-    let [stacked, _] = ordered(is_swapped, config.cluster);
-    let band = rows.div_ceil((rows * stacked).div_ceil(BAND).min(rows));
+    let band = problem.band(&config, [rows, cols]);
     let work = Work {
         tiles: (rows * cols) as i32,
         cols: cols as i32,

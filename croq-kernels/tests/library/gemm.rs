@@ -81,6 +81,7 @@ fn check<In: Element + Into<f64>, Out: Element + Into<f64>>(
 }
 
 const ADDED: Option<fn(f64, f64) -> f64> = Some(|v, residual| v + residual);
+const GATING: Option<fn(f64, f64) -> f64> = Some(|v, residual| 2.0 * v * residual);
 
 #[test]
 fn the_persistent_kernel_takes_ragged_batches_in_each_layout() -> Result<()> {
@@ -96,6 +97,25 @@ fn the_persistent_kernel_takes_ragged_batches_in_each_layout() -> Result<()> {
     check([1, 170, 264, 72], swapped, ADDED)?;
     let abreast = GemmOptions { config: config(Persistent, [64, 48, 256], [1, 2], 1), ..Default::default() };
     check::<F8E4M3, bf16>([1, 70, 104, 272], abreast, None)
+}
+
+#[test]
+fn the_largest_tiles_have_room_for_a_residual_and_a_wide_result() -> Result<()> {
+    for [m, n] in [[192, 192], [256, 160]] {
+        let config = config(Persistent, [m, n, 64], [1, 1], 1);
+        check([1, m + 9, n - 8, 72], GemmOptions { config, ..GemmOptions::with_epilogue(GATED) }, GATING)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn each_tile_has_its_place_in_a_band() -> Result<()> {
+    let options = GemmOptions { config: config(Tiled, [16, 64, 64], [1, 1], 1), ..Default::default() };
+    // The first has bands of 10 rows and of 9, and the second is walked row by row.
+    for size in [[2, 301, 310, 8], [2, 140, 130, 8]] {
+        check::<bf16, bf16>(size, options, None)?;
+    }
+    Ok(())
 }
 
 #[test]
@@ -134,11 +154,10 @@ fn a_split_of_k_covers_all_the_tiles_or_the_last_wave() -> Result<()> {
         config: config(Persistent, [64, 32, 64], [1, 1], 3),
         ..GemmOptions::with_epilogue(GATED)
     };
-    let gated: Option<fn(f64, f64) -> f64> = Some(|v, residual| 2.0 * v * residual);
-    check([1, 40, 24, 1096], options, gated)?;
-    // One tile is left for the last wave, and there are two bands of rows.
+    check([1, 40, 24, 1096], options, GATING)?;
+    // One tile is left for the last wave.
     let tiles = gpu_or_checker()?.multiprocessors() * 9 + 1;
-    check([1, 64 * tiles - 8, 24, 136], options, gated)
+    check([1, 64 * tiles - 8, 24, 136], options, GATING)
 }
 
 #[test]
