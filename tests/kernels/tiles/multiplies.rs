@@ -73,6 +73,45 @@ fn without_wgmma_the_threads_copy_ahead_for_mma_sync() -> Result<()> {
 }
 
 #[test]
+fn names_divisions_and_inline_functions_do_not_keep_copies_from_running_ahead() -> Result<()> {
+    let with = |body: &str| -> String {
+        format!(
+            "__co__ inline auto window(auto x, int top, int left) {{ return x.view(64, 32).from(top, left); }}
+             __co__ void gemm(bf16 [M, K] a, bf16 [N, K] b, bf16 [M, N]& c) {{
+               columns = __max(1, cdiv(N, 64));
+               parallel tile by cdiv(M, 64) * columns : block {{
+                 i = tile / columns;
+                 j = tile % columns;
+                 sum = mma.fill.f32 0;
+                 foreach k in cdiv(K, 32) {{ {body} }}
+                 mma.store sum, c.subspan(64, 64).at(i, j);
+               }}
+             }}"
+        )
+    };
+    let multiply = "mma.row.row sum, window(a, i * 64, k * 32), window(b, j * 64, k * 32);";
+    for body in [
+        multiply,
+        "left = k * 32; mma.row.row sum, a.view(64, 32).from(i * 64, left), b.view(64, 32).from(j * 64, left);",
+        "mma.row.row sum, a.subspan(64, 32).at(tile / columns, k), b.subspan(64, 32).at(tile % columns, k);",
+        "same = k; { mma.row.row sum, a.subspan(64, 32).at(i, same), b.subspan(64, 32).at(j, k); }",
+    ] {
+        assert!(kernel_text(&with(body), 80).contains("move_fragment"), "{body}");
+        check_gemm(&with(body), 80, &[[70, 136, 200], [5, 3, 7], [70, 37, 0]])?;
+    }
+    // A branch does, and so does a divisor that is 0 past the last iteration.
+    for body in [
+        &format!("if (k != M) {multiply}"),
+        "mma.row.row sum, window(a, i * 64, k * 32 + k / (cdiv(K, 32) - k) / 999 * 32), window(b, j * 64, k * 32);",
+    ] {
+        let text = with(body).replace("parallel tile", "[[threads(64)]] parallel tile");
+        assert!(remarks(&text).contains("not copied ahead"), "{body}");
+        check_gemm(&text, 80, &[[70, 136, 200]])?;
+    }
+    Ok(())
+}
+
+#[test]
 fn copies_and_fragments_run_ahead_of_short_loops_that_start_again() -> Result<()> {
     for (steps, a_loop) in [(2, ""), (2, "[[stages(4)]]"), (3, "[[stages(2)]]")] {
         let text = format!(

@@ -151,11 +151,16 @@ impl Sym {
     }
 
     pub fn may_divide_by_zero(&self) -> bool {
-        self.atoms().any(|atom| match atom {
-            Atom::Var(_) => false,
+        !self.divides_only_by(&|_| false)
+    }
+
+    /// Whether each of its divisors is a constant or `is_allowed`.
+    pub fn divides_only_by(&self, is_allowed: &dyn Fn(&Sym) -> bool) -> bool {
+        self.atoms().all(|atom| match atom {
+            Atom::Var(_) => true,
             Atom::Op(op, operands) => {
-                (op.divides() && operands[1].constant().is_none())
-                    || operands.iter().any(Sym::may_divide_by_zero)
+                (!op.divides() || operands[1].constant().is_some() || is_allowed(&operands[1]))
+                    && operands.iter().all(|operand| operand.divides_only_by(is_allowed))
             }
         })
     }

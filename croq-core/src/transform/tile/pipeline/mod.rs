@@ -17,9 +17,10 @@ mod producer;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::diagnostic::{Diagnostic, Result};
-use crate::base::sym::{Sym, Var};
+use crate::base::sym::{Origin, Sym, Var};
 use crate::ir::{
-    Buffer, Id, Launch, MmaSource, Space, Stmt, StmtKind, Tables, Variable, View, flatten, walk_mut,
+    Buffer, ExprKind, Id, Launch, MmaSource, Space, Stmt, StmtKind, Tables, Variable, View, flatten, rewrite,
+    walk_mut,
 };
 use crate::transform::Context;
 
@@ -33,6 +34,7 @@ type Stages = BTreeMap<Var, u32>;
 
 pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
     check_hints(launch, context.tables)?;
+    open_blocks(&mut launch.body, context.tables);
     hoist(&mut launch.body, context.tables);
     let stages = choose_stages(launch, context)?;
     if stages.is_empty() {
@@ -56,14 +58,34 @@ fn staging_copy<'a>(stmt: &'a Stmt, tables: &Tables) -> Option<[&'a View; 2]> {
         .then_some([source, destination])
 }
 
-/// `view` with no names in it, if it then depends on nothing that `body` defines.
+/// `view` without the names that `body` defines, if it then depends on nothing else from there.
 fn outside(view: &View, body: &[Stmt], tables: &Tables) -> Option<View> {
-    let inside: BTreeSet<Variable> = flatten(body).into_iter().flat_map(Stmt::definitions).collect();
+    let ranges = &tables.ranges;
+    let mut view = view.clone();
+    let mut inside = BTreeSet::new();
+    for stmt in flatten(body).into_iter().rev() {
+        inside.extend(stmt.definitions());
+        if let StmtKind::Let(var, value) = &stmt.kind
+            && let Origin::Named(expanded) = ranges.origin(*var)
+        {
+            let written = if let ExprKind::Index(written) = &value.kind { written } else { expanded };
+            view = view.with_syms(&|sym| sym.with(*var, written));
+        }
+    }
     let is_inside = |sym: &Sym| -> bool { sym.mentions(&mut |var| inside.contains(&Variable::Index(var))) };
-    let view = view.with_syms(&|sym| if is_inside(sym) { tables.ranges.expand(sym) } else { sym.clone() });
     // Outside the loop, a division is no longer behind the conditions that keep its divisor from being zero.
-    let stays_inside = view.syms().any(|sym| is_inside(sym) || sym.may_divide_by_zero());
+    let is_safe =
+        |divisor: &Sym| -> bool { ranges.is_host(divisor) && ranges.proves_less(&0.into(), divisor) };
+    let stays_inside = view.syms().any(|sym| is_inside(sym) || !sym.divides_only_by(&is_safe));
     (!stays_inside).then_some(view)
+}
+
+/// Puts the statements of each block that fills a staging buffer in its place, so that they are those of the loop around it.
+fn open_blocks(body: &mut Vec<Stmt>, tables: &Tables) {
+    rewrite(body, &mut |stmt| match stmt.kind {
+        StmtKind::Block(inner) if inner.iter().any(|stmt| staging_copy(stmt, tables).is_some()) => inner,
+        _ => vec![stmt],
+    });
 }
 
 /// Moves each staging copy out of the loops in which it is the same every time.

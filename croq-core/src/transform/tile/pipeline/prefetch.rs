@@ -12,11 +12,13 @@
 //!
 //! The copies for iterations past the last read nothing and write zeros. That keeps branches out of the loop.
 
-use super::{Stages, outside, read_slot, staging_copy};
+use std::collections::BTreeSet;
+
+use super::{Stages, filled_each_time, outside, read_slot, staging_copy};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Span;
 use crate::base::sym::{Origin, Sym, Var};
-use crate::ir::{Axis, Stmt, StmtKind, Tables, Unroll, View, flatten, rewrite};
+use crate::ir::{Axis, Stmt, StmtKind, Tables, Unroll, Variable, View, flatten, rewrite};
 use crate::transform::Context;
 
 /// A copy that runs ahead.
@@ -42,6 +44,7 @@ pub(super) fn add(body: &mut Vec<Stmt>, stages: &Stages, context: &mut Context<'
             return vec![stmt];
         }
         let tables = &mut *context.tables;
+        remove_unused_names(body, tables);
         let ahead = tables.ranges.counter("ahead", Origin::Loop, &(stages - 1).into());
         let start =
             |iteration: Sym| -> Vec<Stmt> { start(&streams, (*var, bound), iteration, stages, tables) };
@@ -74,7 +77,15 @@ fn take_streams(body: &mut Vec<Stmt>, stages: u32, context: &mut Context<'_>) ->
     let mut taken = Vec::new();
     for (position, stmt) in body.iter().enumerate() {
         let tables = &mut *context.tables;
-        let Some([source, destination]) = staging_copy(stmt, tables) else { continue };
+        let Some([source, destination]) = staging_copy(stmt, tables) else {
+            let mut filled = Vec::new();
+            filled_each_time(std::slice::from_ref(stmt), tables, &mut filled);
+            if !filled.is_empty() {
+                let message = "an operand is not copied ahead, because its multiply is inside this";
+                context.remarks.push(Diagnostic::new(stmt.span, message));
+            }
+            continue;
+        };
         let Some(source) = outside(source, body, tables).filter(|_| jump.is_none()) else {
             let (span, reason) = jump
                 .map_or((source.span, "its place is known only inside the iteration"), |jump| {
@@ -95,6 +106,21 @@ fn take_streams(body: &mut Vec<Stmt>, stages: u32, context: &mut Context<'_>) ->
         body.remove(position);
     }
     streams
+}
+
+/// Removes the names that only the copies needed, which leaves a plain loop to `mma_pipelining`.
+fn remove_unused_names(body: &mut Vec<Stmt>, tables: &Tables) {
+    let mut used = BTreeSet::new();
+    for position in (0..body.len()).rev() {
+        if let StmtKind::Let(var, _) = body[position].kind
+            && matches!(tables.ranges.origin(var), Origin::Named(_))
+            && !used.contains(&Variable::Index(var))
+        {
+            body.remove(position);
+        } else {
+            used.extend(flatten(&body[position..=position]).into_iter().flat_map(|stmt| stmt.inputs(tables)));
+        }
+    }
 }
 
 /// Starts the copies of one iteration of a loop, as one group.
