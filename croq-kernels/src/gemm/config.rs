@@ -40,6 +40,7 @@ pub struct GemmConfig {
 croq! {
     __co__ void needs_wgmma() { assert(TARGET_HAS_WGMMA, "the card has no WGMMA"); }
     __co__ void needs_fp8() { assert(TARGET_HAS_FP8_MMA, "the card does not multiply 8-bit floats"); }
+    __co__ void needs_room() { assert(TARGET_SHARED_BYTES >= 146 * 1024, "the card has little shared memory"); }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -48,6 +49,8 @@ pub(super) struct Card {
     is_cpu: bool,
     pub has_wgmma: bool,
     has_fp8: bool,
+    /// Its shared memory holds three stages of the largest tile of `Tiled`.
+    is_roomy: bool,
 }
 
 impl Card {
@@ -57,6 +60,7 @@ impl Card {
             is_cpu: device.cuda_stream().is_none(),
             has_wgmma: needs_wgmma::runs_on(device),
             has_fp8: needs_fp8::runs_on(device),
+            is_roomy: needs_room::runs_on(device),
         }
     }
 }
@@ -100,6 +104,8 @@ const CLUSTERS: [[usize; 2]; 4] = [[1, 1], [2, 1], [1, 2], [2, 2]];
 /// Only on a card with so many is it known how many clusters of four fit.
 const FULL_MULTIPROCESSORS: usize = 132;
 const TILED_TILES: [[usize; 2]; 5] = [[128, 256], [128, 128], [64, 128], [64, 64], [16, 64]];
+/// The most rows for which a call considers the kernels that stream `b`.
+const FEW_ROWS: usize = 32;
 /// The most columns in a tile of `FewRows`.
 const WIDEST_STREAM: usize = 64;
 /// A part of K has at least this many bytes of each row.
@@ -123,26 +129,29 @@ impl Problem {
     pub fn candidates(&self) -> Vec<GemmConfig> {
         let mut general = self.general();
         general.sort_by_cached_key(|config| cost::cycles(self, config) as u64);
-        let streaming = self.streaming();
-        // With few columns and long rows, only a split of K gives each multiprocessor some of `b`.
-        let is_narrow = self.batch * self.n < 8 * self.card.multiprocessors && self.k * self.bytes > 16384;
-        // The persistent kernel has the faster tensor cores, and reads `b` as quickly from this many columns on.
-        let enough_columns = match (self.straddles_lines(1), self.m) {
-            (false, _) => 2 * WIDEST_STREAM,
-            (true, ..=8) => WIDEST_STREAM,
-            (true, _) => 24,
-        };
-        let is_wide = self.batch * self.n > enough_columns * self.card.multiprocessors;
-        let suits_persistent = self.m > 32 || (self.m > 1 && is_wide);
-        let place =
-            usize::from(is_narrow || (suits_persistent && self.why_not(GemmKernel::Persistent).is_none()));
-        general.splice(place..place, streaming);
-        if self.card.is_cpu && self.m <= 32 && self.why_not(GemmKernel::OneRow).is_none() {
+        let place = usize::from(!self.suits_streaming());
+        general.splice(place..place, self.streaming());
+        if self.card.is_cpu && self.m <= FEW_ROWS && self.why_not(GemmKernel::OneRow).is_none() {
             // Each thread takes a row of `b`, since threads that wait for each other are slow on the CPU.
             let tile = [1, 128, 16 / self.bytes];
             general.insert(0, GemmConfig { kernel: GemmKernel::OneRow, tile, cluster: [1, 1], splits: 1 });
         }
         general
+    }
+
+    /// Whether the kernels for few rows are the faster, if they can run.
+    fn suits_streaming(&self) -> bool {
+        let multiprocessors = self.card.multiprocessors;
+        let [columns, row_bytes] = [self.batch * self.n, self.k * self.bytes];
+        // With few columns and long rows, only a split of K gives each multiprocessor enough of `b` at once.
+        if self.m == 1 {
+            return columns >= 8 * multiprocessors || row_bytes <= 16384;
+        }
+        let is_narrow = columns <= 16 * multiprocessors && row_bytes > 4096 + 8 * columns;
+        // The persistent kernel loads `a` fewer times, and needs no second block on a multiprocessor.
+        let is_a_costly = self.m > if self.straddles_lines(0) { 8 } else { 16 };
+        let is_wide = columns > multiprocessors * if is_a_costly { 8 } else { WIDEST_STREAM };
+        !(is_narrow || (is_wide && self.why_not(GemmKernel::Persistent).is_none()))
     }
 
     /// The bytes in a row of `a`, which is `axis` 0, or of `b`, as it lies in memory.
@@ -185,7 +194,7 @@ impl Problem {
             let tiles = if is_long { [[1, 4, 2048], [1, 2, 2048]] } else { [[1, 16, 512], [1, 8, 512]] };
             configs.extend(tiles.map(|tile| config(GemmKernel::OneRow, tile)));
         }
-        if self.m <= 64 && self.why_not(GemmKernel::FewRows).is_none() {
+        if self.m <= FEW_ROWS && self.why_not(GemmKernel::FewRows).is_none() {
             let rows = self.m.next_power_of_two().max(8);
             // TMA is slow to fill the end of a short row with zeros.
             let row_bytes = |width: usize| -> usize {
@@ -195,7 +204,7 @@ impl Problem {
                     _ => 256,
                 }
             };
-            let mut widths: Vec<usize> = (16..=WIDEST_STREAM.min(2048 / rows)).step_by(16).collect();
+            let mut widths: Vec<usize> = (16..=WIDEST_STREAM).step_by(16).collect();
             // The best is the narrowest that gives no multiprocessor a second block.
             let columns = (self.batch * self.n).div_ceil(self.card.multiprocessors);
             widths.sort_by_key(|&width| (width < columns, width.abs_diff(columns)));
@@ -233,7 +242,7 @@ impl Problem {
         let mut configs = Vec::new();
         for (kernel, [m, n]) in self.tiles() {
             let (row_bytes, clusters): (usize, &[[usize; 2]]) = match kernel {
-                GemmKernel::Tiled => (if m + n >= 256 && !self.card.has_wgmma { 64 } else { 128 }, &[[1, 1]]),
+                GemmKernel::Tiled => (if m + n > 256 && !self.card.is_roomy { 64 } else { 128 }, &[[1, 1]]),
                 _ => (if m + n <= 128 { 256 } else { 128 }, &CLUSTERS),
             };
             for &cluster in clusters {
