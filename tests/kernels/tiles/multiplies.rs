@@ -99,9 +99,10 @@ fn names_divisions_and_inline_functions_do_not_keep_copies_from_running_ahead() 
         assert!(kernel_text(&with(body), 80).contains("move_fragment"), "{body}");
         check_gemm(&with(body), 80, &[[70, 136, 200], [5, 3, 7], [70, 37, 0]])?;
     }
-    // A branch does, and so does a divisor that is 0 past the last iteration.
+    // A branch does, and so do a scope of C++ and a divisor that is 0 past the last iteration.
     for body in [
         &format!("if (k != M) {multiply}"),
+        &format!("__cpp__(\"int own = 0;\"); {{ __cpp__(\"int own = 1;\"); {multiply} }}"),
         "mma.row.row sum, window(a, i * 64, k * 32 + k / (cdiv(K, 32) - k) / 999 * 32), window(b, j * 64, k * 32);",
     ] {
         let text = with(body).replace("parallel tile", "[[threads(64)]] parallel tile");

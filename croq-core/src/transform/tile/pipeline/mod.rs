@@ -82,6 +82,10 @@ fn outside(view: &View, body: &[Stmt], tables: &Tables) -> Option<View> {
 
 /// Puts the statements of each block that fills a staging buffer in its place, so that they are those of the loop around it.
 fn open_blocks(body: &mut Vec<Stmt>, tables: &Tables) {
+    // The names of C++ need their scopes.
+    if flatten(body).iter().any(|stmt| matches!(stmt.kind, StmtKind::Raw(_))) {
+        return;
+    }
     rewrite(body, &mut |stmt| match stmt.kind {
         StmtKind::Block(inner) if inner.iter().any(|stmt| staging_copy(stmt, tables).is_some()) => inner,
         _ => vec![stmt],
