@@ -366,6 +366,11 @@ impl Stmt {
         self.effects(|effect| if let Effect::MayWrite(view) = effect { Some(view) } else { None }).into_iter()
     }
 
+    /// The buffers that it writes or fills, or that C++ in it may write.
+    pub fn changed_buffers(&self) -> impl Iterator<Item = Id<Buffer>> {
+        self.raw_writes().map(|view| view.buffer).chain(self.written_buffer())
+    }
+
     /// The buffers that it reads or writes.
     pub fn buffers(&self) -> impl Iterator<Item = Id<Buffer>> {
         self.reads().into_iter().map(|view| view.buffer).chain(self.written_buffer())

@@ -185,7 +185,7 @@ impl Launch {
     pub fn written_tensors(&self, tables: &Tables) -> BTreeSet<Id<Buffer>> {
         flatten(&self.body)
             .into_iter()
-            .flat_map(|stmt| stmt.raw_writes().map(|view| view.buffer).chain(stmt.written_buffer()))
+            .flat_map(Stmt::changed_buffers)
             .filter(|id| tables.buffers[*id].space == Space::Global)
             .collect()
     }

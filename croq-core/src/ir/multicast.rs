@@ -10,8 +10,6 @@ use crate::base::sym::{Ranges, Sym, Var};
 pub(crate) struct Multicast {
     pub blocks: u32,
     pub stride: u32,
-    /// All the blocks of a cluster are sure to come to this statement alike, so they can divide its work.
-    pub is_common: bool,
 }
 
 impl Multicast {

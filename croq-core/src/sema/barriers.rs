@@ -127,11 +127,8 @@ impl Checker<'_> {
             return Err(Error::new(span, message)
                 .help("give two positive numbers whose product divides the size of the cluster"));
         }
-        Ok((blocks > 1 || args.is_empty()).then_some(Multicast {
-            blocks: blocks as u32,
-            stride: stride as u32,
-            is_common: false,
-        }))
+        Ok((blocks > 1 || args.is_empty())
+            .then_some(Multicast { blocks: blocks as u32, stride: stride as u32 }))
     }
 
     /// `sync.barrier : block` is for the whole grid in a cooperative launch.

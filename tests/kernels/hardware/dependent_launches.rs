@@ -68,6 +68,12 @@ fn a_thread_waits_whichever_loops_and_branches_it_takes() -> Result<()> {
     let rounds = if device.arch().is_some() { 20_000 } else { 3 };
     let copy = "foreach j in N if (j % 64 == t) y.at(j) = x.at(j);";
     let nothing = "foreach i in n { r = i / 3; foreach j in N y.at(j) += 0; }";
+    // A launch that does nothing must still keep the next from starting too soon.
+    let idle = compiled(&format!(
+        "__co__ void k(u32 [N]& y, int n) {{
+            [[dependent_launch]] [[launch_dependents]] parallel by 1 : block {nothing}
+        }}"
+    ));
     for body in [
         format!("foreach i in n + 2 {{ r = N - i; if (r > 0) {copy} }}"),
         format!("if (t == 0) {nothing} {copy}"),
@@ -79,12 +85,6 @@ fn a_thread_waits_whichever_loops_and_branches_it_takes() -> Result<()> {
         let function = compiled(&format!(
             "__co__ void k(u32 [N] x, u32 [N]& y, int n) {{
                 [[dependent_launch]] [[launch_dependents]] parallel by 1 : block, t by 64 : thread {{ {body} }}
-            }}"
-        ));
-        // A launch that does nothing must still keep the next from starting too soon.
-        let idle = compiled(&format!(
-            "__co__ void k(u32 [N]& y, int n) {{
-                [[dependent_launch]] [[launch_dependents]] parallel by 1 : block {nothing}
             }}"
         ));
         let mut expected: Vec<u32> = (1..=301).collect();

@@ -16,7 +16,7 @@
 
 use crate::base::diagnostic::Result;
 use crate::base::sym::Sym;
-use crate::ir::{BinaryOp, Branch, Effect, Expr, ExprKind, Launch, Stmt, StmtKind, Threads, flatten};
+use crate::ir::{BinaryOp, Branch, Effect, Expr, Launch, Stmt, StmtKind, Threads, flatten};
 use crate::transform::Context;
 
 pub(crate) fn run(launch: &mut Launch, _: &mut Context<'_>) -> Result<()> {
@@ -85,10 +85,9 @@ fn only_computes(stmt: &Stmt) -> bool {
 /// Any access may have a guard, which records its fault in global memory.
 fn needs_the_wait(effect: Effect<'_>) -> bool {
     use Effect::*;
-    let Computes(value) = effect else {
-        return !matches!(effect, UsesIndex(_) | Defines(_) | Assigns(_) | DefinesTile(_) | UsesTile(_));
-    };
-    let mut loads = false;
-    value.walk(&mut |part| loads |= matches!(part.kind, ExprKind::Load(_)));
-    loads
+    match effect {
+        Computes(value) => !value.loads().is_empty(),
+        UsesIndex(_) | Defines(_) | Assigns(_) | DefinesTile(_) | UsesTile(_) => false,
+        _ => true,
+    }
 }

@@ -30,8 +30,7 @@ pub(crate) fn tma_shares_a_tensor(stmts: &[&Stmt], tables: &Tables) -> bool {
         for id in stmt.buffers().filter(|id| tables.buffers[*id].space == Space::Global) {
             let usage = usages.entry(id).or_default();
             usage.statements += 1;
-            usage.is_written |=
-                stmt.written_buffer() == Some(id) || stmt.raw_writes().any(|view| view.buffer == id);
+            usage.is_written |= stmt.changed_buffers().any(|buffer| buffer == id);
             usage.has_tma |= stmt.is_tma();
         }
     }

@@ -24,7 +24,7 @@ use crate::transform::Context;
 pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
     let mut writers: BTreeMap<Id<Buffer>, Vec<&Stmt>> = BTreeMap::new();
     for stmt in flatten(&launch.body) {
-        for buffer in stmt.raw_writes().map(|view| view.buffer).chain(stmt.written_buffer()) {
+        for buffer in stmt.changed_buffers() {
             writers.entry(buffer).or_default().push(stmt);
         }
     }

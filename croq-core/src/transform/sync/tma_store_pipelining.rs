@@ -39,7 +39,7 @@ impl Uses {
     fn of(body: &[Stmt]) -> Uses {
         let mut uses = Uses::default();
         for stmt in flatten(body) {
-            for buffer in stmt.raw_writes().map(|view| view.buffer).chain(stmt.written_buffer()) {
+            for buffer in stmt.changed_buffers() {
                 let (count, writers) = uses.writes.entry(buffer).or_default();
                 *count += 1;
                 *writers = *writers | stmt.exec.active;

@@ -122,6 +122,7 @@ impl Lowerer<'_> {
                 mbarrier,
                 *eviction,
                 *multicast,
+                &stmt.exec,
             ),
             StmtKind::TmaStore { source, destination } => {
                 self.tma_store(TmaViews { global: destination, shared: source })

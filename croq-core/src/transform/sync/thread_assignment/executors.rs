@@ -35,9 +35,6 @@ impl Analysis<'_> {
     /// Sets the threads that execute `stmt`, and the level whose threads share one execution.
     pub(super) fn assign_executors(&mut self, stmt: &mut Stmt, position: Position) -> Result<()> {
         self.choose_executors(stmt, position)?;
-        if let StmtKind::TmaLoad { multicast: Some(sets), .. } = &mut stmt.kind {
-            sets.is_common = stmt.exec.is_common_to_cluster;
-        }
         self.check_results(stmt)?;
         self.check_one_value(stmt, position)?;
         self.check_all_blocks_come(stmt, position)?;

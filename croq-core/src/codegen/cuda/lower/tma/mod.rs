@@ -7,7 +7,7 @@ use crate::analysis::descriptors::{TmaTiling, TmaViews, check_tma, clipped_exten
 use crate::base::sym::{Origin, Sym};
 use crate::codegen::cuda::tree::{CExpr, KernelParam, Section};
 use crate::codegen::plan::{Arg, Formula, TensorMap};
-use crate::ir::{Axis, BinaryOp, Eviction, MBarrierRef, Multicast, View};
+use crate::ir::{Axis, BinaryOp, Eviction, ExecInfo, MBarrierRef, Multicast, View};
 
 /// Which way a copy goes.
 enum Direction {
@@ -27,6 +27,7 @@ impl Lowerer<'_> {
         mbarrier: &MBarrierRef,
         eviction: Option<Eviction>,
         multicast: Option<Multicast>,
+        exec: &ExecInfo,
     ) {
         let shape = self.tiling(views.shared).shape;
         let pointer = self.mbarrier_pointer(mbarrier);
@@ -48,7 +49,9 @@ impl Lowerer<'_> {
         }
         let load = Direction::Load(vec![pointer, mask]);
         let function = format!("tma_multicast{policy}");
-        if let Some([global, shared]) = self.share_of_multicast(views, mbarrier, sets, shape[0]) {
+        if exec.is_common_to_cluster
+            && let Some([global, shared]) = self.share_of_multicast(views, mbarrier, sets, shape[0])
+        {
             return self.tma_boxes(&function, TmaViews { global: &global, shared: &shared }, load);
         }
         let place = sets.place(rank, &self.tables.ranges);
@@ -57,7 +60,7 @@ impl Lowerer<'_> {
     }
 
     /// This block's part of a multicast of `rows`, in global and in shared memory. The blocks of a set share the work only if
-    /// they all name the same tile in the same statement, and it splits evenly into parts that TMA can copy.
+    /// they all name the same tile, and it splits evenly into parts that TMA can copy.
     fn share_of_multicast(
         &mut self,
         views: TmaViews<'_>,
@@ -71,10 +74,7 @@ impl Lowerer<'_> {
             !sym.mentions(&mut |var| *ranges.origin(var) == Origin::Opaque) && sets.agrees_on(&sym, cluster)
         };
         let syms = views.global.syms().chain(views.shared.syms()).chain([&mbarrier.slot]);
-        if !sets.is_common
-            || !rows.is_multiple_of(sets.blocks)
-            || !syms.map(|sym| ranges.expand(sym)).all(is_agreed)
-        {
+        if !rows.is_multiple_of(sets.blocks) || !syms.map(|sym| ranges.expand(sym)).all(is_agreed) {
             return None;
         }
         let [global, shared] = [views.global, views.shared].map(|view| {
