@@ -160,6 +160,31 @@ fn arrivals_are_counted_by_slot_or_given_by_the_program() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn a_given_count_is_of_threads_where_data_picks_whole_warps() -> Result<()> {
+    croq! {
+        __co__ void gathered(s32 [128] x, s32 [128]& y, int first) {
+            parallel w by 4 : group, t by 32 : thread {
+                shared s32 [64] box;
+                shared event<64> filled;
+                if (w == first || w == 3) {
+                    box.at((w == 3 ? 32 : 0) + t) = x.at(w # t);
+                    trigger filled;
+                }
+                wait filled;
+                y.at(w # t) = box.at(63 - (w # t) % 64);
+            }
+        }
+    }
+    let device = device_for(gathered::runs_on)?;
+    let (x, xs) = integers(&device, shape![128], 1)?;
+    let mut y = filled(&device, shape![128], POISON)?;
+    gathered(&x, &mut y, 1)?;
+    let reversed: Vec<i32> = xs[32..64].iter().chain(&xs[96..]).rev().copied().collect();
+    assert_eq!(y.to_vec()?, reversed.repeat(2));
+    Ok(())
+}
+
 croq! {
     // The stages and the buffer for the result do not fit side by side.
     __co__ void sums_through_the_stages(s32 [N, 128, 128] x, s32 [128, 256] y) {

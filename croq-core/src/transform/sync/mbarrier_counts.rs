@@ -1,7 +1,7 @@
 //! Counts the arrivals that complete a phase of each mbarrier.
 //!
 //! A phase is complete when every thread that can arrive at its slot has done so. Where whole warps arrive together, one
-//! lane arrives for each, after a barrier of the warp.
+//! lane arrives for each, after a barrier of the warp. A count of threads that the program gives then becomes one of warps.
 //!
 //! ```text
 //! mbarrier empty                          mbarrier empty arrivals(4)
@@ -48,10 +48,7 @@ impl Scheme {
                 .help("trigger it from the same threads everywhere, or from separate sets of threads"));
             }
         }
-        let is_by_warp = triggers.iter().all(|stmt| {
-            stmt.exec.scope.min(stmt.exec.uniform) >= Level::Warp && stmt.exec.active.is_whole(Level::Warp)
-        });
-        Ok(Scheme { unit: if is_by_warp { Level::Warp } else { Level::Thread }, parties })
+        Ok(Scheme { unit: if is_by_warp(triggers) { Level::Warp } else { Level::Thread }, parties })
     }
 
     /// The threads that arrive for `trigger`, and the level of the barrier before they do. A statement that several parties
@@ -65,6 +62,12 @@ impl Scheme {
             Level::Block,
         )
     }
+}
+
+fn is_by_warp(triggers: &[&Stmt]) -> bool {
+    triggers.iter().all(|stmt| {
+        stmt.exec.scope.min(stmt.exec.uniform) >= Level::Warp && stmt.exec.active.is_whole(Level::Warp)
+    })
 }
 
 pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
@@ -83,11 +86,18 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
     let mut schemes = BTreeMap::new();
     for (id, triggers) in triggers {
         let mbarrier = &tables.mbarriers[id];
-        if !mbarrier.arrivals.is_empty() {
-            continue;
-        }
         let is_cluster_wide =
             triggers.iter().any(|stmt| stmt.mbarrier().is_some_and(|mbarrier| mbarrier.is_cluster_wide));
+        if !mbarrier.arrivals.is_empty() {
+            let lanes = Level::Warp.threads();
+            let counts_warps = mbarrier.arrivals.iter().all(|count| count.is_multiple_of(lanes));
+            if counts_warps && !is_cluster_wide && is_by_warp(&triggers) {
+                tables.mbarriers[id].arrivals.iter_mut().for_each(|count| *count /= lanes);
+                let parties = triggers.iter().map(|stmt| stmt.exec.active).collect();
+                schemes.insert(id, Scheme { unit: Level::Warp, parties });
+            }
+            continue;
+        }
         let weight = launch.hardware_cluster().filter(|_| is_cluster_wide).unwrap_or(1);
         let mut scheme = Scheme::new(&triggers)?;
         scheme.unit = scheme.unit.min(mbarrier.owner.unwrap_or(Level::Block));
