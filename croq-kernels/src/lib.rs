@@ -3,6 +3,7 @@
 //! Each kernel is plain Croqtile, so it runs on every GPU from `sm_80` on, on the CPU and on the checked device.
 
 mod attention;
+mod card;
 mod gemm;
 mod quantised;
 mod rows;

@@ -1,6 +1,11 @@
 //! Attention over packed sequences, and over a paged cache.
 
+mod parts;
+
 use croqtile::{AsView, AsViewMut, Error, ErrorKind, Result, Shape, Tensor, bf16, f16};
+use parts::{PART, Prompts};
+
+use crate::card::Card;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/library/attention.md")]
@@ -19,8 +24,6 @@ mod decode {
 
 /// No sequence is longer, so as a window this hides nothing.
 const UNLIMITED: usize = 1 << 30;
-/// The queries of one warpgroup in `prefill.co`.
-const PART: usize = 64;
 /// The tokens that a warp takes at a time in `decode.co`, and the query heads that it takes together.
 const CHUNK: usize = 16;
 const HEADS_OF_A_WARP: usize = 16;
@@ -104,9 +107,11 @@ where
         AttentionMask::Full => (UNLIMITED, UNLIMITED),
         AttentionMask::Window { before, after } => (before, after),
     };
+    let card = Card::of(q.device());
+    let sequences = query_starts.dims()[0].saturating_sub(1);
+    let parts = Prompts { sequences, queries, keys, heads, head_size, before, after }.choose_parts(&card);
     // A longer window hides no more, and would take 64-bit indices.
     let [before, after] = [before, after].map(|count: usize| int(count.min(queries.max(keys))));
-    let parts = choose_parts(head_size, queries / query_starts.dims()[0].saturating_sub(1).max(1));
     let (jobs, mut counters) = plan::attention(
         &query_starts.view_as::<QueryStarts::Dynamic>()?,
         &key_starts.view_as::<KeyStarts::Dynamic>()?,
@@ -131,7 +136,7 @@ where
         before,
         after,
         int(parts),
-        int(q.device().multiprocessors()),
+        int(card.multiprocessors),
     )
 }
 
@@ -190,12 +195,6 @@ where
         int(window),
         int(choose_depth(sequences, pieces)),
     )
-}
-
-/// The warpgroups that share a tile of keys. Small heads leave registers for a third, whose softmax then overlaps the
-/// multiplies of the other two. In a short sequence, too much of so tall a tile would lie past the end.
-fn choose_parts(head_size: usize, mean_length: usize) -> usize {
-    if head_size == 64 && mean_length > 1024 { 3 } else { 2 }
 }
 
 /// The pieces that decoding cuts the tokens of all the sequences into: as many as run at once, unless they would be tiny.

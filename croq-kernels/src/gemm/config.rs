@@ -3,9 +3,8 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use croqtile::{Device, croq};
-
 use super::cost;
+use crate::card::Card;
 
 /// The kernels that a [`GemmConfig`] chooses among.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,34 +34,6 @@ pub struct GemmConfig {
     pub cluster: [usize; 2],
     /// The most parts that K is cut into. `Tiled` cuts every tile, and `Persistent` those of its last wave.
     pub splits: usize,
-}
-
-croq! {
-    __co__ void needs_wgmma() { assert(TARGET_HAS_WGMMA, "the card has no WGMMA"); }
-    __co__ void needs_fp8() { assert(TARGET_HAS_FP8_MMA, "the card does not multiply 8-bit floats"); }
-    __co__ void needs_room() { assert(TARGET_SHARED_BYTES >= 146 * 1024, "the card has little shared memory"); }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Card {
-    pub multiprocessors: usize,
-    is_cpu: bool,
-    pub has_wgmma: bool,
-    has_fp8: bool,
-    /// Its shared memory holds three stages of the largest tile of `Tiled`.
-    is_roomy: bool,
-}
-
-impl Card {
-    pub fn of(device: &Device) -> Card {
-        Card {
-            multiprocessors: device.multiprocessors(),
-            is_cpu: device.cuda_stream().is_none(),
-            has_wgmma: needs_wgmma::runs_on(device),
-            has_fp8: needs_fp8::runs_on(device),
-            is_roomy: needs_room::runs_on(device),
-        }
-    }
 }
 
 /// All that the choice depends on.

@@ -8,12 +8,14 @@ pub mod launch;
 
 use std::time::{Duration, Instant};
 
-use config::{Card, Problem};
+use config::Problem;
 pub use config::{GemmConfig, GemmKernel};
 use croqtile::{AsView, AsViewMut, Element, Error, ErrorKind, Result, Shape, Tensor, TensorView};
 use division::Division;
 pub use epilogue::{Activation, GemmEpilogue, GemmInput};
 use launch::{Launch, Matrices, Step, Work};
+
+use crate::card::Card;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/library/gemm.md")]

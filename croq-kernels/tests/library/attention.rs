@@ -10,7 +10,7 @@ use crate::support::{assert_close, assert_fails, floats, widened};
 
 const POISON: f64 = 4096.0;
 
-trait Half: AttentionElement + Into<f64> {
+trait Half: AttentionElement + prefill::attention::Instantiated + Into<f64> {
     const TOLERANCE: f64;
     fn of(value: f64) -> Self;
 }
@@ -78,13 +78,29 @@ fn seen_keys(mask: AttentionMask, position: isize, keys: usize) -> Range<usize> 
     first.max(0) as usize..(last + 1).clamp(0, keys as isize) as usize
 }
 
+mod plan {
+    croqtile::include_croq!("src/attention/plan.co");
+}
+mod prefill {
+    croqtile::include_croq!("src/attention/prefill.co");
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Call {
+    Dense,
+    /// `q`, `k` and `v` are views of one tensor.
+    Strided,
+    /// The kernels alone, with tiles of so many parts, and with two blocks, so that each takes several jobs.
+    InParts(i32),
+}
+
 /// `lengths` has the queries and the keys of each sequence. The tokens around them are NaN, and so are those of a sequence
-/// with no queries. If `is_strided`, `q`, `k` and `v` are views of one tensor.
+/// with no queries.
 fn check_prefill<T: Half>(
     lengths: &[[usize; 2]],
     [heads, kv_heads, size]: [usize; 3],
     masks: &[AttentionMask],
-    is_strided: bool,
+    call: Call,
 ) -> Result<()> {
     let device = device()?;
     let [query_starts, key_starts] = [0, 1].map(|side| {
@@ -110,7 +126,7 @@ fn check_prefill<T: Half>(
         .iter()
         .map(|view| Tensor::from_slice(&device, view.shape(), &view.to_vec()?))
         .collect::<Result<Vec<_>>>()?;
-    let [q, k, v] = if is_strided { views } else { [0, 1, 2].map(|which| dense[which].view()) };
+    let [q, k, v] = if call == Call::Strided { views } else { [0, 1, 2].map(|which| dense[which].view()) };
     let starts = [indices(&device, &query_starts)?, indices(&device, &key_starts)?];
 
     for &mask in masks {
@@ -118,7 +134,22 @@ fn check_prefill<T: Half>(
         let mut out = upload::<T, _>(&device, q.shape(), &expected)?;
         // A few keys then stand out.
         let options = AttentionOptions { mask, scale: Some(0.75) };
-        let graph = device.capture(|| attention(&q, &k, &v, &starts[0], &starts[1], &mut out, &options))?;
+        let graph = device.capture(|| {
+            let Call::InParts(parts) = call else {
+                return attention(&q, &k, &v, &starts[0], &starts[1], &mut out, &options);
+            };
+            let [before, after] = match mask {
+                AttentionMask::Causal => [tokens, 0],
+                AttentionMask::Full => [tokens, tokens],
+                AttentionMask::Window { before, after } => [before, after],
+            };
+            let [n, h, kv, d, before, after] =
+                [tokens, heads, kv_heads, size, before, after].map(|x| x as i32);
+            let (jobs, mut counters) =
+                plan::attention(&starts[0], &starts[1], n, n, h, kv, d, before, after, 64 * parts)?;
+            let jobs = jobs.reshape((jobs.shape().0 * heads, 8))?;
+            prefill::attention(&q, &k, &v, &mut out, &jobs, &mut counters, 0.75, before, after, parts, 2)
+        })?;
         graph.launch()?;
         for (s, &[queries, keys]) in lengths.iter().enumerate() {
             for (i, head) in (0..queries).flat_map(|i| (0..heads).map(move |head| (i, head))) {
@@ -140,16 +171,16 @@ fn check_prefill<T: Half>(
 fn prefill_masks_ragged_sequences() -> Result<()> {
     let lengths = [[131, 131], [0, 5], [3, 390], [0, 1], [9, 2], [2, 0], [1, 128]];
     let masks = [AttentionMask::Causal, AttentionMask::Full, AttentionMask::Window { before: 140, after: 3 }];
-    check_prefill::<bf16>(&lengths, [1, 1, 128], &masks, false)?;
-    check_prefill::<bf16>(&[[0, 0]; 0], [2, 1, 128], &masks[..1], false)?;
+    check_prefill::<bf16>(&lengths, [1, 1, 128], &masks, Call::Dense)?;
+    check_prefill::<bf16>(&[[0, 0]; 0], [2, 1, 128], &masks[..1], Call::Dense)?;
     let many = [&[[0, 1]; 127][..], &[[2, 2], [1, 3]]].concat();
-    check_prefill::<bf16>(&many, [2, 1, 128], &masks[..1], false)
+    check_prefill::<bf16>(&many, [2, 1, 128], &masks[..1], Call::Dense)
 }
 
 #[test]
 fn prefill_takes_grouped_heads_out_of_one_tensor() -> Result<()> {
     let window = AttentionMask::Window { before: 7, after: 0 };
-    check_prefill::<f16>(&[[5, 5], [0, 2], [130, 130]], [4, 2, 64], &[window], true)
+    check_prefill::<f16>(&[[5, 5], [0, 2], [130, 130]], [4, 2, 64], &[window], Call::Strided)
 }
 
 #[test]
@@ -158,17 +189,21 @@ fn prefill_of_a_long_sequence_with_small_heads() -> Result<()> {
         &[[1030, 1030]],
         [1, 1, 64],
         &[AttentionMask::Window { before: 4, after: 1 }],
-        false,
+        Call::Dense,
     )
+}
+
+/// The parts of a tall tile pass over later keys, over older ones, and over all but one tile where they have no queries.
+#[test]
+fn prefill_in_tiles_of_each_height() -> Result<()> {
+    let lengths = [[330, 330], [70, 300], [200, 3], [2, 0]];
+    let masks = [AttentionMask::Causal, AttentionMask::Window { before: 30, after: 70 }];
+    (2..=4).try_for_each(|parts| check_prefill::<bf16>(&lengths, [1, 1, 64], &masks, Call::InParts(parts)))
 }
 
 #[test]
 fn prefill_with_large_heads() -> Result<()> {
-    check_prefill::<bf16>(&[[4, 200], [0, 2], [129, 20]], [1, 1, 256], &[AttentionMask::Causal], false)
-}
-
-mod plan {
-    croqtile::include_croq!("src/attention/plan.co");
+    check_prefill::<bf16>(&[[4, 200], [0, 2], [129, 20]], [1, 1, 256], &[AttentionMask::Causal], Call::Dense)
 }
 
 /// Heads form bands only when their keys outgrow L2, which is too much to attend to here.
