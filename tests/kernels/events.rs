@@ -140,6 +140,68 @@ fn the_cpu_reports_a_deadlock_instead_of_hanging() -> Result<()> {
 }
 
 #[test]
+fn a_deadlock_names_only_the_threads_that_wait() -> Result<()> {
+    croq! {
+        __co__ void starved(s32 [1] x, int senders) {
+            parallel t by 64 : thread {
+                shared event<1> signal;
+                if (t < senders) trigger signal;
+                if (t % 32 >= 30 || t == 7) wait signal;
+                if (t == 7) x.at(0) = 0;
+            }
+        }
+    }
+    let mut x = filled(&Device::cpu(), shape![1], 0)?;
+    starved(&mut x, 0)?;
+    assert_fails(x.to_vec(), ErrorKind::Fault, &["threads 7, 30 to 31, 62 to 63 wait for an event"]);
+    Ok(())
+}
+
+#[test]
+fn lanes_may_wait_for_what_the_rest_of_their_warp_does_after_a_trigger() -> Result<()> {
+    croq! {
+        __co__ void halves_of_a_count(s32 [64]& y) {
+            parallel w by 2 : group, t by 32 : thread {
+                shared event<32> half;
+                if (t == 31 && w == 0) wait half;
+                trigger half;
+                y.at(w # t) = w # t;
+            }
+        }
+        __co__ void through_another_event(s32 [64]& y) {
+            parallel w by 2 : group, t by 32 : thread {
+                shared event all, early;
+                if (t >= 16) wait early;
+                trigger all;
+                if (t < 16) trigger early;
+                wait all;
+                y.at(w # t) = w # t;
+            }
+        }
+        __co__ void through_a_flag(s32 [1] flag, s32 [64]& y) {
+            parallel w by 2 : group, t by 32 : thread {
+                shared event all;
+                if (t == 31) while (__atomic_or(flag.at(0), 0) == 0) {}
+                trigger all;
+                if (t == 0) __atomic_or(flag.at(0), 1);
+                wait all;
+                y.at(w # t) = w # t;
+            }
+        }
+    }
+    let device = device_for(halves_of_a_count::runs_on)?;
+    let poisoned = || filled(&device, shape![64], POISON);
+    let mut results = [poisoned()?, poisoned()?, poisoned()?];
+    halves_of_a_count(&mut results[0])?;
+    through_another_event(&mut results[1])?;
+    through_a_flag(&mut filled(&device, shape![1], 0)?, &mut results[2])?;
+    for y in results {
+        assert_eq!(y.to_vec()?, (0..64).collect::<Vec<i32>>());
+    }
+    Ok(())
+}
+
+#[test]
 fn arrivals_are_counted_by_slot_or_given_by_the_program() -> Result<()> {
     croq! {
         __co__ void counted(s32 [128] x, int chosen) {

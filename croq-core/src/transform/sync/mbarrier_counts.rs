@@ -2,6 +2,7 @@
 //!
 //! A phase is complete when every thread that can arrive at its slot has done so. Where whole warps arrive together, one
 //! lane arrives for each, after a barrier of the warp. A count of threads that the program gives then becomes one of warps.
+//! Where some lanes of a warp may wait for what others do after that barrier, each lane arrives for itself.
 //!
 //! ```text
 //! mbarrier empty                          mbarrier empty arrivals(4)
@@ -12,6 +13,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::shared_loads;
+use crate::analysis::polling::is_poll;
 use crate::analysis::uniformity::value_in;
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::sym::{Origin, Ranges, Var};
@@ -27,7 +29,7 @@ struct Scheme {
 }
 
 impl Scheme {
-    fn new(triggers: &[&Stmt]) -> Result<Scheme> {
+    fn new(triggers: &[&Stmt], parted: Threads) -> Result<Scheme> {
         let sets: BTreeSet<Threads> = triggers.iter().map(|stmt| stmt.exec.active).collect();
         let holds_another =
             |set: Threads| -> bool { sets.iter().any(|other| *other != set && other.is_within(set)) };
@@ -48,7 +50,7 @@ impl Scheme {
                 .help("trigger it from the same threads everywhere, or from separate sets of threads"));
             }
         }
-        Ok(Scheme { unit: if is_by_warp(triggers) { Level::Warp } else { Level::Thread }, parties })
+        Ok(Scheme { unit: if is_by_warp(triggers, parted) { Level::Warp } else { Level::Thread }, parties })
     }
 
     /// The threads that arrive for `trigger`, and the level of the barrier before they do. A statement that several parties
@@ -64,10 +66,42 @@ impl Scheme {
     }
 }
 
-fn is_by_warp(triggers: &[&Stmt]) -> bool {
+fn is_by_warp(triggers: &[&Stmt], parted: Threads) -> bool {
     triggers.iter().all(|stmt| {
-        stmt.exec.scope.min(stmt.exec.uniform) >= Level::Warp && stmt.exec.active.is_whole(Level::Warp)
+        stmt.exec.scope >= Level::Warp && has_whole_warps(stmt) && !stmt.exec.active.meets(parted)
     })
+}
+
+fn has_whole_warps(stmt: &Stmt) -> bool {
+    stmt.exec.uniform >= Level::Warp && stmt.exec.active.is_whole(Level::Warp)
+}
+
+/// Some threads of each warp in which one lane may wait for a signal that another can give without it.
+fn parted_warps(body: &[Stmt], tables: &Tables) -> Threads {
+    let (mut waiters, mut signallers) = (Threads::default(), Threads::default());
+    let everyone: Threads = body.iter().fold(Threads::default(), |all, stmt| all | stmt.exec.active);
+    for stmt in flatten(body) {
+        let active = stmt.exec.active;
+        match &stmt.kind {
+            StmtKind::Wait(..) if !has_whole_warps(stmt) => waiters = waiters | active,
+            // A count that the program gives may be reached by a part of the warp.
+            StmtKind::Trigger(mbarrier)
+                if !has_whole_warps(stmt) || !tables.mbarriers[mbarrier.id].arrivals.is_empty() =>
+            {
+                signallers = signallers | active;
+            }
+            // Any store may set a flag.
+            _ if is_poll(stmt) && (!has_whole_warps(stmt) || stmt.exec.parting < Level::Warp) => {
+                waiters = waiters | active;
+                signallers = everyone;
+            }
+            _ => {}
+        }
+    }
+    (waiters | signallers)
+        .groups(Level::Warp)
+        .filter(|lanes| lanes.count() > 1 && lanes.meets(waiters) && lanes.meets(signallers))
+        .fold(Threads::default(), |all, lanes| all | lanes)
 }
 
 pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> {
@@ -83,6 +117,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
             }
         }
     }
+    let parted = parted_warps(&launch.body, tables);
     let mut schemes = BTreeMap::new();
     for (id, triggers) in triggers {
         let mbarrier = &tables.mbarriers[id];
@@ -91,7 +126,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
         if !mbarrier.arrivals.is_empty() {
             let lanes = Level::Warp.threads();
             let counts_warps = mbarrier.arrivals.iter().all(|count| count.is_multiple_of(lanes));
-            if counts_warps && !is_cluster_wide && is_by_warp(&triggers) {
+            if counts_warps && !is_cluster_wide && is_by_warp(&triggers, parted) {
                 tables.mbarriers[id].arrivals.iter_mut().for_each(|count| *count /= lanes);
                 let parties = triggers.iter().map(|stmt| stmt.exec.active).collect();
                 schemes.insert(id, Scheme { unit: Level::Warp, parties });
@@ -99,7 +134,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
             continue;
         }
         let weight = launch.hardware_cluster().filter(|_| is_cluster_wide).unwrap_or(1);
-        let mut scheme = Scheme::new(&triggers)?;
+        let mut scheme = Scheme::new(&triggers, parted)?;
         scheme.unit = scheme.unit.min(mbarrier.owner.unwrap_or(Level::Block));
         let owners = mbarrier.owner.map_or(1, |owner| launch.threads.div_ceil(owner.threads()));
         let mut slots = vec![Threads::default(); (owners * mbarrier.slots) as usize];

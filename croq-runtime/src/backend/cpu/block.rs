@@ -369,16 +369,21 @@ impl<'a> Runner<'a> {
             let cause = "for an atomic that nothing changes; a block may wait for a later one only in a cooperative launch";
             groups.entry(cause.to_string() + &self.site(rank, thread)).or_default().push(thread);
         }
-        let describe = |(cause, threads): (String, Vec<u32>)| -> Option<String> {
-            let first = threads.iter().min()?;
-            let last = threads.iter().max()?;
-            Some(if first == last {
-                format!("thread {first} waits {cause}")
-            } else {
-                format!("threads {first} to {last} wait {cause}")
-            })
+        let describe = |(cause, mut threads): (String, Vec<u32>)| -> String {
+            if let [thread] = threads[..] {
+                return format!("thread {thread} waits {cause}");
+            }
+            threads.sort_unstable();
+            let runs: Vec<String> = threads
+                .chunk_by(|thread, next| thread + 1 == *next)
+                .map(|run| match run {
+                    [first, .., last] => format!("{first} to {last}"),
+                    _ => run[0].to_string(),
+                })
+                .collect();
+            format!("threads {} wait {cause}", runs.join(", "))
         };
-        groups.into_iter().filter_map(describe).collect()
+        groups.into_iter().map(describe).collect()
     }
 
     /// Runs a thread of the block at `place` until it pauses. The inner error is a rule that it broke.
