@@ -1,31 +1,34 @@
 //! An estimate of the time that a configuration takes, by which a call chooses one without timing any.
 //!
 //! It is in cycles of a Hopper card. Its constants are fitted by least squares to the logarithms of timings on an H200, for the
-//! order that it gives the configurations of one shape. Those are in `bf16`: about 900 shapes for `persistent.co`, and 57 for
-//! `tiled.co`, there on the instructions of Ampere.
+//! order that it gives the configurations of one shape. They are in `bf16`: about 1,500 shapes for `persistent.co`, most of
+//! them with the card at its power limit, and 57 for `tiled.co`, there on the instructions of Ampere.
 
 use super::config::{GemmConfig, GemmKernel, Problem};
 use super::division::Division;
 
 const MEMORY_BYTES_PER_CYCLE: f32 = 2570.0;
-const MEMORY_LATENCY_CYCLES: f32 = 1630.0;
+const MEMORY_LATENCY_CYCLES: f32 = 1590.0;
 /// Fewer multiprocessors than this cannot keep the memory busy.
 const SATURATING_BLOCKS: f32 = 12.0;
 /// The share of an operand that has left L2 by the time that another tile reads it.
-const READ_AGAIN: f32 = 0.191;
-/// The share of the shorter of computing and streaming that does not overlap the longer.
+const READ_AGAIN: f32 = 0.12;
+/// The share of the shorter of computing and streaming that does not overlap the longer in `tiled.co`.
 const UNOVERLAPPED: f32 = 0.312;
 /// A card at its power limit runs a partial wave at a higher clock, which wins back this share of its idle time.
-const IDLE_REGAINED: f32 = 0.328;
+const IDLE_REGAINED: f32 = 0.318;
 /// A partial wave also streams unevenly, which loses this share of its idle time, unless it leaves half of the card free.
-const IDLE_LOST: f32 = 0.254;
-const TILE_CYCLES: f32 = 680.0;
+const IDLE_LOST: f32 = 0.346;
+const TILE_CYCLES: f32 = 1080.0;
+const TALL_TILE_CYCLES: f32 = 1320.0;
+/// The energy of fetching a row of 128 bytes from L2 costs a card at its power limit this much.
+const FETCHED_ROW_CYCLES: f32 = 0.024;
 const SECOND_LAUNCH_CYCLES: f32 = 2060.0;
 const SPLIT_CYCLES: f32 = 25.6;
 const PART_BYTES_PER_CYCLE: f32 = 1550.0;
 /// What TMA takes to load a row of 128 bytes, and to fill one with zeros.
-const LOADED_ROW_CYCLES: f32 = 1.3;
-const ZERO_ROW_CYCLES: f32 = 5.46;
+const LOADED_ROW_CYCLES: f32 = 0.885;
+const ZERO_ROW_CYCLES: f32 = 5.73;
 
 pub(super) fn cycles(problem: &Problem, config: &GemmConfig) -> f32 {
     let division @ Division { covered, cut, splits, .. } = problem.divide(config);
@@ -33,10 +36,6 @@ pub(super) fn cycles(problem: &Problem, config: &GemmConfig) -> f32 {
     let adding = SECOND_LAUNCH_CYCLES + SPLIT_CYCLES * splits as f32 + part_bytes / PART_BYTES_PER_CYCLE;
     let estimate = if config.is_persistent() { persistent_cycles } else { tiled_cycles };
     estimate(problem, config, &division) + f32::from(cut > 0) * adding
-}
-
-fn overlapped(computing: f32, streaming: f32) -> f32 {
-    computing.max(streaming) + UNOVERLAPPED * computing.min(streaming)
 }
 
 /// The blocks of one multiprocessor take turns with its tensor cores, and hide each other's latency.
@@ -50,8 +49,8 @@ fn tiled_cycles(problem: &Problem, config: &GemmConfig, division: &Division) -> 
     let step = lines(problem, config) * (multiplying + 0.472 * straddling as f32) + 163.0;
     let steps = problem.k.div_ceil(config.tile[2]) as f32 / splits as f32;
     let bytes = (problem.batch * (problem.m + problem.n) * problem.k * problem.bytes) as f32;
-    overlapped(steps * (blocks * step).max(465.0), bytes / MEMORY_BYTES_PER_CYCLE)
-        + blocks * (0.208 * area + 303.0)
+    let [computing, streaming] = [steps * (blocks * step).max(465.0), bytes / MEMORY_BYTES_PER_CYCLE];
+    computing.max(streaming) + UNOVERLAPPED * computing.min(streaming) + blocks * (0.208 * area + 303.0)
 }
 
 fn persistent_cycles(problem: &Problem, config: &GemmConfig, division: &Division) -> f32 {
@@ -72,13 +71,15 @@ fn persistent_cycles(problem: &Problem, config: &GemmConfig, division: &Division
         streaming_cycles(problem, config, division) * (SATURATING_BLOCKS / blocks).max(1.0) * unevenness;
 
     // A multicast is slower where each of its bytes comes from memory for one cluster alone.
-    let meeting = 279.0 + 93.0 * f32::from(config.blocks() > 2) + f32::from(whole == 0) * 0.0429 * streaming;
+    let meeting = 189.0 + 94.6 * f32::from(config.blocks() > 2) + f32::from(whole == 0) * 0.0277 * streaming;
     let rows: f32 = (0..2).map(|axis| config.tile[axis] as f32 * straddling(problem, axis)).sum();
-    let first_stage = 1.29 * rows * lines(problem, config);
-    overlapped(computing, streaming)
+    let first_stage = 1.37 * rows * lines(problem, config);
+    let between_tiles = if config.oriented()[0] > 128 { TALL_TILE_CYCLES } else { TILE_CYCLES };
+    // Computing and streaming overlap least where they take equally long.
+    (computing.powi(3) + streaming.powi(3)).cbrt()
         + first_stage
         + storing_cycles(problem, config, division, slab)
-        + (waves + is_split) * TILE_CYCLES
+        + (waves + is_split) * between_tiles
         + f32::from(config.blocks() > 1) * meeting
 }
 
@@ -91,15 +92,15 @@ fn lines(problem: &Problem, config: &GemmConfig) -> f32 {
 fn straddling(problem: &Problem, axis: usize) -> f32 {
     match (problem.straddles_lines(axis), problem.row_bytes(axis).is_multiple_of(32)) {
         (false, _) => 1.0,
-        (true, true) => 2.08,
-        (true, false) => 3.91,
+        (true, true) => 2.0,
+        (true, false) => 3.25,
     }
 }
 
 /// What memory takes to deliver both operands at its full rate.
 fn streaming_cycles(problem: &Problem, config: &GemmConfig, division: &Division) -> f32 {
     let read = |extent: usize, readers: usize, sharers: usize| -> f32 {
-        extent as f32 * (1.0 + READ_AGAIN * f32::from(readers > 1)) * if sharers > 1 { 0.932 } else { 1.0 }
+        extent as f32 * (1.0 + READ_AGAIN * f32::from(readers > 1)) * if sharers > 1 { 0.892 } else { 1.0 }
     };
     let rows =
         read(problem.m, division.cols, config.cluster[1]) + read(problem.n, division.rows, config.cluster[0]);
@@ -110,21 +111,24 @@ fn streaming_cycles(problem: &Problem, config: &GemmConfig, division: &Division)
 fn step_cycles(problem: &Problem, config: &GemmConfig, division: &Division, slab: usize, blocks: f32) -> f32 {
     let [height, width] = config.oriented().map(|extent| extent as f32);
     let multiplying = height * width / 32.0;
-    let staging = 0.483 * height / 64.0 * (64.0 + width) + 1.17 * (height + width);
+    let staging = 0.413 * height / 64.0 * (64.0 + width) + 1.13 * (height + width);
     let fetched = |axis: usize| -> f32 {
         config.tile[axis] as f32
             * straddling(problem, axis)
-            * if config.cluster[1 - axis] > 1 { 0.483 } else { 1.0 }
+            * if config.cluster[1 - axis] > 1 { 0.566 } else { 1.0 }
     };
     let fetching = (fetched(0) + fetched(1))
-        * (0.654 + 0.322 * blocks / problem.card.multiprocessors as f32)
-        * if config.blocks() > 2 { 1.05 } else { 1.0 };
+        * (0.746 + 0.237 * blocks / problem.card.multiprocessors as f32)
+        * if config.blocks() > 2 { 1.02 } else { 1.0 };
     let issuing = (0..2).map(|axis| issuing_cycles(problem, config, division, axis)).sum();
     let powers = [multiplying, staging, fetching, issuing].map(|cycles| f64::from(cycles).powi(8));
     let slowest = powers.iter().sum::<f64>().sqrt().sqrt().sqrt() as f32;
 
     let lines = lines(problem, config);
-    let step = lines * slowest + 37.1 + 0.02 * multiplying * f32::from(height != 128.0);
+    let rows: f32 = (0..2).map(|axis| config.tile[axis] as f32 / config.cluster[1 - axis] as f32).sum();
+    let step = lines * (slowest + FETCHED_ROW_CYCLES * rows)
+        + 47.4
+        + 0.013 * multiplying * f32::from(height != 128.0);
     // However small a stage is, its loads and its signals take this long.
     let step = step.max(61.0 + 110.0 * lines);
     let in_flight = problem.stages(config, slab).max(2) - 1;
@@ -141,10 +145,10 @@ fn issuing_cycles(problem: &Problem, config: &GemmConfig, division: &Division, a
         [division.rows, division.cols][axis] * division.covered[axis]
     };
     let zeros = end.saturating_sub(extent).min(tile);
-    let loaded = (tile - zeros) as f32 * if problem.straddles_lines(axis) { 1.41 } else { 1.0 };
+    let loaded = (tile - zeros) as f32 * if problem.straddles_lines(axis) { 1.74 } else { 1.0 };
     let sharers = config.cluster[1 - axis];
     let issued = if tile.is_multiple_of(8 * sharers) { loaded / sharers as f32 } else { loaded };
-    let filled = zeros as f32 * if extent < tile { 1.0 } else { 0.422 };
+    let filled = zeros as f32 * if extent < tile { 1.0 } else { 0.336 };
     issued * LOADED_ROW_CYCLES + filled * ZERO_ROW_CYCLES
 }
 
@@ -164,7 +168,7 @@ fn storing_cycles(problem: &Problem, config: &GemmConfig, division: &Division, s
 
     let area = (height * width) as f32;
     let waves = division.whole.div_ceil(division.teams.max(1)) as f32;
-    let tiles = if is_deferred { 1.0 + 0.575 * (waves - 1.0) } else { waves };
-    let last = if division.cut > 0 { 0.107 * area } else { 165.0 * f32::from(division.moves_edges) };
-    tiles * ((0.0647 + 0.0323 * f32::from(has_odd_rows)) * area + 121.0 * slabs as f32) + last
+    let tiles = if is_deferred { 1.0 + 0.344 * (waves - 1.0) } else { waves };
+    let last = if division.cut > 0 { 0.0479 * area } else { 190.0 * f32::from(division.moves_edges) };
+    tiles * ((0.0452 + 0.0292 * f32::from(has_odd_rows)) * area + 122.0 * slabs as f32) + last
 }
