@@ -2,6 +2,8 @@
 
 mod parts;
 
+use std::ops::RangeInclusive;
+
 use croqtile::{AsView, AsViewMut, Error, ErrorKind, Result, Shape, Tensor, bf16, f16};
 use parts::{PART, Prompts};
 
@@ -27,6 +29,8 @@ const UNLIMITED: usize = 1 << 30;
 /// The tokens that a warp takes at a time in `decode.co`, and the query heads that it takes together.
 const CHUNK: usize = 16;
 const HEADS_OF_A_WARP: usize = 16;
+/// The factors that the kernels make of any other scale could be 0 or infinite.
+const SCALES: RangeInclusive<f32> = 1e-37..=1e37;
 
 /// The element types of attention: `f16` and `bf16`. Scores and sums are in `f32`.
 pub trait AttentionElement: prefill::attention::Instantiated + decode::paged_attention::Instantiated {}
@@ -56,7 +60,7 @@ pub enum AttentionMask {
 pub struct AttentionOptions {
     /// The keys that a query sees. The default is causal.
     pub mask: AttentionMask,
-    /// The positive factor of each score. The default is `1 / sqrt(head_size)`.
+    /// The factor of each score, from 1e-37 to 1e37. The default is `1 / sqrt(head_size)`.
     pub scale: Option<f32>,
 }
 
@@ -65,7 +69,7 @@ pub struct AttentionOptions {
 pub struct PagedAttentionOptions {
     /// A query sees only this many of the last tokens of its sequence. By default it sees them all.
     pub window: Option<usize>,
-    /// The positive factor of each score. The default is `1 / sqrt(head_size)`.
+    /// The factor of each score, from 1e-37 to 1e37. The default is `1 / sqrt(head_size)`.
     pub scale: Option<f32>,
 }
 
@@ -224,9 +228,9 @@ fn choose_depth(sequences: usize, pieces: usize) -> usize {
 fn checked_scale(function: &str, scale: Option<f32>, head_size: usize) -> Result<f32> {
     match scale {
         None => Ok((head_size as f32).sqrt().recip()),
-        Some(scale) if scale.is_finite() && scale > 0.0 => Ok(scale),
+        Some(scale) if SCALES.contains(&scale) => Ok(scale),
         Some(scale) => {
-            let message = format!("`{function}`: `scale` must be positive and finite, but it is {scale}");
+            let message = format!("`{function}`: `scale` must be within {SCALES:?}, but it is {scale:?}");
             Err(Error::new(ErrorKind::Argument, message))
         }
     }

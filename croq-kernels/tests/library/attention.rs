@@ -305,6 +305,49 @@ fn decoding_with_large_heads_out_of_a_wider_tensor() -> Result<()> {
     check_decode::<bf16>(&[100, 7], [2, 1, 256], 16, None)
 }
 
+/// Three keys, far apart, share the greatest score. The others have a few sizes, the least of which is an ordinary one.
+#[test]
+fn huge_scores_give_all_the_weight_to_the_greatest() -> Result<()> {
+    const KEYS: usize = 288;
+    const GREATEST: [usize; 3] = [5, 150, 280];
+    let device = device()?;
+    let values = random::<f16>(KEYS * 64, 1)?;
+    let v = upload::<f16, _>(&device, shape![KEYS, 1, 64], &values)?;
+    let mean = |column: usize| GREATEST.iter().map(|key| values[key * 64 + column]).sum::<f64>() / 3.0;
+    let expected: Vec<f64> = (0..4 * 64).map(|index| mean(index % 64)).collect();
+    let queries = [1000.0, 4000.0, 10_008.0, 60_000.0].map(|value| [value; 64]).concat();
+    let q = upload::<f16, _>(&device, shape![1, 4, 64], &queries)?;
+    let table =
+        Tensor::from_slice(&device, shape![1, KEYS / 16], &(0..KEYS as i32 / 16).collect::<Vec<i32>>())?;
+    let starts = [indices(&device, &[0, 1])?, indices(&device, &[0, KEYS])?];
+
+    for (greatest, others) in [(10_008.0, [0.001, 9000.0, -3e4]), (-10_008.0, [-10_016.0, -2e4, -6e4])] {
+        let key = |key: usize| if GREATEST.contains(&key) { greatest } else { others[key / 96] };
+        let keys: Vec<f64> = (0..KEYS * 64).map(|index| key(index / 64)).collect();
+        let k = upload::<f16, _>(&device, v.shape(), &keys)?;
+        let [k_cache, v_cache] = [k.reshape((KEYS / 16, 16, 1, 64))?, v.reshape((KEYS / 16, 16, 1, 64))?];
+        for scale in [None, Some(1e25)] {
+            let mut out = Tensor::full(&device, q.shape(), f16::NAN)?;
+            attention(
+                &q,
+                &k,
+                &v,
+                &starts[0],
+                &starts[1],
+                &mut out,
+                &AttentionOptions { scale, ..Default::default() },
+            )?;
+            assert_close(&widened(&out)?, &expected, f16::TOLERANCE);
+
+            let mut out = Tensor::full(&device, q.shape(), f16::NAN)?;
+            let options = PagedAttentionOptions { scale, ..Default::default() };
+            paged_attention(&q, &k_cache, &v_cache, &table, &indices(&device, &[KEYS])?, &mut out, &options)?;
+            assert_close(&widened(&out)?, &expected, f16::TOLERANCE);
+        }
+    }
+    Ok(())
+}
+
 #[test]
 fn wrong_arguments_are_named() -> Result<()> {
     let device = device()?;
@@ -331,7 +374,9 @@ fn wrong_arguments_are_named() -> Result<()> {
     let odd = zeros(2, 2, 72)?;
     assert_fails(prefill(&odd, &odd, &[0, 2], 1.0), ErrorKind::Argument, &["64, 128 or 256"]);
     assert_fails(prefill(&q, &q, &[0, 1, 2], 1.0), ErrorKind::Argument, &["`key_starts`"]);
-    assert_fails(prefill(&q, &q, &[0, 2], -1.0), ErrorKind::Argument, &["`scale`"]);
+    for scale in [-1.0, 1e-45, f32::MAX] {
+        assert_fails(prefill(&q, &q, &[0, 2], scale), ErrorKind::Argument, &["`scale`", "1e37"]);
+    }
     assert_fails(prefill(&q, &q, &[0, 3], 1.0), ErrorKind::Fault, &["`key_starts` must ascend"]);
 
     let cache = Tensor::zeros(&device, shape![2, 16, 1, 128])?;

@@ -81,6 +81,15 @@ fn check_attention(function: &'static Function, is_causal: bool) -> Result<()> {
         weighted / row.iter().sum::<f64>()
     });
     assert_close(&widened(&out)?, &expected, 6e-3);
+
+    // A query with one key gives its value, however large the score is.
+    let shape = shape![1, 1, DIM];
+    let huge = filled(&device, shape, bf16::from_f32(1.1e6))?;
+    let (v, values) = floats::<bf16, _>(&device, shape, 4)?;
+    let mut out = filled(&device, shape, bf16::NAN)?;
+    let [q, k, v] = [&huge, &huge, &v].map(Argument::tensor);
+    function.call(&[q, k, v, Argument::tensor_mut(&mut out)])?;
+    assert_eq!(widened(&out)?, values);
     Ok(())
 }
 
