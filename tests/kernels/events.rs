@@ -163,7 +163,7 @@ fn lanes_may_wait_for_what_the_rest_of_their_warp_does_after_a_trigger() -> Resu
         __co__ void halves_of_a_count(s32 [64]& y) {
             parallel w by 2 : group, t by 32 : thread {
                 shared event<32> half;
-                if (t == 31 && w == 0) wait half;
+                if (t >= 16) wait half;
                 trigger half;
                 y.at(w # t) = w # t;
             }
