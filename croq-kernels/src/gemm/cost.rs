@@ -16,7 +16,7 @@ const READ_AGAIN: f32 = 0.12;
 /// The share of the shorter of computing and streaming that does not overlap the longer in `tiled.co`.
 const UNOVERLAPPED: f32 = 0.312;
 /// A card at its power limit runs a partial wave at a higher clock, which wins back this share of its idle time.
-const IDLE_REGAINED: f32 = 0.318;
+const IDLE_REGAINED: f32 = 0.317;
 /// A partial wave also streams unevenly, which loses this share of its idle time, unless it leaves half of the card free.
 const IDLE_LOST: f32 = 0.346;
 const TILE_CYCLES: f32 = 1080.0;
