@@ -7,8 +7,6 @@ use std::ops::RangeInclusive;
 use croqtile::{AsView, AsViewMut, Error, ErrorKind, Result, Shape, Tensor, bf16, f16};
 use parts::{PART, Prompts};
 
-use crate::card::Card;
-
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/library/attention.md")]
 struct Manual;
@@ -111,9 +109,9 @@ where
         AttentionMask::Full => (UNLIMITED, UNLIMITED),
         AttentionMask::Window { before, after } => (before, after),
     };
-    let card = Card::of(q.device());
     let sequences = query_starts.dims()[0].saturating_sub(1);
-    let parts = Prompts { sequences, queries, keys, heads, head_size, before, after }.choose_parts(&card);
+    let parts =
+        Prompts { sequences, queries, keys, heads, head_size, before, after }.choose_parts(q.device());
     // A longer window hides no more, and would take 64-bit indices.
     let [before, after] = [before, after].map(|count: usize| int(count.min(queries.max(keys))));
     let (jobs, mut counters) = plan::attention(
@@ -140,7 +138,7 @@ where
         before,
         after,
         int(parts),
-        int(card.multiprocessors),
+        int(q.device().multiprocessors()),
     )
 }
 

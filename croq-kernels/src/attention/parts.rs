@@ -1,5 +1,7 @@
 //! The choice of how many warpgroups share a tile of keys in `prefill.co`. Each computes one part of a tile of queries.
 
+use croqtile::Device;
+
 use crate::card::Card;
 
 /// The queries of one part.
@@ -36,10 +38,11 @@ pub(super) struct Prompts {
 
 impl Prompts {
     /// Only small heads leave registers for more than two parts.
-    pub fn choose_parts(&self, card: &Card) -> usize {
+    pub fn choose_parts(&self, device: &Device) -> usize {
         if self.head_size != 64 {
             return 2;
         }
+        let card = Card::of(device);
         if !card.has_wgmma {
             return if self.mean(self.queries) > 1024 { 3 } else { 2 };
         }

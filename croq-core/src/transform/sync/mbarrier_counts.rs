@@ -77,10 +77,9 @@ fn has_whole_warps(stmt: &Stmt) -> bool {
 }
 
 /// Some threads of each warp in which one lane may wait for a signal that another can give without it.
-fn parted_warps(body: &[Stmt], tables: &Tables) -> Threads {
+fn parted_warps(launch: &Launch, tables: &Tables) -> Threads {
     let (mut waiters, mut signallers) = (Threads::default(), Threads::default());
-    let everyone: Threads = body.iter().fold(Threads::default(), |all, stmt| all | stmt.exec.active);
-    for stmt in flatten(body) {
+    for stmt in flatten(&launch.body) {
         let active = stmt.exec.active;
         match &stmt.kind {
             StmtKind::Wait(..) if !has_whole_warps(stmt) => waiters = waiters | active,
@@ -93,7 +92,7 @@ fn parted_warps(body: &[Stmt], tables: &Tables) -> Threads {
             // Any store may set a flag.
             _ if is_poll(stmt) && (!has_whole_warps(stmt) || stmt.exec.parting < Level::Warp) => {
                 waiters = waiters | active;
-                signallers = everyone;
+                signallers = Threads::range(0..launch.threads);
             }
             _ => {}
         }
@@ -117,7 +116,7 @@ pub(crate) fn run(launch: &mut Launch, context: &mut Context<'_>) -> Result<()> 
             }
         }
     }
-    let parted = parted_warps(&launch.body, tables);
+    let parted = parted_warps(launch, tables);
     let mut schemes = BTreeMap::new();
     for (id, triggers) in triggers {
         let mbarrier = &tables.mbarriers[id];
