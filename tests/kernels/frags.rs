@@ -202,6 +202,55 @@ fn a_tile_is_assigned_as_a_whole_and_only_in_the_rows_that_it_has() -> Result<()
 }
 
 #[test]
+fn sums_and_products_of_16_bit_tiles_round_as_those_of_numbers() -> Result<()> {
+    croq! {
+        #[instantiate(T = [f16, bf16])]
+        __co__ void combined(T [R, 64] a, T [R, 64] b, T [5, R, 64]& y) {
+            parallel n by R / 16 : block, w by 1 : group {
+                frag T [16, 64] left, right, results[5];
+                mma.load a.subspan(16, 64).at(n, 0), left;
+                mma.load b.subspan(16, 64).at(n, 0), right;
+                T first = b.at(0, 0);
+                foreach i in 5 copy(results[i], left);
+                results[0] += right;
+                results[1] -= right;
+                results[2] *= right;
+                results[3] -= __to<T>(136);
+                results[4] *= first;
+                foreach i in 5 mma.store results[i], y.subspan(1, 16, 64).at(i, n, 0).sqz();
+            }
+        }
+    }
+    fn check<T: combined::Instantiated + Into<f64>>(
+        from_bits: fn(u16) -> T,
+        rounded: fn(f32) -> T,
+    ) -> Result<()> {
+        let device = device_for(combined::runs_on::<T>)?;
+        // Each bit pattern meets a random one, or else itself or its negative, which makes zeros of either sign.
+        let random = Tensor::<u16, _>::random(&Device::cpu(), shape![1 << 16], 0..u16::MAX, 1)?.into_vec()?;
+        let partner = |(bits, other): (u16, u16)| {
+            if other % 4 == 0 || bits == 0x8000 { bits ^ (other & 0x8000) } else { other }
+        };
+        let left: Vec<T> = (0..=u16::MAX).map(from_bits).collect();
+        let mut right: Vec<T> = (0..=u16::MAX).zip(random).map(partner).map(from_bits).collect();
+        right[0] = rounded(-0.3);
+        let [a, b] = [&left, &right].map(|values| Tensor::from_slice(&device, (1024, Const::<64>), values));
+        let mut y = filled(&device, (Const::<5>, 1024, Const::<64>), rounded(7.0))?;
+        combined(&a?, &b?, &mut y)?;
+        let wide = |value: T| value.into() as f32;
+        for (index, found) in y.to_vec()?.into_iter().map(wide).enumerate() {
+            let [a, b] = [&left, &right].map(|values| wide(values[index % (1 << 16)]));
+            let expected = wide(rounded([a + b, a - b, a * b, a - 136.0, a * wide(right[0])][index >> 16]));
+            let agree = found.to_bits() == expected.to_bits() || found.is_nan() && expected.is_nan();
+            assert!(agree, "result {} of {a:e} and {b:e} is {found:e}, not {expected:e}", index >> 16);
+        }
+        Ok(())
+    }
+    check(f16::from_bits, f16::from_f32)?;
+    check(bf16::from_bits, bf16::from_f32)
+}
+
+#[test]
 fn copy_fills_a_chunk_of_a_tile() -> Result<()> {
     croq! {
         __co__ void mirrored(f32 [32, 48] x, bf16 [32, 48] y) {

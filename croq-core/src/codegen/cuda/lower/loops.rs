@@ -34,6 +34,9 @@ pub(super) fn tile_subscripts(body: &[Stmt], tables: &Tables) -> BTreeSet<Var> {
 
 impl Lowerer<'_> {
     pub(super) fn source_loop(&mut self, var: Var, bound: Option<&Sym>, hint: Unroll, body: &[Stmt]) {
+        if self.loop_on_pairs(var, bound, body).is_some() {
+            return;
+        }
         let wanted = self.multiples_for_loop(body);
         self.versioned(&wanted, Tester::Kernel, &|this| this.loop_version(var, bound, hint, body));
     }

@@ -18,6 +18,7 @@ mod kernel;
 mod loops;
 mod mma;
 mod names;
+mod pairs;
 mod prune;
 mod reciprocals;
 mod scarce_registers;

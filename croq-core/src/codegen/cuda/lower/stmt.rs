@@ -10,7 +10,6 @@ use crate::analysis::descriptors::TmaViews;
 use crate::base::diagnostic::with_help;
 use crate::base::source::Span;
 use crate::base::sym::{Origin, Sym, Var};
-use crate::base::types::Type;
 use crate::codegen::cuda::tree::{CExpr, CStmt, Section};
 use crate::ir::{
     Accumulator, AtomicOp, BinaryOp, Branch, Buffer, Expr, ExprKind, FenceScope, Id, Jump, Raw, RawPart,
@@ -228,17 +227,11 @@ impl Lowerer<'_> {
     }
 
     fn set_register(&mut self, id: Id<Accumulator>, index: &Sym, value: &Expr) {
-        let holds_pairs_of_its_type = |id: Id<Accumulator>| -> bool {
-            let accumulator = &self.tables.accumulators[id];
-            matches!(value.ty, Type::F16 | Type::Bf16)
-                && accumulator.element == Some(value.ty)
-                && accumulator.registers.is_none()
-        };
         let has_bits = match value.kind {
-            ExprKind::Register(source, _) => holds_pairs_of_its_type(source),
+            ExprKind::Register(source, _) => self.holds_pairs(source, value.ty),
             _ => matches!(value.kind, ExprKind::BitCast(_)),
         };
-        let keeps_bits = has_bits && holds_pairs_of_its_type(id);
+        let keeps_bits = has_bits && self.holds_pairs(id, value.ty);
         let index = self.index(index);
         let value = match &value.kind {
             ExprKind::Register(source, place) if keeps_bits => {

@@ -107,6 +107,32 @@ template <class T, int N> CROQ_INLINE void convert_tile(Accumulator<T, N>& to, c
   for (int i = 0; i < N / 2; ++i) to.registers[i] = pack<T>(from[2 * i], from[2 * i + 1]);
 }
 
+// Register `index` of an operand of `combine_pairs`, which is a tile or a number.
+template <class T, int N> CROQ_INLINE u32 pair_at(const Accumulator<T, N>& tile, int index) { return tile.registers[index]; }
+template <int E, int M> CROQ_INLINE u32 pair_at(Narrow<u16, E, M> number, int) { return join(number, number); }
+
+// `a * b + c` on both halves of a register, rounded once.
+template <class T> CROQ_INLINE u32 fused_pair(u32 a, u32 b, u32 c) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (T::BIAS == f16::BIAS) asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(c) : "r"(a), "r"(b), "r"(c));
+  else asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(c) : "r"(a), "r"(b), "r"(c));
+  return c;
+#else
+  const Accumulator<T, 6> all = {{a, b, c}};
+  return join(fused<T>(all[0], all[2], all[4]), fused<T>(all[1], all[3], all[5]));
+#endif
+}
+
+// Adds, subtracts or multiplies two elements at a time. A factor of 1 and a term of -0 change no float.
+template <char SIGN, class T, int N, class L, class R> CROQ_INLINE void combine_pairs(Accumulator<T, N>& to, const L& left, const R& right) {
+  constexpr u32 MINUS = 0x80008000, ONES = T::BIAS == f16::BIAS ? 0x3c003c00 : 0x3f803f80;
+#pragma unroll
+  for (int i = 0; i < N / 2; ++i) {
+    const u32 a = pair_at(left, i), b = pair_at(right, i);
+    to.registers[i] = SIGN == '*' ? fused_pair<T>(a, b, MINUS) : fused_pair<T>(b, SIGN == '+' ? ONES : ONES | MINUS, a);
+  }
+}
+
 // Block `block` of the row of a tile whose elements start at `first`, as an operand's register. An operand
 // has neighbours of 4 bytes in a lane where a tile has two elements, so the row's lanes trade them.
 template <class A> CROQ_INLINE u32 as_operand(const A& tile, index_t first, index_t block) {
