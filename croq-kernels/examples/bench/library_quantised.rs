@@ -15,8 +15,8 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         with_block_scales(bench, [5, 24, 256])?;
         return in_groups(bench, &[5, 0, 9], [24, 40]);
     }
-    with_int4_weights(bench, &[1, 8, 16], [28672, 8192])?;
-    with_int4_weights(bench, &[1, 16, 64], [4096, 14336])?;
+    with_int4_weights(bench, &[1, 8, 16, 64, 256], [28672, 8192])?;
+    with_int4_weights(bench, &[1, 16, 64, 256], [4096, 14336])?;
     with_block_scales(bench, [4096, 7168, 8192])?;
     // Uneven groups, as a router makes them. Each pair has twice the mean.
     for mean in [512, 16] {

@@ -1,23 +1,21 @@
 //! Weights of four bits, and products with them.
 
-use croqtile::{AsView, AsViewMut, Device, Result, Shape, Tensor};
+use croqtile::{AsView, AsViewMut, Const, Device, Result, Shape, Tensor};
 
+use super::int4_blocking::{Blocking, is_by_warps, many_rows};
 use super::{HalfFloat, Matrix, int, is_aligned, kernels};
+use crate::card::Card;
 use crate::{GemmOptions, gemm};
 
 /// The low four bits of each half of a word.
 const NIBBLES: u32 = 0x000f_000f;
-/// The most rows of the weights that one TMA instruction loads.
-const WIDEST: usize = 256;
-/// From this many rows on, a dense product is worth a pass that dequantises the weights.
-const MANY_ROWS: usize = 640;
 
 /// A matrix of weights, packed for [`int4_gemm`] on the device of the tensors that it was made from.
 ///
 /// Each weight is a code from -8 to 7 times a scale. A *group* of 32, 64 or 128 neighbours in a row shares its scale.
 #[derive(Debug)]
 pub struct Int4Weights<T> {
-    codes: Tensor<u32, Matrix>,
+    codes: Tensor<u32, (usize, usize, Const<32>)>,
     scales: Tensor<T, Matrix>,
     columns: usize,
     group_size: usize,
@@ -64,7 +62,7 @@ impl<T: HalfFloat> Int4Weights<T> {
 
     /// Its rows and columns, `[N, K]`.
     pub fn dims(&self) -> [usize; 2] {
-        [self.codes.dims()[0], self.columns]
+        [self.codes.dims()[1], self.columns]
     }
 
     /// The number of weights that share a scale.
@@ -80,8 +78,8 @@ impl<T: HalfFloat> Int4Weights<T> {
 
 /// `y = x * weightsᵀ`, where `x` is `[M, K]`, `weights` is `[N, K]` and `y` is `[M, N]`.
 ///
-/// With fewer than 640 rows, the products of each group are summed and scaled in `f32`, and an infinity in `x` can make its row
-/// of `y` NaN. With more, the weights are dequantised into a temporary tensor of `T` for [`gemm()`].
+/// The products of each group are summed and scaled in `f32`, and an infinity in `x` can make its row of `y` NaN. With 512 rows or
+/// more, the weights may be dequantised into a temporary tensor of `T` for [`gemm()`] instead.
 pub fn int4_gemm<T: HalfFloat, X, Y>(
     x: &impl AsView<T, X>,
     weights: &Int4Weights<T>,
@@ -97,9 +95,10 @@ where
     let mut y = y.view_mut_as::<Matrix>()?;
     let (m, n) = y.shape();
     let k = x.dims()[1];
+    let card = Card::of(y.device());
     // The kernel refuses any other shapes.
     let shapes_agree = x.dims()[0] == m && weights.dims() == [n, k];
-    if shapes_agree && m >= MANY_ROWS {
+    if shapes_agree && m >= many_rows(weights.group_size, card) {
         let mut dense = Tensor::zeros(weights.device(), (n, k))?;
         weights.dequantise(&mut dense)?;
         return gemm(&x, &dense, &mut y, &GemmOptions::default());
@@ -110,26 +109,12 @@ where
         return int4_gemm(&aligned, weights, &mut y);
     }
     let Int4Weights { codes, scales, columns, group_size } = weights;
-    let Blocking { tokens, width } = Blocking::new((m, n), *group_size, y.device().multiprocessors());
-    let [columns, group_size, tokens, width] = [*columns, *group_size, tokens, width].map(int);
-    kernels::int4_gemm(&x, codes, scales, &mut y, columns, NIBBLES, group_size, tokens, width)
-}
-
-/// What one block computes of `y`.
-struct Blocking {
-    tokens: usize,
-    width: usize,
-}
-
-impl Blocking {
-    /// A block has its multiprocessor to itself, so the width is the least that needs no more waves than the widest would.
-    fn new((rows, columns): Matrix, group_size: usize, multiprocessors: usize) -> Blocking {
-        // The sums of small groups take more registers.
-        let tokens = rows.clamp(8, if group_size == 128 { 32 } else { 16 }).next_power_of_two();
-        let waves = |width: usize| -> usize {
-            (rows.div_ceil(tokens) * columns.div_ceil(width)).div_ceil(multiprocessors)
-        };
-        let width = (32..WIDEST).step_by(32).find(|&width| waves(width) == waves(WIDEST)).unwrap_or(WIDEST);
-        Blocking { tokens, width }
+    let blocking = Blocking::new((m, n), card);
+    let [columns, group_size, tokens, width] =
+        [*columns, *group_size, blocking.tokens, blocking.width].map(int);
+    if is_by_warps(blocking.tokens) {
+        kernels::int4_by_warps(&x, codes, scales, &mut y, columns, NIBBLES, group_size, tokens, width)
+    } else {
+        kernels::int4_by_warpgroups(&x, codes, scales, &mut y, columns, NIBBLES, group_size, tokens, width)
     }
 }

@@ -3,6 +3,7 @@
 mod block_scaled;
 mod grouped;
 mod int4;
+mod int4_blocking;
 
 pub use block_scaled::{block_scaled_gemm, quantise_e4m3};
 use croqtile::{Element, Shape, TensorView, bf16, f16};
@@ -28,7 +29,8 @@ pub trait HalfFloat:
     + kernels::quantise_e4m3::Instantiated
     + kernels::grouped_gemm::Instantiated
     + kernels::grouped_gemm_unaligned::Instantiated
-    + kernels::int4_gemm::Instantiated
+    + kernels::int4_by_warps::Instantiated
+    + kernels::int4_by_warpgroups::Instantiated
     + kernels::quantise::Instantiated
     + kernels::pack::Instantiated
     + kernels::dequantise::Instantiated

@@ -64,12 +64,16 @@ fn check_int4<T: HalfFloat + Into<f64>>([m, n, k]: [usize; 3], group_size: usize
 #[test]
 fn int4_products_are_right_for_each_blocking() -> Result<()> {
     let blocks = device()?.multiprocessors();
-    // The first goes round its ring of stages.
-    check_int4::<bf16>([11, 128 * blocks + 5, 1152], 128)?;
-    check_int4::<f16>([13, 64 * (blocks / 2) + 35, 672], 32)?;
-    check_int4::<bf16>([37, 32 * (blocks / 2) - 3, 640], 128)?;
-    check_int4::<f16>([643, 24, 96], 32)?;
-    for size in [[1, 27, 1216], [0, 27, 64], [3, 0, 64], [3, 27, 0]] {
+    // The first two go round their rings of stages.
+    check_int4::<bf16>([11, 224 * blocks - 5, 1664], 128)?;
+    check_int4::<bf16>([61, 192 * blocks - 3, 1152], 128)?;
+    check_int4::<f16>([13, 64 * blocks - 29, 672], 32)?;
+    // Two of its four sets of warps have no turn.
+    check_int4::<bf16>([7, 96 * blocks - 1, 384], 128)?;
+    check_int4::<f16>([27, 128 * blocks - 7, 608], 32)?;
+    check_int4::<f16>([250, 64 * (blocks / 2) - 3, 320], 64)?;
+    check_int4::<f16>([515, 24, 96], 32)?;
+    for size in [[1, 27, 1216], [0, 27, 64], [3, 0, 64], [3, 27, 0], [32, 64 * blocks, 0]] {
         check_int4::<bf16>(size, 64)?;
     }
     Ok(())
