@@ -116,7 +116,9 @@ fn block_scaled_products_are_right_for_each_tile() -> Result<()> {
     let wide = [250, 256 * (blocks / 2) - 8, 656];
     let square = [120, 128 * blocks - 8, 272];
     let narrow = [3, 64 * blocks + 8, 144];
-    for [m, n, k] in [wide, square, narrow, [70, 131, 133], [0, 8, 16], [3, 0, 16], [3, 8, 0]] {
+    let tall = [120, 64 * blocks - 8, 272];
+    let small = [3, 64 * blocks - 8, 144];
+    for [m, n, k] in [wide, square, narrow, tall, small, [70, 131, 133], [0, 8, 16], [3, 0, 16], [3, 8, 0]] {
         let steps = k.div_ceil(128);
         let (a, left) = floats::<F8E4M3, _>(&device, shape![m, k], 1)?;
         let (b, right) = floats::<F8E4M3, _>(&device, shape![n, k], 2)?;
