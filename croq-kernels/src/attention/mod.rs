@@ -178,9 +178,8 @@ where
     let capacity = page_table.shape().1.saturating_mul(page_size);
     let window = options.window.unwrap_or(UNLIMITED).min(capacity.max(1));
     let group = heads / kv_heads.max(1);
-    let warps_of_a_piece = kv_heads * group.div_ceil(HEADS_OF_A_WARP);
     let device = q.device();
-    let pieces = choose_pieces(sequences, window, warps_of_a_piece, head_size, device.multiprocessors());
+    let pieces = choose_pieces(sequences, window, [kv_heads, group, head_size], device.multiprocessors());
     let parts = sequences + pieces;
     decode::paged_attention(
         &q,
@@ -203,14 +202,17 @@ where
 fn choose_pieces(
     sequences: usize,
     most_tokens: usize,
-    warps_of_a_piece: usize,
-    head_size: usize,
+    [kv_heads, group, head_size]: [usize; 3],
     multiprocessors: usize,
 ) -> usize {
+    const TOKENS_FOR_A_QUERY: usize = 48;
     // These warps of a multiprocessor have stages that fill its shared memory.
     let warps = multiprocessors * 1024 / head_size.max(64);
     let useful = sequences.saturating_mul(most_tokens.div_ceil(2 * CHUNK));
-    (warps / warps_of_a_piece.max(1)).min(useful).max(1)
+    let most = warps / (kv_heads * group.div_ceil(HEADS_OF_A_WARP)).max(1);
+    // A piece writes sums for each query of the group. If those are many beside its tokens, half as many pieces are quicker.
+    let is_short = sequences.saturating_mul(most_tokens) < most * group.min(HEADS_OF_A_WARP) * TOKENS_FOR_A_QUERY;
+    (if is_short { most / 2 } else { most }).min(useful).max(1)
 }
 
 /// The parts of a sequence that are merged at a time. One turn does for a sequence of the mean length.
