@@ -81,8 +81,16 @@ impl Lowerer<'_> {
     /// What keeps the end of `view`, and each edge that it may cross, from running through a vector of `length` elements.
     pub(super) fn edges_of(&self, view: &View, length: u32) -> Multiples {
         let last = &view.axes[view.axes.len() - 1];
-        let risks = last.may_exceed(&self.tables.ranges);
-        let ends = risks.iter().map(|risk| &risk.bound[1] - &last.start);
+        let ranges = &self.tables.ranges;
+        // Nothing exists past the nearest edge, so one that is sure to be further does not matter.
+        let mut edges: Vec<&Sym> = Vec::new();
+        for edge in last.may_exceed(ranges).iter().map(|risk| &risk.bound[1]) {
+            if !edges.iter().any(|other| ranges.proves_at_most(other, edge)) {
+                edges.retain(|other| !ranges.proves_at_most(edge, other));
+                edges.push(edge);
+            }
+        }
+        let ends = edges.into_iter().map(|edge| edge - &last.start);
         Multiples { values: ends.chain([last.extent.clone()]).collect(), of: length }
     }
 
