@@ -211,7 +211,8 @@ fn choose_pieces(
     let useful = sequences.saturating_mul(most_tokens.div_ceil(2 * CHUNK));
     let most = warps / (kv_heads * group.div_ceil(HEADS_OF_A_WARP)).max(1);
     // A piece writes sums for each query of the group. If those are many beside its tokens, half as many pieces are quicker.
-    let is_short = sequences.saturating_mul(most_tokens) < most * group.min(HEADS_OF_A_WARP) * TOKENS_FOR_A_QUERY;
+    let is_short =
+        sequences.saturating_mul(most_tokens) < most * group.min(HEADS_OF_A_WARP) * TOKENS_FOR_A_QUERY;
     (if is_short { most / 2 } else { most }).min(useful).max(1)
 }
 

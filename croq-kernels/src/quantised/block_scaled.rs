@@ -59,9 +59,13 @@ where
 }
 
 fn tile((rows, columns): Matrix, blocks: usize) -> [i32; 2] {
-    best_tile(&[[128, 256], [128, 128], [128, 64], [64, 128], [64, 64]], blocks, |[height, width]: [usize; 2]| -> usize {
-        // The widest tiles go in clusters of two, one above the other.
-        let cluster = if width == 256 { 2 } else { 1 };
-        rows.div_ceil(height).next_multiple_of(cluster) * columns.div_ceil(width)
-    })
+    best_tile(
+        &[[128, 256], [128, 128], [128, 64], [64, 128], [64, 64]],
+        blocks,
+        |[height, width]: [usize; 2]| -> usize {
+            // The widest tiles go in clusters of two, one above the other.
+            let cluster = if width == 256 { 2 } else { 1 };
+            rows.div_ceil(height).next_multiple_of(cluster) * columns.div_ceil(width)
+        },
+    )
 }

@@ -2,7 +2,7 @@
 
 use croqtile::{AsView, AsViewMut, Device, Result, Shape};
 
-use super::shapes::{Rank1, Rank2, TILE_ELEMENTS, Tile, dynamic, dynamic_mut, parts_of_a_row};
+use super::shapes::{Rank1, Rank2, TILE_ELEMENTS, Tile, dynamic, dynamic_mut, parts_of_a_row, run_of};
 use super::{RowElement, kernels};
 
 const MOST_PARTS: usize = 1024;
@@ -61,6 +61,7 @@ where
         kernels::prefix_sum(&x, &mut y, tile.rows, tile.width)
     } else {
         let last_tile = (length - 1) / SCAN_TILE;
-        kernels::prefix_sum_of_few_rows(&x, &mut y, last_tile.ilog(SCAN_RADIX) as i32 + 1)
+        let run = if rows == 1 { run_of::<T>() } else { 1 };
+        kernels::prefix_sum_of_few_rows(&x, &mut y, last_tile.ilog(SCAN_RADIX) as i32 + 1, run)
     }
 }

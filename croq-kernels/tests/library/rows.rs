@@ -140,8 +140,8 @@ fn sums_and_argmax_combine_the_parts_of_a_row() -> Result<()> {
 #[test]
 fn prefix_sums_are_right_in_each_replay() -> Result<()> {
     let device = device()?;
-    // The last has a tree of two levels.
-    for shape @ (_, length) in [(3, 9001), (2, 20001), (1, 33 * 8192 + 1)] {
+    // The last has a tree of two levels, and ends in part of a run.
+    for shape @ (_, length) in [(3, 9001), (2, 20001), (1, 20002), (1, 33 * 8192 + 3)] {
         let (input, values) = whole_numbers(&device, shape)?;
         let mut x = Tensor::full(&device, shape, 1.0)?;
         let mut y = poisoned(&device, shape)?;
