@@ -228,8 +228,11 @@ impl Checker<'_> {
 
     /// The register of a tile or a vector at the present position.
     pub(super) fn element_reached(&self, id: Id<Accumulator>, span: Span) -> Result<Expr> {
-        let shape = self.tables.accumulators[id].tile;
-        let register = shape.zip(self.position()).and_then(|(tile, position)| {
+        let Some(tile) = self.tables.accumulators[id].tile else {
+            let message = format!("{} has no shape until its first multiply", self.quote(span));
+            return Err(Error::new(span, message).help("declare its shape, as in `frag f32 [64, 128] c`"));
+        };
+        let register = self.position().and_then(|position| {
             let columns = if tile.columns == 0 { 0 } else { position.tile.columns };
             position
                 .registers
