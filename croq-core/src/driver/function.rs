@@ -272,11 +272,12 @@ impl Builder<'_> {
             let sources = self.source_context.sources;
             let first_error =
                 errors.iter().map(|error| sources.outermost(error.span).start).min().unwrap_or_default();
-            search.reject(Progress { is_checked, first_error });
+            let is_furthest = search.reject(Progress { is_checked, first_error });
             match &mut attempts_left {
                 Some(left) => *left -= 1,
                 None => {
-                    failures.push((values, errors));
+                    // The first is reported, and the values that got furthest are the least likely to be the cause.
+                    failures.insert(if is_furthest { 0 } else { failures.len() }, (values, errors));
                     attempts_left = search.is_past_the_usual().then(|| further_attempts(function, &failures));
                 }
             }

@@ -82,9 +82,9 @@ impl Search {
         self.names.extend(names);
     }
 
-    /// The last proposal has failed.
-    pub fn reject(&mut self, progress: Progress) {
-        let Some(values) = self.values() else { return };
+    /// The last proposal has failed. Returns whether it got further than all before it.
+    pub fn reject(&mut self, progress: Progress) -> bool {
+        let Some(values) = self.values() else { return false };
         self.failed.insert(values.clone());
         let is_further = self.best.as_ref().is_none_or(|(best, _)| progress > *best);
         if is_further {
@@ -96,6 +96,7 @@ impl Search {
             self.variations = self.variations_of_best();
             self.variations.reverse();
         }
+        is_further
     }
 
     fn values(&mut self) -> Option<Vec<i64>> {

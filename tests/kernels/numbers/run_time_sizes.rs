@@ -79,6 +79,19 @@ fn a_mistake_that_no_size_mends_is_still_a_compile_error() {
 }
 
 #[test]
+fn a_stand_in_that_does_not_suit_hides_no_mistake() {
+    // The first stand-in gives the block too many threads.
+    let text = "__co__ void k(f16 [16, 128] x, f32 [16, 16] s, int parts) {
+        parallel by 1 : block parallel p by parts : group {
+            c = mma.fill.f32 0;
+            mma.row.row c, x.view(16, 2 * parts + 1).from(0, 0), x.view(16, 2 * parts + 1).from(0, 0);
+            if (p == 0) mma.store c, s;
+        }
+    }";
+    assert_refused(text, &["K = 33", "tried with parts = 16"]);
+}
+
+#[test]
 fn extents_can_be_divided_before_a_launch() -> Result<()> {
     let function = compiled(
         "__co__ void first_of_each_group(s32 [HQ, D] q, s32 [HKV] k, s32 [1] size) {
