@@ -12,7 +12,7 @@ use crate::{Bench, Matrix, Result, check};
 const EPSILON: f32 = 1e-5;
 /// The elements of an input of 256 MB.
 const ELEMENTS: usize = 1 << 27;
-const LENGTHS: [usize; 7] = [64, 128, 1000, 4096, 5120, 8192, 16384];
+const LENGTHS: [usize; 11] = [64, 128, 1000, 3584, 4096, 5120, 8192, 9216, 11008, 13824, 16384];
 const SMALL: [usize; 2] = [13, 200];
 const ADD: Peer<'static> =
     Peer { label: "PyTorch's add", name: "add", sizes: &[32768, 4096], rate: Rate::Bytes(3 * 2 * ELEMENTS) };
@@ -21,17 +21,18 @@ const ADD: Peer<'static> =
 type Work = fn(&mut Bench, &str, [usize; 2]) -> Result<()>;
 
 pub fn run(bench: &mut Bench) -> Result<()> {
-    let rows = LENGTHS.map(|length| [ELEMENTS / length, length]);
+    let rows_of = |length: usize| -> [usize; 2] { [ELEMENTS / length, length] };
+    let rows = LENGTHS.map(rows_of);
     let works: [(&str, Work, &[[usize; 2]]); 13] = [
         ("RMSNorm", rms_norm, &rows),
-        ("RMSNorm with a residual", add_rms_norm, &[rows[3], rows[6]]),
+        ("RMSNorm with a residual", add_rms_norm, &[4096, 16384].map(rows_of)),
         ("LayerNorm", layer_norm, &rows),
         ("softmax", |bench, work, size| softmax(bench, work, size, ADD), &rows),
         ("softmax", |bench, work, size| softmax(bench, work, size, ADD), &[[2048, 50257]]),
         ("softmax of few rows", softmax_of_few_rows, &[[64, 131072]]),
         ("SwiGLU", swiglu, &[[4096, 28672]]),
-        ("transpose", transpose, &[rows[5]]),
-        ("sum", sum, &[rows[1], rows[3], [1, ELEMENTS]]),
+        ("transpose", transpose, &[rows_of(8192)]),
+        ("sum", sum, &[128, 4096, ELEMENTS].map(rows_of)),
         ("argmax", argmax, &[[1024, 128256]]),
         ("prefix sum", prefix_sum, &[[1, 1 << 28]]),
         ("RoPE", rope, &[[21845, 48 * 128]]),

@@ -48,7 +48,15 @@ fn rms_norm_takes_strided_rows() -> Result<()> {
 
 #[test]
 fn norms_take_rows_that_are_longer_than_a_tile() -> Result<()> {
-    const LENGTH: usize = 2 * 16384 + 72;
+    check_norms::<{ 2 * 16384 + 72 }>()
+}
+
+#[test]
+fn norms_take_rows_that_their_threads_do_not_divide() -> Result<()> {
+    check_norms::<11008>()
+}
+
+fn check_norms<const LENGTH: usize>() -> Result<()> {
     let device = device()?;
     let (x, values) = floats::<f16, _>(&device, (2, LENGTH), 1)?;
     let (mut residual, before) = floats::<f16, _>(&device, (2, LENGTH), 2)?;

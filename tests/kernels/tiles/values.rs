@@ -190,6 +190,39 @@ fn sums_have_at_least_32_bits() -> Result<()> {
 }
 
 #[test]
+fn padding_is_loaded_without_guards_and_reaches_no_result() -> Result<()> {
+    const ROWS: usize = 3;
+    const LENGTH: usize = 1004;
+    croq! {
+        __co__ void padded(s32 [3, 1004] x, s32 [3, 1004]& y, s32 [3, 1]& totals, s32 [1, 1004]& columns) {
+            parallel by 1 : block {
+                t = x.load();
+                y.store(y.load() + t.cumsum(1));
+                totals.store(t.sum(1));
+                columns.store(t.sum(0));
+            }
+        }
+    }
+    // Another thread writes the last run of `y`, so only `x` may be read twice.
+    let moved_back = |line: &&str| line.contains("load_run") && line.contains("min<");
+    let lines: Vec<&str> = kernels(padded::cuda_source()).lines().filter(moved_back).collect();
+    assert!(!lines.is_empty() && lines.iter().all(|line| line.contains("x + ")), "{lines:?}");
+
+    let device = gpu_or_checker_for(padded::runs_on)?;
+    let (x, values) = integers(&device, shape![3, 1004], 1)?;
+    let (mut y, before) = integers(&device, shape![3, 1004], 2)?;
+    let mut totals = filled(&device, shape![3, 1], POISON)?;
+    let mut columns = filled(&device, shape![1, 1004], POISON)?;
+    padded(&x, &mut y, &mut totals, &mut columns)?;
+    let prefix = |row: usize, column: usize| values[row * LENGTH..][..=column].iter().sum::<i32>();
+    let column_sum = |column: usize| values[column..].iter().step_by(LENGTH).sum::<i32>();
+    assert_eq!(y.to_vec()?, matrix(ROWS, LENGTH, |row, at| before[row * LENGTH + at] + prefix(row, at)));
+    assert_eq!(totals.to_vec()?, matrix(ROWS, 1, |row, _| prefix(row, LENGTH - 1)));
+    assert_eq!(columns.to_vec()?, matrix(1, LENGTH, |_, column| column_sum(column)));
+    Ok(())
+}
+
+#[test]
 fn four_bit_elements_unpack_low_bits_first() -> Result<()> {
     let device = Device::auto()?;
     let bytes: Vec<u8> = (0..=255).collect();

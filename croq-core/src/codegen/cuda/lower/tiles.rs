@@ -162,7 +162,41 @@ impl Lowerer<'_> {
         });
     }
 
+    /// The runs of an input that has all its elements, if only padding would need guards. A run of padding is moved back to
+    /// the last one of the tile instead. A guard is a branch, past which NVRTC moves the arithmetic before it, and that keeps
+    /// two tiles in registers at once.
+    fn runs_without_guards(&self, access: &TileAccess, length: u32) -> Option<Vec<View>> {
+        let TileAccess { view, layout, .. } = access;
+        let ranges = &self.tables.ranges;
+        let extents = view.axes.iter().map(|axis| ranges.expand(&axis.extent).constant());
+        let mut limits: Vec<i128> = extents.collect::<Option<_>>()?;
+        let last = limits.len() - 1;
+        let ends_in_padding =
+            limits[last] < layout.extent(last).into() && limits[last] % i128::from(length) == 0;
+        // Reading an element twice must not race with a write.
+        let is_input = self.space(view) == Space::Global && !self.tables.buffers[view.buffer].is_written;
+        if !ends_in_padding || !is_input || view.all_axes().any(|axis| !axis.may_exceed(ranges).is_empty()) {
+            return None;
+        }
+        limits[last] -= i128::from(length - 1);
+        let run = |first: u32| -> View {
+            let at = layout.coordinates(&first.into(), &self.thread_indices(), ranges);
+            let inside = at.iter().zip(&limits).map(|(at, &limit)| ranges.min(at, &(limit - 1).into()));
+            self.vector(view, &inside.collect::<Vec<Sym>>(), length)
+        };
+        Some((0..layout.registers()).step_by(length as usize).map(run).collect())
+    }
+
     fn access_runs(&mut self, access: &TileAccess, direction: Direction, length: u32) {
+        if direction == Direction::Load
+            && let Some(runs) = self.runs_without_guards(access, length)
+        {
+            for (number, run) in (0..).zip(runs) {
+                let args = [self.tile(access.registers), CExpr::literal(number * length), self.pointer(&run)];
+                self.call(format_args!("load_run<{length}>"), args);
+            }
+            return;
+        }
         let is_chosen = (direction == Direction::Store).then(|| self.is_first_replica(access)).flatten();
         let function = if direction == Direction::Load { "load_run" } else { "store_run" };
         let tile = self.tile(access.registers);

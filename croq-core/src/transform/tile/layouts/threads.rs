@@ -9,8 +9,8 @@ const WARPGROUP: u32 = 128;
 /// The elements of the largest tile that a thread holds, where there are enough threads. That many keep enough loads in
 /// flight, and leave registers for several blocks on a multiprocessor.
 const USUAL_ELEMENTS: u64 = 32;
-/// A block gets more threads than this only for a tile of which each would hold twice the usual. Whatever registers they
-/// then take, two blocks still fit a multiprocessor, and one can load while the other computes.
+/// A block gets more threads than this only for a tile of which each would hold twice the usual. With up to 128 registers
+/// each, two blocks still fit a multiprocessor, and one can load while the other computes.
 const USUAL_MOST_THREADS: u32 = 256;
 /// A small tile is spread until a thread has only this many, or until it has a warpgroup.
 const FEWEST_ELEMENTS: u64 = 8;
