@@ -207,6 +207,8 @@ fn padding_is_loaded_without_guards_and_reaches_no_result() -> Result<()> {
     let moved_back = |line: &&str| line.contains("load_run") && line.contains("min<");
     let lines: Vec<&str> = kernels(padded::cuda_source()).lines().filter(moved_back).collect();
     assert!(!lines.is_empty() && lines.iter().all(|line| line.contains("x + ")), "{lines:?}");
+    // No result would show a read past the row, whose last run starts at 1000.
+    assert!(lines.iter().all(|line| line.contains("min<index_t>(1000, ")), "{lines:?}");
 
     let device = gpu_or_checker_for(padded::runs_on)?;
     let (x, values) = integers(&device, shape![3, 1004], 1)?;
