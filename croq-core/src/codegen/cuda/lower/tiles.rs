@@ -175,7 +175,7 @@ impl Lowerer<'_> {
             limits[last] < layout.extent(last).into() && limits[last] % i128::from(length) == 0;
         // Reading an element twice must not race with a write.
         let is_input = self.space(view) == Space::Global && !self.tables.buffers[view.buffer].is_written;
-        if !ends_in_padding || !is_input || view.all_axes().any(|axis| !axis.may_exceed(ranges).is_empty()) {
+        if !ends_in_padding || !is_input || !view.is_inside(ranges) {
             return None;
         }
         limits[last] -= i128::from(length - 1);
