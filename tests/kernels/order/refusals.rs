@@ -56,6 +56,23 @@ fn threads_can_store_the_same_value_in_one_element() {
 }
 
 #[test]
+fn a_tile_past_the_end_of_its_view_collides_with_nothing() {
+    let copy_to_rows_of = |length: &str| {
+        format!(
+            "__co__ void f(f32 [M, N] x, f32 [M, N]& y) {{
+                parallel {{i, j}} by [M, 2] : block {{
+                    row = y.span_as(M * N).view({length}).from(i * N);
+                    row.subspan(4096).at(j).store(x.subspan(1, 4096).at(i, j).load().sqz());
+                }}
+            }}"
+        )
+    };
+    // If `N` is 4,096, the second tile of a row starts where the first of the next row does.
+    compiled(&copy_to_rows_of("N"));
+    assert_refused(&copy_to_rows_of("2 * N"), &["several blocks store different values"]);
+}
+
+#[test]
 fn all_blocks_of_a_cluster_must_reach_its_barrier() {
     for guard in [
         "mutable int m = r; if (m == 0)",

@@ -19,8 +19,8 @@ use crate::analysis::uniformity::{Blocks, WriteVariation, value_in};
 use crate::base::diagnostic::{Diagnostic, Result};
 use crate::base::sym::{Origin, Sym, Var};
 use crate::ir::{
-    Accumulator, Effect, Expr, ExprKind, Fragment, Id, Launch, Level, Path, Space, Step, Stmt, StmtKind,
-    Tables, Values, Variable, View, flatten,
+    Accumulator, Axis, Effect, Expr, ExprKind, Fragment, Id, Launch, Level, Path, Space, Step, Stmt,
+    StmtKind, Tables, Values, Variable, View, flatten,
 };
 use crate::transform::Context;
 
@@ -207,7 +207,16 @@ impl Search<'_> {
         })
     }
 
+    /// Where the first element of the target is, if that is known and the element does not stick out.
     fn place(&self, instance: Instance) -> Option<Vec<i128>> {
+        let sticks_out = |axis: &Axis| -> bool {
+            let mut margins =
+                axis.bounds.iter().flat_map(|[low, high]| [&axis.start - low, high - &axis.start - 1]);
+            margins.any(|margin| self.value(&margin, instance).is_some_and(|margin| margin < 0))
+        };
+        if self.target.all_axes().any(sticks_out) {
+            return None;
+        }
         let coordinates = self.target.coordinates().chain([&self.target.base]);
         coordinates.map(|sym| self.value(sym, instance)).collect()
     }
