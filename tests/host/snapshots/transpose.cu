@@ -1,7 +1,7 @@
 extern "C" __global__ void __launch_bounds__(256)
 transpose_kernel(const f32* __restrict__ x, f32* y, index_t M, index_t N) {
   const index_t thread = threadIdx.x;
-  const index_t warp = croq::warp_index();
+  const index_t warp = croq::known_below(croq::warp_index(), 8);
   const index_t i = croq::block_index<0>((M + 31) / 32, (N + 31) / 32);
   const index_t j = croq::block_index<1>((M + 31) / 32, (N + 31) / 32);
   f32* const tile = croq::shared_at<f32>(0);

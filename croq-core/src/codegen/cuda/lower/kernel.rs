@@ -14,7 +14,7 @@ use crate::base::sym::{IndexBound, Origin, Sym, Var};
 use crate::base::types::Type;
 use crate::codegen::cuda::tree::{CExpr, CStmt, Kernel, KernelParam, Section};
 use crate::codegen::plan::Arg;
-use crate::ir::{BinaryOp, Buffer, Id, Launch, RawPart, StmtKind, Tables, flatten};
+use crate::ir::{BinaryOp, Buffer, Id, Launch, RawPart, Stmt, StmtKind, Tables, flatten};
 use crate::syntax::cpp::items;
 
 /// The most bytes of arguments that a kernel takes, from CUDA 12.1. Before that it is 4,096.
@@ -216,12 +216,17 @@ impl<'a> Lowerer<'a> {
         self.define_var(thread, CExpr::literal("threadIdx.x"));
         let thread = self.name(Entity::Var(thread));
         // `warp_index` shuffles, which takes whole warps.
-        if threads.is_multiple_of(32) {
-            self.define_var(warp, CExpr::prelude("warp_index", []));
-        } else {
-            self.define_var(warp, thread.clone().binary(BinaryOp::Divide, CExpr::literal(32)));
+        let mut warp_index = match threads.is_multiple_of(32) {
+            true => CExpr::prelude("warp_index", []),
+            false => thread.clone().binary(BinaryOp::Divide, CExpr::literal(32)),
+        };
+        let mut position = thread;
+        if states_thread_ranges(self.launch) {
+            warp_index = CExpr::prelude("known_below", [warp_index, CExpr::literal(threads.div_ceil(32))]);
+            position = CExpr::literal("threadIdx.x");
         }
-        self.define_var(lane, thread.binary(BinaryOp::Remainder, CExpr::literal(32)));
+        self.define_var(warp, warp_index);
+        self.define_var(lane, position.binary(BinaryOp::Remainder, CExpr::literal(32)));
         for &var in &self.launch.thread_indices {
             match self.tables.ranges.origin(var) {
                 Origin::Thread { stride: 1, .. } => self.names.alias(Entity::Var(var), Entity::Var(lane)),
@@ -339,4 +344,13 @@ fn check_parameter_bytes(params: &[(Arg, KernelParam)], launch: Span) -> Result<
          or pass numbers in a tensor"
     );
     Err(Diagnostic::new(launch, message).help(help))
+}
+
+/// Whether NVRTC is told the range of the warp, and gets the lane as an unsigned remainder. It then drops the guards of a tile
+/// that always hold, which would keep its loads from being in flight together. Loops of multiplies came out up to 7% slower.
+fn states_thread_ranges(launch: &Launch) -> bool {
+    let multiplies = |stmt: &&Stmt| -> bool {
+        matches!(stmt.kind, StmtKind::MmaSync { .. } | StmtKind::MmaInSteps { .. } | StmtKind::Wgmma { .. })
+    };
+    !flatten(&launch.body).iter().any(multiplies)
 }

@@ -50,6 +50,15 @@ CROQ_INLINE void arrive_named(u32 id, u32 threads) {
 }
 #endif
 
+// An index that is known to be from 0 to `count - 1`.
+CROQ_INLINE index_t known_below(index_t index, index_t count) {
+#ifdef __CUDA_ARCH__
+  __builtin_assume(index >= 0);
+  __builtin_assume(index < count);
+#endif
+  return index;
+}
+
 template <class T> CROQ_INLINE T* shared_at(u32 offset) { return (T*)(shared_memory() + offset); }
 
 // A wide launch may have a flat grid, because the second and third axes of CUDA's stop at 65,535.
