@@ -225,6 +225,29 @@ fn padding_is_loaded_without_guards_and_reaches_no_result() -> Result<()> {
 }
 
 #[test]
+fn padded_rows_past_the_end_hold_the_value_of_the_load() -> Result<()> {
+    const LENGTH: usize = 1004;
+    croq! {
+        __co__ void padded(s32 [M, 1004] x, s32 [3, 1]& totals) {
+            parallel by 1 : block totals.store(x.view(3, 1004).load(7).sum(1));
+        }
+    }
+    assert!(kernels(padded::cuda_source()).contains("min<index_t>(1000, "));
+    let device = gpu_or_checker_for(padded::runs_on)?;
+    for rows in 0..=3 {
+        let (x, mut values) = integers(&device, shape![rows, 1004], 1)?;
+        let mut totals = filled(&device, shape![3, 1], POISON)?;
+        padded(&x, &mut totals)?;
+        values.resize(3 * LENGTH, 7);
+        assert_eq!(
+            totals.to_vec()?,
+            matrix(3, 1, |row, _| values[row * LENGTH..][..LENGTH].iter().sum::<i32>())
+        );
+    }
+    Ok(())
+}
+
+#[test]
 fn four_bit_elements_unpack_low_bits_first() -> Result<()> {
     let device = Device::auto()?;
     let bytes: Vec<u8> = (0..=255).collect();

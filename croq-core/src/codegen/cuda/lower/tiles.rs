@@ -162,10 +162,10 @@ impl Lowerer<'_> {
         });
     }
 
-    /// The runs of an input that has all its elements, if only padding would need guards. A run of padding is moved back to
-    /// the last one of the tile instead. A guard is a branch, past which NVRTC moves the arithmetic before it, and that keeps
-    /// two tiles in registers at once.
-    fn runs_without_guards(&self, access: &TileAccess, length: u32) -> Option<Vec<View>> {
+    /// The runs of an input whose rows end in padding, with each run of padding moved back to the last one of the tile. They
+    /// then need no guards but those of their rows. A guard is a branch, past which NVRTC moves the arithmetic before it, and that
+    /// keeps two tiles in registers at once.
+    fn runs_without_padding(&self, access: &TileAccess, length: u32) -> Option<Vec<View>> {
         let TileAccess { view, layout, .. } = access;
         let ranges = &self.tables.ranges;
         let extents = view.axes.iter().map(|axis| ranges.expand(&axis.extent).constant());
@@ -175,7 +175,7 @@ impl Lowerer<'_> {
             limits[last] < layout.extent(last).into() && limits[last] % i128::from(length) == 0;
         // Reading an element twice must not race with a write.
         let is_input = self.space(view) == Space::Global && !self.tables.buffers[view.buffer].is_written;
-        if !ends_in_padding || !is_input || !view.is_inside(ranges) {
+        if !ends_in_padding || !is_input || !view.axes[last].may_exceed(ranges).is_empty() {
             return None;
         }
         limits[last] -= i128::from(length - 1);
@@ -189,11 +189,15 @@ impl Lowerer<'_> {
 
     fn access_runs(&mut self, access: &TileAccess, direction: Direction, length: u32) {
         if direction == Direction::Load
-            && let Some(runs) = self.runs_without_guards(access, length)
+            && let Some(runs) = self.runs_without_padding(access, length)
         {
             for (number, run) in (0..).zip(runs) {
-                let args = [self.tile(access.registers), CExpr::literal(number * length), self.pointer(&run)];
-                self.call(format_args!("load_run<{length}>"), args);
+                let exists = self.exists(run.all_axes());
+                self.when(exists, |this| {
+                    let args =
+                        [this.tile(access.registers), CExpr::literal(number * length), this.pointer(&run)];
+                    this.call(format_args!("load_run<{length}>"), args);
+                });
             }
             return;
         }
