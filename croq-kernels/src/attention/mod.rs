@@ -1,11 +1,13 @@
 //! Attention over packed sequences, and over a paged cache.
 
 mod parts;
+mod pieces;
 
 use std::ops::RangeInclusive;
 
 use croqtile::{AsView, AsViewMut, Error, ErrorKind, Result, Shape, Tensor, bf16, f16};
 use parts::{PART, Prompts};
+use pieces::Pieces;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/library/attention.md")]
@@ -24,9 +26,6 @@ mod decode {
 
 /// No sequence is longer, so as a window this hides nothing.
 const UNLIMITED: usize = 1 << 30;
-/// The tokens that a warp takes at a time in `decode.co`, and the query heads that it takes together.
-const CHUNK: usize = 16;
-const HEADS_OF_A_WARP: usize = 16;
 /// The factors that the kernels make of any other scale could be 0 or infinite.
 const SCALES: RangeInclusive<f32> = 1e-37..=1e37;
 
@@ -179,8 +178,8 @@ where
     let window = options.window.unwrap_or(UNLIMITED).min(capacity.max(1));
     let group = heads / kv_heads.max(1);
     let device = q.device();
-    let pieces = choose_pieces(sequences, window, [kv_heads, group, head_size], device.multiprocessors());
-    let parts = sequences + pieces;
+    let pieces = Pieces::new(sequences, window, [kv_heads, group, head_size], device.multiprocessors());
+    let parts = sequences + pieces.count;
     decode::paged_attention(
         &q,
         &k_cache,
@@ -194,36 +193,9 @@ where
         &mut Tensor::scratch(device, (sequences, 2))?,
         scale,
         int(window),
-        int(choose_depth(sequences, pieces)),
+        int(pieces.stages),
+        int(pieces.depth),
     )
-}
-
-/// The pieces that decoding cuts the tokens of all the sequences into: as many as run at once, unless they would be tiny.
-fn choose_pieces(
-    sequences: usize,
-    most_tokens: usize,
-    [kv_heads, group, head_size]: [usize; 3],
-    multiprocessors: usize,
-) -> usize {
-    const TOKENS_FOR_A_QUERY: usize = 48;
-    // These warps of a multiprocessor have stages that fill its shared memory.
-    let warps = multiprocessors * 1024 / head_size.max(64);
-    let useful = sequences.saturating_mul(most_tokens.div_ceil(2 * CHUNK));
-    let most = warps / (kv_heads * group.div_ceil(HEADS_OF_A_WARP)).max(1);
-    // A piece writes sums for each query of the group. If those are many beside its tokens, half as many pieces are quicker.
-    let is_short =
-        sequences.saturating_mul(most_tokens) < most * group.min(HEADS_OF_A_WARP) * TOKENS_FOR_A_QUERY;
-    (if is_short { most / 2 } else { most }).min(useful).max(1)
-}
-
-/// The parts of a sequence that are merged at a time. One turn does for a sequence of the mean length.
-fn choose_depth(sequences: usize, pieces: usize) -> usize {
-    match pieces.div_ceil(sequences.max(1)) {
-        ..=6 => 8,
-        7..=28 => 32,
-        29..=60 => 64,
-        _ => 160,
-    }
 }
 
 fn checked_scale(function: &str, scale: Option<f32>, head_size: usize) -> Result<f32> {

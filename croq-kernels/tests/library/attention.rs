@@ -300,6 +300,14 @@ fn decoding_merges_many_pieces() -> Result<()> {
     Ok(())
 }
 
+/// The page tables are large enough that a Hopper card, too, takes all its pieces and two stages.
+#[test]
+fn decoding_of_large_caches_takes_fewer_stages() -> Result<()> {
+    let batch = |longest: usize| [longest, 45, 0, 130, 17, 1, 64, 33, 0, 2, 16, 7, 0, 0, 5, 90];
+    check_decode::<bf16>(&batch(810), [8, 8, 128], 16, None)?;
+    check_decode::<f16>(&batch(410), [8, 8, 256], 16, None)
+}
+
 #[test]
 fn decoding_with_large_heads_out_of_a_wider_tensor() -> Result<()> {
     check_decode::<bf16>(&[100, 7], [2, 1, 256], 16, None)
