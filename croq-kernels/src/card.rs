@@ -5,6 +5,7 @@ use croqtile::{Device, croq};
 croq! {
     __co__ void needs_wgmma() { assert(TARGET_HAS_WGMMA, "the card has no WGMMA"); }
     __co__ void needs_fp8() { assert(TARGET_HAS_FP8_MMA, "the card does not multiply 8-bit floats"); }
+    __co__ void needs_clusters() { assert(TARGET_HAS_CLUSTERS, "the card has no clusters"); }
     __co__ void needs_room() { assert(TARGET_SHARED_BYTES >= 146 * 1024, "the card has little shared memory"); }
 }
 
@@ -28,4 +29,8 @@ impl Card {
             is_roomy: needs_room::runs_on(device),
         }
     }
+}
+
+pub(crate) fn has_clusters(device: &Device) -> bool {
+    needs_clusters::runs_on(device)
 }

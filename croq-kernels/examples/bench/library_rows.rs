@@ -12,7 +12,9 @@ use crate::{Bench, Matrix, Result, check};
 const EPSILON: f32 = 1e-5;
 /// The elements of an input of 256 MB.
 const ELEMENTS: usize = 1 << 27;
-const LENGTHS: [usize; 11] = [64, 128, 1000, 3584, 4096, 5120, 8192, 9216, 11008, 13824, 16384];
+const LENGTHS: [usize; 12] = [64, 128, 1000, 2880, 3584, 4096, 5120, 8192, 9216, 11008, 13824, 16384];
+const ODD_LENGTHS: [usize; 3] = [1001, 4097, 16383];
+const VOCABULARIES: [usize; 3] = [32000, 128256, 151936];
 const SMALL: [usize; 2] = [13, 200];
 const ADD: Peer<'static> =
     Peer { label: "PyTorch's add", name: "add", sizes: &[32768, 4096], rate: Rate::Bytes(3 * 2 * ELEMENTS) };
@@ -23,12 +25,18 @@ type Work = fn(&mut Bench, &str, [usize; 2]) -> Result<()>;
 pub fn run(bench: &mut Bench) -> Result<()> {
     let rows_of = |length: usize| -> [usize; 2] { [ELEMENTS / length, length] };
     let rows = LENGTHS.map(rows_of);
-    let works: [(&str, Work, &[[usize; 2]]); 13] = [
+    let odd_rows = ODD_LENGTHS.map(rows_of);
+    let beside_add: Work = |bench, work, size| softmax(bench, work, size, ADD);
+    let works: [(&str, Work, &[[usize; 2]]); 17] = [
         ("RMSNorm", rms_norm, &rows),
         ("RMSNorm with a residual", add_rms_norm, &[4096, 16384].map(rows_of)),
         ("LayerNorm", layer_norm, &rows),
-        ("softmax", |bench, work, size| softmax(bench, work, size, ADD), &rows),
-        ("softmax", |bench, work, size| softmax(bench, work, size, ADD), &[[2048, 50257]]),
+        ("softmax", beside_add, &rows),
+        ("RMSNorm of odd rows", rms_norm, &odd_rows),
+        ("LayerNorm of odd rows", layer_norm, &odd_rows),
+        ("softmax of odd rows", beside_add, &odd_rows),
+        ("softmax of long rows", beside_add, &[[2048, 50257]]),
+        ("softmax of long rows", beside_add, &VOCABULARIES.map(rows_of)),
         ("softmax of few rows", softmax_of_few_rows, &[[64, 131072]]),
         ("SwiGLU", swiglu, &[[4096, 28672]]),
         ("transpose", transpose, &[rows_of(8192)]),

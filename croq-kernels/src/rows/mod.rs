@@ -42,6 +42,7 @@ pub trait RowElement:
     + kernels::softmax::Instantiated
     + kernels::softmax_of_few_rows::Instantiated
     + kernels::softmax_of_long_rows::Instantiated
+    + kernels::softmax_of_short_rows::Instantiated
     + kernels::sum::Instantiated
     + kernels::swiglu::Instantiated
     + kernels::transpose::Instantiated

@@ -53,7 +53,9 @@ fn norms_take_rows_that_are_longer_than_a_tile() -> Result<()> {
 
 #[test]
 fn norms_take_rows_that_their_threads_do_not_divide() -> Result<()> {
-    check_norms::<11008>()
+    check_norms::<11008>()?;
+    // A block takes three of these, so its tile sticks out below the two rows as well.
+    check_norms::<1400>()
 }
 
 fn check_norms<const LENGTH: usize>() -> Result<()> {
@@ -82,30 +84,46 @@ fn check_norms<const LENGTH: usize>() -> Result<()> {
 
 #[test]
 fn softmax_takes_rows_of_any_length() -> Result<()> {
-    let device = device()?;
-    let many = device.multiprocessors().max(3);
+    let many = device()?.multiprocessors().max(3);
     // The columns that a view leaves out make it strided, which takes the kernel for few rows.
-    for (rows, length, gap) in
-        [(37, 101, 0), (many, 16387, 0), (many, 33333, 0), (2, 70001, 2), (40, 16385, 2)]
-    {
-        let mut values = Tensor::<f32, _>::random(&device, (rows, length + gap), 90.0..100.0, 1)?.to_vec()?;
-        values[..length / 2].fill(f32::NEG_INFINITY);
-        values[2 * (length + gap) - gap - 1] = 105.0;
-        let wide = Tensor::from_slice(&device, (rows, length + gap), &values)?;
-        let x = wide.narrow(1, 0, length)?;
-        let mut y = poisoned(&device, (rows, length))?;
-        softmax(&x, &mut y)?;
-        let values: Vec<f64> = x.to_vec()?.into_iter().map(f64::from).collect();
-        let expected = by_rows(&values, length, |row| {
-            let total: f64 = row.iter().map(|value| value.exp()).sum();
-            row.iter().map(|value| value.exp() / total).collect()
-        });
-        for (index, (actual, expected)) in widened(&y)?.into_iter().zip(expected).enumerate() {
-            assert!(
-                (actual - expected).abs() <= 1e-5 * expected,
-                "{length}: {index} is {actual}, not {expected}"
-            );
-        }
+    for (rows, length, gap) in [(37, 101, 0), (2, 70001, 2), (40, 16385, 2)] {
+        check_softmax((rows, length), gap, f32::from, 1e-5)?;
+    }
+    // Of the last two, a cluster holds the first and reads some of the second twice.
+    for length in [102, 515, 16387, 33333, 240_001] {
+        check_softmax((many, length), 0, f32::from, 1e-5)?;
+    }
+    for length in [100, 1001, 20000, 65537] {
+        check_softmax((many + 8, length), 0, bf16::from_f32, 4e-3)?;
+    }
+    Ok(())
+}
+
+fn check_softmax<T: RowElement + Into<f64>>(
+    (rows, length): (usize, usize),
+    gap: usize,
+    rounded: fn(f32) -> T,
+    tolerance: f64,
+) -> Result<()> {
+    let device = device()?;
+    let mut values = Tensor::<f32, _>::random(&device, (rows, length + gap), 90.0..100.0, 1)?.to_vec()?;
+    values[..length / 2].fill(f32::NEG_INFINITY);
+    values[2 * (length + gap) - gap - 1] = 105.0;
+    let values: Vec<T> = values.into_iter().map(rounded).collect();
+    let wide = Tensor::from_slice(&device, (rows, length + gap), &values)?;
+    let x = wide.narrow(1, 0, length)?;
+    let mut y = poisoned(&device, (rows, length))?;
+    softmax(&x, &mut y)?;
+    let values: Vec<f64> = x.to_vec()?.into_iter().map(Into::into).collect();
+    let expected = by_rows(&values, length, |row| {
+        let total: f64 = row.iter().map(|value| value.exp()).sum();
+        row.iter().map(|value| value.exp() / total).collect()
+    });
+    for (index, (actual, expected)) in widened(&y)?.into_iter().zip(expected).enumerate() {
+        assert!(
+            (actual - expected).abs() <= tolerance * expected,
+            "{length}: {index} is {actual}, not {expected}"
+        );
     }
     Ok(())
 }
