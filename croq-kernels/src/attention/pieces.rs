@@ -28,8 +28,12 @@ impl Pieces {
         let most = warps / (kv_heads * group.div_ceil(HEADS_OF_A_WARP)).max(1);
         let tokens = sequences.saturating_mul(most_tokens);
         let is_short = tokens < most * group.min(HEADS_OF_A_WARP) * TOKENS_FOR_A_QUERY;
-        // Half as many pieces with twice the stages load as much at once, and leave half as much to merge.
-        let (count, stages) = if is_short || head_size == 64 { (most / 2, 4) } else { (most, 2) };
+        // Half as many pieces with more stages load about as much at once, and leave half as much to merge.
+        let (count, stages) = match (head_size, is_short) {
+            (64, _) => (most / 2, 3),
+            (_, true) => (most / 2, 4),
+            (_, false) => (most, 2),
+        };
         let useful = sequences.saturating_mul(most_tokens.div_ceil(2 * CHUNK));
         let count = rounded(count.max(1)).min(useful).max(1);
         Pieces { count, stages, depth: depth_for(count.div_ceil(sequences.max(1))) }
