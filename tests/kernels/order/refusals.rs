@@ -73,6 +73,14 @@ fn a_tile_past_the_end_of_its_view_collides_with_nothing() {
 }
 
 #[test]
+fn tiles_that_start_before_their_tensor_collide_in_the_rest() {
+    let text = "__co__ void f(s32 [M, 64] x, s32 [N]& y) {
+        parallel i by M : block y.view(64).from(i / 2 * 64 - 1).store(x.subspan(1, 64).at(i, 0).load().sqz());
+    }";
+    assert_refused(text, &["several blocks store different values"]);
+}
+
+#[test]
 fn all_blocks_of_a_cluster_must_reach_its_barrier() {
     for guard in [
         "mutable int m = r; if (m == 0)",

@@ -207,18 +207,20 @@ impl Search<'_> {
         })
     }
 
-    /// Where the first element of the target is, if that is known and the element does not stick out.
+    /// Where the target starts, and its first element that does not stick out. It is `None` if either is unknown.
     fn place(&self, instance: Instance) -> Option<Vec<i128>> {
-        let sticks_out = |axis: &Axis| -> bool {
-            let mut margins =
-                axis.bounds.iter().flat_map(|[low, high]| [&axis.start - low, high - &axis.start - 1]);
-            margins.any(|margin| self.value(&margin, instance).is_some_and(|margin| margin < 0))
-        };
-        if self.target.all_axes().any(sticks_out) {
-            return None;
-        }
         let coordinates = self.target.coordinates().chain([&self.target.base]);
-        coordinates.map(|sym| self.value(sym, instance)).collect()
+        let firsts = self.target.all_axes().map(|axis| self.first_inside(axis, instance));
+        coordinates.map(|sym| self.value(sym, instance)).chain(firsts).collect()
+    }
+
+    /// The least coordinate of `axis` that exists, if it has one. A limit that comes from data is taken to cut nothing off.
+    fn first_inside(&self, axis: &Axis, instance: Instance) -> Option<i128> {
+        let value = |sym: &Sym| -> Option<i128> { self.value(sym, instance) };
+        let first = axis.bounds.iter().filter_map(|[low, _]| value(low)).fold(value(&axis.start)?, i128::max);
+        let end = &axis.start + &axis.extent;
+        let mut ends = axis.bounds.iter().map(|[_, high]| high).chain([&end]).filter_map(value);
+        ends.all(|end| first < end).then_some(first)
     }
 
     /// Two threads of one block that collide, if the search finds any.
