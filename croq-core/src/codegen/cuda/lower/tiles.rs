@@ -188,31 +188,25 @@ impl Lowerer<'_> {
     }
 
     fn access_runs(&mut self, access: &TileAccess, direction: Direction, length: u32) {
+        let function = if direction == Direction::Load { "load_run" } else { "store_run" };
+        let tile = self.tile(access.registers);
+        let access_if_exists = |this: &mut Self, first: CExpr, run: View| {
+            let exists = this.exists(run.all_axes());
+            this.when(exists, |this| {
+                let args = [tile.clone(), first, this.pointer(&run)];
+                this.call(format_args!("{function}<{length}>"), args);
+            });
+        };
         if direction == Direction::Load
             && let Some(runs) = self.runs_without_padding(access, length)
         {
             for (number, run) in (0..).zip(runs) {
-                let exists = self.exists(run.all_axes());
-                self.when(exists, |this| {
-                    let args =
-                        [this.tile(access.registers), CExpr::literal(number * length), this.pointer(&run)];
-                    this.call(format_args!("load_run<{length}>"), args);
-                });
+                access_if_exists(self, CExpr::literal(number * length), run);
             }
             return;
         }
         let is_chosen = (direction == Direction::Store).then(|| self.is_first_replica(access)).flatten();
-        let function = if direction == Direction::Load { "load_run" } else { "store_run" };
-        let tile = self.tile(access.registers);
-        self.when(is_chosen, |this| {
-            this.each_run(access, length, |this, first, run| {
-                let exists = this.exists(run.all_axes());
-                this.when(exists, |this| {
-                    let args = [tile, first, this.pointer(&run)];
-                    this.call(format_args!("{function}<{length}>"), args);
-                });
-            });
-        });
+        self.when(is_chosen, |this| this.each_run(access, length, access_if_exists));
     }
 
     fn access_unaligned_runs(&mut self, access: &TileAccess, direction: Direction, length: u32) {
