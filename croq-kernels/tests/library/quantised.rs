@@ -158,6 +158,23 @@ fn e4m3_codes_times_their_scales_are_near_the_input() -> Result<()> {
 }
 
 #[test]
+fn empty_matrices_are_quantised() -> Result<()> {
+    let device = device()?;
+    for [rows, columns] in [[0, 128], [3, 0], [0, 0]] {
+        let (x, _) = floats::<bf16, _>(&device, shape![rows, columns], 1)?;
+        let weights = Int4Weights::quantise(&x, 64)?;
+        assert_eq!(weights.dims(), [rows, columns]);
+        weights.dequantise(&mut poisoned::<bf16>(&device, rows, columns)?)?;
+        for block_rows in [1, 128] {
+            let mut codes = Tensor::zeros(&device, shape![rows, columns])?;
+            let mut scales = Tensor::zeros(&device, shape![rows.div_ceil(block_rows), columns / 128])?;
+            quantise_e4m3(&x, &mut codes, &mut scales, block_rows)?;
+        }
+    }
+    device.sync()
+}
+
+#[test]
 fn grouped_products_write_the_rows_of_their_groups() -> Result<()> {
     let device = device()?;
     let blocks = device.multiprocessors();

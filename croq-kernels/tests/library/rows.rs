@@ -277,6 +277,34 @@ fn rope_rotates_in_place_and_writes_only_the_slots_of_its_tokens() -> Result<()>
     Ok(())
 }
 
+#[test]
+fn rope_of_no_tokens_or_no_heads_leaves_the_cache_alone() -> Result<()> {
+    let device = device()?;
+    let frequencies = Tensor::full(&device, (4,), 0.5)?;
+    let page_table = Tensor::zeros(&device, (1, 1))?;
+    for [tokens, heads, kv_heads, pages] in [[0, 2, 1, 1], [0, 2, 1, 0], [3, 0, 0, 1]] {
+        let (mut q, _) = floats::<bf16, _>(&device, (tokens, heads, 8), 1)?;
+        let (mut k, _) = floats::<bf16, _>(&device, (tokens, kv_heads, 8), 2)?;
+        let (v, _) = floats::<bf16, _>(&device, k.shape(), 3)?;
+        let (mut keys, old_keys) = floats::<bf16, _>(&device, (pages, 4, kv_heads, 8), 4)?;
+        let (mut values, old_values) = floats::<bf16, _>(&device, keys.shape(), 5)?;
+        let zeros = Tensor::zeros(&device, (tokens,))?;
+        rope_and_cache(
+            &mut q,
+            &mut k,
+            &v,
+            &frequencies,
+            &zeros,
+            &zeros,
+            &page_table,
+            &mut keys,
+            &mut values,
+        )?;
+        assert_eq!((widened(&keys)?, widened(&values)?), (old_keys, old_values));
+    }
+    device.sync()
+}
+
 /// The probability of each token, by sorting.
 fn probabilities(logits: &[f32], options: Sampling) -> Vec<f64> {
     let mut sorted: Vec<f32> = logits.iter().copied().filter(|logit| !logit.is_nan()).collect();
