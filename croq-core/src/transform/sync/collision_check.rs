@@ -207,7 +207,8 @@ impl Search<'_> {
         })
     }
 
-    /// Where the target starts, and its first element that does not stick out. It is `None` if either is unknown.
+    /// Where the target starts, and its first element that does not stick out. It is `None` if either is unknown, or if
+    /// all of the target sticks out.
     fn place(&self, instance: Instance) -> Option<Vec<i128>> {
         let coordinates = self.target.coordinates().chain([&self.target.base]);
         let firsts = self.target.all_axes().map(|axis| self.first_inside(axis, instance));

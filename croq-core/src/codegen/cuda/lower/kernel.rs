@@ -347,7 +347,8 @@ fn check_parameter_bytes(params: &[(Arg, KernelParam)], launch: Span) -> Result<
 }
 
 /// Whether NVRTC is told the range of the warp, and gets the lane as an unsigned remainder. It then drops the guards of a tile
-/// that always hold, which would keep its loads from being in flight together. Loops of multiplies came out up to 7% slower.
+/// that always hold, which would keep its loads from being in flight together. A launch that multiplies is left out, since ptxas
+/// then schedules some of its loops worse.
 fn states_thread_ranges(launch: &Launch) -> bool {
     let multiplies = |stmt: &&Stmt| -> bool {
         matches!(stmt.kind, StmtKind::MmaSync { .. } | StmtKind::MmaInSteps { .. } | StmtKind::Wgmma { .. })
